@@ -1,0 +1,77 @@
+use bincode::{Decode, Encode};
+
+use crate::{
+    Event, Frame, Image, Loss, Mapping, Module, Names, Run, Sample, StackNode, Task, TaskChange, Totals,
+};
+
+/// Rows with the consecutive ids `first`, `first + 1`, ...
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Table<T> {
+    pub first: u32,
+    pub rows: Vec<T>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Chunk {
+    Run(Run),
+    Events(Table<Event>),
+    Tasks(Table<Task>),
+    TaskChanges(Vec<TaskChange>),
+    Modules(Table<Module>),
+    Frames(Table<Frame>),
+    Stacks(Table<StackNode>),
+    Samples(Vec<Sample>),
+    Losses(Vec<Loss>),
+    Mappings(Vec<Mapping>),
+    Image(Image),
+    Names(Names),
+    Totals(Totals),
+    End,
+}
+
+codes! {
+    ChunkKind {
+        Run = 1,
+        Events = 2,
+        Tasks = 3,
+        TaskChanges = 4,
+        Modules = 5,
+        Frames = 6,
+        Stacks = 7,
+        Samples = 8,
+        Losses = 9,
+        Mappings = 10,
+        Image = 11,
+        Names = 12,
+        Totals = 13,
+        End = 14,
+    }
+}
+
+impl ChunkKind {
+    /// Whether a reader that skipped it would report wrong numbers, and not merely fewer details.
+    pub(crate) fn is_required(self) -> bool {
+        !matches!(self, Self::Mappings | Self::Image | Self::Names | Self::Totals)
+    }
+}
+
+impl Chunk {
+    pub fn kind(&self) -> ChunkKind {
+        match self {
+            Self::Run(_) => ChunkKind::Run,
+            Self::Events(_) => ChunkKind::Events,
+            Self::Tasks(_) => ChunkKind::Tasks,
+            Self::TaskChanges(_) => ChunkKind::TaskChanges,
+            Self::Modules(_) => ChunkKind::Modules,
+            Self::Frames(_) => ChunkKind::Frames,
+            Self::Stacks(_) => ChunkKind::Stacks,
+            Self::Samples(_) => ChunkKind::Samples,
+            Self::Losses(_) => ChunkKind::Losses,
+            Self::Mappings(_) => ChunkKind::Mappings,
+            Self::Image(_) => ChunkKind::Image,
+            Self::Names(_) => ChunkKind::Names,
+            Self::Totals(_) => ChunkKind::Totals,
+            Self::End => ChunkKind::End,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Where code lives.
+
+use std::fmt;
+
+use bincode::{Decode, Encode};
+
+use crate::{FileOffset, ModuleId, Pid, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct BuildId(pub Vec<u8>);
+
+impl fmt::Display for BuildId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+codes! {
+    ModuleKind {
+        File = 1,
+        Vdso = 2,
+        Kernel = 3,
+        KernelModule = 4,
+        /// The executable memory of one process, between two execs, that no binary backs.
+        Jit = 5,
+        /// Addresses outside every known mapping.
+        Unmapped = 6,
+    }
+}
+
+impl ModuleKind {
+    pub fn is_kernel(self) -> bool {
+        matches!(self, Self::Kernel | Self::KernelModule)
+    }
+}
+
+/// An executable part of a file, and the address that the linker gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct CodeRange {
+    pub offset: FileOffset,
+    pub size: u64,
+    pub address: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct Module {
+    pub kind: ModuleKind,
+    /// The path as the process saw it, or a name in brackets.
+    pub path: Vec<u8>,
+    pub build_id: Option<BuildId>,
+    /// For a module without a file, the runtime address of offset 0.
+    pub base: u64,
+    /// Debug information is keyed by the linker's addresses. With these, it can be used without the binary.
+    pub code: Vec<CodeRange>,
+    /// When the file was last changed, in seconds since 1970.
+    pub modified: Option<u64>,
+    /// For JIT code: the process, and when it began this program.
+    pub owner: Option<(Pid, Timestamp)>,
+}
+
+impl Module {
+    pub fn new(kind: ModuleKind, path: impl Into<Vec<u8>>) -> Self {
+        Self {
+            kind,
+            path: path.into(),
+            build_id: None,
+            base: 0,
+            code: Vec::new(),
+            modified: None,
+            owner: None,
+        }
+    }
+}
+
+/// A range of a process's memory that a stack passed through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Mapping {
+    pub pid: Pid,
+    pub time: Timestamp,
+    pub start: u64,
+    pub length: u64,
+    pub module: ModuleId,
+    pub offset: FileOffset,
+}
+
+/// The bytes of a module that has no file, such as the vdso.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Image {
+    pub module: ModuleId,
+    pub bytes: Vec<u8>,
+}
+
+codes! {
+    FrameKind {
+        /// The instruction that was interrupted, by the sample or by a signal.
+        Exact = 1,
+        /// The instruction after a call.
+        Return = 2,
+    }
+}
+
+impl FrameKind {
+    /// A call can be the last instruction of a function, so a return address is looked up one byte earlier.
+    pub fn lookup_address(self, address: u64) -> u64 {
+        address.wrapping_sub(u64::from(self == Self::Return))
+    }
+}
+
+codes! {
+    /// How a frame was found.
+    UnwindMethod {
+        Sampled = 1,
+        Tables = 2,
+        /// From the call chain that the kernel collected.
+        CallChain = 3,
+        FramePointer = 4,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub module: ModuleId,
+    pub offset: FileOffset,
+    pub kind: FrameKind,
+    pub method: UnwindMethod,
+}
+
+impl Frame {
+    /// The offset under which this frame's names are kept.
+    pub fn lookup_offset(&self) -> FileOffset {
+        FileOffset(self.kind.lookup_address(self.offset.0))
+    }
+}

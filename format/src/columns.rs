@@ -1,0 +1,161 @@
+//! Tables of integers, stored column by column so that they compress well and decode fast.
+
+use bincode::{Decode, Encode};
+
+use crate::payload::{Input, Output};
+use crate::{Error, limits};
+
+/// How a column's values are made small before they are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Transform {
+    Plain,
+    /// The difference from the row before, for values that rise slowly.
+    Delta,
+    /// Zero for a value one above all before it, for ids that are handed out in order of first use.
+    Fresh,
+}
+
+#[derive(Encode, Decode)]
+struct Head {
+    id: u8,
+    transform: Transform,
+    base: u64,
+    step: u64,
+    bytes: u32,
+}
+
+pub struct ColumnWriter<'a, T> {
+    rows: &'a [T],
+    heads: Vec<Head>,
+    bodies: Vec<Vec<u8>>,
+}
+
+impl<'a, T> ColumnWriter<'a, T> {
+    pub fn new(rows: &'a [T]) -> Self {
+        Self { rows, heads: Vec::new(), bodies: Vec::new() }
+    }
+
+    pub fn column(mut self, id: u8, transform: Transform, value: impl FnMut(&T) -> u64) -> Self {
+        let values: Vec<u64> = self.rows.iter().map(value).collect();
+        let base = values.iter().copied().min().unwrap_or(0);
+        let step = values.iter().fold(0, |step, value| if step == 1 { 1 } else { gcd(value - base, step) });
+        if base == 0 && step == 0 {
+            return self;
+        }
+        let mut body = Vec::new();
+        let mut state = 0;
+        for units in values.iter().filter_map(|value| (value - base).checked_div(step)) {
+            push_varint(&mut body, transform.apply(units, &mut state));
+        }
+        self.heads.push(Head { id, transform, base, step, bytes: body.len() as u32 });
+        self.bodies.push(body);
+        self
+    }
+
+    pub fn write(self, out: &mut Output) -> Result<(), Error> {
+        Error::check(self.rows.len(), limits::CHUNK_ROWS, "rows in a chunk")?;
+        out.record(&(self.rows.len() as u32, self.heads))?;
+        self.bodies.iter().for_each(|body| out.section(body));
+        Ok(())
+    }
+}
+
+pub struct ColumnReader<'a> {
+    rows: usize,
+    columns: Vec<(Head, &'a [u8])>,
+}
+
+impl<'a> ColumnReader<'a> {
+    pub fn read(input: &mut Input<'a>) -> Result<Self, Error> {
+        let (rows, heads): (u32, Vec<Head>) = input.record()?;
+        Error::check(rows as usize, limits::CHUNK_ROWS, "rows in a chunk")?;
+        let columns = heads.into_iter().map(|head| input.bytes(head.bytes as usize).map(|body| (head, body)));
+        Ok(Self { rows: rows as usize, columns: columns.collect::<Result<_, _>>()? })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// A column that is absent holds zeros.
+    pub fn column(&self, id: u8) -> Result<Vec<u64>, Error> {
+        let Some((head, body)) = self.columns.iter().find(|(head, _)| head.id == id) else {
+            return Ok(vec![0; self.rows]);
+        };
+        let mut values = vec![head.base; self.rows];
+        if head.step != 0 {
+            let (mut body, mut state) = (*body, 0);
+            for value in &mut values {
+                let stored =
+                    take_varint(&mut body).ok_or_else(|| Error::malformed("a column is too short"))?;
+                *value = value.wrapping_add(head.transform.undo(stored, &mut state).wrapping_mul(head.step));
+            }
+        }
+        Ok(values)
+    }
+
+    pub fn narrow_column(&self, id: u8) -> Result<Vec<u32>, Error> {
+        let values = self.column(id)?;
+        if values.iter().fold(0, |all, value| all | value) > u32::MAX.into() {
+            return Err(Error::malformed("an id does not fit 32 bits"));
+        }
+        Ok(values.into_iter().map(|value| value as u32).collect())
+    }
+}
+
+impl Transform {
+    fn apply(self, value: u64, state: &mut u64) -> u64 {
+        match self {
+            Self::Plain => value,
+            Self::Delta => {
+                let delta = value.wrapping_sub(std::mem::replace(state, value)) as i64;
+                ((delta << 1) ^ (delta >> 63)) as u64
+            }
+            Self::Fresh => {
+                let fresh = state.wrapping_add(1);
+                *state = value.max(*state);
+                if value == fresh { 0 } else { value + u64::from(value < fresh) }
+            }
+        }
+    }
+
+    fn undo(self, stored: u64, state: &mut u64) -> u64 {
+        match self {
+            Self::Plain => stored,
+            Self::Delta => {
+                *state = state.wrapping_add((stored >> 1) ^ (stored & 1).wrapping_neg());
+                *state
+            }
+            Self::Fresh => {
+                let fresh = state.wrapping_add(1);
+                let value = if stored == 0 { fresh } else { stored - u64::from(stored <= fresh) };
+                *state = value.max(*state);
+                value
+            }
+        }
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}

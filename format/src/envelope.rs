@@ -1,0 +1,51 @@
+//! The file's first bytes, and the header in front of each chunk.
+
+use crate::SegmentId;
+
+pub const MAGIC: [u8; 8] = *b"PRECORD\0";
+pub const VERSION: u32 = 1;
+pub const FILE_HEADER_BYTES: usize = 16;
+
+pub const SYNC: [u8; 4] = [0xf7, b'P', b'R', 0xc5];
+pub const CHUNK_HEADER_BYTES: usize = 28;
+const REQUIRED: u32 = 1 << 16;
+
+pub fn file_header() -> Vec<u8> {
+    // The version is repeated, inverted, so that damage to it is not taken for a newer format.
+    [&MAGIC[..], &VERSION.to_le_bytes(), &(!VERSION).to_le_bytes()].concat()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkHeader {
+    pub kind: u16,
+    pub required: bool,
+    pub segment: SegmentId,
+    pub stored_bytes: u32,
+    pub raw_bytes: u32,
+    pub payload_checksum: u32,
+}
+
+impl ChunkHeader {
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        let kind = u32::from(self.kind) | if self.required { REQUIRED } else { 0 };
+        out.extend(SYNC);
+        for word in [kind, self.segment.0, self.stored_bytes, self.raw_bytes, self.payload_checksum] {
+            out.extend(word.to_le_bytes());
+        }
+        let checksum = crc32fast::hash(&out[start..]);
+        out.extend(checksum.to_le_bytes());
+    }
+
+    pub fn parse(bytes: &[u8; CHUNK_HEADER_BYTES]) -> Option<Self> {
+        let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
+        (bytes.starts_with(&SYNC) && word(6) == crc32fast::hash(&bytes[..24])).then(|| Self {
+            kind: word(1) as u16,
+            required: word(1) & REQUIRED != 0,
+            segment: SegmentId(word(2)),
+            stored_bytes: word(3),
+            raw_bytes: word(4),
+            payload_checksum: word(5),
+        })
+    }
+}

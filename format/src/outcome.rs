@@ -1,0 +1,78 @@
+//! What went missing on the way, and how the run ended.
+
+use bincode::{Decode, Encode};
+
+use crate::{EventId, Timestamp};
+
+codes! {
+    LossKind {
+        /// Samples that found the kernel's ring full.
+        RingFull = 1,
+        /// Samples that the recorder dropped because it was behind.
+        QueueFull = 2,
+        /// Records of mappings, names, starts and exits.
+        TaskRecords = 3,
+        /// Times that the kernel paused the event for sampling too fast.
+        Throttled = 4,
+        /// Samples that the hardware or its driver discarded.
+        Hardware = 5,
+        /// Records that could not be parsed.
+        Unreadable = 6,
+    }
+}
+
+impl LossKind {
+    pub fn counts_samples(self) -> bool {
+        matches!(self, Self::RingFull | Self::QueueFull | Self::Hardware)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Loss {
+    /// The loss was noticed no later than this.
+    pub time: Timestamp,
+    pub kind: LossKind,
+    pub event: Option<EventId>,
+    pub count: u64,
+}
+
+/// An event's counter when the recording ended, not scaled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct EventTotal {
+    pub value: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct CpuTime {
+    pub user_ns: u64,
+    pub kernel_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    /// The status that a shell reports for it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Totals {
+    pub end: Timestamp,
+    /// By event id; `None` where the counter could not be read.
+    pub events: Vec<Option<EventTotal>>,
+    /// What the target used, by the scheduler's accounts.
+    pub cpu_time: Option<CpuTime>,
+    /// `None` if there was no command, or it was still running.
+    pub exit: Option<Exit>,
+}

@@ -1,0 +1,54 @@
+//! Stacks are paths in a prefix tree whose roots are the reasons for which a stack can end.
+
+use crate::{FrameId, StackId};
+
+codes! {
+    /// Why there is no frame beyond the outermost one.
+    StackEnd {
+        /// It is the thread's first frame: the stack is complete.
+        Root = 1,
+        /// The stack is larger than the copy that the sample asked for.
+        CopyLimit = 2,
+        /// The kernel stopped copying at a page that was not in memory.
+        PageAbsent = 3,
+        NoUnwindInfo = 4,
+        BadUnwindInfo = 5,
+        /// The next address lies in no known code.
+        Unmapped = 6,
+        BinaryUnreadable = 7,
+        /// The process was in the middle of exec or exit, when it has no stack of its own.
+        NoUserStack = 8,
+        DepthLimit = 9,
+        /// Stacks were not asked for.
+        NotRecorded = 10,
+        FramePointerEnd = 11,
+        /// The process is of an architecture that is not unwound.
+        ForeignAbi = 12,
+        /// The stack was dropped to keep up; the sample's weight still counts.
+        Dropped = 13,
+        /// The kernel does not give this user a stack for this event.
+        Forbidden = 14,
+        /// The rest is in a damaged part of the file.
+        Damaged = 15,
+    }
+}
+
+impl StackId {
+    /// Ids below this one are roots: the empty stack that ends for the reason with that code.
+    pub const FIRST_NODE: Self = Self(64);
+
+    pub fn empty(end: StackEnd) -> Self {
+        Self(end as u32)
+    }
+
+    pub fn as_end(self) -> Option<StackEnd> {
+        (self < Self::FIRST_NODE).then(|| StackEnd::from_code(self.0.into()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackNode {
+    /// The stack of this frame's caller. Always less than the node's own id.
+    pub parent: StackId,
+    pub frame: FrameId,
+}

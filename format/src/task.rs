@@ -1,0 +1,30 @@
+use bincode::{Decode, Encode};
+
+use crate::{Pid, TaskId, Tid, Timestamp};
+
+/// One thread, from its start to its exit. A reused tid is another task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct Task {
+    pub pid: Pid,
+    pub tid: Tid,
+    /// When it started or, if it was already running, when it was first seen.
+    pub start: Timestamp,
+}
+
+codes! {
+    TaskChangeKind {
+        Named = 1,
+        /// It began another program, and took that program's name.
+        Exec = 2,
+        Exited = 3,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct TaskChange {
+    pub task: TaskId,
+    pub time: Timestamp,
+    pub kind: TaskChangeKind,
+    /// The kernel cuts names at 15 bytes, so this need not be UTF-8.
+    pub name: Vec<u8>,
+}

@@ -1,0 +1,85 @@
+use std::io::Write;
+
+use zstd::zstd_safe::{CCtx, CParameter};
+
+use crate::envelope::{self, ChunkHeader};
+use crate::payload::{self, Output};
+use crate::{Chunk, Error, Packed, SegmentId, limits};
+
+const COMPRESSION_LEVEL: i32 = 5;
+/// A zstd block has one entropy table. For a shorter section, a block of its own costs more than it saves.
+const OWN_BLOCK_BYTES: usize = 256;
+
+/// Appends chunks to a recording. Nothing reaches the sink before `flush`.
+pub struct Writer<W> {
+    sink: W,
+    compressor: CCtx<'static>,
+    pending: Vec<u8>,
+    written: u64,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(sink: W) -> Self {
+        Self { sink, compressor: CCtx::create(), pending: envelope::file_header(), written: 0 }
+    }
+
+    pub fn write(&mut self, segment: SegmentId, chunk: &Chunk) -> Result<(), Error> {
+        let mut raw = Output::default();
+        payload::encode(chunk, &mut raw)?;
+        Error::check(raw.bytes.len(), limits::CHUNK_BYTES, "bytes in a chunk")?;
+        let stored = self.compress(&raw)?;
+        Error::check(stored.len(), limits::CHUNK_BYTES, "bytes in a chunk")?;
+        let header = ChunkHeader {
+            kind: chunk.kind() as u16,
+            required: chunk.kind().is_required(),
+            segment,
+            stored_bytes: stored.len() as u32,
+            raw_bytes: raw.bytes.len() as u32,
+            payload_checksum: crc32fast::hash(&stored),
+        };
+        header.append_to(&mut self.pending);
+        self.pending.extend(stored);
+        Ok(())
+    }
+
+    fn compress(&mut self, raw: &Output) -> Result<Vec<u8>, Error> {
+        let mut stream = zstd::Encoder::with_context(Vec::new(), &mut self.compressor);
+        stream.set_parameter(CParameter::CompressionLevel(COMPRESSION_LEVEL))?;
+        stream.set_pledged_src_size(Some(raw.bytes.len() as u64))?;
+        let mut start = 0;
+        for &end in &raw.section_ends {
+            if end - start >= OWN_BLOCK_BYTES && end < raw.bytes.len() {
+                stream.write_all(&raw.bytes[start..end])?;
+                stream.flush()?;
+                start = end;
+            }
+        }
+        stream.write_all(&raw.bytes[start..])?;
+        Ok(stream.finish()?)
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        let pending = std::mem::take(&mut self.pending);
+        self.sink.write_all(&pending)?;
+        self.written += pending.len() as u64;
+        Ok(self.sink.flush()?)
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.written
+    }
+
+    /// Appends a chunk of another recording as it is.
+    pub fn copy(&mut self, packed: &Packed) {
+        packed.header.append_to(&mut self.pending);
+        self.pending.extend(&packed.stored);
+    }
+
+    pub fn into_sink(self) -> W {
+        self.sink
+    }
+
+    pub fn sink(&mut self) -> &mut W {
+        &mut self.sink
+    }
+}

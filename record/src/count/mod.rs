@@ -1,0 +1,29 @@
+//! Counting events without sampling them.
+//!
+//! `plan` decides how each event can be counted, and `counter_set` opens them at one place. A `session`
+//! reads those sets by CPU or as a whole. To count by thread it keeps a `ledger`, which the `follower`
+//! thread feeds from the kernel's records. `value` scales what is read, and `metrics` and `formula` work
+//! out what it means.
+
+#[cfg(target_os = "linux")]
+mod counter_set;
+#[cfg(target_os = "linux")]
+mod follower;
+mod formula;
+#[cfg(target_os = "linux")]
+mod ledger;
+pub mod metrics;
+mod place;
+#[cfg(target_os = "linux")]
+mod plan;
+#[cfg(target_os = "linux")]
+mod session;
+mod value;
+
+pub use formula::Formula;
+pub use place::{Breakdown, Place};
+#[cfg(target_os = "linux")]
+pub use plan::{CountedEvent, Method, try_counting};
+#[cfg(target_os = "linux")]
+pub use session::{Counting, Row};
+pub use value::{Count, Raw};

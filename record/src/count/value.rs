@@ -1,0 +1,114 @@
+use crate::kernel::Reading;
+
+/// A counter as the kernel keeps it. With more events than the processor has counters, each is `running`
+/// for only a part of the time that it is `enabled`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Raw {
+    pub value: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+impl From<Reading> for Raw {
+    fn from(Reading { value, enabled, running, .. }: Reading) -> Self {
+        Self { value, enabled, running }
+    }
+}
+
+impl std::ops::Add for Raw {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            value: self.value + other.value,
+            enabled: self.enabled + other.enabled,
+            running: self.running + other.running,
+        }
+    }
+}
+
+impl Raw {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            value: self.value.saturating_sub(earlier.value),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
+
+    /// The kernel updates the two times a moment apart, which is not multiplexing.
+    pub fn is_exact(self) -> bool {
+        self.enabled.saturating_sub(self.running) <= self.enabled / 100_000
+    }
+
+    /// One task's counts on two CPUs, or two types of core. It was on one or the other, so neither is scaled up for the
+    /// time on the other.
+    pub fn with_elsewhere(self, other: Self) -> Self {
+        Self { enabled: self.enabled.max(other.enabled), ..self + other }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    Exact {
+        value: u64,
+        running: u64,
+    },
+    Scaled {
+        estimate: f64,
+        running: u64,
+        share: f64,
+    },
+    /// It never got a counter, or its records were lost.
+    NotCounted,
+    Unsupported,
+}
+
+impl From<Raw> for Count {
+    fn from(raw @ Raw { value, enabled, running }: Raw) -> Self {
+        match running {
+            // That includes a thread that did not run: it really caused no events.
+            _ if raw.is_exact() => Self::Exact { value, running },
+            0 => Self::NotCounted,
+            _ => Self::Scaled {
+                estimate: value as f64 * enabled as f64 / running as f64,
+                running,
+                share: running as f64 / enabled as f64,
+            },
+        }
+    }
+}
+
+impl Count {
+    pub fn value(self) -> Option<f64> {
+        match self {
+            Self::Exact { value, .. } => Some(value as f64),
+            Self::Scaled { estimate, .. } => Some(estimate),
+            Self::NotCounted | Self::Unsupported => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_exact_scaled_or_missing_but_never_a_false_zero() {
+        let count = |value, enabled, running| Count::from(Raw { value, enabled, running });
+        assert_eq!(count(5, 100, 100), Count::Exact { value: 5, running: 100 });
+        assert_eq!(count(0, 0, 0), Count::Exact { value: 0, running: 0 });
+        assert_eq!(count(5, 100, 25), Count::Scaled { estimate: 20.0, running: 25, share: 0.25 });
+        assert_eq!(count(0, 100, 0), Count::NotCounted);
+    }
+
+    #[test]
+    fn a_core_type_that_was_hardly_used_adds_no_phantom_counts() {
+        let both = Raw { value: 990, enabled: 100, running: 99 }.with_elsewhere(Raw {
+            value: 50,
+            enabled: 100,
+            running: 1,
+        });
+        assert_eq!(Count::from(both).value(), Some(1040.0));
+    }
+}

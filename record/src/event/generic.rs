@@ -1,0 +1,138 @@
+//! The events that have the same name on every machine.
+
+use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
+
+use super::Encoding;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GenericEvent {
+    pub name: String,
+    pub aliases: &'static [&'static str],
+    pub encoding: Encoding,
+    pub meaning: String,
+}
+
+/// (name, aliases, meaning), in the order of the kernel's numbers.
+type Row = (&'static str, &'static [&'static str], &'static str);
+
+const HARDWARE: [Row; 10] = [
+    ("cycles", &["cpu-cycles"], "core clock ticks while running; they follow frequency changes"),
+    ("instructions", &[], "instructions completed, not those run speculatively and discarded"),
+    ("cache-references", &[], "accesses that reached a large cache, the last level on most CPUs"),
+    ("cache-misses", &[], "those cache-references that the cache could not serve"),
+    ("branches", &["branch-instructions"], "branch instructions completed"),
+    ("branch-misses", &[], "branches that were predicted wrongly"),
+    ("bus-cycles", &[], "ticks of a fixed reference clock while running; not bus traffic"),
+    (
+        "stalled-cycles-frontend",
+        &["idle-cycles-frontend"],
+        "cycles in which fetch and decode supplied nothing",
+    ),
+    (
+        "stalled-cycles-backend",
+        &["idle-cycles-backend"],
+        "cycles spent waiting for memory or an execution unit",
+    ),
+    ("ref-cycles", &[], "clock ticks while running, at the nominal frequency"),
+];
+
+const SOFTWARE: [Row; 12] = [
+    ("cpu-clock", &[], "time on a CPU, by a timer; includes idle time when whole CPUs are watched"),
+    ("task-clock", &[], "time that the threads were on a CPU: user, kernel and interrupts"),
+    ("page-faults", &["faults"], "first touches of memory, and other faults"),
+    ("context-switches", &["cs"], "times that a thread left a CPU, to wait or by preemption"),
+    ("cpu-migrations", &["migrations"], "times that a thread moved to another CPU"),
+    ("minor-faults", &[], "page faults served from memory"),
+    ("major-faults", &[], "page faults that had to wait for a disk"),
+    ("alignment-faults", &[], "unaligned accesses that the kernel fixed up; never on x86"),
+    ("emulation-faults", &[], "instructions that the kernel emulated"),
+    ("dummy", &[], "nothing"),
+    ("bpf-output", &[], "records written by BPF programs"),
+    ("cgroup-switches", &[], "context switches to a thread of another cgroup"),
+];
+
+/// (spellings, description, operations that it has as a bit mask). The first spelling is ours.
+const CACHES: [(&[&str], &str, u8); 7] = [
+    (&["L1-dcache", "l1-d", "l1d", "L1-data"], "the level 1 data cache", 0b111),
+    (&["L1-icache", "l1-i", "l1i", "L1-instruction"], "the level 1 instruction cache", 0b101),
+    (&["LLC", "L2"], "the last-level cache", 0b111),
+    (&["dTLB", "d-tlb", "Data-TLB"], "the cache of data address translations", 0b111),
+    (&["iTLB", "i-tlb", "Instruction-TLB"], "the cache of instruction address translations", 0b001),
+    (&["branch", "bpu", "btb", "bpc"], "the branch predictor", 0b001),
+    (&["node"], "this NUMA node's memory", 0b111),
+];
+/// The singular, the plural, then other spellings.
+const OPERATIONS: [&[&str]; 3] = [
+    &["load", "loads", "read"],
+    &["store", "stores", "write"],
+    &["prefetch", "prefetches", "speculative-read", "speculative-load"],
+];
+const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
+
+fn cache_encoding(cache: usize, operation: usize, result: usize) -> Option<Encoding> {
+    (CACHES[cache].2 & 1 << operation != 0)
+        .then(|| Encoding::new(PERF_TYPE_HW_CACHE, (cache | operation << 8 | result << 16) as u64))
+}
+
+pub fn generic_events() -> Vec<GenericEvent> {
+    let mut events = Vec::new();
+    for (kind, rows) in [(PERF_TYPE_SOFTWARE, &SOFTWARE[..]), (PERF_TYPE_HARDWARE, &HARDWARE[..])] {
+        events.extend(rows.iter().zip(0..).map(|(&(name, aliases, meaning), config)| GenericEvent {
+            name: name.into(),
+            aliases,
+            encoding: Encoding::new(kind, config),
+            meaning: meaning.into(),
+        }));
+    }
+    for (cache, (spellings, description, _)) in CACHES.iter().enumerate() {
+        for (operation, words) in OPERATIONS.iter().enumerate() {
+            let (name, one, many) = (spellings[0], words[0], words[1]);
+            let accesses = (format!("{name}-{many}"), format!("{many} that reached {description}"));
+            let misses = (format!("{name}-{one}-misses"), format!("{many} that missed {description}"));
+            for (result, (name, meaning)) in [accesses, misses].into_iter().enumerate() {
+                if let Some(encoding) = cache_encoding(cache, operation, result) {
+                    events.push(GenericEvent { name, aliases: &[], encoding, meaning });
+                }
+            }
+        }
+    }
+    events
+}
+
+/// The usual name of a generic event.
+pub fn name_of(kind: u32, config: u64) -> Option<String> {
+    // A hybrid machine puts the PMU's type in the upper half.
+    let wanted = Encoding::new(kind, config & u64::from(u32::MAX));
+    generic_events().into_iter().find(|event| event.encoding == wanted).map(|event| event.name)
+}
+
+pub(super) fn look_up(name: &str) -> Option<Encoding> {
+    let name = name.replace('_', "-");
+    let find = |kind, rows: &[Row]| {
+        let is_it = |(main, aliases, _): &Row| {
+            aliases.iter().chain([main]).any(|one| one.eq_ignore_ascii_case(&name))
+        };
+        rows.iter().position(is_it).map(|config| Encoding::new(kind, config as u64))
+    };
+    find(PERF_TYPE_HARDWARE, &HARDWARE)
+        .or_else(|| find(PERF_TYPE_SOFTWARE, &SOFTWARE))
+        .or_else(|| look_up_cache(&name))
+}
+
+/// CACHE[-OPERATION][-RESULT]; loads and accesses unless said.
+fn look_up_cache(mut name: &str) -> Option<Encoding> {
+    fn take<'a>(text: &mut &str, choices: impl IntoIterator<Item = &'a [&'a str]>) -> Option<usize> {
+        choices.into_iter().position(|spellings| {
+            let rest = spellings.iter().find_map(|word| {
+                let (head, rest) = text.split_at_checked(word.len())?;
+                head.eq_ignore_ascii_case(word).then_some(())?;
+                if rest.is_empty() { Some(rest) } else { rest.strip_prefix('-') }
+            });
+            rest.map(|rest| *text = rest).is_some()
+        })
+    }
+    let cache = take(&mut name, CACHES.map(|cache| cache.0))?;
+    let operation = take(&mut name, OPERATIONS).unwrap_or(0);
+    let result = take(&mut name, RESULTS).unwrap_or(0);
+    cache_encoding(cache, operation, result).filter(|_| name.is_empty())
+}

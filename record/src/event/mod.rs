@@ -1,0 +1,24 @@
+//! From an event's name to something that the kernel will open.
+//!
+//! `parse` reads perf's syntax into a `spec`, looking names up in `generic`, `pmu` and `tracepoint`.
+//! `settle` finds the nearest attr that the kernel accepts, and `refusal` explains a no.
+
+mod generic;
+mod modifiers;
+mod parse;
+mod pmu;
+#[cfg(target_os = "linux")]
+mod refusal;
+#[cfg(target_os = "linux")]
+mod settle;
+mod spec;
+mod tracepoint;
+
+pub use generic::{GenericEvent, generic_events, name_of};
+pub use modifiers::{Modifiers, Precision};
+pub use parse::{Catalog, ParseError};
+#[cfg(target_os = "linux")]
+pub use refusal::{Cause, Refusal};
+#[cfg(target_os = "linux")]
+pub(crate) use settle::{Settled, dummy_attr, settle};
+pub use spec::{Encoding, EventSpec, Group};

@@ -1,0 +1,254 @@
+//! The kernel says no with an errno. Users need the cause, and what to type.
+
+use std::{fmt, io};
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+
+use super::Catalog;
+use crate::sys::event_fd::Scope;
+use crate::target::procfs;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot open {event}: {cause}")]
+pub struct Refusal {
+    pub event: String,
+    pub cause: Cause,
+}
+
+impl Refusal {
+    pub fn new(event: &str, cause: Cause) -> Self {
+        Self { event: event.into(), cause }
+    }
+
+    pub(crate) fn of(event: &str, attr: &perf_event_attr, scope: Scope, error: &io::Error) -> Self {
+        Self::new(event, diagnose(attr, scope, error, &Machine::now()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NoPmu,
+    NotOnThisCpu,
+    CannotSample,
+    /// `needs` is the highest level that would allow it.
+    Paranoid {
+        level: i64,
+        needs: i64,
+        forbids: &'static str,
+    },
+    ExcludedByModifier,
+    Seccomp,
+    NotOurs(u32),
+    SecurityPolicy,
+    NoPerfEvents,
+    RateLimit {
+        wanted: u64,
+        limit: u64,
+    },
+    Precision,
+    LeaderSampling,
+    GroupTooLarge,
+    NeedsWholeCpus,
+    NoBreakpointLeft,
+    BadBreakpoint,
+    Busy,
+    OpenFiles,
+    TargetGone,
+    Other(String),
+}
+
+impl Cause {
+    pub(super) fn only_in_kernel(was_denied: bool) -> Self {
+        match was_denied {
+            true => Self::Paranoid {
+                level: Machine::now().paranoid,
+                needs: 1,
+                forbids: "events that happen in the kernel",
+            },
+            false => Self::ExcludedByModifier,
+        }
+    }
+
+    /// Whether the hardware lacks it, as opposed to its being forbidden or asked for wrongly.
+    pub fn is_lack_of_hardware(&self) -> bool {
+        matches!(self, Self::NoPmu | Self::NotOnThisCpu | Self::CannotSample)
+    }
+
+    /// The cause without the remedy.
+    pub fn brief(&self) -> String {
+        let mut text = self.to_string();
+        text.truncate(text.find(';').unwrap_or(text.len()));
+        text
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Paranoid { level, needs, forbids } => {
+                return write!(
+                    f,
+                    "kernel.perf_event_paranoid is {level}, which forbids {forbids}; run with sudo, or type: \
+                     sudo sysctl kernel.perf_event_paranoid={needs}"
+                );
+            }
+            Self::RateLimit { wanted, limit } => {
+                return write!(
+                    f,
+                    "{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}; try -F {limit}, or type: \
+                     sudo sysctl kernel.perf_event_max_sample_rate={wanted}"
+                );
+            }
+            Self::NotOurs(tid) => {
+                return write!(f, "task {tid} belongs to another user or has raised privileges; run with sudo");
+            }
+            Self::NoPmu => "this machine exposes no PMU (no hardware counters); try -e cpu-clock or -e page-faults",
+            Self::NotOnThisCpu => "this processor does not have that event; --list shows the events that work here",
+            Self::CannotSample => "this machine can count that event but not sample it; try pstat, or -e cpu-clock",
+            Self::ExcludedByModifier => "it happens only in the kernel, which its modifiers leave out; drop the :u",
+            Self::Seccomp => {
+                "a seccomp filter blocks perf_event_open, as containers do by default; start the container with \
+                 --cap-add PERFMON or --security-opt seccomp=unconfined, or profile it from the host"
+            }
+            Self::SecurityPolicy => "a security module or kernel lockdown forbids it; see the kernel log (dmesg)",
+            Self::NoPerfEvents => "this kernel or sandbox has no perf events; it needs CONFIG_PERF_EVENTS",
+            Self::Precision => "this machine cannot sample it that precisely; use :P for the best that it can do",
+            Self::LeaderSampling => "before Linux 6.12, :S cannot follow a program's threads; drop the :S, or use -a",
+            Self::GroupTooLarge => "its group does not fit the counters, or mixes PMUs; use smaller groups",
+            Self::NeedsWholeCpus => "it measures a part of the machine and not a program; use -a",
+            Self::NoBreakpointLeft => "the processor's breakpoint registers, usually four, are all taken; use fewer",
+            Self::BadBreakpoint => {
+                "the processor cannot watch that; use a length of 1, 2, 4 or 8, an address that is a multiple of it, \
+                 and :w, :rw or :x"
+            }
+            Self::Busy => "another program has the counters to itself; stop it, or try -e cpu-clock",
+            Self::OpenFiles => {
+                "too many open files (one is needed for each event, thread and CPU); raise ulimit -Hn, or use -a"
+            }
+            Self::TargetGone => "the target has exited",
+            Self::Other(text) => text,
+        })
+    }
+}
+
+struct Machine {
+    paranoid: i64,
+    max_rate: u64,
+    has_pmu: bool,
+    /// Has CAP_SYS_ADMIN. CAP_PERFMON does not lift Debian's level 3.
+    is_admin: bool,
+    has_perfmon: bool,
+    is_filtered: bool,
+}
+
+impl Machine {
+    fn now() -> Self {
+        let status = |field| procfs::status_field("self", field).unwrap_or_default();
+        // Capabilities inside a user namespace count for nothing here.
+        let is_outermost =
+            std::fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
+        let capabilities =
+            u64::from_str_radix(&status("CapEff"), 16).ok().filter(|_| is_outermost).unwrap_or(0);
+        Self {
+            paranoid: procfs::kernel_setting("perf_event_paranoid").unwrap_or(2),
+            max_rate: procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX),
+            has_pmu: Catalog::of_this_machine().has_hardware_counters(),
+            is_admin: capabilities & 1 << 21 != 0,
+            has_perfmon: capabilities & 1 << 38 != 0,
+            is_filtered: status("Seccomp") == "2",
+        }
+    }
+}
+
+fn diagnose(attr: &perf_event_attr, scope: Scope, error: &io::Error, machine: &Machine) -> Cause {
+    let is_hardware =
+        [abi::PERF_TYPE_HARDWARE, abi::PERF_TYPE_HW_CACHE, abi::PERF_TYPE_RAW].contains(&attr.type_);
+    let is_breakpoint = attr.type_ == abi::PERF_TYPE_BREAKPOINT;
+    let is_sampled = attr.sample_period != 0;
+    let reads_in_samples = attr.sample_type & u64::from(abi::PERF_SAMPLE_READ) != 0;
+    match error.raw_os_error().unwrap_or(0) {
+        libc::EPERM | libc::ENOSYS if machine.is_filtered => Cause::Seccomp,
+        libc::EACCES | libc::EPERM => diagnose_denial(attr, scope, machine),
+        libc::ENOSYS => Cause::NoPerfEvents,
+        libc::EMFILE | libc::ENFILE => Cause::OpenFiles,
+        libc::ESRCH => Cause::TargetGone,
+        libc::EBUSY => Cause::Busy,
+        libc::ENOSPC if is_breakpoint => Cause::NoBreakpointLeft,
+        libc::EINVAL if attr.freq() != 0 && attr.sample_period > machine.max_rate => {
+            Cause::RateLimit { wanted: attr.sample_period, limit: machine.max_rate }
+        }
+        libc::EINVAL if reads_in_samples && attr.inherit() != 0 => Cause::LeaderSampling,
+        libc::EINVAL | libc::EOPNOTSUPP if is_breakpoint => Cause::BadBreakpoint,
+        _ if is_hardware && !machine.has_pmu => Cause::NoPmu,
+        libc::EINVAL | libc::EOPNOTSUPP if attr.precise_ip() != 0 => Cause::Precision,
+        libc::EOPNOTSUPP if is_sampled => Cause::CannotSample,
+        libc::EINVAL if is_sampled && attr.type_ >= abi::PERF_TYPE_MAX => Cause::CannotSample,
+        libc::ENOENT | libc::ENXIO | libc::ENODEV | libc::EOPNOTSUPP => Cause::NotOnThisCpu,
+        libc::EINVAL if is_hardware => Cause::NotOnThisCpu,
+        _ => Cause::Other(error.to_string()),
+    }
+}
+
+fn diagnose_denial(attr: &perf_event_attr, scope: Scope, machine: &Machine) -> Cause {
+    let level = machine.paranoid;
+    let (needs, forbids) = match scope {
+        Scope::AllTasks | Scope::Cgroup(_) => (0, "watching whole CPUs"),
+        _ if attr.exclude_kernel() == 0 => (1, "measuring the kernel"),
+        _ => (2, "all profiling by ordinary users"),
+    };
+    let is_exempt = machine.is_admin || machine.has_perfmon && level <= 2;
+    match scope {
+        _ if level > needs && !is_exempt => Cause::Paranoid { level, needs, forbids },
+        Scope::Task(tid) if !is_exempt && !procfs::may_inspect(tid) => Cause::NotOurs(tid.0),
+        _ if machine.is_filtered => Cause::Seccomp,
+        _ => Cause::SecurityPolicy,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USER: Machine = Machine {
+        paranoid: 2,
+        max_rate: 500,
+        has_pmu: true,
+        is_admin: false,
+        has_perfmon: false,
+        is_filtered: false,
+    };
+
+    fn message(event: &str, scope: Scope, errno: i32, machine: Machine) -> String {
+        let mut attr = Catalog::under("/nonexistent".as_ref()).parse(event).unwrap()[0].members[0].attr();
+        attr.set_freq(1);
+        attr.sample_period = if event.starts_with("cpu-clock") { 999 } else { 100 };
+        diagnose(&attr, scope, &io::Error::from_raw_os_error(errno), &machine).to_string()
+    }
+
+    #[test]
+    fn each_refusal_names_its_cause_and_what_to_type() {
+        use Scope::{AllTasks, ThisThread};
+        use libc::*;
+        #[rustfmt::skip]
+        let cases = [
+            ("cycles", ThisThread, ENOENT, Machine { has_pmu: false, ..USER }, "no PMU", "-e cpu-clock"),
+            ("cache-misses", ThisThread, ENOENT, USER, "does not have", "--list"),
+            ("cycles:k", ThisThread, EACCES, USER, "paranoid is 2", "paranoid=1"),
+            ("cycles:u", AllTasks, EACCES, USER, "whole CPUs", "paranoid=0"),
+            ("cycles:u", ThisThread, EACCES, Machine { paranoid: 3, ..USER }, "paranoid is 3", "paranoid=2"),
+            ("cycles:u", ThisThread, EACCES, Machine { paranoid: 4, has_perfmon: true, ..USER }, "is 4", "paranoid=2"),
+            ("cycles:u", ThisThread, EPERM, Machine { is_filtered: true, ..USER }, "seccomp", "--cap-add PERFMON"),
+            ("cycles", ThisThread, EACCES, Machine { is_admin: true, ..USER }, "security module", "dmesg"),
+            ("cpu-clock", ThisThread, EINVAL, USER, "max_sample_rate, which is 500", "-F 500"),
+            ("cycles:ppp", ThisThread, EOPNOTSUPP, USER, "precisely", ":P"),
+            ("cycles", ThisThread, EOPNOTSUPP, USER, "not sample", "pstat"),
+            ("cycles", ThisThread, EMFILE, USER, "open files", "ulimit -Hn"),
+            ("mem:0x1001:w", ThisThread, EINVAL, USER, "cannot watch", "multiple"),
+        ];
+        for (event, scope, errno, machine, cause, remedy) in cases {
+            let message = message(event, scope, errno, machine);
+            let (before, after) = message.split_once(';').unwrap();
+            assert!(before.contains(cause) && after.contains(remedy), "{event}: {message}");
+        }
+    }
+}

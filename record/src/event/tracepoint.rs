@@ -1,0 +1,62 @@
+//! Tracepoints, whose numbers are in tracefs.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::parse::suggestion;
+use super::pmu::names_in;
+
+/// The (name, id) of each tracepoint that matches. `*` stands for any text.
+pub fn find(mounts: &[PathBuf], system: &str, event: &str) -> Result<Vec<(String, u64)>, String> {
+    let events = events_directory(mounts)?;
+    let mut found = Vec::new();
+    let mut others = Vec::new();
+    let systems = names_in(&events);
+    for system in systems.iter().filter(|name| matches(system, name)) {
+        for name in names_in(&events.join(system)) {
+            if !matches(event, &name) {
+                others.push(format!("{system}:{name}"));
+                continue;
+            }
+            match fs::read_to_string(events.join(system).join(&name).join("id")) {
+                Ok(id) => found.extend(id.trim().parse().ok().map(|id| (format!("{system}:{name}"), id))),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(forbidden(&events));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    if found.is_empty() {
+        others.extend(systems.iter().map(|system| format!("{system}:{event}")));
+        others.retain(|other| *other != format!("{system}:{event}"));
+        let hint = suggestion(&format!("{system}:{event}"), others);
+        return Err(format!("no such tracepoint in {}{hint}", events.display()));
+    }
+    Ok(found)
+}
+
+fn events_directory(mounts: &[PathBuf]) -> Result<PathBuf, String> {
+    for (index, events) in mounts.iter().map(|mount| mount.join("events")).enumerate() {
+        match fs::read_dir(&events) {
+            Ok(_) => return Ok(events),
+            // debugfs is closed to ordinary users whether or not it holds a tracefs.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && index == 0 => {
+                return Err(forbidden(&events));
+            }
+            Err(_) => {}
+        }
+    }
+    Err("tracepoints need tracefs, which is not mounted; type: sudo mount -t tracefs nodev /sys/kernel/tracing".into())
+}
+
+fn forbidden(events: &Path) -> String {
+    format!("this user may not read {}, where tracepoints are listed; run with sudo", events.display())
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+}

@@ -1,0 +1,11 @@
+//! The kernel's records, as values. They are the same in a ring and in a perf.data.
+
+mod bytes;
+mod order;
+mod parse;
+mod record;
+
+pub(crate) use bytes::Bytes;
+pub use order::Sorter;
+pub use parse::{Layout, Parser, parse_readings};
+pub use record::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread, UserState};

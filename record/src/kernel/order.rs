@@ -1,0 +1,56 @@
+use precord_format::Timestamp;
+
+use super::Record;
+
+/// Puts the records of all CPUs in order of time.
+///
+/// A round is one pass over all rings. A record can be older than those of the round before it only if it
+/// was still being written, so whatever is no later than the previous round's newest can be released.
+#[derive(Default)]
+pub struct Sorter {
+    waiting: Vec<Record>,
+    /// The newest time of the rounds that have ended.
+    horizon: Timestamp,
+}
+
+impl Sorter {
+    pub fn push(&mut self, record: Record) {
+        self.waiting.push(record);
+    }
+
+    pub fn end_round(&mut self) -> impl Iterator<Item = Record> {
+        // The sort is stable, and fast on runs that are sorted already.
+        self.waiting.sort_by_key(|record| record.time);
+        let ready = self.waiting.partition_point(|record| record.time <= self.horizon);
+        self.horizon = self.waiting.last().map_or(self.horizon, |newest| newest.time.max(self.horizon));
+        self.waiting.drain(..ready)
+    }
+
+    pub fn finish(&mut self) -> impl Iterator<Item = Record> {
+        self.horizon = Timestamp(u64::MAX);
+        self.end_round()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::{Body, Thread};
+
+    fn round(sorter: &mut Sorter, times: &[u64]) -> Vec<u64> {
+        for &time in times {
+            sorter.push(Record::made_up(Timestamp(time), Thread::default(), Body::Exit));
+        }
+        sorter.end_round().map(|record| record.time.0).collect()
+    }
+
+    #[test]
+    fn a_record_that_arrives_a_round_late_still_comes_in_order() {
+        let mut sorter = Sorter::default();
+        assert_eq!(round(&mut sorter, &[10, 30, 20]), []);
+        assert_eq!(round(&mut sorter, &[25, 50, 40]), [10, 20, 25, 30]);
+        assert_eq!(round(&mut sorter, &[]), [40, 50]);
+        assert_eq!(round(&mut sorter, &[70, 60]), []);
+        assert_eq!(sorter.finish().map(|record| record.time.0).collect::<Vec<_>>(), [60, 70]);
+    }
+}

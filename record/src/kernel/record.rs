@@ -1,0 +1,124 @@
+use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
+
+/// Which `perf_event_attr` a record was made under, as an index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SourceId(pub usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub time: Timestamp,
+    pub source: SourceId,
+    pub thread: Thread,
+    pub cpu: Option<u32>,
+    pub body: Body,
+}
+
+impl Record {
+    /// A record that stands in for one that the kernel did not send.
+    pub fn made_up(time: Timestamp, thread: Thread, body: Body) -> Self {
+        Self { time, source: SourceId(0), thread, cpu: None, body }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Sample(Box<RawSample>),
+    Map(Box<Map>),
+    Name {
+        name: Vec<u8>,
+        exec: bool,
+    },
+    Fork {
+        parent: Thread,
+    },
+    Exit,
+    Switch(Switch),
+    /// The final counts of a thread that has exited.
+    Counts(Vec<Reading>),
+    Lost {
+        kind: LossKind,
+        count: u64,
+    },
+    /// From here on, records of mappings and tasks may be missing.
+    Gap,
+    /// The user has paused or resumed the recording.
+    Paused(bool),
+    /// Time has passed, even if nothing else happened.
+    Tick,
+    /// A type that we have no use for.
+    Other(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    In,
+    Waits,
+    Preempted,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RawSample {
+    /// The kernel's id of the event that was opened, which inherited copies share.
+    pub id: u64,
+    pub ip: u64,
+    pub in_kernel: bool,
+    pub period: u64,
+    pub data_address: u64,
+    pub readings: Vec<Reading>,
+    /// Innermost first, with the kernel's context markers.
+    pub call_chain: Vec<u64>,
+    pub user: Option<UserState>,
+}
+
+impl RawSample {
+    pub fn size_in_memory(&self) -> usize {
+        let user = self.user.as_ref().map_or(0, |user| 8 * user.registers.len() + user.stack.len());
+        size_of::<Record>() + size_of::<Self>() + 8 * self.call_chain.len() + user
+    }
+}
+
+/// A thread's registers and the top of its stack, as they were in user space.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UserState {
+    pub is_32_bit: bool,
+    /// One value for each bit of the mask, lowest first.
+    pub register_mask: u64,
+    pub registers: Vec<u64>,
+    /// From the stack pointer upwards.
+    pub stack: Vec<u8>,
+    /// Whether the copy is as long as the kernel allowed.
+    pub stack_is_full: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub value: u64,
+    pub enabled: u64,
+    pub running: u64,
+    pub id: u64,
+    pub lost: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileIdentity {
+    BuildId(BuildId),
+    Inode { device: (u32, u32), inode: u64 },
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Map {
+    pub start: u64,
+    pub length: u64,
+    pub offset: u64,
+    pub path: Vec<u8>,
+    pub identity: FileIdentity,
+    pub executable: bool,
+    pub in_kernel: bool,
+}

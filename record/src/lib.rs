@@ -1,0 +1,28 @@
+//! From the kernel to a recording.
+//!
+//! In the order that data passes through them:
+//!
+//! - `event` turns names into attrs, and `target` says whom to open them on.
+//! - `live` opens them and empties their rings, through `sys`.
+//! - `kernel` parses the records and puts them in order.
+//! - `sample` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
+//!
+//! Beside that path, `count` reads counters without sampling.
+
+pub mod count;
+pub mod event;
+pub mod kernel;
+#[cfg(target_os = "linux")]
+pub mod live;
+pub mod sample;
+#[cfg(target_os = "linux")]
+mod sys;
+pub mod target;
+pub mod unwind;
+
+#[cfg(target_os = "linux")]
+pub use sys::{
+    child::{Child, Ended, HeldChild, LaunchError},
+    signals::{Signal, Signals},
+    terminal::is_free_to_draw_on,
+};

@@ -1,0 +1,300 @@
+//! What exactly to ask the kernel for.
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use precord_format::{CallGraph, Event, EventId, Rate, Unit};
+
+use super::machine::ARCH;
+use super::rings::RingKind;
+use super::{Error, Options};
+use crate::event::{Catalog, Cause, EventSpec, Group, Refusal, Settled, dummy_attr, settle};
+use crate::sample::Source;
+use crate::sys::event_fd::EventFd;
+use crate::target::{Target, Who, procfs};
+use crate::unwind::Architecture;
+
+/// Not 1000, so that sampling does not keep step with the program's own timers.
+const DEFAULT_FREQUENCY: u64 = 999;
+/// Page faults come a million a second, which is more than the rings can take with stacks. It is a prime
+/// so that it does not keep step with a loop.
+const DEFAULT_FAULT_PERIOD: u64 = 97;
+/// The kernel's timers do not fire faster.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+const IN_EVERY_RECORD: u32 =
+    abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU;
+
+#[derive(Clone)]
+pub struct Member {
+    pub spec: EventSpec,
+    pub attr: perf_event_attr,
+    pub source: Source,
+    pub ring: RingKind,
+}
+
+pub struct Attrs {
+    /// The first group carries the records of mappings and tasks.
+    pub groups: Vec<Vec<Member>>,
+    pub events: Vec<Event>,
+    pub off_cpu: Option<EventId>,
+    /// Whether reading an event tells how many of its records were lost.
+    pub counts_losses: bool,
+    /// Where we did something other than the usual.
+    pub remarks: Vec<String>,
+}
+
+struct Builder<'a> {
+    options: &'a Options,
+    target: &'a Target,
+    read_format: u64,
+    attrs: Attrs,
+}
+
+pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<Attrs, Error> {
+    let read_format =
+        abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING | abi::PERF_FORMAT_ID;
+    let attrs = Attrs {
+        groups: Vec::new(),
+        events: Vec::new(),
+        off_cpu: None,
+        counts_losses: false,
+        remarks: Vec::new(),
+    };
+    let mut builder = Builder { options, target, read_format: read_format.into(), attrs };
+    let named = |name| {
+        catalog
+            .parse(name)
+            .map(|mut groups| groups.remove(0))
+            .map_err(|error| Error::Unusable(error.to_string()))
+    };
+
+    builder.add_task_records();
+    for group in &options.groups {
+        builder.add_group(group)?;
+    }
+    if options.groups.is_empty() {
+        // Blocked time is in nanoseconds, and can be added only to an event that is too.
+        let first_choice = if options.off_cpu { "cpu-clock" } else { "cycles" };
+        match builder.add_group(&named(first_choice)?) {
+            Err(Error::Refused(refusal)) if refusal.cause.is_lack_of_hardware() => {
+                builder.add_group(&named("cpu-clock")?)?;
+                let why = refusal.cause.brief();
+                builder.attrs.remarks.push(format!("sampling cpu-clock instead of cycles: {why}"));
+                builder.attrs.events[0].fallback = Some(format!("cycles: {why}"));
+            }
+            other => other?,
+        }
+    }
+    if options.off_cpu {
+        builder.add_off_cpu(&named("context-switches")?.members[0])?;
+    }
+    Ok(builder.attrs)
+}
+
+impl Builder<'_> {
+    fn with_basics(&self, mut attr: perf_event_attr, is_sampled: bool) -> perf_event_attr {
+        attr.sample_type = IN_EVERY_RECORD.into();
+        attr.read_format = self.read_format;
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        attr.set_use_clockid(1);
+        attr.set_sample_id_all(1);
+        attr.set_inherit(self.target.is_inherited().into());
+        attr.set_disabled(1);
+        let starts_at_exec =
+            matches!(self.target.who, Who::Command(_)) && !(is_sampled && self.options.start_paused);
+        attr.set_enable_on_exec(starts_at_exec.into());
+        attr
+    }
+
+    fn add_dummy(&mut self, attr: perf_event_attr, ring: RingKind) {
+        let spec = EventSpec {
+            name: "the event for task records".into(),
+            encodings: vec![Default::default()],
+            ..Default::default()
+        };
+        self.attrs.groups.push(vec![Member { spec, attr, source: Source::Tasks, ring }]);
+    }
+
+    fn add_task_records(&mut self) {
+        let opens = |attr: &perf_event_attr| {
+            EventFd::open(attr, crate::sys::event_fd::Scope::ThisThread, None, None).is_ok()
+        };
+        let mut attr = self.with_basics(dummy_attr(), false);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        // Under -t, threads that start later are not sampled, but what they map is needed.
+        attr.set_inherit(self.target.is_of_tasks().into());
+
+        // Build ids came with Linux 5.12, and counts of losses with 6.0.
+        attr.set_build_id(1);
+        attr.set_build_id(opens(&attr).into());
+        attr.read_format |= u64::from(abi::PERF_FORMAT_LOST);
+        self.attrs.counts_losses = opens(&attr);
+        if self.attrs.counts_losses {
+            self.read_format = attr.read_format;
+        }
+        attr.read_format = self.read_format;
+        self.add_dummy(attr, RingKind::Tasks);
+    }
+
+    fn rate_of(&mut self, spec: &EventSpec) -> Result<Rate, Error> {
+        let limit = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
+        let is_clock = spec.unit() == Unit::Nanoseconds;
+        let is_occurrence = [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT];
+        Ok(match spec.rate.or(self.options.rate) {
+            Some(Rate::Period(period)) if is_clock && period < SHORTEST_CLOCK_PERIOD => {
+                let name = &spec.name;
+                return Err(Error::Unusable(format!(
+                    "the period of {name} is in nanoseconds, and the kernel's shortest is {SHORTEST_CLOCK_PERIOD}; \
+                     for {period} samples a second, type -F {period}"
+                )));
+            }
+            Some(rate) => rate,
+            None if spec
+                .is_software(&[abi::PERF_COUNT_SW_PAGE_FAULTS, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN]) =>
+            {
+                Rate::Period(DEFAULT_FAULT_PERIOD)
+            }
+            // By frequency, the kernel's guesses at the period overshoot wildly for events that come in bursts.
+            None if !is_clock && is_occurrence.contains(&spec.encoding().kind) => Rate::Period(1),
+            None if limit < DEFAULT_FREQUENCY => {
+                self.attrs
+                    .remarks
+                    .push(format!("sampling at {limit} Hz, the limit of kernel.perf_event_max_sample_rate"));
+                Rate::Frequency(limit)
+            }
+            None => Rate::Frequency(DEFAULT_FREQUENCY),
+        })
+    }
+
+    fn sampling_attr(&self, spec: &EventSpec, rate: Rate) -> Result<perf_event_attr, Error> {
+        let mut attr = self.with_basics(spec.attr(), true);
+        let mut fields = abi::PERF_SAMPLE_IP;
+        match rate {
+            Rate::Frequency(frequency) => {
+                attr.set_freq(1);
+                attr.sample_period = frequency;
+                fields |= abi::PERF_SAMPLE_PERIOD;
+            }
+            // With PERF_SAMPLE_PERIOD, a software event would ignore its period and sample every occurrence.
+            Rate::Period(period) => attr.sample_period = period,
+            Rate::Measured => return Ok(attr),
+        }
+        if spec.is_hardware() && spec.modifiers.precision.is_none() {
+            attr.set_precise_ip(3);
+        }
+        if self.options.data_addresses {
+            fields |= abi::PERF_SAMPLE_ADDR;
+        }
+        if self.options.call_graph != CallGraph::None {
+            fields |= abi::PERF_SAMPLE_CALLCHAIN;
+        }
+        if self.options.call_graph == CallGraph::Dwarf {
+            let unsupported = || {
+                Error::Unusable("stacks are unwound on x86-64 and aarch64 only; try --call-graph fp".into())
+            };
+            fields |= abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+            attr.sample_regs_user = Architecture::of(ARCH).ok_or_else(unsupported)?.perf_register_mask();
+            attr.sample_stack_user = self.options.stack_bytes;
+            attr.set_exclude_callchain_user(1);
+        }
+        attr.sample_type |= u64::from(fields);
+        Ok(attr)
+    }
+
+    fn settle(&self, spec: &EventSpec, attr: perf_event_attr) -> Result<Settled, Refusal> {
+        if spec.is_uncore && self.target.is_of_tasks() {
+            return Err(Refusal::new(&spec.name, Cause::NeedsWholeCpus));
+        }
+        // On a hybrid machine the chosen CPUs may all be of one type.
+        let usable = self
+            .target
+            .cpus
+            .iter()
+            .find_map(|&cpu| Some((cpu, spec.encodings.iter().find(|one| one.works_on(cpu))?)));
+        let (cpu, encoding) = usable.ok_or_else(|| Refusal::new(&spec.name, Cause::NotOnThisCpu))?;
+        let mut attr = attr;
+        encoding.apply_to(&mut attr);
+        settle(spec, attr, self.target.trial_scope(), Some(cpu))
+    }
+
+    fn add_group(&mut self, group: &Group) -> Result<(), Error> {
+        let (mut members, mut events) = (Vec::new(), Vec::new());
+        for (index, spec) in group.members.iter().enumerate() {
+            let rate =
+                if index > 0 && group.is_leader_sampled() { Rate::Measured } else { self.rate_of(spec)? };
+            let mut attr = self.sampling_attr(spec, rate)?;
+            if index == 0 && group.is_leader_sampled() {
+                attr.sample_type |= u64::from(abi::PERF_SAMPLE_READ);
+                attr.read_format |= u64::from(abi::PERF_FORMAT_GROUP);
+            }
+            let Settled { mut attr, kernel_refused } = self.settle(spec, attr)?;
+            if index > 0 {
+                attr.set_disabled(0);
+                attr.set_enable_on_exec(0);
+            }
+            let source = Source::Samples(EventId((self.attrs.events.len() + index) as u32));
+            members.push(Member { spec: spec.clone(), attr, source, ring: RingKind::Samples });
+            events.push(Event {
+                name: spec.name.clone(),
+                unit: spec.unit(),
+                rate,
+                attr_type: attr.type_,
+                attr_config: (attr.config, attr.config1, attr.config2),
+                precision: if spec.is_hardware() { attr.precise_ip() as u8 } else { 0 },
+                user: attr.exclude_user() == 0,
+                kernel: attr.exclude_kernel() == 0,
+                kernel_refused,
+                has_data_addresses: self.options.data_addresses,
+                fallback: None,
+            });
+        }
+        self.attrs.groups.push(members);
+        self.attrs.events.extend(events);
+        Ok(())
+    }
+
+    fn add_off_cpu(&mut self, switches: &EventSpec) -> Result<(), Error> {
+        let mut attr = self.with_basics(dummy_attr(), false);
+        attr.set_context_switch(1);
+        self.add_dummy(attr, RingKind::Switches);
+
+        let settled = self.settle(switches, self.sampling_attr(switches, Rate::Period(1))?);
+        let has_stacks = match settled {
+            Ok(Settled { attr, .. }) => {
+                let member = Member {
+                    spec: switches.clone(),
+                    attr,
+                    source: Source::SwitchStacks,
+                    ring: RingKind::SwitchStacks,
+                };
+                self.attrs.groups.push(vec![member]);
+                true
+            }
+            Err(Refusal { cause: cause @ Cause::Paranoid { .. }, .. }) => {
+                self.attrs
+                    .remarks
+                    .push(format!("blocked time is measured for each thread, but without stacks: {cause}"));
+                false
+            }
+            Err(refusal) => return Err(refusal.into()),
+        };
+        self.attrs.off_cpu = Some(EventId(self.attrs.events.len() as u32));
+        self.attrs.events.push(Event {
+            name: "off-cpu".into(),
+            unit: Unit::Nanoseconds,
+            rate: Rate::Measured,
+            attr_type: abi::PERF_TYPE_SOFTWARE,
+            attr_config: (abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), 0, 0),
+            precision: 0,
+            user: true,
+            kernel: has_stacks,
+            kernel_refused: false,
+            has_data_addresses: false,
+            fallback: None,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The thread that empties the rings. It does nothing else, so that it is never late.
+
+use std::io::PipeReader;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use precord_format::LossKind;
+
+use super::rings::{self, CpuRing, RingKind};
+use super::worker::Message;
+use crate::kernel::{Body, Parser, Record, Thread};
+use crate::sys::poll::Poller;
+use crate::sys::system;
+
+/// Samples that the worker has not got to may take this much memory. Further ones are dropped and counted.
+const QUEUE_BYTES: usize = 24 << 20;
+/// Short, so that a mapped file is opened before its process can exit or delete it.
+const BUSY_INTERVAL: Duration = Duration::from_millis(10);
+const IDLE_INTERVAL: Duration = Duration::from_millis(50);
+/// A mapping with the longest path.
+const LARGEST_TASK_RECORD: usize = 4096 + 128;
+
+#[derive(Default)]
+pub struct Shared {
+    pub queued_bytes: AtomicUsize,
+    pub is_stopping: AtomicBool,
+}
+
+pub struct Drain {
+    pub rings: Vec<CpuRing>,
+    pub parser: Parser,
+    pub shared: Arc<Shared>,
+    /// Hangs up to end the wait at once.
+    pub alarm: PipeReader,
+    pub worker: mpsc::Sender<Message>,
+}
+
+impl Drain {
+    pub fn run(mut self) -> std::io::Result<()> {
+        system::prefer_prompt_wakeups();
+        let mut poller = Poller::default();
+        poller.add(self.alarm.as_fd());
+        self.rings.iter().for_each(|ring| poller.add(ring.owner.as_fd()));
+        let carries_tasks = |ring: &CpuRing| {
+            rings::find(&self.rings, ring.cpu, RingKind::Tasks).is_some_and(|found| found.kind == ring.kind)
+        };
+        let carries_tasks: Vec<_> = self.rings.iter().map(carries_tasks).collect();
+
+        let mut interval = BUSY_INTERVAL;
+        loop {
+            poller.wait(interval)?;
+            let is_last = self.shared.is_stopping.load(Ordering::Acquire);
+            let mut round = vec![Record::made_up(system::now(), Thread::default(), Body::Tick)];
+            for (ring, &carries_tasks) in self.rings.iter_mut().zip(&carries_tasks) {
+                empty(ring, carries_tasks, &self.parser, &self.shared, &mut round);
+            }
+            interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
+            if self.worker.send(Message::Round(round)).is_err() || is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shared, round: &mut Vec<Record>) {
+    let mut newest = round[0].time;
+    let holds_samples = matches!(ring.kind, RingKind::Samples | RingKind::SwitchStacks);
+    // The stacks of switches give way early, to leave room for the samples.
+    let room = if ring.kind == RingKind::SwitchStacks { QUEUE_BYTES / 2 } else { QUEUE_BYTES };
+    let free = ring.ring.drain(|bytes| {
+        let unreadable = || {
+            Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
+        };
+        let mut record = parser.parse(bytes).unwrap_or_else(unreadable);
+        newest = record.time;
+        let is_full = shared.queued_bytes.load(Ordering::Relaxed) > room;
+        match &mut record.body {
+            Body::Sample(_) if is_full => {
+                let dropped = Body::Lost { kind: LossKind::QueueFull, count: 1 };
+                if let Some(Record { source, body: Body::Lost { kind: LossKind::QueueFull, count }, .. }) =
+                    round.last_mut()
+                    && *source == record.source
+                {
+                    return *count += 1;
+                }
+                record.body = dropped;
+            }
+            Body::Sample(sample) => {
+                shared.queued_bytes.fetch_add(sample.size_in_memory(), Ordering::Relaxed);
+            }
+            Body::Lost { kind: kind @ LossKind::RingFull, .. } if !holds_samples => {
+                *kind = LossKind::TaskRecords
+            }
+            _ => {}
+        }
+        round.push(record);
+    });
+    // The kernel reports a loss only later. By then, samples would have been named by stale mappings.
+    if carries_tasks && free < LARGEST_TASK_RECORD {
+        round.push(Record::made_up(newest, Thread::default(), Body::Gap));
+    }
+}

@@ -1,0 +1,40 @@
+//! Sampling a running target.
+//!
+//! `options` become `attrs`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
+//! `machine` describe what was there before. A `session` runs two threads: `drain` empties the rings, and
+//! `worker` feeds the pipeline, which finds binaries through `locate` and writes to an `output`.
+
+mod attrs;
+mod drain;
+mod locate;
+mod machine;
+mod open;
+mod options;
+mod output;
+mod rings;
+mod session;
+mod snapshot;
+mod worker;
+
+pub use options::{MAX_STACK_BYTES, Options};
+pub use output::Output;
+pub use session::{Finishing, Prepared, Progress, Session};
+
+use crate::event::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(
+        "cannot lock {0} KiB of memory for each CPU's ring; raise ulimit -l or kernel.perf_event_mlock_kb, stop this \
+         user's other recorders, or ask for less with -m or --call-graph dwarf,8192"
+    )]
+    LockedMemory(usize),
+    #[error("{0}")]
+    Unusable(String),
+    #[error("cannot write the recording: {0}")]
+    Write(#[from] precord_format::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

@@ -1,0 +1,196 @@
+//! A recording, from opening the events to the end mark.
+
+use std::io::{self, PipeWriter};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use precord_format::{CpuTime, Exit, SegmentId};
+
+use super::drain::{Drain, Shared};
+use super::locate::ProcLocator;
+use super::open::Events;
+use super::rings::{self, CpuRing, Sizes};
+use super::worker::{Counters, Message, Worker};
+use super::{Error, Options, attrs, machine, snapshot};
+use crate::event::{Catalog, Refusal};
+use crate::kernel::{Body, Record, Thread};
+use crate::sample::{Journal, Namer, Pipeline, Plan, Sink};
+use crate::sys::system;
+use crate::target::{Target, Who, online_cpus};
+
+/// The events are open, and nothing is sampled yet.
+pub struct Prepared {
+    plan: Plan,
+    events: Events,
+    rings: Vec<CpuRing>,
+    counts_losses: bool,
+    start_paused: bool,
+    /// What the user should know of the way in which the events were opened.
+    pub remarks: Vec<String>,
+}
+
+impl Prepared {
+    pub fn open(options: &Options, target: &Target, catalog: &Catalog) -> Result<Self, Error> {
+        system::raise_limits()?;
+        let mut attrs = attrs::choose(options, target, catalog)?;
+        let cpus = online_cpus().map_err(|error| Error::Unusable(error.to_string()))?;
+        let rings = rings::allocate(&cpus, Sizes::wanted(options, &attrs, cpus.len())?)?;
+        let ring_bytes = rings[0].ring.capacity();
+        if options.ring_bytes.is_some_and(|wanted| ring_bytes < wanted) {
+            attrs
+                .remarks
+                .push(format!("each ring has only {} KiB, as much as ulimit -l allows", ring_bytes >> 10));
+        }
+        let events = Events::open(&attrs, target, &rings).map_err(|error| match error {
+            // Name what the user asked for, not our helper event, which happens to be opened first.
+            Error::Refused(refusal) if refusal.event == attrs.groups[0][0].spec.name => {
+                Refusal::new(&attrs.events[0].name, refusal.cause).into()
+            }
+            other => other,
+        })?;
+        let plan = Plan {
+            run: machine::describe(options, target, cpus.len(), ring_bytes),
+            events: attrs.events,
+            sources: events.sources.clone(),
+            events_by_id: events.by_id.clone(),
+            reads_per_thread: target.is_of_tasks(),
+            may_sample_twice: events.may_overlap,
+            off_cpu: attrs.off_cpu,
+            names_at_each_flush: options.names_at_each_flush,
+            keep_last: options.keep_last,
+        };
+        Ok(Self {
+            plan,
+            events,
+            rings,
+            counts_losses: attrs.counts_losses,
+            start_paused: options.start_paused,
+            remarks: attrs.remarks,
+        })
+    }
+
+    /// A launched command is sampled from its exec; any other target from when this returns.
+    pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
+        let Self { mut plan, events, rings, counts_losses, start_paused, .. } = self;
+        let events = Arc::new(events);
+        let is_launched = matches!(target.who, Who::Command(_));
+        if !is_launched {
+            // Before /proc is read, so that nothing falls between the two.
+            events.set_following_tasks(true)?;
+        }
+        machine::set_start(&mut plan.run);
+        let mut existing = snapshot::of(target, &plan);
+        existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
+
+        let journal = Journal::new(sink, namer)?;
+        let (shared, counters) = (Arc::<Shared>::default(), Arc::<Counters>::default());
+        let (messages, inbox) = mpsc::channel();
+        let (ready, wait_until_ready) = mpsc::channel::<()>();
+        let for_worker = (events.clone(), shared.clone(), counters.clone());
+        let worker = thread::Builder::new().name("unwind".into()).spawn(move || {
+            system::prefer_larger_share();
+            let (events, shared, counters) = for_worker;
+            let known_losses = counts_losses.then(|| vec![0; events.sources.len()]);
+            let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
+            existing.iter().try_for_each(|record| pipeline.handle(record))?;
+            let _ = ready.send(());
+            Worker { pipeline, events, shared, counters, known_losses, has_new_losses: false }.run(inbox)
+        })?;
+
+        let (alarm, wake) = io::pipe()?;
+        let drain = Drain {
+            rings,
+            parser: events.parser.clone(),
+            shared: shared.clone(),
+            alarm,
+            worker: messages.clone(),
+        };
+        let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
+        if wait_until_ready.recv().is_err() {
+            return Err(join(worker)
+                .err()
+                .unwrap_or_else(|| Error::Unusable("the recorder did not start".into())));
+        }
+        let session = Session { events, shared, counters, messages, wake, drain, worker };
+        match (start_paused, is_launched) {
+            (true, _) => {}
+            (false, true) => session.note_paused(false),
+            (false, false) => session.set_paused(false)?,
+        }
+        Ok(session)
+    }
+}
+
+fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T, E> {
+    thread.join().unwrap_or_else(|_| Err(io::Error::other("one of the recorder's threads has failed").into()))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub samples: u64,
+    pub lost: u64,
+    pub bytes: u64,
+}
+
+pub struct Session {
+    events: Arc<Events>,
+    shared: Arc<Shared>,
+    counters: Arc<Counters>,
+    messages: mpsc::Sender<Message>,
+    wake: PipeWriter,
+    drain: JoinHandle<io::Result<()>>,
+    worker: JoinHandle<Result<(Journal, SegmentId), Error>>,
+}
+
+impl Session {
+    pub fn progress(&self) -> Progress {
+        let Counters { samples, lost, bytes } = &*self.counters;
+        let [samples, lost, bytes] = [samples, lost, bytes].map(|counter| counter.load(Ordering::Relaxed));
+        Progress { samples, lost, bytes }
+    }
+
+    /// If so, `stop` tells why.
+    pub fn has_failed(&self) -> bool {
+        self.worker.is_finished() || self.drain.is_finished()
+    }
+
+    /// Mappings and tasks are followed all the while.
+    pub fn set_paused(&self, is_paused: bool) -> io::Result<()> {
+        self.events.set_sampling(!is_paused)?;
+        self.note_paused(is_paused);
+        Ok(())
+    }
+
+    fn note_paused(&self, is_paused: bool) {
+        let record = Record::made_up(system::now(), Thread::default(), Body::Paused(is_paused));
+        let _ = self.messages.send(Message::Extra(vec![record]));
+    }
+
+    /// Stops sampling and writes all samples. `cpu_time` is what the target used while it was recorded.
+    pub fn stop(self, exit: Option<Exit>, cpu_time: Option<CpuTime>) -> Result<Finishing, Error> {
+        self.set_paused(true)?;
+        self.events.set_following_tasks(false)?;
+        let end = system::now();
+        self.shared.is_stopping.store(true, Ordering::Release);
+        drop(self.wake);
+        let drained = join(self.drain);
+        let _ = self.messages.send(Message::Finish { end, cpu_time, exit });
+        let (journal, last) = join(self.worker)?;
+        drained?;
+        Ok(Finishing { journal, last })
+    }
+}
+
+/// The samples are in the file, and their addresses are being named.
+pub struct Finishing {
+    journal: Journal,
+    last: SegmentId,
+}
+
+impl Finishing {
+    /// Returns whether the names are in; `give_up` is asked several times a second.
+    pub fn finish(self, give_up: impl FnMut() -> bool) -> Result<bool, Error> {
+        Ok(self.journal.finish(self.last, give_up)?)
+    }
+}

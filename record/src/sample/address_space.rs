@@ -1,0 +1,118 @@
+//! What code is where in one process. The kernel reports no unmapping: a new mapping replaces the old.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use precord_format::{FileOffset, ModuleKind, SegmentId, Timestamp};
+
+use super::binary::Binary;
+
+#[derive(Clone)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// The module's offset at `start`.
+    pub offset: u64,
+    pub binary: Rc<Binary>,
+    pub mapped: Timestamp,
+    /// The segment that last wrote this mapping down.
+    pub written_in: Cell<Option<SegmentId>>,
+}
+
+impl Region {
+    pub fn new(start: u64, length: u64, file_offset: u64, binary: Rc<Binary>, mapped: Timestamp) -> Self {
+        let offset = match binary.module().kind {
+            ModuleKind::File => file_offset,
+            ModuleKind::Vdso => 0,
+            _ => start.wrapping_sub(binary.module().base),
+        };
+        Self { start, end: start.saturating_add(length), offset, binary, mapped, written_in: Cell::new(None) }
+    }
+
+    pub fn offset_of(&self, address: u64) -> FileOffset {
+        FileOffset(address.wrapping_sub(self.start).wrapping_add(self.offset))
+    }
+}
+
+#[derive(Default)]
+pub struct AddressSpace {
+    /// By address, without overlaps.
+    regions: Vec<Region>,
+}
+
+impl AddressSpace {
+    pub fn find(&self, address: u64) -> Option<&Region> {
+        self.regions
+            .get(self.regions.partition_point(|region| region.end <= address))
+            .filter(|region| region.start <= address)
+    }
+
+    pub fn insert(&mut self, new: Region) {
+        if new.start >= new.end {
+            return;
+        }
+        let first = self.regions.partition_point(|region| region.end <= new.start);
+        let last = self.regions.partition_point(|region| region.start < new.end);
+        let covered = &self.regions[first..last];
+        let before = covered
+            .first()
+            .filter(|old| old.start < new.start)
+            .map(|old| Region { end: new.start, ..old.clone() });
+        let after = covered.last().filter(|old| old.end > new.end);
+        let after =
+            after.map(|old| Region { start: new.end, offset: old.offset_of(new.end).0, ..old.clone() });
+        self.regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
+    }
+
+    /// The copy that a child process starts with.
+    pub fn fork(&self) -> Self {
+        let copy = |region: &Region| Region { written_in: Cell::new(None), ..region.clone() };
+        Self { regions: self.regions.iter().map(copy).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.regions.is_empty()
+    }
+
+    pub fn highest_address(&self) -> u64 {
+        self.regions.last().map_or(0, |region| region.end - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use precord_format::{Module, NameProblem};
+
+    use super::*;
+    use crate::sample::Located;
+
+    fn map(space: &mut AddressSpace, name: &str, start: u64, length: u64, offset: u64) {
+        let binary =
+            Binary::new(Located::unavailable(Module::new(ModuleKind::File, name), NameProblem::Missing));
+        space.insert(Region::new(start, length, offset, binary, Timestamp(0)));
+    }
+
+    fn at(space: &AddressSpace, address: u64) -> Option<(char, u64)> {
+        space
+            .find(address)
+            .map(|region| (region.binary.module().path[0] as char, region.offset_of(address).0))
+    }
+
+    #[test]
+    fn a_new_mapping_replaces_only_what_it_covers() {
+        let mut space = AddressSpace::default();
+        map(&mut space, "a", 100, 100, 1000);
+        map(&mut space, "b", 140, 20, 0);
+        let found = [99, 100, 139, 140, 159, 160, 199, 200].map(|address| at(&space, address));
+        let inside = [('a', 1000), ('a', 1039), ('b', 0), ('b', 19), ('a', 1060), ('a', 1099)].map(Some);
+        assert_eq!(found[..], [&[None][..], &inside, &[None]].concat());
+
+        let child = space.fork();
+        map(&mut space, "c", 120, 200, 0);
+        assert_eq!(
+            [119, 150, 319].map(|address| at(&space, address)),
+            [('a', 1019), ('c', 30), ('c', 199)].map(Some)
+        );
+        assert_eq!(at(&child, 150), Some(('b', 10)));
+    }
+}

@@ -1,0 +1,148 @@
+//! Each distinct piece of code that was mapped, however many processes map it.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::fs::File;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use precord_format::{
+    Contents, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd,
+    Timestamp,
+};
+
+use super::elf;
+use crate::kernel::{FileIdentity, Map, Thread};
+use crate::unwind::{Architecture, Rule, Tables};
+
+pub struct Located {
+    pub module: Module,
+    pub contents: Contents,
+    pub root: Option<Arc<File>>,
+}
+
+impl Located {
+    pub fn unavailable(module: Module, problem: NameProblem) -> Self {
+        Self { module, contents: Contents::Unavailable(problem), root: None }
+    }
+}
+
+/// The way to the recorded machine's files: through /proc while it runs, or by build id afterwards.
+pub trait Locator {
+    /// Finds a mapped file, the vdso, the kernel or a kernel module. `module` holds what the record said.
+    fn locate(&mut self, thread: Thread, map: &Map, module: Module) -> Located;
+
+    /// Whether the file that was located for an inode has been overwritten since.
+    fn is_outdated(&mut self, _located: &Located) -> bool {
+        false
+    }
+
+    /// What a process has mapped now, for when records are missing.
+    fn current_maps(&mut self, _thread: Thread) -> Option<Vec<Map>> {
+        None
+    }
+
+    fn current_name(&mut self, _thread: Thread) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+pub struct Binary {
+    pub located: Located,
+    /// Its id in the segment that last used it.
+    pub id: Cell<Option<(SegmentId, ModuleId)>>,
+    /// Loaded when a stack first passes through it. `None` if it cannot be read.
+    tables: OnceCell<Option<RefCell<Tables>>>,
+}
+
+impl Binary {
+    pub fn new(located: Located) -> Rc<Self> {
+        Rc::new(Self { located, id: Cell::new(None), tables: OnceCell::new() })
+    }
+
+    pub fn module(&self) -> &Module {
+        &self.located.module
+    }
+
+    pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {
+        let contents = &self.located.contents;
+        let load = || Some(RefCell::new(Tables::new(architecture, elf::unwind_sections(contents)?)));
+        match self.tables.get_or_init(load) {
+            Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| elf::code_at(contents, offset)),
+            None if self.module().kind == ModuleKind::Jit => {
+                Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))
+            }
+            // Its tables may say that it keeps no frame pointer, so following one could skip frames.
+            None => Rc::new(Rule::End(StackEnd::BinaryUnreadable)),
+        }
+    }
+}
+
+pub struct Binaries {
+    pub locator: Box<dyn Locator>,
+    known: HashMap<(Vec<u8>, FileIdentity), Rc<Binary>>,
+    /// Each holds a file open, so those that nothing uses are dropped when there are this many.
+    sweep_at: usize,
+}
+
+const FEWEST_TO_SWEEP: usize = 256;
+
+impl Binaries {
+    pub fn new(locator: Box<dyn Locator>) -> Self {
+        Self { locator, known: HashMap::default(), sweep_at: FEWEST_TO_SWEEP }
+    }
+
+    /// `None` for memory that no binary backs.
+    pub fn for_map(&mut self, thread: Thread, map: &Map) -> Option<Rc<Binary>> {
+        let module = module_of(map)?;
+        // Processes of another word size have another vdso, and only they have it this low.
+        let path = if module.kind == ModuleKind::Vdso && map.start < 1 << 32 {
+            b"32".to_vec()
+        } else {
+            module.path.clone()
+        };
+        let key = (path, map.identity.clone());
+        if let Some(binary) = self.known.get(&key) {
+            let is_missing = matches!(binary.located.contents, Contents::Unavailable(_));
+            let has_build_id = matches!(map.identity, FileIdentity::BuildId(_));
+            if !is_missing && (has_build_id || !self.locator.is_outdated(&binary.located)) {
+                return Some(binary.clone()).filter(|binary| binary.module().kind != ModuleKind::Jit);
+            }
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, binary| Rc::strong_count(binary) > 1);
+            self.sweep_at = FEWEST_TO_SWEEP.max(2 * self.known.len());
+        }
+        let located = self.locator.locate(thread, map, module);
+        let is_same = |old: &&Rc<Binary>| {
+            matches!(located.contents, Contents::Unavailable(_)) && *old.module() == located.module
+        };
+        let binary = self.known.get(&key).filter(is_same).cloned().unwrap_or_else(|| Binary::new(located));
+        self.known.insert(key, binary.clone());
+        Some(binary).filter(|binary| binary.module().kind != ModuleKind::Jit)
+    }
+
+    pub fn jit(&mut self, thread: Thread, since: Timestamp) -> Rc<Binary> {
+        let module = Module { owner: Some((thread.pid, since)), ..Module::new(ModuleKind::Jit, "[jit]") };
+        Binary::new(Located::unavailable(module, NameProblem::NoJitMap))
+    }
+}
+
+fn module_of(map: &Map) -> Option<Module> {
+    let path = map.path.strip_suffix(b" (deleted)").unwrap_or(&map.path);
+    const ANONYMOUS: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"["];
+    let mut module = match path {
+        // perf makes this one up, with the address of `_text` as its offset.
+        _ if map.in_kernel && path.starts_with(b"[kernel") => {
+            Module { base: map.offset, ..Module::new(ModuleKind::Kernel, "[kernel]") }
+        }
+        _ if map.in_kernel => Module { base: map.start, ..Module::new(ModuleKind::KernelModule, path) },
+        b"[vdso]" => Module::new(ModuleKind::Vdso, path),
+        _ if path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)) => return None,
+        _ => Module::new(ModuleKind::File, path),
+    };
+    if let FileIdentity::BuildId(id) = &map.identity {
+        module.build_id = Some(id.clone());
+    }
+    Some(module)
+}

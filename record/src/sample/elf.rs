@@ -1,0 +1,106 @@
+//! The parts of an ELF file that the unwinder needs.
+//!
+//! They are read, not mapped: a binary that is overwritten while it is mapped would kill the recorder.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+
+use object::{Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
+use precord_format::{BuildId, CodeRange, Contents, FileOffset};
+
+use crate::unwind::{Section, Segment, UnwindSections};
+
+/// Reads a file without moving the position that its other users share.
+struct Cursor<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = std::os::unix::fs::FileExt::read_at(self.file, buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(offset) => self.file.metadata()?.len().saturating_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
+        };
+        Ok(self.position)
+    }
+}
+
+pub struct ElfIdentity {
+    pub build_id: Option<BuildId>,
+    pub code: Vec<CodeRange>,
+}
+
+/// `None` if it is not an ELF file.
+pub fn identify(contents: &Contents) -> Option<ElfIdentity> {
+    fn read<'a>(data: impl ReadRef<'a>) -> Option<ElfIdentity> {
+        let elf = object::File::parse(data).ok()?;
+        let code = elf.segments().filter(|segment| segment.permissions().executable()).map(|segment| {
+            let (offset, size) = segment.file_range();
+            CodeRange { offset: FileOffset(offset), size, address: segment.address() }
+        });
+        let build_id = elf.build_id().ok().flatten().map(|id| BuildId(id.iter().copied().take(64).collect()));
+        Some(ElfIdentity { build_id, code: code.take(16).collect() })
+    }
+    match contents {
+        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })),
+        Contents::Image(image) => read(&image[..]),
+        _ => None,
+    }
+}
+
+pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
+    fn read<'a>(data: impl ReadRef<'a>) -> Option<UnwindSections> {
+        let elf = object::File::parse(data).ok()?;
+        let section = |name| {
+            let section = elf.section_by_name(name)?;
+            Some(Section {
+                address: section.address(),
+                bytes: section.uncompressed_data().ok()?.into_owned(),
+            })
+        };
+        let segments = elf.segments().map(|segment| {
+            let (start, size) = segment.file_range();
+            Segment { in_file: start..start.saturating_add(size), address: segment.address() }
+        });
+        let plt =
+            elf.section_by_name(".plt").map(|plt| plt.address()..plt.address().saturating_add(plt.size()));
+        Some(UnwindSections {
+            segments: segments.collect(),
+            eh_frame: section(".eh_frame").unwrap_or_default(),
+            eh_frame_hdr: section(".eh_frame_hdr").unwrap_or_default(),
+            debug_frame: section(".debug_frame").unwrap_or_default().bytes,
+            plt: plt.unwrap_or_default(),
+            entry: elf.entry(),
+        })
+    }
+    match contents {
+        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })),
+        Contents::Image(image) => read(&image[..]),
+        _ => None,
+    }
+}
+
+/// A few instructions' worth of bytes. Fewer, or none, at the end of the file.
+pub fn code_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
+    const BYTES: usize = 16;
+    match contents {
+        Contents::File(file) => {
+            let mut code = vec![0; BYTES];
+            let count = Cursor { file, position: offset.0 }.read(&mut code).unwrap_or(0);
+            code.truncate(count);
+            code
+        }
+        Contents::Image(image) => image.iter().skip(offset.0 as usize).take(BYTES).copied().collect(),
+        _ => Vec::new(),
+    }
+}

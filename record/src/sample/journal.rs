@@ -1,0 +1,113 @@
+//! The recording as it is written. Naming runs on a thread of its own, so it never holds up sampling.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use precord_format::{Chunk, Error, NameRequest, Names, SegmentId, Writer};
+
+/// Answers with the names of the addresses.
+pub type Namer = Box<dyn FnMut(Vec<NameRequest>) -> Vec<Names> + Send>;
+
+pub trait Sink: Write + Send {
+    /// Forgets the segments before this one, if it can. It is called between whole chunks.
+    fn drop_segments_before(&mut self, _first_kept: SegmentId) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `None` once the end mark is written.
+type SharedWriter = Arc<Mutex<Option<Writer<Box<dyn Sink>>>>>;
+
+struct Naming {
+    jobs: mpsc::Sender<(SegmentId, Vec<NameRequest>)>,
+    /// Disconnects when the thread is done.
+    failure: mpsc::Receiver<Error>,
+}
+
+pub struct Journal {
+    writer: SharedWriter,
+    naming: Option<Naming>,
+}
+
+fn lock(writer: &SharedWriter) -> MutexGuard<'_, Option<Writer<Box<dyn Sink>>>> {
+    writer.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn write(
+    writer: &SharedWriter,
+    segment: SegmentId,
+    chunks: impl IntoIterator<Item = Chunk>,
+) -> Result<(), Error> {
+    let Some(writer) = &mut *lock(writer) else { return Ok(()) };
+    chunks.into_iter().try_for_each(|chunk| writer.write(segment, &chunk))?;
+    writer.flush()
+}
+
+impl Journal {
+    pub fn new(sink: Box<dyn Sink>, namer: Option<Namer>) -> io::Result<Self> {
+        let writer = Arc::new(Mutex::new(Some(Writer::new(sink))));
+        let Some(mut namer) = namer else { return Ok(Self { writer, naming: None }) };
+        let (jobs, queue) = mpsc::channel();
+        let (report, failure) = mpsc::channel();
+        let shared = writer.clone();
+        std::thread::Builder::new().name("names".into()).spawn(move || {
+            let name =
+                |(segment, requests)| write(&shared, segment, namer(requests).into_iter().map(Chunk::Names));
+            if let Err(error) = queue.into_iter().try_for_each(name) {
+                let _ = report.send(error);
+            }
+            // Before the namer is dropped, which takes a while after a large binary.
+            drop(report);
+        })?;
+        Ok(Self { writer, naming: Some(Naming { jobs, failure }) })
+    }
+
+    pub(super) fn write(
+        &self,
+        segment: SegmentId,
+        chunks: impl IntoIterator<Item = Chunk>,
+    ) -> Result<(), Error> {
+        match self.naming.as_ref().map(|naming| naming.failure.try_recv()) {
+            Some(Ok(error)) => Err(error),
+            _ => write(&self.writer, segment, chunks),
+        }
+    }
+
+    pub(super) fn name(&self, segment: SegmentId, requests: Vec<NameRequest>) {
+        if let Some(naming) = self.naming.as_ref().filter(|_| !requests.is_empty()) {
+            // If the thread has failed, the next write says so.
+            let _ = naming.jobs.send((segment, requests));
+        }
+    }
+
+    pub(super) fn drop_segments_before(&self, first_kept: SegmentId) -> io::Result<()> {
+        lock(&self.writer).as_mut().map_or(Ok(()), |writer| writer.sink().drop_segments_before(first_kept))
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        lock(&self.writer).as_ref().map_or(0, Writer::bytes_written)
+    }
+
+    /// Waits for the names, unless `give_up` comes true first, and writes the end mark. Returns whether
+    /// all names are in.
+    pub fn finish(self, last: SegmentId, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
+        let mut has_names = true;
+        if let Some(Naming { jobs, failure }) = self.naming {
+            drop(jobs);
+            while has_names {
+                match failure.recv_timeout(Duration::from_millis(50)) {
+                    Ok(error) => return Err(error),
+                    Err(RecvTimeoutError::Disconnected) => break,
+                    Err(RecvTimeoutError::Timeout) => has_names = !give_up(),
+                }
+            }
+        }
+        if let Some(mut writer) = lock(&self.writer).take() {
+            writer.write(last, &Chunk::End)?;
+            writer.flush()?;
+        }
+        Ok(has_names)
+    }
+}

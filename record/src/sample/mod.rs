@@ -1,0 +1,20 @@
+//! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
+//!
+//! `pipeline` takes each record. `tasks` and `address_space` follow who runs what, and `binary` (with
+//! `elf`) what is in each file. `stack` assembles a sample's frames, `segment` interns them, `off_cpu`
+//! adds up blocked time, and `journal` writes the chunks and has their addresses named.
+
+mod address_space;
+mod binary;
+mod elf;
+mod journal;
+mod off_cpu;
+mod pipeline;
+mod segment;
+mod stack;
+mod tasks;
+
+pub use binary::{Located, Locator};
+pub use elf::{ElfIdentity, identify};
+pub use journal::{Journal, Namer, Sink};
+pub use pipeline::{Pipeline, Plan, Source};

@@ -1,0 +1,298 @@
+//! What each kind of record does to the recording.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use precord_format::{
+    Chunk, Error, Event, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Run, Sample, SegmentId,
+    StackId, Table, Timestamp, Totals, limits,
+};
+
+use super::address_space::{AddressSpace, Region};
+use super::binary::{Binaries, Binary, Located, Locator};
+use super::journal::Journal;
+use super::off_cpu::OffCpu;
+use super::segment::Segment;
+use super::stack::Stack;
+use super::tasks::Tasks;
+use crate::kernel::{Body, Map, RawSample, Record, Thread};
+use crate::unwind::Architecture;
+
+/// `--keep-last` keeps this many whole segments, and the one being written.
+const KEPT_SEGMENTS: u32 = 4;
+
+/// What the records of one attr are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Samples(EventId),
+    SwitchStacks,
+    /// Mappings, names, starts, exits and switches.
+    Tasks,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub run: Run,
+    pub events: Vec<Event>,
+    /// By `SourceId`.
+    pub sources: Vec<Source>,
+    /// For counts that are read in samples: the event of each of the kernel's ids.
+    pub events_by_id: HashMap<u64, EventId>,
+    /// Whether those counts are each thread's own, and not those of a CPU.
+    pub reads_per_thread: bool,
+    /// A thread that starts during an attach can both inherit an event and have one opened on it.
+    pub may_sample_twice: bool,
+    pub off_cpu: Option<EventId>,
+    /// A reader at the end of a pipe cannot wait for the names until the end.
+    pub names_at_each_flush: bool,
+    pub keep_last: Option<Duration>,
+}
+
+pub struct Pipeline {
+    plan: Plan,
+    architecture: Option<&'static Architecture>,
+    tasks: Tasks,
+    kernel: AddressSpace,
+    /// Where the addresses outside all mappings go.
+    rest_of_kernel: Region,
+    unmapped: Region,
+    stack: Stack,
+    off_cpu: Option<OffCpu>,
+    cpu_counts: HashMap<u64, u64>,
+    segment: Segment,
+    /// (id, end) of those that `--keep-last` has not dropped yet.
+    closed: VecDeque<(SegmentId, Timestamp)>,
+    journal: Journal,
+    now: Timestamp,
+    pub samples: u64,
+    pub lost_samples: u64,
+}
+
+fn everywhere(binary: std::rc::Rc<Binary>) -> Region {
+    Region::new(0, u64::MAX, 0, binary, Timestamp(0))
+}
+
+impl Pipeline {
+    pub fn new(plan: Plan, locator: Box<dyn Locator>, journal: Journal) -> Result<Self, Error> {
+        let nameless = |kind, name, problem| {
+            everywhere(Binary::new(Located::unavailable(Module::new(kind, name), problem)))
+        };
+        let pipeline = Self {
+            architecture: Architecture::of(plan.run.arch),
+            tasks: Tasks::new(Binaries::new(locator)),
+            kernel: AddressSpace::default(),
+            rest_of_kernel: nameless(ModuleKind::Kernel, "[kernel]", NameProblem::OtherKernel),
+            unmapped: nameless(ModuleKind::Unmapped, "[unknown]", NameProblem::Unmapped),
+            stack: Stack::default(),
+            off_cpu: plan
+                .off_cpu
+                .map(|event| OffCpu::new(event, plan.sources.contains(&Source::SwitchStacks))),
+            cpu_counts: HashMap::default(),
+            segment: Segment::new(SegmentId(0), plan.run.start),
+            closed: VecDeque::new(),
+            journal,
+            now: plan.run.start,
+            samples: 0,
+            lost_samples: 0,
+            plan,
+        };
+        pipeline.write_heading()?;
+        Ok(pipeline)
+    }
+
+    /// Each segment begins with it, so that it can stand alone.
+    fn write_heading(&self) -> Result<(), Error> {
+        let Plan { run, events, .. } = &self.plan;
+        let (start, elapsed) = (self.segment.start, self.segment.start.0.saturating_sub(run.start.0));
+        let run = Run {
+            start,
+            start_unix: if run.start_unix == 0 { 0 } else { run.start_unix.saturating_add(elapsed) },
+            ..run.clone()
+        };
+        self.journal.write(
+            self.segment.id,
+            [Chunk::Run(run), Chunk::Events(Table { first: 0, rows: events.clone() })],
+        )
+    }
+
+    /// Records must come in order of time.
+    pub fn handle(&mut self, record: &Record) -> Result<(), Error> {
+        let Record { time, thread, .. } = *record;
+        self.now = self.now.max(time);
+        let source = self.plan.sources.get(record.source.0).copied().unwrap_or(Source::Tasks);
+        let (tasks, segment) = (&mut self.tasks, &mut self.segment);
+        match &record.body {
+            Body::Sample(sample) => self.sample(record, source, sample),
+            Body::Map(map) if map.in_kernel => self.map_kernel(map, time),
+            Body::Map(map) if map.executable => tasks.map(thread, map, time),
+            Body::Name { name, exec } => tasks.rename(thread, name.clone(), *exec, time, segment),
+            Body::Fork { parent } => tasks.fork(thread, *parent, time, segment),
+            Body::Exit => {
+                self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.note_running(thread.tid));
+                tasks.exit(thread, time, segment);
+            }
+            Body::Switch(switch) => self
+                .off_cpu
+                .iter_mut()
+                .for_each(|off_cpu| off_cpu.switch(thread, *switch, time, tasks, segment)),
+            Body::Paused(is_paused) => {
+                self.settle_off_cpu();
+                self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.set_paused(*is_paused));
+            }
+            Body::Lost { kind, count } => self.note_loss(source, *kind, *count),
+            Body::Gap => tasks.note_gap(),
+            Body::Map(_) | Body::Counts(_) | Body::Tick | Body::Other(_) => {}
+        }
+        let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
+        if self.segment.is_full() || self.plan.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
+            self.start_next_segment()
+        } else if self.segment.unwritten_samples() >= limits::CHUNK_ROWS {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn note_loss(&mut self, source: Source, kind: LossKind, count: u64) {
+        let event = match source {
+            Source::Samples(event) => Some(event),
+            Source::Tasks => None,
+            // No time is lost with these: it is charged to `[no stack]`.
+            Source::SwitchStacks => return,
+        };
+        self.lost_samples = self.lost_samples.saturating_add(if kind.counts_samples() { count } else { 0 });
+        match self.segment.losses.iter_mut().find(|loss| (loss.kind, loss.event) == (kind, event)) {
+            Some(loss) => (loss.time, loss.count) = (self.now, loss.count.saturating_add(count)),
+            None if count > 0 => self.segment.losses.push(Loss { time: self.now, kind, event, count }),
+            None => {}
+        }
+    }
+
+    fn map_kernel(&mut self, map: &Map, time: Timestamp) {
+        match self.tasks.binaries.for_map(Thread::default(), map) {
+            Some(binary) if binary.module().kind == ModuleKind::Kernel => {
+                self.rest_of_kernel = everywhere(binary)
+            }
+            Some(binary) => self.kernel.insert(Region::new(map.start, map.length, 0, binary, time)),
+            None => {}
+        }
+    }
+
+    fn sample(&mut self, record: &Record, source: Source, raw: &RawSample) {
+        let Record { time, thread, cpu, .. } = *record;
+        if self.plan.may_sample_twice && self.is_duplicate(record, raw) {
+            return;
+        }
+        let stack = self.intern_stack(thread, time, raw);
+        let event = match (source, &mut self.off_cpu) {
+            (Source::Samples(event), _) => event,
+            (Source::SwitchStacks, Some(off_cpu)) => return off_cpu.note_stack(thread.tid, stack),
+            _ => return,
+        };
+        let state = self.tasks.get(thread, time).0;
+        let task = state.id(&mut self.segment);
+        let sample = Sample {
+            event,
+            task,
+            cpu,
+            time,
+            period: raw.period,
+            stack,
+            data_address: raw.data_address,
+            ..Sample::default()
+        };
+        if raw.readings.is_empty() {
+            self.samples += 1;
+            return self.segment.add_sample(sample);
+        }
+        for reading in &raw.readings {
+            let last = if self.plan.reads_per_thread {
+                let known = state.last_counts.iter().position(|(id, _)| *id == reading.id);
+                let index = known.unwrap_or(state.last_counts.len());
+                state.last_counts.extend(known.is_none().then_some((reading.id, 0)));
+                &mut state.last_counts[index].1
+            } else {
+                self.cpu_counts.entry(reading.id).or_default()
+            };
+            let period = reading.value.saturating_sub(std::mem::replace(last, reading.value));
+            if period > 0 {
+                let event = self.plan.events_by_id.get(&reading.id).copied().unwrap_or(event);
+                self.samples += 1;
+                self.segment.add_sample(Sample { event, period, ..sample });
+            }
+        }
+    }
+
+    fn is_duplicate(&mut self, record: &Record, raw: &RawSample) -> bool {
+        let accepted = &mut self.tasks.get(record.thread, record.time).0.accepted;
+        let known =
+            accepted.iter().find(|(source, cpu, _)| (*source, *cpu) == (record.source, record.cpu)).copied();
+        accepted.extend(known.is_none().then_some((record.source, record.cpu, raw.id)));
+        known.is_some_and(|(_, _, id)| id != raw.id)
+    }
+
+    fn intern_stack(&mut self, thread: Thread, time: Timestamp, raw: &RawSample) -> StackId {
+        self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
+        let (state, process) = self.tasks.get(thread, time);
+        let end = self.stack.assemble(self.architecture, raw, process, state.has_exited);
+        let Stack { frames, in_kernel } = &self.stack;
+        let place = |index: usize| {
+            let (space, rest) = if index < *in_kernel {
+                (&self.kernel, &self.rest_of_kernel)
+            } else {
+                (&process.space, &self.unmapped)
+            };
+            space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
+        };
+        self.segment.intern_stack((thread.pid, process.version), (frames, end), &mut state.recent, place)
+    }
+
+    fn settle_off_cpu(&mut self) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            self.samples += off_cpu.settle(self.now, &mut self.tasks, &mut self.segment) as u64;
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.settle_off_cpu();
+        self.journal.write(self.segment.id, self.segment.take_chunks())?;
+        if self.plan.names_at_each_flush {
+            self.journal.name(self.segment.id, self.segment.take_requests());
+        }
+        Ok(())
+    }
+
+    fn close_segment(&mut self) -> Result<(), Error> {
+        self.flush()?;
+        self.journal.name(self.segment.id, self.segment.take_requests());
+        let Some(kept) = self.plan.keep_last else { return Ok(()) };
+        self.closed.push_back((self.segment.id, self.now));
+        let is_expired = |end: Timestamp| Duration::from_nanos(self.now.0 - end.0) >= kept;
+        let expired = self.closed.iter().take_while(|(_, end)| is_expired(*end)).count();
+        match self.closed.drain(..expired).next_back() {
+            Some((last, _)) => Ok(self.journal.drop_segments_before(SegmentId(last.0 + 1))?),
+            None => Ok(()),
+        }
+    }
+
+    fn start_next_segment(&mut self) -> Result<(), Error> {
+        self.close_segment()?;
+        let mut next = Segment::new(SegmentId(self.segment.id.0 + 1), self.now);
+        self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.move_to(&mut next, &self.segment));
+        self.segment = next;
+        self.write_heading()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.journal.bytes_written()
+    }
+
+    /// All that remains is to finish the journal, with this last segment.
+    pub fn finish(mut self, totals: Totals) -> Result<(Journal, SegmentId), Error> {
+        self.now = self.now.max(totals.end);
+        self.close_segment()?;
+        self.journal.write(self.segment.id, [Chunk::Totals(totals)])?;
+        Ok((self.journal, self.segment.id))
+    }
+}

@@ -1,0 +1,227 @@
+//! The tables of one segment: everything is given an id once, and written once.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use precord_format::{
+    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, NameRequest, Pid, Sample,
+    SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Timestamp,
+    limits,
+};
+
+use super::address_space::Region;
+use super::binary::Binary;
+use crate::unwind::RuntimeFrame;
+
+/// With this many ids the tables take about 25 MB, and the segment is closed.
+const FULL_IDS: usize = 700_000;
+/// Keeps a chunk of paths, of up to 4 KiB each, under the limit on its size.
+const MODULES_A_CHUNK: usize = 2048;
+
+/// A thread's previous stack, outermost first. Most samples share nearly all of it.
+#[derive(Default)]
+pub struct RecentStack {
+    /// (segment, version of the address space, end): all that its ids depend on.
+    valid_for: Option<(SegmentId, u64, StackEnd)>,
+    frames: Vec<(RuntimeFrame, StackId)>,
+}
+
+/// Rows, and how many of them have been written.
+struct Rows<T> {
+    all: Vec<T>,
+    written: usize,
+}
+
+impl<T> Default for Rows<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), written: 0 }
+    }
+}
+
+impl<T> Rows<T> {
+    fn add(&mut self, row: T) -> u32 {
+        self.all.push(row);
+        self.all.len() as u32 - 1
+    }
+
+    fn take_new<U>(&mut self, at_most: usize, convert: impl Fn(&T) -> U) -> Vec<Table<U>> {
+        let first = std::mem::replace(&mut self.written, self.all.len());
+        let parts = self.all[first..].chunks(at_most).zip((first as u32..).step_by(at_most));
+        parts.map(|(rows, first)| Table { first, rows: rows.iter().map(&convert).collect() }).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Segment {
+    pub id: SegmentId,
+    pub start: Timestamp,
+    tasks: Rows<Task>,
+    modules: Rows<Rc<Binary>>,
+    frames: Rows<Frame>,
+    nodes: Rows<StackNode>,
+    frame_ids: HashMap<Frame, FrameId>,
+    node_ids: HashMap<StackNode, StackId>,
+    /// How many of the frames have been handed over to be named.
+    named_frames: usize,
+    changes: Vec<TaskChange>,
+    mappings: Vec<Mapping>,
+    samples: Vec<Sample>,
+    pub losses: Vec<Loss>,
+}
+
+/// Times are kept to the microsecond. The digits below that are noise, and would be a fifth of a file.
+fn rounded(time: Timestamp) -> Timestamp {
+    Timestamp(time.0 - time.0 % 1000)
+}
+
+impl Segment {
+    pub fn new(id: SegmentId, start: Timestamp) -> Self {
+        Self { id, start, ..Self::default() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.nodes.all.len() + 2 * self.frames.all.len() + self.tasks.all.len() + 500 * self.modules.all.len()
+            >= FULL_IDS
+    }
+
+    pub fn unwritten_samples(&self) -> usize {
+        self.samples.len()
+    }
+
+    pub fn add_task(&mut self, task: Task) -> TaskId {
+        TaskId(self.tasks.add(Task { start: rounded(task.start), ..task }))
+    }
+
+    pub fn add_change(&mut self, task: TaskId, time: Timestamp, kind: TaskChangeKind, mut name: Vec<u8>) {
+        // The kernel's names are shorter, but a perf.data can say anything.
+        name.truncate(64);
+        self.changes.push(TaskChange { task, time: rounded(time), kind, name });
+    }
+
+    pub fn add_sample(&mut self, sample: Sample) {
+        self.samples.push(Sample { time: rounded(sample.time), ..sample });
+    }
+
+    fn module_id(&mut self, binary: &Rc<Binary>) -> ModuleId {
+        if let Some((_, id)) = binary.id.get().filter(|(within, _)| *within == self.id) {
+            return id;
+        }
+        let id = ModuleId(self.modules.add(binary.clone()));
+        binary.id.set(Some((self.id, id)));
+        id
+    }
+
+    fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
+        let frame = *self.frame_ids.entry(frame).or_insert_with(|| FrameId(self.frames.add(frame)));
+        let node = StackNode { parent, frame };
+        *self.node_ids.entry(node).or_insert_with(|| StackId(StackId::FIRST_NODE.0 + self.nodes.add(node)))
+    }
+
+    /// `frames` are innermost first. `place` is asked only about those that `recent` does not share.
+    pub fn intern_stack<'a>(
+        &mut self,
+        (pid, version): (Pid, u64),
+        (frames, end): (&[RuntimeFrame], StackEnd),
+        recent: &mut RecentStack,
+        place: impl Fn(usize) -> &'a Region,
+    ) -> StackId {
+        if recent.valid_for.replace((self.id, version, end)) != Some((self.id, version, end)) {
+            recent.frames.clear();
+        }
+        let shared =
+            frames.iter().rev().zip(&recent.frames).take_while(|(new, (old, _))| *new == old).count();
+        recent.frames.truncate(shared);
+        let mut stack = recent.frames.last().map_or(StackId::empty(end), |(_, stack)| *stack);
+        for (index, &runtime) in frames[..frames.len() - shared].iter().enumerate().rev() {
+            let region = place(index);
+            let module = self.module_id(&region.binary);
+            if region.written_in.replace(Some(self.id)) != Some(self.id) && region.end != u64::MAX {
+                let (time, start, offset) = (rounded(region.mapped), region.start, FileOffset(region.offset));
+                self.mappings.push(Mapping { pid, time, start, length: region.end - start, module, offset });
+            }
+            let frame = Frame {
+                module,
+                offset: region.offset_of(runtime.address),
+                kind: runtime.kind,
+                method: runtime.method,
+            };
+            stack = self.extend(stack, frame);
+            recent.frames.push((runtime, stack));
+        }
+        stack
+    }
+
+    /// Interns here a stack of an earlier segment.
+    pub fn adopt(&mut self, earlier: &Self, mut stack: StackId) -> StackId {
+        let mut frames = Vec::new();
+        while let Some(index) = stack.0.checked_sub(StackId::FIRST_NODE.0) {
+            let node = earlier.nodes.all[index as usize];
+            frames.push(earlier.frames.all[node.frame.0 as usize]);
+            stack = node.parent;
+        }
+        frames.into_iter().rev().fold(stack, |parent, frame| {
+            let module = self.module_id(&earlier.modules.all[frame.module.0 as usize]);
+            self.extend(parent, Frame { module, ..frame })
+        })
+    }
+
+    /// What has been added since the last call, tables before the rows that use them.
+    pub fn take_chunks(&mut self) -> Vec<Chunk> {
+        const ROWS: usize = limits::CHUNK_ROWS;
+        let new_modules = self.modules.all.iter().zip(0..).skip(self.modules.written);
+        let images = new_modules.filter_map(|(binary, id)| match &binary.located.contents {
+            Contents::Image(image) => {
+                Some(Chunk::Image(Image { module: ModuleId(id), bytes: image.to_vec() }))
+            }
+            _ => None,
+        });
+        let images: Vec<_> = images.collect();
+        // Within one thread, times rise evenly and the other columns hardly change.
+        self.samples.sort_by_key(|sample| (sample.event, sample.task));
+
+        let mut chunks = Vec::new();
+        chunks.extend(self.tasks.take_new(ROWS, Task::clone).into_iter().map(Chunk::Tasks));
+        chunks.extend(self.changes.chunks(ROWS).map(|rows| Chunk::TaskChanges(rows.to_vec())));
+        chunks.extend(
+            self.modules
+                .take_new(MODULES_A_CHUNK, |binary| binary.module().clone())
+                .into_iter()
+                .map(Chunk::Modules),
+        );
+        chunks.extend(images);
+        chunks.extend(self.mappings.chunks(ROWS).map(|rows| Chunk::Mappings(rows.to_vec())));
+        chunks.extend(self.frames.take_new(ROWS, Frame::clone).into_iter().map(Chunk::Frames));
+        let stacks = self.nodes.take_new(ROWS, StackNode::clone).into_iter();
+        chunks.extend(
+            stacks.map(|table| Chunk::Stacks(Table { first: table.first + StackId::FIRST_NODE.0, ..table })),
+        );
+        chunks.extend(self.samples.chunks(ROWS).map(|rows| Chunk::Samples(rows.to_vec())));
+        chunks.extend(self.losses.chunks(ROWS).map(|rows| Chunk::Losses(rows.to_vec())));
+        self.changes.clear();
+        self.mappings.clear();
+        self.samples.clear();
+        self.losses.clear();
+        chunks
+    }
+
+    /// The addresses that have been hit since the last call, by module.
+    pub fn take_requests(&mut self) -> Vec<NameRequest> {
+        let new = &self.frames.all[std::mem::replace(&mut self.named_frames, self.frames.all.len())..];
+        let mut addresses: Vec<_> = new.iter().map(|frame| (frame.module, frame.lookup_offset())).collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        let request = |addresses: &[(ModuleId, FileOffset)]| {
+            let id = addresses[0].0;
+            let located = &self.modules.all[id.0 as usize].located;
+            let offsets = addresses.iter().map(|(_, offset)| *offset).collect();
+            NameRequest {
+                id,
+                module: located.module.clone(),
+                contents: located.contents.clone(),
+                root: located.root.clone(),
+                offsets,
+            }
+        };
+        addresses.chunk_by(|a, b| a.0 == b.0).map(request).collect()
+    }
+}

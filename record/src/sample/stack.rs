@@ -1,0 +1,127 @@
+//! A sample's whole stack: the kernel's frames on top of the program's.
+
+use std::rc::Rc;
+
+use perf_event_open_sys::bindings as abi;
+use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
+
+use super::address_space::AddressSpace;
+use super::tasks::Process;
+use crate::kernel::RawSample;
+use crate::unwind::{Architecture, Code, Rule, RuntimeFrame, unwind};
+
+/// Reused from sample to sample.
+#[derive(Default)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<RuntimeFrame>,
+    /// How many of them are the kernel's.
+    pub in_kernel: usize,
+}
+
+struct MappedCode<'a> {
+    architecture: &'static Architecture,
+    space: &'a AddressSpace,
+}
+
+impl Code for MappedCode<'_> {
+    fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
+        let region = self.space.find(kind.lookup_address(address))?;
+        Some(region.binary.rule(self.architecture, region.offset_of(address), kind))
+    }
+
+    fn highest_address(&self) -> u64 {
+        self.space.highest_address()
+    }
+}
+
+/// The addresses of a call chain that follow a context marker, up to the next marker.
+fn part_of(chain: &[u64], context: u64) -> &[u64] {
+    let after = chain.iter().position(|entry| *entry == context).map_or(&[][..], |at| &chain[at + 1..]);
+    let end = after.iter().position(|entry| *entry >= abi::PERF_CONTEXT_MAX).unwrap_or(after.len());
+    &after[..end.min(limits::STACK_DEPTH / 10)]
+}
+
+fn chain_frames(addresses: &[u64]) -> impl Iterator<Item = RuntimeFrame> {
+    addresses.iter().enumerate().map(|(depth, &address)| match depth {
+        0 => sampled(address),
+        _ => RuntimeFrame { address, kind: FrameKind::Return, method: UnwindMethod::CallChain },
+    })
+}
+
+fn sampled(address: u64) -> RuntimeFrame {
+    RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled }
+}
+
+impl Stack {
+    pub fn assemble(
+        &mut self,
+        architecture: Option<&'static Architecture>,
+        sample: &RawSample,
+        process: &mut Process,
+        has_exited: bool,
+    ) -> StackEnd {
+        self.frames.clear();
+        if sample.in_kernel {
+            self.frames.extend(chain_frames(part_of(&sample.call_chain, abi::PERF_CONTEXT_KERNEL)));
+        }
+        let has_kernel_chain = !self.frames.is_empty();
+        if sample.in_kernel && !has_kernel_chain {
+            self.frames.push(sampled(sample.ip));
+        }
+        self.in_kernel = self.frames.len();
+
+        let space = &process.space;
+        let user_chain = part_of(&sample.call_chain, abi::PERF_CONTEXT_USER);
+        let end = match (&sample.user, architecture) {
+            (Some(user), Some(architecture)) if user_chain.is_empty() => {
+                unwind(architecture, user, &mut MappedCode { architecture, space }, &mut self.frames)
+            }
+            _ if !user_chain.is_empty() => self.follow_chain(architecture, user_chain, space),
+            (Some(_), _) => StackEnd::ForeignAbi,
+            // Only the kernel's own threads have nothing mapped.
+            _ if has_kernel_chain && space.is_empty() && !process.is_starting && !has_exited => {
+                StackEnd::Root
+            }
+            _ if has_kernel_chain => StackEnd::NoUserStack,
+            _ => StackEnd::NotRecorded,
+        };
+
+        // A precise event's address is earlier than the registers, and is the one that counts.
+        match self.frames.first_mut() {
+            Some(innermost) => *innermost = sampled(sample.ip),
+            None => self.frames.push(sampled(sample.ip)),
+        }
+        let Some(first_of_program) = self.frames.get(self.in_kernel) else { return end };
+        let is_mapped = space.find(first_of_program.address).is_some();
+        if sample.in_kernel && (process.is_starting && !is_mapped || has_exited && end != StackEnd::Root) {
+            // The registers are those of a program that is no longer there.
+            self.frames.truncate(self.in_kernel);
+            return StackEnd::NoUserStack;
+        }
+        process.is_starting &= !is_mapped;
+        end
+    }
+
+    /// Where a function keeps no frame pointer, the kernel goes on to collect whatever the register held.
+    fn follow_chain(
+        &mut self,
+        architecture: Option<&'static Architecture>,
+        chain: &[u64],
+        space: &AddressSpace,
+    ) -> StackEnd {
+        let is_code = |frame: &RuntimeFrame| {
+            frame.kind == FrameKind::Exact || space.find(frame.address.wrapping_sub(1)).is_some()
+        };
+        self.frames.extend(chain_frames(chain).take_while(is_code));
+        let outermost = self.frames.last().zip(architecture);
+        let rule = outermost.and_then(|(frame, architecture)| {
+            MappedCode { architecture, space }.rule(frame.address, frame.kind)
+        });
+        if rule.as_deref() == Some(&Rule::End(StackEnd::Root)) {
+            StackEnd::Root
+        } else {
+            StackEnd::FramePointerEnd
+        }
+    }
+}

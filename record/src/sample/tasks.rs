@@ -1,0 +1,247 @@
+//! Who exists, what they are called and what they have mapped, as of the record in hand.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use precord_format::{Pid, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
+
+use super::address_space::{AddressSpace, Region};
+use super::binary::{Binaries, Binary};
+use super::segment::{RecentStack, Segment};
+use crate::kernel::{Map, SourceId, Thread};
+
+/// A thread is still sampled on its way out of the kernel, after the record of its exit.
+const AFTERLIFE_NS: u64 = 1_000_000_000;
+/// How soon /proc is asked again about a process whose samples lie outside its mappings.
+const RETRY_NS: u64 = 1_000_000_000;
+
+pub struct ThreadState {
+    pub task: Task,
+    name: Option<Vec<u8>>,
+    id: Option<(SegmentId, TaskId)>,
+    pub has_exited: bool,
+    /// The number of gaps that there had been when its name was last known to be right.
+    gaps_seen: u32,
+    pub recent: RecentStack,
+    /// For each source and CPU, the one opened event whose samples count. See `Plan::may_sample_twice`.
+    pub accepted: Vec<(SourceId, Option<u32>, u64)>,
+    /// (event's id, its count at this thread's last sample).
+    pub last_counts: Vec<(u64, u64)>,
+}
+
+impl ThreadState {
+    /// Declares it first if it is new to the segment.
+    pub fn id(&mut self, segment: &mut Segment) -> TaskId {
+        if let Some((_, id)) = self.id.filter(|(within, _)| *within == segment.id) {
+            return id;
+        }
+        let id = segment.add_task(self.task);
+        self.id = Some((segment.id, id));
+        if let Some(name) = &self.name {
+            segment.add_change(id, self.task.start.max(segment.start), TaskChangeKind::Named, name.clone());
+        }
+        id
+    }
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub space: AddressSpace,
+    /// Changes whenever `space` does, and is unique among processes.
+    pub version: u64,
+    /// When it began its present program.
+    since: Timestamp,
+    /// It has called exec, and has not been seen in the new program yet.
+    pub is_starting: bool,
+    jit: Option<Rc<Binary>>,
+    threads: usize,
+    gaps_seen: u32,
+    last_asked: Option<Timestamp>,
+}
+
+pub struct Tasks {
+    threads: HashMap<Tid, ThreadState>,
+    processes: HashMap<Pid, Process>,
+    pub binaries: Binaries,
+    /// (when, who), oldest first.
+    exits: VecDeque<(Timestamp, Task)>,
+    versions: u64,
+    gaps: u32,
+}
+
+impl Tasks {
+    pub fn new(binaries: Binaries) -> Self {
+        Self {
+            threads: HashMap::default(),
+            processes: HashMap::default(),
+            binaries,
+            exits: VecDeque::new(),
+            versions: 0,
+            gaps: 0,
+        }
+    }
+
+    /// A thread that no record has announced starts now.
+    pub fn get(&mut self, thread: Thread, now: Timestamp) -> (&mut ThreadState, &mut Process) {
+        if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
+            let name = if thread.tid == Tid(0) {
+                Some(b"swapper".to_vec())
+            } else {
+                self.binaries.locator.current_name(thread)
+            };
+            self.start(thread, now, name);
+        }
+        let state = self.threads.get_mut(&thread.tid).expect("it has just been started");
+        (state, self.processes.entry(thread.pid).or_default())
+    }
+
+    fn start(&mut self, thread: Thread, now: Timestamp, name: Option<Vec<u8>>) -> &mut ThreadState {
+        let state = ThreadState {
+            task: Task { pid: thread.pid, tid: thread.tid, start: now },
+            name,
+            id: None,
+            has_exited: false,
+            gaps_seen: self.gaps,
+            recent: RecentStack::default(),
+            accepted: Vec::new(),
+            last_counts: Vec::new(),
+        };
+        let new_process = || Process { since: now, gaps_seen: self.gaps, ..Process::default() };
+        self.processes.entry(thread.pid).or_insert_with(new_process).threads += 1;
+        self.forget(thread.tid);
+        self.threads.entry(thread.tid).or_insert(state)
+    }
+
+    fn forget(&mut self, tid: Tid) {
+        let Some(pid) = self.threads.remove(&tid).map(|state| state.task.pid) else { return };
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.threads = process.threads.saturating_sub(1);
+            if process.threads == 0 {
+                self.processes.remove(&pid);
+            }
+        }
+    }
+
+    pub fn fork(&mut self, child: Thread, parent: Thread, now: Timestamp, segment: &mut Segment) {
+        // A thread that is watched twice reports its children twice, and /proc may have told of one already.
+        let is_repeat = |known: &ThreadState| {
+            known.task.pid == child.pid && !known.has_exited && known.gaps_seen == self.gaps
+        };
+        let is_known = self.threads.get(&child.tid).is_some_and(is_repeat);
+        if !is_known {
+            let name = self.threads.get(&parent.tid).and_then(|parent| parent.name.clone());
+            self.start(child, now, name).id(segment);
+        }
+        let has_maps =
+            is_known && self.processes.get(&child.pid).is_some_and(|known| !known.space.is_empty());
+        if child.pid != parent.pid && !has_maps {
+            let inherited =
+                self.processes.get(&parent.pid).map(|parent| (parent.space.fork(), parent.gaps_seen));
+            let (space, gaps_seen) = inherited.unwrap_or((AddressSpace::default(), self.gaps));
+            let process = self.renew(child.pid, now);
+            (process.space, process.gaps_seen) = (space, gaps_seen);
+        }
+    }
+
+    /// Gives a process a new, empty address space.
+    fn renew(&mut self, pid: Pid, now: Timestamp) -> &mut Process {
+        self.versions += 1;
+        let process = self.processes.entry(pid).or_default();
+        *process = Process {
+            version: self.versions,
+            since: now,
+            threads: process.threads,
+            gaps_seen: self.gaps,
+            ..Process::default()
+        };
+        process
+    }
+
+    pub fn rename(
+        &mut self,
+        thread: Thread,
+        name: Vec<u8>,
+        exec: bool,
+        now: Timestamp,
+        segment: &mut Segment,
+    ) {
+        // When another thread calls exec, it takes over the tid of the main thread, which has exited.
+        let is_new = |known: &ThreadState| known.task.pid != thread.pid || known.has_exited;
+        if self.threads.get(&thread.tid).is_none_or(is_new) {
+            self.start(thread, now, None);
+        }
+        if exec {
+            self.renew(thread.pid, now).is_starting = true;
+        }
+        let state = self.get(thread, now).0;
+        let id = state.id(segment);
+        if exec || state.name.as_ref() != Some(&name) {
+            segment.add_change(
+                id,
+                now,
+                if exec { TaskChangeKind::Exec } else { TaskChangeKind::Named },
+                name.clone(),
+            );
+            state.name = Some(name);
+        }
+    }
+
+    pub fn exit(&mut self, thread: Thread, now: Timestamp, segment: &mut Segment) {
+        if let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| !state.has_exited) {
+            let id = state.id(segment);
+            segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
+            state.has_exited = true;
+            state.recent = RecentStack::default();
+            self.exits.push_back((now, state.task));
+        }
+        while let Some((_, task)) =
+            self.exits.pop_front_if(|(then, _)| now.0.saturating_sub(then.0) > AFTERLIFE_NS)
+        {
+            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
+                self.forget(task.tid);
+            }
+        }
+    }
+
+    pub fn map(&mut self, thread: Thread, map: &Map, now: Timestamp) {
+        self.get(thread, now);
+        let Some(process) = self.processes.get_mut(&thread.pid) else { return };
+        let binary = self.binaries.for_map(thread, map);
+        let since = process.since;
+        let binary = binary
+            .unwrap_or_else(|| process.jit.get_or_insert_with(|| self.binaries.jit(thread, since)).clone());
+        process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
+        self.versions += 1;
+        process.version = self.versions;
+    }
+
+    /// From now on, nothing that is known of a task can be trusted until it has been checked.
+    pub fn note_gap(&mut self) {
+        self.gaps += 1;
+    }
+
+    /// Before a sample is unwound, makes up from /proc for records that were lost or never sent.
+    pub fn repair(&mut self, thread: Thread, address: Option<u64>, now: Timestamp, segment: &mut Segment) {
+        let gaps = self.gaps;
+        let (state, process) = self.get(thread, now);
+        let is_name_doubtful = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;
+        let is_doubtful = std::mem::replace(&mut process.gaps_seen, gaps) != gaps;
+        let is_lacking = address.is_some_and(|address| process.space.find(address).is_none())
+            && process.last_asked.is_none_or(|then| now.0.saturating_sub(then.0) > RETRY_NS);
+        if is_doubtful || is_lacking {
+            process.last_asked = Some(now);
+            if is_doubtful {
+                // If the process is gone, no names are better than those of a program that it had left.
+                process.space = AddressSpace::default();
+                process.version = 0;
+            }
+            for map in self.binaries.locator.current_maps(thread).unwrap_or_default() {
+                self.map(thread, &map, now);
+            }
+        }
+        if is_name_doubtful && let Some(name) = self.binaries.locator.current_name(thread) {
+            self.rename(thread, name, false, now, segment);
+        }
+    }
+}

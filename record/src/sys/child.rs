@@ -1,0 +1,146 @@
+//! A launched command, held just before exec so that events can be opened on it first.
+
+use std::ffi::{CString, OsString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::{null, null_mut};
+
+use precord_format::{CpuTime, Exit, Pid};
+
+use super::check;
+use super::signals::Signals;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {}", self.cause())]
+pub struct LaunchError {
+    program: OsString,
+    error: io::Error,
+}
+
+impl LaunchError {
+    /// The status that a shell gives for the same failure.
+    pub fn status(&self) -> u8 {
+        if self.error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+
+    fn cause(&self) -> String {
+        let exists = std::path::Path::new(&self.program).is_file();
+        let searched = !self.program.as_bytes().contains(&b'/');
+        match self.error.kind() {
+            io::ErrorKind::NotFound if exists && searched => {
+                format!(
+                    "it is not in PATH; for the file in this directory, type ./{}",
+                    self.program.display()
+                )
+            }
+            io::ErrorKind::NotFound if exists => {
+                "its interpreter (the #! line or the dynamic loader) is missing".into()
+            }
+            io::ErrorKind::NotFound if searched => "command not found".into(),
+            _ => self.error.to_string(),
+        }
+    }
+}
+
+/// Dropping it makes the child exit without running the command.
+pub struct HeldChild {
+    pid: Pid,
+    program: OsString,
+    gate: PipeWriter,
+    /// Closed by a successful exec; carries errno otherwise.
+    verdict: PipeReader,
+}
+
+impl HeldChild {
+    /// With `spares_stdout`, the command's standard output goes to standard error.
+    pub fn fork(command: &[OsString], signals: &Signals, spares_stdout: bool) -> io::Result<Self> {
+        let program = command.first().ok_or(io::ErrorKind::InvalidInput)?.clone();
+        let arguments: Vec<_> =
+            command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
+        let argv: Vec<_> = arguments.iter().map(|word| word.as_ptr()).chain([null()]).collect();
+        let (gate_out, gate) = io::pipe()?;
+        let (verdict, verdict_in) = io::pipe()?;
+
+        // SAFETY: the child neither allocates nor locks, and leaves by exec or _exit. `argv` ends with a
+        // null and points into `arguments`, of which the child has its own copy.
+        let pid = unsafe {
+            let pid = check(libc::fork())?;
+            if pid == 0 {
+                libc::close(gate.as_raw_fd());
+                if libc::read(gate_out.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) == 1 {
+                    let _ = signals.inheritance.limits.apply();
+                    libc::signal(libc::SIGCHLD, signals.inheritance.child_handler);
+                    // Rust's start-up code ignores SIGPIPE, and exec would pass that on.
+                    libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+                    libc::sigprocmask(libc::SIG_SETMASK, &signals.inheritance.mask, null_mut());
+                    if spares_stdout {
+                        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+                    }
+                    libc::execvp(argv[0], argv.as_ptr());
+                    let errno = (*libc::__errno_location()).to_ne_bytes();
+                    libc::write(verdict_in.as_raw_fd(), errno.as_ptr().cast(), errno.len());
+                }
+                libc::_exit(127);
+            }
+            pid
+        };
+        Ok(Self { pid: Pid(pid as u32), program, gate, verdict })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Returns once the command is running.
+    pub fn release(mut self) -> Result<Child, LaunchError> {
+        let mut errno = Vec::new();
+        let error = match self.gate.write_all(&[1]).and_then(|()| self.verdict.read_to_end(&mut errno)) {
+            Err(error) => error,
+            Ok(_) => match errno.first_chunk() {
+                Some(errno) => io::Error::from_raw_os_error(i32::from_ne_bytes(*errno)),
+                None => return Ok(Child { pid: self.pid, ended: None }),
+            },
+        };
+        Err(LaunchError { program: self.program, error })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ended {
+    pub exit: Exit,
+    /// Of the command and the children that it waited for.
+    pub cpu_time: CpuTime,
+}
+
+pub struct Child {
+    pid: Pid,
+    ended: Option<Ended>,
+}
+
+impl Child {
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Does not wait.
+    pub fn ended(&mut self) -> io::Result<Option<Ended>> {
+        if self.ended.is_some() {
+            return Ok(self.ended);
+        }
+        let mut status = 0;
+        // SAFETY: zero bytes are a valid `rusage`.
+        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+        // SAFETY: both pointers are to live values of the right types.
+        if check(unsafe { libc::wait4(self.pid.0 as i32, &mut status, libc::WNOHANG, &mut usage) })? != 0 {
+            let exit = match libc::WIFSIGNALED(status) {
+                true => Exit::Signal(libc::WTERMSIG(status) as u8),
+                false => Exit::Code(libc::WEXITSTATUS(status) as u8),
+            };
+            let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+            let cpu_time = CpuTime { user_ns: ns(usage.ru_utime), kernel_ns: ns(usage.ru_stime) };
+            self.ended = Some(Ended { exit, cpu_time });
+        }
+        Ok(self.ended)
+    }
+}

@@ -1,0 +1,25 @@
+//! What to watch.
+
+#[cfg(target_os = "linux")]
+pub mod procfs;
+#[cfg(target_os = "linux")]
+mod resolve;
+
+#[cfg(target_os = "linux")]
+pub use resolve::{Target, TargetError, Who, online_cpus};
+
+/// No machine has more, and it keeps `0-4000000000` from filling memory.
+const MAX_CPU: u32 = 1 << 16;
+
+/// A list in the kernel's style, such as `0-3,8`. The result is ascending, without repeats.
+pub fn parse_cpu_list(list: &str) -> Result<Vec<u32>, String> {
+    let mut cpus = std::collections::BTreeSet::new();
+    for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
+            (Ok(first), Ok(last)) if first <= last && last < MAX_CPU => cpus.extend(first..=last),
+            _ => return Err(format!("{item:?} is not a CPU or a range of CPUs, such as 2 or 0-3")),
+        }
+    }
+    if cpus.is_empty() { Err("the list of CPUs is empty".into()) } else { Ok(cpus.into_iter().collect()) }
+}

@@ -1,0 +1,108 @@
+//! What /proc says. Tasks exit at any moment, so everything here is optional.
+
+use std::fmt::Display;
+use std::fs;
+use std::str::FromStr;
+
+use precord_format::{CpuTime, Pid, Tid};
+
+use crate::kernel::{FileIdentity, Map};
+use crate::sys::system::nanoseconds_per_tick;
+
+pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub fn status_field(task: impl Display, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{task}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+fn numbers_in(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn processes() -> Vec<Pid> {
+    numbers_in("/proc").into_iter().map(Pid).collect()
+}
+
+/// Oldest first.
+pub fn threads(pid: Pid) -> Vec<Tid> {
+    numbers_in(&format!("/proc/{}/task", pid.0)).into_iter().map(Tid).collect()
+}
+
+pub fn process_of(tid: Tid) -> Option<Pid> {
+    status_field(tid.0, "Tgid")?.parse().ok().map(Pid)
+}
+
+pub fn name(tid: Tid) -> Option<Vec<u8>> {
+    let mut name = fs::read(format!("/proc/{}/comm", tid.0)).ok()?;
+    name.pop();
+    Some(name)
+}
+
+/// Reading this link takes the same permission as attaching an event.
+pub fn may_inspect(tid: Tid) -> bool {
+    let link = fs::read_link(format!("/proc/{}/exe", tid.0));
+    !link.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+}
+
+/// The fields of `stat` from the state on, which is field 3. The name before it can hold anything.
+fn stat_fields(path: &str) -> Option<Vec<String>> {
+    let stat = fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+}
+
+/// `R` if it runs or could, `Z` if it has exited and not been waited for, and so on.
+pub fn state(tid: Tid) -> Option<char> {
+    stat_fields(&format!("/proc/{0}/task/{0}/stat", tid.0))?.first()?.chars().next()
+}
+
+pub fn is_alive(tid: Tid) -> bool {
+    state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
+}
+
+fn cpu_time(path: &str, with_children: bool) -> Option<CpuTime> {
+    let fields = stat_fields(path)?;
+    let ns = |field: usize| Some(fields.get(field - 3)?.parse::<u64>().ok()? * nanoseconds_per_tick());
+    let children = |field| if with_children { ns(field) } else { Some(0) };
+    Some(CpuTime { user_ns: ns(14)? + children(16)?, kernel_ns: ns(15)? + children(17)? })
+}
+
+pub fn process_cpu_time(pid: Pid) -> Option<CpuTime> {
+    cpu_time(&format!("/proc/{}/stat", pid.0), true)
+}
+
+pub fn thread_cpu_time(tid: Tid) -> Option<CpuTime> {
+    cpu_time(&format!("/proc/{0}/task/{0}/stat", tid.0), false)
+}
+
+/// Any living thread's view will do. The main thread's is empty once it has exited.
+pub fn executable_maps(tid: Tid) -> Option<Vec<Map>> {
+    let maps = fs::read(format!("/proc/{}/maps", tid.0)).ok().filter(|maps| !maps.is_empty())?;
+    Some(parse_maps(&maps).filter(|map| map.executable).collect())
+}
+
+pub fn parse_maps(text: &[u8]) -> impl Iterator<Item = Map> {
+    text.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (range, permissions, offset, device, inode) = (field()?, field()?, field()?, field()?, field()?);
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
+        Some(Map {
+            start: hex(start)?,
+            length: hex(end)?.checked_sub(hex(start)?)?,
+            offset: hex(offset)?,
+            path: fields.next().unwrap_or_default().trim_ascii_start().to_vec(),
+            identity: FileIdentity::Inode {
+                device: (hex(major)? as u32, hex(minor)? as u32),
+                inode: inode.parse().ok()?,
+            },
+            executable: permissions.contains('x'),
+            in_kernel: false,
+        })
+    })
+}

@@ -1,0 +1,229 @@
+//! From what the user named to the tasks and CPUs that events are opened on.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use precord_format::{CpuTime, Pid, Tid};
+
+use super::{parse_cpu_list, procfs};
+use crate::kernel::Thread;
+use crate::sys::event_fd::Scope;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TargetError(String);
+
+#[derive(Debug)]
+pub enum Who {
+    /// A child that has not yet called exec, with all that it starts.
+    Command(Pid),
+    /// Running processes, with all that they start.
+    Processes(Vec<Pid>),
+    /// These threads alone.
+    Threads(Vec<Thread>),
+    Everyone,
+    Cgroup(PathBuf, File),
+}
+
+impl Who {
+    pub fn processes(ids: &[u32]) -> Result<Self, TargetError> {
+        let mut pids: Vec<_> = find(ids, "process")?.iter().map(|thread| thread.pid).collect();
+        pids.dedup();
+        match pids.iter().find(|pid| !procfs::threads(**pid).into_iter().any(procfs::is_alive)) {
+            Some(pid) => Err(TargetError(format!("process {} has exited", pid.0))),
+            None => Ok(Self::Processes(pids)),
+        }
+    }
+
+    pub fn threads(ids: &[u32]) -> Result<Self, TargetError> {
+        find(ids, "thread").map(Self::Threads)
+    }
+
+    /// A directory, or a name under the hierarchy that has the perf_event controller.
+    pub fn cgroup(name: &Path) -> Result<Self, TargetError> {
+        let mounts = fs::read("/proc/self/mounts").unwrap_or_default();
+        let mounts = String::from_utf8_lossy(&mounts);
+        let mounts: Vec<Vec<_>> = mounts.lines().map(|line| line.split(' ').collect()).collect();
+        let root = ["cgroup", "cgroup2"].iter().find_map(|wanted| {
+            mounts.iter().find_map(|fields| match fields[..] {
+                [_, path, kind, options, ..]
+                    if kind == *wanted && (kind == "cgroup2" || options.contains("perf_event")) =>
+                {
+                    Some(Path::new(path))
+                }
+                _ => None,
+            })
+        });
+        let root =
+            root.ok_or_else(|| TargetError("no cgroup hierarchy with perf events is mounted".into()))?;
+        let path = root.join(name.strip_prefix(root).or(name.strip_prefix("/")).unwrap_or(name));
+        let is_cgroup = fs::metadata(path.join("cgroup.procs"));
+        match is_cgroup.and_then(|_| File::open(&path)) {
+            Ok(directory) => Ok(Self::Cgroup(path, directory)),
+            Err(error) => Err(TargetError(format!("cannot open the cgroup {path:?}: {error}"))),
+        }
+    }
+}
+
+fn processes_in(cgroup: &Path) -> Vec<Pid> {
+    let own = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let below = fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    own.lines()
+        .filter_map(|pid| pid.parse().ok().map(Pid))
+        .chain(below.flat_map(|entry| processes_in(&entry.path())))
+        .collect()
+}
+
+fn find(ids: &[u32], what: &str) -> Result<Vec<Thread>, TargetError> {
+    let thread = |&id: &u32| match procfs::process_of(Tid(id)) {
+        Some(pid) => Ok(Thread { pid, tid: Tid(id) }),
+        None => Err(TargetError(format!("there is no {what} {id}"))),
+    };
+    let mut threads = ids.iter().map(thread).collect::<Result<Vec<_>, _>>()?;
+    threads.sort_by_key(|thread| (thread.pid, thread.tid));
+    threads.dedup();
+    Ok(threads)
+}
+
+pub fn online_cpus() -> Result<Vec<u32>, TargetError> {
+    const ONLINE: &str = "/sys/devices/system/cpu/online";
+    let list =
+        fs::read_to_string(ONLINE).map_err(|error| error.to_string()).and_then(|list| parse_cpu_list(&list));
+    list.map_err(|problem| TargetError(format!("cannot read {ONLINE}: {problem}; is sysfs mounted?")))
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub who: Who,
+    /// All that are online unless some were chosen: a task can widen its affinity at any time.
+    pub cpus: Vec<u32>,
+    pub are_cpus_chosen: bool,
+}
+
+impl Target {
+    pub fn new(who: Who, chosen_cpus: Option<Vec<u32>>) -> Result<Self, TargetError> {
+        let online = online_cpus()?;
+        if let Some(cpu) = chosen_cpus.iter().flatten().find(|cpu| !online.contains(cpu)) {
+            return Err(TargetError(format!(
+                "CPU {cpu} is not online; the highest is {}",
+                online[online.len() - 1]
+            )));
+        }
+        Ok(Self { who, are_cpus_chosen: chosen_cpus.is_some(), cpus: chosen_cpus.unwrap_or(online) })
+    }
+
+    /// Empty for a launched command.
+    pub fn describe(&self) -> String {
+        let list =
+            |ids: &mut dyn Iterator<Item = u32>| ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",");
+        let named =
+            |id: u32| procfs::name(Tid(id)).map(|name| format!(" ({})", String::from_utf8_lossy(&name)));
+        let who = match &self.who {
+            Who::Command(_) => return String::new(),
+            Who::Processes(pids) if pids.len() == 1 => {
+                format!("process {}{}", pids[0].0, named(pids[0].0).unwrap_or_default())
+            }
+            Who::Processes(pids) => format!("processes {}", list(&mut pids.iter().map(|pid| pid.0))),
+            Who::Threads(threads) => {
+                format!("thread {}", list(&mut threads.iter().map(|thread| thread.tid.0)))
+            }
+            Who::Everyone => "the whole machine".into(),
+            Who::Cgroup(path, _) => format!("cgroup {}", path.display()),
+        };
+        if self.are_cpus_chosen {
+            format!("{who} on CPU {}", list(&mut self.cpus.iter().copied()))
+        } else {
+            who
+        }
+    }
+
+    /// The scope of a target that is watched CPU by CPU, and not task by task.
+    pub(crate) fn cpu_scope(&self) -> Option<Scope<'_>> {
+        match &self.who {
+            Who::Everyone => Some(Scope::AllTasks),
+            Who::Cgroup(_, directory) => Some(Scope::Cgroup(directory.as_fd())),
+            _ => None,
+        }
+    }
+
+    pub fn is_of_tasks(&self) -> bool {
+        self.cpu_scope().is_none()
+    }
+
+    /// A scope on which to try whether an event opens.
+    pub(crate) fn trial_scope(&self) -> Scope<'_> {
+        let living = || self.threads().into_iter().find(|thread| procfs::is_alive(thread.tid));
+        self.cpu_scope().or_else(|| Some(Scope::Task(living()?.tid))).unwrap_or(Scope::ThisThread)
+    }
+
+    /// Whether events pass to the threads and processes that the target starts.
+    pub(crate) fn is_inherited(&self) -> bool {
+        matches!(self.who, Who::Command(_) | Who::Processes(_))
+    }
+
+    /// The threads that it has now.
+    pub(crate) fn threads(&self) -> Vec<Thread> {
+        match &self.who {
+            Who::Command(pid) => vec![Thread { pid: *pid, tid: Tid(pid.0) }],
+            Who::Threads(threads) => threads.clone(),
+            Who::Processes(_) | Who::Everyone | Who::Cgroup(..) => self.threads_of_its_processes(),
+        }
+    }
+
+    /// Any thread can map a library, so these matter even where only some are sampled.
+    pub(crate) fn threads_of_its_processes(&self) -> Vec<Thread> {
+        let mut pids = match &self.who {
+            Who::Command(_) => return self.threads(),
+            Who::Processes(pids) => pids.clone(),
+            Who::Threads(threads) => threads.iter().map(|thread| thread.pid).collect(),
+            Who::Everyone | Who::Cgroup(..) => procfs::processes(),
+        };
+        pids.dedup();
+        pids.into_iter()
+            .flat_map(|pid| procfs::threads(pid).into_iter().map(move |tid| Thread { pid, tid }))
+            .collect()
+    }
+
+    /// The same tasks, to be watched one by one, and not through their CPUs.
+    pub fn by_task(&self) -> Option<Self> {
+        let mut pids = match &self.who {
+            Who::Everyone => procfs::processes(),
+            Who::Cgroup(path, _) => processes_in(path),
+            _ => return None,
+        };
+        pids.retain(|pid| pid.0 != std::process::id());
+        Some(Self {
+            who: Who::Processes(pids),
+            cpus: self.cpus.clone(),
+            are_cpus_chosen: self.are_cpus_chosen,
+        })
+    }
+
+    /// Whether it consisted of running tasks, and they have all exited.
+    pub fn is_gone(&self) -> bool {
+        let has_life = |pid: &Pid| {
+            procfs::is_alive(Tid(pid.0)) || procfs::threads(*pid).into_iter().any(procfs::is_alive)
+        };
+        match &self.who {
+            Who::Processes(pids) => !pids.iter().any(has_life),
+            Who::Threads(threads) => !threads.iter().any(|thread| procfs::is_alive(thread.tid)),
+            _ => false,
+        }
+    }
+
+    /// What its tasks have used since they started.
+    pub fn cpu_time(&self) -> Option<CpuTime> {
+        let parts: Vec<_> = match &self.who {
+            Who::Command(pid) => vec![procfs::process_cpu_time(*pid)],
+            Who::Processes(pids) => pids.iter().map(|pid| procfs::process_cpu_time(*pid)).collect(),
+            Who::Threads(threads) => {
+                threads.iter().map(|thread| procfs::thread_cpu_time(thread.tid)).collect()
+            }
+            Who::Everyone | Who::Cgroup(..) => return None,
+        };
+        parts.into_iter().try_fold(CpuTime::default(), |sum, part| {
+            Some(CpuTime { user_ns: sum.user_ns + part?.user_ns, kernel_ns: sum.kernel_ns + part?.kernel_ns })
+        })
+    }
+}

@@ -1,0 +1,41 @@
+use precord_format::{Arch, FrameKind};
+
+use super::rule::Rule;
+use super::{aarch64, x86_64};
+
+/// A register's number in DWARF.
+pub type Register = u8;
+
+/// What the unwinder knows of a processor.
+pub struct Architecture {
+    /// (bit in perf's register mask, register).
+    pub(super) perf_registers: &'static [(u8, Register)],
+    pub(super) stack_pointer: Register,
+    pub(super) frame_pointer: Register,
+    pub(super) program_counter: Register,
+    pub(super) vendor: gimli::Vendor,
+    /// Whether a return address can carry a signature in its upper bits.
+    pub(super) signs_return_addresses: bool,
+    /// Whether the frame pointer's record is at the very top of a frame, and so gives the caller's stack
+    /// pointer too.
+    pub(super) frame_record_is_on_top: bool,
+    /// A rule for code without tables, from the instructions that it is about to run.
+    pub(super) recognize: fn(code: &[u8], kind: FrameKind) -> Option<Rule>,
+    /// A rule for an offset in a `.plt` without tables.
+    pub(super) in_plt: fn(offset: u64) -> Rule,
+}
+
+impl Architecture {
+    pub fn of(arch: Arch) -> Option<&'static Self> {
+        match arch {
+            Arch::X86_64 => Some(&x86_64::ARCHITECTURE),
+            Arch::Aarch64 => Some(&aarch64::ARCHITECTURE),
+            _ => None,
+        }
+    }
+
+    /// The `sample_regs_user` that gives the unwinder what it needs.
+    pub fn perf_register_mask(&self) -> u64 {
+        self.perf_registers.iter().fold(0, |mask, (bit, _)| mask | 1 << bit)
+    }
+}

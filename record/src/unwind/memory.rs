@@ -1,0 +1,18 @@
+use precord_format::StackEnd;
+
+/// The only memory of the program that the unwinder can see.
+pub struct StackCopy<'a> {
+    /// The sampled stack pointer.
+    pub start: u64,
+    pub bytes: &'a [u8],
+    pub is_full: bool,
+}
+
+impl StackCopy<'_> {
+    pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
+        let offset = address.checked_sub(self.start).ok_or(StackEnd::BadUnwindInfo)?;
+        let word = usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset..)?.first_chunk());
+        let shortage = if self.is_full { StackEnd::CopyLimit } else { StackEnd::PageAbsent };
+        word.map(|word| u64::from_le_bytes(*word)).ok_or(shortage)
+    }
+}

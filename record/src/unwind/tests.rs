@@ -1,0 +1,228 @@
+//! The unwinder on stacks and tables that are built here byte by byte.
+
+use std::rc::Rc;
+
+use precord_format::FrameKind::{Exact, Return};
+use precord_format::{Arch, FileOffset, FrameKind, StackEnd, UnwindMethod};
+
+use super::*;
+use crate::kernel::UserState;
+
+const SP: u64 = 0x7000_0000;
+/// Each function is 0x100 bytes.
+const LEAF: u64 = 0x1000;
+const MIDDLE: u64 = 0x1100;
+const ROOT: u64 = 0x1200;
+const SPECIAL: u64 = 0x1300;
+const NO_TABLES: u64 = 0x1400;
+
+/// One binary, mapped where it was linked.
+struct Program {
+    arch: Arch,
+    eh_frame: Vec<u8>,
+    /// The bytes at `NO_TABLES`.
+    code: Vec<u8>,
+}
+
+struct Mapped(Tables, Vec<u8>);
+
+impl Code for Mapped {
+    fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
+        let code = |offset: FileOffset| if offset.0 == NO_TABLES { self.1.clone() } else { Vec::new() };
+        (0x1000..0x2000).contains(&address).then(|| self.0.rule(FileOffset(address), kind, code))
+    }
+
+    fn highest_address(&self) -> u64 {
+        0xffff_ffff
+    }
+}
+
+impl Program {
+    /// On x86-64, `MIDDLE` has pushed rbx and `LEAF` nothing. On aarch64, `MIDDLE` has a frame of 32 bytes
+    /// with its frame record at the bottom, and has signed its return address.
+    fn new(arch: Arch) -> Self {
+        let program = Self { arch, eh_frame: Vec::new(), code: Vec::new() };
+        let (middle, root): (&[u8], &[u8]) = match arch {
+            Arch::X86_64 => (&[0x0e, 16, 0x83, 2], &[0x07, 16]),
+            _ => (&[0x2d, 0x0e, 32, 0x9d, 4, 0x9e, 3], &[0x07, 30]),
+        };
+        program.with(LEAF, "z", &[]).with(MIDDLE, "z", middle).with(ROOT, "z", root)
+    }
+
+    fn with(mut self, start: u64, augmentation: &str, instructions: &[u8]) -> Self {
+        let (return_address, at_entry): (u8, &[u8]) =
+            if self.arch == Arch::X86_64 { (16, &[0x0c, 7, 8, 0x90, 1]) } else { (30, &[0x0c, 31, 0]) };
+        let cie =
+            [&[0, 0, 0, 0, 1], augmentation.as_bytes(), &[0, 1, 0x78, return_address, 0], at_entry].concat();
+        let back_to_cie = (cie.len() as u32 + 8).to_le_bytes();
+        let fde =
+            [&back_to_cie[..], &start.to_le_bytes(), &0x100u64.to_le_bytes(), &[0], instructions].concat();
+        for entry in [cie, fde] {
+            self.eh_frame.extend((entry.len() as u32).to_le_bytes().into_iter().chain(entry));
+        }
+        self
+    }
+
+    /// `registers` are by perf's numbers, beside the program counter and the stack pointer.
+    fn frames(
+        &self,
+        pc: u64,
+        registers: &[(usize, u64)],
+        stack: &[u64],
+        is_full: bool,
+    ) -> (Vec<RuntimeFrame>, StackEnd) {
+        let architecture = Architecture::of(self.arch).unwrap();
+        let (sp_number, pc_number) = if self.arch == Arch::X86_64 { (7, 8) } else { (31, 32) };
+        let mut user = UserState {
+            register_mask: (1 << 33) - 1,
+            registers: vec![0; 33],
+            stack_is_full: is_full,
+            ..Default::default()
+        };
+        for &(number, value) in [(sp_number, SP), (pc_number, pc)].iter().chain(registers) {
+            user.registers[number] = value;
+        }
+        user.stack = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let sections = UnwindSections {
+            segments: vec![Segment { in_file: 0..0x2000, address: 0 }],
+            eh_frame: Section { address: 0x9000, bytes: self.eh_frame.clone() },
+            plt: 0x1800..0x1900,
+            ..Default::default()
+        };
+        let mut frames = Vec::new();
+        let end = unwind(
+            architecture,
+            &user,
+            &mut Mapped(Tables::new(architecture, sections), self.code.clone()),
+            &mut frames,
+        );
+        (frames, end)
+    }
+
+    fn addresses(&self, pc: u64, registers: &[(usize, u64)], stack: &[u64]) -> (Vec<u64>, StackEnd) {
+        let (frames, end) = self.frames(pc, registers, stack, false);
+        (frames.iter().map(|frame| frame.address).collect(), end)
+    }
+}
+
+const RBX: usize = 1;
+const RBP: usize = 6;
+
+#[test]
+fn calls_are_followed_to_the_root() {
+    let stack = [MIDDLE + 9, 0xaaaa, MIDDLE + 20, 0xbbbb, ROOT + 5];
+    let found = Program::new(Arch::X86_64).addresses(LEAF + 1, &[], &stack);
+    assert_eq!(found, (vec![LEAF + 1, MIDDLE + 9, MIDDLE + 20, ROOT + 5], StackEnd::Root));
+}
+
+#[test]
+fn a_call_at_the_very_end_of_a_function_belongs_to_it() {
+    // The return address is the first byte of ROOT, and the call was MIDDLE's last instruction.
+    let found = Program::new(Arch::X86_64).addresses(LEAF, &[], &[ROOT, 0xaaaa, ROOT + 5]);
+    assert_eq!(found, (vec![LEAF, ROOT, ROOT + 5], StackEnd::Root));
+}
+
+#[test]
+fn a_stack_that_is_cut_says_why_and_is_never_complete() {
+    let program = Program::new(Arch::X86_64);
+    assert_eq!(program.frames(LEAF, &[], &[MIDDLE + 9, 0], true).1, StackEnd::CopyLimit);
+    assert_eq!(program.frames(LEAF, &[], &[MIDDLE + 9, 0], false).1, StackEnd::PageAbsent);
+    assert_eq!(program.addresses(LEAF, &[], &[0]), (vec![LEAF], StackEnd::Unmapped));
+    assert_eq!(program.addresses(LEAF, &[], &[0x5ec2e7]), (vec![LEAF], StackEnd::Unmapped));
+    assert_eq!(
+        program.addresses(NO_TABLES + 8, &[], &[ROOT + 5]),
+        (vec![NO_TABLES + 8], StackEnd::NoUnwindInfo)
+    );
+}
+
+#[test]
+fn a_frame_may_hang_on_a_register_that_a_callee_saved() {
+    // SPECIAL's CFA is rbx + 8, as in the dynamic loader's resolver. MIDDLE has overwritten rbx.
+    let program = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0c, 3, 8]);
+    let found = program.addresses(MIDDLE + 3, &[(RBX, 1)], &[SP + 32, SPECIAL + 7, 0, 0, ROOT + 5]);
+    assert_eq!(found, (vec![MIDDLE + 3, SPECIAL + 7, ROOT + 5], StackEnd::Root));
+}
+
+#[test]
+fn a_realigned_stack_is_crossed_by_an_expression_that_reads_memory() {
+    // The CFA is *(rbp - 8).
+    let program = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0f, 3, 0x76, 0x78, 0x06]);
+    let found = program.addresses(SPECIAL + 9, &[(RBP, SP + 16)], &[0, SP + 40, 0, 0, ROOT + 5]);
+    assert_eq!(found, (vec![SPECIAL + 9, ROOT + 5], StackEnd::Root));
+}
+
+#[test]
+fn the_frame_under_a_signal_is_exact() {
+    // The CFA is *(rsp + 8) and the interrupted address is at rsp. It is LEAF's first instruction.
+    let program =
+        Program::new(Arch::X86_64).with(SPECIAL, "zS", &[0x0f, 3, 0x77, 8, 0x06, 0x10, 16, 2, 0x77, 0]);
+    let (frames, end) = program.frames(MIDDLE + 3, &[], &[0, SPECIAL + 1, LEAF, SP + 40, 0, ROOT + 5], false);
+    let frames: Vec<_> = frames.iter().map(|frame| (frame.address, frame.kind)).collect();
+    assert_eq!(
+        (frames, end),
+        (vec![(MIDDLE + 3, Exact), (SPECIAL + 1, Return), (LEAF, Exact), (ROOT + 5, Return)], StackEnd::Root)
+    );
+}
+
+#[test]
+fn tables_that_loop_end_the_walk() {
+    let endless_expression = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0f, 3, 0x2f, 0xfd, 0xff]);
+    assert_eq!(endless_expression.addresses(SPECIAL, &[], &[0; 4]).1, StackEnd::BadUnwindInfo);
+    let frame_of_no_size = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0e, 0, 0x90, 0]);
+    assert_eq!(frame_of_no_size.addresses(SPECIAL + 1, &[], &[SPECIAL + 1]).1, StackEnd::BadUnwindInfo);
+}
+
+#[test]
+fn code_without_tables_is_crossed_by_a_checked_frame_pointer() {
+    let program = Program::new(Arch::X86_64);
+    let stack = [7, 0, MIDDLE + 9, 0xaaaa, ROOT + 5];
+    let (frames, end) = program.frames(NO_TABLES + 8, &[(RBP, SP + 8)], &stack, false);
+    let methods: Vec<_> = frames.iter().map(|frame| frame.method).collect();
+    assert_eq!(
+        (methods, end),
+        (vec![UnwindMethod::Sampled, UnwindMethod::FramePointer, UnwindMethod::Tables], StackEnd::Root)
+    );
+    for wrong in [0, SP - 8, SP + 9, SP + 16, SP + (1 << 30)] {
+        assert_eq!(
+            program.addresses(NO_TABLES + 8, &[(RBP, wrong)], &stack),
+            (vec![NO_TABLES + 8], StackEnd::NoUnwindInfo)
+        );
+    }
+}
+
+#[test]
+fn stubs_and_prologues_without_tables_do_not_skip_their_caller() {
+    let program = Program { code: vec![0x55, 0x48, 0x89, 0xe5], ..Program::new(Arch::X86_64) };
+    let stack = [MIDDLE + 9, 0, ROOT + 5];
+    for pc in [NO_TABLES, 0x1810] {
+        assert_eq!(
+            program.addresses(pc, &[(RBP, SP + 8)], &stack),
+            (vec![pc, MIDDLE + 9, ROOT + 5], StackEnd::Root)
+        );
+    }
+}
+
+#[test]
+fn on_aarch64_a_leaf_returns_by_the_link_register_and_signatures_are_stripped() {
+    let signed = 0x003a_0000_0000_0000 | (ROOT + 4);
+    let found = Program::new(Arch::Aarch64).addresses(LEAF + 4, &[(30, MIDDLE + 8)], &[0, signed, 0, 0]);
+    assert_eq!(found, (vec![LEAF + 4, MIDDLE + 8, ROOT + 4], StackEnd::Root));
+}
+
+#[test]
+fn on_aarch64_tables_resume_after_a_frame_pointer_step() {
+    let stack = [SP + 48, MIDDLE + 8, 0, 0, 0, 0, 0, ROOT + 4, 0, 0];
+    let found = Program::new(Arch::Aarch64).addresses(NO_TABLES + 8, &[(29, SP)], &stack);
+    assert_eq!(found, (vec![NO_TABLES + 8, MIDDLE + 8, ROOT + 4], StackEnd::Root));
+}
+
+#[test]
+fn on_aarch64_the_signal_trampoline_is_known_by_its_instructions() {
+    let program =
+        Program { code: vec![0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4], ..Program::new(Arch::Aarch64) };
+    let mut stack = vec![0; 100];
+    let x0 = (128 + 184) / 8;
+    (stack[x0 + 30], stack[x0 + 31], stack[x0 + 32]) = (ROOT + 4, SP + 720, LEAF + 12);
+    let found = program.addresses(LEAF, &[(30, NO_TABLES)], &stack);
+    assert_eq!(found, (vec![LEAF, NO_TABLES, LEAF + 12, ROOT + 4], StackEnd::Root));
+}

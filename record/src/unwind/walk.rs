@@ -1,0 +1,173 @@
+//! The walk from the sampled frame to the thread's first.
+
+use std::rc::Rc;
+
+use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
+
+use super::Architecture;
+use super::expression::evaluate;
+use super::memory::StackCopy;
+use super::registers::Registers;
+use super::rule::{Cfa, Restore, Rule, Step};
+use crate::kernel::UserState;
+
+/// Leaves room under the file's limit for the kernel's frames.
+const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
+
+/// A process's executable memory.
+pub trait Code {
+    /// `None` if there is no code at the address.
+    fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>>;
+    fn highest_address(&self) -> u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RuntimeFrame {
+    pub address: u64,
+    pub kind: FrameKind,
+    pub method: UnwindMethod,
+}
+
+/// Appends the frames, innermost first, and says why there are no more.
+pub fn unwind(
+    architecture: &Architecture,
+    user: &UserState,
+    code: &mut impl Code,
+    frames: &mut Vec<RuntimeFrame>,
+) -> StackEnd {
+    let registers = Registers::sampled(architecture, user);
+    let (Some(address), Some(start)) =
+        (registers.get(architecture.program_counter), registers.get(architecture.stack_pointer))
+    else {
+        return StackEnd::NotRecorded;
+    };
+    let address_mask = match architecture.signs_return_addresses {
+        true => u64::MAX >> (code.highest_address() | 1).leading_zeros(),
+        false => u64::MAX,
+    };
+    let stack = StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full };
+    let mut walk = Walk { architecture, registers, stack, address_mask, floor: start };
+
+    let mut frame = RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled };
+    let mut rule = code.rule(frame.address, frame.kind);
+    frames.push(frame);
+    if user.is_32_bit {
+        return StackEnd::ForeignAbi;
+    }
+    for _ in 1..MAX_FRAMES {
+        let (caller, unless_code) = match rule.as_deref() {
+            None => return StackEnd::Unmapped,
+            Some(Rule::End(end)) => return *end,
+            Some(Rule::Step(step)) => (walk.by_tables(step, frame.kind), StackEnd::Unmapped),
+            Some(Rule::TryFramePointer(why)) => (walk.by_frame_pointer(*why), *why),
+        };
+        frame = match caller {
+            Ok(caller) => caller,
+            Err(end) => return end,
+        };
+        rule = code.rule(frame.address, frame.kind);
+        if rule.is_none() {
+            // Whatever was read there is no return address, and might be the program's data.
+            return unless_code;
+        }
+        frames.push(frame);
+    }
+    StackEnd::DepthLimit
+}
+
+struct Walk<'a> {
+    architecture: &'a Architecture,
+    registers: Registers,
+    stack: StackCopy<'a>,
+    /// Strips a signature from a return address.
+    address_mask: u64,
+    /// The next frame lies at or above this.
+    floor: u64,
+}
+
+impl Walk<'_> {
+    fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {
+        let cfa = self.cfa(step)?;
+        // Only a function that has called nothing can be without a frame, and only a signal changes stacks.
+        let advanced = cfa > self.floor || cfa == self.floor && kind == FrameKind::Exact;
+        if !advanced && !step.is_signal_frame {
+            return Err(StackEnd::BadUnwindInfo);
+        }
+        let old = step
+            .restores
+            .first()
+            .filter(|(_, restore)| restore.reads_registers())
+            .map(|_| self.registers.clone());
+        self.registers.set(self.architecture.stack_pointer, Some(cfa));
+        for (register, restore) in &step.restores {
+            let old = old.as_ref().unwrap_or(&self.registers);
+            let saved_at = |slot: u64| match slot < self.stack.start && *register != step.return_address {
+                // An epilogue has popped it already. Compilers do not update the tables for that.
+                true => old.get(*register).ok_or(StackEnd::BadUnwindInfo),
+                false => self.stack.word(slot),
+            };
+            let value = match restore {
+                Restore::At(offset) => saved_at(cfa.wrapping_add_signed(*offset)),
+                Restore::Is(offset) => Ok(cfa.wrapping_add_signed(*offset)),
+                Restore::In(other) => old.get(*other).ok_or(StackEnd::BadUnwindInfo),
+                Restore::AtExpression(code) => evaluate(code, Some(cfa), old, &self.stack).and_then(saved_at),
+                Restore::IsExpression(code) => evaluate(code, Some(cfa), old, &self.stack),
+                Restore::Lost => Err(StackEnd::BadUnwindInfo),
+            };
+            if *register == step.return_address {
+                value?;
+            }
+            self.registers.set(*register, value.ok());
+        }
+        let address = self.registers.get(step.return_address).ok_or(StackEnd::BadUnwindInfo)?;
+        // The same register must not supply the next return address too.
+        self.registers.set(step.return_address, None);
+        self.floor = self.registers.get(self.architecture.stack_pointer).unwrap_or(cfa);
+        let kind = if step.is_signal_frame { FrameKind::Exact } else { FrameKind::Return };
+        Ok(self.arrive(address, kind, UnwindMethod::Tables))
+    }
+
+    fn cfa(&self, step: &Step) -> Result<u64, StackEnd> {
+        let (base, offset) = match &step.cfa {
+            Cfa::Expression(code) => return evaluate(code, None, &self.registers, &self.stack),
+            Cfa::Register(base, offset) => (*base, *offset),
+        };
+        let from_frame_record = || {
+            // A frame-pointer step has left the stack pointer unknown. This function's frame pointer is
+            // the address at which it saved its caller's, and the tables give that relative to the CFA.
+            let frame_pointer = self.architecture.frame_pointer;
+            match step.restores.iter().find(|(register, _)| *register == frame_pointer)? {
+                (_, Restore::At(slot)) if base == self.architecture.stack_pointer => {
+                    Some(self.registers.get(frame_pointer)?.wrapping_sub(*slot as u64))
+                }
+                _ => None,
+            }
+        };
+        let cfa = self.registers.get(base).map(|base| base.wrapping_add_signed(offset));
+        cfa.or_else(from_frame_record).ok_or(StackEnd::BadUnwindInfo)
+    }
+
+    /// The frame pointer is believed only if it points, aligned, into the part of the stack that is still
+    /// ahead. The caller checks that the return address is code.
+    fn by_frame_pointer(&mut self, why: StackEnd) -> Result<RuntimeFrame, StackEnd> {
+        /// Further than this beyond the copy, a value is taken for data and not for a large frame.
+        const LARGEST_FRAME: u64 = 1 << 16;
+        let record = self.registers.get(self.architecture.frame_pointer).ok_or(why)?;
+        if record < self.floor || record % 8 != 0 {
+            return Err(why);
+        }
+        let address = self.stack.word(record.saturating_add(8));
+        let address = address.map_err(|end| if record - self.floor < LARGEST_FRAME { end } else { why })?;
+        self.registers.set(self.architecture.frame_pointer, self.stack.word(record).ok());
+        self.floor = record.saturating_add(16);
+        let stack_pointer = self.architecture.frame_record_is_on_top.then_some(self.floor);
+        self.registers.set(self.architecture.stack_pointer, stack_pointer);
+        Ok(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
+    }
+
+    fn arrive(&mut self, address: u64, kind: FrameKind, method: UnwindMethod) -> RuntimeFrame {
+        let address = address & self.address_mask;
+        self.registers.set(self.architecture.program_counter, Some(address));
+        RuntimeFrame { address, kind, method }
+    }
+}

@@ -1,0 +1,14 @@
+//! From a recording to answers.
+//!
+//! In the order that data passes through them:
+//!
+//! - `profile` loads recordings into one model with integer ids.
+//! - `symbols` names addresses: for the recorder, and for whatever a recording left unnamed.
+//! - `view` filters and adds up samples. It yields numbers, never text to be shown as it is.
+//! - `render` turns a view into one output format.
+
+mod parallel;
+pub mod profile;
+pub mod render;
+pub mod symbols;
+pub mod view;

@@ -1,0 +1,237 @@
+//! One model of one or more recordings, with integer ids that are the same across their segments.
+//!
+//! `load` builds it from chunks, `naming` gives its addresses their names, and `samples` streams its
+//! samples, which are never all in memory. `texts` holds each string once.
+
+mod load;
+mod naming;
+mod samples;
+mod texts;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use precord_format::{
+    Event, EventId, FileOffset, FrameKind, Loss, Mapping, Module, NameProblem, NameSource, Pid, Run,
+    StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, UnwindMethod,
+};
+
+pub use load::{Assembler, Input};
+pub use texts::{TextId, Texts};
+
+macro_rules! ids {
+    ($($name:ident indexes $field:ident: $row:ty;)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl std::ops::Index<$name> for Profile {
+            type Output = $row;
+
+            fn index(&self, id: $name) -> &$row {
+                &self.$field[id.0 as usize]
+            }
+        }
+    )*};
+}
+
+ids! {
+    BinaryId indexes binaries: Binary;
+    AddressId indexes addresses: Address;
+    FunctionId indexes functions: Function;
+    LocationId indexes locations: Location;
+}
+
+/// Times are nanoseconds since the start of the recording that they belong to.
+pub struct Profile {
+    pub recordings: Vec<Recording>,
+    /// Events of the same name are one event.
+    pub events: Vec<Event>,
+    pub threads: Vec<Thread>,
+    pub binaries: Vec<Binary>,
+    pub addresses: Vec<Address>,
+    /// By `StackId`. Parents come before their children, and the first entries stand for the roots.
+    pub nodes: Vec<Node>,
+    pub functions: Vec<Function>,
+    pub locations: Vec<Location>,
+    pub texts: Texts,
+    lookup: load::Lookup,
+    blocks: Vec<samples::Block>,
+    segments: Vec<load::SegmentIds>,
+    spans: naming::Spans,
+}
+
+pub struct Recording {
+    /// As the user named it.
+    pub name: String,
+    /// `None` if that part of the file is damaged.
+    pub run: Option<Run>,
+    /// Its events as they were opened, and which of the profile's each is.
+    pub events: Vec<(Event, EventId)>,
+    pub totals: Option<Totals>,
+    /// With the profile's event ids.
+    pub losses: Vec<Loss>,
+    /// With `module` a `BinaryId`, and the recording's own clock.
+    pub mappings: Vec<Mapping>,
+    pub is_finished: bool,
+    /// `--keep-last` has dropped its beginning, so its totals cover more than its samples.
+    pub is_trimmed: bool,
+    pub damaged_bytes: u64,
+    pub segments: usize,
+    pub bytes: u64,
+    pub bytes_of_names: u64,
+    /// Set for a recording that is being read as it grows.
+    pub is_live: bool,
+    origin: Option<Timestamp>,
+    file: Option<std::sync::Mutex<std::fs::File>>,
+}
+
+impl Recording {
+    /// The moment on its own clock that the profile's times count from.
+    pub fn origin(&self) -> Timestamp {
+        self.origin.unwrap_or_default()
+    }
+
+    pub fn since_start(&self, time: Timestamp) -> u64 {
+        time.0.saturating_sub(self.origin().0)
+    }
+
+    pub fn duration(&self) -> Option<u64> {
+        self.totals.as_ref().map(|totals| self.since_start(totals.end))
+    }
+}
+
+pub struct Thread {
+    pub recording: usize,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub start: u64,
+    pub exit: Option<u64>,
+    /// (since, name), by time. The first also holds before its time.
+    names: Vec<(u64, TextId)>,
+    /// For a thread that was never given a name.
+    fallback: TextId,
+}
+
+impl Thread {
+    pub fn name_at(&self, time: u64) -> TextId {
+        let later = self.names.partition_point(|(since, _)| *since <= time);
+        self.names.get(later.saturating_sub(1)).map_or(self.fallback, |(_, name)| *name)
+    }
+
+    pub fn last_name(&self) -> TextId {
+        self.name_at(u64::MAX)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = TextId> {
+        self.names.iter().map(|(_, name)| *name).chain(self.names.is_empty().then_some(self.fallback))
+    }
+}
+
+pub struct Binary {
+    pub recording: usize,
+    pub module: Module,
+    /// Its file name, or its path where two binaries have the same name.
+    pub name: TextId,
+    pub image: Option<Arc<[u8]>>,
+    /// `None` until names have been looked for.
+    pub source: Option<NameSource>,
+    pub origin: String,
+    pub problem: Option<NameProblem>,
+    pub detail: String,
+}
+
+pub struct Address {
+    pub binary: BinaryId,
+    /// For a return address, one byte before it.
+    pub offset: FileOffset,
+    pub symbol: Option<Symbol>,
+    /// The function, then those inlined into it. In a settled profile it is never empty.
+    locations: Range<u32>,
+    /// `None` until a name has been looked for.
+    source: Option<NameSource>,
+    is_named: bool,
+}
+
+impl Address {
+    pub fn locations(&self) -> impl DoubleEndedIterator<Item = LocationId> + ExactSizeIterator + use<> {
+        self.locations.clone().map(LocationId)
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.is_named
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub parent: StackId,
+    pub address: AddressId,
+    pub kind: FrameKind,
+    pub method: UnwindMethod,
+    /// Why the stack ends where it does.
+    pub end: StackEnd,
+    depth: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub binary: BinaryId,
+    /// `binary+0xOFFSET` if it has none.
+    pub name: TextId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub function: FunctionId,
+    pub file: Option<TextId>,
+    pub line: u32,
+    pub is_inlined: bool,
+}
+
+impl std::ops::Index<TextId> for Profile {
+    type Output = Arc<str>;
+
+    fn index(&self, id: TextId) -> &Arc<str> {
+        self.texts.get(id)
+    }
+}
+
+impl std::ops::Index<TaskId> for Profile {
+    type Output = Thread;
+
+    fn index(&self, id: TaskId) -> &Thread {
+        &self.threads[id.0 as usize]
+    }
+}
+
+impl std::ops::Index<EventId> for Profile {
+    type Output = Event;
+
+    fn index(&self, id: EventId) -> &Event {
+        &self.events[id.0 as usize]
+    }
+}
+
+impl Profile {
+    /// The innermost frame of a stack. `None` if the stack is empty.
+    pub fn node(&self, stack: StackId) -> Option<&Node> {
+        self.nodes.get(stack.0 as usize).filter(|_| stack >= StackId::FIRST_NODE)
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Node> {
+        std::iter::successors(self.node(stack), |node| self.node(node.parent))
+    }
+
+    pub fn end_of(&self, stack: StackId) -> StackEnd {
+        self.nodes[stack.0 as usize].end
+    }
+
+    pub fn module_at(&self, address: AddressId) -> &Module {
+        &self[self[address].binary].module
+    }
+
+    pub fn function_at(&self, location: LocationId) -> &Function {
+        &self[self[location].function]
+    }
+}

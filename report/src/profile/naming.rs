@@ -1,0 +1,237 @@
+//! Gives every address its functions: those embedded, those found here, or `binary+0xOFFSET`.
+
+use std::path::Path;
+
+use foldhash::HashMap;
+use precord_format::{
+    AddressName, Contents, Decoder, Error, ModuleId, ModuleKind, NameProblem, NameRequest, NameSource, Names,
+    StackId,
+};
+
+use super::{Address, AddressId, BinaryId, Function, FunctionId, Location, Node, Profile, TextId};
+use crate::symbols::{Progress, Symbolizer};
+
+/// JIT code is replaced, so that one address can be several functions in turn.
+#[derive(Default)]
+pub(super) struct Spans {
+    /// (since, a copy of the address with that name), by time. The first is the address itself.
+    by_address: HashMap<AddressId, Vec<(u64, AddressId)>>,
+    nodes: HashMap<Node, StackId>,
+    /// The blocks whose stacks are up to date with the spans.
+    settled_blocks: usize,
+}
+
+impl Profile {
+    fn function_id(&mut self, binary: BinaryId, name: TextId) -> FunctionId {
+        let function = Function { binary, name };
+        *self.lookup.functions.entry(function).or_insert_with(|| {
+            self.functions.push(function);
+            FunctionId(self.functions.len() as u32 - 1)
+        })
+    }
+
+    pub(super) fn add_names(&mut self, id: BinaryId, names: &Names) {
+        let binary = &mut self.binaries[id.0 as usize];
+        if Some(names.source) >= binary.source {
+            let earlier = binary.problem.filter(|_| Some(names.source) == binary.source);
+            (binary.source, binary.problem) = (Some(names.source), names.problem.or(earlier));
+            (binary.origin, binary.detail) = (names.origin.clone(), names.detail.clone());
+        }
+        let texts: Vec<_> = names.strings.iter().map(|text| self.texts.intern(text)).collect();
+        for named in &names.addresses {
+            let address = self.address_for(id, named);
+            let Address { source, is_named, .. } = self[address];
+            let chain = names.chain(named);
+            if is_named && (chain.is_empty() || Some(names.source) < source) {
+                continue;
+            }
+            let start = self.locations.len() as u32;
+            for (depth, link) in chain.iter().enumerate() {
+                let function = self.function_id(id, texts[link.function.0 as usize]);
+                let file = link.file.map(|file| texts[file.0 as usize]);
+                self.locations.push(Location { function, file, line: link.line, is_inlined: depth > 0 });
+            }
+            let address = &mut self.addresses[address.0 as usize];
+            address.locations = start..self.locations.len() as u32;
+            (address.symbol, address.source) = (named.symbol.or(address.symbol), Some(names.source));
+            address.is_named = !chain.is_empty();
+        }
+    }
+
+    /// The address itself or, for a later name of JIT code, a copy of it.
+    fn address_for(&mut self, binary: BinaryId, named: &AddressName) -> AddressId {
+        let address = self.address_id(binary, named.offset);
+        if named.since.0 == 0 {
+            return address;
+        }
+        let since = self.recordings[self[binary].recording].since_start(named.since);
+        let spans = self.spans.by_address.entry(address).or_insert_with(|| vec![(0, address)]);
+        let index = spans.binary_search_by_key(&since, |(since, _)| *since).unwrap_or_else(|index| {
+            self.addresses.push(Address {
+                binary,
+                offset: named.offset,
+                symbol: None,
+                locations: 0..0,
+                source: None,
+                is_named: false,
+            });
+            spans.insert(index, (since, AddressId(self.addresses.len() as u32 - 1)));
+            self.spans.settled_blocks = 0;
+            index
+        });
+        spans[index].1
+    }
+
+    /// Looks on this machine for the names that the recordings lack, or for richer ones. Returns what it
+    /// found, with `module` a `BinaryId`.
+    pub fn find_names(&mut self, symbolizer: &mut Symbolizer, progress: &dyn Progress) -> Vec<Names> {
+        let mut wanted = HashMap::<_, Vec<_>>::default();
+        for address in self.addresses.iter().skip(1) {
+            let may_improve = address.source < Some(NameSource::KernelSymbols)
+                && !self.recordings[self[address.binary].recording].is_live;
+            let has_problem =
+                address.source == Some(NameSource::Dwarf) && !self[address.binary].detail.is_empty();
+            if address.source.is_none() || may_improve || has_problem {
+                wanted.entry((address.binary, address.source.is_some())).or_default().push(address.offset);
+            }
+        }
+        let request = |((id, is_known), mut offsets): ((BinaryId, bool), Vec<_>)| {
+            offsets.sort_unstable();
+            offsets.dedup();
+            let binary = &self[id];
+            let request = NameRequest {
+                id: ModuleId(id.0),
+                module: binary.module.clone(),
+                contents: self.contents_of(id),
+                root: None,
+                offsets,
+            };
+            (request, binary.source.filter(|_| is_known).map(|source| source.min(NameSource::SymbolTable)))
+        };
+        let mut requests: Vec<_> = wanted.into_iter().map(request).collect();
+        requests.sort_by_key(|(request, known)| (request.id, *known));
+        let found = symbolizer.improve(requests, progress);
+        found.iter().for_each(|names| self.add_names(BinaryId(names.module.0), names));
+        found
+    }
+
+    fn contents_of(&self, id: BinaryId) -> Contents {
+        let binary = &self[id];
+        let is_this_boot = || {
+            let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            self.recordings[binary.recording]
+                .run
+                .as_ref()
+                .is_some_and(|run| !run.boot_id.is_empty() && run.boot_id == boot.trim())
+        };
+        let is_this_build = || {
+            let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
+            binary
+                .module
+                .build_id
+                .as_ref()
+                .is_some_and(|id| id.0.len() >= 8 && notes.windows(id.0.len()).any(|bytes| bytes == id.0))
+        };
+        match (binary.module.kind, &binary.image) {
+            (_, Some(image)) => Contents::Image(image.clone()),
+            (ModuleKind::File | ModuleKind::Vdso, _) => Contents::Unsought,
+            (ModuleKind::Kernel | ModuleKind::KernelModule, _) if is_this_boot() => Contents::RunningKernel,
+            (ModuleKind::Kernel, _) if is_this_build() => Contents::RunningKernel,
+            (ModuleKind::Kernel | ModuleKind::KernelModule, _) => {
+                Contents::Unavailable(NameProblem::OtherKernel)
+            }
+            (ModuleKind::Jit, _) => Contents::Unavailable(NameProblem::NoJitMap),
+            (ModuleKind::Unmapped | ModuleKind::Other, _) => Contents::Unavailable(NameProblem::Unmapped),
+        }
+    }
+
+    /// Makes the profile ready for views, after chunks or names have been added.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        self.name_binaries();
+        for index in 0..self.addresses.len() {
+            let Address { binary, offset, symbol, ref locations, .. } = self.addresses[index];
+            if locations.is_empty() {
+                let start = symbol.map_or(offset, |symbol| symbol.start);
+                let name =
+                    self.texts.intern(&format!("{}+{:#x}", file_name(&self[binary].module.path), start.0));
+                let function = self.function_id(binary, name);
+                self.addresses[index].locations =
+                    self.locations.len() as u32..self.locations.len() as u32 + 1;
+                self.locations.push(Location { function, file: None, line: 0, is_inlined: false });
+            }
+        }
+        self.split_stacks_by_time()
+    }
+
+    fn name_binaries(&mut self) {
+        // Between recordings, a binary that has moved is still the same row.
+        let mut paths = HashMap::<_, Option<&[u8]>>::default();
+        for binary in &self.binaries {
+            let path = &binary.module.path[..];
+            paths
+                .entry((binary.recording, file_name(path)))
+                .and_modify(|only| *only = only.filter(|only| *only == path))
+                .or_insert(Some(path));
+        }
+        let name = |binary: &super::Binary| match paths[&(binary.recording, file_name(&binary.module.path))] {
+            Some(path) => file_name(path),
+            None => String::from_utf8_lossy(&binary.module.path).into_owned(),
+        };
+        let names: Vec<_> = self.binaries.iter().map(name).collect();
+        self.binaries.iter_mut().zip(names).for_each(|(binary, name)| binary.name = self.texts.intern(&name));
+    }
+
+    fn split_stacks_by_time(&mut self) -> Result<(), Error> {
+        if self.spans.by_address.is_empty() {
+            return Ok(());
+        }
+        // The earliest time from which a stack differs from what its addresses were at first.
+        let mut differs_from = vec![u64::MAX; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+            let own = self
+                .spans
+                .by_address
+                .get(&node.address)
+                .and_then(|spans| spans.get(1))
+                .map_or(u64::MAX, |(since, _)| *since);
+            differs_from[index] = own.min(differs_from[node.parent.0 as usize]);
+        }
+        let mut decoder = Decoder::default();
+        for index in self.spans.settled_blocks..self.blocks.len() {
+            self.blocks[index].replaced_stacks.clear();
+            for (sample, row) in self.decode(&self.blocks[index], &mut decoder)?.into_iter().zip(0..) {
+                let (mut stack, mut path) = (sample.stack, Vec::new());
+                while let Some(node) =
+                    self.node(stack).filter(|_| differs_from[stack.0 as usize] <= sample.time.0)
+                {
+                    path.push(*node);
+                    stack = node.parent;
+                }
+                if !path.is_empty() {
+                    let stack = path
+                        .into_iter()
+                        .rev()
+                        .fold(stack, |parent, node| self.node_at(Node { parent, ..node }, sample.time.0));
+                    self.blocks[index].replaced_stacks.push((row, stack));
+                }
+            }
+        }
+        self.spans.settled_blocks = self.blocks.len();
+        Ok(())
+    }
+
+    fn node_at(&mut self, mut node: Node, time: u64) -> StackId {
+        if let Some(spans) = self.spans.by_address.get(&node.address) {
+            node.address = spans[spans.partition_point(|(since, _)| *since <= time) - 1].1;
+        }
+        *self.spans.nodes.entry(node).or_insert_with(|| {
+            self.nodes.push(node);
+            StackId(self.nodes.len() as u32 - 1)
+        })
+    }
+}
+
+fn file_name(path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(path);
+    Path::new(&*path).file_name().map_or(path.clone(), |name| name.to_string_lossy()).into_owned()
+}

@@ -1,0 +1,74 @@
+//! Samples, decoded a chunk at a time.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::sync::PoisonError;
+
+use precord_format::{Chunk, Decoder, Error, Item, Packed, Reader, Sample, StackId, Timestamp};
+
+use super::Profile;
+use super::load::UNKNOWN_THREAD;
+
+pub(super) enum Stored {
+    InFile { position: u64, size: usize },
+    Held(Packed),
+}
+
+pub(super) struct Block {
+    pub segment: usize,
+    pub stored: Stored,
+    /// (row, stack) for samples that ran JIT code which replaced other code.
+    pub replaced_stacks: Vec<(u32, StackId)>,
+}
+
+impl Profile {
+    /// The number of blocks of samples. They are in the order of their files, and so nearly in order of time.
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Hands over each block's samples, in no particular order, with the profile's ids and times.
+    pub fn scan(
+        &self,
+        blocks: Range<usize>,
+        mut each: impl FnMut(&mut [Sample]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut decoder = Decoder::default();
+        self.blocks[blocks].iter().try_for_each(|block| each(&mut self.decode(block, &mut decoder)?))
+    }
+
+    pub(super) fn decode(&self, block: &Block, decoder: &mut Decoder) -> Result<Vec<Sample>, Error> {
+        let ids = &self.segments[block.segment];
+        let recording = &self.recordings[ids.recording];
+        let changed = || Error::Malformed("the file has changed since it was opened".into());
+        let chunk = match (&block.stored, &recording.file) {
+            (Stored::Held(packed), _) => decoder.decode(packed)?,
+            (&Stored::InFile { position, size }, Some(file)) => {
+                let mut bytes = vec![0; size];
+                {
+                    let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                    file.seek(SeekFrom::Start(position))?;
+                    file.read_exact(&mut bytes)?;
+                }
+                let Some(Item::Chunk(packed)) = Reader::resume(&bytes[..], position).next_item()? else {
+                    return Err(changed());
+                };
+                decoder.decode(&packed)?
+            }
+            (Stored::InFile { .. }, None) => return Err(changed()),
+        };
+        let Chunk::Samples(mut samples) = chunk else { return Err(changed()) };
+        for sample in &mut samples {
+            let event = ids.events.get(sample.event.0 as usize);
+            sample.event = *event
+                .ok_or_else(|| Error::Malformed("a sample is of an event that is not defined".into()))?;
+            sample.task = ids.tasks.get(sample.task.0 as usize).copied().unwrap_or(UNKNOWN_THREAD);
+            sample.stack = ids.stack(sample.stack);
+            sample.time = Timestamp(recording.since_start(sample.time));
+        }
+        for &(row, stack) in &block.replaced_stacks {
+            samples.get_mut(row as usize).ok_or_else(changed)?.stack = stack;
+        }
+        Ok(samples)
+    }
+}

@@ -1,0 +1,44 @@
+use std::io::{self, Write};
+
+use super::text::safe;
+use super::{Audience, Sheet, units};
+use crate::view::Value;
+
+pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result<()> {
+    let shown = sheet.shown_to(Audience::Programs);
+    let mut writer = csv::Writer::from_writer(out);
+    // A closed pipe must still look like one to the caller.
+    let unwrapped = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    if has_header {
+        writer
+            .write_record(shown.iter().map(|index| text(&sheet.columns[*index].name)))
+            .map_err(unwrapped)?;
+    }
+    for row in sheet.rows() {
+        writer.write_record(shown.iter().map(|index| field(&row[*index]))).map_err(unwrapped)?;
+    }
+    writer.flush()
+}
+
+/// A spreadsheet would run a field that starts like a formula. With an apostrophe in front it is text.
+pub fn text(text: &str) -> String {
+    let text = safe(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.into() }
+}
+
+fn field(value: &Value) -> String {
+    match value {
+        Value::Empty => String::new(),
+        Value::Text(content) => text(content),
+        Value::Id(id) => id.to_string(),
+        Value::Address(address) => format!("{address:#x}"),
+        Value::Time(time) => units::seconds(*time),
+        Value::Count(number) | Value::Amount(number, _) => number.to_string(),
+        Value::Change(change, _) => (change.round() as i64).to_string(),
+        Value::Percent(number) | Value::Ratio(number) => format!("{number:.4}"),
+        Value::Flag(flag) => flag.to_string(),
+    }
+}

@@ -1,0 +1,305 @@
+//! `preport info`, as text and as JSON.
+
+use std::io::{self, Write};
+
+use precord_format::{CallGraph, Event, Exit, NameSource, Rate, StackEnd, Unit};
+use serde_json::{Value as Json, json};
+
+use super::sheets::{command_of, rate_of};
+use super::table::{Ink, Style, write_notes};
+use super::text::{keep_end, safe, wrap};
+use super::units::{amount, bytes, count, percent};
+use super::{Column, Line, Sheet, json};
+use crate::profile::{Binary, Recording};
+use crate::view::Value;
+use crate::view::info::Info;
+use crate::view::trust::Note;
+
+fn source_of(binary: &Binary) -> &'static str {
+    match binary.source {
+        Some(NameSource::Dwarf) => "DWARF",
+        Some(NameSource::SymbolTable) => ".symtab",
+        Some(NameSource::DynamicSymbols) => ".dynsym",
+        Some(NameSource::KernelSymbols) => "kallsyms",
+        Some(NameSource::PerfMap) => "perf map",
+        Some(NameSource::JitDump) => "jitdump",
+        Some(NameSource::Other) => "unknown",
+        Some(NameSource::Nothing) | None => "none",
+    }
+}
+
+fn snake_case(name: impl std::fmt::Debug) -> String {
+    let parted = |(at, letter): (usize, char)| {
+        (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_lowercase())
+    };
+    format!("{name:?}").char_indices().flat_map(parted).collect()
+}
+
+fn start_of(recording: &Recording) -> Option<String> {
+    let start = recording.run.as_ref().map(|run| run.start_unix).filter(|start| *start != 0)?;
+    Some(jiff::Timestamp::from_second((start / 1_000_000_000) as i64).ok()?.to_string())
+}
+
+fn describe_event(event: &Event) -> String {
+    let mut parts = vec![format!("{}{}", event.name, rate_of(event.rate, event.unit))];
+    match (event.user, event.kernel) {
+        (true, false) => parts.push("user space only".into()),
+        (false, true) => parts.push("kernel only".into()),
+        _ => {}
+    }
+    parts.extend((event.precision > 0).then(|| format!("precision {}", event.precision)));
+    parts.extend(event.has_data_addresses.then(|| "with data addresses".into()));
+    parts.extend(
+        event
+            .fallback
+            .iter()
+            .map(|fallback| format!("instead of {}", fallback.split(':').next().unwrap_or_default())),
+    );
+    parts.join(", ")
+}
+
+/// (title, text).
+pub fn facts(info: &Info) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    let mut add = |title: &str, text: String| facts.push((title.to_owned(), text));
+    for recording in &info.profile.recordings {
+        let state = if recording.is_finished { "finished" } else { "unfinished" };
+        add(
+            "File",
+            format!(
+                "{}, {} ({} of it names), {state}",
+                recording.name,
+                bytes(recording.bytes),
+                bytes(recording.bytes_of_names)
+            ),
+        );
+        let Some(run) = &recording.run else { continue };
+        let exit = match recording.totals.as_ref().and_then(|totals| totals.exit) {
+            Some(Exit::Code(code)) => format!(" (exit status {code})"),
+            Some(Exit::Signal(signal)) => format!(" (ended by signal {signal})"),
+            None => String::new(),
+        };
+        add("Target", format!("{}{exit}", command_of(recording)));
+        add("Machine", format!("{}, Linux {}, {}, {} CPUs", run.host, run.kernel, run.arch.name(), run.cpus));
+        let when = start_of(recording).map(|start| format!("{start}, ")).unwrap_or_default();
+        add(
+            "Recorded",
+            format!(
+                "{when}for {}, by {}",
+                amount(recording.duration().unwrap_or(info.duration), Unit::Nanoseconds),
+                run.recorder
+            ),
+        );
+        if let Some(cpu) = recording.totals.as_ref().and_then(|totals| totals.cpu_time) {
+            add(
+                "CPU time",
+                format!(
+                    "{} user, {} kernel",
+                    amount(cpu.user_ns, Unit::Nanoseconds),
+                    amount(cpu.kernel_ns, Unit::Nanoseconds)
+                ),
+            );
+        }
+        add(
+            "Stacks",
+            match run.call_graph {
+                CallGraph::Dwarf => {
+                    format!("unwound from copies of up to {} bytes", count(run.stack_bytes.into()))
+                }
+                CallGraph::FramePointer => "by frame pointers".into(),
+                CallGraph::None | CallGraph::Other => "not recorded".into(),
+            },
+        );
+        run.properties.iter().for_each(|(name, value)| add("", format!("{name}: {value}")));
+    }
+    for event in &info.events {
+        let unit = event.event.unit;
+        let counted =
+            event.total.map(|total| format!(" of {} counted", amount(total.value, unit))).unwrap_or_default();
+        add(
+            "Event",
+            format!(
+                "{}: {} samples, for {}{counted}",
+                describe_event(event.event),
+                count(event.samples),
+                amount(event.period, unit)
+            ),
+        );
+    }
+    let complete = percent(100.0 * info.complete_stacks() as f64 / info.samples.max(1) as f64);
+    add(
+        "Samples",
+        format!(
+            "{}, {} lost, {} with complete stacks ({complete})",
+            count(info.samples),
+            count(info.lost_samples),
+            count(info.complete_stacks())
+        ),
+    );
+    add("Threads", count(info.profile.threads.len() as u64 - 1));
+    facts
+}
+
+pub fn write_facts(out: &mut dyn Write, info: &Info, style: Style) -> io::Result<()> {
+    const TITLE: usize = 10;
+    for (title, text) in facts(info) {
+        for (index, line) in wrap(&safe(&text), style.room().saturating_sub(TITLE)).iter().enumerate() {
+            writeln!(
+                out,
+                "{}{line}",
+                style.paint(Ink::Bold, &format!("{:TITLE$}", if index == 0 { &title } else { "" }))
+            )?;
+        }
+    }
+    Ok(())
+}
+
+pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style) -> io::Result<()> {
+    const INDENT: usize = 9;
+    write_facts(out, info, style)?;
+    if !notes.is_empty() {
+        writeln!(out)?;
+        write_notes(out, notes, style)?;
+    }
+    let share = |samples: u64| percent(100.0 * samples as f64 / info.samples.max(1) as f64);
+    let room = style.room().saturating_sub(INDENT);
+    if !info.binaries.is_empty() {
+        writeln!(out, "\n{}", style.paint(Ink::Bold, "Samples  Binary"))?;
+    }
+    for entry in &info.binaries {
+        let binary = entry.binary;
+        writeln!(
+            out,
+            "{:>7}  {}",
+            share(entry.samples),
+            keep_end(&safe(&String::from_utf8_lossy(&binary.module.path)), room)
+        )?;
+        let id = binary.module.build_id.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
+        let origin = if binary.origin.is_empty() { String::new() } else { format!(" in {}", binary.origin) };
+        let mut details = vec![(Ink::Faint, format!("{id}, names: {}{origin}", source_of(binary)))];
+        details.extend(entry.troubles.iter().map(|trouble| {
+            let what = match trouble.kind {
+                "unnamed" => "are unnamed",
+                "unnamed_callers" => "have unnamed callers here",
+                "no_lines" => "have no source lines",
+                "cut_stacks" => "have stacks that stop here",
+                _ => "were unwound by frame pointer here",
+            };
+            let text = format!("{} of samples {what}: {}", share(trouble.samples), trouble.cause);
+            (Ink::Warning, Note::new(trouble.kind, None, text, &trouble.remedy).to_string())
+        }));
+        for (ink, text) in details {
+            wrap(&safe(&text), room).iter().try_for_each(|line| {
+                writeln!(out, "{:INDENT$}{}", "", style.paint(ink, &keep_end(line, room)))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// For CSV: one row a binary.
+pub fn sheet(info: &Info) -> Sheet {
+    let columns =
+        ["path", "samples", "build_id", "names", "names_from", "problems"].map(Column::for_programs).into();
+    let row = |entry: &crate::view::info::BinaryInfo| {
+        let binary = entry.binary;
+        let problems: Vec<_> = entry
+            .troubles
+            .iter()
+            .map(|trouble| Note::new(trouble.kind, None, &trouble.cause, &trouble.remedy).to_string())
+            .collect();
+        Line::Row(vec![
+            String::from_utf8_lossy(&binary.module.path).into_owned().into(),
+            Value::Count(entry.samples),
+            binary.module.build_id.as_ref().map(ToString::to_string).into(),
+            source_of(binary).into(),
+            binary.origin[..].into(),
+            problems.join(" ").into(),
+        ])
+    };
+    Sheet { columns, lines: info.binaries.iter().map(row).collect() }
+}
+
+fn recording_as_json(recording: &Recording) -> Json {
+    let (run, totals) = (recording.run.as_ref(), recording.totals.as_ref());
+    let words = |run: &precord_format::Run| {
+        run.command.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect::<Vec<_>>()
+    };
+    let mut losses = std::collections::BTreeMap::<String, u64>::new();
+    for loss in &recording.losses {
+        let sum = losses.entry(snake_case(loss.kind)).or_default();
+        *sum = sum.saturating_add(loss.count);
+    }
+    json!({
+        "file": recording.name,
+        "bytes": recording.bytes,
+        "bytes_of_names": recording.bytes_of_names,
+        "damaged_bytes": recording.damaged_bytes,
+        "segments": recording.segments,
+        "finished": recording.is_finished,
+        "recorder": run.map(|run| &run.recorder),
+        "command": run.map(words),
+        "target": run.map(|run| &run.target),
+        "host": run.map(|run| &run.host),
+        "kernel": run.map(|run| &run.kernel),
+        "arch": run.map(|run| run.arch.name()),
+        "cpus": run.map(|run| run.cpus),
+        "start": start_of(recording),
+        "call_graph": run.map(|run| snake_case(run.call_graph)),
+        "exit_status": totals.and_then(|totals| totals.exit).map(Exit::status),
+        "user_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.user_ns),
+        "kernel_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.kernel_ns),
+        "losses": losses,
+        "properties": run.map(|run| run.properties.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Json>()),
+    })
+}
+
+pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Result<()> {
+    let events = info.events.iter().map(|entry| {
+        let event = entry.event;
+        json!({
+            "name": event.name,
+            "unit": snake_case(event.unit),
+            "samples": entry.samples,
+            "period": entry.period,
+            "count": entry.total.map(|total| total.value),
+            "frequency": if let Rate::Frequency(frequency) = event.rate { Some(frequency) } else { None },
+            "fixed_period": if let Rate::Period(period) = event.rate { Some(period) } else { None },
+            "precision": event.precision,
+            "user": event.user,
+            "kernel": event.kernel,
+            "instead_of": event.fallback,
+        })
+    });
+    let binaries = info.binaries.iter().map(|entry| {
+        let problem = |trouble: &crate::view::info::Trouble| json!({ "kind": trouble.kind, "samples": trouble.samples, "cause": trouble.cause, "remedy": trouble.remedy });
+        json!({
+            "path": String::from_utf8_lossy(&entry.binary.module.path),
+            "build_id": entry.binary.module.build_id.as_ref().map(ToString::to_string),
+            "samples": entry.samples,
+            "names": source_of(entry.binary),
+            "names_from": entry.binary.origin,
+            "problems": entry.troubles.iter().map(problem).collect::<Json>(),
+        })
+    });
+    let cut = info
+        .ends
+        .iter()
+        .filter(|(end, _)| **end != StackEnd::Root)
+        .map(|(end, samples)| (snake_case(end), json!(samples)));
+    let recordings = &info.profile.recordings;
+    let all = json!({
+        "samples": info.samples,
+        "lost_samples": info.lost_samples,
+        "complete_stacks": info.complete_stacks(),
+        "finished": recordings.iter().all(|recording| recording.is_finished),
+        "duration_ns": info.duration,
+        "threads": info.profile.threads.len() - 1,
+        "cut_stacks": cut.collect::<Json>(),
+        "events": events.collect::<Json>(),
+        "recordings": recordings.iter().map(recording_as_json).collect::<Json>(),
+        "binaries": binaries.collect::<Json>(),
+        "notes": json::notes(notes),
+    });
+    writeln!(out, "{}", json::harmless(&format!("{all:#}")))
+}

@@ -1,0 +1,61 @@
+use std::io::{self, Write};
+
+use serde_json::{Value as Json, json};
+
+use super::text::is_harmful;
+use super::{Audience, Document};
+use crate::view::Value;
+use crate::view::trust::Note;
+
+pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
+    let sheet = &document.sheet;
+    let shown = sheet.shown_to(Audience::Programs);
+    writeln!(out, "{{")?;
+    for (name, fact) in document.facts.iter().chain([(&"notes".to_owned(), &notes(&document.notes))]) {
+        writeln!(out, "  {}: {},", json!(name), harmless(&fact.to_string()))?;
+    }
+    write!(out, "  \"rows\": [")?;
+    for (number, row) in sheet.rows().enumerate() {
+        let object: Json =
+            shown.iter().map(|index| (sheet.columns[*index].name.clone(), value(&row[*index]))).collect();
+        write!(out, "{}\n    {}", if number > 0 { "," } else { "" }, harmless(&object.to_string()))?;
+    }
+    writeln!(out, "\n  ]\n}}")
+}
+
+/// JSON escapes only the first 32 characters. A terminal obeys others too, and these escapes mean the same.
+pub fn harmless(json: &str) -> String {
+    let mut out = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character != '\n' && is_harmful(character) {
+            true => out.push_str(&format!("\\u{:04x}", character as u32)),
+            false => out.push(character),
+        }
+    }
+    out
+}
+
+pub fn rounded(number: f64) -> Json {
+    // The digits that CSV has.
+    json!(format!("{number:.4}").parse::<f64>().ok())
+}
+
+pub fn notes(notes: &[Note]) -> Json {
+    let note = |note: &Note| json!({ "kind": note.kind, "percent": note.percent.map(rounded), "text": note.text, "remedy": note.remedy });
+    notes.iter().map(note).collect()
+}
+
+fn value(value: &Value) -> Json {
+    match value {
+        Value::Empty => Json::Null,
+        Value::Text(text) => json!(**text),
+        Value::Id(id) => json!(id),
+        // As a number, it would lose its low bits in JavaScript.
+        Value::Address(address) => json!(format!("{address:#x}")),
+        Value::Time(time) => json!(*time as f64 / 1e9),
+        Value::Count(number) | Value::Amount(number, _) => json!(number),
+        Value::Change(change, _) => json!(change.round() as i64),
+        Value::Percent(number) | Value::Ratio(number) => rounded(*number),
+        Value::Flag(flag) => json!(flag),
+    }
+}

@@ -1,0 +1,20 @@
+//! Views as bytes, one file for each output.
+//!
+//! `sheets` lays a view out as a `sheet`, which `table`, `csv` and `json` write, so that the three agree.
+//! `folded` and `flamegraph` write stacks. All of them take users' text through `text`, numbers through
+//! `units`, and names that are too long through `shorten`.
+
+pub mod csv;
+pub mod flamegraph;
+pub mod folded;
+pub mod info;
+pub mod json;
+mod sheet;
+pub mod sheets;
+mod shorten;
+pub mod table;
+pub mod text;
+pub mod units;
+
+pub use sheet::{Audience, Column, Document, Fit, Line, Sheet};
+pub use shorten::{bare_name, shorten};

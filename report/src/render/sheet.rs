@@ -1,0 +1,88 @@
+//! Columns and lines, before they have a format.
+
+use crate::view::Value;
+use crate::view::trust::Note;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    All,
+    /// The table alone.
+    People,
+    /// CSV and JSON alone.
+    Programs,
+}
+
+/// How a column gives way when the terminal is narrow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Whole,
+    KeepStart,
+    KeepEnd,
+    Function,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    /// In CSV and JSON.
+    pub name: String,
+    pub title: String,
+    pub audience: Audience,
+    pub fit: Fit,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, title: impl Into<String>) -> Self {
+        Self { name: name.into(), title: title.into(), audience: Audience::All, fit: Fit::Whole }
+    }
+
+    pub fn for_programs(name: impl Into<String>) -> Self {
+        Self { audience: Audience::Programs, ..Self::new(name, "") }
+    }
+
+    pub fn for_people(title: impl Into<String>) -> Self {
+        Self { audience: Audience::People, ..Self::new("", title) }
+    }
+
+    pub fn fitting(self, fit: Fit) -> Self {
+        Self { fit, ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Line {
+    /// One value for each column.
+    Row(Vec<Value>),
+    /// For people: a row that stands out, such as a thread's subtotal.
+    Heading(String),
+    /// For people: what has been left out.
+    Remark(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sheet {
+    pub columns: Vec<Column>,
+    pub lines: Vec<Line>,
+}
+
+impl Sheet {
+    pub fn shown_to(&self, audience: Audience) -> Vec<usize> {
+        (0..self.columns.len())
+            .filter(|index| [Audience::All, audience].contains(&self.columns[*index].audience))
+            .collect()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &Vec<Value>> {
+        self.lines.iter().filter_map(|line| if let Line::Row(row) = line { Some(row) } else { None })
+    }
+}
+
+/// A whole answer.
+#[derive(Clone, Debug, Default)]
+pub struct Document {
+    /// For people: what was recorded, and what the filters kept.
+    pub heading: Vec<String>,
+    /// For programs: the same.
+    pub facts: serde_json::Map<String, serde_json::Value>,
+    pub notes: Vec<Note>,
+    pub sheet: Sheet,
+}

@@ -1,0 +1,35 @@
+//! Each view, laid out as columns and lines.
+
+mod heading;
+pub mod table;
+
+pub use heading::{caption, command_of, describe_filter, document, rate_of};
+
+use precord_format::Unit;
+
+use crate::view::{Measure, Tally, Weight};
+
+/// Which rows to show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    /// At most this many rows, in each section. It is the user's choice, and holds for every format.
+    pub top: Option<usize>,
+    pub percent_limit: f64,
+    /// The lines that a terminal has for rows, where the user has set no limit.
+    pub room: Option<usize>,
+    pub shows_samples: bool,
+    pub hides_totals: bool,
+    /// Percentages are of what the filters kept, and not of the whole event.
+    pub is_relative: bool,
+}
+
+impl Layout {
+    pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
+        if self.is_relative { tally.kept(measure) } else { tally.whole(measure) }
+    }
+}
+
+/// The heading of a column of periods.
+fn amount_title(measure: &Measure) -> &'static str {
+    if measure.unit == Unit::Nanoseconds { "Time" } else { "Events" }
+}

@@ -1,0 +1,160 @@
+//! C++ and Rust names in little room. What says least goes first: nested template arguments, parameters,
+//! the remaining template arguments, and then the outer scopes.
+
+use std::borrow::Cow;
+
+use super::text::{keep_start, width};
+
+pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
+    if width(name) <= columns {
+        return name.into();
+    }
+    let mut short = String::new();
+    for (depth, keeps_parameters) in [(2, true), (1, true), (1, false), (0, true), (0, false)] {
+        short = collapse(name, depth, keeps_parameters);
+        if width(&short) <= columns {
+            return short.into();
+        }
+    }
+    let short = without_trait(&short);
+    let from_scope = top_level_scopes(&short).map(|at| format!("…{}", &short[at..]));
+    let mut last = short.clone();
+    for candidate in [short.clone()].into_iter().chain(from_scope) {
+        // A closure's own name says nothing without the function that it is in.
+        if width(&candidate) > columns || !candidate.starts_with("…::{") {
+            last = candidate;
+        }
+        if width(&last) <= columns {
+            return last.into();
+        }
+    }
+    keep_start(last.trim_start_matches("…::"), columns).into_owned().into()
+}
+
+/// A function's scopes and name alone, as someone would type it.
+pub fn bare_name(name: &str) -> String {
+    let short =
+        without_trait(&collapse(name, 0, false)).replace("::<…>", "").replace("<…>", "").replace("(…)", "");
+    let short = short.trim_end_matches(" const");
+    short.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(short).into()
+}
+
+/// Each character, with the brackets that are open before it. Those of `operator<<` and `->` do not count.
+fn nested(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)> {
+    name.char_indices().map(|(at, character)| {
+        let before = &name[..at];
+        let is_operator = || {
+            let symbols = before.trim_end_matches(['<', '>', '=', '-']);
+            let so_far = &name[symbols.len()..at + 1];
+            symbols.ends_with("operator")
+                && ["<<=", ">>=", "<=>", "->*", ">="].iter().any(|operator| operator.starts_with(so_far))
+        };
+        let opens = match character {
+            '<' | '>' if is_operator() || character == '>' && before.ends_with('-') => None,
+            '<' | '(' => Some(true),
+            '>' | ')' => Some(false),
+            _ => None,
+        };
+        (at, character, opens)
+    })
+}
+
+/// Replaces what lies inside more than `depth` template brackets, and parameters unless they are kept.
+fn collapse(name: &str, depth: usize, keeps_parameters: bool) -> String {
+    let mut out = String::new();
+    // For each open bracket, whether it counts towards the depth.
+    let mut open = Vec::new();
+    let mut hidden_from = None;
+    for (at, character, opens) in nested(name) {
+        if opens == Some(false) {
+            open.pop();
+            hidden_from = hidden_from.filter(|level| *level < open.len());
+        }
+        if hidden_from.is_none() {
+            out.push(character);
+        }
+        if opens == Some(true) {
+            // Rust's `<Type as Trait>::` and `<impl ...>::` are scopes, not arguments.
+            let is_scope = at == 0
+                || name[at..].starts_with("<impl ")
+                || name[at..].starts_with("(anonymous")
+                || name[at..].starts_with("(*");
+            let is_hidden = match character {
+                _ if is_scope || name[at..].starts_with("()") => false,
+                '<' => open.iter().filter(|counts| **counts).count() >= depth,
+                _ => !keeps_parameters,
+            };
+            if is_hidden && hidden_from.is_none() {
+                hidden_from = Some(open.len());
+                out.push('…');
+            }
+            open.push(character == '<' && !is_scope);
+        }
+    }
+    out
+}
+
+/// `<Type as Trait>::method` to `Type::method`.
+fn without_trait(name: &str) -> String {
+    let inner = name.strip_prefix('<').and_then(|_| {
+        let end = top_level_scopes(name).next()?;
+        let inside = name.get(1..end - 1)?;
+        Some(format!("{}{}", inside.split(" as ").next()?, &name[end..]))
+    });
+    inner.unwrap_or_else(|| name.into())
+}
+
+/// Where each `::` outside all brackets begins, but for that of Rust's `::<`.
+fn top_level_scopes(name: &str) -> impl Iterator<Item = usize> {
+    let mut depth = 0usize;
+    nested(name).filter_map(move |(at, _, opens)| {
+        depth = depth.saturating_add_signed(opens.map_or(0, |opens| if opens { 1 } else { -1 }));
+        (depth == 0 && name[at..].starts_with("::") && !name[at..].starts_with("::<…")).then_some(at)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CPP: &str = "std::vector<std::pair<int, std::less<int> > >::push_back(std::pair<int, long> const&)";
+    const RUST: &str = "<alloc::vec::Vec<T,A> as core::iter::traits::collect::Extend<T>>::extend";
+
+    #[test]
+    fn the_name_of_the_function_goes_last() {
+        for (name, columns, short) in [
+            (CPP, 200, CPP),
+            (CPP, 70, "std::vector<std::pair<…> >::push_back(std::pair<int, long> const&)"),
+            (CPP, 40, "std::vector<std::pair<…> >::push_back(…)"),
+            (CPP, 30, "std::vector<…>::push_back(…)"),
+            (CPP, 26, "…::vector<…>::push_back(…)"),
+            (CPP, 16, "…::push_back(…)"),
+            (CPP, 6, "push_…"),
+            (RUST, 30, "alloc::vec::Vec<…>::extend"),
+            (
+                "std::operator<< <std::char_traits<char> >(std::ostream&, char const*)",
+                24,
+                "std::operator<< <…>(…)",
+            ),
+            ("a::b::run::{{closure}}", 20, "…::run::{{closure}}"),
+            ("a_plain_name_in_c", 8, "a_plain…"),
+        ] {
+            assert_eq!(shorten(name, columns), short);
+        }
+    }
+
+    #[test]
+    fn nothing_is_ever_wider_than_its_room() {
+        for name in [CPP, RUST, "<<<日本語>)::)::(", "<::", "operator->() const", ""] {
+            (0..90).for_each(|columns| {
+                assert!(width(&shorten(name, columns)) <= columns, "{name} in {columns}")
+            });
+        }
+    }
+
+    #[test]
+    fn bare_names_are_what_people_type() {
+        let names = [CPP, RUST, "f::operator()(int) const", "ns::run() const"].map(bare_name);
+        assert_eq!(names, ["std::vector::push_back", "alloc::vec::Vec::extend", "f::operator()", "ns::run"]);
+    }
+}

@@ -1,0 +1,215 @@
+//! Inline chains and lines from DWARF, wherever its parts are kept.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{DwarfFileType, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use object::{Object, ObjectSection};
+use typed_arena::Arena;
+
+use super::ElfAddress;
+use super::demangle::is_mangled;
+use super::file::ElfFile;
+use super::locate::path_of;
+use super::scopes::Scopes;
+
+pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
+
+/// Debug information compresses about fivefold. A header that claims much more is an attack or damage.
+const MAX_COMPRESSION_RATIO: u64 = 200;
+
+/// Keeps alive what the parsed forms point into.
+#[derive(Default)]
+pub struct Storage {
+    pub files: Arena<ElfFile>,
+    pub buffers: Arena<Vec<u8>>,
+}
+
+pub enum FunctionName<'a> {
+    Raw(&'a [u8]),
+    Qualified(String),
+    Unknown,
+}
+
+pub struct Place<'a, 'c> {
+    pub function: FunctionName<'a>,
+    pub file: Option<&'c str>,
+    pub line: u32,
+}
+
+/// Gives the paths at which a file of split DWARF may be.
+pub type SplitFinder = Box<dyn Fn(&[PathBuf]) -> Vec<PathBuf> + Send>;
+
+pub struct DebugInfo<'a> {
+    context: Context<Slice<'a>>,
+    package: Option<DwarfPackage<Slice<'a>>>,
+    find_split: SplitFinder,
+    /// The paths of the binary and its debug file, beside which split files are looked for.
+    homes: Vec<PathBuf>,
+}
+
+/// What lookups learn, and change.
+#[derive(Default)]
+pub struct Memo<'a> {
+    scopes: Scopes<'a>,
+    pub problem: Option<String>,
+}
+
+fn section<'a>(
+    elf: &object::File<'a>,
+    name: Option<&str>,
+    storage: &'a Storage,
+) -> Result<Slice<'a>, String> {
+    let Some(section) = name.and_then(|name| elf.section_by_name(name)) else { return Ok(Slice::default()) };
+    let data = section.compressed_data().map_err(|error| error.to_string())?;
+    if data.uncompressed_size > (1 << 20) + MAX_COMPRESSION_RATIO * data.data.len() as u64 {
+        return Err(format!(
+            "{} claims to expand to {} bytes",
+            name.unwrap_or_default(),
+            data.uncompressed_size
+        ));
+    }
+    let bytes = match data.decompress().map_err(|error| error.to_string())? {
+        Cow::Borrowed(bytes) => bytes,
+        Cow::Owned(bytes) => storage.buffers.alloc(bytes),
+    };
+    Ok(Slice::new(bytes, LittleEndian))
+}
+
+fn load<'a>(file: &'a ElfFile, is_split: bool, storage: &'a Storage) -> Result<Dwarf<'a>, String> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    let elf = file.parse().map_err(|error| error.to_string())?;
+    Dwarf::load(|id| {
+        // These are about variables and types, and would only cost their decompression.
+        let is_needed =
+            !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+        section(&elf, if is_split { id.dwo_name() } else { Some(id.name()) }.filter(|_| is_needed), storage)
+    })
+}
+
+impl<'a> DebugInfo<'a> {
+    pub fn new(
+        file: &'a ElfFile,
+        supplement: Option<&'a ElfFile>,
+        homes: Vec<PathBuf>,
+        find_split: SplitFinder,
+        storage: &'a Storage,
+    ) -> Result<Self, String> {
+        let mut dwarf = load(file, false, storage)?;
+        if let Some(supplement) = supplement {
+            dwarf.set_sup(load(supplement, false, storage)?);
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let packages: Vec<_> = homes
+            .iter()
+            .flat_map(|home| [home.with_added_extension("dwp"), home.with_extension("dwp")])
+            .collect();
+        let package = find_split(&packages).iter().find_map(|path| {
+            let elf = storage.files.alloc(ElfFile::open(path).ok()?).parse().ok()?;
+            let load = |id: SectionId| section(&elf, id.dwo_name(), storage).map_err(|_| gimli::Error::Io);
+            DwarfPackage::load(load, Slice::default()).ok()
+        });
+        Ok(Self {
+            context: Context::from_dwarf(dwarf).map_err(|error| error.to_string())?,
+            package,
+            find_split,
+            homes,
+        })
+    }
+
+    /// Outermost first. Empty if DWARF knows nothing of the address.
+    pub fn places(
+        &self,
+        ElfAddress(address): ElfAddress,
+        memo: &mut Memo<'a>,
+        storage: &'a Storage,
+    ) -> Vec<Place<'a, '_>> {
+        let mut places = Vec::new();
+        let read = self.loading(self.context.find_frames(address), memo, storage).and_then(|mut frames| {
+            while let Some(frame) = frames.next()? {
+                let function = frame.function.as_ref().filter(|function| !function.name.is_empty());
+                let qualified = function
+                    .filter(|function| has_scopes(function.language) && !is_mangled(&function.name))
+                    .and_then(|_| {
+                        let unit = self.loading(self.context.find_dwarf_and_unit(address), memo, storage)?;
+                        memo.scopes.qualified_name(unit, frame.dw_die_offset?)
+                    });
+                let raw = function
+                    .map_or(FunctionName::Unknown, |function| FunctionName::Raw(function.name.slice()));
+                let (file, line) =
+                    frame.location.map_or((None, None), |location| (location.file, location.line));
+                places.push(Place {
+                    function: qualified.map_or(raw, FunctionName::Qualified),
+                    file,
+                    line: line.unwrap_or(0),
+                });
+            }
+            Ok(())
+        });
+        if let Err(error) = read {
+            memo.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
+            places.clear();
+        }
+        places.reverse();
+        places
+    }
+
+    fn loading<L>(&self, mut lookup: LookupResult<L>, memo: &mut Memo, storage: &'a Storage) -> L::Output
+    where
+        L: LookupContinuation<Buf = Slice<'a>>,
+    {
+        loop {
+            let (wanted, continuation) = match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => (load, continuation),
+            };
+            let split = self.split_unit(&wanted, storage);
+            if split.is_none() {
+                let name = wanted.path.unwrap_or_default().to_string_lossy();
+                memo.problem.get_or_insert(format!(
+                    "its split DWARF ({name}) is missing, so inlined functions are not shown"
+                ));
+            }
+            lookup = continuation.resume(split.map(Arc::new));
+        }
+    }
+
+    fn split_unit(&self, wanted: &SplitDwarfLoad<Slice<'a>>, storage: &'a Storage) -> Option<Dwarf<'a>> {
+        if let Some(dwarf) =
+            self.package.as_ref().and_then(|package| package.find_cu(wanted.dwo_id, &wanted.parent).ok()?)
+        {
+            return Some(dwarf);
+        }
+        let name = path_of(&wanted.path?);
+        let built_at = path_of(&wanted.comp_dir.unwrap_or_default()).join(&name);
+        let beside = self.homes.iter().filter_map(|home| Some(home.with_file_name(name.file_name()?)));
+        (self.find_split)(&[built_at].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(|path| {
+            let mut dwarf = load(storage.files.alloc(ElfFile::open(path).ok()?), true, storage).ok()?;
+            dwarf.file_type = DwarfFileType::Dwo;
+            // A rebuild leaves another file under the same name.
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(wanted.dwo_id)).then(|| dwarf.make_dwo(&wanted.parent))?;
+            Some(dwarf)
+        })
+    }
+}
+
+fn has_scopes(language: Option<gimli::DwLang>) -> bool {
+    use gimli::{
+        DW_LANG_C_plus_plus, DW_LANG_C_plus_plus_03, DW_LANG_C_plus_plus_11, DW_LANG_C_plus_plus_14,
+        DW_LANG_Rust,
+    };
+    let languages = [
+        DW_LANG_C_plus_plus,
+        DW_LANG_C_plus_plus_03,
+        DW_LANG_C_plus_plus_11,
+        DW_LANG_C_plus_plus_14,
+        gimli::DW_LANG_C_plus_plus_17,
+        gimli::DW_LANG_C_plus_plus_20,
+        DW_LANG_Rust,
+    ];
+    language.is_some_and(|language| languages.contains(&language))
+}

@@ -1,0 +1,191 @@
+//! All that is known of one binary's names.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use object::{Object, ObjectSection, ObjectSegment};
+use precord_format::{
+    CodeRange, FileOffset, Module, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp,
+};
+
+use super::ElfAddress;
+use super::bounds::Bounds;
+use super::demangle::demangle;
+use super::dwarf::{DebugInfo, FunctionName, Memo, Storage};
+use super::embed::{Embedder, Link};
+use super::file::ElfFile;
+use super::locate::{Search, path_of};
+use super::plt::Plt;
+use super::symtab::SymbolTable;
+
+const MAX_MINI_DEBUG_BYTES: usize = 256 << 20;
+
+pub struct Files {
+    pub binary: Option<ElfFile>,
+    pub debug: Option<ElfFile>,
+    /// The root of the container that the binary is in.
+    pub container: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn source(&self) -> NameSource {
+        self.debug.iter().chain(&self.binary).map(|file| file.source).max().unwrap_or(NameSource::Nothing)
+    }
+}
+
+struct Parsed<'a> {
+    code: Vec<CodeRange>,
+    symbols: SymbolTable<'a>,
+    plt: Option<Plt<'a>>,
+    bounds: Option<Bounds<'a>>,
+    dwarf: Option<DebugInfo<'a>>,
+    memo: Memo<'a>,
+    demangled: HashMap<&'a [u8], Arc<str>>,
+    source: NameSource,
+    origin: String,
+}
+
+self_cell::self_cell!(
+    pub struct Binary {
+        owner: Storage,
+        #[not_covariant]
+        dependent: Parsed,
+    }
+);
+
+impl Binary {
+    pub fn load(module: &Module, files: Files, search: &Arc<Search>) -> Self {
+        Self::new(Storage::default(), |storage| Parsed::new(module, files, search, storage))
+    }
+
+    pub fn name(&mut self, request: &NameRequest, advance: &dyn Fn(usize)) -> Vec<Names> {
+        self.with_dependent_mut(|storage, parsed| {
+            let mut embedder = Embedder::new(request.id);
+            for offsets in request.offsets.chunks(256) {
+                offsets.iter().for_each(|offset| parsed.name(*offset, storage, &mut embedder));
+                advance(offsets.len());
+            }
+            let problem = if parsed.code.is_empty() { NameProblem::Missing } else { NameProblem::Stripped };
+            embedder.finish(
+                parsed.source,
+                &parsed.origin,
+                problem,
+                parsed.memo.problem.as_deref().unwrap_or_default(),
+            )
+        })
+    }
+}
+
+impl<'a> Parsed<'a> {
+    fn new(module: &Module, files: Files, search: &Arc<Search>, storage: &'a Storage) -> Self {
+        let mut source = files.source();
+        let Files { binary, debug, container } = files;
+        let keep = |file| &*storage.files.alloc(file);
+        let (binary, debug) = (binary.map(keep), debug.map(keep));
+        let mini = binary.filter(|_| debug.is_none()).and_then(mini_debug_info).map(keep);
+        let elves: Vec<_> =
+            [debug, binary, mini].into_iter().flatten().filter_map(|file| file.parse().ok()).collect();
+
+        let mut memo = Memo::default();
+        let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
+            let supplement = search.supplement(file, container.as_deref()).transpose();
+            let homes = vec![path_of(&module.path), file.origin.clone().into()];
+            let search = search.clone();
+            let find_split =
+                Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
+            let loaded = supplement.and_then(|supplement| {
+                DebugInfo::new(file, supplement.map(keep), homes, find_split, storage)
+            });
+            loaded.map_err(|error| memo.problem = Some(format!("its DWARF cannot be used: {error}"))).ok()
+        });
+        if dwarf.is_none() {
+            source = source.min(NameSource::SymbolTable);
+        }
+        let elf = binary.and_then(|binary| binary.parse().ok());
+        let code = if module.code.is_empty() {
+            elf.as_ref().or(elves.first()).map(code_of).unwrap_or_default()
+        } else {
+            module.code.clone()
+        };
+        Self {
+            code,
+            symbols: SymbolTable::new(&elves),
+            bounds: elf.as_ref().and_then(Bounds::new),
+            plt: elf.map(Plt::new),
+            dwarf,
+            memo,
+            demangled: HashMap::default(),
+            source,
+            origin: debug.map(|debug| debug.origin.clone()).unwrap_or_default(),
+        }
+    }
+
+    fn name(&mut self, offset: FileOffset, storage: &'a Storage, embedder: &mut Embedder) {
+        let Some(code) = self.code.iter().find(|code| offset.0.wrapping_sub(code.offset.0) < code.size)
+        else {
+            return embedder.add(offset, Timestamp(0), None, &[]);
+        };
+        let bias = code.address.wrapping_sub(code.offset.0);
+        let address = ElfAddress(offset.0.wrapping_add(bias));
+        let extent = |range: std::ops::Range<u64>| Symbol {
+            start: FileOffset(range.start.wrapping_sub(bias)),
+            size: range.end.saturating_sub(range.start),
+        };
+        if let Some((stub, name)) = self.plt.as_ref().and_then(|plt| plt.stub_at(address, &self.symbols)) {
+            return embedder.add(offset, Timestamp(0), Some(extent(stub)), &[(&name, None, 0)]);
+        }
+        let by_unwind_entry = || self.bounds.as_ref()?.function_at(address);
+        // A label has no size, and must not lend its name to a stripped function that follows it.
+        let symbol = self.symbols.find(address).filter(|symbol| {
+            !symbol.is_label || by_unwind_entry().is_none_or(|function| function.start <= symbol.start)
+        });
+        let range = symbol.map(|symbol| symbol.range()).or_else(by_unwind_entry);
+
+        let places = self
+            .dwarf
+            .as_ref()
+            .map(|dwarf| dwarf.places(address, &mut self.memo, storage))
+            .unwrap_or_default();
+        let mut demangled =
+            |raw: &'a [u8]| self.demangled.entry(raw).or_insert_with(|| demangle(raw).into()).clone();
+        // The outermost name is the symbol's, so that it is the same with and without debug information.
+        let mut outermost = symbol.map(|symbol| demangled(symbol.name));
+        let mut chain = Vec::new();
+        for place in &places {
+            let name = outermost.take().or_else(|| match &place.function {
+                FunctionName::Raw(raw) => Some(demangled(raw)),
+                FunctionName::Qualified(name) => Some(name[..].into()),
+                FunctionName::Unknown => None,
+            });
+            chain.extend(name.map(|name| (name, place.file, place.line)));
+        }
+        chain.extend(outermost.map(|name| (name, None, 0)));
+        let chain: Vec<Link> = chain.iter().map(|(name, file, line)| (&name[..], *file, *line)).collect();
+        embedder.add(offset, Timestamp(0), range.map(extent), &chain);
+    }
+}
+
+/// In a debug file made by objcopy these have no size and a wrong offset, and so match nothing.
+fn code_of(elf: &object::File) -> Vec<CodeRange> {
+    let ranges = elf.segments().filter(|segment| segment.permissions().executable()).map(|segment| {
+        let (offset, size) = segment.file_range();
+        CodeRange {
+            offset: FileOffset(offset),
+            size: if size == segment.size() { size } else { 0 },
+            address: segment.address(),
+        }
+    });
+    ranges.filter(|range| range.size > 0).collect()
+}
+
+/// The compressed symbol table that Fedora and Android leave in stripped binaries.
+fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
+    let mut packed = binary.parse().ok()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    // Its pages are not touched until they are written.
+    let mut room = vec![0; MAX_MINI_DEBUG_BYTES.min(packed.len().saturating_mul(100))];
+    let mut out = std::io::Cursor::new(&mut room[..]);
+    lzma_rs::xz_decompress(&mut packed, &mut out).ok()?;
+    let size = out.position() as usize;
+    ElfFile::held(room[..size].into(), String::new()).ok()
+}

@@ -1,0 +1,86 @@
+//! An ELF file's bytes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+use object::{Object, ObjectSection};
+use precord_format::{BuildId, NameSource};
+
+/// A path from a stranger's recording may name a device or a pipe, which must not even be opened.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    File::open(path)
+}
+
+enum Bytes {
+    Mapped(Mmap),
+    Held(Arc<[u8]>),
+}
+
+pub struct ElfFile {
+    bytes: Bytes,
+    /// For messages.
+    pub origin: String,
+    pub build_id: Option<BuildId>,
+    /// The richest kind of names that it has.
+    pub source: NameSource,
+}
+
+impl ElfFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::map(&open_regular(path)?, path.display().to_string())
+    }
+
+    #[allow(unsafe_code)]
+    pub fn map(file: &File, origin: String) -> io::Result<Self> {
+        // SAFETY: another process could change the file under the mapping. Everything read from it is
+        // bounds-checked as untrusted input, and linkers and package managers replace files rather than
+        // rewrite them. Reading instead would copy gigabytes of debug information that is never looked at.
+        Self::new(Bytes::Mapped(unsafe { Mmap::map(file) }?), origin)
+    }
+
+    pub fn held(bytes: Arc<[u8]>, origin: String) -> io::Result<Self> {
+        Self::new(Bytes::Held(bytes), origin)
+    }
+
+    fn new(bytes: Bytes, origin: String) -> io::Result<Self> {
+        let mut file = Self { bytes, origin, build_id: None, source: NameSource::Nothing };
+        let elf = file.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        let has = |name| {
+            elf.section_by_name(name)
+                .and_then(|section| section.file_range())
+                .is_some_and(|(_, size)| size > 0)
+        };
+        let source = match () {
+            () if has(".debug_info") => NameSource::Dwarf,
+            () if has(".symtab") || has(".gnu_debugdata") => NameSource::SymbolTable,
+            () if has(".dynsym") => NameSource::DynamicSymbols,
+            () => NameSource::Nothing,
+        };
+        let build_id = elf.build_id().ok().flatten().map(|id| BuildId(id.iter().copied().take(64).collect()));
+        (file.source, file.build_id) = (source, build_id);
+        Ok(file)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.bytes {
+            Bytes::Mapped(map) => map,
+            Bytes::Held(bytes) => bytes,
+        }
+    }
+
+    pub fn parse(&self) -> object::Result<object::File<'_>> {
+        object::File::parse(self.bytes())
+    }
+
+    /// Recordings that came through the kernel or perf have an id's first 20 bytes, perhaps padded.
+    pub fn has_build_id(&self, wanted: &BuildId) -> bool {
+        let padded = |id: &BuildId| id.0.iter().copied().chain([0; 20]).take(20).collect::<Vec<_>>();
+        self.build_id.as_ref().is_some_and(|own| padded(own) == padded(wanted))
+    }
+}

@@ -1,0 +1,161 @@
+//! The running kernel's names, from kallsyms.
+
+use std::ops::Range;
+
+use precord_format::{
+    FileOffset, ModuleKind, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp,
+};
+
+use super::demangle::demangle;
+use super::embed::{Embedder, nameless};
+use super::symtab::preference;
+
+const KALLSYMS: &str = "/proc/kallsyms";
+
+struct Entry {
+    address: u64,
+    kind: u8,
+    /// The name, then a tab and the module in brackets if it is in one.
+    text: Range<usize>,
+}
+
+pub struct KernelSymbols {
+    text: String,
+    /// By address. Data symbols are there too: they tell where code ends.
+    entries: Vec<Entry>,
+    /// `_stext` to `_etext`.
+    core: Range<u64>,
+}
+
+impl KernelSymbols {
+    pub fn of_running_kernel() -> Self {
+        Self::parse(std::fs::read_to_string(KALLSYMS).unwrap_or_default())
+    }
+
+    fn parse(text: String) -> Self {
+        let (mut entries, mut core, mut start) = (Vec::new(), 0..0, 0);
+        for line in text.split_terminator('\n') {
+            if let Some((address, rest)) = line.split_once(' ')
+                && let (Ok(address @ 1..), [kind, b' ', name @ ..]) =
+                    (u64::from_str_radix(address, 16), rest.as_bytes())
+            {
+                match name {
+                    b"_stext" => core.start = address,
+                    b"_etext" => core.end = address,
+                    _ => {}
+                }
+                entries.push(Entry {
+                    address,
+                    kind: *kind,
+                    text: start + line.len() - name.len()..start + line.len(),
+                });
+            }
+            start += line.len() + 1;
+        }
+        entries.sort_by_key(|entry| entry.address);
+        Self { text, entries, core }
+    }
+
+    /// (name, module).
+    fn names(&self, entry: &Entry) -> (&str, &str) {
+        let text = &self.text[entry.text.clone()];
+        text.split_once('\t').unwrap_or((text, ""))
+    }
+
+    fn find(&self, address: u64, module: &str) -> Option<(Range<u64>, &str)> {
+        let (before, after) =
+            self.entries.split_at(self.entries.partition_point(|entry| entry.address <= address));
+        let start = before.last()?.address;
+        let aliases = before.iter().rev().take_while(|entry| entry.address == start);
+        let code = aliases.filter(|entry| b"tTwW".contains(&entry.kind) && self.names(entry).1 == module);
+        let best = code.min_by_key(|entry| preference(self.names(entry).0.as_bytes(), entry.kind == b't'))?;
+        Some((
+            start..after.first().map_or(address.saturating_add(1), |next| next.address),
+            self.names(best).0,
+        ))
+    }
+
+    pub fn name(&self, request: &NameRequest) -> Vec<Names> {
+        let module = &request.module;
+        let is_core = module.kind == ModuleKind::Kernel;
+        if self.core.start == 0 || module.base == 0 {
+            return nameless(request.id, &request.offsets, NameProblem::KernelRestricted, "");
+        }
+        let owner = if is_core { "".into() } else { String::from_utf8_lossy(&module.path) };
+        // The kernel itself may have been moved by a reboot. A module's addresses are from this boot.
+        let base = if is_core { self.core.start } else { module.base };
+        let mut embedder = Embedder::new(request.id);
+        for &offset in &request.offsets {
+            let address = base.wrapping_add(offset.0);
+            // Outside these lies generated code, such as seccomp filters, that kallsyms does not list.
+            let is_listed = if is_core { self.core.contains(&address) } else { true };
+            match self.find(address, &owner).filter(|(range, _)| is_listed && range.start >= base) {
+                Some((range, name)) => {
+                    let symbol =
+                        Symbol { start: FileOffset(range.start - base), size: range.end - range.start };
+                    embedder.add(
+                        offset,
+                        Timestamp(0),
+                        Some(symbol),
+                        &[(&demangle(name.as_bytes()), None, 0)],
+                    );
+                }
+                None => embedder.add(offset, Timestamp(0), None, &[]),
+            }
+        }
+        embedder.finish(NameSource::KernelSymbols, KALLSYMS, NameProblem::Stripped, "")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use precord_format::{Contents, Module, ModuleId};
+
+    use super::*;
+
+    const LISTING: &str = "1000 T _stext\n1000 T start\n1100 t helper.isra.0\n1200 T _etext\n1300 D table\n\
+                           5000 t probe\t[disk]\n5100 d state\t[disk]\n9000 t bpf_prog_1_count\t[bpf]\n";
+
+    fn names(
+        listing: &str,
+        kind: ModuleKind,
+        path: &str,
+        base: u64,
+        offsets: &[u64],
+    ) -> (Vec<String>, Option<NameProblem>) {
+        let module = Module { base, ..Module::new(kind, path) };
+        let offsets = offsets.iter().copied().map(FileOffset).collect();
+        let request =
+            NameRequest { id: ModuleId(0), module, contents: Contents::RunningKernel, root: None, offsets };
+        let names = KernelSymbols::parse(listing.into()).name(&request).remove(0);
+        let name = |address| {
+            names.chain(address).first().map_or("-", |location| names.string(location.function)).to_owned()
+        };
+        (names.addresses.iter().map(name).collect(), names.problem)
+    }
+
+    #[test]
+    fn an_address_is_named_only_by_code_of_its_own_module() {
+        let offsets = [0x10, 0x110, 0x310, 0x4010, 0x8100];
+        assert_eq!(
+            names(LISTING, ModuleKind::Kernel, "[kernel]", 0x7000, &offsets).0,
+            ["start", "helper", "-", "-", "-"]
+        );
+        assert_eq!(
+            names(LISTING, ModuleKind::KernelModule, "[disk]", 0x5000, &[0x10, 0x110]).0,
+            ["probe", "-"]
+        );
+        assert_eq!(names(LISTING, ModuleKind::KernelModule, "[net]", 0x5000, &[0x10]).0, ["-"]);
+        assert_eq!(
+            names(LISTING, ModuleKind::KernelModule, "[bpf]", 0x9000, &[0x10]).0,
+            ["bpf_prog_1_count"]
+        );
+        assert_eq!(names(LISTING, ModuleKind::KernelModule, "[bpf]", 0x9100, &[0x10]).0, ["-"]);
+    }
+
+    #[test]
+    fn hidden_addresses_give_a_reason_and_no_names() {
+        let hidden = names("0000 T _stext\n0000 T start\n", ModuleKind::Kernel, "[kernel]", 0, &[0x10]);
+        assert_eq!(hidden, (vec!["-".to_owned()], Some(NameProblem::KernelRestricted)));
+    }
+}

@@ -1,0 +1,191 @@
+//! Where binaries and their debug information may be. A file counts only if it is provably the right one.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use object::Object;
+use precord_format::{BuildId, Module, NameProblem, NameSource};
+
+use super::file::ElfFile;
+
+const SYSTEM_DEBUG_DIRECTORY: &str = "usr/lib/debug";
+/// Keeps `--debug-dir /` from walking the whole disk.
+const MAX_INDEXED_FILES: usize = 20_000;
+
+#[derive(Default)]
+pub struct Search {
+    /// A copy of the recorded machine's root.
+    pub symfs: Option<PathBuf>,
+    pub debug_directories: Vec<PathBuf>,
+    /// perf's copies of the binaries that it has recorded.
+    pub perf_cache: Option<PathBuf>,
+    index: OnceLock<Vec<(BuildId, PathBuf)>>,
+}
+
+pub fn path_of(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}
+
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn by_build_id(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {
+    let hex = id.to_string();
+    let (first, rest) = hex.split_at(hex.len().min(2));
+    directory.join(".build-id").join(first).join(format!("{rest}{suffix}"))
+}
+
+impl Search {
+    pub fn new(symfs: Option<PathBuf>, debug_directories: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
+        Self { symfs, debug_directories, perf_cache, index: OnceLock::new() }
+    }
+
+    /// The roots that the module's own path is looked for under.
+    fn roots<'a>(&'a self, container: Option<&'a Path>) -> impl Iterator<Item = &'a Path> {
+        [container, self.symfs.as_deref(), Some(Path::new("/"))].into_iter().flatten()
+    }
+
+    fn debug_roots(&self, container: Option<&Path>) -> Vec<PathBuf> {
+        let of_systems = self.roots(container).map(|root| root.join(SYSTEM_DEBUG_DIRECTORY));
+        self.debug_directories.iter().cloned().chain(of_systems).collect()
+    }
+
+    /// The files of any name in the user's debug directories that have this build id.
+    fn indexed<'a>(&'a self, id: &'a BuildId) -> impl Iterator<Item = PathBuf> {
+        let build = || {
+            let (mut index, mut pending, mut seen) = (Vec::new(), self.debug_directories.clone(), 0);
+            while let Some(path) = pending.pop().filter(|_| seen < MAX_INDEXED_FILES) {
+                seen += 1;
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                let mut children: Vec<_> = entries
+                    .map(|entry| entry.path())
+                    .filter(|path| !(path.is_symlink() && path.is_dir()))
+                    .collect();
+                children.sort_by_key(|child| (!child.is_dir(), child.clone()));
+                pending.extend(children);
+                index.extend(ElfFile::open(&path).ok().and_then(|file| Some((file.build_id?, path))));
+            }
+            index
+        };
+        let index = std::iter::once(()).flat_map(move |()| self.index.get_or_init(build));
+        index
+            .filter(move |(own, _)| own.0.starts_with(&id.0) || id.0.starts_with(&own.0))
+            .map(|(_, path)| path.clone())
+    }
+
+    /// A file with the module's code, as opposed to its debug information alone.
+    pub(super) fn binary(&self, module: &Module) -> Result<ElfFile, NameProblem> {
+        let id = module.build_id.as_ref().ok_or(NameProblem::NoBuildId)?;
+        let path = path_of(&module.path);
+        let at_its_path = self.roots(None).map(|root| under(root, &path)).filter(|_| path.is_absolute());
+        let flat = self.symfs.iter().filter_map(|root| Some(root.join(path.file_name()?)));
+        let cached = self
+            .perf_cache
+            .iter()
+            .flat_map(|cache| ["/elf", "/vdso"].map(|name| by_build_id(cache, id, name)));
+        let mut problem = NameProblem::Missing;
+        for candidate in at_its_path.chain(flat).chain(cached).chain(self.indexed(id)) {
+            match ElfFile::open(&candidate) {
+                Ok(file) if !file.has_build_id(id) => problem = NameProblem::Changed,
+                Ok(file) if has_code(&file) => return Ok(file),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => problem = NameProblem::Unreadable,
+                _ => {}
+            }
+        }
+        Err(problem)
+    }
+
+    /// The file whose path holds the module's code, for whoever needs more than names from it.
+    pub fn binary_path(&self, module: &Module) -> Result<PathBuf, NameProblem> {
+        self.binary(module).map(|file| file.origin.into())
+    }
+
+    /// A file with richer names than the binary's own.
+    pub(super) fn debug_file(
+        &self,
+        module: &Module,
+        binary: Option<&ElfFile>,
+        container: Option<&Path>,
+    ) -> Option<ElfFile> {
+        let own = binary.map_or(NameSource::Nothing, |binary| binary.source);
+        if own == NameSource::Dwarf {
+            return None;
+        }
+        let link = binary.and_then(|binary| binary.parse().ok()?.gnu_debuglink().ok()?);
+        let roots = self.debug_roots(container);
+        let mut candidates = Vec::new();
+        if let Some(id) = &module.build_id {
+            candidates.extend(roots.iter().map(|root| by_build_id(root, id, ".debug")));
+            candidates.extend(self.perf_cache.iter().map(|cache| by_build_id(cache, id, "/debug")));
+        }
+        if let Some((name, _)) = link {
+            let (name, directory) = (path_of(name), path_of(&module.path).with_file_name(""));
+            let beside = self
+                .roots(container)
+                .flat_map(|root| ["", ".debug"].map(|sub| under(root, &directory).join(sub)));
+            let mirrored = roots.iter().flat_map(|root| [under(root, &directory), root.clone()]);
+            candidates.extend(beside.chain(mirrored).map(|directory| directory.join(&name)));
+        }
+        let is_right = |file: &ElfFile| match (&module.build_id, link) {
+            (Some(id), _) => file.has_build_id(id),
+            (None, Some((_, checksum))) => crc32fast::hash(file.bytes()) == checksum,
+            (None, None) => false,
+        };
+        let candidates = candidates.into_iter().chain(module.build_id.iter().flat_map(|id| self.indexed(id)));
+        let mut best: Option<ElfFile> = None;
+        for file in candidates.filter_map(|path| ElfFile::open(&path).ok()).filter(is_right) {
+            if file.source == NameSource::Dwarf {
+                return Some(file);
+            }
+            best = best.or(Some(file).filter(|file| file.source > own));
+        }
+        best
+    }
+
+    /// The file into which dwz moved what several debug files share.
+    pub(super) fn supplement(
+        &self,
+        debug: &ElfFile,
+        container: Option<&Path>,
+    ) -> Option<Result<ElfFile, String>> {
+        let (name, id) = debug.parse().ok()?.gnu_debugaltlink().ok()??;
+        let (name, id) = (path_of(name), BuildId(id.to_vec()));
+        let origin = OnceCell::new();
+        let beside = |root: &Path| match name.is_absolute() {
+            true => under(root, &name),
+            false => origin
+                .get_or_init(|| fs::canonicalize(&debug.origin).unwrap_or_default())
+                .with_file_name(&name),
+        };
+        let by_id = self.debug_roots(container).into_iter().map(|root| by_build_id(&root, &id, ".debug"));
+        let mut files = self
+            .roots(container)
+            .map(beside)
+            .chain(by_id)
+            .chain(self.indexed(&id))
+            .filter_map(|path| ElfFile::open(&path).ok());
+        Some(
+            files
+                .find(|file| file.has_build_id(&id))
+                .ok_or_else(|| format!("its dwz file {} is missing", name.display())),
+        )
+    }
+
+    /// Where a file of split DWARF may be, given the paths that it was made for.
+    pub(super) fn split_files(&self, paths: &[PathBuf], container: Option<&Path>) -> Vec<PathBuf> {
+        let at_their_paths =
+            paths.iter().flat_map(|path| self.roots(container).map(|root| under(root, path)));
+        let names = paths.iter().filter_map(|path| path.file_name());
+        let gathered =
+            names.flat_map(|name| self.debug_directories.iter().map(move |directory| directory.join(name)));
+        at_their_paths.chain(gathered).collect()
+    }
+}
+
+fn has_code(file: &ElfFile) -> bool {
+    use object::ObjectSection;
+    file.parse().is_ok_and(|elf| elf.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))
+}

@@ -1,0 +1,112 @@
+//! The stubs through which a binary calls libraries. They have no symbols, so each is named after the
+//! slot that it jumps through. Linkers order and shape them differently, but all load that slot.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+
+use super::ElfAddress;
+use super::demangle::{bounded, demangle};
+use super::symtab::SymbolTable;
+
+enum Callee<'a> {
+    Imported(&'a [u8]),
+    /// The address of a resolver that picks an implementation, as for libc's own `memcpy`.
+    Indirect(u64),
+}
+
+pub struct Plt<'a> {
+    elf: object::File<'a>,
+    sections: Vec<(Range<u64>, &'a [u8])>,
+    by_slot: OnceCell<HashMap<u64, Callee<'a>>>,
+}
+
+impl<'a> Plt<'a> {
+    pub fn new(elf: object::File<'a>) -> Self {
+        let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|name| {
+            let section = elf.section_by_name(name)?;
+            let code = section.data().ok()?;
+            Some((section.address()..section.address().checked_add(code.len() as u64)?, code))
+        });
+        Self { sections: sections.collect(), elf, by_slot: OnceCell::new() }
+    }
+
+    pub fn stub_at(
+        &self,
+        ElfAddress(address): ElfAddress,
+        symbols: &SymbolTable,
+    ) -> Option<(Range<u64>, String)> {
+        let (section, code) = self.sections.iter().find(|(section, _)| section.contains(&address))?;
+        let at = (address - section.start) as usize;
+        let found = match self.elf.architecture() {
+            Architecture::X86_64 => x86_64_stub(code, section.start, at),
+            Architecture::Aarch64 => aarch64_stub(code, section.start, at),
+            _ => None,
+        };
+        let named = found.and_then(|(stub, slot)| {
+            let name = match self.by_slot.get_or_init(|| self.callees()).get(&slot)? {
+                Callee::Imported(name) => name,
+                Callee::Indirect(resolver) => symbols.find(ElfAddress(*resolver))?.name,
+            };
+            let range = section.start + stub.start as u64..section.start.saturating_add(stub.end as u64);
+            Some((range, bounded(&format!("{}@plt", demangle(name)))))
+        });
+        // What is left is the code that all stubs share, on their first call.
+        Some(named.unwrap_or_else(|| (section.clone(), "[plt]".into())))
+    }
+
+    fn callees(&self) -> HashMap<u64, Callee<'a>> {
+        let imports = self.elf.dynamic_symbol_table();
+        let name = |index| imports.as_ref()?.symbol_by_index(index).ok()?.name_bytes().ok();
+        // A static binary has these relocations without being dynamic.
+        let of_static = self
+            .elf
+            .section_by_name(".rela.plt")
+            .filter(|_| imports.is_none())
+            .and_then(|section| section.data().ok());
+        let of_static = of_static.unwrap_or_default().as_chunks::<8>().0.as_chunks::<3>().0.iter();
+        let of_static = of_static.map(|[slot, _, addend]| {
+            (u64::from_le_bytes(*slot), Callee::Indirect(u64::from_le_bytes(*addend)))
+        });
+        let dynamic =
+            self.elf.dynamic_relocations().into_iter().flatten().filter_map(|(slot, relocation)| {
+                Some(match relocation.target() {
+                    RelocationTarget::Symbol(index) => (slot, Callee::Imported(name(index)?)),
+                    _ => (slot, Callee::Indirect(relocation.addend() as u64)),
+                })
+            });
+        dynamic.chain(of_static).collect()
+    }
+}
+
+/// The stub's bytes, and the slot of its `jmp *slot(%rip)`.
+fn x86_64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u64)> {
+    let is_short = matches!(code, [0xff, 0x25, _, _, _, _, 0x66, 0x90, ..]);
+    let size = if is_short { 8 } else { 16 };
+    let start = at / size * size;
+    let stub = code.get(start..start + size)?;
+    // After nothing, `bnd`, `endbr64`, both, or mold's `mov $index, %r11d` with or without `endbr64`.
+    let jump =
+        [0, 1, 4, 5, 6, 10].into_iter().find(|&jump| stub.get(jump..jump + 2) == Some(&[0xff, 0x25]))?;
+    let displacement = i32::from_le_bytes(*stub.get(jump + 2..)?.first_chunk()?);
+    Some((
+        start..start + size,
+        address.wrapping_add((start + jump + 6) as u64).wrapping_add_signed(displacement.into()),
+    ))
+}
+
+/// The stub's bytes, and the slot of its `adrp x16, page; ldr x17, [x16, offset]`.
+fn aarch64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u64)> {
+    const BTI_C: u32 = 0xd503_245f;
+    let word = |index: usize| code.as_chunks().0.get(index).copied().map(u32::from_le_bytes);
+    let here = at / 4 + usize::from(word(at / 4)? == BTI_C);
+    let first = (here.saturating_sub(5)..=here)
+        .rev()
+        .find(|&index| word(index).is_some_and(|word| word & 0x9f00_001f == 0x9000_0010))?;
+    let (adrp, ldr) = (word(first)?, word(first + 1)?);
+    let pages = ((adrp >> 5 & 0x7ffff) << 13 | (adrp >> 29 & 3) << 11) as i32 >> 11;
+    let page = (address.wrapping_add(4 * first as u64) & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
+    Some((4 * first..4 * first + 16, page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8)))
+}

@@ -1,0 +1,175 @@
+//! What a recording holds, and how well each binary could be named and unwound.
+
+use std::collections::BTreeMap;
+
+use precord_format::{Event, EventTotal, ModuleKind, NameSource, StackEnd, StackId, UnwindMethod};
+
+use super::trust::{explain_end, explain_unnamed, lost_samples};
+use super::{Selection, Tally};
+use crate::profile::{Binary, BinaryId, Profile};
+
+pub struct EventInfo<'a> {
+    pub event: &'a Event,
+    pub samples: u64,
+    pub period: u64,
+    pub total: Option<EventTotal>,
+}
+
+/// Something wrong with a binary. Counts are of samples.
+pub struct Trouble {
+    pub kind: &'static str,
+    pub samples: u64,
+    pub cause: String,
+    pub remedy: String,
+}
+
+pub struct BinaryInfo<'a> {
+    pub binary: &'a Binary,
+    /// Taken in it.
+    pub samples: u64,
+    pub troubles: Vec<Trouble>,
+}
+
+pub struct Info<'a> {
+    pub profile: &'a Profile,
+    pub samples: u64,
+    pub lost_samples: u64,
+    pub ends: BTreeMap<StackEnd, u64>,
+    pub events: Vec<EventInfo<'a>>,
+    /// Busiest first.
+    pub binaries: Vec<BinaryInfo<'a>>,
+    pub duration: u64,
+}
+
+#[derive(Default)]
+struct Counts {
+    own: u64,
+    unnamed: u64,
+    unnamed_callers: u64,
+    by_frame_pointer: u64,
+    cut: BTreeMap<StackEnd, u64>,
+}
+
+impl<'a> Info<'a> {
+    pub fn new(selection: &Selection<'a>, tally: &Tally) -> Self {
+        let profile = selection.profile;
+        let mut ends = BTreeMap::new();
+        tally
+            .entries
+            .iter()
+            .for_each(|entry| *ends.entry(profile.end_of(entry.stack)).or_default() += entry.weight.samples);
+
+        let events = profile.events.iter().enumerate().map(|(index, event)| {
+            let weight: super::Weight = tally
+                .entries
+                .iter()
+                .filter(|entry| entry.event.0 as usize == index)
+                .map(|entry| entry.weight)
+                .sum();
+            let total = match &profile.recordings[..] {
+                [only] => only
+                    .events
+                    .iter()
+                    .position(|(_, id)| id.0 as usize == index)
+                    .and_then(|at| *only.totals.as_ref()?.events.get(at)?),
+                _ => None,
+            };
+            EventInfo { event, samples: weight.samples, period: weight.period, total }
+        });
+        let mut binaries: Vec<_> = count_by_binary(profile, tally)
+            .into_iter()
+            .map(|(id, counts)| describe(profile, &profile[id], counts))
+            .collect();
+        binaries.sort_by_key(|info| (std::cmp::Reverse(info.samples), &info.binary.module.path));
+        Self {
+            profile,
+            samples: ends.values().sum(),
+            lost_samples: lost_samples(profile),
+            ends,
+            events: events.collect(),
+            binaries,
+            duration: profile
+                .recordings
+                .iter()
+                .filter_map(|recording| recording.duration())
+                .max()
+                .unwrap_or(tally.end),
+        }
+    }
+
+    pub fn complete_stacks(&self) -> u64 {
+        self.ends.get(&StackEnd::Root).copied().unwrap_or(0)
+    }
+}
+
+fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Counts> {
+    let mut counts = BTreeMap::<BinaryId, Counts>::new();
+    // By binary, the last entries that were counted as having an unnamed caller and a guessed step there.
+    let mut counted = vec![(usize::MAX, usize::MAX); profile.binaries.len()];
+    for (index, entry) in tally.entries.iter().enumerate() {
+        let samples = entry.weight.samples;
+        for (depth, node) in profile.frames(entry.stack).enumerate() {
+            let address = &profile[node.address];
+            let (counts, counted) =
+                (counts.entry(address.binary).or_default(), &mut counted[address.binary.0 as usize]);
+            if depth == 0 {
+                counts.own += samples;
+                counts.unnamed += if address.is_named() { 0 } else { samples };
+            } else if !address.is_named() && std::mem::replace(&mut counted.0, index) != index {
+                counts.unnamed_callers += samples;
+            }
+            let is_guessed =
+                profile.node(node.parent).is_some_and(|caller| caller.method == UnwindMethod::FramePointer);
+            if is_guessed && std::mem::replace(&mut counted.1, index) != index {
+                counts.by_frame_pointer += samples;
+            }
+            if node.parent < StackId::FIRST_NODE
+                && !matches!(node.end, StackEnd::Root | StackEnd::NotRecorded)
+            {
+                *counts.cut.entry(node.end).or_default() += samples;
+            }
+        }
+    }
+    counts
+}
+
+fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> BinaryInfo<'a> {
+    let mut troubles = Vec::new();
+    let mut add = |kind, samples, (cause, remedy): (String, String)| {
+        troubles.push(Trouble { kind, samples, cause, remedy })
+    };
+    let is_file = binary.module.kind == ModuleKind::File;
+    let it = |(cause, remedy)| (format!("it {cause}"), remedy);
+    if counts.unnamed > 0 {
+        add("unnamed", counts.unnamed, it(explain_unnamed(profile, binary)));
+    } else if counts.unnamed_callers > 0 {
+        add("unnamed_callers", counts.unnamed_callers, it(explain_unnamed(profile, binary)));
+    } else if !binary.detail.is_empty() {
+        add("no_lines", counts.own, (binary.detail.clone(), "pass --debug-dir with its debug files".into()));
+    } else if is_file && binary.source < Some(NameSource::Dwarf) && counts.own > 0 {
+        let remedy = "build with -g (in Rust, debug = \"line-tables-only\"), or install its debug package";
+        add(
+            "no_lines",
+            counts.own,
+            ("it has no DWARF, so inlined functions count as their callers".into(), remedy.into()),
+        );
+    }
+    if is_file && counts.by_frame_pointer > 0 {
+        let cause = "some of its code has no unwind tables, so a caller may be skipped";
+        add(
+            "frame_pointer_steps",
+            counts.by_frame_pointer,
+            (cause.into(), "build it with -fasynchronous-unwind-tables".into()),
+        );
+    }
+    let stack_bytes = profile.recordings[binary.recording].run.as_ref().map_or(0, |run| run.stack_bytes);
+    for (end, samples) in counts.cut {
+        let (cause, remedy) = explain_end(end, stack_bytes);
+        add(
+            "cut_stacks",
+            samples,
+            (cause, if remedy.starts_with("`preport info`") { "" } else { remedy }.into()),
+        );
+    }
+    BinaryInfo { binary, samples: counts.own, troubles }
+}

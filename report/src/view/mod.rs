@@ -1,0 +1,30 @@
+//! Answers, as numbers.
+//!
+//! A `selection` is a profile with its filters. `tally` adds up its samples by stack and by the `keys`
+//! that they have, and `tree` merges those stacks by function. Each view is then a small function of a
+//! tally or a tree: `table`, `stacks`, `info`, and `trust`, which comes with all of them.
+
+pub mod info;
+mod keys;
+mod selection;
+pub mod stacks;
+pub mod table;
+mod tally;
+mod tree;
+pub mod trust;
+mod value;
+
+pub use keys::Key;
+pub use selection::{Filter, Measure, Selection};
+pub use tally::{Tally, Weight};
+pub use tree::Tree;
+pub use value::{Value, near_matches};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The question makes no sense for this recording.
+    #[error("{0}")]
+    Unanswerable(String),
+    #[error("cannot read the samples: {0}")]
+    Read(#[from] precord_format::Error),
+}

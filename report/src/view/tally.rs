@@ -1,0 +1,171 @@
+//! The one pass over the samples. Whatever follows costs by distinct stacks, not by samples.
+
+use std::ops::{AddAssign, Range};
+
+use foldhash::HashMap;
+use precord_format::{EventId, StackId};
+
+use super::keys::Pick;
+use super::{Error, Key, Measure, Selection};
+use crate::parallel;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Weight {
+    pub period: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+    }
+}
+
+impl std::iter::Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        let mut sum = Self::default();
+        weights.for_each(|weight| sum += weight);
+        sum
+    }
+}
+
+impl Weight {
+    pub fn percent_of(self, whole: Self) -> f64 {
+        if whole.period == 0 { 0.0 } else { 100.0 * self.period as f64 / whole.period as f64 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub event: EventId,
+    /// An index into `Tally::groups`.
+    pub group: u32,
+    pub stack: StackId,
+    pub weight: Weight,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// The values of the keys that belong to samples, in the order in which those were given. Ascending.
+    pub groups: Vec<Vec<u64>>,
+    /// By group, event and stack.
+    pub entries: Vec<Entry>,
+    /// By event, before any filter.
+    unfiltered: Vec<Weight>,
+    /// The time of the last sample, kept or not.
+    pub end: u64,
+}
+
+impl Tally {
+    /// Keys that belong to frames are ignored.
+    pub fn of(selection: &Selection, keys: &[Key]) -> Result<Self, Error> {
+        /// Fewer are not worth a thread.
+        const BLOCKS_A_THREAD: usize = 16;
+        let Range { start, end } = selection.blocks;
+        let step = (end - start).div_ceil(parallel::thread_count()).max(BLOCKS_A_THREAD);
+        let ranges = (start..end).step_by(step).map(|start| start..end.min(start + step)).collect();
+        let parts = parallel::map(ranges, |blocks| Self::of_blocks(selection, keys, blocks));
+        Ok(Self::merged(parts.into_iter().collect::<Result<_, _>>()?))
+    }
+
+    fn of_blocks(selection: &Selection, keys: &[Key], blocks: Range<usize>) -> Result<Self, Error> {
+        let picks: Vec<_> = keys
+            .iter()
+            .filter_map(|key| if let Pick::OfSample(pick) = key.pick { Some(pick) } else { None })
+            .collect();
+        let events = selection.profile.events.len();
+        let mut is_wanted = vec![false; events];
+        selection
+            .measures
+            .iter()
+            .flat_map(|measure| &measure.events)
+            .for_each(|event| is_wanted[event.0 as usize] = true);
+
+        let mut tally = Self { unfiltered: vec![Weight::default(); events], ..Self::default() };
+        let mut groups = HashMap::<Vec<u64>, u32>::default();
+        let mut weights = HashMap::<(u32, EventId, StackId), Weight>::default();
+        // Neighbours are mostly of the same thread, and so of the same group.
+        let (mut values, mut group) = (vec![0; picks.len()], None);
+        selection.profile.scan(blocks, |samples| {
+            for sample in &*samples {
+                tally.unfiltered[sample.event.0 as usize] += Weight { period: sample.period, samples: 1 };
+                tally.end = tally.end.max(sample.time.0);
+                let Some(period) = selection.keeps(sample).filter(|_| is_wanted[sample.event.0 as usize])
+                else {
+                    continue;
+                };
+                for (value, pick) in values.iter_mut().zip(&picks) {
+                    let new = pick(selection, sample);
+                    group = group.filter(|_| std::mem::replace(value, new) == new);
+                    *value = new;
+                }
+                let next = groups.len() as u32;
+                let group = *group.get_or_insert_with(|| {
+                    groups
+                        .get(&values)
+                        .copied()
+                        .unwrap_or_else(|| *groups.entry(values.clone()).or_insert(next))
+                });
+                *weights.entry((group, sample.event, sample.stack)).or_default() +=
+                    Weight { period, samples: 1 };
+            }
+            Ok(())
+        })?;
+        tally.groups.resize(groups.len(), Vec::new());
+        groups.into_iter().for_each(|(values, group)| tally.groups[group as usize] = values);
+        tally.entries = weights
+            .into_iter()
+            .map(|((group, event, stack), weight)| Entry { event, group, stack, weight })
+            .collect();
+        Ok(tally)
+    }
+
+    /// The parts must have the same keys. The result does not depend on how the samples were split.
+    pub fn merged(parts: Vec<Self>) -> Self {
+        let mut all = Self {
+            groups: parts.iter().flat_map(|part| part.groups.iter().cloned()).collect(),
+            ..Self::default()
+        };
+        all.groups.sort_unstable();
+        all.groups.dedup();
+        for part in parts {
+            let groups: Vec<_> = part
+                .groups
+                .iter()
+                .map(|values| all.groups.partition_point(|other| other < values) as u32)
+                .collect();
+            all.entries.extend(
+                part.entries.iter().map(|entry| Entry { group: groups[entry.group as usize], ..*entry }),
+            );
+            all.unfiltered.resize(part.unfiltered.len().max(all.unfiltered.len()), Weight::default());
+            all.unfiltered.iter_mut().zip(part.unfiltered).for_each(|(sum, weight)| *sum += weight);
+            all.end = all.end.max(part.end);
+        }
+        let key = |entry: &Entry| (entry.group, entry.event, entry.stack);
+        all.entries.sort_unstable_by_key(key);
+        all.entries.dedup_by(|later, earlier| {
+            let is_same = key(later) == key(earlier);
+            earlier.weight += if is_same { later.weight } else { Weight::default() };
+            is_same
+        });
+        all
+    }
+
+    pub fn entries_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().filter(|entry| measure.events.contains(&entry.event))
+    }
+
+    /// What the filters kept.
+    pub fn kept(&self, measure: &Measure) -> Weight {
+        self.entries_of(measure).map(|entry| entry.weight).sum()
+    }
+
+    pub fn whole(&self, measure: &Measure) -> Weight {
+        measure.events.iter().map(|event| self.whole_event(*event)).sum()
+    }
+
+    pub fn whole_event(&self, event: EventId) -> Weight {
+        self.unfiltered.get(event.0 as usize).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,133 @@
+//! Stacks, merged wherever their frames have the same labels. What a label is, each view decides.
+
+use foldhash::HashMap;
+use precord_format::{StackEnd, StackId};
+
+use super::{Selection, Weight};
+use crate::profile::LocationId;
+
+#[derive(Clone, Debug, Default)]
+pub struct Branch {
+    pub parent: usize,
+    pub label: u32,
+    pub own: Weight,
+    /// With its children's. It is valid once the tree is finished.
+    pub total: Weight,
+    first_child: u32,
+    next_sibling: u32,
+}
+
+/// Parents come before their children. The root has no label.
+#[derive(Clone)]
+pub struct Tree {
+    pub branches: Vec<Branch>,
+    by_label: HashMap<(u32, u32), u32>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self { branches: vec![Branch::default()], by_label: HashMap::default() }
+    }
+}
+
+pub enum Visit {
+    Enter(usize),
+    Leave(usize),
+}
+
+impl Tree {
+    pub const ROOT: usize = 0;
+
+    pub fn child(&mut self, parent: usize, label: u32) -> usize {
+        *self.by_label.entry((parent as u32, label)).or_insert_with(|| {
+            let index = self.branches.len() as u32;
+            let next_sibling = std::mem::replace(&mut self.branches[parent].first_child, index);
+            self.branches.push(Branch { parent, label, next_sibling, ..Branch::default() });
+            index
+        }) as usize
+    }
+
+    pub fn finish(mut self) -> Self {
+        self.branches.iter_mut().for_each(|branch| branch.total = branch.own);
+        for index in (1..self.branches.len()).rev() {
+            let Branch { parent, total, .. } = self.branches[index];
+            self.branches[parent].total += total;
+        }
+        self
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let present = |index: u32| (index != 0).then_some(index as usize);
+        std::iter::successors(present(self.branches[parent].first_child), move |index| {
+            present(self.branches[*index].next_sibling)
+        })
+    }
+
+    /// From a branch up to, but without, the root.
+    pub fn ancestry(&self, branch: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(branch), |index| Some(self.branches[*index].parent))
+            .take_while(|index| *index != Self::ROOT)
+    }
+
+    /// Everything below a branch, depth first. It does not recurse: stacks are thousands deep.
+    pub fn walk(&self, top: usize) -> impl Iterator<Item = Visit> {
+        let first = self.children(top).next().map(Visit::Enter);
+        std::iter::successors(first, move |visit| match *visit {
+            Visit::Enter(index) => {
+                Some(self.children(index).next().map_or(Visit::Leave(index), Visit::Enter))
+            }
+            Visit::Leave(index) => match self.branches[index] {
+                Branch { next_sibling: 0, parent, .. } => (parent != top).then_some(Visit::Leave(parent)),
+                Branch { next_sibling, .. } => Some(Visit::Enter(next_sibling as usize)),
+            },
+        })
+    }
+}
+
+/// Adds stacks to a tree, following each distinct prefix only once.
+pub struct Grower<'a> {
+    selection: &'a Selection<'a>,
+    pub tree: Tree,
+    /// By stack: (the branch that it was last added under, plus one; the branch that it led to).
+    known: Vec<(u32, u32)>,
+    path: Vec<StackId>,
+}
+
+impl<'a> Grower<'a> {
+    pub fn new(selection: &'a Selection<'a>) -> Self {
+        Self {
+            selection,
+            tree: Tree::default(),
+            known: vec![(0, 0); selection.profile.nodes.len()],
+            path: Vec::new(),
+        }
+    }
+
+    /// The branch at which a stack ends. It is fastest if all stacks under one `top` come together.
+    pub fn follow(
+        &mut self,
+        top: usize,
+        mut stack: StackId,
+        label_of_end: impl FnOnce(StackEnd) -> Option<u32>,
+        mut label_of: impl FnMut(LocationId) -> u32,
+    ) -> usize {
+        let (profile, stamp) = (self.selection.profile, top as u32 + 1);
+        let mut branch = loop {
+            match (self.known[stack.0 as usize], profile.node(stack)) {
+                ((known, branch), _) if known == stamp => break branch as usize,
+                (_, Some(node)) => self.path.push(std::mem::replace(&mut stack, node.parent)),
+                (_, None) => {
+                    break label_of_end(profile.end_of(stack))
+                        .map_or(top, |label| self.tree.child(top, label));
+                }
+            }
+        };
+        while let Some(stack) = self.path.pop() {
+            for location in self.selection.locations(profile.nodes[stack.0 as usize].address) {
+                branch = self.tree.child(branch, label_of(location));
+            }
+            self.known[stack.0 as usize] = (stamp, branch as u32);
+        }
+        branch
+    }
+}

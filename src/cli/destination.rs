@@ -1,0 +1,41 @@
+//! Where a report or a count goes.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use precord_report::symbols::open_regular;
+
+use super::links::refuse_foreign_links;
+
+/// `--flamegraph precord.data` is an easy slip, and would cost the recording.
+fn refuse_recording(path: &Path) -> io::Result<()> {
+    let mut start = [0; 8];
+    let is_recording = open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && [&precord_format::MAGIC, b"PERFILE2"].contains(&&start);
+    if is_recording { Err(io::Error::other("it is a recording, which this would overwrite")) } else { Ok(()) }
+}
+
+pub fn open(path: &Path, appends: bool) -> anyhow::Result<File> {
+    let open = || File::options().create(true).write(true).append(appends).truncate(!appends).open(path);
+    refuse_foreign_links(path)
+        .and_then(|()| refuse_recording(path))
+        .and_then(|()| open())
+        .with_context(|| format!("cannot write {path:?}"))
+}
+
+/// No path, or `-`, is standard output.
+pub fn write_to(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let buffered = |out: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(64 << 10, out);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    match path.filter(|path| *path != Path::new("-")) {
+        Some(path) => buffered(&mut open(path, false)?).with_context(|| format!("cannot write {path:?}")),
+        None => buffered(&mut io::stdout().lock()).context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,76 @@
+//! What the programs share: how they read options, talk and fail.
+
+/// A line on standard error. If nobody is listening there, that is no reason to stop.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        let line = precord_report::render::text::safe(&format!($($argument)*)).into_owned() + "\n";
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
+
+pub mod destination;
+pub mod event_list;
+pub mod links;
+pub mod progress;
+pub mod quantity;
+pub mod target;
+pub mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use precord_record::LaunchError;
+
+/// A mistake on the command line that the option parser cannot see.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn usage(message: impl ToString) -> anyhow::Error {
+    Usage(message.to_string()).into()
+}
+
+/// Parses the options and runs the program, which returns its exit status. Any failure is one line.
+pub fn run<Options: clap::Parser>(program: impl FnOnce(Options) -> anyhow::Result<u8>) -> ExitCode {
+    let result = match Options::try_parse() {
+        Ok(options) => program(options),
+        Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
+        Err(error) => Err(usage(in_one_line(&error))),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        // `preport | head` has got all that it wanted.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        say!("{}: {error:#}", Options::command().get_name());
+        match error.downcast_ref::<LaunchError>() {
+            Some(error) => error.status(),
+            None if error.is::<Usage>() => 2,
+            None => 1,
+        }
+    }))
+}
+
+fn in_one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let paragraphs = text
+        .split("\n\n")
+        .take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more information"));
+    let joined = |text: &str| {
+        text.lines()
+            .map(str::trim)
+            .filter(|line| !line.starts_with("tip: to pass"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let parts: Vec<_> = paragraphs.map(joined).filter(|part| !part.is_empty()).collect();
+    parts.join("; ").trim_start_matches("error: ").replace("tip: ", "")
+}

@@ -1,0 +1,142 @@
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use precord_format::{CallGraph, Rate};
+use precord_record::event::Catalog;
+use precord_record::live::{self, MAX_STACK_BYTES};
+use precord_record::target::procfs;
+
+use crate::cli::quantity;
+use crate::cli::target::{TargetOptions, parse_events};
+
+const ABOUT: &str = "Samples a program's stacks into a file that preport can read on any machine.
+
+Examples:
+  precord ./app --its-flags           record a program; no root or frame pointers needed
+  precord -p 1234 --duration 10s      record a running process
+  precord -e cache-misses -d ./app    find the code and the memory that miss the cache
+  precord --off-cpu ./app             also record where it waits";
+
+#[derive(clap::Parser, Debug)]
+#[command(name = "precord", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
+pub struct Options {
+    /// Events in perf's syntax [default: cycles, or cpu-clock where there is no PMU]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+
+    /// Samples a second, or `max` [default: 999]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency, conflicts_with = "period")]
+    frequency: Option<u64>,
+
+    /// Take a sample every PERIOD events instead (nanoseconds, for the clocks)
+    #[arg(short = 'c', long = "count", value_parser = quantity::count)]
+    period: Option<u64>,
+
+    /// The file to write, or - for standard output. An earlier one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// Record stacks, which is the default
+    #[arg(short = 'g')]
+    _stacks: bool,
+
+    /// How to get stacks: dwarf[,BYTES], fp or none
+    #[arg(long, value_name = "HOW", default_value = "dwarf", value_parser = call_graph)]
+    call_graph: (CallGraph, u32),
+
+    /// Record the data address of each sample
+    #[arg(short, long)]
+    data: bool,
+
+    /// Also record the time that threads spend waiting or preempted, as the event off-cpu
+    #[arg(long)]
+    off_cpu: bool,
+
+    /// Start sampling after this long (a bare number is milliseconds); -1 waits for SIGUSR2
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = delay, allow_negative_numbers = true)]
+    pub delay: Option<Duration>,
+
+    /// Keep only about the last TIME of the recording
+    #[arg(long, value_name = "TIME", value_parser = kept_time)]
+    pub keep_last: Option<Duration>,
+
+    /// The size of each CPU's ring, in pages or as in 8M [default: by rate, as far as ulimit -l allows]
+    #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = ring_bytes)]
+    ring_bytes: Option<usize>,
+
+    /// Embed no names; preport then needs the binaries
+    #[arg(long)]
+    pub no_symbols: bool,
+
+    /// List the events, and whether each works here
+    #[arg(long)]
+    pub list: bool,
+
+    /// Print nothing but errors
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    #[command(flatten)]
+    pub target: TargetOptions,
+}
+
+/// What `--delay -1` stands for.
+pub const UNTIL_RESUMED: Duration = Duration::MAX;
+
+fn frequency(text: &str) -> Result<u64, String> {
+    match text.trim().eq_ignore_ascii_case("max") {
+        true => procfs::kernel_setting("perf_event_max_sample_rate")
+            .ok_or_else(|| "the kernel states no limit".into()),
+        false => quantity::frequency(text),
+    }
+}
+
+fn call_graph(text: &str) -> Result<(CallGraph, u32), String> {
+    let text = text.to_lowercase();
+    let (how, size) = text.split_once(',').map_or((&text[..], None), |(how, size)| (how, Some(size)));
+    match (how.trim(), size.map(|size| quantity::bytes(size, 1)).transpose()?) {
+        ("dwarf", None) => Ok((CallGraph::Dwarf, MAX_STACK_BYTES)),
+        ("dwarf", Some(bytes @ ..=0x10000)) => {
+            Ok((CallGraph::Dwarf, (bytes as u32).next_multiple_of(8).min(MAX_STACK_BYTES)))
+        }
+        ("dwarf", _) => Err(format!("the kernel copies at most {MAX_STACK_BYTES} bytes of a stack")),
+        ("fp", None) => Ok((CallGraph::FramePointer, 0)),
+        ("none" | "no", None) => Ok((CallGraph::None, 0)),
+        _ => Err("it must be dwarf, dwarf,BYTES, fp or none".into()),
+    }
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    if text.trim() == "-1" { Ok(UNTIL_RESUMED) } else { quantity::time(text, Duration::from_millis(1)) }
+}
+
+fn kept_time(text: &str) -> Result<Duration, String> {
+    Some(quantity::duration(text)?)
+        .filter(|time| time.as_millis() >= 100)
+        .ok_or_else(|| "it must be at least 100ms".into())
+}
+
+fn ring_bytes(text: &str) -> Result<usize, String> {
+    let bytes = quantity::bytes(text, rustix::param::page_size() as u64)?;
+    if bytes <= 1 << 30 { Ok(bytes as usize) } else { Err("a ring can have at most 1G".into()) }
+}
+
+impl Options {
+    pub fn for_recorder(&self, catalog: &Catalog, is_streamed: bool) -> Result<live::Options> {
+        Ok(live::Options {
+            groups: parse_events(&self.events, catalog)?,
+            rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
+            call_graph: self.call_graph.0,
+            stack_bytes: self.call_graph.1,
+            ring_bytes: self.ring_bytes,
+            data_addresses: self.data,
+            off_cpu: self.off_cpu,
+            start_paused: self.delay.is_some_and(|delay| !delay.is_zero()),
+            keep_last: self.keep_last,
+            names_at_each_flush: is_streamed,
+            command: self.target.command.iter().map(|word| word.as_bytes().to_vec()).collect(),
+        })
+    }
+}

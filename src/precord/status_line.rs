@@ -1,0 +1,56 @@
+//! A line of progress on the terminal's last row. The rows above it scroll by themselves, so the program's
+//! output never runs into it.
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use precord_report::render::text::keep_start;
+
+use crate::cli::terminal;
+
+const SAVE_CURSOR: &str = "\x1b7";
+const RESTORE_CURSOR: &str = "\x1b8";
+
+#[derive(Default)]
+pub struct StatusLine {
+    /// The terminal's (columns, rows), while the last row is ours.
+    taken: Option<(usize, usize)>,
+}
+
+/// In one write, which the terminal does not interleave with the program's.
+fn send(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+impl StatusLine {
+    pub fn show(&mut self, text: &str) {
+        let is_free =
+            terminal::is_capable(io::stderr()) && precord_record::is_free_to_draw_on(io::stderr().as_fd());
+        let size = terminal::size(io::stderr()).filter(|(_, rows)| is_free && *rows > 2);
+        if size != self.taken {
+            self.hide();
+        }
+        let Some((columns, rows)) = size else { return };
+        // Down and up again, which scrolls if the cursor is on the last row. A vertical tab keeps its column.
+        let make_room = if self.taken.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
+        let (text, last_free) = (keep_start(text, columns - 1), rows - 1);
+        send(&format!(
+            "{make_room}{SAVE_CURSOR}\x1b[1;{last_free}r\x1b[{rows};1H\x1b[2K{text}{RESTORE_CURSOR}"
+        ));
+    }
+
+    pub fn hide(&mut self) {
+        if let Some((_, rows)) = self.taken.take() {
+            // After a resize, that row may hold the program's output.
+            let is_still_there = terminal::size(io::stderr()).is_some_and(|(_, now)| now >= rows);
+            let erase = if is_still_there { format!("\x1b[{rows};1H\x1b[2K") } else { String::new() };
+            send(&format!("{SAVE_CURSOR}\x1b[r{erase}{RESTORE_CURSOR}"));
+        }
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.hide();
+    }
+}

@@ -1,0 +1,77 @@
+//! Writes an answer in the format and to the place that the user chose.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use precord_report::render::sheets::Layout;
+use precord_report::render::table::{Style, write_notes};
+use precord_report::render::{Document, csv, json, table};
+use precord_report::view::trust::Note;
+
+use super::options::{Format, Options, Percentage};
+use crate::cli::destination::write_to;
+use crate::cli::{terminal, usage};
+
+impl Options {
+    pub(super) fn format(&self) -> Format {
+        self.output.format.unwrap_or(Format::Table)
+    }
+
+    pub(super) fn is_to_stdout(&self) -> bool {
+        self.output.output.as_deref().is_none_or(|path| path == Path::new("-"))
+    }
+
+    pub(super) fn style(&self) -> Style {
+        if self.is_to_stdout() { terminal::style(io::stdout()) } else { Style::default() }
+    }
+
+    /// `used` is the number of lines that come before the rows.
+    pub(super) fn layout(&self, used: usize) -> Layout {
+        /// The titles, the remark on what is left out, and the prompts before and after.
+        const AROUND: usize = 5;
+        const FEWEST_ROWS: usize = 10;
+        let table = &self.table;
+        let is_unlimited = table.top.is_none() && table.percent_limit.is_none();
+        let screen = terminal::size(io::stdout())
+            .filter(|_| is_unlimited && self.is_to_stdout() && self.format() == Format::Table);
+        Layout {
+            top: table.top.filter(|top| *top > 0),
+            percent_limit: table.percent_limit.unwrap_or(0.0),
+            room: screen.map(|(_, rows)| rows.saturating_sub(used + AROUND).max(FEWEST_ROWS)),
+            shows_samples: table.shows_samples,
+            hides_totals: table.no_children,
+            is_relative: table.percentage == Percentage::Relative,
+        }
+    }
+
+    pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        write_to(self.output.output.as_deref(), write)
+    }
+
+    /// For the formats that have no place for them.
+    pub(super) fn tell(&self, notes: &[Note]) {
+        if !self.output.quiet {
+            let _ = write_notes(&mut io::stderr(), notes, terminal::style(io::stderr()));
+        }
+    }
+
+    pub(super) fn emit(&self, document: &Document) -> Result<()> {
+        match self.format() {
+            Format::Table => self.write(|out| table::write(out, document, self.style())),
+            Format::Json => self.write(|out| json::write(out, document)),
+            Format::Csv => {
+                self.tell(&document.notes);
+                self.write(|out| csv::write(out, &document.sheet, true))
+            }
+            _ => Err(usage("this view comes as table, csv or json")),
+        }
+    }
+
+    /// How many lines a document takes before its rows.
+    pub(super) fn lines_of(&self, document: &Document) -> usize {
+        let mut text = Vec::new();
+        let _ = table::write(&mut text, document, self.style());
+        text.iter().filter(|byte| **byte == b'\n').count()
+    }
+}

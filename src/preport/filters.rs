@@ -1,0 +1,141 @@
+//! The options that choose samples and frames.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use precord_report::view::Filter;
+use regex::Regex;
+
+use crate::cli::quantity::{self, Ids};
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterOptions {
+    /// Only these events; `wall` is cpu-clock and off-cpu together
+    #[arg(short, long, value_name = "NAMES", global = true)]
+    event: Vec<String>,
+
+    /// Only these threads
+    #[arg(long, value_name = "TIDS", value_parser = quantity::ids, global = true)]
+    tid: Vec<Ids>,
+
+    /// Only these processes
+    #[arg(long, value_name = "PIDS", value_parser = quantity::ids, global = true)]
+    pid: Vec<Ids>,
+
+    /// Only threads with these names
+    #[arg(short, long, alias = "comms", value_name = "NAMES", global = true)]
+    comm: Vec<String>,
+
+    /// Only samples taken in these binaries
+    #[arg(short, long, alias = "dsos", value_name = "NAMES", global = true)]
+    dso: Vec<String>,
+
+    /// Only samples taken in these functions
+    #[arg(short = 'S', long, alias = "symbol", alias = "sym", value_name = "NAMES", global = true)]
+    symbols: Vec<String>,
+
+    /// Only these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = quantity::cpus, global = true)]
+    cpu: Vec<Ids>,
+
+    /// Only this stretch, in seconds from the start: 1.5..2, 500ms.. or ..3
+    #[arg(long, value_name = "START..END", value_parser = time_range, global = true)]
+    time: Option<Range<u64>>,
+
+    /// Only stacks with a function that matches
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    focus: Vec<Regex>,
+
+    /// No stacks with a function that matches
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    ignore: Vec<Regex>,
+
+    /// Count the functions that match as their callers
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    hide: Vec<Regex>,
+
+    /// Count inlined functions as the function that they are in
+    #[arg(long, global = true)]
+    no_inline: bool,
+}
+
+fn regex(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| {
+        let cause =
+            error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        format!(
+            "it is not a regular expression ({cause}); for the text itself, type '{}'",
+            regex::escape(text)
+        )
+    })
+}
+
+fn time_range(text: &str) -> Result<Range<u64>, String> {
+    let (start, end) = text
+        .split_once("..")
+        .or_else(|| text.split_once('-'))
+        .ok_or("it must be START..END, as in 1.5..2")?;
+    // In `100..200ms` the unit is meant for both.
+    let unit = end.trim().trim_start_matches(|digit: char| !digit.is_alphabetic());
+    let bare = quantity::time(&format!("1{unit}"), Duration::from_secs(1)).unwrap_or(Duration::from_secs(1));
+    let bound = |text: &str, bare, open| {
+        if text.trim().is_empty() {
+            Ok(open)
+        } else {
+            quantity::time(text, bare).map(|time| time.as_nanos() as u64)
+        }
+    };
+    let range = bound(start, bare, 0)?..bound(end, Duration::from_secs(1), u64::MAX)?;
+    if range.is_empty() { Err("it ends before it starts".into()) } else { Ok(range) }
+}
+
+/// Splits at commas outside brackets and slashes. A value that is a name as it stands is not split.
+fn names(values: &[String], is_known: &dyn Fn(&str) -> bool, has_terms: bool) -> Vec<String> {
+    let split = |value: &String| {
+        let (mut depth, mut in_terms) = (0, false);
+        let is_separator = |character| {
+            depth += i32::from("<([".contains(character)) - i32::from(">)]".contains(character));
+            in_terms ^= has_terms && character == '/';
+            character == ',' && depth <= 0 && !in_terms
+        };
+        match is_known(value) {
+            true => vec![value.clone()],
+            false => value
+                .split(is_separator)
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map(String::from)
+                .collect(),
+        }
+    };
+    values.iter().flat_map(split).collect()
+}
+
+fn any_of(regexes: &[Regex]) -> anyhow::Result<Option<Regex>> {
+    Ok(match regexes {
+        [] | [_] => regexes.first().cloned(),
+        _ => Some(Regex::new(
+            &regexes.iter().map(|regex| format!("(?:{regex})")).collect::<Vec<_>>().join("|"),
+        )?),
+    })
+}
+
+impl FilterOptions {
+    pub fn filter(&self, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Filter> {
+        Ok(Filter {
+            events: names(&self.event, is_known, true),
+            tids: quantity::joined(&self.tid),
+            pids: quantity::joined(&self.pid),
+            comms: names(&self.comm, is_known, false),
+            cpus: quantity::joined(&self.cpu),
+            time: self.time.clone(),
+            dsos: names(&self.dso, is_known, false),
+            symbols: names(&self.symbols, is_known, false),
+            focus: any_of(&self.focus)?,
+            ignore: any_of(&self.ignore)?,
+            hide: any_of(&self.hide)?,
+            no_inline: self.no_inline,
+        })
+    }
+}

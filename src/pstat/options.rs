@@ -1,0 +1,231 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use precord_record::count::metrics::ELAPSED;
+use precord_record::count::{Breakdown, Formula};
+use precord_record::event::{Catalog, EventSpec, Group};
+
+use crate::cli::target::{TargetOptions, parse_events};
+use crate::cli::{quantity, usage};
+
+const ABOUT: &str = "Counts events, such as cycles and page faults, and works out what they mean.
+
+Examples:
+  pstat ./app                       the usual counters, with IPC and miss rates
+  pstat --per-thread ./app          which thread uses the most
+  pstat -I 1s --wide -p 1234        a row each second, as vmstat prints them
+  pstat -I 1s --format csv -o counts.csv ./app
+  pstat --metric 'mpki=1000*cache-misses/instructions' ./app";
+
+const DEFAULT_EVENTS: &str = "context-switches,cpu-migrations,page-faults,cycles,stalled-cycles-frontend,\
+                              stalled-cycles-backend,instructions,branches,branch-misses";
+const DETAILS: [&str; 3] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+];
+
+#[derive(clap::Parser, Debug)]
+#[command(name = "pstat", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
+pub struct Options {
+    /// Events in perf's syntax [default: perf stat's]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+
+    /// Add the cache events; twice or three times for more
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    detailed: u8,
+
+    /// Count hardware transactions
+    #[arg(short = 'T', long)]
+    transaction: bool,
+
+    /// A metric of your own; its events are added. A hyphen before a letter is part of a name, so write
+    /// minus with spaces around it
+    #[arg(long = "metric", value_name = "NAME=FORMULA")]
+    pub formulas: Vec<Formula>,
+
+    /// List the events, whether each works here, and what it counts
+    #[arg(long)]
+    pub list: bool,
+
+    /// Print the counts of each interval (a bare number is milliseconds)
+    #[arg(short = 'I', long = "interval-print", value_name = "MS", value_parser = interval, help_heading = "Time")]
+    pub interval: Option<Duration>,
+
+    /// Stop after this many intervals
+    #[arg(long, value_name = "N", value_parser = quantity::count, requires = "interval", help_heading = "Time")]
+    pub interval_count: Option<u64>,
+
+    /// After the intervals, print the totals too
+    #[arg(long, requires = "interval", help_heading = "Time")]
+    pub summary: bool,
+
+    /// Run the command N times, and give the mean and its standard error
+    #[arg(short, long, value_name = "N", value_parser = quantity::count, conflicts_with = "interval", help_heading = "Time")]
+    pub repeat: Option<u64>,
+
+    #[command(flatten)]
+    breakdown: BreakdownOptions,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
+
+    #[command(flatten)]
+    pub target: TargetOptions,
+}
+
+#[derive(clap::Args, Debug)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Breakdown")]
+struct BreakdownOptions {
+    /// By thread, busiest first, however short its life
+    #[arg(long)]
+    per_thread: bool,
+
+    /// By process
+    #[arg(long)]
+    per_process: bool,
+
+    /// By CPU
+    #[arg(short = 'A', long = "no-aggr", alias = "per-cpu")]
+    per_cpu: bool,
+
+    /// By core
+    #[arg(long)]
+    per_core: bool,
+
+    /// By socket
+    #[arg(long)]
+    per_socket: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    /// With a header, fixed columns and quoting
+    Csv,
+    /// The same as -j
+    Json,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// perf stat's fields, separated by SEP
+    #[arg(short = 'x', long = "field-separator", value_name = "SEP", value_parser = separator, conflicts_with_all = ["json", "format"])]
+    pub separator: Option<String>,
+
+    /// perf stat's JSON: one object a line
+    #[arg(short, long = "json-output", alias = "json", conflicts_with = "format")]
+    pub json: bool,
+
+    /// [default: table]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+
+    /// One row for each interval or thread, and a column for each event and metric
+    #[arg(long)]
+    pub wide: bool,
+
+    /// As --wide, with the metrics alone
+    #[arg(long)]
+    pub metric_only: bool,
+
+    /// Write to this file, or - for standard output [default: standard error]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// Add to the file
+    #[arg(long, requires = "output")]
+    pub append: bool,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let least = Duration::from_millis(1);
+    Some(quantity::time(text, least)?)
+        .filter(|time| *time >= least)
+        .ok_or_else(|| "an interval must be at least 1 ms; for a second, type -I 1000 or -I 1s".into())
+}
+
+fn separator(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("it is empty".into()) } else { Ok(text.replace("\\t", "\t")) }
+}
+
+/// Whether two spellings, such as `cs` and `context-switches`, are one event.
+pub fn is_same_event(a: &EventSpec, b: &EventSpec) -> bool {
+    a.encodings == b.encodings && privilege(a) == privilege(b)
+}
+
+pub fn privilege(spec: &EventSpec) -> [bool; 5] {
+    let modifiers = spec.modifiers;
+    [modifiers.user, modifiers.kernel, modifiers.hypervisor, modifiers.guest, modifiers.host]
+}
+
+impl Options {
+    pub fn breakdown(&self) -> Breakdown {
+        let BreakdownOptions { per_thread, per_process, per_cpu, per_core, per_socket } = self.breakdown;
+        let choices = [
+            (per_thread, Breakdown::Thread),
+            (per_process, Breakdown::Process),
+            (per_cpu, Breakdown::Cpu),
+            (per_core, Breakdown::Core),
+            (per_socket, Breakdown::Socket),
+        ];
+        choices
+            .into_iter()
+            .find(|(is_chosen, _)| *is_chosen)
+            .map_or(Breakdown::Whole, |(_, breakdown)| breakdown)
+    }
+
+    pub fn groups(&self, catalog: &Catalog) -> Result<Vec<Group>> {
+        let clock = if self.target.is_by_cpu() && !self.breakdown().is_by_task() {
+            "cpu-clock"
+        } else {
+            "task-clock"
+        };
+        let mut groups = parse_events(&self.events, catalog)?;
+        let mut wanted = Vec::new();
+        if self.transaction {
+            let events = ["cycles-t", "cycles-ct", "tx-start", "el-start"]
+                .into_iter()
+                .filter(|name| catalog.parse(name).is_ok());
+            let events: Vec<_> = events.collect();
+            if events.is_empty() {
+                anyhow::bail!(
+                    "-T needs the events cycles-t and tx-start, which this processor does not have"
+                );
+            }
+            wanted.extend([clock, "instructions", "cycles"].into_iter().chain(events));
+        } else if groups.is_empty() && self.formulas.is_empty() {
+            wanted.extend([clock, DEFAULT_EVENTS]);
+        }
+        wanted.extend(DETAILS.iter().take(self.detailed.into()));
+        let mut extra = parse_events(&wanted.into_iter().map(String::from).collect::<Vec<_>>(), catalog)?;
+        for formula in &self.formulas {
+            let is_listed = |name: &str| {
+                name == ELAPSED
+                    || groups.iter().flat_map(|group| &group.members).any(|spec| spec.name == name)
+            };
+            for name in formula.events().filter(|name| !is_listed(name)) {
+                let hint = if name.contains('-') { " (for minus, put spaces around the -)" } else { "" };
+                extra.extend(
+                    catalog
+                        .parse(name)
+                        .map_err(|error| usage(format!("in the metric {}: {error}{hint}", formula.name)))?,
+                );
+            }
+        }
+        for group in extra {
+            if !groups
+                .iter()
+                .flat_map(|group| &group.members)
+                .any(|known| is_same_event(known, &group.members[0]))
+            {
+                groups.push(group);
+            }
+        }
+        if groups.is_empty() { parse_events(&[clock.into()], catalog) } else { Ok(groups) }
+    }
+}

@@ -1,0 +1,27 @@
+// On aarch64, thread k runs a loop of exactly 10,000,000 * (k + 1) instructions.
+// usage: instructions THREADS    with 0, the main thread runs one of 100,000,000
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void run(long instructions) {
+    long rounds = instructions / 2;
+    __asm__ volatile("1: subs %0, %0, 1\n b.ne 1b" : "+r"(rounds) : : "cc");
+}
+
+static void *looper(void *k) {
+    char name[16];
+    snprintf(name, sizeof name, "looper%ld", (long)k);
+    pthread_setname_np(pthread_self(), name);
+    run(10000000 * ((long)k + 1));
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    long count = argc > 1 ? atol(argv[1]) : 0;
+    pthread_t threads[count + 1];
+    if (count == 0) run(100000000);
+    for (long k = 0; k < count; k++) pthread_create(&threads[k], NULL, looper, (void *)k);
+    for (long k = 0; k < count; k++) pthread_join(threads[k], NULL);
+}

@@ -1,0 +1,225 @@
+//! pstat: exact counts by thread, and the fields that perf's parsers expect.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::answers::{Row, find, parse_csv};
+use crate::sandbox::{Sandbox, has_pmu, wait_until};
+
+/// (what the program printed, pstat's rows).
+fn count(sandbox: &Sandbox, arguments: &str) -> (String, Vec<Row>) {
+    let printed = sandbox.ok(&format!("pstat --format csv -o counts.csv {arguments}"));
+    (printed, parse_csv(&sandbox.read("counts.csv")))
+}
+
+/// The sums over all intervals.
+fn by_scope(rows: &[Row], event: &str) -> BTreeMap<String, f64> {
+    let mut sums = BTreeMap::new();
+    for row in rows.iter().filter(|row| row["event"].starts_with(event)) {
+        *sums.entry(row["scope"].to_owned()).or_default() += row.number("value");
+    }
+    sums
+}
+
+#[test]
+fn each_thread_gets_its_own_pages_with_and_without_intervals() {
+    let sandbox = sandbox!(user);
+    sandbox.build("faults.c");
+    // Under a shell, the threads are the command's grandchildren.
+    for arguments in
+        ["./faults 12", "-I 20 ./faults 12", "sh -c './faults 12; :'", "-I 20 sh -c './faults 12; :'"]
+    {
+        let (printed, rows) = count(&sandbox, &format!("--per-thread -e page-faults,task-clock {arguments}"));
+        let faults = by_scope(&rows, "page-faults");
+        assert_eq!(printed.lines().count(), 12);
+        for [name, tid, pages] in
+            printed.lines().map(|line| <[_; 3]>::try_from(line.split(' ').collect::<Vec<_>>()).unwrap())
+        {
+            // In an interval, a thread may still have had the name that it was born with.
+            let own: f64 = faults
+                .iter()
+                .filter(|(scope, _)| scope.ends_with(&format!("-{tid}")))
+                .map(|(_, count)| count)
+                .sum();
+            let beyond = own - pages.parse::<f64>().unwrap();
+            assert!(
+                faults.contains_key(&format!("{name}-{tid}")) && (0.0..=30.0).contains(&beyond),
+                "{arguments}: {name} has {own}"
+            );
+        }
+        assert!(
+            arguments.starts_with("-I")
+                || rows[0]["scope"].starts_with("toucher-11-") && rows[0].number("share_percent") > 15.0
+        );
+    }
+}
+
+#[test]
+fn thousands_of_short_threads_are_all_counted() {
+    let sandbox = sandbox!(user);
+    sandbox.build("swarm.c");
+    let (_, rows) = count(&sandbox, "--per-thread -e page-faults,task-clock ./swarm 4000");
+    let threads: Vec<_> = rows
+        .iter()
+        .filter(|row| row["scope"].starts_with("mayfly-") && row["event"].starts_with("page-faults"))
+        .collect();
+    assert_eq!(threads.len(), 4000);
+    assert!(threads.iter().all(|row| (10.0..40.0).contains(&row.number("value"))));
+}
+
+#[test]
+fn intervals_add_up_to_the_totals() {
+    let sandbox = sandbox!();
+    sandbox.build("faults.c");
+    let (_, rows) =
+        count(&sandbox, "--per-process -I 10 --summary -e page-faults sh -c './faults 6; ./faults 8; :'");
+    let (totals, intervals): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row["time"].is_empty());
+    assert_eq!(
+        by_scope(&totals, "page-faults").values().sum::<f64>(),
+        by_scope(&intervals, "page-faults").values().sum::<f64>()
+    );
+    let busiest: Vec<_> = totals
+        .iter()
+        .map(|row| (row["scope"].split('-').next().unwrap(), (row.number("value") / 1000.0).floor()))
+        .collect();
+    assert_eq!(busiest, [("faults", 36.0), ("faults", 21.0), ("sh", 0.0)]);
+}
+
+#[test]
+fn attaching_takes_in_threads_that_start_later() {
+    let sandbox = sandbox!(user);
+    sandbox.build("service.c");
+    let service = sandbox.start("./service 20 quiet > touchers");
+    wait_until("it is ready", || sandbox.path("ready").exists());
+    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
+    let (_, rows) = count(&sandbox, &format!("--per-thread -e page-faults -p {} {timer}", service.pid()));
+    assert_eq!(rows.iter().filter(|row| row["scope"].starts_with("worker-") && (100.0..130.0).contains(&row.number("value"))).count(), 28);
+    assert_eq!(rows.len(), 29);
+}
+
+#[test]
+fn an_ordinary_user_gets_true_context_switches() {
+    let sandbox = sandbox!(user);
+    sandbox.build("pingpong.c");
+    let (printed, rows) = count(&sandbox, "--per-thread -e context-switches ./pingpong 1000");
+    for line in printed.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
+        let row = rows
+            .iter()
+            .find(|row| row["scope"].starts_with(line[0]) && !row["scope"].starts_with("pingpong"))
+            .unwrap();
+        assert!(
+            (0.0..20.0).contains(&(row.number("value") - line[1].parse::<f64>().unwrap())),
+            "{line:?} {row:?}"
+        );
+    }
+    needs!(sandbox.run("taskset -c 0 true && taskset -c 1 true").status == 0, "CPUs 0 and 1");
+    let hops = "taskset -c 0 taskset -c 1 taskset -c 0 taskset -c 1 true";
+    assert!(
+        (3.0..=6.0).contains(&count(&sandbox, &format!("-e cpu-migrations {hops}")).1[0].number("value"))
+    );
+}
+
+#[test]
+fn lines_have_perfs_fields_in_perfs_order() {
+    let sandbox = sandbox!(root);
+    let counter =
+        ["counter-value", "unit", "event", "event-runtime", "pcnt-running", "metric-value", "metric-unit"];
+    let with_variance = [&counter[..3], &["variance"], &counter[3..]].concat();
+    for (mode, before, counter) in [
+        ("", &[][..], &counter[..]),
+        ("-I 1000", &["interval"], &counter),
+        ("-a -A", &["cpu"], &counter),
+        ("-a --per-core", &["core", "aggregate-number"], &counter),
+        ("-a --per-socket -I 1000", &["interval", "socket", "aggregate-number"], &counter),
+        ("--per-thread", &["thread"], &counter),
+        ("-r 2", &[], &with_variance),
+    ] {
+        let run = |format| {
+            sandbox
+                .run(&format!("pstat {format} {mode} -e task-clock sleep 0.01"))
+                .err
+                .lines()
+                .next()
+                .unwrap()
+                .to_owned()
+        };
+        let object: Value = serde_json::from_str(&run("-j")).unwrap();
+        assert_eq!(
+            object.as_object().unwrap().keys().collect::<Vec<_>>(),
+            [before, counter].concat(),
+            "{mode}"
+        );
+        let line = run("-x,");
+        let fields: Vec<_> = line.split(',').collect();
+        assert_eq!(fields.len(), before.len() + counter.len(), "{mode}: {line}");
+        assert_eq!(fields[before.len() + 1..][..2], ["msec", "task-clock"], "{mode}: {line}");
+        assert_eq!(
+            (fields[fields.len() - 3], fields[fields.len() - 1]),
+            ("100.00", "CPUs utilized"),
+            "{mode}: {line}"
+        );
+    }
+}
+
+#[test]
+fn metrics_come_in_every_output() {
+    let sandbox = sandbox!();
+    sandbox.build("faults.c");
+    let metric = "--metric 'thousands=page-faults/1e3 - 1' ./faults 4";
+    assert!(
+        (9.0..9.5)
+            .contains(&find(&count(&sandbox, metric).1, &[("metric", "thousands")]).number("metric_value"))
+    );
+    assert!((9.0..9.5).contains(&count(&sandbox, &format!("--wide {metric}")).1[0].number("thousands")));
+    for output in ["", "-x,", "-j", "-I 10s", "--per-process", "--wide", "--metric-only -j", "-r 2"] {
+        let text = sandbox.run(&format!("pstat {output} {metric}")).err;
+        assert!(text.contains("thousands") && text.contains("9."), "{output}: {text}");
+    }
+}
+
+#[test]
+fn what_cannot_be_counted_says_so_and_why() {
+    needs!(!has_pmu(), "a machine without a PMU");
+    let sandbox = sandbox!();
+    let table = sandbox.run("pstat true").err;
+    assert!(
+        table.lines().any(|line| line.contains("<not supported>") && line.ends_with("cycles")),
+        "{table}"
+    );
+    assert!(table.matches("exposes no PMU").count() == 1 && !table.contains("insn per cycle"), "{table}");
+    assert_eq!(sandbox.run("pstat -x, -e cycles true").err, "<not supported>,,cycles,0,100.00,,\n");
+    assert!(
+        sandbox
+            .ok("pstat --list")
+            .lines()
+            .any(|line| line.starts_with("bus-cycles") && line.contains(" no "))
+    );
+    assert_eq!(sandbox.ok("pstat --list"), sandbox.ok("precord --list"));
+}
+
+#[test]
+fn hardware_counters_give_ipc() {
+    needs!(has_pmu(), "a PMU");
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    let (_, rows) = count(&sandbox, "-e cycles,instructions ./deep 1 100");
+    let instructions = find(&rows, &[("metric", "IPC")]);
+    assert!(
+        instructions.number("value") > 2e8 && (0.05..10.0).contains(&instructions.number("metric_value"))
+    );
+}
+
+#[test]
+fn mistakes_get_one_line_and_the_status_is_the_commands() {
+    let sandbox = sandbox!();
+    sandbox.write("counts", "earlier\n");
+    sandbox.fails("pstat -e page-fautls true", 2, &["did you mean page-faults?"]);
+    sandbox.fails("pstat -p 2147483647", 1, &["no process 2147483647"]);
+    sandbox.fails("pstat -I 0 true", 2, &["at least 1 ms"]);
+    sandbox.fails("pstat --metric x=cycles-instructions true", 2, &["cycles-instructions", "spaces"]);
+    sandbox.fails("pstat -o counts no-such-program", 127, &["not found"]);
+    assert_eq!(sandbox.run("pstat -x, -e cs -o counts --append sh -c 'exit 7'").status, 7);
+    assert!(sandbox.read("counts").starts_with("earlier\n") && sandbox.read("counts").lines().count() == 2);
+    assert_eq!(sandbox.run("pstat sh -c 'kill $$'").status, 143);
+}

@@ -1,0 +1,67 @@
+//! A function that takes 40% shows as 40%, for anyone.
+
+use crate::answers::{assert_share, find};
+use crate::sandbox::Sandbox;
+
+fn check_split(sandbox: &Sandbox, prefix: &str) {
+    sandbox.build("split.c");
+    let printed = sandbox.ok(&format!("{prefix} precord -e cpu-clock ./split 1.5"));
+    let truth: Vec<Vec<_>> = printed.lines().map(|line| line.split(' ').collect()).collect();
+    let seconds = |line: &[&str]| line[3].parse::<f64>().unwrap();
+    let all: f64 = truth.iter().map(|line| seconds(line)).sum();
+    let rows = sandbox.csv("--sort tid,sym");
+    assert_eq!(truth.len(), 5);
+    for line in &truth {
+        let row = find(&rows, &[("comm", line[0]), ("tid", line[1]), ("sym", line[2])]);
+        assert_share(row.number("total_percent"), 100.0 * seconds(line) / all, sandbox.samples());
+    }
+}
+
+#[test]
+fn threads_and_functions_get_their_shares_as_root() {
+    check_split(&sandbox!(root), "");
+}
+
+#[test]
+fn threads_and_functions_get_their_shares_as_an_ordinary_user_with_little_locked_memory() {
+    check_split(&sandbox!(user), "ulimit -l 64;");
+}
+
+#[test]
+fn kernel_frames_stand_on_the_programs_own() {
+    let sandbox = sandbox!(root);
+    sandbox.build("faults.c");
+    sandbox.ok("precord -e cpu-clock ./faults 16");
+    let folded = sandbox.folded("--dso '[kernel]'");
+    folded.assert_chain(";handle_mm_fault;", ";toucher;touch_pages;", 90.0);
+}
+
+#[test]
+fn an_ordinary_user_is_told_how_much_time_was_in_the_kernel() {
+    let sandbox = sandbox!(user);
+    sandbox.build("faults.c");
+    sandbox.ok("precord ./faults 16");
+    let note = sandbox.note("", "kernel_not_sampled").unwrap();
+    assert!(note.contains("% of the CPU time") && note.contains("perf_event_paranoid=1"), "{note}");
+}
+
+#[test]
+fn children_are_followed_through_fork_and_exec() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    sandbox.ok("cp deep other; precord sh -c './deep 1 100; (exec ./other 1 100); i=0; (while [ $i -lt 60000 ]; do i=$((i+1)); done); :'");
+    let rows = sandbox.csv("--sort pid,comm,dso,sym");
+    let pids =
+        ["deep", "other"].map(|name| &find(&rows, &[("comm", name), ("dso", name), ("sym", "leaf")])["pid"]);
+    assert_ne!(pids[0], pids[1]);
+    // The subshell never calls exec, so all its mappings are inherited.
+    assert!(rows.iter().any(|row| &row["comm"] == "sh") && rows.iter().all(|row| &row["dso"] != "[unknown]"));
+}
+
+#[test]
+fn threads_too_short_to_be_sampled_are_noticed() {
+    let sandbox = sandbox!();
+    sandbox.build("swarm.c");
+    sandbox.ok("precord -F 20 -e cpu-clock ./swarm 1500 1000");
+    assert!(sandbox.note("", "unsampled").unwrap().contains("raise -F"));
+}

@@ -1,0 +1,172 @@
+//! Running processes, containers, the whole machine, and when to record.
+
+use rustix::process::Signal;
+
+use crate::answers::find;
+use crate::sandbox::{Background, Sandbox, wait_until};
+
+/// Returns once the program's main loop is running.
+pub fn start_deep(sandbox: &Sandbox, command: &str) -> Background {
+    let program = sandbox.start(command);
+    wait_until("it runs", || {
+        sandbox
+            .run(&format!("grep -q libc /proc/{0}/maps && grep -q deep /proc/{0}/comm", program.pid()))
+            .status
+            == 0
+    });
+    program
+}
+
+fn record_until_sampled(sandbox: &Sandbox, arguments: &str) {
+    let mut recorder = sandbox.start(&format!("precord -q {arguments}"));
+    sandbox.wait_for_samples("precord.data", 50);
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.wait(), Some(0));
+}
+
+#[test]
+fn threads_that_start_during_an_attach_are_neither_missed_nor_sampled_twice() {
+    let sandbox = sandbox!(root);
+    sandbox.build("service.c");
+    let mut service = sandbox.start("./service 1000 > touchers");
+    wait_until("it is ready", || sandbox.path("ready").exists());
+    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
+    sandbox.ok(&format!("precord -e page-faults -c 1 --call-graph none -m 32M -p {} {timer}", service.pid()));
+    let rows = sandbox.csv("--sort tid --symbols touch_hundred");
+    assert_eq!(rows.len().to_string(), sandbox.read("touchers").trim());
+    assert!(rows.iter().all(|row| &row["comm"] == "worker" && &row["samples"] == "100"));
+    assert!(service.0.try_wait().unwrap().is_none());
+}
+
+#[test]
+fn a_deleted_executable_is_named_even_for_an_ordinary_user() {
+    let sandbox = sandbox!(user);
+    sandbox.build("deep.c");
+    let program = start_deep(&sandbox, "./deep 3 999999");
+    sandbox.ok("rm deep; cp /bin/true deep");
+    record_until_sampled(&sandbox, &format!("-t {}", program.pid()));
+    sandbox.folded("").assert_chain("", ";main;descend;descend;descend;descend;leaf;", 90.0);
+}
+
+#[test]
+fn a_deleted_library_is_named_for_root_and_explained_to_others() {
+    for (sandbox, is_root) in [(sandbox!(root), true), (sandbox!(user), false)] {
+        sandbox.build_with("deep.c", "libdeep.so", "cc -O2 -shared -fPIC -Wl,--build-id");
+        sandbox.ok("cc -o deep -L. -ldeep -Wl,-rpath,$PWD");
+        let program = start_deep(&sandbox, "./deep 3 999999");
+        sandbox.ok("rm libdeep.so");
+        record_until_sampled(&sandbox, &format!("-p {}", program.pid()));
+        match is_root {
+            true => assert_eq!(&sandbox.csv("")[0]["sym"], "leaf"),
+            false => assert!(
+                sandbox.note("", "unnamed").unwrap().contains("only root can reach a deleted library")
+            ),
+        }
+    }
+}
+
+#[test]
+fn a_program_in_its_own_namespaces_is_named_from_outside() {
+    let sandbox = sandbox!(root);
+    needs!(sandbox.run("unshare -mpf true").status == 0, "mount and pid namespaces");
+    sandbox.build("deep.c");
+    // From outside, another program has that path.
+    sandbox.ok("mkdir box; cp /bin/true box/app");
+    let inside = "unshare -mpf sh -c 'mount -t tmpfs none box; cp deep box/app; exec box/app 2 $0'";
+    sandbox.ok(&format!("precord {inside} 300"));
+    sandbox.folded("--comm app").assert_chain(";leaf;", ";main;descend;descend;descend;leaf;", 99.0);
+}
+
+#[test]
+fn the_whole_machine_names_short_lived_processes() {
+    let sandbox = sandbox!(root);
+    sandbox.build("deep.c");
+    sandbox.ok("mv deep mayfly-process; precord -a -e cpu-clock sh -c 'for i in $(seq 200); do ./mayfly-process 1 2; done'");
+    let rows = sandbox.csv("--comm mayfly-process --sort dso,sym");
+    assert!(find(&rows, &[("dso", "mayfly-process"), ("sym", "leaf")]).number("samples") > 50.0);
+    assert!(rows.iter().all(|row| &row["dso"] != "[unknown]"), "{rows:?}");
+}
+
+#[test]
+fn chosen_cpus_and_cgroups_leave_out_the_rest() {
+    let sandbox = sandbox!(root);
+    sandbox.build("deep.c");
+    needs!(sandbox.run("taskset -c 1 true").status == 0, "CPU 1");
+    sandbox.ok("taskset -c 1 precord -e cpu-clock -C 1 ./deep 1 50");
+    assert!(sandbox.csv("--sort cpu").iter().all(|row| &row["cpu"] == "1"));
+    find(&sandbox.csv(""), &[("comm", "deep"), ("sym", "leaf")]);
+
+    let name = format!("precord-test-{}", std::process::id());
+    let made = sandbox.run(&format!(
+        "cd $(awk '$3 == \"cgroup2\" {{print $2; exit}}' /proc/mounts) && mkdir {name} && echo $PWD/{name}"
+    ));
+    needs!(made.status == 0, "a writable cgroup2 hierarchy");
+    let group = made.out.trim();
+    let work = format!(
+        "sh -c './deep 1 50; cp deep inside; sh -c \"echo \\$\\$ > {group}/cgroup.procs; exec ./inside 1 50\"'"
+    );
+    let outcome = sandbox
+        .run(&format!("precord -e cpu-clock -G {name} {work}; status=$?; rmdir {group}; exit $status"));
+    assert_eq!(outcome.status, 0, "{outcome:?}");
+    let rows = sandbox.csv("--sort comm --symbols leaf");
+    assert_eq!(rows.iter().map(|row| &row["comm"]).collect::<Vec<_>>(), ["inside"]);
+}
+
+#[test]
+fn sampling_waits_for_its_signal_and_pauses_on_another() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    let step = |signal, name| {
+        format!(
+            "kill -{signal} $PPID; until ! grep -q \"^ShdPnd.*[28]00$\" /proc/$PPID/status; do :; done; sleep 0.3; ./{name} 1 50"
+        )
+    };
+    sandbox.ok("for name in before during after; do cp deep $name; done");
+    sandbox.ok(&format!(
+        "precord --delay -1 sh -c './before 1 50; {}; {}'",
+        step("USR2", "during"),
+        step("USR1", "after")
+    ));
+    assert_eq!(
+        sandbox.csv("--sort comm --symbols leaf").iter().map(|row| &row["comm"]).collect::<Vec<_>>(),
+        ["during"]
+    );
+}
+
+#[test]
+fn a_duration_ends_the_recording_and_not_the_program() {
+    let sandbox = sandbox!();
+    let wait_for_the_end =
+        "until preport info --format json | grep -q \"^  .finished.: true\"; do sleep 0.05; done; exit 5";
+    assert_eq!(
+        sandbox.run(&format!("precord --delay 10ms --duration 100ms sh -c '{wait_for_the_end}'")).status,
+        5
+    );
+}
+
+#[test]
+fn keep_last_drops_the_beginning_and_keeps_the_names() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    sandbox.ok("cp deep early; mv deep late; precord --keep-last 1s sh -c './early 1 50; sleep 2; ./late 1 50'; rm late");
+    assert_eq!(
+        sandbox.csv("--sort comm --symbols leaf").iter().map(|row| &row["comm"]).collect::<Vec<_>>(),
+        ["late"]
+    );
+    assert!(
+        sandbox.info()["finished"] == true && sandbox.info()["recordings"][0]["segments"].as_u64() > Some(2)
+    );
+    assert!(!sandbox.ok("ls -A").contains(".precord"));
+}
+
+#[test]
+fn a_recording_goes_through_a_pipe_and_the_programs_output_stays_out_of_it() {
+    let sandbox = sandbox!();
+    sandbox.build("split.c");
+    let outcome = sandbox.run("precord -o - ./split 0.3 | cat > precord.data; rm split");
+    assert!(
+        outcome.err.contains("compress 0.") && sandbox.info()["recordings"][0]["damaged_bytes"] == 0,
+        "{outcome:?}"
+    );
+    find(&sandbox.csv(""), &[("comm", "writer"), ("sym", "compress")]);
+}
