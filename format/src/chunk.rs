@@ -1,7 +1,8 @@
 use bincode::{Decode, Encode};
 
 use crate::{
-    Event, Frame, Image, Loss, Mapping, Module, Names, Run, Sample, StackNode, Task, TaskChange, Totals,
+    Code, Event, Excerpt, Frame, Image, Loss, Mapping, Module, Names, Remark, Run, Sample, StackNode, Task,
+    TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
@@ -27,6 +28,9 @@ pub enum Chunk {
     Names(Names),
     Totals(Totals),
     End,
+    Code(Code),
+    Excerpt(Excerpt),
+    Remark(Remark),
 }
 
 codes! {
@@ -45,13 +49,25 @@ codes! {
         Names = 12,
         Totals = 13,
         End = 14,
+        Code = 15,
+        Excerpt = 16,
+        Remark = 17,
     }
 }
 
 impl ChunkKind {
     /// Whether a reader that skipped it would report wrong numbers, and not merely fewer details.
     pub(crate) fn is_required(self) -> bool {
-        !matches!(self, Self::Mappings | Self::Image | Self::Names | Self::Totals)
+        !matches!(
+            self,
+            Self::Mappings
+                | Self::Image
+                | Self::Names
+                | Self::Totals
+                | Self::Code
+                | Self::Excerpt
+                | Self::Remark
+        )
     }
 }
 
@@ -72,6 +88,9 @@ impl Chunk {
             Self::Names(_) => ChunkKind::Names,
             Self::Totals(_) => ChunkKind::Totals,
             Self::End => ChunkKind::End,
+            Self::Code(_) => ChunkKind::Code,
+            Self::Excerpt(_) => ChunkKind::Excerpt,
+            Self::Remark(_) => ChunkKind::Remark,
         }
     }
 }

@@ -114,6 +114,8 @@ codes! {
         /// From the call chain that the kernel collected.
         CallChain = 3,
         FramePointer = 4,
+        /// By following the callee's instructions to its return.
+        Instructions = 5,
     }
 }
 
@@ -130,4 +132,22 @@ impl Frame {
     pub fn lookup_offset(&self) -> FileOffset {
         FileOffset(self.kind.lookup_address(self.offset.0))
     }
+}
+
+/// One function's machine code.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Code {
+    pub module: ModuleId,
+    pub start: FileOffset,
+    pub bytes: Vec<u8>,
+}
+
+/// Some lines of a source file.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Excerpt {
+    pub path: String,
+    /// When the file was last changed, in seconds since 1970.
+    pub modified: Option<u64>,
+    /// (number from 1, text).
+    pub lines: Vec<(u32, String)>,
 }

@@ -30,12 +30,14 @@ mod task;
 mod writer;
 
 pub use chunk::{Chunk, ChunkKind, Table};
-pub use code::{BuildId, CodeRange, Frame, FrameKind, Image, Mapping, Module, ModuleKind, UnwindMethod};
+pub use code::{
+    BuildId, Code, CodeRange, Excerpt, Frame, FrameKind, Image, Mapping, Module, ModuleKind, UnwindMethod,
+};
 pub use envelope::{MAGIC, VERSION};
 pub use error::Error;
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
-pub use outcome::{CpuTime, EventTotal, Exit, Loss, LossKind, Totals};
+pub use outcome::{CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
 pub use reader::{Decoder, Item, Packed, Reader};
 pub use request::{Contents, JitFiles, NameRequest};
 pub use run::{Arch, CallGraph, Event, Rate, Run, Unit};

@@ -76,3 +76,11 @@ pub struct Totals {
     /// `None` if there was no command, or it was still running.
     pub exit: Option<Exit>,
 }
+
+/// Something that the recorder noticed, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Remark {
+    /// It bears on whether the numbers can be trusted, so every report should open with it.
+    pub is_doubt: bool,
+    pub text: String,
+}

@@ -70,6 +70,9 @@ pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
         Chunk::Names(names) => encode_names(names, out),
         Chunk::Totals(totals) => out.record(totals),
         Chunk::End => Ok(()),
+        Chunk::Remark(remark) => out.record(remark),
+        Chunk::Code(code) => out.record(code),
+        Chunk::Excerpt(excerpt) => out.record(excerpt),
     }
 }
 
@@ -91,6 +94,9 @@ pub fn decode(kind: ChunkKind, bytes: &[u8]) -> Result<Chunk, Error> {
         ChunkKind::Names => Chunk::Names(decode_names(input)?),
         ChunkKind::Totals => Chunk::Totals(input.record()?),
         ChunkKind::End => Chunk::End,
+        ChunkKind::Remark => Chunk::Remark(input.record()?),
+        ChunkKind::Code => Chunk::Code(input.record()?),
+        ChunkKind::Excerpt => Chunk::Excerpt(input.record()?),
         ChunkKind::Other => return Err(Error::malformed("its kind is unknown")),
     })
 }

@@ -23,6 +23,11 @@ impl<W: Write> Writer<W> {
         Self { sink, compressor: CCtx::create(), pending: envelope::file_header(), written: 0 }
     }
 
+    /// For chunks that will follow those of an existing recording.
+    pub fn continuing(sink: W) -> Self {
+        Self { pending: Vec::new(), ..Self::new(sink) }
+    }
+
     pub fn write(&mut self, segment: SegmentId, chunk: &Chunk) -> Result<(), Error> {
         let mut raw = Output::default();
         payload::encode(chunk, &mut raw)?;

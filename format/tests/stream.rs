@@ -210,7 +210,7 @@ proptest! {
     }
 
     #[test]
-    fn a_payload_that_decodes_can_be_written_again(kind in 1..15u16, raw in vec(prop_oneof![0..4u8, any::<u8>()], 0..80)) {
+    fn a_payload_that_decodes_can_be_written_again(kind in 1..18u16, raw in vec(prop_oneof![0..4u8, any::<u8>()], 0..80)) {
         if let Ok((chunks, _)) = read(&file(&forged(kind, 1, &raw, raw.len()))) {
             prop_assert_eq!(read(&write(&chunks).0).unwrap().0, chunks);
         }

@@ -3,7 +3,7 @@
 //! In the order that data passes through them:
 //!
 //! - `event` turns names into attrs, and `target` says whom to open them on.
-//! - `live` opens them and empties their rings, through `sys`.
+//! - `live` opens them and empties their rings, through `sys`. Or `import` reads a perf.data.
 //! - `kernel` parses the records and puts them in order.
 //! - `sample` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
@@ -11,6 +11,7 @@
 
 pub mod count;
 pub mod event;
+pub mod import;
 pub mod kernel;
 #[cfg(target_os = "linux")]
 pub mod live;
@@ -26,3 +27,11 @@ pub use sys::{
     signals::{Signal, Signals},
     terminal::is_free_to_draw_on,
 };
+
+#[cfg(target_os = "linux")]
+use sys::system::vdso_image;
+
+#[cfg(not(target_os = "linux"))]
+fn vdso_image() -> Option<Vec<u8>> {
+    None
+}

@@ -7,6 +7,8 @@
 //! - `view` filters and adds up samples. It yields numbers, never text to be shown as it is.
 //! - `render` turns a view into one output format.
 
+#![recursion_limit = "256"]
+
 mod parallel;
 pub mod profile;
 pub mod render;

@@ -21,7 +21,7 @@ pub struct NamingBar {
 impl NamingBar {
     pub fn new() -> Self {
         let style =
-            ProgressStyle::with_template("naming addresses [{bar:20}] {pos}/{len} {elapsed} {wide_msg}");
+            ProgressStyle::with_template("reading symbols [{bar:20}] {pos}/{len} {elapsed} {wide_msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
         Self { bar: ProgressBar::hidden().with_style(style), is_shown: Arc::default() }
     }
@@ -58,6 +58,10 @@ impl Progress for NamingBar {
     fn working_on(&self, module: &Module) {
         let name = module.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         self.bar.set_message(safe(&String::from_utf8_lossy(name)).into_owned());
+    }
+
+    fn downloaded(&self, bytes: u64) {
+        self.bar.set_message(format!("downloading: {}", precord_report::render::units::bytes(bytes)));
     }
 
     fn advance(&self, addresses: usize) {

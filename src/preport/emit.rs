@@ -4,18 +4,59 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use precord_report::render::sheets::Layout;
 use precord_report::render::table::{Style, write_notes};
 use precord_report::render::{Document, csv, json, table};
+use precord_report::view::stacks::{self, Shape};
+use precord_report::view::table::Order;
 use precord_report::view::trust::Note;
 
-use super::options::{Format, Options, Percentage};
+use super::options::{Format, Options, Percentage, Split};
 use crate::cli::destination::write_to;
 use crate::cli::{terminal, usage};
 
 impl Options {
     pub(super) fn format(&self) -> Format {
-        self.output.format.unwrap_or(Format::Table)
+        let ending = self.output.output.as_deref().and_then(|path| path.extension()?.to_str());
+        self.output.format.or_else(|| Format::from_str(ending?, true).ok()).unwrap_or(Format::Table)
+    }
+
+    /// Where a picture is to go, if one is wanted.
+    pub(super) fn picture(&self) -> Option<&Path> {
+        let as_output = || self.output.output.as_deref().unwrap_or(Path::new("-"));
+        self.output.flamegraph.as_deref().or((self.format() == Format::Svg).then(as_output))
+    }
+
+    /// A picture replaces the table, unless another output is asked for too.
+    pub(super) fn wants_text(&self) -> bool {
+        let is_asked_for = self.output.format.is_some() || self.output.output.is_some();
+        self.format() != Format::Svg && (is_asked_for || self.output.flamegraph.is_none())
+    }
+
+    pub(super) fn order(&self) -> Order {
+        if self.table.children { Order::Total } else { Order::Own }
+    }
+
+    pub(super) fn shape(&self, tells_inlined_apart: bool) -> Shape {
+        let split = match self.output.split {
+            Split::Comm => stacks::Split::Comm,
+            Split::Tid => stacks::Split::Thread,
+            Split::None => stacks::Split::Merged,
+        };
+        Shape { split, tells_inlined_apart }
+    }
+
+    pub(super) fn say(&self, text: String) {
+        if !self.output.quiet {
+            say!("preport: {text}");
+        }
+    }
+
+    pub(super) fn tell_of_picture(&self, path: &Path) {
+        if path != Path::new("-") {
+            self.say(format!("wrote {}; open it in a browser", path.display()));
+        }
     }
 
     pub(super) fn is_to_stdout(&self) -> bool {
@@ -32,12 +73,15 @@ impl Options {
         const AROUND: usize = 5;
         const FEWEST_ROWS: usize = 10;
         let table = &self.table;
-        let is_unlimited = table.top.is_none() && table.percent_limit.is_none();
+        let percent_limit =
+            table.percent_limit.or(table.call_graph.as_ref().and_then(|tree| tree.percent_limit));
+        let is_unlimited = table.top.is_none() && percent_limit.is_none();
         let screen = terminal::size(io::stdout())
             .filter(|_| is_unlimited && self.is_to_stdout() && self.format() == Format::Table);
         Layout {
             top: table.top.filter(|top| *top > 0),
-            percent_limit: table.percent_limit.unwrap_or(0.0),
+            percent_limit: percent_limit.unwrap_or(0.0),
+            is_limit_chosen: !is_unlimited,
             room: screen.map(|(_, rows)| rows.saturating_sub(used + AROUND).max(FEWEST_ROWS)),
             shows_samples: table.shows_samples,
             hides_totals: table.no_children,

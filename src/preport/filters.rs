@@ -76,17 +76,17 @@ fn time_range(text: &str) -> Result<Range<u64>, String> {
         .split_once("..")
         .or_else(|| text.split_once('-'))
         .ok_or("it must be START..END, as in 1.5..2")?;
-    // In `100..200ms` the unit is meant for both.
-    let unit = end.trim().trim_start_matches(|digit: char| !digit.is_alphabetic());
-    let bare = quantity::time(&format!("1{unit}"), Duration::from_secs(1)).unwrap_or(Duration::from_secs(1));
-    let bound = |text: &str, bare, open| {
-        if text.trim().is_empty() {
-            Ok(open)
-        } else {
-            quantity::time(text, bare).map(|time| time.as_nanos() as u64)
-        }
+    let bound = |text: &str, open| match text.trim() {
+        "" => Ok(open),
+        text => quantity::time(text, Duration::from_secs(1)).map(|time| time.as_nanos() as u64),
     };
-    let range = bound(start, bare, 0)?..bound(end, Duration::from_secs(1), u64::MAX)?;
+    let unit = end.trim().trim_start_matches(|digit: char| !digit.is_alphabetic());
+    if start.trim().parse().is_ok_and(|bare: f64| bare != 0.0)
+        && bound(&format!("1{unit}"), 0) != bound("1", 0)
+    {
+        return Err(format!("{0} could be {0}s or {0}{unit}; give it a unit", start.trim()));
+    }
+    let range = bound(start, 0)?..bound(end, u64::MAX)?;
     if range.is_empty() { Err("it ends before it starts".into()) } else { Ok(range) }
 }
 

@@ -1,13 +1,15 @@
 //! From file names to a profile with names.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use precord_format::Names;
+use precord_record::import::{self, Source};
 use precord_report::profile::{Input, Profile};
-use precord_report::symbols::{Search, Symbolizer};
+use precord_report::symbols::{CodeFinder, Search, Symbolizer};
 
 use super::options::Options;
 use crate::cli::progress::NamingBar;
@@ -15,53 +17,104 @@ use crate::precord::DEFAULT_FILE;
 
 /// The files named anywhere on the command line, or else the default.
 pub fn paths(options: &Options, after_view: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let named = [&options.files.files[..], after_view, &options.input.input].concat();
-    match named.is_empty() {
-        true if Path::new(DEFAULT_FILE).exists() => Ok(vec![DEFAULT_FILE.into()]),
-        true => bail!("there is no {DEFAULT_FILE} here; record one with `precord ./app`, or name a file"),
-        false => Ok(named),
+    let after_g = options.table.call_graph.as_ref().map_or(&[][..], |tree| tree.file.as_slice());
+    let named = [after_g, &options.files.files, after_view, &options.input.input].concat();
+    if !named.is_empty() {
+        return Ok(named);
+    }
+    match [DEFAULT_FILE, "perf.data"].into_iter().map(PathBuf::from).find(|path| path.exists()) {
+        Some(path) => Ok(vec![path]),
+        None => bail!(
+            "there is no {DEFAULT_FILE} or perf.data here; record one with `precord ./app`, or name a file"
+        ),
     }
 }
 
 pub fn search(options: &Options) -> Result<Arc<Search>> {
-    for path in options.input.debug_dir.iter().chain(&options.input.symfs) {
+    let input = &options.input;
+    for path in input.debug_dir.iter().chain(&input.symfs).chain(&input.source_dir) {
         std::fs::metadata(path).with_context(|| format!("cannot read {path:?}"))?;
     }
-    let perf_cache = std::env::var_os("PERF_BUILDID_DIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".debug")));
-    Ok(Arc::new(Search::new(options.input.symfs.clone(), options.input.debug_dir.clone(), perf_cache)))
+    let perf_cache = || {
+        std::env::var_os("PERF_BUILDID_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".debug")))
+    };
+    Ok(input
+        .search
+        .get_or_init(|| Arc::new(Search::new(input.symfs.clone(), input.debug_dir.clone(), perf_cache())))
+        .clone())
 }
 
-pub fn open(path: &Path) -> Result<Input> {
-    if path == Path::new("-") {
-        if io::stdin().is_terminal() {
-            bail!("standard input is a terminal; pipe a recording into it");
-        }
-        return Ok(Input::Stream(Box::new(io::stdin())));
+pub fn code_finder(options: &Options) -> Result<CodeFinder> {
+    Ok(CodeFinder { search: search(options)?, source_directories: options.input.source_dir.clone() })
+}
+
+/// A perf.data is first made into a recording of our own.
+pub fn open(options: &Options, path: &Path) -> Result<Input> {
+    let search = search(options)?;
+    let opened = open_bytes(path).and_then(|(start, input)| match input {
+        _ if !import::is_perf_data(&start) => Ok(input),
+        Input::File(file) => convert(options, search, Source::File(file)),
+        Input::Stream(stream) => convert(options, search, Source::Stream(stream)),
+    });
+    opened.with_context(|| format!("cannot read {path:?}"))
+}
+
+/// With its first bytes.
+fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
+    let file = (path != Path::new("-")).then(|| File::open(path)).transpose()?;
+    let kind = file.as_ref().map(File::metadata).transpose()?;
+    if kind.as_ref().is_some_and(|kind| kind.is_dir()) {
+        bail!("it is a directory");
+    } else if file.is_none() && io::stdin().is_terminal() {
+        bail!("standard input is a terminal; pipe a recording into it");
     }
-    let file = File::open(path)?;
-    match file.metadata()? {
-        metadata if metadata.is_dir() => bail!("it is a directory"),
-        metadata if metadata.is_file() => Ok(Input::File(file)),
-        _ => Ok(Input::Stream(Box::new(file))),
-    }
+    let mut stream: Box<dyn Read + Send> = match &file {
+        Some(file) => Box::new(file.try_clone()?),
+        None => Box::new(io::stdin()),
+    };
+    let mut start = Vec::new();
+    stream.by_ref().take(8).read_to_end(&mut start)?;
+    Ok(match file.filter(|_| kind.is_some_and(|kind| kind.is_file())) {
+        Some(file) => (start, Input::File(file)),
+        None => (start.clone(), Input::Stream(Box::new(io::Cursor::new(start).chain(stream)))),
+    })
+}
+
+fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Input> {
+    let converted = tempfile::tempfile().context("cannot create a temporary file")?;
+    let (bar, mut symbolizer) = (NamingBar::new(), Symbolizer::new(search.clone()));
+    let progress = bar.clone();
+    let namer = Box::new(move |requests| symbolizer.name(requests, &progress));
+    let sink = Box::new(converted.try_clone()?);
+    let work =
+        || import::import(source, Box::new(move |module| search.binary_path(module)), sink, Some(namer));
+    if options.output.quiet { work() } else { bar.during(work) }?;
+    Ok(Input::File(converted))
 }
 
 pub fn load(options: &Options, paths: &[PathBuf]) -> Result<Profile> {
-    let mut symbolizer = Symbolizer::new(search(options)?);
     let mut profile = Profile::default();
     for path in paths {
-        let loaded = open(path).and_then(|input| Ok(profile.load(&path.to_string_lossy(), input)?));
-        loaded.with_context(|| format!("cannot read {path:?}"))?;
+        profile
+            .load(&path.to_string_lossy(), open(options, path)?)
+            .with_context(|| format!("cannot read {path:?}"))?;
     }
-    let bar = NamingBar::new();
-    let mut find = || profile.find_names(&mut symbolizer, &bar);
-    if options.output.quiet {
-        find()
-    } else {
-        bar.during(find)
-    };
-    profile.settle()?;
+    find_names(options, &mut profile)?;
     Ok(profile)
+}
+
+/// Settles the profile, and returns the names that this machine has added.
+pub fn find_names(options: &Options, profile: &mut Profile) -> Result<Vec<Names>> {
+    let (search, bar) = (search(options)?, NamingBar::new());
+    let mut find = || profile.find_names(&mut Symbolizer::new(search.clone()), &bar);
+    let found = if options.output.quiet { find() } else { bar.during(find) };
+    search
+        .debuginfod
+        .iter()
+        .flat_map(|client| client.take_warnings())
+        .for_each(|warning| say!("preport: {warning}"));
+    profile.settle()?;
+    Ok(found)
 }

@@ -1,9 +1,11 @@
 //! `preport`: answers questions about recordings.
 
+mod diff;
 mod emit;
 mod filters;
 mod input;
 mod options;
+mod pack;
 mod views;
 
 use std::process::ExitCode;
@@ -11,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use precord_report::profile::Profile;
 use precord_report::view::Selection;
+use precord_report::view::timeline::round_interval;
 
 pub use self::options::Options;
 use self::options::{Format, View};
@@ -22,32 +25,52 @@ pub fn main() -> ExitCode {
 
 fn report(options: &Options) -> Result<u8> {
     let files = match &options.view {
-        Some(View::Info(files)) => &files.files[..],
+        Some(View::Diff(own)) => return diff::run(options, own),
+        Some(View::Pack(own)) => return pack::run(options, own).map(|()| 0),
+        Some(View::Info(files) | View::Threads { files, .. } | View::Timeline { files, .. }) => {
+            &files.files[..]
+        }
+        Some(View::Callers(function) | View::Annotate { function, .. }) => &function.files.files,
         None => &[],
     };
     let profile = input::load(options, &input::paths(options, files)?)?;
-    let mut selection = select(options, &profile)?;
-    match &options.view {
-        Some(View::Info(_)) => views::info(options, &selection)?,
-        None => {
-            if let Some(path) = &options.output.flamegraph {
-                views::flamegraph(options, &mut select(options, &profile)?, path)?;
-            }
-            match options.format() {
-                _ if options.output.flamegraph.is_some()
-                    && options.output.format.is_none()
-                    && options.output.output.is_none() => {}
-                Format::Folded => views::folded(options, &mut selection)?,
-                _ => views::table(options, &selection)?,
-            }
-        }
+    let selection = select(options, &profile)?;
+    let is_timeline = matches!(options.view, Some(View::Timeline { .. }));
+    if let Some(path) = if is_timeline { options.output.flamegraph.as_deref() } else { options.picture() } {
+        views::flamegraph(options, select(options, &profile)?, path)?;
     }
-    Ok(0)
+    let call_tree = options.table.call_graph.as_ref().filter(|tree| !tree.is_off);
+    match (&options.view, options.format(), call_tree) {
+        (Some(View::Timeline { svg, .. }), ..) => views::timeline(options, selection, svg.as_deref()),
+        _ if !options.wants_text() => Ok(()),
+        (Some(View::Info(_)), ..) => views::info(options, &selection),
+        (Some(View::Threads { merge, .. }), ..) => views::threads(options, &selection, *merge),
+        (Some(View::Callers(function)), ..) => views::callers(options, selection, &function.name),
+        (Some(View::Annotate { function, asm }), ..) => {
+            views::annotate(options, selection, &function.name, *asm)
+        }
+        (_, Format::Folded, _) => views::folded(options, selection),
+        (_, format @ (Format::Script | Format::Pprof | Format::Firefox), _) => {
+            views::export(options, selection, format)
+        }
+        (_, _, Some(tree)) => views::call_tree(options, selection, tree.is_reversed),
+        _ => views::table(options, &selection),
+    }
+    .map(|()| 0)
 }
 
 fn select<'a>(options: &Options, profile: &'a Profile) -> Result<Selection<'a>> {
     let is_known = |name: &str| {
         profile.texts.find(name).is_some() || profile.events.iter().any(|event| event.name == name)
     };
-    Ok(Selection::new(profile, options.filter.filter(&is_known)?)?)
+    let mut selection = Selection::new(profile, options.filter.filter(&is_known)?)?;
+    let duration = profile.recordings.iter().filter_map(|recording| recording.duration()).max();
+    let round = duration.map(|duration| round_interval(duration, 20));
+    selection.interval = options
+        .table
+        .interval
+        .map(|interval| interval.as_nanos() as u64)
+        .or(round)
+        .unwrap_or(selection.interval);
+    Ok(selection)
 }

@@ -1,20 +1,26 @@
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use precord_report::symbols::Search;
 use precord_report::view::Key;
 
 use super::filters::FilterOptions;
 use crate::cli::quantity;
 
-const ABOUT: &str = "Shows where the time went in a recording made by precord.
+const ABOUT: &str = "Shows where the time went in a recording made by precord or perf.
 
 Examples:
   preport                           the busiest functions in precord.data
   preport --sort tid,sym            the same, thread by thread
   preport --children                by total, with everything that each function called
   preport --flamegraph flame.svg    a flame graph, for a browser
+  preport callers parse             who calls a function, and what it calls
+  preport annotate parse            its source lines
+  preport diff old.data new.data    what got slower
   preport info                      what was recorded, and what is missing";
 
-#[derive(clap::Parser, Debug)]
+#[derive(clap::Parser)]
 #[command(name = "preport", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
 #[command(subcommand_precedence_over_arg = true, disable_help_subcommand = true)]
 pub struct Options {
@@ -41,11 +47,80 @@ pub struct Options {
 pub enum View {
     /// What a recording holds, and for each binary where its names came from
     Info(Files),
+    /// Threads side by side: lifetime, shares, blocked time and top functions
+    Threads {
+        #[command(flatten)]
+        files: Files,
+        /// Merge threads whose names differ only in their numbers, and show how unevenly they share the work
+        #[arg(long, alias = "by-name")]
+        merge: bool,
+    },
+    /// Each thread's activity over time, to find a stretch for --time
+    Timeline {
+        #[command(flatten)]
+        files: Files,
+        /// Draw it as a picture
+        #[arg(long, value_name = "OUT.svg")]
+        svg: Option<PathBuf>,
+    },
+    /// Who calls a function, and what it calls
+    Callers(FunctionOptions),
+    /// A function's source lines, with their shares
+    Annotate {
+        #[command(flatten)]
+        function: FunctionOptions,
+        /// Show its instructions
+        #[arg(long)]
+        asm: bool,
+    },
+    /// What changed between recordings, and whether it is more than noise
+    Diff(DiffOptions),
+    /// Copy a recording to -o, with all the names that this machine can add
+    Pack(PackOptions),
+}
+
+#[derive(clap::Args, Debug)]
+pub struct FunctionOptions {
+    /// Its name. Scopes, template arguments and parameters may be left out
+    #[arg(value_name = "SYM")]
+    pub name: String,
+
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct DiffOptions {
+    /// OLD NEW, or the old ones before --vs [default: precord.data.old precord.data]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// The new recordings, when a side has several
+    #[arg(long, value_name = "NEW", num_args = 1..)]
+    pub vs: Vec<PathBuf>,
+
+    /// Compare shares, and not absolute costs
+    #[arg(long)]
+    pub normalize: bool,
+
+    /// Exit with 3 if a function surely grew by more than this share of the old total
+    #[arg(long, value_name = "PERCENT", value_parser = quantity::percentage)]
+    pub fail_above: Option<f64>,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct PackOptions {
+    #[command(flatten)]
+    pub files: Files,
+
+    /// Also embed the source lines and machine code of the sampled functions, for annotate
+    #[arg(long)]
+    pub with_code: bool,
 }
 
 #[derive(clap::Args, Debug, Default)]
 pub struct Files {
-    /// Recordings, or - for standard input. Several are merged [default: precord.data]
+    /// Recordings, precord's or perf's, or - for standard input. Several are merged [default: precord.data, or else perf.data]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }
@@ -59,12 +134,28 @@ pub struct TableOptions {
     sort: Vec<Keys>,
 
     /// Order by total, which counts all that a function called, and not by self
-    #[arg(long, overrides_with = "no_children")]
+    #[arg(long, overrides_with = "no_children", global = true)]
     pub children: bool,
 
     /// Leave out the totals, and the functions that only call others
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub no_children: bool,
+
+    /// Show a call tree: `caller` goes down from the roots, `callee` up from the busiest functions
+    #[arg(short = 'g', long, value_name = "ORDER", value_parser = call_graph, num_args = 0..=1, default_missing_value = "caller")]
+    pub call_graph: Option<CallTree>,
+
+    /// Put several events side by side in CSV and JSON too, with their ratios
+    #[arg(long, overrides_with = "no_group")]
+    pub group: bool,
+
+    /// Give each event a table of its own
+    #[arg(long)]
+    pub no_group: bool,
+
+    /// The step of timeline and of --sort time
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration, global = true)]
+    pub interval: Option<Duration>,
 
     /// Show at most N rows; 0 shows all [default: a screenful on a terminal, otherwise all]
     #[arg(long, value_name = "N", global = true)]
@@ -100,6 +191,35 @@ fn keys(text: &str) -> Result<Keys, String> {
     if keys.is_empty() { Err("it names no key".into()) } else { Ok(Keys(keys)) }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct CallTree {
+    pub is_off: bool,
+    pub is_reversed: bool,
+    pub percent_limit: Option<f64>,
+    /// In `preport -g app.data`, the word after -g is not its value.
+    pub file: Option<PathBuf>,
+}
+
+/// perf's list, such as `graph,0.5,callee`.
+fn call_graph(text: &str) -> Result<CallTree, String> {
+    let mut tree = CallTree::default();
+    for word in text.split(',').map(|word| word.trim().to_lowercase()) {
+        match &word[..] {
+            "caller" | "graph" | "function" | "percent" => {}
+            "callee" => tree.is_reversed = true,
+            "none" => tree.is_off = true,
+            _ if std::path::Path::new(text).is_file() => {
+                return Ok(CallTree { file: Some(text.into()), ..CallTree::default() });
+            }
+            _ => {
+                tree.percent_limit =
+                    Some(quantity::percentage(&word).map_err(|_| "it must be caller or callee")?)
+            }
+        }
+    }
+    Ok(tree)
+}
+
 impl TableOptions {
     pub fn keys(&self) -> Vec<Key> {
         self.sort.iter().flat_map(|keys| &keys.0).copied().collect()
@@ -118,13 +238,22 @@ pub enum Format {
     Table,
     Csv,
     Json,
+    /// One line for each distinct stack
     Folded,
+    /// The flame graph, or the picture of the timeline
+    Svg,
+    /// The text of perf script
+    Script,
+    /// Gzipped, for go tool pprof, Pyroscope and Parca
+    Pprof,
+    /// For profiler.firefox.com
+    Firefox,
 }
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputOptions {
-    /// [default: table]
+    /// [default: by the ending of -o, or else table]
     #[arg(long, value_enum, ignore_case = true, global = true)]
     pub format: Option<Format>,
 
@@ -159,7 +288,7 @@ pub enum Split {
     None,
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputOptions {
     /// A recording, as FILE
@@ -173,4 +302,12 @@ pub struct InputOptions {
     /// A copy of the recorded machine's root, to look for binaries in
     #[arg(long, value_name = "DIR", global = true)]
     pub symfs: Option<PathBuf>,
+
+    /// A directory to look for source files in
+    #[arg(long, value_name = "DIR", global = true)]
+    pub source_dir: Vec<PathBuf>,
+
+    /// One for the whole run, so that a server that hangs is waited for only once.
+    #[arg(skip)]
+    pub search: OnceLock<Arc<Search>>,
 }

@@ -1,18 +1,28 @@
 //! Each view, from a selection to its output.
 
+use std::io::IsTerminal;
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use precord_report::render::sheets::{self, describe_filter};
-use precord_report::render::units::seconds;
-use precord_report::render::{self, Sheet};
+use anyhow::{Context, Result, bail};
+use precord_record::count::metrics::{METRICS, role_of_generic};
+use precord_report::render::sheets::annotate::Annotator;
+use precord_report::render::sheets::{self, Layout, describe_filter};
+use precord_report::render::units::{percent, seconds};
+use precord_report::render::{self, Sheet, timeline_svg};
+use precord_report::view::annotate::Annotation;
+use precord_report::view::calls::Neighbours;
 use precord_report::view::info::Info;
-use precord_report::view::stacks::{self, Shape, Stacks};
-use precord_report::view::table::{Order, Table, complete_keys};
-use precord_report::view::{Key, Selection, Tally, trust};
+use precord_report::view::side_by_side::{Ratio, join};
+use precord_report::view::stacks::{Shape, Split, Stacks};
+use precord_report::view::table::{Table, complete_keys};
+use precord_report::view::timeline::{self, Timeline, round_interval};
+use precord_report::view::{Key, Measure, Selection, Tally, threads, trust};
 
-use super::options::{Format, Options, Split};
+use super::input;
+use super::options::{Format, Options};
 use crate::cli::destination::write_to;
+
+const MERGED: Shape = Shape { split: Split::Merged, tells_inlined_apart: false };
 
 /// Filters that leave nothing are an error, so that an empty answer is never taken for a real one.
 pub fn tally(selection: &Selection, keys: &[Key]) -> Result<Tally> {
@@ -28,23 +38,174 @@ pub fn tally(selection: &Selection, keys: &[Key]) -> Result<Tally> {
     Ok(tally)
 }
 
-pub fn table(options: &Options, selection: &Selection) -> Result<()> {
-    let keys = complete_keys(selection, &options.table.keys())?;
-    let tally = tally(selection, &keys)?;
-    let order = if options.table.children { Order::Total } else { Order::Own };
-    let tables: Vec<_> = selection
-        .measures
-        .iter()
-        .map(|measure| Table::new(selection, &tally, measure, &keys, order))
-        .collect();
-    let mut document = sheets::document(selection, &tally, Sheet::default());
+/// For the views that show one event: the first, unless --event has chosen.
+pub fn first_measure(selection: &mut Selection) -> Result<Measure> {
+    if selection.measures.len() > 1 && selection.filter.events.is_empty() {
+        // perf lists an event for each type of core, whether or not the program ran there.
+        let tally = Tally::of(selection, &[])?;
+        selection.measures.sort_by_key(|measure| tally.whole(measure).samples == 0);
+    }
+    selection.measures.truncate(1);
+    selection.measures.first().cloned().context("the recording ends before its first event")
+}
+
+/// Emits a sheet under the usual heading, laid out for the room that the heading leaves.
+fn emit(
+    options: &Options,
+    selection: &Selection,
+    tally: &Tally,
+    sheet: impl FnOnce(Layout) -> Sheet,
+) -> Result<()> {
+    let mut document = sheets::document(selection, tally, Sheet::default());
     if options.table.header {
-        let facts = render::info::facts(&Info::new(selection, &tally));
+        let facts = render::info::facts(&Info::new(selection, tally));
         document.heading.splice(1..1, facts.into_iter().map(|(title, text)| format!("{title:10}{text}")));
     }
-    document.sheet =
-        sheets::table::sheet(&tables, &keys, &tally, order, options.layout(options.lines_of(&document)));
+    document.sheet = sheet(options.layout(options.lines_of(&document)));
     options.emit(&document)
+}
+
+/// Those of pstat's metrics that are one of these events over another.
+fn ratios(selection: &Selection) -> Vec<Ratio> {
+    let events: Vec<_> =
+        selection.measures.iter().map(|measure| &selection.profile[measure.events[0]]).collect();
+    let find = |role: &str| {
+        events.iter().position(|event| {
+            role_of_generic(event.attr_type, event.attr_config.0).is_some_and(|own| own == role)
+        })
+    };
+    let ratio = |metric: &precord_record::count::metrics::Metric| {
+        let over @ (above, below) = (find(metric.beside)?, find(metric.denominator()?)?);
+        let is_alike =
+            (events[above].user, events[above].kernel) == (events[below].user, events[below].kernel);
+        is_alike.then(|| Ratio {
+            name: metric.name.into(),
+            over,
+            scale: if metric.is_percent { 100.0 } else { 1.0 },
+        })
+    };
+    METRICS.iter().filter_map(ratio).collect()
+}
+
+pub fn table(options: &Options, selection: &Selection) -> Result<()> {
+    let (keys, measures, order) =
+        (complete_keys(selection, &options.table.keys())?, &selection.measures, options.order());
+    let tally = tally(selection, &keys)?;
+    let tables: Vec<_> =
+        measures.iter().map(|measure| Table::new(selection, &tally, measure, &keys, order)).collect();
+    // Scripts rely on one row for each event. Blocked time has its own functions, and is better read apart.
+    let is_natural = options.format() == Format::Table
+        && measures.len() > 1
+        && !measures.iter().any(|measure| measure.has_off_cpu);
+    emit(options, selection, &tally, |layout| {
+        match options.table.group || is_natural && !options.table.no_group {
+            true => {
+                let ratios = ratios(selection);
+                sheets::side_by_side::sheet(
+                    &join(&tables, &ratios, order),
+                    &keys,
+                    measures,
+                    &ratios,
+                    &tally,
+                    layout,
+                )
+            }
+            false => sheets::table::sheet(&tables, &keys, &tally, order, layout),
+        }
+    })
+}
+
+pub fn threads(options: &Options, selection: &Selection, merges: bool) -> Result<()> {
+    let tally = tally(selection, &threads::KEYS)?;
+    emit(options, selection, &tally, |layout| {
+        sheets::threads::sheet(selection, &tally, &threads::rows(selection, &tally, merges), merges, layout)
+    })
+}
+
+pub fn callers(options: &Options, mut selection: Selection, name: &str) -> Result<()> {
+    let measure = first_measure(&mut selection)?;
+    let tally = tally(&selection, &MERGED.keys())?;
+    let neighbours =
+        Neighbours::of(selection.profile, &Stacks::new(&selection, &tally, &measure, MERGED), name)?;
+    emit(options, &selection, &tally, |layout| {
+        sheets::calls::neighbours(&neighbours, &measure, layout.whole(&tally, &measure), layout)
+    })
+}
+
+pub fn call_tree(options: &Options, mut selection: Selection, is_reversed: bool) -> Result<()> {
+    let (measure, shape) =
+        (first_measure(&mut selection)?, if is_reversed { MERGED } else { options.shape(false) });
+    let tally = tally(&selection, &shape.keys())?;
+    let stacks = Stacks::new(&selection, &tally, &measure, shape);
+    let stacks = if is_reversed { stacks.reversed() } else { stacks };
+    emit(options, &selection, &tally, |layout| {
+        sheets::calls::tree(&stacks, &measure, layout.whole(&tally, &measure), is_reversed, layout)
+    })
+}
+
+pub fn annotate(
+    options: &Options,
+    mut selection: Selection,
+    name: &str,
+    shows_instructions: bool,
+) -> Result<()> {
+    let measure = first_measure(&mut selection)?;
+    let tally = tally(&selection, &[])?;
+    let (annotation, finder) =
+        (Annotation::of(&selection, &tally, &measure, name)?, input::code_finder(options)?);
+    let whole = options.layout(0).whole(&tally, &measure);
+    let mut annotator = Annotator::new(selection.profile, &annotation, &finder, whole);
+    let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
+    let mut document = sheets::document(&selection, &tally, sheet);
+    let [own, total] =
+        [annotation.cost.own, annotation.cost.total].map(|weight| percent(weight.percent_of(whole)));
+    let others = if annotation.names.len() > 1 {
+        format!(" and {} more of that name", annotation.names.len() - 1)
+    } else {
+        String::new()
+    };
+    document
+        .heading
+        .push(format!("{}{others}: {own} self, {total} total", render::shorten(&annotation.names[0], 100)));
+    document.notes.extend(annotator.notes);
+    options.emit(&document)
+}
+
+pub fn timeline(options: &Options, mut selection: Selection, svg: Option<&Path>) -> Result<()> {
+    /// For a pipe, and for CSV and JSON.
+    const USUAL_STEPS: usize = 100;
+    const MOST_LANES_DRAWN: usize = 100;
+    let measure = first_measure(&mut selection)?;
+    let (profile, tally) = (selection.profile, tally(&selection, &[])?);
+    let span = timeline::span(&selection, tally.end);
+    let in_steps = |steps| {
+        let chosen = options.table.interval.map(|interval| interval.as_nanos() as u64);
+        Timeline::new(
+            &selection,
+            &measure,
+            span.clone(),
+            chosen.unwrap_or(round_interval(span.end - span.start, steps)),
+        )
+    };
+    if let Some(path) = svg.or(options.picture().filter(|_| options.format() == Format::Svg)) {
+        let (timeline, caption) = (in_steps(timeline_svg::STEPS)?, sheets::caption(&selection, &tally));
+        let lanes = options.table.top.map_or(MOST_LANES_DRAWN, |top| if top == 0 { usize::MAX } else { top });
+        write_to(Some(path), |out| timeline_svg::write(out, profile, &timeline, lanes, &measure, &caption))?;
+        options.tell_of_picture(path);
+        return Ok(());
+    }
+    let is_for_people = options.format() == Format::Table;
+    let columns = options.style().columns.filter(|_| is_for_people);
+    let timeline = in_steps(
+        columns.map_or(USUAL_STEPS, |columns| columns.saturating_sub(sheets::timeline::LABEL_WIDTH).max(10)),
+    )?;
+    emit(options, &selection, &tally, |layout| match is_for_people {
+        true => {
+            let layout = Layout { room: layout.room.map(|room| room.saturating_sub(3)), ..layout };
+            sheets::timeline::for_people(profile, &timeline, &measure, layout.whole(&tally, &measure), layout)
+        }
+        false => sheets::timeline::for_programs(profile, &timeline, &measure),
+    })
 }
 
 pub fn info(options: &Options, selection: &Selection) -> Result<()> {
@@ -57,43 +218,49 @@ pub fn info(options: &Options, selection: &Selection) -> Result<()> {
     }
 }
 
-/// The stacks of the first event. `None` if the recording ends before it names any.
-pub fn stacks(
+/// The stacks of the first event, for a format that has no place for notes.
+fn stacks(
     options: &Options,
     selection: &mut Selection,
     tells_inlined_apart: bool,
-) -> Result<Option<(Tally, Stacks)>> {
-    selection.measures.truncate(1);
-    let split = match options.output.split {
-        Split::Comm => stacks::Split::Comm,
-        Split::Tid => stacks::Split::Thread,
-        Split::None => stacks::Split::Merged,
-    };
-    let shape = Shape { split, tells_inlined_apart };
+) -> Result<(Tally, Stacks)> {
+    let (measure, shape) = (first_measure(selection)?, options.shape(tells_inlined_apart));
     let tally = tally(selection, &shape.keys())?;
     options.tell(&trust::notes(selection, &tally));
-    let stacks = selection.measures.first().map(|measure| Stacks::new(selection, &tally, measure, shape));
-    Ok(stacks.map(|stacks| (tally, if options.output.reverse { stacks.reversed() } else { stacks })))
+    let stacks = Stacks::new(selection, &tally, &measure, shape);
+    Ok((tally, if options.output.reverse { stacks.reversed() } else { stacks }))
 }
 
-pub fn folded(options: &Options, selection: &mut Selection) -> Result<()> {
-    let stacks = stacks(options, selection, false)?;
-    options.write(|out| stacks.map_or(Ok(()), |(_, stacks)| render::folded::write(out, &stacks)))
+pub fn folded(options: &Options, mut selection: Selection) -> Result<()> {
+    let (_, stacks) = stacks(options, &mut selection, false)?;
+    options.write(|out| render::folded::write(out, &stacks))
 }
 
-pub fn flamegraph(options: &Options, selection: &mut Selection, path: &Path) -> Result<()> {
-    let Some((tally, stacks)) =
-        stacks(options, selection, true)?.filter(|(_, stacks)| stacks.tree.branches[0].total.period > 0)
-    else {
+pub fn export(options: &Options, mut selection: Selection, format: Format) -> Result<()> {
+    if format == Format::Pprof && options.is_to_stdout() && std::io::stdout().is_terminal() {
+        bail!("pprof's format is not text; name a file with -o, or redirect it");
+    }
+    let only = (format == Format::Firefox).then(|| first_measure(&mut selection)).transpose()?;
+    let tally = tally(&selection, if format == Format::Pprof { &render::pprof::KEYS } else { &[] })?;
+    let notes = trust::notes(&selection, &tally);
+    options.tell(&notes);
+    options.write(|out| match only {
+        Some(measure) => render::firefox::write(out, &selection, &measure),
+        None if format == Format::Pprof => render::pprof::write(out, &selection, &tally, &notes),
+        None => render::script::write(out, &selection),
+    })
+}
+
+pub fn flamegraph(options: &Options, mut selection: Selection, path: &Path) -> Result<()> {
+    let (tally, stacks) = stacks(options, &mut selection, true)?;
+    if stacks.tree.branches[0].total.period == 0 {
         bail!("there are no samples to draw");
-    };
+    }
     let caption = render::flamegraph::Caption {
         is_inverted: options.output.reverse,
-        ..sheets::caption(selection, &tally)
+        ..sheets::caption(&selection, &tally)
     };
     write_to(Some(path), |out| render::flamegraph::write(out, &stacks, &selection.measures[0], &caption))?;
-    if !options.output.quiet && path != Path::new("-") {
-        say!("preport: wrote {}; open it in a browser", path.display());
-    }
+    options.tell_of_picture(path);
     Ok(())
 }

@@ -5,12 +5,18 @@
 #[macro_use]
 mod sandbox;
 mod answers;
+mod crafted;
 mod terminal;
 
 mod counting;
+mod debug_info;
 mod events;
+mod jit;
 mod launch;
+mod perf_data;
 mod recordings;
 mod shares;
 mod stacks;
 mod targets;
+mod toolchains;
+mod views;

@@ -17,7 +17,7 @@ pub fn start_deep(sandbox: &Sandbox, command: &str) -> Background {
     program
 }
 
-fn record_until_sampled(sandbox: &Sandbox, arguments: &str) {
+pub fn record_until_sampled(sandbox: &Sandbox, arguments: &str) {
     let mut recorder = sandbox.start(&format!("precord -q {arguments}"));
     sandbox.wait_for_samples("precord.data", 50);
     recorder.signal(Signal::INT);

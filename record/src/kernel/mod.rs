@@ -4,6 +4,7 @@ mod bytes;
 mod order;
 mod parse;
 mod record;
+pub mod running;
 
 pub(crate) use bytes::Bytes;
 pub use order::Sorter;

@@ -224,10 +224,28 @@ fn parse_other(layout: &Layout, kind: u32, misc: u32, mut bytes: Bytes, record: 
             record.thread = thread(bytes.u64()?);
             Body::Map(Box::new(parse_map(kind, misc, bytes)?))
         }
+        abi::PERF_RECORD_KSYMBOL => {
+            let (start, length, _kind, flags) =
+                (bytes.u64()?, bytes.u32()?.into(), bytes.u16()?, bytes.u16()?);
+            // The program may be unloaded before names are read, so its name goes with it.
+            let path = [b"[bpf]/", bytes.c_string()].concat();
+            let map = Map {
+                start,
+                length,
+                offset: 0,
+                path,
+                identity: FileIdentity::Unknown,
+                executable: true,
+                in_kernel: true,
+            };
+            if flags == 0 { Body::Map(Box::new(map)) } else { Body::Other(kind) }
+        }
         abi::PERF_RECORD_COMM => {
             record.thread = thread(bytes.u64()?);
             Body::Name { name: bytes.c_string().to_vec(), exec: misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 }
         }
+        // perf makes these up for tasks that were running already, and follows them with their own mappings.
+        abi::PERF_RECORD_FORK if misc & abi::PERF_RECORD_MISC_FORK_EXEC != 0 => Body::Tick,
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
             let (pid, parent_pid, tid, parent_tid) = (bytes.u32()?, bytes.u32()?, bytes.u32()?, bytes.u32()?);
             record.thread = Thread { pid: Pid(pid), tid: Tid(tid) };

@@ -127,6 +127,8 @@ impl Builder<'_> {
         // Under -t, threads that start later are not sampled, but what they map is needed.
         attr.set_inherit(self.target.is_of_tasks().into());
 
+        attr.set_ksymbol(1);
+        attr.set_ksymbol(opens(&attr).into());
         // Build ids came with Linux 5.12, and counts of losses with 6.0.
         attr.set_build_id(1);
         attr.set_build_id(opens(&attr).into());

@@ -4,14 +4,15 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use precord_format::{Contents, Module, ModuleKind, NameProblem};
 
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::sample::{ElfIdentity, Located, Locator, identify};
+use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_regular};
 use crate::sys::system;
 use crate::target::procfs;
 
@@ -48,13 +49,7 @@ impl ProcLocator {
     fn locate_file(&mut self, thread: Thread, map: &Map, mut module: Module) -> Located {
         let root = self.root_of(thread);
         let path = Path::new(OsStr::from_bytes(&module.path));
-        let under = |root: &Arc<File>| {
-            (
-                Path::new(&format!("/proc/self/fd/{}", root.as_raw_fd()))
-                    .join(path.strip_prefix("/").unwrap_or(path)),
-                Some(root.clone()),
-            )
-        };
+        let under = |root: &Arc<File>| (under(root, path), Some(root.clone()));
         let task = PathBuf::from(format!("/proc/{}", thread.tid.0));
         let mut candidates: Vec<_> = root.iter().map(under).collect();
         candidates.push((path.into(), root.clone()));
@@ -111,14 +106,8 @@ impl ProcLocator {
     }
 }
 
-/// Opening a device can have effects, and opening a pipe can block.
-fn open_regular(path: &Path) -> std::io::Result<(File, Metadata)> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(std::io::ErrorKind::InvalidInput.into());
-    }
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    let metadata = file.metadata()?;
-    Ok((file, metadata))
+fn under(root: &File, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/self/fd/{}", root.as_raw_fd())).join(path.strip_prefix("/").unwrap_or(path))
 }
 
 impl Locator for ProcLocator {
@@ -146,6 +135,33 @@ impl Locator for ProcLocator {
             }
             _ => Located { module, contents: Contents::RunningKernel, root: None },
         }
+    }
+
+    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace> {
+        let root = self.root_of(thread);
+        let last_word = |field| {
+            procfs::status_field(thread.pid.0, field)?.split_whitespace().next_back()?.parse::<u32>().ok()
+        };
+        // The runtime names the file after the pid that it sees, and creates it under its file-system uid.
+        let name = format!("/tmp/perf-{}.map", last_word("NStgid").unwrap_or(thread.pid.0));
+        let path = root.as_ref().map_or(PathBuf::from(&name), |root| under(root, name.as_ref()));
+        let age = procfs::age(thread.pid).unwrap_or_default() + Duration::from_secs(1);
+        Some(MapPlace {
+            path,
+            _root: root,
+            owner: last_word("Uid").unwrap_or_else(system::effective_user),
+            not_before: SystemTime::now().checked_sub(age)?,
+        })
+    }
+
+    fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>> {
+        let path = Path::new(OsStr::from_bytes(&map.path));
+        let candidates = self.root_of(thread).map(|root| under(&root, path)).into_iter().chain([path.into()]);
+        let is_it = |metadata: &Metadata| matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino());
+        candidates
+            .filter_map(|path| open_regular(&path).ok())
+            .find(|(_, metadata)| is_it(metadata))
+            .map(|(file, _)| Arc::new(file))
     }
 
     fn is_outdated(&mut self, located: &Located) -> bool {

@@ -191,6 +191,6 @@ pub struct Finishing {
 impl Finishing {
     /// Returns whether the names are in; `give_up` is asked several times a second.
     pub fn finish(self, give_up: impl FnMut() -> bool) -> Result<bool, Error> {
-        Ok(self.journal.finish(self.last, give_up)?)
+        Ok(self.journal.finish(Some(self.last), give_up)?)
     }
 }

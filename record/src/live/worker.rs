@@ -55,6 +55,7 @@ impl Worker {
                 Message::Round(records) => {
                     records.into_iter().for_each(|record| sorter.push(record));
                     sorter.end_round().try_for_each(|record| self.handle(&record))?;
+                    self.pipeline.watch_perf_maps(crate::sys::system::now());
                 }
                 Message::Finish { end, cpu_time, exit } => {
                     sorter.finish().try_for_each(|record| self.handle(&record))?;

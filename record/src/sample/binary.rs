@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,6 +12,7 @@ use precord_format::{
 };
 
 use super::elf;
+use super::jit::{JitWatch, MapPlace};
 use crate::kernel::{FileIdentity, Map, Thread};
 use crate::unwind::{Architecture, Rule, Tables};
 
@@ -32,6 +33,16 @@ pub trait Locator {
     /// Finds a mapped file, the vdso, the kernel or a kernel module. `module` holds what the record said.
     fn locate(&mut self, thread: Thread, map: &Map, module: Module) -> Located;
 
+    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace>;
+
+    /// A runtime announces its jitdump by mapping it.
+    fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
+
+    /// Whether a file that was not found may be, through another process.
+    fn is_worth_retrying(&self) -> bool {
+        true
+    }
+
     /// Whether the file that was located for an inode has been overwritten since.
     fn is_outdated(&mut self, _located: &Located) -> bool {
         false
@@ -51,17 +62,40 @@ pub struct Binary {
     pub located: Located,
     /// Its id in the segment that last used it.
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
+    pub jit: Option<RefCell<JitWatch>>,
+    after_calls: RefCell<HashMap<FileOffset, bool>>,
     /// Loaded when a stack first passes through it. `None` if it cannot be read.
     tables: OnceCell<Option<RefCell<Tables>>>,
 }
 
 impl Binary {
     pub fn new(located: Located) -> Rc<Self> {
-        Rc::new(Self { located, id: Cell::new(None), tables: OnceCell::new() })
+        Self::with_jit(located, None)
+    }
+
+    fn with_jit(located: Located, jit: Option<JitWatch>) -> Rc<Self> {
+        let (id, after_calls, tables) = Default::default();
+        Rc::new(Self { located, id, jit: jit.map(RefCell::new), after_calls, tables })
+    }
+
+    /// What the names are to be read from.
+    pub fn contents(&self) -> Contents {
+        self.jit
+            .as_ref()
+            .map_or_else(|| self.located.contents.clone(), |jit| Contents::Jit(jit.borrow().files.clone()))
     }
 
     pub fn module(&self) -> &Module {
         &self.located.module
+    }
+
+    /// Only x86-64 asks. A call is `e8` and a distance, or `ff` with /2 and an operand of some length.
+    pub fn follows_a_call(&self, offset: FileOffset) -> bool {
+        *self.after_calls.borrow_mut().entry(offset).or_insert_with(|| {
+            let code = elf::code_at(&self.located.contents, FileOffset(offset.0.wrapping_sub(7)));
+            let is_indirect = |length: usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
+            code.len() >= 7 && (code[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect))
+        })
     }
 
     pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {
@@ -80,30 +114,29 @@ impl Binary {
 
 pub struct Binaries {
     pub locator: Box<dyn Locator>,
-    known: HashMap<(Vec<u8>, FileIdentity), Rc<Binary>>,
+    known: HashMap<(Vec<u8>, u64, FileIdentity), Rc<Binary>>,
     /// Each holds a file open, so those that nothing uses are dropped when there are this many.
     sweep_at: usize,
+    jits: Vec<Weak<Binary>>,
 }
 
 const FEWEST_TO_SWEEP: usize = 256;
 
 impl Binaries {
     pub fn new(locator: Box<dyn Locator>) -> Self {
-        Self { locator, known: HashMap::default(), sweep_at: FEWEST_TO_SWEEP }
+        Self { locator, known: HashMap::default(), sweep_at: FEWEST_TO_SWEEP, jits: Vec::new() }
     }
 
     /// `None` for memory that no binary backs.
     pub fn for_map(&mut self, thread: Thread, map: &Map) -> Option<Rc<Binary>> {
         let module = module_of(map)?;
         // Processes of another word size have another vdso, and only they have it this low.
-        let path = if module.kind == ModuleKind::Vdso && map.start < 1 << 32 {
-            b"32".to_vec()
-        } else {
-            module.path.clone()
-        };
-        let key = (path, map.identity.clone());
+        let place =
+            if module.kind == ModuleKind::Vdso { u64::from(map.start < 1 << 32) } else { module.base };
+        let key = (module.path.clone(), place, map.identity.clone());
         if let Some(binary) = self.known.get(&key) {
-            let is_missing = matches!(binary.located.contents, Contents::Unavailable(_));
+            let is_missing = matches!(binary.located.contents, Contents::Unavailable(_))
+                && self.locator.is_worth_retrying();
             let has_build_id = matches!(map.identity, FileIdentity::BuildId(_));
             if !is_missing && (has_build_id || !self.locator.is_outdated(&binary.located)) {
                 return Some(binary.clone()).filter(|binary| binary.module().kind != ModuleKind::Jit);
@@ -124,7 +157,21 @@ impl Binaries {
 
     pub fn jit(&mut self, thread: Thread, since: Timestamp) -> Rc<Binary> {
         let module = Module { owner: Some((thread.pid, since)), ..Module::new(ModuleKind::Jit, "[jit]") };
-        Binary::new(Located::unavailable(module, NameProblem::NoJitMap))
+        let (located, jit) = (
+            Located::unavailable(module, NameProblem::NoJitMap),
+            JitWatch::new(self.locator.perf_map(thread)),
+        );
+        let binary = Binary::with_jit(located, Some(jit));
+        self.jits.push(Rc::downgrade(&binary));
+        binary
+    }
+
+    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitWatch)) {
+        self.jits.retain(|binary| {
+            binary
+                .upgrade()
+                .is_some_and(|binary| binary.jit.as_ref().map(|jit| visit(&mut jit.borrow_mut())).is_some())
+        });
     }
 }
 

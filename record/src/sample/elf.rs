@@ -2,13 +2,26 @@
 //!
 //! They are read, not mapped: a binary that is overwritten while it is mapped would kill the recorder.
 
-use std::fs::File;
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
-use object::{Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef};
 use precord_format::{BuildId, CodeRange, Contents, FileOffset};
 
 use crate::unwind::{Section, Segment, UnwindSections};
+
+/// Opening a device can have effects, and opening a pipe can block.
+pub fn open_regular(path: &Path) -> std::io::Result<(File, Metadata)> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(std::io::ErrorKind::InvalidInput.into());
+    }
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let metadata = file.metadata()?;
+    Ok((file, metadata))
+}
 
 /// Reads a file without moving the position that its other users share.
 struct Cursor<'a> {
@@ -58,6 +71,23 @@ pub fn identify(contents: &Contents) -> Option<ElfIdentity> {
     }
 }
 
+/// Go's stacks begin in these: a goroutine's, a thread's, and the system stack that the runtime switches to.
+fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
+    const ROOTS: [&str; 8] =
+        ["goexit", "mstart", "rt0_go", "clone", "mcall", "morestack", "systemstack", "asmcgocall"];
+    let is_root = |name: &str| {
+        name.strip_prefix("runtime.").is_some_and(|name| ROOTS.contains(&name.trim_end_matches(".abi0")))
+    };
+    let symbols = elf.symbols().take_while({
+        let is_go = elf.section_by_name(".go.buildinfo").is_some();
+        move |_| is_go
+    });
+    symbols
+        .filter(|symbol| symbol.name().is_ok_and(is_root))
+        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
+        .collect()
+}
+
 pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
     fn read<'a>(data: impl ReadRef<'a>) -> Option<UnwindSections> {
         let elf = object::File::parse(data).ok()?;
@@ -81,6 +111,7 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
             debug_frame: section(".debug_frame").unwrap_or_default().bytes,
             plt: plt.unwrap_or_default(),
             entry: elf.entry(),
+            roots: go_roots(&elf),
         })
     }
     match contents {
@@ -90,9 +121,9 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
     }
 }
 
-/// A few instructions' worth of bytes. Fewer, or none, at the end of the file.
+/// Some instructions' worth of bytes. Fewer, or none, at the end of the file.
 pub fn code_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
-    const BYTES: usize = 16;
+    const BYTES: usize = 256;
     match contents {
         Contents::File(file) => {
             let mut code = vec![0; BYTES];
@@ -100,7 +131,9 @@ pub fn code_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
             code.truncate(count);
             code
         }
-        Contents::Image(image) => image.iter().skip(offset.0 as usize).take(BYTES).copied().collect(),
+        Contents::Image(image) => {
+            image.get(offset.0 as usize..).unwrap_or_default().iter().take(BYTES).copied().collect()
+        }
         _ => Vec::new(),
     }
 }

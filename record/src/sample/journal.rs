@@ -17,6 +17,8 @@ pub trait Sink: Write + Send {
     }
 }
 
+impl Sink for std::fs::File {}
+
 /// `None` once the end mark is written.
 type SharedWriter = Arc<Mutex<Option<Writer<Box<dyn Sink>>>>>;
 
@@ -90,9 +92,9 @@ impl Journal {
         lock(&self.writer).as_ref().map_or(0, Writer::bytes_written)
     }
 
-    /// Waits for the names, unless `give_up` comes true first, and writes the end mark. Returns whether
+    /// Waits for the names, unless `give_up` comes true first, and writes the end mark of the last segment, if one is given. Returns whether
     /// all names are in.
-    pub fn finish(self, last: SegmentId, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
+    pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
         let mut has_names = true;
         if let Some(Naming { jobs, failure }) = self.naming {
             drop(jobs);
@@ -104,7 +106,7 @@ impl Journal {
                 }
             }
         }
-        if let Some(mut writer) = lock(&self.writer).take() {
+        if let Some((mut writer, last)) = lock(&self.writer).take().zip(last) {
             writer.write(last, &Chunk::End)?;
             writer.flush()?;
         }

@@ -1,12 +1,13 @@
 //! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
 //!
 //! `pipeline` takes each record. `tasks` and `address_space` follow who runs what, and `binary` (with
-//! `elf`) what is in each file. `stack` assembles a sample's frames, `segment` interns them, `off_cpu`
+//! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `segment` interns them, `off_cpu`
 //! adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
 mod binary;
 mod elf;
+mod jit;
 mod journal;
 mod off_cpu;
 mod pipeline;
@@ -15,6 +16,7 @@ mod stack;
 mod tasks;
 
 pub use binary::{Located, Locator};
-pub use elf::{ElfIdentity, identify};
+pub use elf::{ElfIdentity, identify, open_regular};
+pub use jit::MapPlace;
 pub use journal::{Journal, Namer, Sink};
 pub use pipeline::{Pipeline, Plan, Source};

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Error, Event, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Run, Sample, SegmentId,
-    StackId, Table, Timestamp, Totals, limits,
+    Chunk, Error, Event, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Remark, Run, Sample,
+    SegmentId, StackId, Table, Timestamp, Totals, limits,
 };
 
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binaries, Binary, Located, Locator};
+use super::jit::JitWatch;
 use super::journal::Journal;
 use super::off_cpu::OffCpu;
 use super::segment::Segment;
@@ -169,6 +170,10 @@ impl Pipeline {
         }
     }
 
+    pub fn remark(&mut self, remark: Remark) {
+        self.segment.remarks.push(remark);
+    }
+
     fn map_kernel(&mut self, map: &Map, time: Timestamp) {
         match self.tasks.binaries.for_map(Thread::default(), map) {
             Some(binary) if binary.module().kind == ModuleKind::Kernel => {
@@ -248,6 +253,16 @@ impl Pipeline {
         self.segment.intern_stack((thread.pid, process.version), (frames, end), &mut state.recent, place)
     }
 
+    /// `now` is the present, which is later than the records in hand.
+    pub fn watch_perf_maps(&mut self, now: Timestamp) {
+        self.tasks.binaries.each_jit(|jit| {
+            if jit.is_new() {
+                jit.look_for_map();
+            }
+            jit.note_growth(now);
+        });
+    }
+
     fn settle_off_cpu(&mut self) {
         if let Some(off_cpu) = &mut self.off_cpu {
             self.samples += off_cpu.settle(self.now, &mut self.tasks, &mut self.segment) as u64;
@@ -256,6 +271,7 @@ impl Pipeline {
 
     pub fn flush(&mut self) -> Result<(), Error> {
         self.settle_off_cpu();
+        self.tasks.binaries.each_jit(JitWatch::look_for_map);
         self.journal.write(self.segment.id, self.segment.take_chunks())?;
         if self.plan.names_at_each_flush {
             self.journal.name(self.segment.id, self.segment.take_requests());

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, NameRequest, Pid, Sample,
-    SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Timestamp,
-    limits,
+    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, NameRequest, Pid, Remark,
+    Sample, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId,
+    Timestamp, limits,
 };
 
 use super::address_space::Region;
@@ -67,6 +67,7 @@ pub struct Segment {
     mappings: Vec<Mapping>,
     samples: Vec<Sample>,
     pub losses: Vec<Loss>,
+    pub remarks: Vec<Remark>,
 }
 
 /// Times are kept to the microsecond. The digits below that are noise, and would be a fifth of a file.
@@ -197,6 +198,7 @@ impl Segment {
         );
         chunks.extend(self.samples.chunks(ROWS).map(|rows| Chunk::Samples(rows.to_vec())));
         chunks.extend(self.losses.chunks(ROWS).map(|rows| Chunk::Losses(rows.to_vec())));
+        chunks.extend(self.remarks.drain(..).map(Chunk::Remark));
         self.changes.clear();
         self.mappings.clear();
         self.samples.clear();
@@ -206,19 +208,26 @@ impl Segment {
 
     /// The addresses that have been hit since the last call, by module.
     pub fn take_requests(&mut self) -> Vec<NameRequest> {
-        let new = &self.frames.all[std::mem::replace(&mut self.named_frames, self.frames.all.len())..];
-        let mut addresses: Vec<_> = new.iter().map(|frame| (frame.module, frame.lookup_offset())).collect();
+        let (old, new) =
+            self.frames.all.split_at(std::mem::replace(&mut self.named_frames, self.frames.all.len()));
+        let is_stale = |binary: &Rc<Binary>| {
+            binary.jit.as_ref().is_some_and(|jit| jit.borrow_mut().has_grown_since_named())
+        };
+        let is_stale: Vec<_> = self.modules.all.iter().map(is_stale).collect();
+        let old = if is_stale.contains(&true) { old } else { &[] };
+        let new = old.iter().filter(|frame| is_stale[frame.module.0 as usize]).chain(new);
+        let mut addresses: Vec<_> = new.map(|frame| (frame.module, frame.lookup_offset())).collect();
         addresses.sort_unstable();
         addresses.dedup();
         let request = |addresses: &[(ModuleId, FileOffset)]| {
             let id = addresses[0].0;
-            let located = &self.modules.all[id.0 as usize].located;
+            let binary = &self.modules.all[id.0 as usize];
             let offsets = addresses.iter().map(|(_, offset)| *offset).collect();
             NameRequest {
                 id,
-                module: located.module.clone(),
-                contents: located.contents.clone(),
-                root: located.root.clone(),
+                module: binary.module().clone(),
+                contents: binary.contents(),
+                root: binary.located.root.clone(),
                 offsets,
             }
         };

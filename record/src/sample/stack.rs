@@ -30,6 +30,11 @@ impl Code for MappedCode<'_> {
         Some(region.binary.rule(self.architecture, region.offset_of(address), kind))
     }
 
+    fn follows_a_call(&self, address: u64) -> bool {
+        let region = self.space.find(address.wrapping_sub(1));
+        region.is_some_and(|region| region.binary.follows_a_call(region.offset_of(address)))
+    }
+
     fn highest_address(&self) -> u64 {
         self.space.highest_address()
     }

@@ -207,10 +207,16 @@ impl Tasks {
     pub fn map(&mut self, thread: Thread, map: &Map, now: Timestamp) {
         self.get(thread, now);
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
-        let binary = self.binaries.for_map(thread, map);
+        let file_name = map.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let is_jitdump = file_name.starts_with(b"jit-") && file_name.ends_with(b".dump");
+        let binary = if is_jitdump { None } else { self.binaries.for_map(thread, map) };
         let since = process.since;
         let binary = binary
             .unwrap_or_else(|| process.jit.get_or_insert_with(|| self.binaries.jit(thread, since)).clone());
+        if let Some(jit) = binary.jit.as_ref().filter(|_| is_jitdump) {
+            jit.borrow_mut().files.dump = self.binaries.locator.jitdump(thread, map);
+            return;
+        }
         process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
         self.versions += 1;
         process.version = self.versions;

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod child;
 pub mod event_fd;
 pub mod poll;

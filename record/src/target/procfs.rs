@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs;
 use std::str::FromStr;
+use std::time::Duration;
 
 use precord_format::{CpuTime, Pid, Tid};
 
@@ -62,6 +63,16 @@ pub fn state(tid: Tid) -> Option<char> {
 
 pub fn is_alive(tid: Tid) -> bool {
     state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
+}
+
+pub fn age(pid: Pid) -> Option<Duration> {
+    let started: u64 = stat_fields(&format!("/proc/{}/stat", pid.0))?.get(22 - 3)?.parse().ok()?;
+    let uptime = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    Some(
+        Duration::try_from_secs_f64(uptime)
+            .ok()?
+            .saturating_sub(Duration::from_nanos(started * nanoseconds_per_tick())),
+    )
 }
 
 fn cpu_time(path: &str, with_children: bool) -> Option<CpuTime> {

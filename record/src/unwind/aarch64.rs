@@ -28,6 +28,8 @@ pub static ARCHITECTURE: Architecture = Architecture {
     signs_return_addresses: true,
     frame_record_is_on_top: false,
     recognize,
+    // The ABI has every function that calls keep a frame record.
+    infer: |_, _, _| None,
     in_plt,
 };
 

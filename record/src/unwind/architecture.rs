@@ -1,10 +1,13 @@
-use precord_format::{Arch, FrameKind};
+use precord_format::{Arch, FileOffset, FrameKind};
 
 use super::rule::Rule;
 use super::{aarch64, x86_64};
 
 /// A register's number in DWARF.
 pub type Register = u8;
+
+/// Gives some instructions' worth of bytes at an offset.
+pub type ReadCode<'a> = &'a dyn Fn(FileOffset) -> Vec<u8>;
 
 /// What the unwinder knows of a processor.
 pub struct Architecture {
@@ -21,6 +24,8 @@ pub struct Architecture {
     pub(super) frame_record_is_on_top: bool,
     /// A rule for code without tables, from the instructions that it is about to run.
     pub(super) recognize: fn(code: &[u8], kind: FrameKind) -> Option<Rule>,
+    /// The same, from all the code that it can reach.
+    pub(super) infer: fn(FileOffset, FrameKind, ReadCode) -> Option<Rule>,
     /// A rule for an offset in a `.plt` without tables.
     pub(super) in_plt: fn(offset: u64) -> Rule,
 }

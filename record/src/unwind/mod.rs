@@ -2,9 +2,11 @@
 //!
 //! `tables` finds an address's call frame information and boils it down to a `rule`; `walk` applies one
 //! rule after another to `registers` and `memory`, with `expression` for the rules that are programs.
+//! Where there are no tables, `epilogue` reads the instructions.
 
 mod aarch64;
 mod architecture;
+mod epilogue;
 mod expression;
 mod memory;
 mod registers;

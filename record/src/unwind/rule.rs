@@ -11,6 +11,9 @@ pub enum Rule {
     Step(Step),
     /// No table covers this code, for the reason given, but it may keep a frame pointer.
     TryFramePointer(StackEnd),
+    /// No table covers it and it has no sure way out, like the function that calls `main` and then `exit`.
+    /// The step, if there is one, is right only if a return address is on top of the stack.
+    MayNeverReturn(Option<Step>),
     End(StackEnd),
 }
 
@@ -40,6 +43,10 @@ pub struct Step {
     pub(super) return_address: Register,
     /// The caller was interrupted, so its address is not one past a call.
     pub(super) is_signal_frame: bool,
+    /// It comes from the instructions, and not from a table.
+    pub(super) is_inferred: bool,
+    /// With this register zero, it is a new thread that has no caller.
+    pub(super) root_if_zero: Option<Register>,
 }
 
 impl Step {
@@ -50,7 +57,14 @@ impl Step {
         restores: impl IntoIterator<Item = (Register, Restore)>,
     ) -> Self {
         let restores = restores.into_iter().collect();
-        Self { cfa: Cfa::Register(base, offset), restores, return_address, is_signal_frame: false }
+        Self {
+            cfa: Cfa::Register(base, offset),
+            restores,
+            return_address,
+            is_signal_frame: false,
+            is_inferred: false,
+            root_if_zero: None,
+        }
     }
 }
 
@@ -97,6 +111,8 @@ impl Rule {
             restores: restores.into(),
             return_address: tracked(cie.return_address_register())?,
             is_signal_frame: cie.is_signal_trampoline(),
+            is_inferred: false,
+            root_if_zero: None,
         }))
     }
 }

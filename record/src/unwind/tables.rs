@@ -38,6 +38,8 @@ pub struct UnwindSections {
     pub debug_frame: Vec<u8>,
     pub plt: Range<u64>,
     pub entry: u64,
+    /// Functions that are the outermost on their stack, though their tables do not say so.
+    pub roots: Vec<Range<u64>>,
 }
 
 /// (first address, offset in the section) of each entry, by address.
@@ -89,6 +91,9 @@ impl Tables {
             return Rule::TryFramePointer(StackEnd::NoUnwindInfo);
         };
         let address = segment.address.wrapping_add(lookup - segment.in_file.start);
+        if self.sections.roots.iter().any(|root| root.contains(&address)) {
+            return Rule::End(StackEnd::Root);
+        }
         let recognized = || (self.architecture.recognize)(&code(offset), kind);
         match self.look_up(address) {
             // The tables of aarch64's signal trampoline, where it has any, leave out the interrupted frame.
@@ -98,7 +103,9 @@ impl Tables {
                 (self.architecture.in_plt)(address - self.sections.plt.start)
             }
             None if self.is_entry_code(address) => Rule::End(StackEnd::Root),
-            None => recognized().unwrap_or(Rule::TryFramePointer(StackEnd::NoUnwindInfo)),
+            None => recognized()
+                .or_else(|| (self.architecture.infer)(offset, kind, &code))
+                .unwrap_or(Rule::TryFramePointer(StackEnd::NoUnwindInfo)),
         }
     }
 

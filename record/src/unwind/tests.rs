@@ -28,8 +28,16 @@ struct Mapped(Tables, Vec<u8>);
 
 impl Code for Mapped {
     fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
-        let code = |offset: FileOffset| if offset.0 == NO_TABLES { self.1.clone() } else { Vec::new() };
+        let code = |offset: FileOffset| match self.1.is_empty() {
+            // jmp *%rax, from which nothing can be inferred.
+            true => vec![0xff, 0xe0],
+            false => self.1.get(offset.0.wrapping_sub(NO_TABLES) as usize..).unwrap_or_default().to_vec(),
+        };
         (0x1000..0x2000).contains(&address).then(|| self.0.rule(FileOffset(address), kind, code))
+    }
+
+    fn follows_a_call(&self, address: u64) -> bool {
+        (0x1000..0x2000).contains(&address) && !address.is_multiple_of(0x100)
     }
 
     fn highest_address(&self) -> u64 {
@@ -191,15 +199,31 @@ fn code_without_tables_is_crossed_by_a_checked_frame_pointer() {
 }
 
 #[test]
-fn stubs_and_prologues_without_tables_do_not_skip_their_caller() {
-    let program = Program { code: vec![0x55, 0x48, 0x89, 0xe5], ..Program::new(Arch::X86_64) };
-    let stack = [MIDDLE + 9, 0, ROOT + 5];
-    for pc in [NO_TABLES, 0x1810] {
-        assert_eq!(
-            program.addresses(pc, &[(RBP, SP + 8)], &stack),
-            (vec![pc, MIDDLE + 9, ROOT + 5], StackEnd::Root)
-        );
+fn code_without_tables_is_followed_to_its_return_and_skips_no_caller() {
+    // push %rbp; mov %rsp, %rbp; push %rbx; sub $8, %rsp; call; test; je back; add $8, %rsp; pop %rbx; pop %rbp; ret
+    let code = vec![
+        0x55, 0x48, 0x89, 0xe5, 0x53, 0x48, 0x83, 0xec, 8, 0xe8, 0, 1, 0, 0, 0x85, 0xc0, 0x74, 0xf7, 0x48,
+        0x83, 0xc4, 8, 0x5b, 0x5d, 0xc3,
+    ];
+    let program = Program { code, ..Program::new(Arch::X86_64) };
+    // A frame pointer that is left over from further out would lead straight to the root.
+    for (offset, pushed) in
+        [(0, 0), (1, 1), (4, 1), (5, 2), (9, 3), (14, 3), (22, 2), (23, 1), (24, 0), (0x410, 0)]
+    {
+        let (pc, stack) = (NO_TABLES + offset, [vec![7; pushed], vec![MIDDLE + 9, 0, ROOT + 5]].concat());
+        let found = program.addresses(pc, &[(RBP, SP + 8 * pushed as u64 + 8)], &stack);
+        assert_eq!(found, (vec![pc, MIDDLE + 9, ROOT + 5], StackEnd::Root), "at {offset}");
     }
+}
+
+#[test]
+fn a_function_that_never_returns_is_joined_only_to_a_root_right_above_it() {
+    // call *%rbx; call exit; and then the next function, which is a bare ret.
+    let program = Program { code: vec![0xff, 0xd3, 0xe8, 0, 1, 0, 0, 0xc3], ..Program::new(Arch::X86_64) };
+    let found = program.addresses(LEAF, &[], &[NO_TABLES + 2, 7, LEAF, 7, ROOT + 5]);
+    assert_eq!(found, (vec![LEAF, NO_TABLES + 2, ROOT + 5], StackEnd::Root));
+    let found = program.addresses(LEAF, &[], &[NO_TABLES + 2, 7, MIDDLE + 9, 7, ROOT + 5]);
+    assert_eq!(found, (vec![LEAF, NO_TABLES + 2], StackEnd::NoUnwindInfo));
 }
 
 #[test]

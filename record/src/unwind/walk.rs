@@ -18,6 +18,8 @@ const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
 pub trait Code {
     /// `None` if there is no code at the address.
     fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>>;
+    /// Whether it can be a return address, as opposed to a pointer to a function.
+    fn follows_a_call(&self, address: u64) -> bool;
     fn highest_address(&self) -> u64;
 }
 
@@ -58,7 +60,13 @@ pub fn unwind(
         let (caller, unless_code) = match rule.as_deref() {
             None => return StackEnd::Unmapped,
             Some(Rule::End(end)) => return *end,
+            Some(Rule::Step(step)) if step.is_inferred => {
+                (walk.by_tables(step, frame.kind), StackEnd::NoUnwindInfo)
+            }
             Some(Rule::Step(step)) => (walk.by_tables(step, frame.kind), StackEnd::Unmapped),
+            Some(Rule::MayNeverReturn(step)) => {
+                (walk.by_search(step.as_ref(), frame.kind, code), StackEnd::NoUnwindInfo)
+            }
             Some(Rule::TryFramePointer(why)) => (walk.by_frame_pointer(*why), *why),
         };
         frame = match caller {
@@ -87,6 +95,9 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {
+        if step.root_if_zero.is_some_and(|register| self.registers.get(register) == Some(0)) {
+            return Err(StackEnd::Root);
+        }
         let cfa = self.cfa(step)?;
         // Only a function that has called nothing can be without a frame, and only a signal changes stacks.
         let advanced = cfa > self.floor || cfa == self.floor && kind == FrameKind::Exact;
@@ -124,7 +135,34 @@ impl Walk<'_> {
         self.registers.set(step.return_address, None);
         self.floor = self.registers.get(self.architecture.stack_pointer).unwrap_or(cfa);
         let kind = if step.is_signal_frame { FrameKind::Exact } else { FrameKind::Return };
-        Ok(self.arrive(address, kind, UnwindMethod::Tables))
+        Ok(self.arrive(
+            address,
+            kind,
+            if step.is_inferred { UnwindMethod::Instructions } else { UnwindMethod::Tables },
+        ))
+    }
+
+    /// A function that never returns has no epilogue to tell its frame's size. If it was called by the
+    /// thread's first function, that one's return address is a few words up.
+    fn by_search(
+        &mut self,
+        frameless: Option<&Step>,
+        kind: FrameKind,
+        code: &mut impl Code,
+    ) -> Result<RuntimeFrame, StackEnd> {
+        const WORDS: u64 = 8;
+        let mut words = (0..WORDS)
+            .map_while(|index| Some((index, self.stack.word(self.floor.wrapping_add(8 * index)).ok()?)));
+        let nearest = words.find(|(_, word)| code.follows_a_call(*word));
+        match (nearest, frameless) {
+            (Some((0, _)), Some(step)) => self.by_tables(step, kind),
+            (Some((_, address)), _)
+                if code.rule(address, FrameKind::Return).as_deref() == Some(&Rule::End(StackEnd::Root)) =>
+            {
+                Ok(self.arrive(address, FrameKind::Return, UnwindMethod::Instructions))
+            }
+            _ => self.by_frame_pointer(StackEnd::NoUnwindInfo),
+        }
     }
 
     fn cfa(&self, step: &Step) -> Result<u64, StackEnd> {

@@ -1,11 +1,11 @@
-use precord_format::FrameKind;
+use precord_format::{FrameKind, StackEnd};
 
 use super::architecture::{Architecture, Register};
 use super::rule::{Restore, Rule, Step};
 
-const RBP: Register = 6;
-const RSP: Register = 7;
-const RIP: Register = 16;
+pub const RBP: Register = 6;
+pub const RSP: Register = 7;
+pub const RIP: Register = 16;
 
 pub static ARCHITECTURE: Architecture = Architecture {
     #[rustfmt::skip]
@@ -20,6 +20,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     signs_return_addresses: false,
     frame_record_is_on_top: true,
     recognize,
+    infer: super::epilogue::infer,
     in_plt,
 };
 
@@ -32,12 +33,15 @@ fn recognize(code: &[u8], kind: FrameKind) -> Option<Rule> {
     match code {
         // mov $__NR_rt_sigreturn, %rax; syscall
         [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05, ..] => Some(signal_frame()),
-        _ if kind == FrameKind::Return => None,
-        // ret | endbr64 | push %rbp; mov %rsp, %rbp | jmp *slot(%rip)
-        [0xc3, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..] | [0x55, 0x48, 0x89, 0xe5, ..] => Some(frameless(0)),
-        [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..] => Some(frameless(0)),
-        // mov %rsp, %rbp
-        [0x48, 0x89, 0xe5, ..] => Some(frameless(1)),
+        // What musl's clone does when the thread's function returns: mov %eax, %edi; exit
+        [0x89, 0xc7, 0x31, 0xc0, 0xb0, 0x3c, 0x0f, 0x05, ..] => Some(Rule::End(StackEnd::Root)),
+        // Go's goexit, which every goroutine seems to have been called from: call goexit1; nop; padding
+        [0xe8, _, _, _, _, 0x90, 0xcc, ..] if kind == FrameKind::Return => Some(Rule::End(StackEnd::Root)),
+        // Just after glibc's clone, where a new thread starts too: test %rax, %rax; jl; jz; ret
+        [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3, ..] => Some(Rule::Step(Step {
+            root_if_zero: Some(0),
+            ..Step::new(RSP, 8, RIP, [(RIP, Restore::At(-8))])
+        })),
         _ => None,
     }
 }

@@ -46,6 +46,7 @@ pub(super) struct Lookup {
 /// From a segment's ids to the profile's.
 #[derive(Default)]
 pub(super) struct SegmentIds {
+    id: SegmentId,
     pub recording: usize,
     pub events: Vec<EventId>,
     pub tasks: Vec<TaskId>,
@@ -107,16 +108,7 @@ impl Default for Profile {
                 names: Vec::new(),
                 fallback: name,
             }],
-            binaries: vec![Binary {
-                recording: 0,
-                module,
-                name,
-                image: None,
-                source,
-                origin: String::new(),
-                problem,
-                detail: String::new(),
-            }],
+            binaries: vec![Binary { source, problem, ..Binary::new(0, module, name, Default::default()) }],
             addresses: vec![Address {
                 binary: UNKNOWN_BINARY,
                 offset: FileOffset(0),
@@ -126,9 +118,10 @@ impl Default for Profile {
                 is_named: false,
             }],
             nodes: (0..StackId::FIRST_NODE.0).map(root).collect(),
-            functions: vec![Function { binary: UNKNOWN_BINARY, name }],
+            functions: vec![Function { binary: UNKNOWN_BINARY, name, is_named: false }],
             locations: vec![Location { function: FunctionId(0), file: None, line: 0, is_inlined: false }],
             texts,
+            excerpts: Vec::new(),
             lookup: Lookup::default(),
             blocks: Vec::new(),
             segments: Vec::new(),
@@ -171,12 +164,16 @@ impl Profile {
     }
 
     fn add_event(&mut self, recording: usize, event: Event) -> Result<EventId, Error> {
-        let known = self.events.iter().position(|known| known.name == event.name && known.unit == event.unit);
+        // One recording can have two events of one name, which must not be added up.
+        let twins =
+            self.recordings[recording].events.iter().filter(|(other, _)| other.name == event.name).count();
+        let name = if twins > 0 { format!("{}#{}", event.name, twins + 1) } else { event.name.clone() };
+        let known = self.events.iter().position(|known| known.name == name && known.unit == event.unit);
         let id = EventId(known.unwrap_or(self.events.len()) as u32);
         if id.0 as usize >= MAX_EVENTS {
             return Err(Error::OverLimit { what: "events", limit: MAX_EVENTS });
         }
-        self.events.extend(known.is_none().then(|| event.clone()));
+        self.events.extend(known.is_none().then(|| Event { name, ..event.clone() }));
         self.recordings[recording].events.push((event, id));
         Ok(id)
     }
@@ -214,20 +211,10 @@ impl Profile {
         }
     }
 
-    fn add_binary(&mut self, recording: usize, module: Module) -> BinaryId {
+    fn add_binary(&mut self, recording: usize, module: Module, home: (SegmentId, ModuleId)) -> BinaryId {
         *self.lookup.binaries.entry((recording, module.clone())).or_insert_with(|| {
             let name = self.texts.intern(&String::from_utf8_lossy(&module.path));
-            let (origin, detail) = Default::default();
-            self.binaries.push(Binary {
-                recording,
-                module,
-                name,
-                image: None,
-                source: None,
-                origin,
-                problem: None,
-                detail,
-            });
+            self.binaries.push(Binary::new(recording, module, name, home));
             BinaryId(self.binaries.len() as u32 - 1)
         })
     }
@@ -272,11 +259,13 @@ impl Assembler {
             totals: None,
             losses: Vec::new(),
             mappings: Vec::new(),
+            remarks: Vec::new(),
             is_finished: false,
             is_trimmed: false,
             damaged_bytes: 0,
             segments: 0,
             bytes: 0,
+            whole_bytes: 0,
             bytes_of_names: 0,
             is_live: false,
             origin: None,
@@ -300,6 +289,7 @@ impl Assembler {
             }
         };
         recording.bytes = packed.position + packed.size_in_file() as u64;
+        recording.whole_bytes = recording.bytes;
         if matches!(packed.kind, ChunkKind::Names | ChunkKind::Image) {
             recording.bytes_of_names += packed.size_in_file() as u64;
         }
@@ -307,7 +297,11 @@ impl Assembler {
             recording.is_trimmed = packed.segment > SegmentId(0);
         }
         let segment = *self.segments.entry(packed.segment).or_insert_with(|| {
-            profile.segments.push(SegmentIds { recording: self.recording, ..SegmentIds::default() });
+            profile.segments.push(SegmentIds {
+                id: packed.segment,
+                recording: self.recording,
+                ..SegmentIds::default()
+            });
             profile.segments.len() - 1
         });
         let mut ids = std::mem::take(&mut profile.segments[segment]);
@@ -338,6 +332,7 @@ impl Assembler {
             Chunk::Names(names) => 4 * names.addresses.len() + names.locations.len(),
             Chunk::TaskChanges(rows) => rows.len(),
             Chunk::Losses(rows) => rows.len(),
+            Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             Chunk::Mappings(rows) => 2 * rows.len(),
             _ => 0,
         };
@@ -390,7 +385,10 @@ impl Assembler {
             }
             Chunk::Modules(table) => {
                 skip_to(&mut ids.modules, table.first, UNKNOWN_BINARY)?;
-                ids.modules.extend(table.rows.into_iter().map(|module| profile.add_binary(index, module)));
+                let rows = table.rows.into_iter().zip(table.first..);
+                ids.modules.extend(
+                    rows.map(|(module, id)| profile.add_binary(index, module, (ids.id, ModuleId(id)))),
+                );
             }
             Chunk::Frames(table) => {
                 skip_to(&mut ids.frames, table.first, UNKNOWN_FRAME)?;
@@ -422,7 +420,10 @@ impl Assembler {
             Chunk::Names(names) if ids.module(names.module) != UNKNOWN_BINARY => {
                 profile.add_names(ids.module(names.module), &names)
             }
+            Chunk::Code(code) => profile.binaries[ids.module(code.module).0 as usize].code.push(code),
+            Chunk::Excerpt(excerpt) => profile.excerpts.push(excerpt),
             Chunk::Totals(totals) => recording.totals = Some(totals),
+            Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Names(_) | Chunk::Samples(_) => {}
         }

@@ -12,8 +12,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Event, EventId, FileOffset, FrameKind, Loss, Mapping, Module, NameProblem, NameSource, Pid, Run,
-    StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, UnwindMethod,
+    Code, Event, EventId, Excerpt, FileOffset, FrameKind, Loss, Mapping, Module, ModuleId, NameProblem,
+    NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals,
+    UnwindMethod,
 };
 
 pub use load::{Assembler, Input};
@@ -54,6 +55,7 @@ pub struct Profile {
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
     pub texts: Texts,
+    pub excerpts: Vec<Excerpt>,
     lookup: load::Lookup,
     blocks: Vec<samples::Block>,
     segments: Vec<load::SegmentIds>,
@@ -72,12 +74,15 @@ pub struct Recording {
     pub losses: Vec<Loss>,
     /// With `module` a `BinaryId`, and the recording's own clock.
     pub mappings: Vec<Mapping>,
+    pub remarks: Vec<Remark>,
     pub is_finished: bool,
     /// `--keep-last` has dropped its beginning, so its totals cover more than its samples.
     pub is_trimmed: bool,
     pub damaged_bytes: u64,
     pub segments: usize,
     pub bytes: u64,
+    /// Up to the end of its last whole chunk.
+    pub whole_bytes: u64,
     pub bytes_of_names: u64,
     /// Set for a recording that is being read as it grows.
     pub is_live: bool,
@@ -132,12 +137,22 @@ pub struct Binary {
     pub module: Module,
     /// Its file name, or its path where two binaries have the same name.
     pub name: TextId,
+    /// Where the recording first defines it.
+    pub home: (SegmentId, ModuleId),
     pub image: Option<Arc<[u8]>>,
+    pub code: Vec<Code>,
     /// `None` until names have been looked for.
     pub source: Option<NameSource>,
     pub origin: String,
     pub problem: Option<NameProblem>,
     pub detail: String,
+}
+
+impl Binary {
+    fn new(recording: usize, module: Module, name: TextId, home: (SegmentId, ModuleId)) -> Self {
+        let (code, origin, detail) = Default::default();
+        Self { recording, module, name, home, image: None, code, source: None, origin, problem: None, detail }
+    }
 }
 
 pub struct Address {
@@ -178,6 +193,7 @@ pub struct Function {
     pub binary: BinaryId,
     /// `binary+0xOFFSET` if it has none.
     pub name: TextId,
+    pub is_named: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -22,8 +22,8 @@ pub(super) struct Spans {
 }
 
 impl Profile {
-    fn function_id(&mut self, binary: BinaryId, name: TextId) -> FunctionId {
-        let function = Function { binary, name };
+    fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
+        let function = Function { binary, name, is_named };
         *self.lookup.functions.entry(function).or_insert_with(|| {
             self.functions.push(function);
             FunctionId(self.functions.len() as u32 - 1)
@@ -47,7 +47,7 @@ impl Profile {
             }
             let start = self.locations.len() as u32;
             for (depth, link) in chain.iter().enumerate() {
-                let function = self.function_id(id, texts[link.function.0 as usize]);
+                let function = self.function_id(id, texts[link.function.0 as usize], true);
                 let file = link.file.map(|file| texts[file.0 as usize]);
                 self.locations.push(Location { function, file, line: link.line, is_inlined: depth > 0 });
             }
@@ -154,7 +154,7 @@ impl Profile {
                 let start = symbol.map_or(offset, |symbol| symbol.start);
                 let name =
                     self.texts.intern(&format!("{}+{:#x}", file_name(&self[binary].module.path), start.0));
-                let function = self.function_id(binary, name);
+                let function = self.function_id(binary, name, false);
                 self.addresses[index].locations =
                     self.locations.len() as u32..self.locations.len() as u32 + 1;
                 self.locations.push(Location { function, file: None, line: 0, is_inlined: false });

@@ -110,6 +110,11 @@ pub fn facts(info: &Info) -> Vec<(String, String)> {
                 CallGraph::None | CallGraph::Other => "not recorded".into(),
             },
         );
+        recording
+            .remarks
+            .iter()
+            .filter(|remark| !remark.is_doubt)
+            .for_each(|remark| add("", remark.text.clone()));
         run.properties.iter().for_each(|(name, value)| add("", format!("{name}: {value}")));
     }
     for event in &info.events {
@@ -250,6 +255,7 @@ fn recording_as_json(recording: &Recording) -> Json {
         "user_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.user_ns),
         "kernel_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.kernel_ns),
         "losses": losses,
+        "remarks": recording.remarks.iter().map(|remark| &remark.text[..]).collect::<Json>(),
         "properties": run.map(|run| run.properties.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Json>()),
     })
 }

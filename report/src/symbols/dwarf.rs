@@ -44,6 +44,7 @@ pub struct Place<'a, 'c> {
 pub type SplitFinder = Box<dyn Fn(&[PathBuf]) -> Vec<PathBuf> + Send>;
 
 pub struct DebugInfo<'a> {
+    dwarf: Arc<Dwarf<'a>>,
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
     find_split: SplitFinder,
@@ -55,6 +56,7 @@ pub struct DebugInfo<'a> {
 #[derive(Default)]
 pub struct Memo<'a> {
     scopes: Scopes<'a>,
+    has_checked_units: bool,
     pub problem: Option<String>,
 }
 
@@ -112,8 +114,10 @@ impl<'a> DebugInfo<'a> {
             let load = |id: SectionId| section(&elf, id.dwo_name(), storage).map_err(|_| gimli::Error::Io);
             DwarfPackage::load(load, Slice::default()).ok()
         });
+        let dwarf = Arc::new(dwarf);
         Ok(Self {
-            context: Context::from_dwarf(dwarf).map_err(|error| error.to_string())?,
+            context: Context::from_arc_dwarf(dwarf.clone()).map_err(|error| error.to_string())?,
+            dwarf,
             package,
             find_split,
             homes,
@@ -141,6 +145,16 @@ impl<'a> DebugInfo<'a> {
                     .map_or(FunctionName::Unknown, |function| FunctionName::Raw(function.name.slice()));
                 let (file, line) =
                     frame.location.map_or((None, None), |location| (location.file, location.line));
+                let is_rust = function.is_some_and(|function| function.language == Some(gimli::DW_LANG_Rust));
+                // With line tables only, rustc leaves out all scopes. The file keeps each `new` from being one.
+                let qualified = qualified.map(|name| match file.and_then(|file| file.rsplit('/').next()) {
+                    Some(file)
+                        if is_rust && !name.split('<').next().is_some_and(|path| path.contains("::")) =>
+                    {
+                        format!("{file}::{name}")
+                    }
+                    _ => name,
+                });
                 places.push(Place {
                     function: qualified.map_or(raw, FunctionName::Qualified),
                     file,
@@ -153,8 +167,23 @@ impl<'a> DebugInfo<'a> {
             memo.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
             places.clear();
         }
+        if places.is_empty() && !std::mem::replace(&mut memo.has_checked_units, true) {
+            memo.problem = memo
+                .problem
+                .take()
+                .or_else(|| Some(format!("some of its DWARF is damaged ({})", self.check_units().err()?)));
+        }
         places.reverse();
         places
+    }
+
+    /// addr2line passes over a unit that it cannot read, in silence.
+    fn check_units(&self) -> gimli::Result<()> {
+        let mut units = self.dwarf.units();
+        while let Some(header) = units.next()? {
+            header.entries(&*self.dwarf.abbreviations(&header)?).next_entry()?;
+        }
+        Ok(())
     }
 
     fn loading<L>(&self, mut lookup: LookupResult<L>, memo: &mut Memo, storage: &'a Storage) -> L::Output

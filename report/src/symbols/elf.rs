@@ -90,7 +90,7 @@ impl<'a> Parsed<'a> {
         let mut memo = Memo::default();
         let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
             let supplement = search.supplement(file, container.as_deref()).transpose();
-            let homes = vec![path_of(&module.path), file.origin.clone().into()];
+            let homes = vec![path_of(&module.path), file.path.clone()];
             let search = search.clone();
             let find_split =
                 Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
@@ -117,7 +117,7 @@ impl<'a> Parsed<'a> {
             memo,
             demangled: HashMap::default(),
             source,
-            origin: debug.map(|debug| debug.origin.clone()).unwrap_or_default(),
+            origin: debug.map(|debug| debug.path.display().to_string()).unwrap_or_default(),
         }
     }
 
@@ -187,5 +187,5 @@ fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
     let mut out = std::io::Cursor::new(&mut room[..]);
     lzma_rs::xz_decompress(&mut packed, &mut out).ok()?;
     let size = out.position() as usize;
-    ElfFile::held(room[..size].into(), String::new()).ok()
+    ElfFile::held(room[..size].into(), PathBuf::new()).ok()
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use memmap2::Mmap;
@@ -24,8 +24,7 @@ enum Bytes {
 
 pub struct ElfFile {
     bytes: Bytes,
-    /// For messages.
-    pub origin: String,
+    pub path: PathBuf,
     pub build_id: Option<BuildId>,
     /// The richest kind of names that it has.
     pub source: NameSource,
@@ -33,23 +32,23 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self::map(&open_regular(path)?, path.display().to_string())
+        Self::map(&open_regular(path)?, path.into())
     }
 
     #[allow(unsafe_code)]
-    pub fn map(file: &File, origin: String) -> io::Result<Self> {
+    pub fn map(file: &File, path: PathBuf) -> io::Result<Self> {
         // SAFETY: another process could change the file under the mapping. Everything read from it is
         // bounds-checked as untrusted input, and linkers and package managers replace files rather than
         // rewrite them. Reading instead would copy gigabytes of debug information that is never looked at.
-        Self::new(Bytes::Mapped(unsafe { Mmap::map(file) }?), origin)
+        Self::new(Bytes::Mapped(unsafe { Mmap::map(file) }?), path)
     }
 
-    pub fn held(bytes: Arc<[u8]>, origin: String) -> io::Result<Self> {
-        Self::new(Bytes::Held(bytes), origin)
+    pub fn held(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
+        Self::new(Bytes::Held(bytes), path)
     }
 
-    fn new(bytes: Bytes, origin: String) -> io::Result<Self> {
-        let mut file = Self { bytes, origin, build_id: None, source: NameSource::Nothing };
+    fn new(bytes: Bytes, path: PathBuf) -> io::Result<Self> {
+        let mut file = Self { bytes, path, build_id: None, source: NameSource::Nothing };
         let elf = file.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         let has = |name| {
             elf.section_by_name(name)

@@ -12,6 +12,16 @@ use super::symtab::preference;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
+/// A program that was loaded during the recording has its name after this, as its module's path.
+pub const BPF_PROGRAM: &[u8] = b"[bpf]/";
+
+pub fn name_bpf_program(request: &NameRequest) -> Vec<Names> {
+    let name = String::from_utf8_lossy(request.module.path.strip_prefix(BPF_PROGRAM).unwrap_or_default());
+    let mut embedder = Embedder::new(request.id);
+    request.offsets.iter().for_each(|offset| embedder.add(*offset, Timestamp(0), None, &[(&name, None, 0)]));
+    embedder.finish(NameSource::KernelSymbols, "", NameProblem::Stripped, "")
+}
+
 struct Entry {
     address: u64,
     kind: u8,
@@ -88,7 +98,7 @@ impl KernelSymbols {
         for &offset in &request.offsets {
             let address = base.wrapping_add(offset.0);
             // Outside these lies generated code, such as seccomp filters, that kallsyms does not list.
-            let is_listed = if is_core { self.core.contains(&address) } else { true };
+            let is_listed = !is_core || self.core.contains(&address);
             match self.find(address, &owner).filter(|(range, _)| is_listed && range.start >= base) {
                 Some((range, name)) => {
                     let symbol =

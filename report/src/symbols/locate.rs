@@ -9,6 +9,7 @@ use object::Object;
 use precord_format::{BuildId, Module, NameProblem, NameSource};
 
 use super::file::ElfFile;
+use super::{Debuginfod, Progress};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "usr/lib/debug";
 /// Keeps `--debug-dir /` from walking the whole disk.
@@ -21,6 +22,7 @@ pub struct Search {
     pub debug_directories: Vec<PathBuf>,
     /// perf's copies of the binaries that it has recorded.
     pub perf_cache: Option<PathBuf>,
+    pub debuginfod: Option<Debuginfod>,
     index: OnceLock<Vec<(BuildId, PathBuf)>>,
 }
 
@@ -39,8 +41,15 @@ fn by_build_id(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {
 }
 
 impl Search {
+    /// It uses the debuginfod servers of the environment, which the default search never does.
     pub fn new(symfs: Option<PathBuf>, debug_directories: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
-        Self { symfs, debug_directories, perf_cache, index: OnceLock::new() }
+        Self {
+            symfs,
+            debug_directories,
+            perf_cache,
+            debuginfod: Debuginfod::from_environment(),
+            index: OnceLock::new(),
+        }
     }
 
     /// The roots that the module's own path is looked for under.
@@ -98,9 +107,11 @@ impl Search {
         Err(problem)
     }
 
-    /// The file whose path holds the module's code, for whoever needs more than names from it.
+    /// For whoever needs a module's code, and not only its names.
     pub fn binary_path(&self, module: &Module) -> Result<PathBuf, NameProblem> {
-        self.binary(module).map(|file| file.origin.into())
+        let fetched =
+            |problem| self.fetch(module.build_id.as_ref(), "executable", &()).filter(has_code).ok_or(problem);
+        self.binary(module).or_else(fetched).map(|file| file.path)
     }
 
     /// A file with richer names than the binary's own.
@@ -109,6 +120,7 @@ impl Search {
         module: &Module,
         binary: Option<&ElfFile>,
         container: Option<&Path>,
+        progress: &dyn Progress,
     ) -> Option<ElfFile> {
         let own = binary.map_or(NameSource::Nothing, |binary| binary.source);
         if own == NameSource::Dwarf {
@@ -142,7 +154,11 @@ impl Search {
             }
             best = best.or(Some(file).filter(|file| file.source > own));
         }
-        best
+        self.fetch(module.build_id.as_ref(), "debuginfo", progress).filter(|file| file.source > own).or(best)
+    }
+
+    fn fetch(&self, id: Option<&BuildId>, what: &str, progress: &dyn Progress) -> Option<ElfFile> {
+        self.debuginfod.as_ref()?.fetch(id?, what, progress)
     }
 
     /// The file into which dwz moved what several debug files share.
@@ -156,9 +172,9 @@ impl Search {
         let origin = OnceCell::new();
         let beside = |root: &Path| match name.is_absolute() {
             true => under(root, &name),
-            false => origin
-                .get_or_init(|| fs::canonicalize(&debug.origin).unwrap_or_default())
-                .with_file_name(&name),
+            false => {
+                origin.get_or_init(|| fs::canonicalize(&debug.path).unwrap_or_default()).with_file_name(&name)
+            }
         };
         let by_id = self.debug_roots(container).into_iter().map(|root| by_build_id(&root, &id, ".debug"));
         let mut files = self
@@ -170,6 +186,7 @@ impl Search {
         Some(
             files
                 .find(|file| file.has_build_id(&id))
+                .or_else(|| self.fetch(Some(&id), "debuginfo", &()))
                 .ok_or_else(|| format!("its dwz file {} is missing", name.display())),
         )
     }

@@ -1,15 +1,18 @@
 //! Addresses to function names, inline chains and source lines.
 //!
-//! `symbolizer` takes the requests. For a binary, `locate` finds its `file`s, and `elf` asks `dwarf`
-//! (with `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms. Names pass through `demangle`,
-//! and `embed` packs them for the recording.
+//! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod`) finds its `file`s, and `elf` asks `dwarf`
+//! (with `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` what runtimes write. Names pass through `demangle`,
+//! and `embed` packs them for the recording. `code` finds source text and machine code.
 
 mod bounds;
+mod code;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
 mod embed;
 mod file;
+pub mod jit;
 mod kernel;
 mod locate;
 mod plt;
@@ -17,6 +20,8 @@ mod scopes;
 mod symbolizer;
 mod symtab;
 
+pub use code::{CONTEXT_LINES, CodeFinder, Source};
+pub use debuginfod::Debuginfod;
 pub use file::open_regular;
 pub use locate::Search;
 pub use symbolizer::{Progress, Symbolizer};

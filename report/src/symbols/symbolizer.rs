@@ -10,7 +10,7 @@ use precord_format::{Contents, Module, ModuleKind, NameProblem, NameRequest, Nam
 use super::elf::{Binary, Files};
 use super::embed::nameless;
 use super::file::ElfFile;
-use super::kernel::KernelSymbols;
+use super::kernel::{BPF_PROGRAM, KernelSymbols, name_bpf_program};
 use super::locate::Search;
 use crate::parallel;
 
@@ -19,6 +19,8 @@ pub trait Progress: Sync {
     fn begin(&self, _addresses: usize) {}
     fn working_on(&self, _module: &Module) {}
     fn advance(&self, _addresses: usize) {}
+    /// So many bytes of one file have come from a debuginfod server.
+    fn downloaded(&self, _bytes: u64) {}
 }
 
 impl Progress for () {}
@@ -65,6 +67,8 @@ impl Symbolizer {
         let answers = parallel::map(jobs, |(mut binary, request, known)| {
             progress.working_on(&request.module);
             let names = match &request.contents {
+                _ if request.module.path.starts_with(BPF_PROGRAM) => name_bpf_program(&request),
+                Contents::Jit(files) => super::jit::name(&request, files),
                 Contents::RunningKernel => {
                     kernel.get_or_init(KernelSymbols::of_running_kernel).name(&request)
                 }
@@ -91,7 +95,7 @@ fn name_binary(
     progress: &dyn Progress,
 ) -> Vec<Names> {
     if binary.is_none() {
-        match find_files(request, search) {
+        match find_files(request, search, progress) {
             Ok(files) if Some(files.source()) > known => {
                 *binary = Some(Binary::load(&request.module, files, search))
             }
@@ -104,9 +108,13 @@ fn name_binary(
     binary.as_mut().map(|binary| binary.name(request, &|count| progress.advance(count))).unwrap_or_default()
 }
 
-fn find_files(request: &NameRequest, search: &Search) -> Result<Files, (NameProblem, String)> {
+fn find_files(
+    request: &NameRequest,
+    search: &Search,
+    progress: &dyn Progress,
+) -> Result<Files, (NameProblem, String)> {
     let module = &request.module;
-    let origin = || String::from_utf8_lossy(&module.path).into_owned();
+    let origin = || super::locate::path_of(&module.path);
     let unreadable = |error: std::io::Error| (NameProblem::Unreadable, error.to_string());
     let binary = match &request.contents {
         Contents::File(file) => ElfFile::map(file, origin()).map_err(unreadable).and_then(|binary| {
@@ -131,7 +139,7 @@ fn find_files(request: &NameRequest, search: &Search) -> Result<Files, (NameProb
     };
     let container =
         request.root.as_ref().map(|root| PathBuf::from(format!("/proc/self/fd/{}", root.as_raw_fd())));
-    match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
+    match (search.debug_file(module, binary.as_ref().ok(), container.as_deref(), progress), binary) {
         (None, Err(problem)) => Err(problem),
         (debug, binary) => Ok(Files { binary: binary.ok(), debug, container }),
     }

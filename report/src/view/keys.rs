@@ -130,6 +130,21 @@ impl Key {
         OfFrame(|profile, at| profile.function_at(at).name.0.into()),
         text,
     );
+    /// An offset means nothing in another build, so a binary's unnamed code is one function.
+    pub(super) const STABLE_SYM: Self = Self {
+        pick: OfFrame(|profile, at| match profile.function_at(at) {
+            function if function.is_named => function.name.0.into(),
+            function => 1 << 32 | u64::from(profile[function.binary].name.0),
+        }),
+        show: |profile, id| {
+            if id >> 32 == 0 {
+                text(profile, id)
+            } else {
+                format!("[unnamed in {}]", profile[TextId(id as u32)]).into()
+            }
+        },
+        ..Self::SYM
+    };
     pub const CPU: Self =
         key("cpu", &[], "CPU", OfSample(|_, sample| sample.cpu.map_or(NONE, u64::from)), id);
     pub const SRCLINE: Self = key("srcline", &["line"], "Line", OfFrame(source_line), show_source_line);

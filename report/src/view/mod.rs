@@ -2,14 +2,22 @@
 //!
 //! A `selection` is a profile with its filters. `tally` adds up its samples by stack and by the `keys`
 //! that they have, and `tree` merges those stacks by function. Each view is then a small function of a
-//! tally or a tree: `table`, `stacks`, `info`, and `trust`, which comes with all of them.
+//! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff`
+//! (with `statistics`), `info`, and `trust`, which comes with all of them.
 
+pub mod annotate;
+pub mod calls;
+pub mod diff;
 pub mod info;
 mod keys;
 mod selection;
+pub mod side_by_side;
 pub mod stacks;
+pub mod statistics;
 pub mod table;
 mod tally;
+pub mod threads;
+pub mod timeline;
 mod tree;
 pub mod trust;
 mod value;

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::{Error, near_matches};
 use crate::profile::{AddressId, Function, LocationId, Profile, TextId};
 
-const OFF_CPU: &str = "off-cpu";
+pub(super) const OFF_CPU: &str = "off-cpu";
 const WALL: &str = "wall";
 
 /// An empty list lets everything through.
@@ -102,6 +102,22 @@ impl<'a> Selection<'a> {
         }
     }
 
+    /// The samples that are kept, with the periods that count, in order of time within each block.
+    pub fn each_in_order(&self, mut each: impl FnMut(&Sample) -> std::io::Result<()>) -> std::io::Result<()> {
+        let scanned = self.profile.scan(self.blocks.clone(), |samples| {
+            samples.sort_by_key(|sample| sample.time);
+            let wanted = samples
+                .iter()
+                .filter(|sample| self.measures.iter().any(|measure| measure.events.contains(&sample.event)));
+            Ok(wanted
+                .filter_map(|sample| Some(Sample { period: self.keeps(sample)?, ..*sample }))
+                .try_for_each(|sample| each(&sample))?)
+        });
+        scanned.map_err(|error| {
+            if let precord_format::Error::Io(error) = error { error } else { std::io::Error::other(error) }
+        })
+    }
+
     /// The functions that are shown for an address, outermost first.
     pub fn locations(&self, address: AddressId) -> impl DoubleEndedIterator<Item = LocationId> {
         let is_shown = |at: &LocationId| {
@@ -152,7 +168,7 @@ impl<'a> Selection<'a> {
             symbols.extend(functions_called(profile, name)?);
         }
         let binaries = choose_binaries(profile, &filter.dsos)?;
-        let is_wanted = |Function { binary, name }: &Function| {
+        let is_wanted = |Function { binary, name, .. }: &Function| {
             (symbols.is_empty() || symbols.contains(name))
                 && binaries.get(binary.0 as usize).copied().unwrap_or(true)
         };

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use precord_format::{ModuleKind, StackEnd, TaskId};
 
 use super::table::NO_STACK;
+use super::tally::Entry;
 use super::tree::Grower;
 use super::{Key, Measure, Selection, Tally, Tree};
 use crate::profile::{LocationId, Profile, TextId};
@@ -87,13 +88,22 @@ fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
 
 impl Stacks {
     pub fn new(selection: &Selection, tally: &Tally, measure: &Measure, shape: Shape) -> Self {
+        Self::of_entries(selection, tally, tally.entries_of(measure), shape)
+    }
+
+    pub(super) fn of_entries<'a>(
+        selection: &Selection,
+        tally: &Tally,
+        entries: impl Iterator<Item = &'a Entry>,
+        shape: Shape,
+    ) -> Self {
         let profile = selection.profile;
         let mut labels = Labels::default();
         let truncated = labels.id(TRUNCATED, Kind::Remark);
         let mut by_location = vec![None; profile.locations.len()];
         let mut grower = Grower::new(selection);
         let mut top = None;
-        for entry in tally.entries_of(measure) {
+        for entry in entries {
             let group = &tally.groups[entry.group as usize];
             top = top.filter(|(group, _)| *group == entry.group);
             let (_, top) = *top.get_or_insert_with(|| {

@@ -89,6 +89,13 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
     if !recording.is_finished && !recording.is_live {
         notes.push(Note::new("unfinished", None, "The recording is unfinished: its recorder is still running, or was killed, or the file is cut short", ""));
     }
+    notes.extend(
+        recording
+            .remarks
+            .iter()
+            .filter(|remark| remark.is_doubt)
+            .map(|remark| Note::new("remark", None, &remark.text, "")),
+    );
     let tasks = lost(recording, |loss| loss.kind == LossKind::TaskRecords);
     if tasks > 0 {
         let text = format!(
@@ -381,7 +388,7 @@ pub fn explain_unnamed(profile: &Profile, binary: &Binary) -> (String, String) {
         }
         (Some(NameProblem::NoJitMap), _) => (
             "is generated code that its runtime did not describe",
-            "run node with --perf-basic-prof, java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, or python with -X perf",
+            "run node with --perf-basic-prof, or java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
         ),
         (Some(NameProblem::Unmapped | NameProblem::Other) | None, _) => ("has not been named", ""),
     };

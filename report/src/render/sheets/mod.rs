@@ -1,7 +1,13 @@
 //! Each view, laid out as columns and lines.
 
+pub mod annotate;
+pub mod calls;
+pub mod diff;
 mod heading;
+pub mod side_by_side;
 pub mod table;
+pub mod threads;
+pub mod timeline;
 
 pub use heading::{caption, command_of, describe_filter, document, rate_of};
 
@@ -15,6 +21,8 @@ pub struct Layout {
     /// At most this many rows, in each section. It is the user's choice, and holds for every format.
     pub top: Option<usize>,
     pub percent_limit: f64,
+    /// The user has set one of those two, if only to 0.
+    pub is_limit_chosen: bool,
     /// The lines that a terminal has for rows, where the user has set no limit.
     pub room: Option<usize>,
     pub shows_samples: bool,
@@ -24,6 +32,14 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// How many rows to show, given their shares in descending order.
+    pub fn rows_shown(&self, shares: impl Iterator<Item = f64>) -> usize {
+        shares
+            .take(self.top.or(self.room).unwrap_or(usize::MAX))
+            .take_while(|share| *share >= self.percent_limit)
+            .count()
+    }
+
     pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
         if self.is_relative { tally.kept(measure) } else { tally.whole(measure) }
     }

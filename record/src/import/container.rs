@@ -1,0 +1,224 @@
+//! The records of a perf.data: file or pipe mode, compressed or not, whole or cut.
+//!
+//! The format is that of `tools/perf/Documentation/perf.data-file-format.txt`.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::time::SystemTime;
+
+use zstd::stream::raw::{Decoder, Operation};
+
+use super::header::Header;
+use super::{Error, Source};
+use crate::kernel::Bytes;
+
+/// From here on, the kinds are perf's and not the kernel's.
+pub const FIRST_OWN_KIND: u32 = 64;
+const ATTR: u32 = 64;
+const TRACING_DATA: u32 = 66;
+const BUILD_ID: u32 = 67;
+pub const FINISHED_ROUND: u32 = 68;
+const AUXTRACE: u32 = 71;
+const EVENT_UPDATE: u32 = 78;
+const FEATURE: u32 = 80;
+const COMPRESSED: u32 = 81;
+const COMPRESSED2: u32 = 83;
+
+const PIPE_HEADER_BYTES: u64 = 16;
+const LARGEST_SECTION: u64 = 64 << 20;
+
+pub fn name_of(kind: u32) -> String {
+    const KERNELS: &str = "0 MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SAMPLE MMAP2 AUX ITRACE_START LOST_SAMPLES SWITCH \
+                           SWITCH_CPU_WIDE NAMESPACES KSYMBOL BPF_EVENT CGROUP TEXT_POKE AUX_OUTPUT_HW_ID CALLCHAIN_DEFERRED";
+    const PERFS: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX AUXTRACE_INFO AUXTRACE AUXTRACE_ERROR \
+                         THREAD_MAP CPU_MAP STAT_CONFIG STAT STAT_ROUND EVENT_UPDATE TIME_CONV FEATURE COMPRESSED FINISHED_INIT";
+    let (names, index) = kind.checked_sub(FIRST_OWN_KIND).map_or((KERNELS, kind), |index| (PERFS, index));
+    names.split(' ').nth(index as usize).map_or_else(|| format!("of type {kind}"), String::from)
+}
+
+pub struct Container {
+    pub header: Header,
+    /// False if perf was killed, or the file is cut or damaged.
+    pub is_whole: bool,
+    /// No binary that was changed after this can be the recorded one.
+    pub written: SystemTime,
+    data: BufReader<Box<dyn Read>>,
+    decoder: Option<Decoder<'static>>,
+    /// Each with how much of it is used up. One zstd stream runs through all compressed records, and the
+    /// records in it straddle them.
+    compressed: (Vec<u8>, usize),
+    expanded: (Vec<u8>, usize),
+}
+
+/// `None` if it lies beyond the end.
+fn section(file: &mut File, place: &mut Bytes) -> Option<Vec<u8>> {
+    let (offset, size, mut bytes) = (place.u64()?, place.u64()?, Vec::new());
+    file.seek(SeekFrom::Start(offset)).ok().filter(|_| size <= LARGEST_SECTION)?;
+    (file.take(size).read_to_end(&mut bytes).ok()? as u64 == size).then_some(bytes)
+}
+
+impl Container {
+    pub fn open(source: Source) -> Result<Self, Error> {
+        let (mut stream, file): (Box<dyn Read>, _) = match source {
+            Source::File(mut file) => (Box::new(file.rewind().and_then(|()| file.try_clone())?), Some(file)),
+            Source::Stream(stream) => (stream, None),
+        };
+        let mut start = [0; PIPE_HEADER_BYTES as usize];
+        stream.read_exact(&mut start).map_err(|_| Error::Unreadable("that ends inside its header"))?;
+        let written = file
+            .as_ref()
+            .and_then(|file| file.metadata().ok()?.modified().ok())
+            .unwrap_or_else(SystemTime::now);
+        let mut header = Header::default();
+        let (data, is_whole) = match (&start[..8], Bytes(&start[8..]).u64()) {
+            (b"2ELIFREP" | b"ELIFFREP", _) => return Err(Error::BigEndian),
+            (b"PERFFILE", _) => {
+                return Err(Error::Unreadable(
+                    "of the first version, from before Linux 3.4, which cannot be read",
+                ));
+            }
+            (_, Some(PIPE_HEADER_BYTES)) => (stream, true),
+            _ => {
+                // What describes the samples comes after them, so a stream has to be kept.
+                let keep = || {
+                    tempfile::tempfile()
+                        .and_then(|mut copy| io::copy(&mut start.chain(stream), &mut copy).map(|_| copy))
+                };
+                Self::open_file(file.map_or_else(keep, Ok)?, &mut header)
+                    .ok_or(Error::Unreadable("whose header is cut or damaged"))?
+            }
+        };
+        if header.is_directory {
+            return Err(Error::Unreadable(
+                "of perf record --threads, whose samples are in other files; merge them with perf inject",
+            ));
+        }
+        let (decoder, compressed, expanded) = Default::default();
+        Ok(Self {
+            header,
+            is_whole,
+            written,
+            data: BufReader::with_capacity(1 << 18, data),
+            decoder,
+            compressed,
+            expanded,
+        })
+    }
+
+    fn open_file(mut file: File, header: &mut Header) -> Option<(Box<dyn Read>, bool)> {
+        let mut fixed = [0; 88];
+        file.seek(SeekFrom::Start(PIPE_HEADER_BYTES)).and_then(|_| file.read_exact(&mut fixed)).ok()?;
+        let mut fixed = Bytes(&fixed);
+        let entry_size = usize::try_from(fixed.u64()?).ok().filter(|size| *size > 16)?;
+        for entry in section(&mut file, &mut fixed)?.chunks_exact(entry_size) {
+            let (attr, ids) = entry.split_at(entry_size - 16);
+            header.add_attr(attr, &section(&mut file, &mut Bytes(ids))?)?;
+        }
+        let (offset, size, _event_types) = (fixed.u64()?, fixed.u64()?, fixed.take(16)?);
+        let present = fixed.words(4)?;
+        let features: Vec<_> =
+            (0..256).filter(|feature| present[*feature as usize / 64] >> (feature % 64) & 1 == 1).collect();
+
+        // perf fills in the size and appends the features only as it exits.
+        let place = [offset.checked_add(size)?, 16 * features.len() as u64].map(u64::to_le_bytes).concat();
+        let table = section(&mut file, &mut Bytes(&place)).filter(|_| size > 0);
+        let mut is_whole = table.is_some() && offset + size <= file.metadata().ok()?.len();
+        for (feature, place) in features
+            .into_iter()
+            .zip(table.unwrap_or_default().chunks(16))
+            .filter(|(feature, _)| Header::uses(*feature))
+        {
+            is_whole &= section(&mut file, &mut Bytes(place))
+                .map(|bytes| header.add_feature(feature, Bytes(&bytes)))
+                .is_some();
+        }
+        file.seek(SeekFrom::Start(offset)).ok()?;
+        Some((Box::new(file.take(if size > 0 { size } else { u64::MAX })), is_whole))
+    }
+
+    /// Puts the next record, with its header, into `record`, and returns its kind.
+    pub fn next(&mut self, record: &mut Vec<u8>) -> Result<Option<u32>, Error> {
+        while self.next_expanded(record) || self.next_stored(record)? {
+            let mut body = Bytes(record);
+            let Some((kind, _)) = body.u32().zip(body.u32()) else { break };
+            let mut skip = |size: Option<u64>| {
+                io::copy(&mut self.data.by_ref().take(size.unwrap_or(0)), &mut io::sink())
+            };
+            match kind {
+                ATTR => {
+                    let size = Bytes(body.0.get(4..).unwrap_or_default())
+                        .u32()
+                        .filter(|size| *size > 0)
+                        .unwrap_or(64);
+                    let added = body.take(size.into()).and_then(|attr| self.header.add_attr(attr, body.0));
+                    added.ok_or(Error::Unreadable("with a damaged event"))?;
+                }
+                FEATURE => body.u64().into_iter().for_each(|feature| self.header.add_feature(feature, body)),
+                BUILD_ID => self.header.add_build_ids(Bytes(record)),
+                EVENT_UPDATE => self.header.update_event(body),
+                COMPRESSED => self.compressed = (body.0.to_vec(), 0),
+                COMPRESSED2 => {
+                    self.compressed =
+                        (body.u64().and_then(|size| body.take(size)).unwrap_or_default().to_vec(), 0)
+                }
+                // The payloads of these two follow them, outside their stated size.
+                TRACING_DATA => {
+                    return Ok(skip(body.u32().map(|size| u64::from(size).next_multiple_of(8)))
+                        .map(|_| Some(kind))?);
+                }
+                AUXTRACE => return Ok(skip(body.u64()).map(|_| Some(kind))?),
+                _ => return Ok(Some(kind)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_stored(&mut self, record: &mut Vec<u8>) -> io::Result<bool> {
+        record.clear();
+        let mut read = |record: &mut Vec<u8>, size: usize| {
+            self.data.by_ref().take(size as u64).read_to_end(record).map(|got| got == size)
+        };
+        let is_complete =
+            read(record, 8)? && size_of_record(record).map_or(Ok(false), |size| read(record, size - 8))?;
+        self.is_whole &= is_complete || record.is_empty();
+        Ok(is_complete)
+    }
+
+    fn next_expanded(&mut self, record: &mut Vec<u8>) -> bool {
+        const STEP: usize = 1 << 18;
+        loop {
+            let ((input, consumed), (output, used)) = (&mut self.compressed, &mut self.expanded);
+            if let Some(whole) = size_of_record(&output[*used..]).and_then(|size| output[*used..].get(..size))
+            {
+                whole.clone_into(record);
+                *used += whole.len();
+                return true;
+            }
+            if input.is_empty() {
+                return false;
+            }
+            output.drain(..std::mem::take(used));
+            let old = output.len();
+            output.resize(old + STEP, 0);
+            self.decoder = self.decoder.take().or_else(|| Decoder::new().ok());
+            // No record is longer than 64 KiB, so with more waiting, its header is nonsense.
+            let status = self
+                .decoder
+                .as_mut()
+                .filter(|_| old < 1 << 16)
+                .and_then(|decoder| decoder.run_on_buffers(&input[*consumed..], &mut output[old..]).ok());
+            let (read, written) =
+                status.as_ref().map_or((0, 0), |status| (status.bytes_read, status.bytes_written));
+            output.truncate(old + written);
+            *consumed += read;
+            self.is_whole &= status.is_some();
+            if read == 0 && written == 0 {
+                input.clear();
+            }
+        }
+    }
+}
+
+fn size_of_record(bytes: &[u8]) -> Option<usize> {
+    Bytes(bytes.get(6..)?).u16().map(usize::from).filter(|size| *size >= 8)
+}

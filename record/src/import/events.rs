@@ -1,0 +1,151 @@
+//! perf's attrs as our events.
+
+use perf_event_open_sys::bindings as abi;
+use precord_format::{Arch, CallGraph, Event, EventId, Rate, Run, Timestamp, Unit};
+
+use super::Error;
+use super::header::{Attr, Header};
+use crate::event::name_of;
+use crate::sample::{Plan, Source};
+
+const INHERIT: u64 = 1 << 1;
+const EXCLUDE_USER: u64 = 1 << 4;
+const EXCLUDE_KERNEL: u64 = 1 << 5;
+const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
+const FREQUENCY: u64 = 1 << 10;
+const EXCLUDE_HOST: u64 = 1 << 19;
+const EXCLUDE_GUEST: u64 = 1 << 20;
+
+impl Attr {
+    fn is(&self, flags: u64) -> bool {
+        self.flags & flags != 0
+    }
+
+    fn samples(&self, field: u32) -> bool {
+        self.layout.sample_type & u64::from(field) != 0
+    }
+
+    fn precision(&self) -> u8 {
+        (self.flags >> 15 & 3) as u8
+    }
+
+    fn is_software(&self, configs: &[u32]) -> bool {
+        self.kind == abi::PERF_TYPE_SOFTWARE
+            && configs.iter().any(|config| u64::from(*config) == self.config.0)
+    }
+
+    /// What perf calls an event that its file does not name.
+    fn derived_name(&self) -> String {
+        let included = |choices: &[(u64, char)]| {
+            choices
+                .iter()
+                .filter(|(excluded, _)| !self.is(*excluded))
+                .map(|(_, letter)| letter)
+                .collect::<String>()
+        };
+        let has_privilege = self.is(EXCLUDE_USER | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR);
+        let mut letters = if has_privilege {
+            included(&[(EXCLUDE_KERNEL, 'k'), (EXCLUDE_USER, 'u'), (EXCLUDE_HYPERVISOR, 'h')])
+        } else {
+            String::new()
+        };
+        letters += &"p".repeat(self.precision().into());
+        if self.is(EXCLUDE_HOST) || self.is(EXCLUDE_GUEST) == (has_privilege || self.precision() > 0) {
+            letters += &included(&[(EXCLUDE_HOST, 'H'), (EXCLUDE_GUEST, 'G')]);
+        }
+        let name = name_of(self.kind, self.config.0).unwrap_or_else(|| match self.kind {
+            abi::PERF_TYPE_RAW => format!("r{:x}", self.config.0),
+            kind => format!("type {kind}, config {:#x}", self.config.0),
+        });
+        if letters.is_empty() { name } else { format!("{name}:{letters}") }
+    }
+
+    fn event(&self) -> Event {
+        let is_clock = self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK]);
+        Event {
+            name: self.name.clone().unwrap_or_else(|| self.derived_name()),
+            unit: if is_clock { Unit::Nanoseconds } else { Unit::Events },
+            rate: match self.layout.period {
+                0 => Rate::Measured,
+                frequency if self.is(FREQUENCY) => Rate::Frequency(frequency),
+                period => Rate::Period(period),
+            },
+            attr_type: self.kind,
+            attr_config: self.config,
+            precision: if self.kind == abi::PERF_TYPE_SOFTWARE { 0 } else { self.precision() },
+            user: !self.is(EXCLUDE_USER),
+            kernel: !self.is(EXCLUDE_KERNEL),
+            kernel_refused: false,
+            has_data_addresses: self.samples(abi::PERF_SAMPLE_ADDR),
+            fallback: None,
+        }
+    }
+}
+
+pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
+    let (mut events, mut sources, mut events_by_id) = (Vec::new(), Vec::new(), foldhash::HashMap::default());
+    for attr in &header.attrs {
+        if attr.is_software(&[abi::PERF_COUNT_SW_DUMMY]) && header.attrs.len() > 1 {
+            sources.push(Source::Tasks);
+            continue;
+        }
+        let id = EventId(events.len() as u32);
+        events.push(attr.event());
+        sources.push(Source::Samples(id));
+        events_by_id.extend(attr.ids.iter().map(|kernel_id| (*kernel_id, id)));
+    }
+    if events.is_empty() {
+        return Err(Error::Unreadable("without events"));
+    }
+    let any = |field| header.attrs.iter().any(|attr| attr.samples(field));
+    // x86-64 and aarch64 ask for different registers, which tells them apart where perf did not get to say.
+    let registers = header.attrs.iter().fold(0, |all, attr| all | attr.layout.user_registers);
+    let arch = match &header.arch[..] {
+        "x86_64" => Arch::X86_64,
+        "aarch64" | "arm64" => Arch::Aarch64,
+        "i386" | "i686" => Arch::X86,
+        "" if registers & 0xff_ffff_ffff == 0xff_0fff => Arch::X86_64,
+        "" if registers & 0x1_ffff_ffff == 0x1_ffff_ffff => Arch::Aarch64,
+        name if name.starts_with("arm") => Arch::Arm,
+        _ => Arch::Other,
+    };
+    let stack_bytes = header
+        .attrs
+        .iter()
+        .filter(|attr| attr.samples(abi::PERF_SAMPLE_STACK_USER))
+        .map(|attr| attr.stack_bytes)
+        .max();
+    let run = Run {
+        recorder: format!("perf {}", header.version).trim().into(),
+        command: header.command.clone(),
+        target: String::new(),
+        host: header.host.clone(),
+        kernel: header.kernel.clone(),
+        boot_id: String::new(),
+        arch,
+        cpus: header.cpus,
+        page_size: 0,
+        start,
+        start_unix: header.clock.map_or(0, |(unix, own)| unix.wrapping_add(start.0).wrapping_sub(own)),
+        call_graph: match stack_bytes {
+            Some(_) => CallGraph::Dwarf,
+            None if any(abi::PERF_SAMPLE_CALLCHAIN) => CallGraph::FramePointer,
+            None => CallGraph::None,
+        },
+        stack_bytes: stack_bytes.unwrap_or(0),
+        properties: Vec::new(),
+    };
+    let reads_per_thread =
+        header.attrs.iter().any(|attr| attr.samples(abi::PERF_SAMPLE_READ) && attr.is(INHERIT));
+    Ok(Plan {
+        run,
+        events,
+        sources,
+        events_by_id,
+        reads_per_thread,
+        may_sample_twice: false,
+        off_cpu: None,
+        names_at_each_flush: false,
+        keep_last: None,
+    })
+}

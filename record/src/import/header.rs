@@ -1,0 +1,146 @@
+//! What a perf.data says of its events and its machine.
+
+use foldhash::HashMap;
+use precord_format::BuildId;
+
+use crate::kernel::{Bytes, Layout, Parser};
+
+const MAX_EVENTS: usize = 4096;
+const BUILD_IDS: u64 = 2;
+const HOSTNAME: u64 = 3;
+const OS_RELEASE: u64 = 4;
+const VERSION: u64 = 5;
+const ARCH: u64 = 6;
+const CPU_COUNT: u64 = 7;
+const COMMAND_LINE: u64 = 11;
+const EVENT_NAMES: u64 = 12;
+const DIRECTORY: u64 = 24;
+const CLOCK_DATA: u64 = 29;
+
+pub struct Attr {
+    pub kind: u32,
+    pub config: (u64, u64, u64),
+    /// The bit fields, from `disabled` on.
+    pub flags: u64,
+    pub stack_bytes: u32,
+    pub layout: Layout,
+    pub ids: Vec<u64>,
+    pub name: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Header {
+    pub attrs: Vec<Attr>,
+    pub parser: Parser,
+    pub build_ids: HashMap<Vec<u8>, BuildId>,
+    pub host: String,
+    pub kernel: String,
+    pub version: String,
+    pub arch: String,
+    pub cpus: u32,
+    pub command: Vec<Vec<u8>>,
+    /// One moment, as (nanoseconds since 1970, the recording's clock).
+    pub clock: Option<(u64, u64)>,
+    pub is_directory: bool,
+}
+
+fn string<'a>(bytes: &mut Bytes<'a>) -> Option<&'a [u8]> {
+    let size = bytes.u32()?;
+    Some(Bytes(bytes.take(size.into())?).c_string())
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).into_owned()
+}
+
+impl Header {
+    /// An attr is as long as it was when its perf was built. The fields that it lacks are zero.
+    pub fn add_attr(&mut self, bytes: &[u8], ids: &[u8]) -> Option<()> {
+        const SAMPLE_ID_ALL: u64 = 1 << 18;
+        let word = |at: usize| Bytes(bytes.get(at..).unwrap_or_default()).u64().unwrap_or(0);
+        let layout = Layout {
+            sample_type: word(24),
+            read_format: word(32),
+            branch_sample_type: word(72),
+            user_registers: word(80),
+            sample_id_all: word(40) & SAMPLE_ID_ALL != 0,
+            period: word(16),
+        };
+        let ids = Bytes(ids)
+            .words(ids.len() as u64 / 8)
+            .filter(|_| bytes.len() >= 64 && self.attrs.len() < MAX_EVENTS)?;
+        let source = self.parser.add_source(layout);
+        ids.iter().for_each(|id| self.parser.add_id(*id, source));
+        let (kind, config) = (word(0) as u32, (word(8), word(56), word(64)));
+        self.attrs.push(Attr {
+            kind,
+            config,
+            flags: word(40),
+            stack_bytes: word(88) as u32,
+            layout,
+            ids,
+            name: None,
+        });
+        Some(())
+    }
+
+    pub fn uses(feature: u64) -> bool {
+        matches!(feature, BUILD_IDS..=CPU_COUNT | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
+    }
+
+    /// A damaged one is left out.
+    pub fn add_feature(&mut self, feature: u64, mut bytes: Bytes) {
+        let one_string = string(&mut { bytes }).map(text).unwrap_or_default();
+        match feature {
+            BUILD_IDS => self.add_build_ids(bytes),
+            HOSTNAME => self.host = one_string,
+            OS_RELEASE => self.kernel = one_string,
+            VERSION => self.version = one_string,
+            ARCH => self.arch = one_string,
+            CPU_COUNT => self.cpus = bytes.u32().unwrap_or(0),
+            COMMAND_LINE => {
+                let words = bytes.u32().unwrap_or(0).min(1000);
+                self.command = (0..words)
+                    .map_while(|_| Some(string(&mut bytes)?.iter().copied().take(4096).collect()))
+                    .collect();
+            }
+            EVENT_NAMES => self.add_names(bytes).unwrap_or(()),
+            DIRECTORY => self.is_directory = true,
+            CLOCK_DATA => self.clock = bytes.words(3).map(|words| (words[1], words[2])),
+            _ => {}
+        }
+    }
+
+    fn add_names(&mut self, mut bytes: Bytes) -> Option<()> {
+        let (count, attr_size) = (bytes.u32()?, bytes.u32()?);
+        for place in 0..count as usize {
+            bytes.take(attr_size.into())?;
+            let (ids, name) = (bytes.u32()?, string(&mut bytes)?);
+            let by_id = bytes.words(ids.into())?.first().and_then(|id| self.parser.source_of(*id));
+            self.attrs.get_mut(by_id.map_or(place, |source| source.0))?.name = Some(text(name));
+        }
+        Some(())
+    }
+
+    pub fn update_event(&mut self, mut bytes: Bytes) {
+        const NAME: u64 = 2;
+        if let (Some(NAME), Some(source)) =
+            (bytes.u64(), bytes.u64().and_then(|id| self.parser.source_of(id)))
+        {
+            self.attrs[source.0].name = Some(text(bytes.c_string()));
+        }
+    }
+
+    pub fn add_build_ids(&mut self, mut bytes: Bytes) {
+        const STATES_ITS_SIZE: u16 = 1 << 15;
+        let mut next = || {
+            let (_kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
+            let mut entry = Bytes(bytes.take(u64::from(size).checked_sub(8)?)?);
+            let (_pid, id) = (entry.u32()?, entry.take(24)?);
+            let size = if misc & STATES_ITS_SIZE != 0 { id[20].min(20) } else { 20 };
+            Some((entry.c_string().to_vec(), BuildId(id[..size.into()].to_vec())))
+        };
+        self.build_ids
+            .extend(std::iter::from_fn(&mut next).filter(|(_, id)| id.0.iter().any(|byte| *byte != 0)));
+    }
+}

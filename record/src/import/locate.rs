@@ -1,0 +1,195 @@
+//! The files of a recording that is over, and may be from another machine.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use precord_format::{BuildId, Contents, Module, ModuleKind, NameProblem};
+
+use super::header::Header;
+use crate::kernel::{FileIdentity, Map, Thread, running};
+use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_regular};
+
+/// Gives the path of a file with the module's build id.
+pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
+
+pub struct ImportLocator {
+    find: FindBinary,
+    build_ids: HashMap<Vec<u8>, BuildId>,
+    /// `None` where the file does not say.
+    is_this_host: Option<bool>,
+    is_this_release: Option<bool>,
+    is_this_kernel: bool,
+    written: SystemTime,
+}
+
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn is_same(a: &BuildId, b: &BuildId) -> bool {
+    a.0.starts_with(&b.0) || b.0.starts_with(&a.0)
+}
+
+impl ImportLocator {
+    pub fn new(find: FindBinary, header: &Header, written: SystemTime) -> Self {
+        let is_ours = |theirs: &str, setting: &str| {
+            (!theirs.is_empty()).then(|| {
+                fs::read_to_string(format!("/proc/sys/kernel/{setting}"))
+                    .is_ok_and(|ours| ours.trim() == theirs)
+            })
+        };
+        let (is_this_host, is_this_release) =
+            (is_ours(&header.host, "hostname"), is_ours(&header.kernel, "osrelease"));
+        Self {
+            find,
+            build_ids: header.build_ids.clone(),
+            is_this_host,
+            is_this_release,
+            is_this_kernel: false,
+            written,
+        }
+    }
+
+    /// For a file without a known build id: the same inode, unchanged since.
+    fn open_by_inode(&self, path: &Path, identity: &FileIdentity) -> Result<File, NameProblem> {
+        let FileIdentity::Inode { inode, .. } = *identity else { return Err(NameProblem::NoBuildId) };
+        let (file, metadata) = open_regular(path)
+            .ok()
+            .filter(|_| self.is_this_host != Some(false))
+            .ok_or(NameProblem::NoBuildId)?;
+        let changed = UNIX_EPOCH
+            + std::time::Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        if metadata.ino() == inode && changed <= self.written { Ok(file) } else { Err(NameProblem::Changed) }
+    }
+
+    fn locate_binary(&self, map: &Map, module: Module) -> Located {
+        let file = match module.build_id {
+            Some(_) => (self.find)(&module)
+                .and_then(|path| Ok(open_regular(&path).map_err(|_| NameProblem::Unreadable)?.0)),
+            None => self.open_by_inode(path_of(&module.path), &map.identity),
+        };
+        let modified = file.as_ref().ok().and_then(|file| file.metadata().ok()?.mtime().try_into().ok());
+        let contents = match file {
+            // In a recording, a file's bytes can only be an image.
+            Ok(mut file) if module.kind == ModuleKind::Vdso => {
+                let mut image = Vec::new();
+                let _ = std::io::Read::read_to_end(&mut std::io::Read::take(&mut file, 1 << 20), &mut image);
+                Contents::Image(image.into())
+            }
+            Ok(file) => Contents::File(Arc::new(file)),
+            Err(problem) => self.own_vdso(map, &module).unwrap_or(Contents::Unavailable(problem)),
+        };
+        match (identify(&contents), contents) {
+            (Some(ElfIdentity { build_id, code }), contents) => {
+                Located { module: Module { build_id, code, modified, ..module }, contents, root: None }
+            }
+            (None, Contents::Unavailable(problem)) => Located::unavailable(module, problem),
+            (None, _) => {
+                Located::unavailable(Module { kind: ModuleKind::Jit, ..module }, NameProblem::NoJitMap)
+            }
+        }
+    }
+
+    fn own_vdso(&self, map: &Map, module: &Module) -> Option<Contents> {
+        (module.kind == ModuleKind::Vdso && map.start >= 1 << 32).then_some(())?;
+        let contents = Contents::Image(crate::vdso_image()?.into());
+        let own = identify(&contents)?.build_id?;
+        module.build_id.as_ref().map_or(self.is_this_kernel, |id| is_same(id, &own)).then_some(contents)
+    }
+
+    fn locate_kernel(&mut self, map: &Map, mut module: Module) -> Located {
+        module.build_id = module.build_id.or_else(|| self.build_ids.get(&b"[kernel.kallsyms]"[..]).cloned());
+        // perf names the map after the symbol whose address it gives.
+        let anchor =
+            String::from_utf8_lossy(map.path.rsplit(|byte| *byte == b']').next().unwrap_or_default());
+        let (ours, here) =
+            (running::core(), running::symbol_address(&anchor).filter(|address| *address != 0));
+        let ends_alike = || {
+            let ends = ["_etext", "_edata"].into_iter().filter_map(running::symbol_address);
+            ends.into_iter().any(|end| end.abs_diff(map.start.wrapping_add(map.length)) <= 4096)
+        };
+        self.is_this_kernel = match (&module.build_id, &ours.identity) {
+            (Some(theirs), FileIdentity::BuildId(ours)) => is_same(theirs, ours),
+            _ => {
+                here == Some(map.offset)
+                    && self.is_this_host != Some(false)
+                    && self.is_this_release.unwrap_or_else(ends_alike)
+            }
+        };
+        match here {
+            _ if !self.is_this_kernel => Located::unavailable(module, NameProblem::OtherKernel),
+            None => Located::unavailable(Module { base: 0, ..module }, NameProblem::KernelRestricted),
+            Some(here) => {
+                module.base =
+                    if map.offset == 0 { 0 } else { map.offset.wrapping_add(ours.start.wrapping_sub(here)) };
+                Located { module, contents: Contents::RunningKernel, root: None }
+            }
+        }
+    }
+
+    fn locate_kernel_module(&self, map: &Map, module: Module) -> Located {
+        let file_name =
+            String::from_utf8_lossy(map.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default());
+        let name = format!(
+            "[{}]",
+            file_name.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
+        );
+        let is_loaded_there =
+            || running::modules().iter().any(|ours| ours.start == map.start && ours.path == name.as_bytes());
+        match () {
+            () if map.path.starts_with(b"[bpf]/") => {
+                Located { module, contents: Contents::RunningKernel, root: None }
+            }
+            () if self.is_this_kernel && is_loaded_there() => Located {
+                module: Module { path: name.into(), ..module },
+                contents: Contents::RunningKernel,
+                root: None,
+            },
+            () => Located::unavailable(Module { path: name.into(), ..module }, NameProblem::OtherKernel),
+        }
+    }
+}
+
+impl Locator for ImportLocator {
+    fn locate(&mut self, _: Thread, map: &Map, mut module: Module) -> Located {
+        module.build_id = module.build_id.or_else(|| self.build_ids.get(&map.path).cloned());
+        match module.kind {
+            ModuleKind::Kernel => self.locate_kernel(map, module),
+            ModuleKind::KernelModule => self.locate_kernel_module(map, module),
+            _ => self.locate_binary(map, module),
+        }
+    }
+
+    /// What was not found once will not be found later.
+    fn is_worth_retrying(&self) -> bool {
+        false
+    }
+
+    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace> {
+        let (path, owner) = (
+            PathBuf::from(format!("/tmp/perf-{}.map", thread.pid.0)),
+            fs::metadata("/proc/self").ok()?.uid(),
+        );
+        let is_later = fs::metadata(&path)
+            .and_then(|metadata| metadata.created())
+            .is_ok_and(|created| created > self.written);
+        (self.is_this_host != Some(false) && !is_later).then_some(MapPlace {
+            path,
+            _root: None,
+            owner,
+            not_before: UNIX_EPOCH,
+        })
+    }
+
+    fn jitdump(&mut self, _: Thread, map: &Map) -> Option<Arc<File>> {
+        let (file, metadata) = open_regular(path_of(&map.path)).ok()?;
+        matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino())
+            .then(|| Arc::new(file))
+    }
+}

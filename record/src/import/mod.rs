@@ -1,0 +1,161 @@
+//! A perf.data, fed to the same pipeline as a live recording.
+//!
+//! `container` yields its records, whichever way they are stored, and collects the `header`. `events`
+//! makes a plan of that, and `locate` finds the binaries.
+
+mod container;
+mod events;
+mod header;
+mod locate;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+
+use perf_event_open_sys::bindings as abi;
+use precord_format::{LossKind, Remark, Timestamp, Totals};
+
+use self::container::{Container, FINISHED_ROUND};
+pub use self::locate::FindBinary;
+use self::locate::ImportLocator;
+use crate::kernel::{Body, Record, Sorter};
+use crate::sample::{Journal, Namer, Pipeline, Sink};
+
+/// Old files have no rounds, and could only be sorted whole. Past this, they are sorted in parts.
+const MOST_UNSORTED_BYTES: usize = 512 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "it is a perf.data from a big-endian machine, which cannot be read; convert it there with perf script"
+    )]
+    BigEndian,
+    #[error("it is a perf.data {0}")]
+    Unreadable(&'static str),
+    #[error(transparent)]
+    Write(#[from] precord_format::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+/// Whether a file that starts like this is perf's, of either byte order and any age.
+pub fn is_perf_data(start: &[u8]) -> bool {
+    [b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP"].iter().any(|magic| start.starts_with(*magic))
+}
+
+pub enum Source {
+    File(File),
+    Stream(Box<dyn Read + Send>),
+}
+
+struct Importer {
+    container: Container,
+    /// Until the first record with a time, which tells when the recording starts.
+    waiting: Option<(Journal, FindBinary, Vec<Record>)>,
+    pipeline: Option<Pipeline>,
+    skipped: BTreeMap<u32, u64>,
+    lost_in_rings: u64,
+    end: Timestamp,
+}
+
+/// Writes a recording of our own with the same samples.
+pub fn import(
+    source: Source,
+    find: FindBinary,
+    sink: Box<dyn Sink>,
+    namer: Option<Namer>,
+) -> Result<(), Error> {
+    let (container, waiting) =
+        (Container::open(source)?, Some((Journal::new(sink, namer)?, find, Vec::new())));
+    let mut importer = Importer {
+        container,
+        waiting,
+        pipeline: None,
+        skipped: BTreeMap::new(),
+        lost_in_rings: 0,
+        end: Timestamp(0),
+    };
+    let (mut sorter, mut unsorted, mut unreadable, mut bytes) = (Sorter::default(), 0, 0, Vec::new());
+    while let Some(kind) = importer.container.next(&mut bytes)? {
+        unsorted += bytes.len();
+        if kind == FINISHED_ROUND || unsorted > MOST_UNSORTED_BYTES {
+            unsorted = 0;
+            sorter.end_round().try_for_each(|record| importer.handle(record))?;
+        }
+        match kind {
+            FINISHED_ROUND => {}
+            container::FIRST_OWN_KIND.. => *importer.skipped.entry(kind).or_default() += 1,
+            _ => importer
+                .container
+                .header
+                .parser
+                .parse(&bytes)
+                .map_or_else(|| unreadable += 1, |record| sorter.push(record)),
+        }
+    }
+    sorter.finish().try_for_each(|record| importer.handle(record))?;
+    importer.start(importer.end)?;
+    let Importer { container, pipeline: Some(mut pipeline), skipped, end, .. } = importer else {
+        return Ok(());
+    };
+
+    pipeline.note_loss(crate::sample::Source::Tasks, LossKind::Unreadable, unreadable);
+    let skipped: Vec<_> = skipped
+        .into_iter()
+        .take(100)
+        .map(|(kind, count)| format!("{count} {}", container::name_of(kind)))
+        .collect();
+    if !skipped.is_empty() {
+        pipeline.remark(Remark { is_doubt: false, text: format!("records skipped: {}", skipped.join(", ")) });
+    }
+    let (journal, last) = pipeline.finish(Totals { end, events: Vec::new(), cpu_time: None, exit: None })?;
+    journal.finish(container.is_whole.then_some(last), || false)?;
+    Ok(())
+}
+
+impl Importer {
+    fn start(&mut self, start: Timestamp) -> Result<(), Error> {
+        let Some((journal, find, early)) = self.waiting.take() else { return Ok(()) };
+        let header = &self.container.header;
+        let locator = ImportLocator::new(find, header, self.container.written);
+        let pipeline =
+            self.pipeline.insert(Pipeline::new(events::plan(header, start)?, Box::new(locator), journal)?);
+        Ok(early.iter().try_for_each(|record| pipeline.handle(record))?)
+    }
+
+    fn handle(&mut self, mut record: Record) -> Result<(), Error> {
+        let counts_losses = self
+            .container
+            .header
+            .attrs
+            .get(record.source.0)
+            .is_some_and(|attr| attr.layout.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0);
+        let mut skip = |kind| *self.skipped.entry(kind).or_default() += 1;
+        match &mut record.body {
+            Body::Other(kind) => skip(*kind),
+            Body::Switch(_) => skip(abi::PERF_RECORD_SWITCH),
+            Body::Counts(_) => skip(abi::PERF_RECORD_READ),
+            Body::Lost { kind: LossKind::RingFull, count } => {
+                self.lost_in_rings = self.lost_in_rings.saturating_add(*count)
+            }
+            // At its end, perf repeats the rings' losses event by event, without a time.
+            Body::Lost { kind: kind @ LossKind::Hardware, count }
+                if counts_losses && record.time == Timestamp(0) =>
+            {
+                let known = self.lost_in_rings.min(*count);
+                (*kind, *count, self.lost_in_rings) =
+                    (LossKind::RingFull, *count - known, self.lost_in_rings - known);
+            }
+            _ => {}
+        }
+        self.end = self.end.max(record.time);
+        if record.time > Timestamp(0) || matches!(record.body, Body::Sample(_)) {
+            self.start(Timestamp(record.time.0 - record.time.0 % 1000))?;
+        }
+        match (&mut self.pipeline, &mut self.waiting) {
+            (Some(pipeline), _) => pipeline.handle(&record)?,
+            (_, waiting) => waiting.iter_mut().for_each(|(.., early)| early.push(record.clone())),
+        }
+        Ok(())
+    }
+}

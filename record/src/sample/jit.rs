@@ -1,0 +1,89 @@
+//! The files in which a runtime describes the code that it generates.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use precord_format::{JitFiles, Timestamp};
+
+/// Beyond this, the older half of the notes on a perf map's growth is thinned out.
+const MOST_LENGTHS: usize = 100_000;
+
+/// Where a process's perf map would be, and what would show that it is not this process's.
+pub struct MapPlace {
+    pub path: PathBuf,
+    /// Keeps `path` valid after the process has gone.
+    pub _root: Option<Arc<File>>,
+    /// Anyone can write to /tmp. Root is believed too.
+    pub owner: u32,
+    /// An earlier process with the same pid may have left its map behind.
+    pub not_before: SystemTime,
+}
+
+#[derive(Default)]
+pub struct JitWatch {
+    pub place: Option<MapPlace>,
+    pub files: JitFiles,
+    length: u64,
+    checked: Timestamp,
+    checks: u64,
+    /// The size of the files when names were last asked for.
+    named_size: Option<u64>,
+}
+
+impl JitWatch {
+    pub fn new(place: Option<MapPlace>) -> Self {
+        Self { place, ..Self::default() }
+    }
+
+    /// Some runtimes write their map only as they exit.
+    pub fn look_for_map(&mut self) {
+        let Some(place) = &self.place else { return };
+        let is_genuine = |metadata: &fs::Metadata| {
+            metadata.is_file()
+                && [0, place.owner].contains(&metadata.uid())
+                && metadata.modified().is_ok_and(|time| time >= place.not_before)
+        };
+        let inode_of = |file: &File| file.metadata().ok().filter(is_genuine).map(|metadata| metadata.ino());
+        let Some(found) = fs::symlink_metadata(&place.path).ok().filter(is_genuine) else { return };
+        if self.files.map.as_deref().and_then(inode_of) != Some(found.ino()) {
+            self.files.map =
+                File::open(&place.path).ok().filter(|file| inode_of(file) == Some(found.ino())).map(Arc::new);
+            (self.files.map_lengths, self.length) = (Vec::new(), 0);
+        }
+    }
+
+    /// A runtime mostly opens its map as it starts to generate code.
+    pub fn is_new(&self) -> bool {
+        self.checks < 50 && self.files.map.is_none()
+    }
+
+    pub fn note_growth(&mut self, now: Timestamp) {
+        let length =
+            self.files.map.as_ref().and_then(|map| map.metadata().ok()).map_or(0, |metadata| metadata.len());
+        if length != self.length && self.checks > 0 {
+            let lengths = &mut self.files.map_lengths;
+            lengths.retain(|(_, earlier)| *earlier < length);
+            lengths.push((self.checked, self.length.min(length)));
+            if lengths.len() > MOST_LENGTHS {
+                let mut index = 0..;
+                lengths
+                    .retain(|_| index.next().is_some_and(|index| index % 2 == 0 || index > MOST_LENGTHS / 2));
+            }
+        }
+        (self.length, self.checked, self.checks) = (length, now, self.checks + 1);
+    }
+
+    /// Whether addresses that were named before may have other names now.
+    pub fn has_grown_since_named(&mut self) -> bool {
+        let size = [&self.files.map, &self.files.dump]
+            .into_iter()
+            .flatten()
+            .filter_map(|file| file.metadata().ok())
+            .map(|metadata| metadata.len())
+            .sum();
+        self.named_size.replace(size).is_some_and(|earlier| earlier != size)
+    }
+}

@@ -1,0 +1,64 @@
+//! Where the loaded BPF programs are. kallsyms has their names and starts, but not their ends.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+const PROG_GET_NEXT_ID: i32 = 11;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
+const MAX_FUNCTIONS: usize = 256;
+
+/// `struct bpf_prog_info`, up to the last field that we use.
+#[repr(C)]
+struct ProgramInfo {
+    before: [u64; 13],
+    address_count: u32,
+    length_count: u32,
+    addresses: *mut u64,
+    lengths: *mut u32,
+}
+
+/// # Safety
+/// Any pointer in `attr` must be valid for what the command does with it.
+unsafe fn bpf(command: i32, attr: &mut [u64; 2]) -> Option<i32> {
+    // SAFETY: the kernel uses no more of `attr` than its size, and the caller vouches for what it points to.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), size_of_val(attr)) };
+    (result >= 0).then_some(result as i32)
+}
+
+/// (start, length) of each compiled function. Empty without CAP_SYS_ADMIN.
+pub fn code_ranges() -> Vec<(u64, u64)> {
+    let (mut ranges, mut id) = (Vec::new(), 0);
+    loop {
+        let mut attr = [id, 0];
+        // SAFETY: this command takes no pointers.
+        if unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.is_none() {
+            return ranges;
+        }
+        id = attr[0] >> 32;
+        // SAFETY: this command takes no pointers, and returns a new descriptor.
+        let Some(program) =
+            (unsafe { bpf(PROG_GET_FD_BY_ID, &mut [id, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) })
+        else {
+            continue;
+        };
+        let (mut addresses, mut lengths, room) =
+            ([0; MAX_FUNCTIONS], [0; MAX_FUNCTIONS], MAX_FUNCTIONS as u32);
+        let mut info = ProgramInfo {
+            before: [0; 13],
+            address_count: room,
+            length_count: room,
+            addresses: addresses.as_mut_ptr(),
+            lengths: lengths.as_mut_ptr(),
+        };
+        let fd_and_size = program.as_raw_fd() as u64 | (size_of::<ProgramInfo>() as u64) << 32;
+        // SAFETY: `info` has the stated size, and its two arrays have room for the counts that it states.
+        if unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, &raw mut info as u64]) }.is_some() {
+            ranges.extend(
+                addresses
+                    .into_iter()
+                    .zip(lengths.map(u64::from))
+                    .filter(|(start, length)| *start != 0 && *length != 0),
+            );
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! pprof's `profile.proto`, gzipped.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use precord_format::{ModuleKind, StackEnd, TaskId, Unit};
+use prost::Message;
+
+use super::sheets::command_of;
+use super::text::safe;
+use crate::profile::{AddressId, TextId, Texts};
+use crate::view::stacks::TRUNCATED;
+use crate::view::table::NO_STACK;
+use crate::view::trust::Note;
+use crate::view::{Key, Selection, Tally};
+
+/// What the tally must be by.
+pub const KEYS: [Key; 3] = [Key::TID, Key::COMM, Key::STATE];
+
+macro_rules! messages {
+    ($($name:ident { $($tag:literal $field:ident: $type:ty as ($($kind:tt)+),)* })*) => {$(
+        #[derive(Clone, PartialEq, Message)]
+        struct $name {
+            $(#[prost($($kind)+, tag = $tag)] $field: $type,)*
+        }
+    )*};
+}
+
+messages! {
+    Profile {
+        "1" sample_types: Vec<ValueType> as (message, repeated),
+        "2" samples: Vec<Sample> as (message, repeated),
+        "3" mappings: Vec<Mapping> as (message, repeated),
+        "4" locations: Vec<Location> as (message, repeated),
+        "5" functions: Vec<Function> as (message, repeated),
+        "6" strings: Vec<String> as (string, repeated),
+        "9" time_nanos: u64 as (uint64),
+        "10" duration_nanos: u64 as (uint64),
+        "13" comments: Vec<u64> as (uint64, repeated),
+        "14" default_sample_type: u64 as (uint64),
+    }
+    ValueType {
+        "1" name: u64 as (uint64),
+        "2" unit: u64 as (uint64),
+    }
+    Sample {
+        "1" locations: Vec<u64> as (uint64, repeated),
+        "2" values: Vec<u64> as (uint64, repeated),
+        "3" labels: Vec<Label> as (message, repeated),
+    }
+    Label {
+        "1" key: u64 as (uint64),
+        "2" text: u64 as (uint64),
+    }
+    Mapping {
+        "1" id: u64 as (uint64),
+        "3" memory_limit: u64 as (uint64),
+        "5" path: u64 as (uint64),
+        "6" build_id: u64 as (uint64),
+        "7" has_functions: bool as (bool),
+        "8" has_files: bool as (bool),
+        "9" has_lines: bool as (bool),
+        "10" has_inline_frames: bool as (bool),
+    }
+    Location {
+        "1" id: u64 as (uint64),
+        "2" mapping: u64 as (uint64),
+        "3" address: u64 as (uint64),
+        "4" lines: Vec<Line> as (message, repeated),
+    }
+    Line {
+        "1" function: u64 as (uint64),
+        "2" line: u64 as (uint64),
+    }
+    Function {
+        "1" id: u64 as (uint64),
+        "2" name: u64 as (uint64),
+        "4" file: u64 as (uint64),
+    }
+}
+
+struct Builder<'a> {
+    selection: &'a Selection<'a>,
+    out: Profile,
+    strings: Texts,
+    functions: HashMap<(u64, u64), u64>,
+    /// Zero for an address whose functions are all hidden.
+    locations: HashMap<Result<AddressId, &'static str>, u64>,
+}
+
+impl Builder<'_> {
+    /// pprof prints these on terminals as they are.
+    fn string(&mut self, text: &str) -> u64 {
+        self.strings.intern(&safe(text)).0.into()
+    }
+
+    fn line(&mut self, name: &str, file: &str, line: u32) -> Line {
+        let (name, file) = (self.string(name), self.string(file));
+        let function = *self.functions.entry((name, file)).or_insert_with(|| {
+            let id = self.out.functions.len() as u64 + 1;
+            self.out.functions.push(Function { id, name, file });
+            id
+        });
+        Line { function, line: line.into() }
+    }
+
+    /// Of an address, or of a remark such as `[truncated]`.
+    fn location(&mut self, place: Result<AddressId, &'static str>) -> u64 {
+        if let Some(id) = self.locations.get(&place) {
+            return *id;
+        }
+        let (selection, profile) = (self.selection, self.selection.profile);
+        let mut location = Location { id: self.out.locations.len() as u64 + 1, ..Location::default() };
+        match place {
+            Err(remark) => location.lines.push(self.line(remark, "", 0)),
+            Ok(address) => {
+                (location.mapping, location.address) =
+                    (u64::from(profile[address].binary.0) + 1, profile[address].offset.0);
+                for at in selection.locations(address).rev() {
+                    let file = profile[at].file.map_or("", |file| &profile[file]);
+                    location.lines.push(self.line(
+                        &profile[profile.function_at(at).name],
+                        file,
+                        profile[at].line,
+                    ));
+                }
+            }
+        }
+        let id = if location.lines.is_empty() { 0 } else { location.id };
+        self.out.locations.extend((id != 0).then_some(location));
+        *self.locations.entry(place).or_insert(id)
+    }
+
+    fn add_mappings(&mut self) {
+        let profile = self.selection.profile;
+        let mut binaries: Vec<_> = profile.binaries.iter().zip(1..).collect();
+        // The first is taken for the main program.
+        binaries.sort_by_key(|(binary, _)| {
+            (binary.module.kind != ModuleKind::File, profile[binary.name].contains(".so"))
+        });
+        for (binary, id) in binaries
+            .into_iter()
+            .filter(|(_, id)| *id > 1 || self.out.locations.iter().any(|location| location.mapping == 1))
+            .collect::<Vec<_>>()
+        {
+            let path = self.string(&String::from_utf8_lossy(&binary.module.path));
+            let build_id =
+                self.string(&binary.module.build_id.as_ref().map(ToString::to_string).unwrap_or_default());
+            // With these set, pprof does not go looking for the binaries.
+            let (has_functions, has_files, has_lines, has_inline_frames) = (true, true, true, true);
+            self.out.mappings.push(Mapping {
+                id,
+                memory_limit: u64::MAX,
+                path,
+                build_id,
+                has_functions,
+                has_files,
+                has_lines,
+                has_inline_frames,
+            });
+        }
+    }
+}
+
+pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &[Note]) -> io::Result<()> {
+    let profile = selection.profile;
+    let mut builder = Builder {
+        selection,
+        out: Profile::default(),
+        strings: Texts::default(),
+        functions: HashMap::default(),
+        locations: HashMap::default(),
+    };
+    builder.string("");
+    for measure in &selection.measures {
+        let (name, unit) = (
+            builder.string(&measure.name),
+            builder.string(if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" }),
+        );
+        builder.out.sample_types.push(ValueType { name, unit });
+    }
+    builder.out.default_sample_type = builder.out.sample_types.first().map_or(0, |first| first.name);
+    for entry in &tally.entries {
+        let group = &tally.groups[entry.group as usize];
+        let thread = &profile[TaskId(group[0] as u32)];
+        let mut labels = vec![
+            ("thread", profile[TextId(group[1] as u32)].to_string()),
+            ("tid", (thread.tid.0 as i32).to_string()),
+            ("pid", (thread.pid.0 as i32).to_string()),
+        ];
+        labels.extend(
+            (group[2] != 0).then(|| ("state", if group[2] == 1 { "waiting" } else { "preempted" }.into())),
+        );
+        let labels = labels
+            .into_iter()
+            .map(|(key, text)| Label { key: builder.string(key), text: builder.string(&text) })
+            .collect();
+        let remark = match profile.node(entry.stack) {
+            None => Some(NO_STACK),
+            Some(node) => (node.end != StackEnd::Root).then_some(TRUNCATED),
+        };
+        let places = profile.frames(entry.stack).map(|node| Ok(node.address)).chain(remark.map(Err));
+        let locations = places.map(|place| builder.location(place)).filter(|id| *id != 0).collect();
+        let values = selection.measures.iter().map(|measure| {
+            if measure.events.contains(&entry.event) { entry.weight.period.min(i64::MAX as u64) } else { 0 }
+        });
+        builder.out.samples.push(Sample { locations, values: values.collect(), labels });
+    }
+    builder.add_mappings();
+    let comments = profile.recordings.iter().map(command_of).chain(notes.iter().map(Note::to_string));
+    builder.out.comments = comments.map(|comment| builder.string(&comment)).collect();
+    builder.out.time_nanos = profile
+        .recordings
+        .iter()
+        .find_map(|recording| recording.run.as_ref())
+        .map_or(0, |run| run.start_unix);
+    builder.out.duration_nanos =
+        profile.recordings.iter().filter_map(|recording| recording.duration()).max().unwrap_or(tally.end);
+    builder.out.strings =
+        (0..builder.strings.count() as u32).map(|id| builder.strings.get(TextId(id)).to_string()).collect();
+
+    let mut gzip = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+    gzip.write_all(&builder.out.encode_to_vec())?;
+    gzip.try_finish()
+}

@@ -1,0 +1,71 @@
+//! The text of `perf script`, for the tools that are built on it.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use precord_format::{Sample, StackEnd};
+
+use super::text::safe;
+use crate::profile::{AddressId, Node};
+use crate::view::Selection;
+use crate::view::stacks::TRUNCATED;
+use crate::view::table::NO_STACK;
+
+/// One line for each function at the frame's address, innermost first.
+fn frame_lines(selection: &Selection, node: &Node) -> String {
+    let profile = selection.profile;
+    let (address, module) = (&profile[node.address], profile.module_at(node.address));
+    let path = if module.kind.is_kernel() && module.path == b"[kernel]" {
+        "[kernel.kallsyms]".into()
+    } else {
+        String::from_utf8_lossy(&module.path)
+    };
+    let (at, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
+    for location in selection.locations(node.address).rev() {
+        let function = profile.function_at(location);
+        // Readers drop a trailing offset, which for an unnamed function would be all that tells it apart.
+        let offset =
+            address.offset.0.wrapping_sub(address.symbol.map_or(address.offset, |symbol| symbol.start).0);
+        let binary = if profile[location].is_inlined { "inlined".into() } else { safe(&path) };
+        let _ = writeln!(lines, "\t{at:16x} {}+{offset:#x} ({binary})", safe(&profile[function.name]));
+    }
+    lines
+}
+
+pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
+    let profile = selection.profile;
+    let mut known = vec![None; profile.addresses.len()];
+    let write_sample = |sample: &Sample| {
+        let thread = &profile[sample.task];
+        let name = safe(&profile[thread.name_at(sample.time.0)]);
+        // A line that starts like this would be a comment, or a frame.
+        let start =
+            if name.starts_with(|first: char| first == '#' || first.is_whitespace()) || name.is_empty() {
+                "_"
+            } else {
+                ""
+            };
+        let cpu = sample.cpu.map(|cpu| format!(" [{cpu:03}]")).unwrap_or_default();
+        let time = sample.time.0.saturating_add(profile.recordings[thread.recording].origin().0) / 1000;
+        let (tid, event) = (thread.tid.0 as i32, safe(&profile[sample.event].name));
+        writeln!(
+            out,
+            "{start}{name} {tid:7}{cpu} {:5}.{:06}: {:10} {event}: ",
+            time / 1_000_000,
+            time % 1_000_000,
+            sample.period
+        )?;
+        for node in profile.frames(sample.stack) {
+            let AddressId(index) = node.address;
+            out.write_all(
+                known[index as usize].get_or_insert_with(|| frame_lines(selection, node)).as_bytes(),
+            )?;
+        }
+        match (profile.node(sample.stack), profile.end_of(sample.stack)) {
+            (None, _) => writeln!(out, "\t{:16x} {NO_STACK} ([unknown])\n", 0),
+            (_, StackEnd::Root) => writeln!(out),
+            _ => writeln!(out, "\t{:16x} {TRUNCATED} ([unknown])\n", 0),
+        }
+    };
+    selection.each_in_order(write_sample)
+}

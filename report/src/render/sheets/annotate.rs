@@ -1,0 +1,235 @@
+//! A function's source lines, or its instructions, with their costs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use precord_format::{Arch, FileOffset, Symbol};
+
+use crate::profile::{Profile, TextId};
+use crate::render::disassembly::instructions;
+use crate::render::{Column, Fit, Line, Sheet};
+use crate::symbols::{CONTEXT_LINES, CodeFinder, Source};
+use crate::view::annotate::{Annotation, Body, Cost, SourceLine};
+use crate::view::trust::Note;
+use crate::view::{Value, Weight};
+
+pub struct Annotator<'a> {
+    profile: &'a Profile,
+    annotation: &'a Annotation,
+    finder: &'a CodeFinder,
+    whole: Weight,
+    sources: BTreeMap<TextId, Source>,
+    pub notes: Vec<Note>,
+}
+
+fn columns(own: impl IntoIterator<Item = Column>) -> Vec<Column> {
+    let costs = ["samples", "period", "self_percent", "total_percent"].map(Column::for_programs);
+    ["Self", "Total"].map(Column::for_people).into_iter().chain(own).chain(costs).collect()
+}
+
+impl<'a> Annotator<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        annotation: &'a Annotation,
+        finder: &'a CodeFinder,
+        whole: Weight,
+    ) -> Self {
+        let mut annotator =
+            Self { profile, annotation, finder, whole, sources: BTreeMap::new(), notes: Vec::new() };
+        let files: BTreeMap<_, _> =
+            annotation.lines.iter().map(|((file, _), (_, binary))| (*file, &profile[*binary])).collect();
+        for (file, binary) in files {
+            let mut note =
+                |kind, text: String, remedy| annotator.notes.push(Note::new(kind, None, text, remedy));
+            let name = &profile[binary.name];
+            let Some((file, path)) = file.map(|file| (file, &profile[file])) else {
+                note(
+                    "no_lines",
+                    format!("{name} has no line information for this function"),
+                    "build with -g, or use --asm",
+                );
+                continue;
+            };
+            let Some(source) = finder.source(profile, path) else {
+                note(
+                    "no_source",
+                    format!("{path} is not on this machine"),
+                    "pass --source-dir, or use a file from `preport pack --with-code`",
+                );
+                continue;
+            };
+            if source.modified.zip(binary.module.modified).is_some_and(|(source, binary)| source > binary) {
+                note(
+                    "stale_source",
+                    format!("{path} is newer than {name}, so its lines may have moved"),
+                    "rebuild and record again",
+                );
+            }
+            annotator.sources.insert(file, source);
+        }
+        annotator
+    }
+
+    fn text_of(&self, (file, line): SourceLine) -> Option<String> {
+        Some(self.sources.get(&file?)?.lines.get(&line)?.replace('\t', "    "))
+    }
+
+    fn row(&self, cost: Cost, own: impl IntoIterator<Item = Value>) -> Line {
+        let shares = [cost.own, cost.total].map(|weight| Value::Percent(weight.percent_of(self.whole)));
+        let blank_if_none = [cost.own, cost.total]
+            .map(|weight| (weight.samples > 0).then(|| Value::Percent(weight.percent_of(self.whole))).into());
+        let counts = [Value::Count(cost.own.samples), Value::Count(cost.own.period)];
+        Line::Row(blank_if_none.into_iter().chain(own).chain(counts).chain(shares).collect())
+    }
+
+    pub fn source_sheet(&self) -> Sheet {
+        let mut shown = BTreeSet::new();
+        for &(file, line) in self.annotation.lines.keys() {
+            let around = line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES);
+            shown.extend(
+                around
+                    .map(|near| (file, near))
+                    .filter(|near| near.1 == line || line > 0 && self.text_of(*near).is_some()),
+            );
+        }
+        let (mut lines, mut previous) = (Vec::new(), None::<SourceLine>);
+        for place @ (file, line) in shown {
+            let path = file.map(|file| Value::Text(self.profile[file].clone()));
+            match previous.replace(place) {
+                Some((same, before))
+                    if same == file && before + 1 < line && self.text_of(place).is_some() =>
+                {
+                    lines.push(Line::Remark("…".into()))
+                }
+                Some((same, _)) if same == file => {}
+                _ => lines.push(Line::Heading(
+                    file.map_or("[no source file]".into(), |file| self.profile[file].to_string()),
+                )),
+            }
+            let cost = self.annotation.lines.get(&place).map_or_else(Cost::default, |(cost, _)| *cost);
+            lines.push(self.row(
+                cost,
+                [
+                    path.into(),
+                    (line > 0).then_some(Value::Id(line.into())).into(),
+                    self.text_of(place).into(),
+                ],
+            ));
+        }
+        Sheet {
+            columns: columns([
+                Column::for_programs("file"),
+                Column::new("line", "Line"),
+                Column::new("source", "Source").fitting(Fit::KeepStart),
+            ]),
+            lines,
+        }
+    }
+
+    pub fn assembly_sheet(&mut self) -> Sheet {
+        let mut bodies: Vec<_> = self.annotation.bodies.iter().collect();
+        bodies.sort_by_key(|(_, body)| {
+            std::cmp::Reverse(body.addresses.values().map(|(cost, _)| cost.total).sum::<Weight>())
+        });
+        let mut lines = Vec::new();
+        for (&(id, start), body) in bodies {
+            let binary = &self.profile[id];
+            let range =
+                binary.module.code.iter().find(|range| start.0.wrapping_sub(range.offset.0) < range.size);
+            let bias = range.map_or(0, |range| range.address.wrapping_sub(range.offset.0));
+            let arch =
+                self.profile.recordings[binary.recording].run.as_ref().map_or(Arch::Other, |run| run.arch);
+            let code = self.finder.machine_code(self.profile, id, Symbol { start, size: body.size });
+            let decoded = code
+                .and_then(|code| instructions(arch, &code, start.0.wrapping_add(bias)))
+                .unwrap_or_default();
+            let text = format!("The code of {} is not on this machine", self.profile[binary.name]);
+            if decoded.is_empty() && self.notes.iter().all(|note| note.text != text) {
+                self.notes.push(Note::new(
+                    "no_code",
+                    None,
+                    text,
+                    "pass --debug-dir with the binary, or use a file from `preport pack --with-code`",
+                ));
+            }
+            let name = body.name.map_or("", |name| &self.profile[name]);
+            lines.push(Line::Heading(format!("{}: {name}", self.profile[binary.name])));
+            self.add_instructions(&mut lines, body, start, bias, decoded);
+        }
+        let instruction = Column::new("instruction", "Instruction").fitting(Fit::KeepStart);
+        Sheet {
+            columns: columns([
+                Column::new("address", "Address"),
+                instruction,
+                Column::for_programs("file"),
+                Column::for_programs("line"),
+            ]),
+            lines,
+        }
+    }
+
+    fn add_instructions(
+        &self,
+        lines: &mut Vec<Line>,
+        body: &Body,
+        start: FileOffset,
+        bias: u64,
+        decoded: Vec<(usize, String)>,
+    ) {
+        /// Further from a sampled one, the instructions of a long function are left out.
+        const CONTEXT: usize = 12;
+        let mut end = start.0;
+        let mut rows: Vec<_> = decoded
+            .into_iter()
+            .map(|(size, text)| {
+                let at = end;
+                end = end.saturating_add(size as u64);
+                (at, Some(text))
+            })
+            .collect();
+        // Without the code, the sampled addresses are still worth showing.
+        rows.extend(body.addresses.keys().filter(|offset| offset.0 >= end).map(|offset| (offset.0, None)));
+        let mut costs = vec![(Cost::default(), None); rows.len()];
+        for (offset, (cost, line)) in &body.addresses {
+            if let Some((sum, place)) =
+                costs.get_mut(rows.partition_point(|(at, _)| *at <= offset.0).wrapping_sub(1))
+            {
+                sum.own += cost.own;
+                sum.total += cost.total;
+                *place = Some(*line);
+            }
+        }
+        let (mut last_line, mut has_skipped) = (None, false);
+        for (index, (at, text)) in rows.into_iter().enumerate() {
+            let is_near = costs[index.saturating_sub(CONTEXT)..costs.len().min(index + CONTEXT + 1)]
+                .iter()
+                .any(|(_, line)| line.is_some());
+            if !is_near {
+                lines.extend((!std::mem::replace(&mut has_skipped, true)).then(|| Line::Remark("…".into())));
+                continue;
+            }
+            has_skipped = false;
+            let (cost, place) = costs[index];
+            let file = place.and_then(|(file, _)| file).map(|file| &self.profile[file]);
+            if let Some((place, file)) =
+                place.zip(file).filter(|(place, _)| last_line.replace(*place) != Some(*place))
+            {
+                let name = file.rsplit('/').next().unwrap_or(file);
+                lines.push(Line::Remark(format!(
+                    "{name}:{}  {}",
+                    place.1,
+                    self.text_of(place).unwrap_or_default().trim()
+                )));
+            }
+            let line = place.filter(|_| file.is_some()).map(|(_, line)| Value::Id(line.into()));
+            lines.push(self.row(
+                cost,
+                [
+                    Value::Address(at.wrapping_add(bias)),
+                    text.into(),
+                    file.cloned().map(Value::Text).into(),
+                    line.into(),
+                ],
+            ));
+        }
+    }
+}

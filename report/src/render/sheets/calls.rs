@@ -1,0 +1,149 @@
+//! A function's callers and callees, and call trees.
+
+use std::sync::Arc;
+
+use super::table::left_out;
+use super::{Layout, amount_title};
+use crate::render::{Column, Fit, Line, Sheet};
+use crate::view::calls::{Neighbours, TreeRow, pruned};
+use crate::view::stacks::Stacks;
+use crate::view::{Measure, Value, Weight};
+
+pub fn neighbours(neighbours: &Neighbours, measure: &Measure, whole: Weight, layout: Layout) -> Sheet {
+    let mut columns = ["Of all", "Of it", amount_title(measure)].map(Column::for_people).to_vec();
+    columns.extend([
+        Column::for_programs("event"),
+        Column::for_programs("relation"),
+        Column::new("sym", "Function").fitting(Fit::Function),
+    ]);
+    columns.extend(["samples", "period", "percent", "percent_of_function"].map(Column::for_programs));
+    let row = |relation: &str, name: &Arc<str>, weight: Weight| {
+        let shares = [whole, neighbours.total].map(|whole| Value::Percent(weight.percent_of(whole)));
+        let middle = [
+            Value::Amount(weight.period, measure.unit),
+            measure.name[..].into(),
+            relation.into(),
+            Value::Text(name.clone()),
+        ];
+        Line::Row(
+            [&shares[..], &middle, &[Value::Count(weight.samples), Value::Count(weight.period)], &shares]
+                .concat(),
+        )
+    };
+    let side = |title: &str, relation: &str, all: &[(Arc<str>, Weight)]| {
+        let most =
+            layout.top.or(layout.room.map(|room| (room.saturating_sub(9) / 2).max(4))).unwrap_or(usize::MAX);
+        let (shown, rest) = all.split_at(
+            all.iter()
+                .take(most)
+                .take_while(|(_, weight)| weight.percent_of(whole) >= layout.percent_limit)
+                .count(),
+        );
+        let mut lines = vec![Line::Heading(title.into())];
+        lines.extend(shown.iter().map(|(name, weight)| row(relation, name, *weight)));
+        let share = rest.iter().map(|(_, weight)| weight.percent_of(whole)).sum();
+        lines
+            .extend((!rest.is_empty()).then(|| left_out(rest.len(), relation, share, layout.room.is_some())));
+        if all.is_empty() { Vec::new() } else { lines }
+    };
+    let name = match &neighbours.names[..] {
+        [only] => only.clone(),
+        all => format!("{} and {} more of that name", all[0], all.len() - 1).into(),
+    };
+    let itself = vec![
+        Line::Heading("The function: in total, and by itself".into()),
+        row("total", &name, neighbours.total),
+        row("self", &name, neighbours.own),
+    ];
+    Sheet {
+        columns,
+        lines: [
+            side("Called by", "caller", &neighbours.callers),
+            itself,
+            side("Calls", "callee", &neighbours.callees),
+        ]
+        .concat(),
+    }
+}
+
+/// A straight chain of calls stays in one column, so that deep trees fit. Only a fork indents.
+fn drawn(row: &TreeRow) -> String {
+    let last = row.forks.len().saturating_sub(1);
+    let lines = row.forks.iter().enumerate().map(|(index, has_more)| {
+        match (row.starts_branch && index == last, has_more) {
+            (true, true) => "├─",
+            (true, false) => "└─",
+            (false, true) => "│ ",
+            (false, false) => "  ",
+        }
+    });
+    let repeats = if row.repeats > 1 { format!(" ×{}", row.repeats) } else { String::new() };
+    format!("{}{}{repeats}", lines.collect::<String>(), row.name)
+}
+
+/// With `is_reversed`, the stacks start at their innermost frames.
+pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool, layout: Layout) -> Sheet {
+    /// Bottom-up, every chain ends in the same start-up code.
+    const LONGEST_TAIL: usize = 5;
+    let kept = stacks.tree.branches[0].total;
+    let rows_above = |percent: f64, of: Weight| {
+        pruned(
+            stacks,
+            (of.period as f64 * percent / 100.0).ceil() as u64,
+            if is_reversed && percent > 0.0 { LONGEST_TAIL } else { usize::MAX },
+        )
+    };
+    let (limit, mut rows) = match (layout.percent_limit, layout.room) {
+        _ if layout.is_limit_chosen => (layout.percent_limit, rows_above(layout.percent_limit, whole)),
+        (_, room) => {
+            let mut choices = [1.0, 2.0, 5.0].into_iter().map(|percent| (percent, rows_above(percent, kept)));
+            choices
+                .find(|(_, rows)| room.is_none_or(|room| rows.len() <= 2 * room))
+                .unwrap_or_else(|| (10.0, rows_above(10.0, kept)))
+        }
+    };
+    rows.truncate(layout.top.unwrap_or(usize::MAX));
+
+    let mut columns = vec![Column::for_people("Total")];
+    columns.extend((!is_reversed).then(|| Column::for_people("Self")));
+    let title = if is_reversed { "Function, then its callers" } else { "Function, then what it calls" };
+    columns.extend([
+        Column::for_people(amount_title(measure)),
+        Column::for_people(title).fitting(Fit::Function),
+    ]);
+    columns.extend(
+        ["event", "depth", "sym", "repeats", "samples", "period", "self_percent", "total_percent"]
+            .map(Column::for_programs),
+    );
+    let line = |row: &TreeRow| {
+        // Turned round, a function's own samples are those of the branch that starts with it.
+        let own = if !is_reversed {
+            row.own
+        } else if row.depth == 0 {
+            row.total
+        } else {
+            Weight::default()
+        };
+        let [own_share, total] = [own, row.total].map(|weight| Value::Percent(weight.percent_of(whole)));
+        let mut values = vec![total.clone()];
+        values.extend((!is_reversed).then(|| (own.samples > 0).then(|| own_share.clone()).into()));
+        values.extend([
+            Value::Amount(row.total.period, measure.unit),
+            drawn(row).into(),
+            measure.name[..].into(),
+            Value::Id(row.depth as i64),
+        ]);
+        values.extend([
+            Value::Text(row.name.clone()),
+            Value::Count(row.repeats as u64),
+            Value::Count(row.total.samples),
+            Value::Count(row.total.period),
+            own_share,
+            total,
+        ]);
+        Line::Row(values)
+    };
+    let remark = (limit > 0.0)
+        .then(|| Line::Remark(format!("… branches under {limit}% are left out (--percent-limit sets that)")));
+    Sheet { columns, lines: rows.iter().map(line).chain(remark).collect() }
+}

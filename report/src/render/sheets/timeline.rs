@@ -1,0 +1,113 @@
+//! A timeline as sparklines for people, and as rows for programs.
+
+use super::Layout;
+use super::table::left_out;
+use crate::profile::Profile;
+use crate::render::units::{amount, seconds};
+use crate::render::{Column, Fit, Line, Sheet};
+use crate::view::timeline::Timeline;
+use crate::view::{Measure, Value, Weight};
+
+/// The columns before the sparkline.
+pub const LABEL_WIDTH: usize = 35;
+
+/// `first` blanks, then a bar for each cell. Only a cell with nothing in it is a dot.
+pub fn sparkline(first: usize, cells: &[Weight], full: u64) -> String {
+    const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let height = |cell: &Weight| {
+        ((8.0 * cell.period as f64 / full as f64).round() as usize).clamp(usize::from(cell.period > 0), 8)
+    };
+    std::iter::repeat_n(' ', first).chain(cells.iter().map(|cell| BARS[height(cell)])).collect()
+}
+
+/// A time at every tenth step.
+pub fn axis(timeline: &Timeline) -> String {
+    let mut axis = String::new();
+    for step in (0..timeline.all.len()).step_by(10) {
+        let (used, label) = (axis.chars().count(), format!("|{}s", seconds(timeline.time_of(step))));
+        if used <= step && (step == 0 || step + label.len() <= timeline.all.len() + 1) {
+            axis += &format!("{}{label}", " ".repeat(step - used));
+        }
+    }
+    axis
+}
+
+pub fn for_people(
+    profile: &Profile,
+    timeline: &Timeline,
+    measure: &Measure,
+    whole: Weight,
+    layout: Layout,
+) -> Sheet {
+    let columns = vec![
+        Column::for_people("Tid"),
+        Column::for_people("Thread").fitting(Fit::KeepStart),
+        Column::for_people("Share"),
+        Column::for_people(axis(timeline)),
+    ];
+    let all: Weight = timeline.all.iter().copied().sum();
+    let mut lines = vec![Line::Row(vec![
+        Value::Empty,
+        "all".into(),
+        Value::Percent(all.percent_of(whole)),
+        sparkline(0, &timeline.all, timeline.peak()).into(),
+    ])];
+    let (shown, rest) = timeline
+        .lanes
+        .split_at(layout.rows_shown(timeline.lanes.iter().map(|lane| lane.total.percent_of(whole))));
+    lines.extend(shown.iter().map(|lane| {
+        let thread = &profile[lane.thread];
+        let (tid, name) =
+            (Value::Id((thread.tid.0 as i32).into()), Value::Text(profile[thread.last_name()].clone()));
+        Line::Row(vec![
+            tid,
+            name,
+            Value::Percent(lane.total.percent_of(whole)),
+            sparkline(lane.first, &lane.cells, timeline.full).into(),
+        ])
+    }));
+    lines.extend((!rest.is_empty()).then(|| {
+        left_out(
+            rest.len(),
+            "thread",
+            rest.iter().map(|lane| lane.total.percent_of(whole)).sum(),
+            layout.room.is_some(),
+        )
+    }));
+    let (busiest, step) = (timeline.busiest(), amount(timeline.interval, precord_format::Unit::Nanoseconds));
+    let (full, peak) = (amount(timeline.full, measure.unit), amount(timeline.peak(), measure.unit));
+    lines.push(Line::Remark(format!(
+        "A step is {step}. A full bar is {full} for a thread, and {peak} for all."
+    )));
+    lines.push(Line::Remark(format!("Busiest: --time {}..{}", seconds(busiest.start), seconds(busiest.end))));
+    Sheet { columns, lines }
+}
+
+/// By time, and within an interval the busiest thread first.
+pub fn for_programs(profile: &Profile, timeline: &Timeline, measure: &Measure) -> Sheet {
+    let columns =
+        ["event", "start", "end", "tid", "comm", "samples", "period"].map(Column::for_programs).into();
+    let mut cells: Vec<_> = timeline
+        .lanes
+        .iter()
+        .flat_map(|lane| (lane.first..).zip(&lane.cells).map(move |(step, cell)| (step, lane, cell)))
+        .collect();
+    cells.sort_by_key(|(step, ..)| *step);
+    let event = Value::from(&measure.name[..]);
+    let lines = cells.into_iter().map(|(step, lane, cell)| {
+        let thread = &profile[lane.thread];
+        let (start, end) = (Value::Time(timeline.time_of(step)), Value::Time(timeline.time_of(step + 1)));
+        let (tid, name) =
+            (Value::Id((thread.tid.0 as i32).into()), Value::Text(profile[thread.last_name()].clone()));
+        Line::Row(vec![
+            event.clone(),
+            start,
+            end,
+            tid,
+            name,
+            Value::Count(cell.samples),
+            Value::Count(cell.period),
+        ])
+    });
+    Sheet { columns, lines: lines.collect() }
+}

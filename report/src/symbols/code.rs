@@ -1,0 +1,142 @@
+//! Source text and machine code: from the recording if it was packed with them, or else from this machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use precord_format::{Chunk, Code, Contents, Excerpt, FileOffset, ModuleId, ModuleKind, NameRequest, Symbol};
+
+use super::{Search, Symbolizer, open_regular};
+use crate::profile::{BinaryId, Profile};
+
+const LARGEST_SOURCE: u64 = 32 << 20;
+const LARGEST_FUNCTION: u64 = 4 << 20;
+const LONGEST_LINE: usize = 1000;
+/// The lines around each sampled one that are shown, and packed.
+pub const CONTEXT_LINES: u32 = 4;
+
+#[derive(Default)]
+pub struct Source {
+    /// By number, from 1.
+    pub lines: BTreeMap<u32, String>,
+    /// In seconds since 1970.
+    pub modified: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct CodeFinder {
+    pub search: Arc<Search>,
+    pub source_directories: Vec<PathBuf>,
+}
+
+impl CodeFinder {
+    pub fn source(&self, profile: &Profile, path: &str) -> Option<Source> {
+        let mut packed = Source::default();
+        for excerpt in profile.excerpts.iter().filter(|excerpt| excerpt.path == path) {
+            packed.lines.extend(excerpt.lines.iter().cloned());
+            packed.modified = excerpt.modified;
+        }
+        Some(packed).filter(|packed| !packed.lines.is_empty()).or_else(|| self.local_source(path))
+    }
+
+    /// The user's directories come first, with as much of the path's end as matches.
+    fn local_source(&self, path: &str) -> Option<Source> {
+        let ends = || {
+            path.match_indices('/')
+                .map(|(at, _)| &path[at + 1..])
+                .chain([path])
+                .filter(|end| !end.starts_with('/'))
+        };
+        let moved =
+            self.source_directories.iter().flat_map(|directory| ends().map(|end| directory.join(end)));
+        let file = moved.chain([path.into()]).find_map(|path: PathBuf| open_regular(&path).ok())?;
+        // Files in /proc call themselves regular and empty, and some never end.
+        let (metadata, mut text) = (file.metadata().ok().filter(|metadata| metadata.len() > 0)?, Vec::new());
+        file.take(metadata.len().min(LARGEST_SOURCE)).read_to_end(&mut text).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let lines = (1..).zip(
+            text.trim_start_matches('\u{feff}').lines().map(|line| line.chars().take(LONGEST_LINE).collect()),
+        );
+        let modified =
+            metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        Some(Source { lines: lines.collect(), modified: modified.map(|since| since.as_secs()) })
+    }
+
+    pub fn machine_code(&self, profile: &Profile, id: BinaryId, symbol: Symbol) -> Option<Vec<u8>> {
+        let binary = &profile[id];
+        let of_image = || {
+            Some(binary.image.as_ref()?.get(symbol.start.0 as usize..)?.get(..symbol.size as usize)?.to_vec())
+        };
+        let packed =
+            binary.code.iter().find(|code| code.start == symbol.start).map(|code| code.bytes.clone());
+        packed.or_else(of_image).or_else(|| read_at(&self.search.binary_path(&binary.module).ok()?, symbol))
+    }
+
+    /// The chunks that `pack --with-code` adds for a binary. `None` if it is not on this machine.
+    ///
+    /// A stranger's recording can name any file as a source. So the paths are not taken from it, but from
+    /// the debug information of the binary that is on this machine.
+    pub fn chunks(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> Option<Vec<Chunk>> {
+        let path = self
+            .search
+            .binary_path(&profile[id].module)
+            .ok()
+            .filter(|_| profile[id].module.kind == ModuleKind::File)?;
+        let offsets: BTreeSet<_> = profile
+            .addresses
+            .iter()
+            .filter(|address| address.binary == id)
+            .map(|address| address.offset)
+            .collect();
+        let request = NameRequest {
+            id: module,
+            module: profile[id].module.clone(),
+            contents: Contents::Unsought,
+            root: None,
+            offsets: offsets.into_iter().collect(),
+        };
+        let (mut symbols, mut lines) =
+            (BTreeMap::<FileOffset, Symbol>::new(), BTreeMap::<String, HashSet<u32>>::new());
+        for names in Symbolizer::new(self.search.clone()).name(vec![request], &()) {
+            symbols.extend(
+                names
+                    .addresses
+                    .iter()
+                    .filter_map(|address| address.symbol)
+                    .map(|symbol| (symbol.start, symbol)),
+            );
+            for (file, line) in names
+                .locations
+                .iter()
+                .filter_map(|location| Some((names.string(location.file?), location.line)))
+            {
+                lines
+                    .entry(file.into())
+                    .or_default()
+                    .extend(line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES));
+            }
+        }
+        let mut chunks = Vec::new();
+        for (path, wanted) in lines {
+            let Some(Source { lines, modified }) = self.local_source(&path) else { continue };
+            let lines: Vec<_> = lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
+            chunks.extend(lines.chunks(2000).map(|lines| {
+                Chunk::Excerpt(Excerpt { path: path.clone(), modified, lines: lines.to_vec() })
+            }));
+        }
+        let code = |symbol: Symbol| {
+            Some(Chunk::Code(Code { module, start: symbol.start, bytes: read_at(&path, symbol)? }))
+        };
+        chunks.extend(symbols.into_values().filter_map(code));
+        Some(chunks)
+    }
+}
+
+fn read_at(path: &Path, symbol: Symbol) -> Option<Vec<u8>> {
+    let (mut file, mut bytes) = (open_regular(path).ok()?, Vec::new());
+    file.seek(SeekFrom::Start(symbol.start.0)).ok()?;
+    file.take(symbol.size.min(LARGEST_FUNCTION)).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

@@ -1,0 +1,256 @@
+//! Names for generated code, from a perf map or a jitdump.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek};
+
+use precord_format::{
+    FileOffset, JitFiles, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp, limits,
+};
+
+use super::demangle::bounded;
+use super::embed::{Embedder, nameless};
+
+/// An address keeps no more names than this, the latest ones.
+const MOST_SPANS: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    pub since: Timestamp,
+    pub symbol: Symbol,
+    pub name: String,
+    pub line: Option<(String, u32)>,
+}
+
+/// For each wanted address, what was there in turn. Nothing else is kept, however large the files are.
+pub struct History<'a> {
+    offsets: &'a [FileOffset],
+    pub spans: Vec<Vec<Span>>,
+}
+
+impl<'a> History<'a> {
+    pub fn new(offsets: &'a [FileOffset]) -> Self {
+        Self { offsets, spans: vec![Vec::new(); offsets.len()] }
+    }
+
+    fn add(
+        &mut self,
+        since: Timestamp,
+        start: u64,
+        size: u64,
+        name: &[u8],
+        line_at: impl Fn(u64) -> Option<(String, u32)>,
+    ) {
+        let first = self.offsets.partition_point(|offset| offset.0 < start);
+        for (offset, spans) in self.offsets[first..]
+            .iter()
+            .zip(&mut self.spans[first..])
+            .take_while(|(offset, _)| offset.0 - start < size)
+        {
+            let (name, line) = (bounded(&String::from_utf8_lossy(name)), line_at(offset.0 - start));
+            if spans.last().is_some_and(|last| last.name == name && last.line == line) {
+                continue;
+            }
+            // Of two that cannot be told apart in time, the later is the one that stayed.
+            spans.truncate(spans.partition_point(|span| span.since < since));
+            spans.drain(..spans.len().saturating_sub(MOST_SPANS));
+            spans.push(Span { since, symbol: Symbol { start: FileOffset(start), size }, name, line });
+        }
+    }
+
+    /// Lines of `START SIZE name`, in hexadecimal.
+    pub fn read_map(&mut self, mut map: impl BufRead, lengths: &[(Timestamp, u64)]) {
+        let (mut line, mut position) = (Vec::new(), 0);
+        while let Ok(size @ 1..) =
+            map.by_ref().take(2 * limits::NAME_BYTES as u64).read_until(b'\n', &mut line)
+        {
+            let rest = if line.ends_with(b"\n") { 0 } else { map.skip_until(b'\n').unwrap_or(0) };
+            let since = lengths[..lengths.partition_point(|(_, length)| *length <= position)]
+                .last()
+                .map_or(Timestamp(0), |(time, _)| *time);
+            let mut text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            let mut hex = || {
+                let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
+                text = rest.trim_ascii_start();
+                u64::from_str_radix(str::from_utf8(word).ok()?.trim_start_matches("0x"), 16).ok()
+            };
+            if let (Some(start), Some(size)) = (hex(), hex()) {
+                self.add(since, start, size, text, |_| None);
+            }
+            position += (size + rest) as u64;
+            line.clear();
+        }
+    }
+
+    /// The format of `tools/perf/Documentation/jitdump-specification.txt`. `None` at the end of what is whole.
+    pub fn read_dump(&mut self, mut dump: impl Read) -> Option<()> {
+        const MAGIC: u32 = 0x4a69_5444;
+        const OWN_CLOCK: u64 = 1;
+        const LARGEST_RECORD: u64 = 16 << 20;
+        let mut take = |keep: u64, skip: u64| {
+            let mut bytes = Vec::new();
+            let kept = dump.by_ref().take(keep).read_to_end(&mut bytes).ok()? as u64;
+            (kept == keep && std::io::copy(&mut dump.by_ref().take(skip), &mut std::io::sink()).ok()? == skip)
+                .then_some(bytes)
+        };
+        let header = take(40, 0).filter(|header| field::<4>(header, 0) == Some(MAGIC.into()))?;
+        take(0, field::<4>(&header, 8)?.checked_sub(40)?)?;
+        let has_our_clock = field::<8>(&header, 32)? & OWN_CLOCK == 0;
+
+        // Lines come just before the code that they are for. Code that moves is known by its index.
+        let mut lines = (0, Vec::new());
+        let mut names = foldhash::HashMap::default();
+        loop {
+            let prefix = take(16, 0)?;
+            let (kind, size) = (field::<4>(&prefix, 0)?, field::<4>(&prefix, 4)?.checked_sub(16)?);
+            let since = Timestamp(field::<8>(&prefix, 8).filter(|_| has_our_clock).unwrap_or(0));
+            let kept = size.min(if kind == 2 { LARGEST_RECORD } else { 40 + limits::NAME_BYTES as u64 });
+            let body = take(kept, size - kept)?;
+            match kind {
+                0 => {
+                    let (start, size, name) =
+                        (field::<8>(&body, 16)?, field::<8>(&body, 24)?, c_string(body.get(40..)?));
+                    let lines: &[(u64, u32, String)] = if lines.0 == start { &lines.1 } else { &[] };
+                    let line_at = |offset: u64| {
+                        lines
+                            .iter()
+                            .rfind(|(at, ..)| *at <= start.wrapping_add(offset))
+                            .map(|(_, line, file)| (file.clone(), *line))
+                    };
+                    self.add(since, start, size, name, line_at);
+                    names.insert(field::<8>(&body, 32)?, name.to_vec());
+                }
+                1 => {
+                    if let Some(name) = names.get(&field::<8>(&body, 40)?) {
+                        self.add(since, field::<8>(&body, 24)?, field::<8>(&body, 32)?, name, |_| None);
+                    }
+                }
+                2 => lines = (field::<8>(&body, 0)?, line_table(&body)),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(bytes.get(at..at + BYTES)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+}
+
+fn c_string(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+/// (address, line, file).
+fn line_table(body: &[u8]) -> Vec<(u64, u32, String)> {
+    let mut rest = body.get(16..).unwrap_or_default();
+    let mut file = String::new();
+    let mut entry = |_| {
+        let (address, line, name) =
+            (field::<8>(rest, 0)?, field::<4>(rest, 8)? as u32, c_string(rest.get(16..)?));
+        rest = rest.get(16 + name.len() + 1..)?;
+        // This one stands for the file of the entry before.
+        if name != [0xff] {
+            file = String::from_utf8_lossy(&name[..name.len().min(1024)]).into_owned();
+        }
+        Some((address, line, file.clone()))
+    };
+    (0..field::<8>(body, 8).unwrap_or(0).min(100_000)).map_while(&mut entry).collect()
+}
+
+pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
+    fn from_start(mut file: &File) -> Option<BufReader<&File>> {
+        file.rewind().ok().map(|()| BufReader::with_capacity(1 << 16, file))
+    }
+    let (mut by_dump, mut by_map) = (History::new(&request.offsets), History::new(&request.offsets));
+    if let Some(dump) = files.dump.as_deref().and_then(from_start) {
+        by_dump.read_dump(dump);
+    }
+    if let Some(map) = files.map.as_deref().and_then(from_start) {
+        by_map.read_map(map, &files.map_lengths);
+    }
+    let source = match (&files.dump, &files.map) {
+        (Some(_), _) => NameSource::JitDump,
+        (None, Some(_)) => NameSource::PerfMap,
+        (None, None) => return nameless(request.id, &request.offsets, NameProblem::NoJitMap, ""),
+    };
+    let mut embedder = Embedder::new(request.id);
+    for ((offset, by_dump), by_map) in request.offsets.iter().zip(by_dump.spans).zip(by_map.spans) {
+        let spans = if by_dump.is_empty() { by_map } else { by_dump };
+        if spans.is_empty() {
+            embedder.add(*offset, Timestamp(0), None, &[]);
+        }
+        for (index, span) in spans.iter().enumerate() {
+            // Nothing ran at an address before the first code that was put there.
+            let since = if index == 0 { Timestamp(0) } else { span.since };
+            let (file, line) = span.line.as_ref().map_or((None, 0), |(file, line)| (Some(&file[..]), *line));
+            embedder.add(*offset, since, Some(span.symbol), &[(&span.name, file, line)]);
+        }
+    }
+    embedder.finish(source, "", NameProblem::Stripped, "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WANTED: [FileOffset; 3] = [FileOffset(0x1010), FileOffset(0x1020), FileOffset(0x2008)];
+
+    fn spans(history: &History) -> Vec<Vec<(u64, String)>> {
+        history
+            .spans
+            .iter()
+            .map(|spans| spans.iter().map(|span| (span.since.0, span.name.clone())).collect())
+            .collect()
+    }
+
+    #[test]
+    fn a_map_reads_the_same_however_it_was_saved() {
+        for map in [
+            "1000 20 a b\n2000 10 c\n",
+            "\u{feff}0x1000  0x20\ta b\r\n\r\nnonsense\r\n2000 10 c",
+            "1000 20 old\n1000 20 a b\n2000 10 c\n3000",
+        ] {
+            let mut history = History::new(&WANTED);
+            history.read_map(map.as_bytes(), &[]);
+            assert_eq!(spans(&history), [vec![(0, "a b".into())], vec![], vec![(0, "c".into())]], "{map:?}");
+        }
+    }
+
+    #[test]
+    fn lines_that_were_added_to_a_map_later_hold_from_then() {
+        let mut history = History::new(&WANTED[..1]);
+        history.read_map(&b"1000 20 old\n1008 10 new\n"[..], &[(Timestamp(77), 12)]);
+        assert_eq!(spans(&history), [[(0, "old".into()), (77, "new".into())]]);
+    }
+
+    #[test]
+    fn a_dump_follows_code_that_moves_and_is_replaced() {
+        let record = |kind: u64, time: u64, words: &[u64], rest: &[u8]| {
+            let size = (16 + 8 * words.len() + rest.len()) as u64;
+            [kind | size << 32, time]
+                .iter()
+                .chain(words)
+                .flat_map(|word| word.to_le_bytes())
+                .chain(rest.iter().copied())
+                .collect::<Vec<_>>()
+        };
+        let dump = [
+            [0x1_4a69_5444, 40, 0, 0, 0].map(u64::to_le_bytes).concat(),
+            record(2, 9, &[0x1000, 1, 0x1008, 42], b"a.js\0"),
+            record(0, 10, &[0, 0, 0x1000, 0x18, 1], b"first\0code"),
+            record(1, 20, &[0, 0, 0x1000, 0x2000, 0x18, 1], b""),
+            record(0, 30, &[0, 0, 0x1010, 0x18, 2], b"second\0"),
+            record(0, 40, &[0, 0, 0x1010, 0x18, 3], b"cut\0")[..30].to_vec(),
+        ];
+        let mut history = History::new(&WANTED);
+        history.read_dump(&dump.concat()[..]);
+        assert_eq!(
+            spans(&history),
+            [
+                vec![(10, "first".into()), (30, "second".into())],
+                vec![(30, "second".into())],
+                vec![(20, "first".into())]
+            ]
+        );
+        assert_eq!(history.spans[0][0].line, Some(("a.js".into(), 42)));
+    }
+}

@@ -1,0 +1,144 @@
+//! Who calls whom: one function's neighbours, and whole call trees pruned to be read.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::selection::functions_called;
+use super::stacks::{Kind, Stacks};
+use super::tree::Visit;
+use super::{Error, Tree, Weight};
+use crate::profile::Profile;
+
+pub struct Neighbours {
+    /// The functions that the name stands for, taken as one.
+    pub names: Vec<Arc<str>>,
+    pub own: Weight,
+    pub total: Weight,
+    /// Heaviest first. A sample counts once for each, however deep the recursion.
+    pub callers: Vec<(Arc<str>, Weight)>,
+    pub callees: Vec<(Arc<str>, Weight)>,
+}
+
+impl Neighbours {
+    pub fn of(profile: &Profile, stacks: &Stacks, name: &str) -> Result<Self, Error> {
+        let neighbours = Self::of_names(
+            stacks,
+            functions_called(profile, name)?.into_iter().map(|name| profile[name].clone()).collect(),
+        );
+        match neighbours.total.samples {
+            0 => Err(Error::Unanswerable(format!("{name} is in none of the chosen samples"))),
+            _ => Ok(neighbours),
+        }
+    }
+
+    pub fn of_names(stacks: &Stacks, mut names: Vec<Arc<str>>) -> Self {
+        names.sort();
+        let tree = &stacks.tree;
+        let is_target: Vec<_> = stacks
+            .labels
+            .all
+            .iter()
+            .map(|label| label.kind != Kind::Thread && names.binary_search(&label.name).is_ok())
+            .collect();
+        let is_it = |branch: usize| branch != Tree::ROOT && is_target[tree.branches[branch].label as usize];
+        // (whether it is a caller, its name).
+        let edge = |branch: usize| match (is_it(branch), tree.branches[branch].parent) {
+            (true, parent) if parent != Tree::ROOT && !is_it(parent) => {
+                Some((true, &stacks.label(parent).name))
+            }
+            (false, parent) if is_it(parent) => Some((false, &stacks.label(branch).name)),
+            _ => None,
+        };
+        let (mut own, mut total, mut depth) = (Weight::default(), Weight::default(), 0);
+        let mut edges = HashMap::<_, (u32, Weight)>::default();
+        for visit in tree.walk(Tree::ROOT) {
+            match visit {
+                Visit::Enter(index) => {
+                    let branch = &tree.branches[index];
+                    if is_it(index) {
+                        own += branch.own;
+                        total += if depth == 0 { branch.total } else { Weight::default() };
+                        depth += 1;
+                    }
+                    if let Some((on_path, weight)) = edge(index).map(|edge| edges.entry(edge).or_default()) {
+                        *weight += if *on_path == 0 { branch.total } else { Weight::default() };
+                        *on_path += 1;
+                    }
+                }
+                Visit::Leave(index) => {
+                    depth -= i32::from(is_it(index));
+                    edge(index).into_iter().for_each(|edge| edges.entry(edge).or_default().0 -= 1);
+                }
+            }
+        }
+        let side = |wanted: bool| {
+            let of_side = edges.iter().filter(|((is_caller, _), _)| *is_caller == wanted);
+            let mut side: Vec<_> =
+                of_side.map(|((_, name), (_, weight))| ((*name).clone(), *weight)).collect();
+            side.sort_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0)));
+            side
+        };
+        Self { callers: side(true), callees: side(false), names, own, total }
+    }
+}
+
+pub struct TreeRow {
+    pub name: Arc<str>,
+    pub depth: usize,
+    /// How many times in a row it calls itself, plus one.
+    pub repeats: usize,
+    pub own: Weight,
+    pub total: Weight,
+    /// For each fork above it, and its own, whether more branches follow.
+    pub forks: Vec<bool>,
+    pub starts_branch: bool,
+}
+
+/// The branches that weigh at least `least`, depth first. Past `longest_tail` frames, a chain that does
+/// not fork again is cut.
+pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> {
+    let branches = &stacks.tree.branches;
+    let is_shown = |branch: &usize| branches[*branch].total.period >= least;
+    let mut has_fork_below = vec![false; branches.len()];
+    for index in (1..branches.len()).rev().filter(is_shown) {
+        has_fork_below[index] |= stacks.tree.children(index).filter(is_shown).count() > 1;
+        has_fork_below[branches[index].parent] |= has_fork_below[index];
+    }
+    let shown_children =
+        |parent| stacks.children_by_weight(parent).into_iter().filter(is_shown).collect::<Vec<_>>();
+    let mut rows = Vec::new();
+    // (branch, depth, forks, frames since the last fork).
+    let mut pending: Vec<_> =
+        shown_children(Tree::ROOT).into_iter().rev().map(|branch| (branch, 0, Vec::new(), 0)).collect();
+    while let Some((first, depth, forks, tail)) = pending.pop() {
+        let (mut own, mut repeats, mut children) = (branches[first].own, 1, shown_children(first));
+        while let [only] = children[..]
+            && branches[only].label == branches[first].label
+        {
+            own += branches[only].own;
+            (repeats, children) = (repeats + 1, shown_children(only));
+        }
+        let name = stacks.label(first).name.clone();
+        let indent = if depth == 0 { vec![false] } else { forks.clone() };
+        rows.push(TreeRow {
+            name,
+            depth,
+            repeats,
+            own,
+            total: branches[first].total,
+            starts_branch: tail == 0,
+            forks,
+        });
+        for (index, &child) in children.iter().enumerate().rev() {
+            match children.len() {
+                1 if tail >= longest_tail && !has_fork_below[child] => {}
+                1 => pending.push((child, depth + repeats, indent.clone(), tail + 1)),
+                count => {
+                    pending.push((child, depth + repeats, [&indent[..], &[index + 1 < count]].concat(), 0))
+                }
+            }
+        }
+    }
+    rows
+}

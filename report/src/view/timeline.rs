@@ -1,0 +1,132 @@
+//! Activity over time, by thread.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use precord_format::{SampleFlags, TaskId, Unit};
+
+use super::{Error, Measure, Selection, Weight};
+
+const MAX_CELLS: u64 = 5_000_000;
+
+pub struct Lane {
+    pub thread: TaskId,
+    /// The step of the first cell. The cells cover the thread's life, and no more.
+    pub first: usize,
+    pub cells: Vec<Weight>,
+    pub total: Weight,
+}
+
+pub struct Timeline {
+    pub start: u64,
+    pub interval: u64,
+    /// All threads together, by step.
+    pub all: Vec<Weight>,
+    /// Busiest first.
+    pub lanes: Vec<Lane>,
+    /// The period that fills a thread's cell: the whole interval for time, or else the most that any has.
+    pub full: u64,
+}
+
+/// The shortest of 1, 2, 2.5 or 5 times a power of ten that covers the time in so many steps.
+pub fn round_interval(duration: u64, steps: usize) -> u64 {
+    let mut round = (5..17).flat_map(|power| [10, 20, 25, 50].map(|digits| digits * 10u64.pow(power)));
+    round.find(|interval| duration.div_ceil(*interval) <= steps.max(1) as u64).unwrap_or(u64::MAX / 2)
+}
+
+/// What the filter's time leaves of the recordings. `last_sample` is for one without an end.
+pub fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
+    let end = selection
+        .profile
+        .recordings
+        .iter()
+        .filter_map(|recording| recording.duration())
+        .fold(last_sample.saturating_add(1), u64::max);
+    selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
+}
+
+impl Timeline {
+    pub fn new(
+        selection: &Selection,
+        measure: &Measure,
+        span: Range<u64>,
+        interval: u64,
+    ) -> Result<Self, Error> {
+        let too_fine = || {
+            Error::Unanswerable(format!(
+                "that is over {MAX_CELLS} cells; use a longer --interval, or --time or --tid"
+            ))
+        };
+        let steps = Some((span.end - span.start).div_ceil(interval).max(1))
+            .filter(|steps| *steps <= MAX_CELLS)
+            .ok_or_else(too_fine)? as usize;
+        let step_of = |time: u64| ((time.saturating_sub(span.start) / interval) as usize).min(steps - 1);
+        let (mut lanes, mut cells) = (BTreeMap::<TaskId, Lane>::new(), 0);
+        selection.profile.scan(selection.blocks.clone(), |samples| {
+            for sample in samples.iter().filter(|sample| measure.events.contains(&sample.event)) {
+                let Some(mut rest) = selection.keeps(sample).filter(|_| cells <= MAX_CELLS) else { continue };
+                let lane = lanes.entry(sample.task).or_insert_with(|| {
+                    let thread = &selection.profile[sample.task];
+                    let (first, last) =
+                        (step_of(thread.start), step_of(thread.exit.unwrap_or(u64::MAX).max(thread.start)));
+                    cells += (last - first) as u64 + 1;
+                    Lane {
+                        thread: sample.task,
+                        first,
+                        cells: vec![Weight::default(); last - first + 1],
+                        total: Weight::default(),
+                    }
+                });
+                lane.total += Weight { period: rest, samples: 1 };
+                let (mut time, mut samples) = (sample.time.0.max(span.start), 1);
+                while rest > 0 || samples > 0 {
+                    let index = step_of(time).saturating_sub(lane.first).min(lane.cells.len() - 1);
+                    // Time off the CPU is a stretch, and goes on into the next cells.
+                    let spills = sample.flags != SampleFlags::default() && index + 1 < lane.cells.len();
+                    let period =
+                        if spills { rest.min(interval - (time - span.start) % interval) } else { rest };
+                    lane.cells[index] += Weight { period, samples: std::mem::take(&mut samples) };
+                    (time, rest) = (time.saturating_add(period), rest - period);
+                }
+            }
+            Ok(())
+        })?;
+        if cells > MAX_CELLS {
+            return Err(too_fine());
+        }
+        let mut all = vec![Weight::default(); steps];
+        lanes.values().for_each(|lane| {
+            all[lane.first..].iter_mut().zip(&lane.cells).for_each(|(sum, cell)| *sum += *cell)
+        });
+        let most = lanes.values().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
+        let mut lanes: Vec<_> = lanes.into_values().collect();
+        lanes.sort_by_key(|lane| std::cmp::Reverse(lane.total));
+        Ok(Self {
+            start: span.start,
+            interval,
+            all,
+            lanes,
+            full: if measure.unit == Unit::Nanoseconds { interval } else { most.max(1) },
+        })
+    }
+
+    pub fn time_of(&self, step: usize) -> u64 {
+        self.start.saturating_add(self.interval.saturating_mul(step as u64))
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.all.iter().map(|cell| cell.period).max().unwrap_or(0).max(1)
+    }
+
+    /// The steps around the busiest one that are at least three quarters as busy.
+    pub fn busiest(&self) -> Range<u64> {
+        let peak = self.peak();
+        let top = self.all.iter().position(|cell| cell.period == peak).unwrap_or(0);
+        let is_busy = |cell: &&Weight| cell.period >= peak - peak / 4;
+        let (before, after) = (
+            self.all[..top].iter().rev().take_while(is_busy).count(),
+            self.all[top + 1..].iter().take_while(is_busy).count(),
+        );
+        self.time_of(top - before)..self.time_of(top + after + 1)
+    }
+}

@@ -1,0 +1,109 @@
+//! `preport pack`: a recording, with all the names that this machine can add.
+
+use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use precord_format::{Chunk, Names, Writer};
+use precord_report::profile::{BinaryId, Input, Profile};
+use precord_report::render::units::bytes;
+use precord_report::view::{Tally, trust};
+
+use super::options::{Options, PackOptions};
+use super::{input, select};
+use crate::cli::links::refuse_foreign_links;
+use crate::cli::usage;
+
+pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
+    let Some(target) = options.output.output.as_deref() else {
+        return Err(usage("name the file to write with -o"));
+    };
+    let [path] = &input::paths(options, &own.files.files)?[..] else {
+        return Err(usage("pack takes one recording"));
+    };
+    if target == Path::new("-") && io::stdout().is_terminal() {
+        bail!("a recording is not text; redirect it, or name a file with -o");
+    }
+    let mut original = match input::open(options, path)? {
+        Input::File(file) => file,
+        Input::Stream(mut stream) => {
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut stream, &mut copy)?;
+            copy
+        }
+    };
+    let mut profile = Profile::default();
+    profile
+        .load(&path.to_string_lossy(), Input::File(original.try_clone()?))
+        .with_context(|| format!("cannot read {path:?}"))?;
+    let found = input::find_names(options, &mut profile)?;
+    let selection = select(options, &profile)?;
+    if selection.is_narrowed() {
+        return Err(usage("pack keeps every sample; leave out the filters"));
+    }
+
+    // What is there is copied as it is, so that chunks of a later release survive.
+    let mut additions = Writer::continuing(Vec::new());
+    for names in found {
+        let (segment, module) = profile[BinaryId(names.module.0)].home;
+        additions.write(segment, &Chunk::Names(Names { module, ..names }))?;
+    }
+    if own.with_code {
+        add_code(options, &profile, &mut additions)?;
+    }
+    additions.flush()?;
+    let additions = additions.into_sink();
+    original.rewind()?;
+    let mut all = original.take(profile.recordings[0].whole_bytes).chain(&additions[..]);
+    let size = write(target, &mut all).with_context(|| format!("cannot write {target:?}"))?;
+
+    let mut notes = trust::notes(&selection, &Tally::of(&selection, &[])?);
+    notes.retain(|note| note.kind == "unnamed");
+    options.tell(&notes);
+    options.say(format!("wrote {} ({})", target.display(), bytes(size)));
+    Ok(())
+}
+
+fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>>) -> Result<()> {
+    let finder = input::code_finder(options)?;
+    let (mut sources, mut functions) = (std::collections::BTreeSet::new(), 0);
+    for (binary, id) in profile
+        .binaries
+        .iter()
+        .zip(0..)
+        .filter(|(binary, _)| binary.module.kind == precord_format::ModuleKind::File)
+    {
+        let (segment, module) = binary.home;
+        let Some(chunks) = finder.chunks(profile, BinaryId(id), module) else {
+            options.say(format!(
+                "{} is not on this machine, so its code and sources are left out",
+                profile[binary.name]
+            ));
+            continue;
+        };
+        for chunk in chunks {
+            match &chunk {
+                Chunk::Excerpt(excerpt) => drop(sources.insert(excerpt.path.clone())),
+                _ => functions += 1,
+            }
+            additions.write(segment, &chunk)?;
+        }
+    }
+    options.say(format!(
+        "embedded the code of {functions} functions, and lines from {} source files",
+        sources.len()
+    ));
+    Ok(())
+}
+
+/// A file is replaced only by a whole one, so the output may be the input.
+fn write(target: &Path, contents: &mut dyn Read) -> io::Result<u64> {
+    if target == Path::new("-") {
+        return io::copy(contents, &mut io::stdout().lock())
+            .and_then(|size| io::stdout().flush().map(|()| size));
+    }
+    refuse_foreign_links(target)?;
+    let mut output = precord_record::live::Output::prepare(target)?;
+    let size = io::copy(contents, &mut output.sink()?)?;
+    output.commit().map(|()| size)
+}

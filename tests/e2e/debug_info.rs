@@ -1,0 +1,164 @@
+//! Debug information that is somewhere else, or damaged.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use crate::sandbox::{Sandbox, has, wait_until};
+use crate::toolchains::{assert_chains, can_build};
+
+/// Builds `chains` in the sandbox, moves its debug information about, and records it.
+fn check(tools: &[&str], compiler: &str, rearrange: &str, has_inlines: bool) {
+    needs!(tools.iter().all(|tool| has(tool)), "{}", tools.join(" and "));
+    let sandbox = sandbox!();
+    needs!(can_build(&sandbox, compiler), "`{compiler}` to work");
+    sandbox.copy("workloads/chains.c");
+    sandbox.ok(&format!("{compiler} -O2 -c chains.c && {compiler} -o chains chains.o && {rearrange} && precord -F 2000 ./chains"));
+    assert_chains(&sandbox, "", has_inlines);
+}
+
+const SPLIT_OFF: &str = "objcopy --only-keep-debug chains chains.debug && strip chains";
+
+#[test]
+fn a_debuglink_is_followed_and_checked_by_its_crc() {
+    let link = format!(
+        "{SPLIT_OFF} && objcopy --add-gnu-debuglink=chains.debug chains && mkdir .debug && mv chains.debug .debug && cp empty chains.debug"
+    );
+    check(&["objcopy"], "cc -g -Wl,--build-id=none", &link, true);
+}
+
+#[test]
+fn sections_compressed_with_zstd() {
+    check(&["objcopy"], "cc -g", "objcopy --compress-debug-sections=zstd chains", true);
+}
+
+#[test]
+fn what_dwz_moved_to_its_common_file() {
+    check(
+        &["dwz"],
+        "cc -g",
+        "cp chains twin && dwz -m common -M common chains twin && readelf -S chains | grep -q altlink",
+        true,
+    );
+}
+
+#[test]
+fn split_dwarf_in_dwo_files() {
+    check(&[], "cc -g -gsplit-dwarf", "test -e chains.dwo", true);
+}
+
+#[test]
+fn split_dwarf_in_a_package() {
+    check(&["llvm-dwp"], "clang -g -gsplit-dwarf", "llvm-dwp -e chains -o chains.dwp && rm chains.dwo", true);
+}
+
+#[test]
+fn mini_debug_info() {
+    let embed = "objcopy --only-keep-debug chains mini && strip -g mini && xz mini && strip chains && objcopy --add-section .gnu_debugdata=mini.xz chains";
+    check(&["objcopy", "xz"], "cc -g", embed, false);
+}
+
+/// A recording of a stripped `chains`, whose debug file is in `debug/` and which is itself gone.
+fn recorded_in_production(sandbox: &Sandbox) {
+    // lld gives code an address that differs from its offset, which the debug file alone does not tell.
+    let linker = if can_build(sandbox, "cc -fuse-ld=lld") { "-fuse-ld=lld" } else { "" };
+    sandbox.build_with("chains.c", "chains", &format!("cc -O2 -g -Wl,--build-id {linker}"));
+    sandbox.ok(&format!("{SPLIT_OFF} && mkdir debug && mv chains.debug debug/any-name && precord -F 2000 ./chains && rm chains"));
+}
+
+#[test]
+fn a_stripped_binary_is_named_later_elsewhere_and_packed_for_good() {
+    let sandbox = sandbox!();
+    recorded_in_production(&sandbox);
+    let unnamed = sandbox.csv("--dso chains --no-children");
+    assert!(
+        unnamed.len() < 12
+            && unnamed.iter().all(|row| row["sym"].starts_with("chains+0x") || row["sym"].contains("plt")),
+        "{unnamed:?}"
+    );
+    assert!(sandbox.ok("preport info").contains("is stripped; pass --debug-dir"));
+
+    assert_chains(&sandbox, "--debug-dir debug", true);
+    let id = sandbox.info()["binaries"][0]["build_id"].as_str().unwrap().to_owned();
+    sandbox.ok(&format!(
+        "d=root/usr/lib/debug/.build-id/{}; mkdir -p $d && cp debug/any-name $d/{}.debug",
+        &id[..2],
+        &id[2..]
+    ));
+    assert_chains(&sandbox, "--symfs root", true);
+
+    sandbox.ok("preport pack precord.data --debug-dir debug -o packed && rm -r debug root");
+    assert_chains(&sandbox, "packed", true);
+    assert!(sandbox.csv("packed --sort srcline")[0]["srcline"].contains("chains.c:"));
+}
+
+#[test]
+fn debuginfod_serves_names_and_the_cache_keeps_them() {
+    needs!(has("debuginfod"), "debuginfod");
+    let sandbox = sandbox!();
+    recorded_in_production(&sandbox);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let server = sandbox.start(&format!("debuginfod -p {port} -d :memory: -F debug > server.log 2>&1"));
+    let report = format!("DEBUGINFOD_URLS='ima:ignore http://127.0.0.1:{port}/' preport --format csv");
+    wait_until("the server has the file", || {
+        sandbox.run(&format!("rm -rf cache; {report}")).out.contains(",spin,")
+    });
+    drop(server);
+    assert!(sandbox.ok(&report).contains(",spin,") && !sandbox.ok("preport --format csv").contains(",spin,"));
+}
+
+#[test]
+fn a_server_that_hangs_or_lies_costs_a_warning() {
+    let sandbox = sandbox!();
+    recorded_in_production(&sandbox);
+    let [silent, liar] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let urls = format!("http://{} http://{}", silent.local_addr().unwrap(), liar.local_addr().unwrap());
+    let other_program = std::fs::read("/bin/sh").unwrap();
+    std::thread::spawn(move || {
+        for mut client in liar.incoming().flatten() {
+            let head = format!(
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                other_program.len()
+            );
+            let _ = client
+                .read(&mut [0; 4096])
+                .and_then(|_| client.write_all(&[head.as_bytes(), &other_program].concat()));
+        }
+    });
+    let outcome = sandbox.run(&format!("DEBUGINFOD_TIMEOUT=2 DEBUGINFOD_URLS='{urls}' preport"));
+    assert!(outcome.status == 0 && outcome.out.contains("chains+0x"), "{outcome:?}");
+    assert!(
+        outcome.err.lines().count() == 2
+            && outcome.err.contains("silent for 2 s")
+            && outcome.err.contains("not of build"),
+        "{outcome:?}"
+    );
+    assert_eq!(sandbox.ok("find cache -type f"), "");
+}
+
+#[test]
+fn the_recorder_asks_no_server() {
+    let sandbox = sandbox!();
+    sandbox.build_with("deep.c", "deep", "cc -O2 -s -Wl,--build-id");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    sandbox.ok(&format!("DEBUGINFOD_URLS=http://{} precord ./deep 1 50", server.local_addr().unwrap()));
+    assert!(server.accept().is_err());
+}
+
+#[test]
+fn damaged_dwarf_costs_only_its_own_lines() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    sandbox.write("noise", (0..3000u32).map(|n| (n * n / 7 + 200) as u8).collect::<Vec<_>>());
+    for section in ["info", "abbrev", "line"] {
+        sandbox.ok(&format!(
+            "objcopy --update-section .debug_{section}=noise deep damaged && precord ./damaged 1 60"
+        ));
+        sandbox.folded("").assert_chain(";leaf;", ";main;descend;descend;leaf;", 99.0);
+        assert!(
+            sandbox.ok("preport info").contains("have no source lines: ")
+                && sandbox.ok("preport info").contains("DWARF"),
+            "{section}"
+        );
+    }
+}

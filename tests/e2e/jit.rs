@@ -1,0 +1,71 @@
+//! Generated code: its names over time, and the native frames on both sides of it.
+
+use crate::answers::{assert_share, find};
+use crate::sandbox::{Sandbox, has};
+
+/// Records, and removes the file that the workload wrote.
+pub fn record_jit(sandbox: &Sandbox, command: &str) {
+    sandbox.build("jit.c");
+    sandbox.ok(&format!("rm \"$(precord {command})\""));
+}
+
+#[test]
+fn code_that_is_replaced_has_each_name_in_its_time() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    let sandbox = sandbox!();
+    for kind in ["map", "dump"] {
+        record_jit(&sandbox, &format!("./jit {kind} first 'second one'"));
+        let rows = sandbox.csv("--sort dso,sym");
+        assert_share(
+            find(&rows, &[("dso", "[jit]"), ("sym", "first")]).number("total_percent"),
+            33.3,
+            sandbox.samples(),
+        );
+        assert_share(find(&rows, &[("sym", "second one")]).number("total_percent"), 66.7, sandbox.samples());
+        sandbox.folded("").assert_chain(";second one;callback;", ";main;enter;second one;callback;", 99.0);
+    }
+}
+
+#[test]
+fn a_map_is_found_by_the_pid_that_the_process_sees() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    let sandbox = sandbox!(root);
+    needs!(sandbox.run("unshare -mpf true").status == 0, "mount and pid namespaces");
+    sandbox.build("jit.c");
+    sandbox.ok("precord unshare -mpf sh -c 'mount -t tmpfs none /tmp; ./jit map first second; sleep 0.2'");
+    find(&sandbox.csv(""), &[("sym", "second")]);
+}
+
+#[test]
+fn another_users_map_is_not_believed() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    let sandbox = sandbox!(root);
+    let plant = "echo 0 ffffffffffff planted > fake; chown 61999 fake; mv fake /tmp/perf-$$.map; echo /tmp/perf-$$.map";
+    record_jit(&sandbox, &format!("sh -c '{plant}; exec ./jit silent first second > /dev/null'"));
+    assert!(!sandbox.ok("preport").contains("planted") && sandbox.ok("preport").contains("[jit]+0x"));
+}
+
+#[test]
+fn node_shows_its_functions_under_its_native_frames() {
+    needs!(has("node"), "node");
+    let sandbox = sandbox!();
+    sandbox.copy("workloads/hot.js");
+    for option in ["--perf-basic-prof", "--perf-prof"] {
+        sandbox.ok(&format!(
+            "precord sh -c 'echo $$ > pid; exec node {option} hot.js'; rm -f /tmp/perf-$(cat pid).map"
+        ));
+        sandbox.folded("").assert_chain("crunch", ";node::Start(int, char**);", 97.0);
+    }
+}
+
+#[test]
+fn java_shows_its_methods_under_its_native_frames() {
+    needs!(has("java") && has("javac"), "a JDK");
+    let sandbox = sandbox!();
+    sandbox.copy("workloads/Hot.java");
+    let java = "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Hot";
+    sandbox.ok(&format!(
+        "javac Hot.java && precord sh -c 'echo $$ > pid; exec {java}'; rm -f /tmp/perf-$(cat pid).map"
+    ));
+    sandbox.folded("").assert_chain("Hot.crunch", ";JavaMain;", 97.0);
+}

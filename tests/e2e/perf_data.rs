@@ -1,0 +1,209 @@
+//! perf's recordings in, and other tools' formats out.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use crate::answers::find;
+use crate::crafted::service;
+use crate::sandbox::{Sandbox, has, wait_until};
+use crate::terminal::Terminal;
+
+/// PERF_DATA_SAMPLES names a folder of `NAME.data`, most with a `NAME.expected.tsv` of perf's own counts.
+#[test]
+fn public_recordings_give_perfs_counts() {
+    let folder =
+        std::env::var_os("PERF_DATA_SAMPLES").map(std::path::PathBuf::from).filter(|folder| folder.is_dir());
+    needs!(folder.is_some(), "a folder of recordings in PERF_DATA_SAMPLES");
+    let sandbox = Sandbox::new();
+    let files = std::fs::read_dir(folder.unwrap()).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|ending| ending == "data")).collect();
+    assert!(!files.is_empty());
+    for path in files {
+        sandbox.write("perf.data", std::fs::read(&path).unwrap());
+        let mut found = BTreeMap::<_, (u64, u64)>::new();
+        for row in sandbox.csv("--sort pid,tid") {
+            let sums =
+                found.entry(["event", "pid", "tid"].map(|column| &row[column]).join("\t")).or_default();
+            *sums = (
+                sums.0 + row["samples"].parse::<u64>().unwrap(),
+                sums.1 + row["period"].parse::<u64>().unwrap(),
+            );
+        }
+        let found: Vec<_> =
+            found.iter().map(|(key, (samples, period))| format!("{key}\t{samples}\t{period}")).collect();
+        assert!(!found.is_empty() && sandbox.info()["finished"] == true, "{path:?}");
+        assert_eq!(
+            sandbox.ok("cat perf.data | preport - --format folded"),
+            sandbox.ok("preport --format folded"),
+            "{path:?}"
+        );
+        if let Ok(expected) = std::fs::read_to_string(path.with_extension("expected.tsv")) {
+            let mut expected: Vec<_> = expected.lines().skip(1).collect();
+            expected.sort_unstable();
+            assert_eq!(found, expected, "{path:?}");
+        }
+    }
+}
+
+const PERF: &str = "perf record -q --no-bpf-event -N -F 999";
+
+fn has_perf(sandbox: &Sandbox) -> bool {
+    has("perf") && sandbox.run(&format!("{PERF} -e cpu-clock -o probe true")).status == 0
+}
+
+#[test]
+fn fresh_recordings_give_perf_reports_counts() {
+    let sandbox = sandbox!();
+    needs!(has_perf(&sandbox), "perf");
+    sandbox.build("split.c");
+    for options in [
+        "-e cpu-clock -g",
+        "-e cpu-clock --call-graph dwarf",
+        "-e cpu-clock -z --call-graph dwarf",
+        "-e cpu-clock,task-clock",
+        "-e cpu-clock -o - --call-graph dwarf",
+    ] {
+        let piped = if options.contains("-o -") { "> perf.data" } else { "" };
+        sandbox.ok(&format!("rm -f perf.data; {PERF} {options} sh -c './split 0.3 >&2' {piped}"));
+        let theirs = sandbox.ok("perf report -i perf.data --stdio --no-inline --no-children -g none -t , --fields sample,sym --dsos split");
+        let theirs: Vec<_> = theirs
+            .lines()
+            .filter_map(|line| line.split_once(",[.] "))
+            .map(|(samples, name)| (name.trim(), samples.trim()))
+            .collect();
+        let ours = sandbox.csv("--no-inline --sort sym --dso split --no-children");
+        assert!(theirs.len() >= 3, "{options}");
+        for (name, samples) in
+            theirs.into_iter().filter(|(name, _)| ["parse", "compress", "checksum"].contains(name))
+        {
+            find(&ours, &[("sym", name), ("samples", samples)]);
+        }
+        if options.contains("dwarf") {
+            sandbox.folded("").assert_chain(";compress;", ";writer;compress;", 99.0);
+        }
+    }
+}
+
+#[test]
+fn a_perf_data_is_packed_small_and_never_named_by_another_build() {
+    let sandbox = sandbox!();
+    needs!(has_perf(&sandbox), "perf");
+    sandbox.build("deep.c");
+    sandbox.ok(&format!("{PERF} -e cpu-clock --call-graph dwarf ./deep 2 300 && {PERF} -e cpu-clock -o - ./deep 2 50 > piped; preport pack -o packed"));
+    let size = |name| sandbox.path(name).metadata().unwrap().len();
+    assert!(
+        size("packed") * 50 < size("perf.data") && sandbox.ok("preport info").contains("records skipped: ")
+    );
+    sandbox.ok("mkdir old; mv deep old");
+    sandbox.build_with("deep.c", "deep", "cc -O1 -g -Wl,--build-id");
+    let top = |arguments| sandbox.csv(arguments)[0]["sym"].to_owned();
+    assert!(top("perf.data").starts_with("deep+0x") && top("piped").starts_with("deep+0x"));
+    assert_eq!([top("packed"), top("perf.data --symfs old")], ["leaf"; 2]);
+}
+
+#[test]
+fn a_recording_whose_perf_was_killed_is_read_as_far_as_it_goes() {
+    let sandbox = sandbox!();
+    needs!(has_perf(&sandbox), "perf");
+    sandbox.build("deep.c");
+    let perf = sandbox.start(&format!("{PERF} -e cpu-clock --call-graph dwarf ./deep 2 999999"));
+    wait_until("perf has written", || {
+        sandbox.path("perf.data").metadata().is_ok_and(|file| file.len() > 1 << 20)
+    });
+    drop(perf);
+    assert!(sandbox.info()["finished"] == false && sandbox.note("", "unfinished").is_some());
+    sandbox.folded("").assert_chain(";leaf;", ";main;descend;", 99.0);
+}
+
+#[test]
+fn perf_data_that_cannot_be_read_says_what_it_is() {
+    let sandbox = Sandbox::new();
+    sandbox.write("big", [&b"2ELIFREP"[..], &[0; 200]].concat());
+    sandbox.write("cut", b"PERFILE2\x68\0\0\0\0\0\0\0\x01");
+    sandbox.fails("preport big", 1, &["big-endian"]);
+    sandbox.fails("preport cut", 1, &["perf.data", "header"]);
+}
+
+#[test]
+fn pprof_reads_our_numbers() {
+    let sandbox = service().in_sandbox();
+    sandbox.ok("preport --format pprof -o profile.pb.gz");
+    let mut raw = Vec::new();
+    flate2::read::GzDecoder::new(&std::fs::read(sandbox.path("profile.pb.gz")).unwrap()[..])
+        .read_to_end(&mut raw)
+        .unwrap();
+    assert!(raw.windows(11).any(|bytes| bytes == b"nanoseconds"));
+    let mut terminal = Terminal::run(&sandbox, "preport --format pprof", 120, 10);
+    assert!(terminal.finish() == Some(1) && terminal.screen().contains("-o"));
+
+    needs!(has("go"), "go");
+    let words = |arguments: &str| {
+        sandbox
+            .ok(&format!("go tool pprof -unit ms {arguments} profile.pb.gz"))
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let top = words("-top");
+    assert!(
+        top.contains("of 2000ms total")
+            && top.contains("900ms 45.00% hash")
+            && top.contains("100ms 5.00% 95.00% 700ms 35.00% walk"),
+        "{top}"
+    );
+    assert!(words("-top -lines -tagfocus thread=worker-2").contains("300ms 15.00% hash /nowhere/app.c:70"));
+}
+
+#[test]
+fn inferno_folds_our_script_into_our_own_stacks() {
+    use inferno::collapse::Collapse;
+    let sandbox = crate::recordings::split();
+    let mut folded = Vec::new();
+    inferno::collapse::perf::Folder::default()
+        .collapse(sandbox.ok("preport --format script").as_bytes(), &mut folded)
+        .unwrap();
+    let sorted = |text: &str| text.lines().map(String::from).collect::<std::collections::BTreeSet<_>>();
+    assert_eq!(sorted(&String::from_utf8(folded).unwrap()), sorted(&sandbox.ok("preport --format folded")));
+}
+
+#[test]
+fn the_firefox_tables_are_consistent_and_hold_our_numbers() {
+    let sandbox = service().in_sandbox();
+    let profile: serde_json::Value = serde_json::from_str(&sandbox.ok("preport --format firefox")).unwrap();
+    let mut by_function = BTreeMap::<_, f64>::new();
+    for thread in profile["threads"].as_array().unwrap() {
+        for table in ["samples", "stackTable", "frameTable", "funcTable", "resourceTable"]
+            .map(|table| thread[table].as_object().unwrap())
+        {
+            assert!(
+                table
+                    .values()
+                    .filter_map(|column| column.as_array())
+                    .all(|column| column.len() == table["length"])
+            );
+        }
+        let follow = |table: &str, column: &str, index: &serde_json::Value| {
+            &thread[table][column][index.as_u64().unwrap() as usize]
+        };
+        for (stack, weight) in thread["samples"]["stack"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .zip(thread["samples"]["weight"].as_array().unwrap())
+        {
+            let name = follow(
+                "funcTable",
+                "name",
+                follow("frameTable", "func", follow("stackTable", "frame", stack)),
+            );
+            *by_function
+                .entry(thread["stringArray"][name.as_u64().unwrap() as usize].as_str().unwrap())
+                .or_default() += weight.as_f64().unwrap();
+        }
+    }
+    assert_eq!(
+        by_function,
+        [("hash", 900.0), ("parse", 600.0), ("read", 100.0), ("sweep", 300.0), ("walk", 100.0)].into()
+    );
+}

@@ -1,0 +1,162 @@
+//! One workload, built every way, gives the same call chains.
+
+use crate::answers::find;
+use crate::sandbox::{Sandbox, has};
+
+/// Whether the compiler can build anything with these options.
+pub fn can_build(sandbox: &Sandbox, compiler: &str) -> bool {
+    sandbox
+        .run(&format!(
+            "echo 'int main(void) {{ return 0; }}' > empty.c && {compiler} -o empty empty.c && ./empty"
+        ))
+        .status
+        == 0
+}
+
+pub fn assert_chains(sandbox: &Sandbox, arguments: &str, has_inlines: bool) {
+    let folded = sandbox.folded(arguments);
+    let start = ";main;outer;middle;";
+    folded.assert_chain(";spin;", start, 99.0);
+    folded.assert_chain(
+        ";plain;",
+        if has_inlines { ";middle;plain;inlined;spin;" } else { ";middle;plain;spin;" },
+        97.0,
+    );
+    folded.assert_chain(";handler;", &format!("{start}interrupted;"), 99.0);
+    folded.assert_chain(";realigned;", &format!("{start}realigned;spin;"), 97.0);
+    folded.assert_chain(";compare;", &format!("{start}sorter;"), 99.0);
+    folded.assert_chain("clock_gettime", &format!("{start}clocked;"), 99.0);
+    folded.assert_chain(";unlikely", &format!("{start}unlikely;"), 99.0);
+}
+
+fn check(compiler: &str) {
+    let sandbox = sandbox!();
+    needs!(can_build(&sandbox, compiler), "`{compiler}` to work");
+    sandbox.build_with("chains.c", "chains", &format!("{compiler} -O2 -fomit-frame-pointer"));
+    sandbox.ok("precord -F 2000 ./chains");
+    assert_chains(&sandbox, "", compiler.contains(" -g"));
+}
+
+macro_rules! matrix {
+    ($($name:ident: $compiler:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            check($compiler);
+        }
+    )*};
+}
+
+matrix! {
+    gcc_pie_dwarf_5: "gcc -gdwarf-5 -pie -fPIE",
+    gcc_no_pie_dwarf_4: "gcc -gdwarf-4 -no-pie -fno-PIE",
+    gcc_without_debug_info: "gcc",
+    gcc_static_without_eh_frame_hdr: "gcc -g -static -Wl,--no-eh-frame-hdr",
+    gcc_lto: "gcc -g -flto",
+    gcc_mold: "gcc -g -fuse-ld=mold",
+    gcc_debug_frame_alone: "gcc -g -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    gcc_no_tables_at_all: "gcc -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    gcc_compressed_sections: "gcc -g -gz=zlib",
+    clang_lld_dwarf_5: "clang -gdwarf-5 -fuse-ld=lld",
+    clang_dwarf_4: "clang -gdwarf-4",
+    musl_static: "musl-gcc -g -static",
+    musl_dynamic: "musl-gcc -g",
+}
+
+#[test]
+fn rust_in_both_manglings_with_lto_and_async() {
+    needs!(has("rustc"), "rustc");
+    let sandbox = sandbox!();
+    for options in ["-g", "-g -C symbol-mangling-version=v0 -C lto", "-C debuginfo=line-tables-only"] {
+        sandbox.build_with(
+            "chains.rs",
+            "chains",
+            &format!("rustc --edition 2024 --crate-name chains -O {options}"),
+        );
+        sandbox.ok("precord ./chains");
+        let folded = sandbox.folded("");
+        let links = match options.contains("line-tables") {
+            true => [";chains::main;chains::outer;chains.rs::{async", ";chains.rs::inlined;chains::spin;"],
+            false => [";chains::main;chains::outer;chains::task::{", ";chains::inlined;chains::spin;"],
+        };
+        links.iter().for_each(|link| folded.assert_chain(";chains::spin;", link, 99.0));
+        if options.contains("v0") {
+            sandbox.ok("preport --flamegraph flame.svg");
+            assert!(sandbox.read("flame.svg").contains("<title>chains::generic::&lt;[u8; 4]&gt; ("));
+        }
+    }
+}
+
+#[test]
+fn go_with_its_scheduler_and_garbage_collector() {
+    needs!(has("go"), "go");
+    let sandbox = sandbox!();
+    sandbox.build_with("chains.go", "chains", "go build");
+    sandbox.ok("precord -F 2000 ./chains");
+    let folded = sandbox.folded("");
+    folded.assert_chain(";main.spin;", ";main.outer;main.middle;main.spin;", 99.0);
+    folded.assert_chain("", "", 95.0);
+}
+
+#[test]
+fn a_32_bit_program_is_named() {
+    let sandbox = sandbox!();
+    needs!(can_build(&sandbox, "gcc -m32"), "gcc -m32, and a kernel that runs its programs");
+    sandbox.build_with("deep.c", "deep", "gcc -m32 -O2 -g");
+    sandbox.ok("precord ./deep 1 100");
+    assert!(
+        &sandbox.csv("")[0]["sym"] == "leaf" && sandbox.note("", "cut_stacks").unwrap().contains("32-bit")
+    );
+}
+
+#[test]
+fn stubs_are_named_after_their_targets_with_every_linker() {
+    let sandbox = sandbox!();
+    let call_often = "#include <pthread.h>\nint main(void) { for (long i = 0; i < 100000000; i++) \
+                      __asm__ volatile(\"\" : : \"r\"(pthread_getspecific(0))); }";
+    sandbox.write("stub.c", call_often);
+    for linker in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
+        needs!(can_build(&sandbox, &format!("cc {linker}")), "`cc {linker}` to work");
+        sandbox.ok(&format!("cc -O1 {linker} -o stub stub.c && precord -F 5000 ./stub"));
+        sandbox.folded("").assert_chain("@plt;", ";main;pthread_getspecific@plt;", 90.0);
+    }
+}
+
+#[test]
+fn libraries_that_take_turns_at_one_address_keep_their_own_names() {
+    let sandbox = sandbox!();
+    sandbox.build_with("plugins.c", "plugins", "cc -Wl,--no-as-needed -ldl");
+    for name in ["first", "other"] {
+        sandbox.build_with(
+            "deep.c",
+            &format!("{name}.so"),
+            &format!("cc -O2 -shared -fPIC -Dleaf={name}_leaf"),
+        );
+    }
+    let addresses = sandbox.run("precord -q ./plugins ./first.so ./other.so").err;
+    assert_eq!(addresses.lines().next(), addresses.lines().nth(1));
+    let rows = sandbox.csv("--sort dso,sym");
+    for name in ["first", "other"] {
+        assert!(
+            find(&rows, &[("dso", &format!("{name}.so")), ("sym", &format!("{name}_leaf"))])
+                .number("self_percent")
+                > 20.0
+        );
+    }
+}
+
+#[test]
+fn bpf_programs_are_named_whether_loaded_before_or_during() {
+    let sandbox = sandbox!(root);
+    sandbox.build("bpf.c");
+    needs!(
+        sandbox.run("touch stop; ./bpf && grep -q 1 /proc/sys/net/core/bpf_jit_kallsyms").status == 0,
+        "a kernel that compiles BPF"
+    );
+    let is_busy_on_top = || sandbox.csv("--sort sym")[0]["sym"].ends_with("_busy");
+    sandbox.ok("precord ./bpf; rm stop ready");
+    assert!(is_busy_on_top());
+    let program = sandbox.start("./bpf");
+    crate::sandbox::wait_until("it is loaded", || sandbox.path("ready").exists());
+    crate::targets::record_until_sampled(&sandbox, &format!("-p {}", program.pid()));
+    assert!(is_busy_on_top());
+}
