@@ -5,7 +5,7 @@
 //! - `profile` loads recordings into one model with integer ids.
 //! - `symbols` names addresses: for the recorder, and for whatever a recording left unnamed.
 //! - `view` filters and adds up samples. It yields numbers, never text to be shown as it is.
-//! - `render` turns a view into one output format.
+//! - `render` turns a view into one output format, and `tui` shows the views in a terminal.
 
 #![recursion_limit = "256"]
 
@@ -13,4 +13,5 @@ mod parallel;
 pub mod profile;
 pub mod render;
 pub mod symbols;
+pub mod tui;
 pub mod view;

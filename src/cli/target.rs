@@ -1,6 +1,7 @@
 //! The options that say what to watch and for how long, and the wait for that to be over.
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -71,9 +72,13 @@ impl TargetOptions {
     }
 
     /// The command, if there is one, waits to be released.
-    pub fn prepare(&self, signals: &Signals, spares_stdout: bool) -> Result<(Target, Option<HeldChild>)> {
+    pub fn prepare(
+        &self,
+        signals: &Signals,
+        streams: &[Option<OwnedFd>; 3],
+    ) -> Result<(Target, Option<HeldChild>)> {
         let child = (!self.command.is_empty())
-            .then(|| HeldChild::fork(&self.command, signals, spares_stdout))
+            .then(|| HeldChild::fork(&self.command, signals, streams))
             .transpose()?;
         let who = match (&self.cgroup, &child) {
             _ if !self.pid.is_empty() => Who::processes(&quantity::joined(&self.pid))?,

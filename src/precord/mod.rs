@@ -3,7 +3,9 @@
 mod options;
 mod status_line;
 mod summary;
+mod top;
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,13 +17,14 @@ use precord_record::event::Catalog;
 use precord_record::live::{Output, Prepared, Session};
 use precord_record::sample::Namer;
 use precord_record::target::Who;
-use precord_record::{HeldChild, Signal, Signals};
+use precord_record::{Child, HeldChild, Signal, Signals};
 use precord_report::render::units::{bytes, count};
 use precord_report::symbols::Symbolizer;
 
 pub use self::options::Options;
 use self::options::UNTIL_RESUMED;
 use self::status_line::StatusLine;
+use self::top::{HeldOutput, Top};
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
 use crate::cli::target::Watch;
@@ -39,29 +42,32 @@ fn record(options: Options) -> Result<u8> {
         return cli::event_list::print();
     }
     options.target.check("precord ./app")?;
-    let tell = |text: String| {
-        if !options.quiet {
-            say!("precord: {text}");
-        }
-    };
     let signals = Signals::take_over()?;
-    let name = options.output.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-    let mut output = refuse_foreign_links(name)
-        .and_then(|()| Output::prepare(name))
-        .with_context(|| format!("cannot write {name:?}"))?;
-    let is_streamed = output.path().is_none();
-    if is_streamed && options.keep_last.is_some() {
+    let name =
+        options.output.as_deref().unwrap_or(Path::new(if options.top { "/dev/null" } else { DEFAULT_FILE }));
+    let prepare = || refuse_foreign_links(name).and_then(|()| Output::prepare(name));
+    let mut output = prepare().with_context(|| format!("cannot write {name:?}"))?;
+    if output.path().is_none() && options.keep_last.is_some() {
         return Err(usage("--keep-last needs a file to drop old segments from, not a pipe"));
     }
-    let catalog = Catalog::of_this_machine();
+    let (held, mut streams) = options.top.then(HeldOutput::new).transpose()?.unzip();
+    if output.is_standard_output() {
+        streams = Some([None, Some(std::io::stderr().as_fd().try_clone_to_owned()?), None]);
+    }
+    let (catalog, is_streamed) = (Catalog::of_this_machine(), output.path().is_none() || options.top);
     let for_recorder = options.for_recorder(&catalog, is_streamed)?;
-    let (target, child) = options.target.prepare(&signals, output.is_standard_output())?;
+    let (target, child) = options.target.prepare(&signals, &streams.unwrap_or_default())?;
     let prepared = Prepared::open(&for_recorder, &target, &catalog)?;
-    prepared.remarks.iter().cloned().for_each(tell);
+    prepared.remarks.iter().for_each(|remark| options.tell(remark));
 
+    let (screen, sink) = match output.sink()? {
+        sink if options.top => {
+            top::prepare(&name.to_string_lossy(), sink).map(|(screen, sink)| (Some(screen), sink))?
+        }
+        sink => (None, sink),
+    };
     let bar = NamingBar::new();
-    let session =
-        prepared.start(&target, output.sink()?, (!options.no_symbols).then(|| namer(&bar, is_streamed)))?;
+    let session = prepared.start(&target, sink, (!options.no_symbols).then(|| namer(&bar, is_streamed)))?;
     let cpu_time_before = target.cpu_time();
     let child = child.map(HeldChild::release).transpose()?;
     let moved = output.commit().err().zip(output.path().map(Path::to_owned));
@@ -69,28 +75,24 @@ fn record(options: Options) -> Result<u8> {
         say!("precord: cannot replace {name:?} ({error}); recording to {path:?}");
     }
 
-    let mut watch = Watch::new(&signals, &target, child, None);
-    supervise(&options, &session, &mut watch)?;
-    let exit = watch.exit()?;
-    let cpu_time = match (&target.who, watch.child.as_mut()) {
-        (Who::Command(_), Some(child)) => child.ended()?.map(|ended| ended.cpu_time),
-        _ => None,
-    };
-    let cpu_time = cpu_time.or_else(|| Some(since(cpu_time_before?, target.cpu_time()?)));
-
-    let finished = session.stop(exit, cpu_time).and_then(|finishing| {
-        let was_interrupted = watch.interruption.is_some();
-        let give_up = || {
-            std::iter::from_fn(|| signals.pending()).for_each(|signal| watch.note(signal));
-            watch.is_hurried || !was_interrupted && watch.interruption.is_some()
-        };
-        if options.quiet { finishing.finish(give_up) } else { bar.during(|| finishing.finish(give_up)) }
-    });
+    let (mut watch, mut top) = (Watch::new(&signals, &target, child, None), screen.map(top::Pending::show));
+    supervise(&options, &session, &mut watch, &|| {
+        top.as_ref().is_some_and(Top::has_quit) || output.is_abandoned()
+    })?;
+    let finished =
+        stop(session, &mut watch, cpu_time_before, Some(&bar).filter(|_| !options.quiet && !options.top));
+    if let Some(top) = &mut top {
+        // What the target left behind stays on the screen until the user has seen enough.
+        while finished.is_ok() && !top.has_quit() && watch.interruption.is_none() {
+            signals.wait(TICK / 4)?.into_iter().for_each(|signal| watch.note(signal));
+        }
+        top.close()?;
+    }
     match (&finished, output.path()) {
         (Err(error), _) => say!("precord: {error}; what was written before can be read"),
         (Ok(has_names), Some(path)) if !options.quiet => {
             if !has_names {
-                tell("stopped before the names were embedded; preport will look for the binaries".into());
+                options.tell("stopped before the names were embedded; preport will look for the binaries");
             }
             summary::print(
                 path,
@@ -100,7 +102,40 @@ fn record(options: Options) -> Result<u8> {
         }
         _ => {}
     }
-    Ok(watch.finish(tell)?.max(finished.is_err().into()))
+    let status = watch.finish(|text| options.tell(&text))?;
+    held.map(HeldOutput::show).transpose()?;
+    Ok(status.max(finished.is_err().into()))
+}
+
+impl Options {
+    fn tell(&self, text: &str) {
+        if !self.quiet {
+            say!("precord: {text}");
+        }
+    }
+}
+
+/// Finishes the file, and returns whether the user let the names be embedded.
+fn stop(
+    session: Session,
+    watch: &mut Watch,
+    cpu_time_before: Option<CpuTime>,
+    bar: Option<&NamingBar>,
+) -> Result<bool> {
+    let ended = watch.child.as_mut().map(Child::ended).transpose()?.flatten();
+    let of_command =
+        ended.filter(|_| matches!(watch.target.who, Who::Command(_))).map(|ended| ended.cpu_time);
+    let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
+    let finishing = session.stop(ended.map(|ended| ended.exit), cpu_time)?;
+    let (signals, was_interrupted) = (watch.signals, watch.interruption.is_some());
+    let give_up = || {
+        std::iter::from_fn(|| signals.pending()).for_each(|signal| watch.note(signal));
+        watch.is_hurried || !was_interrupted && watch.interruption.is_some()
+    };
+    Ok(match bar {
+        Some(bar) => bar.during(|| finishing.finish(give_up)),
+        None => finishing.finish(give_up),
+    }?)
 }
 
 fn since(before: CpuTime, after: CpuTime) -> CpuTime {
@@ -118,7 +153,12 @@ fn namer(bar: &NamingBar, is_streamed: bool) -> Namer {
 }
 
 /// Shows progress and obeys signals until it is time to stop.
-fn supervise(options: &Options, session: &Session, watch: &mut Watch) -> Result<()> {
+fn supervise(
+    options: &Options,
+    session: &Session,
+    watch: &mut Watch,
+    is_unwanted: &dyn Fn() -> bool,
+) -> Result<()> {
     let started = Instant::now();
     let delay = options.delay.unwrap_or_default();
     let mut is_paused = !delay.is_zero();
@@ -126,7 +166,7 @@ fn supervise(options: &Options, session: &Session, watch: &mut Watch) -> Result<
         Some(delay).filter(|delay| is_paused && *delay != UNTIL_RESUMED).map(|delay| started + delay);
     watch.deadline = options.target.duration.map(|duration| resume_at.unwrap_or(started) + duration);
     let mut line = StatusLine::default();
-    while !watch.is_over()? && !session.has_failed() {
+    while !watch.is_over()? && !session.has_failed() && !is_unwanted() {
         let until_resumed = resume_at.map_or(TICK, |at| at.saturating_duration_since(Instant::now()));
         let is_due = resume_at.is_some_and(|at| at <= Instant::now());
         match if is_due {
@@ -143,7 +183,7 @@ fn supervise(options: &Options, session: &Session, watch: &mut Watch) -> Result<
                 watch.signals.suspend();
             }
             Some(signal) => watch.note(signal),
-            None if options.quiet => {}
+            None if options.quiet || options.top => {}
             None => {
                 let progress = session.progress();
                 let lost = if progress.lost > 0 {

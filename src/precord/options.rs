@@ -17,7 +17,8 @@ Examples:
   precord ./app --its-flags           record a program; no root or frame pointers needed
   precord -p 1234 --duration 10s      record a running process
   precord -e cache-misses -d ./app    find the code and the memory that miss the cache
-  precord --off-cpu ./app             also record where it waits";
+  precord --off-cpu ./app             also record where it waits
+  precord --top -p 1234               watch a process live";
 
 #[derive(clap::Parser, Debug)]
 #[command(name = "precord", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
@@ -69,6 +70,10 @@ pub struct Options {
     /// Embed no names; preport then needs the binaries
     #[arg(long)]
     pub no_symbols: bool,
+
+    /// Watch the samples live, as perf top shows them; saves a file only with -o
+    #[arg(long)]
+    pub top: bool,
 
     /// List the events, and whether each works here
     #[arg(long)]

@@ -4,6 +4,7 @@ mod diff;
 mod emit;
 mod filters;
 mod input;
+mod live;
 mod options;
 mod pack;
 mod views;
@@ -26,6 +27,8 @@ pub fn main() -> ExitCode {
 fn report(options: &Options) -> Result<u8> {
     let files = match &options.view {
         Some(View::Diff(own)) => return diff::run(options, own),
+        Some(View::Tui(files)) => return live::tui(options, &files.files).map(|()| 0),
+        _ if options.input.follow => return live::follow(options, &[]).map(|()| 0),
         Some(View::Pack(own)) => return pack::run(options, own).map(|()| 0),
         Some(View::Info(files) | View::Threads { files, .. } | View::Timeline { files, .. }) => {
             &files.files[..]

@@ -18,6 +18,7 @@ Examples:
   preport callers parse             who calls a function, and what it calls
   preport annotate parse            its source lines
   preport diff old.data new.data    what got slower
+  preport tui                       explore it in the terminal
   preport info                      what was recorded, and what is missing";
 
 #[derive(clap::Parser)]
@@ -77,6 +78,8 @@ pub enum View {
     Diff(DiffOptions),
     /// Copy a recording to -o, with all the names that this machine can add
     Pack(PackOptions),
+    /// Explore all of these in the terminal
+    Tui(Files),
 }
 
 #[derive(clap::Args, Debug)]
@@ -153,7 +156,7 @@ pub struct TableOptions {
     #[arg(long)]
     pub no_group: bool,
 
-    /// The step of timeline and of --sort time
+    /// The step of timeline, --sort time and --follow
     #[arg(long, value_name = "TIME", value_parser = quantity::duration, global = true)]
     pub interval: Option<Duration>,
 
@@ -294,6 +297,10 @@ pub struct InputOptions {
     /// A recording, as FILE
     #[arg(short, long, value_name = "FILE", global = true)]
     pub input: Vec<PathBuf>,
+
+    /// Keep reading a recording that is still being written
+    #[arg(short, long, global = true)]
+    pub follow: bool,
 
     /// A directory with unstripped binaries or debug files, under any names
     #[arg(long, value_name = "DIR", global = true)]

@@ -76,7 +76,7 @@ impl Counter<'_> {
     /// Returns the command's status, and whether the results have been printed.
     fn run(&mut self, is_last: bool) -> Result<(u8, bool)> {
         let options = self.options;
-        let (target, child) = options.target.prepare(self.signals, false)?;
+        let (target, child) = options.target.prepare(self.signals, &Default::default())?;
         let is_launched = matches!(target.who, Who::Command(_));
         let is_live = options.interval.is_some() || options.target.duration.is_some() || !is_launched;
         let mut counting = Counting::open(&self.groups, &target, options.breakdown(), is_live)?;

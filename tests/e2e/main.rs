@@ -19,4 +19,5 @@ mod shares;
 mod stacks;
 mod targets;
 mod toolchains;
+mod tui;
 mod views;

@@ -11,6 +11,7 @@ use precord_format::{Item, Reader, SegmentId, Writer};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::sample::Sink;
+use crate::sys::poll::Poller;
 use crate::sys::system::effective_user;
 
 pub struct Output {
@@ -64,6 +65,13 @@ impl Output {
         let own = self.file.metadata();
         let is_device = own.as_ref().is_ok_and(|own| own.file_type().is_char_device());
         !is_device && identity(own) == identity(fs::metadata("/proc/self/fd/1"))
+    }
+
+    /// Whether it is a pipe that nobody reads any more. An idle target gives no write that would tell.
+    pub fn is_abandoned(&self) -> bool {
+        let mut poller = Poller::default();
+        poller.add(self.file.as_fd());
+        poller.wait(std::time::Duration::ZERO).is_ok() && poller.is_empty()
     }
 
     pub fn sink(&self) -> io::Result<Box<dyn Sink>> {

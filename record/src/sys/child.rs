@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
 
@@ -53,8 +53,8 @@ pub struct HeldChild {
 }
 
 impl HeldChild {
-    /// With `spares_stdout`, the command's standard output goes to standard error.
-    pub fn fork(command: &[OsString], signals: &Signals, spares_stdout: bool) -> io::Result<Self> {
+    /// `streams` replace standard input, output and error, where they are given.
+    pub fn fork(command: &[OsString], signals: &Signals, streams: &[Option<OwnedFd>; 3]) -> io::Result<Self> {
         let program = command.first().ok_or(io::ErrorKind::InvalidInput)?.clone();
         let arguments: Vec<_> =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
@@ -74,8 +74,8 @@ impl HeldChild {
                     // Rust's start-up code ignores SIGPIPE, and exec would pass that on.
                     libc::signal(libc::SIGPIPE, libc::SIG_DFL);
                     libc::sigprocmask(libc::SIG_SETMASK, &signals.inheritance.mask, null_mut());
-                    if spares_stdout {
-                        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+                    for (stream, number) in streams.iter().zip(0..) {
+                        stream.as_ref().map(|stream| libc::dup2(stream.as_raw_fd(), number));
                     }
                     libc::execvp(argv[0], argv.as_ptr());
                     let errno = (*libc::__errno_location()).to_ne_bytes();

@@ -13,6 +13,10 @@ impl Poller {
         self.0.push(libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// May return early. A descriptor that has hung up would wake it for ever, so it leaves the set.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };

@@ -1,8 +1,10 @@
 //! One model of one or more recordings, with integer ids that are the same across their segments.
 //!
 //! `load` builds it from chunks, `naming` gives its addresses their names, and `samples` streams its
-//! samples, which are never all in memory. `texts` holds each string once.
+//! samples, which are never all in memory. `texts` holds each string once, and `feed` adds to
+//! a profile while its recording grows.
 
+mod feed;
 mod load;
 mod naming;
 mod samples;
@@ -17,6 +19,7 @@ use precord_format::{
     UnwindMethod,
 };
 
+pub use feed::Feed;
 pub use load::{Assembler, Input};
 pub use texts::{TextId, Texts};
 

@@ -56,7 +56,8 @@ pub struct DebugInfo<'a> {
 #[derive(Default)]
 pub struct Memo<'a> {
     scopes: Scopes<'a>,
-    has_checked_units: bool,
+    /// How many addresses it has known nothing of.
+    pub uncovered: usize,
     pub problem: Option<String>,
 }
 
@@ -167,23 +168,17 @@ impl<'a> DebugInfo<'a> {
             memo.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
             places.clear();
         }
-        if places.is_empty() && !std::mem::replace(&mut memo.has_checked_units, true) {
-            memo.problem = memo
-                .problem
-                .take()
-                .or_else(|| Some(format!("some of its DWARF is damaged ({})", self.check_units().err()?)));
-        }
+        memo.uncovered += usize::from(places.is_empty());
         places.reverse();
         places
     }
 
     /// addr2line passes over a unit that it cannot read, in silence.
-    fn check_units(&self) -> gimli::Result<()> {
-        let mut units = self.dwarf.units();
-        while let Some(header) = units.next()? {
-            header.entries(&*self.dwarf.abbreviations(&header)?).next_entry()?;
-        }
-        Ok(())
+    pub fn find_damage(&self) -> Option<String> {
+        let mut headers = self.dwarf.units();
+        let mut units =
+            std::iter::from_fn(|| headers.next().transpose()).map(|header| self.dwarf.unit(header?));
+        units.find_map(Result::err).map(|error| format!("some of its DWARF is damaged ({error})"))
     }
 
     fn loading<L>(&self, mut lookup: LookupResult<L>, memo: &mut Memo, storage: &'a Storage) -> L::Output

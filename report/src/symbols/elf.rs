@@ -66,6 +66,12 @@ impl Binary {
                 offsets.iter().for_each(|offset| parsed.name(*offset, storage, &mut embedder));
                 advance(offsets.len());
             }
+            // Start-up code never has any, and looking for damage means reading every unit again.
+            if parsed.memo.problem.is_none()
+                && std::mem::take(&mut parsed.memo.uncovered) > 1 + request.offsets.len() / 10
+            {
+                parsed.memo.problem = parsed.dwarf.as_ref().and_then(DebugInfo::find_damage);
+            }
             let problem = if parsed.code.is_empty() { NameProblem::Missing } else { NameProblem::Stripped };
             embedder.finish(
                 parsed.source,

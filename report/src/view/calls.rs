@@ -142,3 +142,94 @@ pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> 
     }
     rows
 }
+
+/// A place in a call tree that is unfolded step by step. Going up, one place is many of the tree's
+/// branches, and turning the whole tree round would cost far more than the few places that are looked at.
+pub struct Fork {
+    pub label: u32,
+    pub own: Weight,
+    pub total: Weight,
+    is_bottom_up: bool,
+    /// Each with the weight that has come through it.
+    members: Vec<(usize, Weight)>,
+}
+
+impl Fork {
+    pub fn roots(stacks: &Stacks, is_bottom_up: bool) -> Vec<Self> {
+        let branches = &stacks.tree.branches;
+        if !is_bottom_up {
+            return Self::gather(
+                stacks,
+                stacks.tree.children(Tree::ROOT).map(|child| (child, branches[child].total)),
+                false,
+            );
+        }
+        let innermost = branches
+            .iter()
+            .enumerate()
+            .filter(|(_, branch)| branch.own.samples > 0)
+            .map(|(index, branch)| (index, branch.own));
+        Self::gather(stacks, innermost, true)
+            .into_iter()
+            .map(|fork| Self { own: fork.total, ..fork })
+            .collect()
+    }
+
+    /// Heaviest first.
+    fn gather(
+        stacks: &Stacks,
+        members: impl Iterator<Item = (usize, Weight)>,
+        is_bottom_up: bool,
+    ) -> Vec<Self> {
+        let mut forks = HashMap::<u32, Self>::default();
+        for (index, weight) in members.filter(|(index, _)| *index != Tree::ROOT) {
+            let (label, own) = (stacks.tree.branches[index].label, stacks.tree.branches[index].own);
+            let own = if is_bottom_up { Weight::default() } else { own };
+            let fork = forks.entry(label).or_insert_with(|| Self {
+                label,
+                own,
+                total: Weight::default(),
+                is_bottom_up,
+                members: Vec::new(),
+            });
+            fork.total += weight;
+            fork.members.push((index, weight));
+        }
+        let mut forks: Vec<_> = forks.into_values().collect();
+        forks.sort_by_key(|fork| (std::cmp::Reverse(fork.total), &stacks.labels.all[fork.label as usize]));
+        forks
+    }
+
+    pub fn branches(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().map(|(branch, _)| *branch)
+    }
+
+    pub fn has_next(&self, stacks: &Stacks) -> bool {
+        let goes_on = |branch| {
+            if self.is_bottom_up {
+                stacks.tree.ancestry(branch).nth(1)
+            } else {
+                stacks.tree.children(branch).next()
+            }
+        };
+        self.branches().any(|branch| goes_on(branch).is_some())
+    }
+
+    pub fn next(&self, stacks: &Stacks) -> Vec<Self> {
+        let tree = &stacks.tree;
+        match self.is_bottom_up {
+            true => Self::gather(
+                stacks,
+                self.members.iter().map(|(branch, weight)| (tree.branches[*branch].parent, *weight)),
+                true,
+            ),
+            false => Self::gather(
+                stacks,
+                self.branches()
+                    .flat_map(|branch| tree.children(branch))
+                    .map(|child| (child, tree.branches[child].total)),
+                false,
+            ),
+        }
+    }
+}

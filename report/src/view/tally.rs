@@ -45,6 +45,18 @@ pub struct Entry {
     pub weight: Weight,
 }
 
+impl Entry {
+    fn key(&self) -> (u32, EventId, StackId) {
+        (self.group, self.event, self.stack)
+    }
+}
+
+type Weights = HashMap<(u32, EventId, StackId), Weight>;
+
+fn entries_of(weights: Weights) -> Vec<Entry> {
+    weights.into_iter().map(|((group, event, stack), weight)| Entry { event, group, stack, weight }).collect()
+}
+
 #[derive(Clone, Default)]
 pub struct Tally {
     /// The values of the keys that belong to samples, in the order in which those were given. Ascending.
@@ -84,7 +96,7 @@ impl Tally {
 
         let mut tally = Self { unfiltered: vec![Weight::default(); events], ..Self::default() };
         let mut groups = HashMap::<Vec<u64>, u32>::default();
-        let mut weights = HashMap::<(u32, EventId, StackId), Weight>::default();
+        let mut weights = Weights::default();
         // Neighbours are mostly of the same thread, and so of the same group.
         let (mut values, mut group) = (vec![0; picks.len()], None);
         selection.profile.scan(blocks, |samples| {
@@ -114,10 +126,7 @@ impl Tally {
         })?;
         tally.groups.resize(groups.len(), Vec::new());
         groups.into_iter().for_each(|(values, group)| tally.groups[group as usize] = values);
-        tally.entries = weights
-            .into_iter()
-            .map(|((group, event, stack), weight)| Entry { event, group, stack, weight })
-            .collect();
+        tally.entries = entries_of(weights);
         Ok(tally)
     }
 
@@ -142,14 +151,31 @@ impl Tally {
             all.unfiltered.iter_mut().zip(part.unfiltered).for_each(|(sum, weight)| *sum += weight);
             all.end = all.end.max(part.end);
         }
-        let key = |entry: &Entry| (entry.group, entry.event, entry.stack);
-        all.entries.sort_unstable_by_key(key);
+        all.entries.sort_unstable_by_key(Entry::key);
         all.entries.dedup_by(|later, earlier| {
-            let is_same = key(later) == key(earlier);
+            let is_same = later.key() == earlier.key();
             earlier.weight += if is_same { later.weight } else { Weight::default() };
             is_same
         });
         all
+    }
+
+    /// The same samples under other groups. Those of a group for which `regroup` gives `None` are left out.
+    pub fn regrouped(&self, regroup: impl Fn(&[u64]) -> Option<Vec<u64>>) -> Self {
+        let new: Vec<_> = self.groups.iter().map(|group| regroup(group)).collect();
+        let mut groups: Vec<_> = new.iter().flatten().cloned().collect();
+        groups.sort_unstable();
+        groups.dedup();
+        let new: Vec<_> = new.iter().map(|values| groups.binary_search(values.as_ref()?).ok()).collect();
+        let mut weights = Weights::default();
+        for entry in &self.entries {
+            if let Some(group) = new[entry.group as usize] {
+                *weights.entry((group as u32, entry.event, entry.stack)).or_default() += entry.weight;
+            }
+        }
+        let mut entries = entries_of(weights);
+        entries.sort_unstable_by_key(Entry::key);
+        Self { groups, entries, unfiltered: self.unfiltered.clone(), end: self.end }
     }
 
     pub fn entries_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = &'a Entry> {

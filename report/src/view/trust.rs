@@ -29,6 +29,12 @@ impl Note {
     ) -> Self {
         Self { kind, percent, text: text.into(), remedy: remedy.into() }
     }
+
+    /// In a few words, where there is no room for more.
+    pub fn brief(&self) -> String {
+        let share = self.percent.map(|share| percent(share) + " ").unwrap_or_default();
+        format!("{share}{}", self.kind.replace('_', " "))
+    }
 }
 
 impl std::fmt::Display for Note {

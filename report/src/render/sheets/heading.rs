@@ -61,7 +61,7 @@ pub fn describe_filter(filter: &Filter) -> Vec<String> {
     with_values.chain(filter.no_inline.then(|| "--no-inline".into())).collect()
 }
 
-fn title(selection: &Selection) -> String {
+pub fn title(selection: &Selection) -> String {
     match &selection.profile.recordings[..] {
         [only] => command_of(only),
         [first, rest @ ..] if rest.iter().all(|other| command_of(other) == command_of(first)) => {
@@ -127,13 +127,7 @@ pub fn caption(selection: &Selection, tally: &Tally) -> Caption {
     let doubts = trust::notes(selection, tally)
         .into_iter()
         .filter(|note| note.percent.is_none_or(|share| share >= 0.5));
-    let doubts = doubts.map(|note| {
-        format!(
-            "{}{}",
-            note.percent.map(|share| percent(share) + " ").unwrap_or_default(),
-            note.kind.replace('_', " ")
-        )
-    });
+    let doubts = doubts.map(|note| note.brief());
     let subtitle =
         [summary(selection, tally, measure)].into_iter().chain(doubts).collect::<Vec<_>>().join("; ");
     Caption { title, subtitle, is_inverted: false }

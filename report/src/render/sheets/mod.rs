@@ -9,7 +9,7 @@ pub mod table;
 pub mod threads;
 pub mod timeline;
 
-pub use heading::{caption, command_of, describe_filter, document, rate_of};
+pub use heading::{caption, command_of, describe_filter, document, rate_of, title};
 
 use precord_format::Unit;
 
@@ -27,6 +27,8 @@ pub struct Layout {
     pub room: Option<usize>,
     pub shows_samples: bool,
     pub hides_totals: bool,
+    /// Leaves out the rows that have no samples of their own.
+    pub hides_callers: bool,
     /// Percentages are of what the filters kept, and not of the whole event.
     pub is_relative: bool,
 }

@@ -57,8 +57,7 @@ pub fn sheet(tables: &[Table], keys: &[Key], tally: &Tally, order: Order, layout
         lines.extend((tables.len() > 1).then(|| Line::Heading(table.measure.name.clone())));
         let is_wanted = |row: &&Row| {
             let is_caller_only = row.own.samples == 0 && order == Order::Own;
-            cost(row).percent_of(whole) >= layout.percent_limit
-                && !(is_caller_only && (layout.hides_totals || layout.room.is_some()))
+            cost(row).percent_of(whole) >= layout.percent_limit && !(is_caller_only && layout.hides_callers)
         };
         let (sections, rows) = limits(table, layout.room.map(|room| room / tables.len()));
         for section in table.sections.iter().take(sections) {
