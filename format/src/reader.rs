@@ -92,8 +92,9 @@ impl<R: Read> Reader<R> {
             self.fill(size)?;
             let Some(stored) = self.unread().get(CHUNK_HEADER_BYTES..size) else { return Ok(None) };
             if crc32fast::hash(stored) != header.payload_checksum {
-                // Bytes may be missing, so the next chunk can start inside this one.
-                return Ok(Some(self.skip_to_marker()));
+                // Looking for headers inside it would let a crafted file have each byte checked a million times.
+                self.consume(size);
+                return Ok(Some(Item::Damage { bytes: size }));
             }
             let packed = Packed {
                 kind: ChunkKind::from_code(header.kind.into()),

@@ -30,7 +30,8 @@ impl NamingBar {
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
-            scope.spawn(move || {
+            // Without a thread there is no bar, and the work is done all the same.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let mut patience = PATIENCE;
                 while wait.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
                     if !self.is_shown.swap(true, Ordering::Relaxed) {

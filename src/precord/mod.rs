@@ -126,16 +126,13 @@ fn stop(
     let of_command =
         ended.filter(|_| matches!(watch.target.who, Who::Command(_))).map(|ended| ended.cpu_time);
     let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
-    let finishing = session.stop(ended.map(|ended| ended.exit), cpu_time)?;
     let (signals, was_interrupted) = (watch.signals, watch.interruption.is_some());
     let give_up = || {
         std::iter::from_fn(|| signals.pending()).for_each(|signal| watch.note(signal));
         watch.is_hurried || !was_interrupted && watch.interruption.is_some()
     };
-    Ok(match bar {
-        Some(bar) => bar.during(|| finishing.finish(give_up)),
-        None => finishing.finish(give_up),
-    }?)
+    let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, give_up);
+    Ok(if let Some(bar) = bar { bar.during(stop) } else { stop() }?)
 }
 
 fn since(before: CpuTime, after: CpuTime) -> CpuTime {

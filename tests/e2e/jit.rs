@@ -42,7 +42,7 @@ fn another_users_map_is_not_believed() {
     let sandbox = sandbox!(root);
     let plant = "echo 0 ffffffffffff planted > fake; chown 61999 fake; mv fake /tmp/perf-$$.map; echo /tmp/perf-$$.map";
     record_jit(&sandbox, &format!("sh -c '{plant}; exec ./jit silent first second > /dev/null'"));
-    assert!(!sandbox.ok("preport").contains("planted") && sandbox.ok("preport").contains("[jit]+0x"));
+    assert!(sandbox.csv("--dso '[jit]' --no-children").iter().all(|row| row["sym"].starts_with("[jit]+0x")));
 }
 
 #[test]

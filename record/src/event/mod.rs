@@ -12,6 +12,8 @@ mod refusal;
 #[cfg(target_os = "linux")]
 mod settle;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod tracepoint;
 
 pub use generic::{GenericEvent, generic_events, name_of};

@@ -24,6 +24,22 @@ impl Record {
     pub fn made_up(time: Timestamp, thread: Thread, body: Body) -> Self {
         Self { time, source: SourceId(0), thread, cpu: None, body }
     }
+
+    /// Zero for the kinds that we make up ourselves, which are few.
+    pub fn size_in_memory(&self) -> usize {
+        let of_user = |user: &UserState| 8 * user.registers.len() + user.stack.len();
+        size_of::<Self>()
+            + match &self.body {
+                Body::Sample(sample) => {
+                    size_of::<RawSample>()
+                        + 8 * sample.call_chain.len()
+                        + sample.user.as_ref().map_or(0, of_user)
+                }
+                Body::Map(map) => size_of::<Map>() + map.path.len(),
+                Body::Lost { .. } | Body::Gap | Body::Paused(_) | Body::Tick => return 0,
+                _ => 0,
+            }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,13 +90,6 @@ pub struct RawSample {
     /// Innermost first, with the kernel's context markers.
     pub call_chain: Vec<u64>,
     pub user: Option<UserState>,
-}
-
-impl RawSample {
-    pub fn size_in_memory(&self) -> usize {
-        let user = self.user.as_ref().map_or(0, |user| 8 * user.registers.len() + user.stack.len());
-        size_of::<Record>() + size_of::<Self>() + 8 * self.call_chain.len() + user
-    }
 }
 
 /// A thread's registers and the top of its stack, as they were in user space.

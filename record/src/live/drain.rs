@@ -26,6 +26,11 @@ const LARGEST_TASK_RECORD: usize = 4096 + 128;
 pub struct Shared {
     pub queued_bytes: AtomicUsize,
     pub is_stopping: AtomicBool,
+    /// The user will not wait for the names.
+    pub is_hurried: AtomicBool,
+    /// Whether the kernel counts each event's losses. If not, all that we have is a ring's total, which says
+    /// nothing of a loss at the very end.
+    pub counts_losses: bool,
 }
 
 pub struct Drain {
@@ -67,38 +72,49 @@ impl Drain {
 fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shared, round: &mut Vec<Record>) {
     let mut newest = round[0].time;
     let holds_samples = matches!(ring.kind, RingKind::Samples | RingKind::SwitchStacks);
-    // The stacks of switches give way early, to leave room for the samples.
-    let room = if ring.kind == RingKind::SwitchStacks { QUEUE_BYTES / 2 } else { QUEUE_BYTES };
+    let mut has_dropped_tasks = false;
     let free = ring.ring.drain(|bytes| {
         let unreadable = || {
             Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
         };
-        let mut record = parser.parse(bytes).unwrap_or_else(unreadable);
+        let record = parser.parse(bytes).unwrap_or_else(unreadable);
         newest = record.time;
-        let is_full = shared.queued_bytes.load(Ordering::Relaxed) > room;
-        match &mut record.body {
-            Body::Sample(_) if is_full => {
-                let dropped = Body::Lost { kind: LossKind::QueueFull, count: 1 };
-                if let Some(Record { source, body: Body::Lost { kind: LossKind::QueueFull, count }, .. }) =
-                    round.last_mut()
-                    && *source == record.source
-                {
-                    return *count += 1;
-                }
-                record.body = dropped;
+        // Stacks of switches give way first, then samples, and mappings only if the worker has stalled.
+        let (room, loss) = match &record.body {
+            Body::Sample(_) if ring.kind == RingKind::SwitchStacks => (QUEUE_BYTES / 2, LossKind::QueueFull),
+            Body::Sample(_) => (QUEUE_BYTES, LossKind::QueueFull),
+            Body::Lost { .. } => {
+                return round.push(if holds_samples || shared.counts_losses {
+                    record
+                } else {
+                    as_loss_of_tasks(record)
+                });
             }
-            Body::Sample(sample) => {
-                shared.queued_bytes.fetch_add(sample.size_in_memory(), Ordering::Relaxed);
-            }
-            Body::Lost { kind: kind @ LossKind::RingFull, .. } if !holds_samples => {
-                *kind = LossKind::TaskRecords
-            }
-            _ => {}
+            _ => (2 * QUEUE_BYTES, LossKind::TaskRecords),
+        };
+        if shared.queued_bytes.load(Ordering::Relaxed) <= room {
+            shared.queued_bytes.fetch_add(record.size_in_memory(), Ordering::Relaxed);
+            return round.push(record);
         }
-        round.push(record);
+        has_dropped_tasks |= loss == LossKind::TaskRecords && !matches!(record.body, Body::Switch(_));
+        match round.last_mut() {
+            Some(Record { source, body: Body::Lost { kind, count }, .. })
+                if (*source, *kind) == (record.source, loss) =>
+            {
+                *count += 1
+            }
+            _ => round.push(Record { body: Body::Lost { kind: loss, count: 1 }, ..record }),
+        }
     });
     // The kernel reports a loss only later. By then, samples would have been named by stale mappings.
-    if carries_tasks && free < LARGEST_TASK_RECORD {
+    if has_dropped_tasks || carries_tasks && free < LARGEST_TASK_RECORD {
         round.push(Record::made_up(newest, Thread::default(), Body::Gap));
     }
+}
+
+fn as_loss_of_tasks(mut record: Record) -> Record {
+    if let Body::Lost { kind: kind @ LossKind::RingFull, .. } = &mut record.body {
+        *kind = LossKind::TaskRecords;
+    }
+    record
 }

@@ -18,7 +18,7 @@ mod worker;
 
 pub use options::{MAX_STACK_BYTES, Options};
 pub use output::Output;
-pub use session::{Finishing, Prepared, Progress, Session};
+pub use session::{Prepared, Progress, Session};
 
 use crate::event::Refusal;
 

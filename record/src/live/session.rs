@@ -4,8 +4,9 @@ use std::io::{self, PipeWriter};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, Exit, SegmentId};
+use precord_format::{CpuTime, Exit};
 
 use super::drain::{Drain, Shared};
 use super::locate::ProcLocator;
@@ -84,18 +85,30 @@ impl Prepared {
         existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
 
         let journal = Journal::new(sink, namer)?;
-        let (shared, counters) = (Arc::<Shared>::default(), Arc::<Counters>::default());
+        let (shared, counters) =
+            (Arc::new(Shared { counts_losses, ..Shared::default() }), Arc::<Counters>::default());
         let (messages, inbox) = mpsc::channel();
-        let (ready, wait_until_ready) = mpsc::channel::<()>();
+        // It says when the worker is ready, and hangs up when it is done.
+        let (ready, news) = mpsc::channel::<()>();
         let for_worker = (events.clone(), shared.clone(), counters.clone());
         let worker = thread::Builder::new().name("unwind".into()).spawn(move || {
             system::prefer_larger_share();
             let (events, shared, counters) = for_worker;
-            let known_losses = counts_losses.then(|| vec![0; events.sources.len()]);
+            let known_losses = vec![0; events.sources.len()];
             let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
             existing.iter().try_for_each(|record| pipeline.handle(record))?;
             let _ = ready.send(());
-            Worker { pipeline, events, shared, counters, known_losses, has_new_losses: false }.run(inbox)
+            Worker {
+                pipeline,
+                events,
+                shared,
+                counters,
+                known_losses,
+                has_new_losses: false,
+                may_remark: true,
+                is_launched,
+            }
+            .run(inbox)
         })?;
 
         let (alarm, wake) = io::pipe()?;
@@ -107,12 +120,12 @@ impl Prepared {
             worker: messages.clone(),
         };
         let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
-        if wait_until_ready.recv().is_err() {
+        if news.recv().is_err() {
             return Err(join(worker)
                 .err()
                 .unwrap_or_else(|| Error::Unusable("the recorder did not start".into())));
         }
-        let session = Session { events, shared, counters, messages, wake, drain, worker };
+        let session = Session { events, shared, counters, messages, wake, drain, worker, news };
         match (start_paused, is_launched) {
             (true, _) => {}
             (false, true) => session.note_paused(false),
@@ -140,7 +153,8 @@ pub struct Session {
     messages: mpsc::Sender<Message>,
     wake: PipeWriter,
     drain: JoinHandle<io::Result<()>>,
-    worker: JoinHandle<Result<(Journal, SegmentId), Error>>,
+    worker: JoinHandle<Result<bool, Error>>,
+    news: mpsc::Receiver<()>,
 }
 
 impl Session {
@@ -167,8 +181,16 @@ impl Session {
         let _ = self.messages.send(Message::Extra(vec![record]));
     }
 
-    /// Stops sampling and writes all samples. `cpu_time` is what the target used while it was recorded.
-    pub fn stop(self, exit: Option<Exit>, cpu_time: Option<CpuTime>) -> Result<Finishing, Error> {
+    /// Stops sampling and finishes the file. `cpu_time` is what the target used while it was recorded.
+    /// Returns whether the names are in; `give_up` is asked several times a second.
+    pub fn stop(
+        self,
+        exit: Option<Exit>,
+        cpu_time: Option<CpuTime>,
+        mut give_up: impl FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        /// After giving up, this is long enough to write the samples to any output that takes them at all.
+        const PATIENCE: Duration = Duration::from_secs(3);
         self.set_paused(true)?;
         self.events.set_following_tasks(false)?;
         let end = system::now();
@@ -176,21 +198,17 @@ impl Session {
         drop(self.wake);
         let drained = join(self.drain);
         let _ = self.messages.send(Message::Finish { end, cpu_time, exit });
-        let (journal, last) = join(self.worker)?;
-        drained?;
-        Ok(Finishing { journal, last })
-    }
-}
-
-/// The samples are in the file, and their addresses are being named.
-pub struct Finishing {
-    journal: Journal,
-    last: SegmentId,
-}
-
-impl Finishing {
-    /// Returns whether the names are in; `give_up` is asked several times a second.
-    pub fn finish(self, give_up: impl FnMut() -> bool) -> Result<bool, Error> {
-        Ok(self.journal.finish(Some(self.last), give_up)?)
+        let mut hurried: Option<Instant> = None;
+        while self.news.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            hurried = hurried.or_else(|| give_up().then(Instant::now));
+            self.shared.is_hurried.store(hurried.is_some(), Ordering::Relaxed);
+            if hurried.is_some_and(|since| since.elapsed() > PATIENCE) {
+                return Err(Error::Unusable(
+                    "the output takes nothing, so the recording is left unfinished".into(),
+                ));
+            }
+        }
+        let has_names = join(self.worker)?;
+        Ok(drained.map(|()| has_names)?)
     }
 }

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, Exit, LossKind, SegmentId, Timestamp, Totals};
+use precord_format::{CpuTime, Exit, LossKind, Remark, Timestamp, Totals};
 
 use super::Error;
 use super::drain::Shared;
 use super::open::Events;
 use crate::kernel::{Body, Record, Sorter};
-use crate::sample::{Journal, Pipeline, Source};
+use crate::sample::{Pipeline, Source};
+use crate::target::procfs;
 
 /// With the wait for the next round, a sample is in the file within a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
@@ -39,14 +40,17 @@ pub struct Worker {
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
-    /// By `SourceId`, the losses that have been written. `None` if the kernel does not count them, and
-    /// all that we have is a ring's total, which says nothing of a loss at the very end.
-    pub known_losses: Option<Vec<u64>>,
+    /// By `SourceId`, the losses that have been written.
+    pub known_losses: Vec<u64>,
     pub has_new_losses: bool,
+    /// Once is enough to tell of setuid programs.
+    pub may_remark: bool,
+    pub is_launched: bool,
 }
 
 impl Worker {
-    pub fn run(mut self, messages: mpsc::Receiver<Message>) -> Result<(Journal, SegmentId), Error> {
+    /// Returns whether all names are in.
+    pub fn run(mut self, messages: mpsc::Receiver<Message>) -> Result<bool, Error> {
         let mut sorter = Sorter::default();
         let mut flushed = Instant::now();
         loop {
@@ -76,15 +80,24 @@ impl Worker {
     }
 
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
-        match &record.body {
-            Body::Sample(sample) => {
-                self.shared.queued_bytes.fetch_sub(sample.size_in_memory(), Ordering::Relaxed);
-            }
-            Body::Lost { kind: LossKind::RingFull | LossKind::TaskRecords, .. }
-                if self.known_losses.is_some() =>
-            {
+        self.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
+        match record.body {
+            Body::Lost { kind: LossKind::RingFull, .. } if self.shared.counts_losses => {
                 self.has_new_losses = true;
                 return Ok(());
+            }
+            Body::Exit
+                if record.thread.tid.0 == record.thread.pid.0
+                    && self.may_remark
+                    && procfs::has_raised_privileges(record.thread.tid) =>
+            {
+                let name = String::from_utf8_lossy(&procfs::name(record.thread.tid).unwrap_or_default())
+                    .into_owned();
+                let text = format!(
+                    "Sampling of {name} stopped as it started: it is setuid or has capabilities, so the kernel detached the events; use sudo precord -a"
+                );
+                self.pipeline.remark(Remark { is_doubt: true, text });
+                self.may_remark = false;
             }
             _ => {}
         }
@@ -97,12 +110,12 @@ impl Worker {
         for (index, (reading, &source)) in
             self.events.read().into_iter().zip(&self.events.sources).enumerate()
         {
-            if let Some(((_, lost), known)) = reading.zip(self.known_losses.as_mut()) {
+            if let Some((_, lost)) = reading {
                 let kind = if source == Source::Tasks { LossKind::TaskRecords } else { LossKind::RingFull };
                 self.pipeline.note_loss(
                     source,
                     kind,
-                    lost.saturating_sub(std::mem::replace(&mut known[index], lost)),
+                    lost.saturating_sub(std::mem::replace(&mut self.known_losses[index], lost)),
                 );
             }
             if matches!(source, Source::Samples(_)) {
@@ -112,8 +125,20 @@ impl Worker {
         totals
     }
 
-    fn finish(mut self, totals: Totals) -> Result<(Journal, SegmentId), Error> {
+    fn finish(mut self, totals: Totals) -> Result<bool, Error> {
         let events = self.read_events();
-        Ok(self.pipeline.finish(Totals { events, ..totals })?)
+        let survivors = self
+            .pipeline
+            .living_threads()
+            .filter(|tid| self.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
+        if let Some(name) = survivors.min().and_then(procfs::name) {
+            let text = format!(
+                "Recording ended with the command, while {} that it started ran on",
+                String::from_utf8_lossy(&name)
+            );
+            self.pipeline.remark(Remark { is_doubt: true, text });
+        }
+        let (journal, last) = self.pipeline.finish(Totals { events, ..totals })?;
+        Ok(journal.finish(Some(last), || self.shared.is_hurried.load(Ordering::Relaxed))?)
     }
 }

@@ -300,6 +300,10 @@ impl Pipeline {
         self.write_heading()
     }
 
+    pub fn living_threads(&self) -> impl Iterator<Item = precord_format::Tid> {
+        self.tasks.living()
+    }
+
     pub fn bytes_written(&self) -> u64 {
         self.journal.bytes_written()
     }

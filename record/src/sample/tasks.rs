@@ -222,6 +222,10 @@ impl Tasks {
         process.version = self.versions;
     }
 
+    pub fn living(&self) -> impl Iterator<Item = Tid> {
+        self.threads.values().filter(|state| !state.has_exited).map(|state| state.task.tid)
+    }
+
     /// From now on, nothing that is known of a task can be trusted until it has been checked.
     pub fn note_gap(&mut self) {
         self.gaps += 1;

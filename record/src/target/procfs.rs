@@ -65,6 +65,19 @@ pub fn is_alive(tid: Tid) -> bool {
     state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
+/// Whether it is running, and not merely on its way out, a setuid, setgid or capable program.
+pub fn has_raised_privileges(tid: Tid) -> bool {
+    const EXITING: u64 = 4;
+    let flags = stat_fields(&format!("/proc/{}/stat", tid.0))
+        .and_then(|fields| fields.get(9 - 3)?.parse::<u64>().ok());
+    let ids_differ = |field| {
+        status_field(tid.0, field)
+            .is_some_and(|ids| ids.split_whitespace().next() != ids.split_whitespace().nth(1))
+    };
+    flags.is_some_and(|flags| flags & EXITING == 0)
+        && (!may_inspect(tid) || ids_differ("Uid") || ids_differ("Gid"))
+}
+
 pub fn age(pid: Pid) -> Option<Duration> {
     let started: u64 = stat_fields(&format!("/proc/{}/stat", pid.0))?.get(22 - 3)?.parse().ok()?;
     let uptime = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;

@@ -70,6 +70,16 @@ impl SegmentIds {
     }
 }
 
+pub(super) fn check_memory(needed: u64, file_bytes: u64) -> Result<(), Error> {
+    match needed > FREE_BYTES + BYTES_A_BYTE * file_bytes {
+        true => Err(Error::OverLimit {
+            what: "bytes of memory for each byte of the file",
+            limit: BYTES_A_BYTE as usize,
+        }),
+        false => Ok(()),
+    }
+}
+
 /// Makes room for a table's rows. Ids that were skipped are those of a damaged chunk.
 fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) -> Result<(), Error> {
     if (first as usize) < ids.len() {
@@ -306,7 +316,9 @@ impl Assembler {
         });
         let mut ids = std::mem::take(&mut profile.segments[segment]);
         let result = match packed.kind {
-            ChunkKind::Samples => self.add_samples(profile, segment, &mut ids, packed),
+            ChunkKind::Samples => self
+                .spend(profile, &packed, &Chunk::Samples(Vec::new()), &ids)
+                .and_then(|()| self.add_samples(profile, segment, &mut ids, packed)),
             _ => self.decoder.decode(&packed).and_then(|chunk| {
                 self.spend(profile, &packed, &chunk, &ids)?;
                 self.add(profile, &mut ids, chunk)
@@ -337,13 +349,7 @@ impl Assembler {
             _ => 0,
         };
         self.spent += (32 * rows + packed.decompressed_size()) as u64;
-        match self.spent > FREE_BYTES + BYTES_A_BYTE * profile.recordings[self.recording].bytes {
-            true => Err(Error::OverLimit {
-                what: "bytes of memory for each byte of the file",
-                limit: BYTES_A_BYTE as usize,
-            }),
-            false => Ok(()),
-        }
+        check_memory(self.spent, profile.recordings[self.recording].bytes)
     }
 
     fn add(&mut self, profile: &mut Profile, ids: &mut SegmentIds, chunk: Chunk) -> Result<(), Error> {

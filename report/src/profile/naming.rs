@@ -8,6 +8,7 @@ use precord_format::{
     StackId,
 };
 
+use super::load::check_memory;
 use super::{Address, AddressId, BinaryId, Function, FunctionId, Location, Node, Profile, TextId};
 use crate::symbols::{Progress, Symbolizer};
 
@@ -160,6 +161,10 @@ impl Profile {
                 self.locations.push(Location { function, file: None, line: 0, is_inlined: false });
             }
         }
+        // A call tree has a branch for each function at each node, inlined ones included.
+        const BRANCH_BYTES: u64 = 64;
+        let branches: u64 = self.nodes.iter().map(|node| self[node.address].locations.len() as u64).sum();
+        check_memory(BRANCH_BYTES * branches, self.recordings.iter().map(|recording| recording.bytes).sum())?;
         self.split_stacks_by_time()
     }
 

@@ -136,8 +136,8 @@ pub fn tree(model: &Model, is_bottom_up: bool, toggled: &HashSet<u64>, search: &
 
     let mut items = Vec::new();
     let mut pending: Vec<_> =
-        Fork::roots(stacks, is_bottom_up).into_iter().rev().map(|fork| (fork, 0, 0)).collect();
-    while let Some((fork, parent, forks)) = pending.pop() {
+        Fork::roots(stacks, is_bottom_up).into_iter().rev().map(|fork| (fork, 0, 0, true)).collect();
+    while let Some((fork, parent, forks, has_siblings)) = pending.pop() {
         let label = &stacks.labels.all[fork.label as usize];
         let path = FixedState::default().hash_one((parent, &label.name));
         let is_hot = !is_bottom_up && fork.total.percent_of(whole) >= HOT_PERCENT
@@ -162,8 +162,9 @@ pub fn tree(model: &Model, is_bottom_up: bool, toggled: &HashSet<u64>, search: &
         });
         let next = if is_open { fork.next(stacks) } else { Vec::new() };
         // A straight chain stays in one column, so that deep stacks fit.
-        let forks = forks + if next.len() > 1 || parent == 0 { 2 } else { 0 };
-        pending.extend(next.into_iter().rev().map(|fork| (fork, path, forks)));
+        let forks = forks + if next.len() > 1 || has_siblings { 2 } else { 0 };
+        let are_several = next.len() > 1;
+        pending.extend(next.into_iter().rev().map(|fork| (fork, path, forks, are_several)));
     }
     items
 }

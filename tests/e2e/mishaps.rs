@@ -1,0 +1,135 @@
+//! What goes wrong while recording costs no more than it must, and never harms the program.
+
+use rustix::process::Signal;
+
+use crate::answers::find;
+use crate::sandbox::{Sandbox, wait_until};
+
+/// Runs `deep` until there is a file "stop", and then creates "survived".
+const PROGRAM: &str = "sh -c 'until [ -e stop ]; do ./deep 1 50 > /dev/null; done; touch survived'";
+
+fn assert_it_survives(sandbox: &Sandbox) {
+    sandbox.write("stop", "");
+    wait_until("the program ends by itself", || sandbox.path("survived").exists());
+}
+
+#[test]
+fn a_signal_finishes_the_file_and_even_sigkill_leaves_one_that_reports() {
+    for (signal, status) in
+        [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::HUP, Some(129)), (Signal::KILL, None)]
+    {
+        let sandbox = sandbox!();
+        sandbox.build("deep.c");
+        let mut recorder = sandbox.start(&format!("precord -q {PROGRAM}"));
+        sandbox.wait_for_samples("precord.data", 100);
+        recorder.signal(signal);
+        assert_eq!(recorder.wait(), status);
+        assert_eq!(
+            (&sandbox.csv("")[0]["sym"], sandbox.info()["finished"].as_bool()),
+            ("leaf", Some(status.is_some()))
+        );
+        assert_it_survives(&sandbox);
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error_that_keeps_what_was_written() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    let mut recorder = sandbox.start(&format!("sh -c \"ulimit -f 16; exec precord -q {PROGRAM} 2> errors\""));
+    wait_until("the file is full", || sandbox.read("errors").contains("cannot write the recording"));
+    assert_it_survives(&sandbox);
+    assert_eq!(recorder.wait(), Some(1));
+    assert!(sandbox.samples() > 0.0 && sandbox.note("", "unfinished").is_some());
+}
+
+#[test]
+fn a_closed_pipe_is_an_error_and_the_program_runs_on() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    let _recorder =
+        sandbox.start(&format!("sh -c \"precord -q -o - {PROGRAM} 2> errors | head -c 1 > /dev/null\""));
+    wait_until("it notices", || sandbox.read("errors").contains("Broken pipe"));
+    assert_it_survives(&sandbox);
+}
+
+#[test]
+fn a_second_recorder_leaves_the_first_ones_file_alone() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    let mut first = sandbox.start(&format!("precord -q {PROGRAM}"));
+    sandbox.wait_for_samples("precord.data", 1);
+    sandbox.fails("precord true", 1, &["another recorder", "-o"]);
+    assert_it_survives(&sandbox);
+    assert!(first.wait() == Some(0) && sandbox.info()["finished"] == true);
+}
+
+#[test]
+fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
+    let sandbox = sandbox!();
+    sandbox.build("faults.c");
+    let stopped_meanwhile = "sh -c './faults 4; kill -STOP $PPID; ./faults 8; kill -CONT $PPID; ./faults 4'";
+    for arguments in ["-m 32 ./faults 8", stopped_meanwhile] {
+        sandbox.ok(&format!("precord -e page-faults -c 1 {arguments}"));
+        let info = sandbox.info();
+        let [kept, lost, counted] = [&info["samples"], &info["lost_samples"], &info["events"][0]["count"]]
+            .map(|number| number.as_u64().unwrap());
+        assert!(lost > 0 && kept + lost == counted, "{arguments}: {kept} + {lost} is not {counted}");
+        assert!(sandbox.note("", "lost_samples").unwrap().contains("raise -c"));
+    }
+}
+
+#[test]
+fn lost_mapping_records_are_repaired_from_proc() {
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    // The flood fills the rings of task records, so the exec of deep goes unreported.
+    let flood = "for i in $(seq 1500); do /bin/true; done";
+    let resume =
+        "(until grep -q libc /proc/$$/maps && grep -q deep /proc/$$/comm; do :; done; kill -CONT $PPID) &";
+    sandbox
+        .ok(&format!("taskset -c 0 precord sh -c 'kill -STOP $PPID; {flood}; {resume} exec ./deep 1 600'"));
+    assert!(sandbox.note("", "lost_records").is_some());
+    sandbox.folded("--comm deep").assert_chain(";leaf;", ";main;descend;descend;leaf;", 99.0);
+}
+
+#[test]
+fn ten_thousand_threads_and_a_chain_of_execs() {
+    let sandbox = sandbox!();
+    sandbox.build("swarm.c");
+    sandbox.ok("precord env env sh -c 'exec env ./swarm 10000 0'");
+    assert_eq!(&find(&sandbox.csv("threads --merge"), &[("comm", "mayfly")])["threads"], "10000");
+    assert!(sandbox.csv("--sort dso").iter().all(|row| &row["dso"] != "[unknown]"));
+}
+
+#[test]
+fn a_reused_pid_is_another_process() {
+    let sandbox = sandbox!(root);
+    needs!(
+        sandbox.run("unshare -pf --mount-proc sh -c 'echo 9 > /proc/sys/kernel/ns_last_pid'").status == 0,
+        "a pid namespace"
+    );
+    sandbox.build("deep.c");
+    let twice = "for name in deep other; do echo 499 > /proc/sys/kernel/ns_last_pid; ./$name 1 60; done";
+    sandbox.ok(&format!("cp deep other; unshare -pf --mount-proc precord sh -c '{twice}'"));
+    let rows = sandbox.csv("--sort tid,dso --symbols leaf --no-children");
+    assert!(
+        rows.len() == 2 && rows.iter().all(|row| &row["tid"] == "500" && row["comm"] == row["dso"]),
+        "{rows:?}"
+    );
+}
+
+#[test]
+fn a_setuid_program_and_a_child_that_outlives_the_command_are_explained() {
+    let (root, sandbox) = (sandbox!(root), sandbox!(user));
+    sandbox.build("deep.c");
+    root.ok(&format!("chmod u+s {}", sandbox.path("deep").display()));
+    sandbox.ok("precord ./deep 1 300");
+    needs!(sandbox.samples() < 50.0, "a temporary directory that honours setuid");
+    assert!(sandbox.note("", "remark").unwrap().contains("deep stopped as it started: it is setuid"));
+    assert!(sandbox.run("pstat ./deep 1 300").err.contains("setuid"));
+
+    sandbox.ok("precord sh -c '(until [ -e stop ]; do sleep 0.05; done; touch survived) > /dev/null 2>&1 &'");
+    assert!(sandbox.note("", "remark").unwrap().contains("ran on"));
+    assert_it_survives(&sandbox);
+}
