@@ -50,7 +50,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
             "single_runs",
             None,
             text,
-            "for that, name several: OLD1 OLD2 ... --vs NEW1 NEW2 ...",
+            "for that, name several: OLD1 OLD2 OLD3 --vs NEW1 NEW2 NEW3",
         ));
     }
 

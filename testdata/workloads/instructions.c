@@ -1,5 +1,5 @@
 // On aarch64, thread k runs a loop of exactly 10,000,000 * (k + 1) instructions.
-// usage: instructions THREADS    with 0, the main thread runs one of 100,000,000
+// usage: instructions THREADS [TIMES]    with 0 threads, the main thread runs one of TIMES * 100,000,000
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -21,7 +21,7 @@ static void *looper(void *k) {
 int main(int argc, char **argv) {
     long count = argc > 1 ? atol(argv[1]) : 0;
     pthread_t threads[count + 1];
-    if (count == 0) run(100000000);
+    if (count == 0) run(100000000 * (argc > 2 ? atol(argv[2]) : 1));
     for (long k = 0; k < count; k++) pthread_create(&threads[k], NULL, looper, (void *)k);
     for (long k = 0; k < count; k++) pthread_join(threads[k], NULL);
 }

@@ -66,6 +66,12 @@ impl Terminal {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
+    /// Returns when the program has ended.
+    pub fn hang_up(mut self) {
+        drop((self.master, self.slave));
+        wait_until("it exits", || self.program.0.try_wait().unwrap().is_some());
+    }
+
     /// Its exit status, once the terminal has been checked to be as the shell left it.
     pub fn finish(&mut self) -> Option<i32> {
         wait_until("it exits", || !self.screen().is_empty() && self.program.0.try_wait().unwrap().is_some());

@@ -159,6 +159,16 @@ fn the_terminal_is_restored_after_a_panic() {
 }
 
 #[test]
+fn it_ends_when_the_terminal_hangs_up() {
+    let sandbox = service().in_sandbox();
+    for command in ["exec preport tui", "trap '' HUP; exec preport tui"] {
+        let mut terminal = Terminal::run(&sandbox, command, 80, 24);
+        terminal.wait_for("hash");
+        terminal.hang_up();
+    }
+}
+
+#[test]
 fn top_shows_names_while_the_program_runs_and_saves_only_when_asked() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");

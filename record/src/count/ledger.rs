@@ -2,7 +2,8 @@
 //!
 //! Each thread that was there at the start heads a family: its counters are inherited by all that it
 //! starts, and the kernel reports each of those threads' exact counts when it exits. What is left of the
-//! family's total is the head's. To see a thread while it lives, it gets counters of its own as well.
+//! family's total is the head's. To see a thread while it lives, it gets counters of its own as well. On a
+//! kernel that reports nothing, those are all there is, and what is left belongs to no one in particular.
 
 use std::collections::BTreeMap;
 
@@ -20,6 +21,8 @@ struct Family {
     head: u64,
     /// By event, the counts of the members that are no longer in the ledger.
     departed: Vec<Raw>,
+    /// Whether a member has exited without a report, so that its first moments are in the remainder.
+    has_unclaimed: bool,
 }
 
 struct Member {
@@ -36,6 +39,8 @@ struct Member {
     known: Vec<Raw>,
     taken: Vec<Raw>,
     has_exited: bool,
+    /// It was gone before it could be given counters, and no report will come.
+    is_missed: bool,
     last_cpu: Option<u32>,
     switches: Switches,
 }
@@ -82,6 +87,8 @@ pub struct Ledger {
     events: Vec<CountedEvent>,
     /// Whether threads that are born get counters of their own.
     is_live: bool,
+    /// Whether the kernel reports each thread's counts when it exits.
+    pub has_reports: bool,
     families: Vec<Family>,
     members: BTreeMap<u64, Member>,
     by_tid: HashMap<Tid, u64>,
@@ -95,11 +102,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(events: Vec<CountedEvent>, is_live: bool) -> Self {
+    pub fn new(events: Vec<CountedEvent>, is_live: bool, has_reports: bool) -> Self {
         let (families, members, by_tid, processes, switches_by_cpu) = Default::default();
         Self {
             events,
             is_live,
+            has_reports,
             families,
             members,
             by_tid,
@@ -119,7 +127,7 @@ impl Ledger {
         own_counters: Option<CounterSet>,
     ) {
         let departed = vec![Raw::default(); self.events.len()];
-        self.families.push(Family { counters, head: self.serials, departed });
+        self.families.push(Family { counters, head: self.serials, departed, has_unclaimed: false });
         self.add(thread, name, Some(self.families.len() - 1)).own_counters = own_counters;
     }
 
@@ -156,6 +164,7 @@ impl Ledger {
             known,
             taken,
             has_exited: false,
+            is_missed: false,
             last_cpu: None,
             switches: Switches::default(),
         };
@@ -195,6 +204,9 @@ impl Ledger {
             }
             Body::Exit => {
                 self.member(thread).has_exited = true;
+                if !self.has_reports {
+                    self.settle_without_report(thread);
+                }
                 self.release_if_settled(thread);
             }
             Body::Switch(switch) => {
@@ -209,6 +221,19 @@ impl Ledger {
                 add(self.switches_by_cpu.entry(record.cpu.unwrap_or(0)).or_default());
             }
             _ => {}
+        }
+    }
+
+    fn settle_without_report(&mut self, thread: Thread) {
+        let serial = self.by_tid[&thread.tid];
+        let Some(member) = self.members.get_mut(&serial) else { return };
+        member.update(&self.events);
+        member.reported.clone_from(&member.known);
+        member.unreported = 0;
+        let family = member.family.map(|index| &mut self.families[index]);
+        if let Some(family) = family.filter(|family| family.head != serial) {
+            family.has_unclaimed = true;
+            member.is_missed = member.known.iter().all(|raw| raw.enabled == 0);
         }
     }
 
@@ -273,7 +298,7 @@ impl Ledger {
             if is_over && member.switches.switches == 0 {
                 continue;
             }
-            let mut raws = counted(&new);
+            let mut raws = if member.is_missed { vec![None; new.len()] } else { counted(&new) };
             std::mem::take(&mut member.switches).put_into(&mut raws, &self.events);
             let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
             let process =
@@ -346,13 +371,14 @@ impl Ledger {
         }
         let mut unattributed = None;
         for (family, (rest, candidates)) in self.families.iter().zip(rests) {
-            let owner = if candidates.len() > 1 {
+            let owner = if candidates.len() > 1 || family.has_unclaimed {
                 None
             } else {
                 self.members.get_mut(candidates.first().unwrap_or(&family.head))
             };
-            let has_own_counters =
-                candidates.is_empty() || owner.as_ref().is_some_and(|owner| owner.own_counters.is_some());
+            let has_own_counters = !self.has_reports
+                || candidates.is_empty()
+                || owner.as_ref().is_some_and(|owner| owner.own_counters.is_some());
             let sums = owner.map_or_else(
                 || unattributed.get_or_insert_with(|| vec![Raw::default(); rest.len()]),
                 |owner| &mut owner.known,

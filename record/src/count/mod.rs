@@ -8,6 +8,8 @@
 #[cfg(target_os = "linux")]
 mod counter_set;
 #[cfg(target_os = "linux")]
+mod exit_reports;
+#[cfg(target_os = "linux")]
 mod follower;
 mod formula;
 #[cfg(target_os = "linux")]

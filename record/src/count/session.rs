@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::counter_set::{CounterSet, Reach, Start};
 use super::follower::{Feeds, Follower};
 use super::ledger::{Ledger, Share, Switches};
-use super::{Breakdown, CountedEvent, Method, Place, Raw, plan};
+use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
 use crate::event::{Cause, Group, Refusal};
 use crate::live::Error;
 use crate::sys::event_fd::Scope;
@@ -123,12 +123,14 @@ impl Counting {
             .iter()
             .any(|event| matches!(event.method, Method::SwitchRecords | Method::MigrationRecords));
         let is_inherited = target.is_inherited();
-        let is_live = is_live && is_inherited && breakdown.is_by_task();
         let cpus = online_cpus().map_err(|error| Error::Unusable(error.to_string()))?;
+        let has_newcomers = is_inherited && breakdown.is_by_task();
+        let has_reports = !has_newcomers || exit_reports::do_arrive(cpus[0]);
+        let is_live = has_newcomers && (is_live || !has_reports);
         let mut feeds = (wants_switches || breakdown.is_by_task())
             .then(|| Feeds::new(&cpus, wants_switches, is_live))
             .transpose()?;
-        let mut ledger = Ledger::new(counting.events.clone(), is_live);
+        let mut ledger = Ledger::new(counting.events.clone(), is_live, has_reports);
 
         // Main threads first: they start most of the others, and get the largest rings.
         let mut threads: Vec<_> = threads.iter().collect();
@@ -148,13 +150,16 @@ impl Counting {
                     );
                 };
                 let open = |cpu, reach| CounterSet::open(&counting.events, scope, cpu, start, reach);
-                let inherited = cpus
-                    .iter()
-                    .filter(|_| is_inherited)
-                    .map(|&cpu| open(Some(cpu), Reach::DescendantsReporting));
-                let counters = inherited.collect::<Result<Vec<_>, _>>()?;
+                let counters = match (is_inherited, has_reports) {
+                    (false, _) => Vec::new(),
+                    (true, false) => vec![open(None, Reach::Descendants)?],
+                    (true, true) => cpus
+                        .iter()
+                        .map(|&cpu| open(Some(cpu), Reach::DescendantsReporting))
+                        .collect::<Result<_, _>>()?,
+                };
                 let own = (is_live || !is_inherited).then(|| open(None, Reach::Alone)).transpose()?;
-                has_all_rings &= feeds.collect_counts(thread.tid, families, &counters)?;
+                has_all_rings &= !has_reports || feeds.collect_counts(thread.tid, families, &counters)?;
                 ledger.add_family(*thread, procfs::name(thread.tid).unwrap_or_default(), counters, own);
                 families += 1;
                 Ok(())
@@ -258,6 +263,8 @@ impl Counting {
                 "the last counts of {} threads were lost; they are in [unattributed]",
                 ledger.unreported
             ));
+        } else if rows.contains_key(&Place::Unattributed) && !ledger.has_reports {
+            remarks.push("this kernel does not report a thread's counts when it exits, so each thread is counted from when pstat hears of it; what came before is in [unattributed]".into());
         } else if rows.contains_key(&Place::Unattributed) {
             remarks.push("[unattributed] is shared by threads that were still running at the end, and cannot be divided among them".into());
         }

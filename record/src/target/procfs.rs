@@ -65,6 +65,13 @@ pub fn is_alive(tid: Tid) -> bool {
     state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
+/// As /proc knows it, which in a pid namespace may not be what the thread is told.
+pub fn own_tid() -> std::io::Result<Tid> {
+    let link = std::fs::read_link("/proc/thread-self")?;
+    let tid = link.file_name().and_then(|name| name.to_str()?.parse().ok());
+    Ok(Tid(tid.ok_or(std::io::ErrorKind::InvalidData)?))
+}
+
 /// Whether it is running, and not merely on its way out, a setuid, setgid or capable program.
 pub fn has_raised_privileges(tid: Tid) -> bool {
     const EXITING: u64 = 4;

@@ -24,6 +24,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     stack_pointer: SP,
     frame_pointer: FP,
     program_counter: PC,
+    link_register: Some(LR),
     vendor: gimli::Vendor::AArch64,
     signs_return_addresses: true,
     frame_record_is_on_top: false,

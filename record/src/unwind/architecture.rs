@@ -16,6 +16,8 @@ pub struct Architecture {
     pub(super) stack_pointer: Register,
     pub(super) frame_pointer: Register,
     pub(super) program_counter: Register,
+    /// Where a call leaves its return address, if not on the stack.
+    pub(super) link_register: Option<Register>,
     pub(super) vendor: gimli::Vendor,
     /// Whether a return address can carry a signature in its upper bits.
     pub(super) signs_return_addresses: bool,

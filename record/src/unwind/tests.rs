@@ -241,6 +241,13 @@ fn on_aarch64_tables_resume_after_a_frame_pointer_step() {
 }
 
 #[test]
+fn on_aarch64_a_leaf_without_tables_keeps_its_caller() {
+    let registers = [(29, SP + 16), (30, MIDDLE + 8)];
+    let found = Program::new(Arch::Aarch64).addresses(NO_TABLES + 8, &registers, &[0, 0, 0, ROOT + 4, 0, 0]);
+    assert_eq!(found, (vec![NO_TABLES + 8, MIDDLE + 8, ROOT + 4], StackEnd::Root));
+}
+
+#[test]
 fn on_aarch64_the_signal_trampoline_is_known_by_its_instructions() {
     let program =
         Program { code: vec![0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4], ..Program::new(Arch::Aarch64) };

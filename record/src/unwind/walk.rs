@@ -67,7 +67,10 @@ pub fn unwind(
             Some(Rule::MayNeverReturn(step)) => {
                 (walk.by_search(step.as_ref(), frame.kind, code), StackEnd::NoUnwindInfo)
             }
-            Some(Rule::TryFramePointer(why)) => (walk.by_frame_pointer(*why), *why),
+            Some(Rule::TryFramePointer(why)) => {
+                let caller = walk.by_link_register(frame.kind, code);
+                (caller.map_or_else(|| walk.by_frame_pointer(*why), Ok), *why)
+            }
         };
         frame = match caller {
             Ok(caller) => caller,
@@ -183,6 +186,22 @@ impl Walk<'_> {
         };
         let cfa = self.registers.get(base).map(|base| base.wrapping_add_signed(offset));
         cfa.or_else(from_frame_record).ok_or(StackEnd::BadUnwindInfo)
+    }
+
+    /// A leaf, such as those in aarch64's vdso, has no frame record, and the frame pointer would skip its
+    /// caller. Once a function has called anything, the link register points into itself, without tables.
+    fn by_link_register(&mut self, kind: FrameKind, code: &mut impl Code) -> Option<RuntimeFrame> {
+        let register = self.architecture.link_register.filter(|_| kind == FrameKind::Exact)?;
+        let address = self.registers.get(register)? & self.address_mask;
+        let record = self.registers.get(self.architecture.frame_pointer)?;
+        let has_record =
+            self.stack.word(record.saturating_add(8)).is_ok_and(|saved| saved & self.address_mask == address);
+        if has_record || !matches!(*code.rule(address, FrameKind::Return)?, Rule::Step(_)) {
+            return None;
+        }
+        self.registers.set(register, None);
+        self.registers.set(self.architecture.stack_pointer, None);
+        Some(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
     }
 
     /// The frame pointer is believed only if it points, aligned, into the part of the stack that is still

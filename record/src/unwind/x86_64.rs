@@ -16,6 +16,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     stack_pointer: RSP,
     frame_pointer: RBP,
     program_counter: RIP,
+    link_register: None,
     vendor: gimli::Vendor::Default,
     signs_return_addresses: false,
     frame_record_is_on_top: true,

@@ -22,6 +22,9 @@ const VARIANTS: [char; 6] = ['\x03', '\x04', '\x05', '\x06', '\x07', '\x08'];
 /// Frames below this share of the whole are a tenth of a pixel wide, and are left out.
 const THINNEST: f64 = 1e-4;
 const LONGEST_LABEL: usize = 80;
+/// The first screen of a tall graph would show nothing but the tips of its deepest stacks.
+const START_AT_ROOTS: &str =
+    r#"<script type="text/ecmascript">addEventListener("load", () => scrollTo(0, 1e7))</script>"#;
 
 pub struct Caption {
     pub title: String,
@@ -141,5 +144,8 @@ fn draw(
     from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
     svg.retain(|byte| !(2..=8).contains(byte));
     svg.iter_mut().filter(|byte| **byte == 1).for_each(|byte| *byte = b';');
+    if let Some(end) = svg.windows(6).rposition(|tag| tag == b"</svg>").filter(|_| !caption.is_inverted) {
+        svg.splice(end..end, START_AT_ROOTS.bytes());
+    }
     out.write_all(&svg)
 }

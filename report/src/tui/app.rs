@@ -159,8 +159,8 @@ impl App {
 
     fn start_at_hottest(&mut self) {
         let (pane, rows) = (self.pane, usize::from(self.geometry.body.height));
-        // The line that costs most by itself or, in a function that only calls others, in total.
-        let cost = |item: &Item| item.own.unwrap_or(0.0) + item.total.unwrap_or(0.0) / 1000.0;
+        // The line that costs most, with its own share counted double.
+        let cost = |item: &Item| item.own.unwrap_or(0.0) + item.total.unwrap_or(0.0);
         let hottest = self.items().iter().enumerate().rev().max_by(|a, b| cost(a.1).total_cmp(&cost(b.1)));
         let cursor = hottest.filter(|_| pane == Pane::Source).map_or(0, |(index, _)| index);
         self.places[pane as usize] = Place { cursor, scroll: cursor.saturating_sub(rows / 2) };

@@ -1,9 +1,12 @@
 //! The terminal itself: taken over, and given back whatever happens.
 
-use std::io;
+use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture};
+use ratatui::crossterm::event::{self, DisableMouseCapture, EnableMouseCapture, Event};
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
 use ratatui::prelude::{CrosstermBackend, Terminal};
@@ -12,7 +15,8 @@ use super::App;
 
 const TICK: Duration = Duration::from_millis(100);
 
-pub struct Screen(Terminal<CrosstermBackend<io::Stdout>>);
+/// ratatui's own clean-up would panic on a terminal that has hung up.
+pub struct Screen(ManuallyDrop<Terminal<CrosstermBackend<io::Stdout>>>);
 
 fn give_back() {
     if terminal::is_raw_mode_enabled().unwrap_or(false) {
@@ -29,7 +33,7 @@ impl Screen {
             give_back();
             earlier(panic);
         }));
-        let screen = Self(Terminal::new(CrosstermBackend::new(io::stdout()))?);
+        let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture)?;
         Ok(screen)
@@ -42,18 +46,38 @@ impl Drop for Screen {
     }
 }
 
-/// Until the user quits, or `must_end` says so.
+/// On a thread of its own: once the terminal has hung up, as when ssh drops, crossterm never returns.
+fn read_events(is_wanted: Weak<()>) -> Receiver<io::Result<Event>> {
+    let (sender, events) = mpsc::channel();
+    std::thread::spawn(move || {
+        while is_wanted.strong_count() > 0 {
+            if let Some(event) =
+                event::poll(TICK).and_then(|is_ready| is_ready.then(event::read).transpose()).transpose()
+                && sender.send(event).is_err()
+            {
+                break;
+            }
+        }
+    });
+    events
+}
+
+/// Until the user quits, the terminal hangs up, or `must_end` says so.
 pub fn run(app: &mut App, must_end: &dyn Fn() -> bool) -> io::Result<()> {
     let mut screen = Screen::take_over()?;
+    let while_running = Arc::new(());
+    let events = read_events(Arc::downgrade(&while_running));
     let mut is_stale = true;
-    while !app.has_quit && !must_end() {
+    while !app.has_quit && !must_end() && io::stdout().is_terminal() {
         if is_stale {
             screen.0.draw(|frame| app.draw(frame))?;
         }
         is_stale = false;
         // All that is waiting, so that a key held down does not run on after it is let go.
-        while event::poll(if is_stale { Duration::ZERO } else { TICK })? && !app.has_quit {
-            app.handle(&event::read()?);
+        while !app.has_quit
+            && let Ok(event) = events.recv_timeout(if is_stale { Duration::ZERO } else { TICK })
+        {
+            app.handle(&event?);
             is_stale = true;
         }
         is_stale |= app.follow().map_err(io::Error::other)?;

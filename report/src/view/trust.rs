@@ -179,10 +179,8 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
         }
     }
     if let times @ 1.. = of_kind(LossKind::Throttled) {
-        let text = format!(
-            "The kernel throttled sampling {} times, so busy stretches are undercounted",
-            count(times)
-        );
+        let often = if times == 1 { "once".into() } else { format!("{} times", count(times)) };
+        let text = format!("The kernel throttled sampling {often}, so busy stretches are undercounted");
         notes.push(Note::new("throttled", None, text, slower));
     }
     notes

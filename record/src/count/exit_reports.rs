@@ -1,0 +1,38 @@
+//! Whether the kernel reports a thread's counts when it exits. Many that accept `inherit_stat` never do,
+//! and distributions backport the repair, so the version number does not tell.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use precord_format::Tid;
+
+use crate::event::dummy_attr;
+use crate::sys::event_fd::{EventFd, Scope};
+use crate::sys::ring::Ring;
+use crate::sys::system::page_size;
+use crate::target::procfs;
+
+/// Tries it on a thread of our own. An exit is reported for each CPU, so any one will do.
+pub fn do_arrive(cpu: u32) -> bool {
+    probe(cpu).unwrap_or(false)
+}
+
+fn probe(cpu: u32) -> io::Result<bool> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let _anchor = EventFd::open(&dummy_attr(), Scope::ThisThread, None, None)?;
+    let mut attr = dummy_attr();
+    attr.set_inherit(1);
+    attr.set_inherit_stat(1);
+    let counter = EventFd::open(&attr, Scope::ThisThread, Some(cpu), None)?;
+    let mut ring = Ring::map(&counter, page_size())?;
+    let thread = std::thread::Builder::new().spawn(procfs::own_tid)?;
+    let tid: Tid = thread.join().map_err(|_| io::ErrorKind::Other)??;
+    // Joining returns a little before the kernel is done with the thread.
+    let start = Instant::now();
+    while procfs::is_alive(tid) && start.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_micros(50));
+    }
+    let mut has_arrived = false;
+    ring.drain(|_| has_arrived = true);
+    Ok(has_arrived)
+}
