@@ -217,9 +217,10 @@ impl Model {
             }
             let interval = (span.end - span.start).div_ceil(self.step).div_ceil(columns.max(1) as u64).max(1)
                 * self.step;
-            let timeline =
-                Timeline::new(&selection, selection.measures.get(self.picks.measure)?, span, interval)
-                    .ok()?;
+            let parts = self.parts.iter().map(|(_, part)| part);
+            let parts: Vec<_> = parts.filter(|part| part.end >= span.start).collect();
+            let measure = selection.measures.get(self.picks.measure)?;
+            let timeline = Timeline::of_tallies(&selection, &parts, measure, span, interval).ok()?;
             self.timeline = Some((self.picks.measure, columns, timeline));
         }
         self.timeline.as_ref().map(|(.., timeline)| timeline)

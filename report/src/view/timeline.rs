@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use precord_format::{SampleFlags, TaskId, Unit};
 
-use super::{Error, Measure, Selection, Weight};
+use super::{Error, Measure, Selection, Tally, Weight};
 
 const MAX_CELLS: u64 = 5_000_000;
 
@@ -45,12 +45,64 @@ pub fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
     selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
 }
 
+struct Activity {
+    thread: TaskId,
+    time: u64,
+    weight: Weight,
+    is_off_cpu: bool,
+}
+
 impl Timeline {
     pub fn new(
         selection: &Selection,
         measure: &Measure,
         span: Range<u64>,
         interval: u64,
+    ) -> Result<Self, Error> {
+        Self::of(selection, measure, span, interval, |add| {
+            Ok(selection.profile.scan(selection.blocks.clone(), |samples| {
+                for sample in samples.iter().filter(|sample| measure.events.contains(&sample.event)) {
+                    let Some(period) = selection.keeps(sample) else { continue };
+                    let (weight, is_off_cpu) =
+                        (Weight { period, samples: 1 }, sample.flags != SampleFlags::default());
+                    add(Activity { thread: sample.task, time: sample.time.0, weight, is_off_cpu });
+                }
+                Ok(())
+            })?)
+        })
+    }
+
+    /// The same from tallies by state, thread and time, in steps that divide `interval`. That saves a pass
+    /// over the samples, unless there is time off the CPU, which has to be spread from its exact start.
+    pub fn of_tallies(
+        selection: &Selection,
+        tallies: &[&Tally],
+        measure: &Measure,
+        span: Range<u64>,
+        interval: u64,
+    ) -> Result<Self, Error> {
+        let entries = || {
+            tallies.iter().flat_map(|tally| {
+                tally.entries_of(measure).map(|entry| (&tally.groups[entry.group as usize], entry.weight))
+            })
+        };
+        if entries().any(|(group, _)| group[0] != 0) {
+            return Self::new(selection, measure, span, interval);
+        }
+        Self::of(selection, measure, span.clone(), interval, |add| {
+            for (group, weight) in entries().filter(|(group, _)| group[2] >= span.start) {
+                add(Activity { thread: TaskId(group[1] as u32), time: group[2], weight, is_off_cpu: false });
+            }
+            Ok(())
+        })
+    }
+
+    fn of(
+        selection: &Selection,
+        measure: &Measure,
+        span: Range<u64>,
+        interval: u64,
+        activities: impl FnOnce(&mut dyn FnMut(Activity)) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let too_fine = || {
             Error::Unanswerable(format!(
@@ -62,34 +114,33 @@ impl Timeline {
             .ok_or_else(too_fine)? as usize;
         let step_of = |time: u64| ((time.saturating_sub(span.start) / interval) as usize).min(steps - 1);
         let (mut lanes, mut cells) = (BTreeMap::<TaskId, Lane>::new(), 0);
-        selection.profile.scan(selection.blocks.clone(), |samples| {
-            for sample in samples.iter().filter(|sample| measure.events.contains(&sample.event)) {
-                let Some(mut rest) = selection.keeps(sample).filter(|_| cells <= MAX_CELLS) else { continue };
-                let lane = lanes.entry(sample.task).or_insert_with(|| {
-                    let thread = &selection.profile[sample.task];
-                    let (first, last) =
-                        (step_of(thread.start), step_of(thread.exit.unwrap_or(u64::MAX).max(thread.start)));
-                    cells += (last - first) as u64 + 1;
-                    Lane {
-                        thread: sample.task,
-                        first,
-                        cells: vec![Weight::default(); last - first + 1],
-                        total: Weight::default(),
-                    }
-                });
-                lane.total += Weight { period: rest, samples: 1 };
-                let (mut time, mut samples) = (sample.time.0.max(span.start), 1);
-                while rest > 0 || samples > 0 {
-                    let index = step_of(time).saturating_sub(lane.first).min(lane.cells.len() - 1);
-                    // Time off the CPU is a stretch, and goes on into the next cells.
-                    let spills = sample.flags != SampleFlags::default() && index + 1 < lane.cells.len();
-                    let period =
-                        if spills { rest.min(interval - (time - span.start) % interval) } else { rest };
-                    lane.cells[index] += Weight { period, samples: std::mem::take(&mut samples) };
-                    (time, rest) = (time.saturating_add(period), rest - period);
-                }
+        activities(&mut |activity| {
+            if cells > MAX_CELLS {
+                return;
             }
-            Ok(())
+            let lane = lanes.entry(activity.thread).or_insert_with(|| {
+                let thread = &selection.profile[activity.thread];
+                let (first, last) =
+                    (step_of(thread.start), step_of(thread.exit.unwrap_or(u64::MAX).max(thread.start)));
+                cells += (last - first) as u64 + 1;
+                Lane {
+                    thread: activity.thread,
+                    first,
+                    cells: vec![Weight::default(); last - first + 1],
+                    total: Weight::default(),
+                }
+            });
+            lane.total += activity.weight;
+            let Weight { period: mut rest, mut samples } = activity.weight;
+            let mut time = activity.time.max(span.start);
+            while rest > 0 || samples > 0 {
+                let index = step_of(time).saturating_sub(lane.first).min(lane.cells.len() - 1);
+                // Time off the CPU is a stretch, and goes on into the next cells.
+                let spills = activity.is_off_cpu && index + 1 < lane.cells.len();
+                let period = if spills { rest.min(interval - (time - span.start) % interval) } else { rest };
+                lane.cells[index] += Weight { period, samples: std::mem::take(&mut samples) };
+                (time, rest) = (time.saturating_add(period), rest - period);
+            }
         })?;
         if cells > MAX_CELLS {
             return Err(too_fine());
