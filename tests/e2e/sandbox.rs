@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 /// Ends a test that this machine cannot run, and says so past the harness's capture of output.
 macro_rules! needs {
     ($is_met:expr, $($what:tt)+) => {
-        if !$is_met {
+        let is_met: bool = $is_met;
+        if !is_met {
             let test = std::thread::current().name().unwrap_or_default().to_owned();
             let line = format!("SKIPPED {test}: needs {}\n", format!($($what)+));
             std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();

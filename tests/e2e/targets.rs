@@ -18,6 +18,8 @@ pub fn start_deep(sandbox: &Sandbox, command: &str) -> Background {
 }
 
 pub fn record_until_sampled(sandbox: &Sandbox, arguments: &str) {
+    // An earlier recording's samples would end the wait at once.
+    sandbox.ok("rm -f precord.data");
     let mut recorder = sandbox.start(&format!("precord -q {arguments}"));
     sandbox.wait_for_samples("precord.data", 50);
     recorder.signal(Signal::INT);

@@ -54,12 +54,28 @@ matrix! {
     gcc_lto: "gcc -g -flto",
     gcc_mold: "gcc -g -fuse-ld=mold",
     gcc_debug_frame_alone: "gcc -g -fno-asynchronous-unwind-tables -fno-unwind-tables",
-    gcc_no_tables_at_all: "gcc -fno-asynchronous-unwind-tables -fno-unwind-tables",
     gcc_compressed_sections: "gcc -g -gz=zlib",
     clang_lld_dwarf_5: "clang -gdwarf-5 -fuse-ld=lld",
     clang_dwarf_4: "clang -gdwarf-4",
     musl_static: "musl-gcc -g -static",
     musl_dynamic: "musl-gcc -g",
+}
+
+#[test]
+fn without_tables_or_frame_pointers_a_stack_is_right_or_says_that_it_is_cut() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    let sandbox = sandbox!();
+    sandbox.build_with(
+        "chains.c",
+        "chains",
+        "cc -O2 -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    );
+    sandbox.ok("precord -F 2000 ./chains");
+    let folded = sandbox.folded("");
+    folded.assert_chain(";plain;", ";main;outer;middle;plain;spin;", 97.0);
+    folded.assert_chain(";compare;", ";main;outer;middle;sorter;", 97.0);
+    let is_wrong = |stack: &str| !stack.contains("[truncated]") && !stack.contains(";main;outer;middle;");
+    assert_eq!(folded.sum(|stack| stack.contains(";spin;") && is_wrong(stack)), 0.0);
 }
 
 #[test]
@@ -111,13 +127,22 @@ fn a_32_bit_program_is_named() {
 #[test]
 fn stubs_are_named_after_their_targets_with_every_linker() {
     let sandbox = sandbox!();
-    let call_often = "#include <pthread.h>\nint main(void) { for (long i = 0; i < 100000000; i++) \
+    needs!(
+        cfg!(target_arch = "x86_64")
+            && std::path::Path::new("/sys/bus/event_source/devices/breakpoint").exists(),
+        "x86-64 with hardware breakpoints"
+    );
+    let call_often = "#include <pthread.h>\nint main(void) { for (long i = 0; i < 10; i++) \
                       __asm__ volatile(\"\" : : \"r\"(pthread_getspecific(0))); }";
     sandbox.write("stub.c", call_often);
     for linker in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
         needs!(can_build(&sandbox, &format!("cc {linker}")), "`cc {linker}` to work");
-        sandbox.ok(&format!("cc -O1 {linker} -o stub stub.c && precord -F 5000 ./stub"));
-        sandbox.folded("").assert_chain("@plt;", ";main;pthread_getspecific@plt;", 90.0);
+        sandbox.ok(&format!("cc -O1 -no-pie {linker} -o stub stub.c"));
+        // A breakpoint, since on some processors a timer never stops at a lone jump.
+        let stub = sandbox
+            .ok("objdump --disassemble=main --no-show-raw-insn stub | awk '$2 ~ /^call/ { print $3; exit }'");
+        sandbox.ok(&format!("precord -e mem:0x{}:x ./stub", stub.trim()));
+        sandbox.folded("").assert_chain("", ";main;pthread_getspecific@plt;", 100.0);
     }
 }
 
