@@ -4,8 +4,6 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use precord_format::Tid;
-
 use crate::event::dummy_attr;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::sys::ring::Ring;
@@ -26,7 +24,7 @@ fn probe(cpu: u32) -> io::Result<bool> {
     let counter = EventFd::open(&attr, Scope::ThisThread, Some(cpu), None)?;
     let mut ring = Ring::map(&counter, page_size())?;
     let thread = std::thread::Builder::new().spawn(procfs::own_tid)?;
-    let tid: Tid = thread.join().map_err(|_| io::ErrorKind::Other)??;
+    let tid = thread.join().map_err(|_| io::ErrorKind::Other)??;
     // Joining returns a little before the kernel is done with the thread.
     let start = Instant::now();
     while procfs::is_alive(tid) && start.elapsed() < PATIENCE {

@@ -51,10 +51,11 @@ fn read_events(is_wanted: Weak<()>) -> Receiver<io::Result<Event>> {
     let (sender, events) = mpsc::channel();
     std::thread::spawn(move || {
         while is_wanted.strong_count() > 0 {
-            if let Some(event) =
-                event::poll(TICK).and_then(|is_ready| is_ready.then(event::read).transpose()).transpose()
-                && sender.send(event).is_err()
-            {
+            let event = match event::poll(TICK) {
+                Ok(false) => continue,
+                ready => ready.and_then(|_| event::read()),
+            };
+            if sender.send(event).is_err() {
                 break;
             }
         }
