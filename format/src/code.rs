@@ -116,6 +116,8 @@ codes! {
         FramePointer = 4,
         /// By following the callee's instructions to its return.
         Instructions = 5,
+/// Beyond the copy of the stack: from the running thread, a moment after the sample.
+ReadLater = 6,
     }
 }
 

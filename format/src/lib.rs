@@ -5,6 +5,8 @@
 //!
 //! On the way to the file, and in reverse on the way back: `chunk` groups those values, `payload` and
 //! `columns` encode one chunk, `envelope` frames it, and `writer` and `reader` keep the stream.
+//!
+//! `go` reads a table that both the writing and the reading side need.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +18,7 @@ mod code;
 mod columns;
 mod envelope;
 mod error;
+mod go;
 mod ids;
 pub mod limits;
 mod names;
@@ -35,6 +38,7 @@ pub use code::{
 };
 pub use envelope::{MAGIC, VERSION};
 pub use error::Error;
+pub use go::go_functions;
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
 pub use outcome::{CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};

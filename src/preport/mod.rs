@@ -24,7 +24,7 @@ pub fn main() -> ExitCode {
     cli::run(|options| report(&options))
 }
 
-fn report(options: &Options) -> Result<u8> {
+pub fn report(options: &Options) -> Result<u8> {
     let files = match &options.view {
         Some(View::Diff(own)) => return diff::run(options, own),
         Some(View::Tui(files)) => return live::tui(options, &files.files).map(|()| 0),

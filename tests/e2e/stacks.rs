@@ -30,6 +30,20 @@ fn a_stack_beyond_the_copy_is_truncated_and_the_report_says_so() {
 }
 
 #[test]
+fn a_large_frame_gets_its_callers_only_if_they_stay_the_same() {
+    let sandbox = sandbox!();
+    sandbox.build("large_frame.c");
+    sandbox.ok("precord ./large_frame steady");
+    sandbox.folded("").assert_chain(";spin;", ";main;left;large;for_left;", 50.0);
+    assert!(sandbox.ok("preport info").contains("read from the running thread"));
+
+    sandbox.ok("precord ./large_frame alternating");
+    let folded = sandbox.folded("");
+    let cut = folded.sum(|stack| stack.starts_with("large_frame;[truncated];large;for_"));
+    assert!(cut > 0.0 && cut == folded.sum(|stack| stack.contains(";large;for_")), "{:?}", folded.0);
+}
+
+#[test]
 fn frame_pointers_go_deeper_than_a_small_copy_and_none_keeps_only_the_leaf() {
     let sandbox = sandbox!();
     sandbox.build_with("deep.c", "deep", "cc -O0 -fno-omit-frame-pointer");

@@ -103,14 +103,16 @@ fn rust_in_both_manglings_with_lto_and_async() {
 }
 
 #[test]
-fn go_with_its_scheduler_and_garbage_collector() {
+fn go_with_its_scheduler_and_garbage_collector_stripped_or_not() {
     needs!(has("go"), "go");
     let sandbox = sandbox!();
-    sandbox.build_with("chains.go", "chains", "go build");
-    sandbox.ok("precord -F 2000 ./chains");
-    let folded = sandbox.folded("");
-    folded.assert_chain(";main.spin;", ";main.outer;main.middle;main.spin;", 99.0);
-    folded.assert_chain("", "", 95.0);
+    for options in ["", "-ldflags='-s -w'", "-ldflags='-s -w' -buildmode=pie"] {
+        sandbox.build_with("chains.go", "chains", &format!("go build {options}"));
+        sandbox.ok("precord -F 2000 ./chains");
+        let folded = sandbox.folded("");
+        folded.assert_chain(";main.spin;", ";main.outer;main.middle;main.spin;", 99.0);
+        folded.assert_chain("", "", 95.0);
+    }
 }
 
 #[test]

@@ -117,7 +117,7 @@ impl Locator for ProcLocator {
             ModuleKind::Vdso => {
                 let of_32_bit_process = || {
                     let mut image = vec![0; map.length.min(1 << 20) as usize];
-                    let memory = File::open(format!("/proc/{}/mem", thread.tid.0)).ok()?;
+                    let memory = self.current_memory(thread)?;
                     std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, map.start)
                         .ok()
                         .map(|()| image)
@@ -184,5 +184,9 @@ impl Locator for ProcLocator {
 
     fn current_name(&mut self, thread: Thread) -> Option<Vec<u8>> {
         procfs::name(thread.tid)
+    }
+
+    fn current_memory(&self, thread: Thread) -> Option<File> {
+        File::open(format!("/proc/{}/mem", thread.tid.0)).ok()
     }
 }

@@ -58,8 +58,8 @@ impl Worker {
                 Message::Extra(records) => records.into_iter().for_each(|record| sorter.push(record)),
                 Message::Round(records) => {
                     records.into_iter().for_each(|record| sorter.push(record));
+                    self.pipeline.set_present(crate::sys::system::now());
                     sorter.end_round().try_for_each(|record| self.handle(&record))?;
-                    self.pipeline.watch_perf_maps(crate::sys::system::now());
                 }
                 Message::Finish { end, cpu_time, exit } => {
                     sorter.finish().try_for_each(|record| self.handle(&record))?;

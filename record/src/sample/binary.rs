@@ -56,6 +56,10 @@ pub trait Locator {
     fn current_name(&mut self, _thread: Thread) -> Option<Vec<u8>> {
         None
     }
+
+    fn current_memory(&self, _thread: Thread) -> Option<File> {
+        None
+    }
 }
 
 pub struct Binary {

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef};
-use precord_format::{BuildId, CodeRange, Contents, FileOffset};
+use object::{Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
+use precord_format::{BuildId, CodeRange, Contents, FileOffset, go_functions};
 
 use crate::unwind::{Section, Segment, UnwindSections};
 
@@ -75,16 +75,18 @@ pub fn identify(contents: &Contents) -> Option<ElfIdentity> {
 fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
     const ROOTS: [&str; 8] =
         ["goexit", "mstart", "rt0_go", "clone", "mcall", "morestack", "systemstack", "asmcgocall"];
-    let is_root = |name: &str| {
-        name.strip_prefix("runtime.").is_some_and(|name| ROOTS.contains(&name.trim_end_matches(".abi0")))
+    let is_root = |name: &[u8]| {
+        name.strip_prefix(b"runtime.").is_some_and(|name| ROOTS.iter().any(|root| root.as_bytes() == name))
     };
-    let symbols = elf.symbols().take_while({
-        let is_go = elf.section_by_name(".go.buildinfo").is_some();
-        move |_| is_go
-    });
-    symbols
-        .filter(|symbol| symbol.name().is_ok_and(is_root))
-        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
+    let section = |name: &str| {
+        let section = elf.section_by_name(name)?;
+        Some((section.address(), section.data().ok()?))
+    };
+    go_functions(section)
+        .into_iter()
+        .flatten()
+        .filter(|(_, name)| is_root(name))
+        .map(|(range, _)| range)
         .collect()
 }
 

@@ -1,12 +1,13 @@
 //! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
 //!
 //! `pipeline` takes each record. `tasks` and `address_space` follow who runs what, and `binary` (with
-//! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `segment` interns them, `off_cpu`
-//! adds up blocked time, and `journal` writes the chunks and has their addresses named.
+//! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers` finds those beyond
+//! a large one, and `segment` interns them. `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
 mod binary;
 mod elf;
+mod far_callers;
 mod jit;
 mod journal;
 mod off_cpu;

@@ -1,16 +1,19 @@
 //! What each kind of record does to the recording.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use precord_format::{
     Chunk, Error, Event, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Remark, Run, Sample,
-    SegmentId, StackId, Table, Timestamp, Totals, limits,
+    SegmentId, StackEnd, StackId, Table, Timestamp, Totals, limits,
 };
 
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binaries, Binary, Located, Locator};
+use super::far_callers::{LiveStack, Watch};
 use super::jit::JitWatch;
 use super::journal::Journal;
 use super::off_cpu::OffCpu;
@@ -65,12 +68,17 @@ pub struct Pipeline {
     /// (id, end) of those that `--keep-last` has not dropped yet.
     closed: VecDeque<(SegmentId, Timestamp)>,
     journal: Journal,
+    /// The time of the latest record.
     now: Timestamp,
+    /// What the clock says, if the target is running.
+    present: Timestamp,
+    /// The unwritten samples whose outer frames depend on a watch.
+    on_trust: Vec<(Range<usize>, Rc<Watch>)>,
     pub samples: u64,
     pub lost_samples: u64,
 }
 
-fn everywhere(binary: std::rc::Rc<Binary>) -> Region {
+fn everywhere(binary: Rc<Binary>) -> Region {
     Region::new(0, u64::MAX, 0, binary, Timestamp(0))
 }
 
@@ -94,6 +102,8 @@ impl Pipeline {
             closed: VecDeque::new(),
             journal,
             now: plan.run.start,
+            present: Timestamp(0),
+            on_trust: Vec::new(),
             samples: 0,
             lost_samples: 0,
             plan,
@@ -185,16 +195,24 @@ impl Pipeline {
     }
 
     fn sample(&mut self, record: &Record, source: Source, raw: &RawSample) {
-        let Record { time, thread, cpu, .. } = *record;
         if self.plan.may_sample_twice && self.is_duplicate(record, raw) {
             return;
         }
-        let stack = self.intern_stack(thread, time, raw);
-        let event = match (source, &mut self.off_cpu) {
-            (Source::Samples(event), _) => event,
-            (Source::SwitchStacks, Some(off_cpu)) => return off_cpu.note_stack(thread.tid, stack),
-            _ => return,
-        };
+        let (stack, watch) = self.intern_stack(record, source, raw);
+        match (source, &mut self.off_cpu) {
+            (Source::Samples(event), _) => {
+                let first = self.segment.unwritten_samples();
+                self.add_samples(record, event, raw, stack);
+                self.on_trust.extend(watch.map(|watch| (first..self.segment.unwritten_samples(), watch)));
+            }
+            (Source::SwitchStacks, Some(off_cpu)) => off_cpu.note_stack(record.thread.tid, stack),
+            _ => {}
+        }
+    }
+
+    /// One, or one for each count that was read with it.
+    fn add_samples(&mut self, record: &Record, event: EventId, raw: &RawSample, stack: StackId) {
+        let Record { time, thread, cpu, .. } = *record;
         let state = self.tasks.get(thread, time).0;
         let task = state.id(&mut self.segment);
         let sample = Sample {
@@ -237,11 +255,29 @@ impl Pipeline {
         known.is_some_and(|(_, _, id)| id != raw.id)
     }
 
-    fn intern_stack(&mut self, thread: Thread, time: Timestamp, raw: &RawSample) -> StackId {
+    fn intern_stack(
+        &mut self,
+        record: &Record,
+        source: Source,
+        raw: &RawSample,
+    ) -> (StackId, Option<Rc<Watch>>) {
+        let Record { time, thread, .. } = *record;
         self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
-        let (state, process) = self.tasks.get(thread, time);
-        let end = self.stack.assemble(self.architecture, raw, process, state.has_exited);
-        let Stack { frames, in_kernel } = &self.stack;
+        let (state, process, locator) = self.tasks.get_with_locator(thread, time);
+        let mut end = self.stack.assemble(self.architecture, raw, process, state.has_exited);
+        let watch = self.stack.large_frame.and_then(|frame| {
+            state.watches.vouch((frame, end), (time, self.present), || {
+                let live = LiveStack::new(locator.current_memory(thread)?, frame);
+                self.stack.callers_now(self.architecture?, (raw.user.as_ref()?, &live), &process.space)
+            })
+        });
+        // Blocked time is added up by stack at once, so its callers could not be taken back.
+        let watch = watch.filter(|watch| source != Source::SwitchStacks || watch.holds());
+        if let Some(watch) = &watch {
+            self.stack.frames.extend(&watch.callers);
+            end = StackEnd::Root;
+        }
+        let Stack { frames, in_kernel, .. } = &self.stack;
         let place = |index: usize| {
             let (space, rest) = if index < *in_kernel {
                 (&self.kernel, &self.rest_of_kernel)
@@ -250,16 +286,20 @@ impl Pipeline {
             };
             space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
         };
-        self.segment.intern_stack((thread.pid, process.version), (frames, end), &mut state.recent, place)
+        (
+            self.segment.intern_stack((thread.pid, process.version), (frames, end), &mut state.recent, place),
+            watch,
+        )
     }
 
-    /// `now` is the present, which is later than the records in hand.
-    pub fn watch_perf_maps(&mut self, now: Timestamp) {
+    /// For a running target, whose files and memory are ahead of the records in hand.
+    pub fn set_present(&mut self, present: Timestamp) {
+        self.present = present;
         self.tasks.binaries.each_jit(|jit| {
             if jit.is_new() {
                 jit.look_for_map();
             }
-            jit.note_growth(now);
+            jit.note_growth(present);
         });
     }
 
@@ -270,6 +310,9 @@ impl Pipeline {
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
+        for (samples, watch) in self.on_trust.drain(..).filter(|(_, watch)| !watch.holds()) {
+            samples.for_each(|sample| self.segment.drop_far_callers(sample, watch.end));
+        }
         self.settle_off_cpu();
         self.tasks.binaries.each_jit(JitWatch::look_for_map);
         self.journal.write(self.segment.id, self.segment.take_chunks())?;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use precord_format::{
     Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, NameRequest, Pid, Remark,
     Sample, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId,
-    Timestamp, limits,
+    Timestamp, UnwindMethod, limits,
 };
 
 use super::address_space::Region;
@@ -152,15 +152,29 @@ impl Segment {
         stack
     }
 
-    /// Interns here a stack of an earlier segment.
-    pub fn adopt(&mut self, earlier: &Self, mut stack: StackId) -> StackId {
+    /// Its root, and its frames from the outermost.
+    fn path_to(&self, mut stack: StackId) -> (StackId, impl Iterator<Item = Frame> + use<>) {
         let mut frames = Vec::new();
         while let Some(index) = stack.0.checked_sub(StackId::FIRST_NODE.0) {
-            let node = earlier.nodes.all[index as usize];
-            frames.push(earlier.frames.all[node.frame.0 as usize]);
+            let node = self.nodes.all[index as usize];
+            frames.push(self.frames.all[node.frame.0 as usize]);
             stack = node.parent;
         }
-        frames.into_iter().rev().fold(stack, |parent, frame| {
+        (stack, frames.into_iter().rev())
+    }
+
+    /// Takes from an unwritten sample the callers that were read after it.
+    pub fn drop_far_callers(&mut self, sample: usize, end: StackEnd) {
+        let frames = self.path_to(self.samples[sample].stack).1;
+        let near = frames.filter(|frame| frame.method != UnwindMethod::ReadLater);
+        self.samples[sample].stack =
+            near.fold(StackId::empty(end), |parent, frame| self.extend(parent, frame));
+    }
+
+    /// Interns here a stack of an earlier segment.
+    pub fn adopt(&mut self, earlier: &Self, stack: StackId) -> StackId {
+        let (root, frames) = earlier.path_to(stack);
+        frames.fold(root, |parent, frame| {
             let module = self.module_id(&earlier.modules.all[frame.module.0 as usize]);
             self.extend(parent, Frame { module, ..frame })
         })

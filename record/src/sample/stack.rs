@@ -6,9 +6,10 @@ use perf_event_open_sys::bindings as abi;
 use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 
 use super::address_space::AddressSpace;
+use super::far_callers::LiveStack;
 use super::tasks::Process;
-use crate::kernel::RawSample;
-use crate::unwind::{Architecture, Code, Rule, RuntimeFrame, unwind};
+use crate::kernel::{RawSample, UserState};
+use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, unwind};
 
 /// Reused from sample to sample.
 #[derive(Default)]
@@ -17,6 +18,8 @@ pub struct Stack {
     pub frames: Vec<RuntimeFrame>,
     /// How many of them are the kernel's.
     pub in_kernel: usize,
+    /// Set if that is what cut it short.
+    pub large_frame: Option<LargeFrame>,
 }
 
 struct MappedCode<'a> {
@@ -67,6 +70,7 @@ impl Stack {
         has_exited: bool,
     ) -> StackEnd {
         self.frames.clear();
+        self.large_frame = None;
         if sample.in_kernel {
             self.frames.extend(chain_frames(part_of(&sample.call_chain, abi::PERF_CONTEXT_KERNEL)));
         }
@@ -80,7 +84,14 @@ impl Stack {
         let user_chain = part_of(&sample.call_chain, abi::PERF_CONTEXT_USER);
         let end = match (&sample.user, architecture) {
             (Some(user), Some(architecture)) if user_chain.is_empty() => {
-                unwind(architecture, user, &mut MappedCode { architecture, space }, &mut self.frames)
+                let end;
+                (end, self.large_frame) = unwind(
+                    architecture,
+                    (user, None),
+                    &mut MappedCode { architecture, space },
+                    &mut self.frames,
+                );
+                end
             }
             _ if !user_chain.is_empty() => self.follow_chain(architecture, user_chain, space),
             (Some(_), _) => StackEnd::ForeignAbi,
@@ -102,10 +113,24 @@ impl Stack {
         if sample.in_kernel && (process.is_starting && !is_mapped || has_exited && end != StackEnd::Root) {
             // The registers are those of a program that is no longer there.
             self.frames.truncate(self.in_kernel);
+            self.large_frame = None;
             return StackEnd::NoUserStack;
         }
         process.is_starting &= !is_mapped;
         end
+    }
+
+    /// The frames that follow these in the running thread, if tables lead all the way to its root.
+    pub fn callers_now(
+        &self,
+        architecture: &'static Architecture,
+        (user, live): (&UserState, &LiveStack),
+        space: &AddressSpace,
+    ) -> Option<Vec<RuntimeFrame>> {
+        let (mut frames, code) = (Vec::new(), &mut MappedCode { architecture, space });
+        let (end, _) = unwind(architecture, (user, Some(&|address| live.word(address))), code, &mut frames);
+        let callers = frames.get(self.frames.len() - self.in_kernel..).filter(|_| end == StackEnd::Root)?;
+        callers.iter().all(|frame| frame.method != UnwindMethod::FramePointer).then(|| callers.to_vec())
     }
 
     /// Where a function keeps no frame pointer, the kernel goes on to collect whatever the register held.

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use precord_format::{Pid, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
 
 use super::address_space::{AddressSpace, Region};
-use super::binary::{Binaries, Binary};
+use super::binary::{Binaries, Binary, Locator};
+use super::far_callers::Watches;
 use super::segment::{RecentStack, Segment};
 use crate::kernel::{Map, SourceId, Thread};
 
@@ -24,6 +25,7 @@ pub struct ThreadState {
     /// The number of gaps that there had been when its name was last known to be right.
     gaps_seen: u32,
     pub recent: RecentStack,
+    pub watches: Watches,
     /// For each source and CPU, the one opened event whose samples count. See `Plan::may_sample_twice`.
     pub accepted: Vec<(SourceId, Option<u32>, u64)>,
     /// (event's id, its count at this thread's last sample).
@@ -84,6 +86,16 @@ impl Tasks {
 
     /// A thread that no record has announced starts now.
     pub fn get(&mut self, thread: Thread, now: Timestamp) -> (&mut ThreadState, &mut Process) {
+        let (state, process, _) = self.get_with_locator(thread, now);
+        (state, process)
+    }
+
+    /// As `get`, with the way to its memory.
+    pub fn get_with_locator(
+        &mut self,
+        thread: Thread,
+        now: Timestamp,
+    ) -> (&mut ThreadState, &mut Process, &dyn Locator) {
         if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
             let name = if thread.tid == Tid(0) {
                 Some(b"swapper".to_vec())
@@ -93,7 +105,7 @@ impl Tasks {
             self.start(thread, now, name);
         }
         let state = self.threads.get_mut(&thread.tid).expect("it has just been started");
-        (state, self.processes.entry(thread.pid).or_default())
+        (state, self.processes.entry(thread.pid).or_default(), &*self.binaries.locator)
     }
 
     fn start(&mut self, thread: Thread, now: Timestamp, name: Option<Vec<u8>>) -> &mut ThreadState {
@@ -104,6 +116,7 @@ impl Tasks {
             has_exited: false,
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
+            watches: Watches::default(),
             accepted: Vec::new(),
             last_counts: Vec::new(),
         };
@@ -175,6 +188,9 @@ impl Tasks {
             self.renew(thread.pid, now).is_starting = true;
         }
         let state = self.get(thread, now).0;
+        if exec {
+            state.watches = Watches::default();
+        }
         let id = state.id(segment);
         if exec || state.name.as_ref() != Some(&name) {
             segment.add_change(

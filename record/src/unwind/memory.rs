@@ -1,11 +1,15 @@
 use precord_format::StackEnd;
 
+/// Reads a word of a thread's stack as it is now.
+pub type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
+
 /// The only memory of the program that the unwinder can see.
 pub struct StackCopy<'a> {
     /// The sampled stack pointer.
     pub start: u64,
     pub bytes: &'a [u8],
     pub is_full: bool,
+    pub beyond: Option<Peek<'a>>,
 }
 
 impl StackCopy<'_> {
@@ -13,6 +17,10 @@ impl StackCopy<'_> {
         let offset = address.checked_sub(self.start).ok_or(StackEnd::BadUnwindInfo)?;
         let word = usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset..)?.first_chunk());
         let shortage = if self.is_full { StackEnd::CopyLimit } else { StackEnd::PageAbsent };
-        word.map(|word| u64::from_le_bytes(*word)).ok_or(shortage)
+        word.map(|word| u64::from_le_bytes(*word)).or_else(|| self.beyond?(address)).ok_or(shortage)
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.bytes.len() as u64)
     }
 }

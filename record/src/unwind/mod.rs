@@ -20,4 +20,4 @@ mod x86_64;
 pub use architecture::Architecture;
 pub use rule::Rule;
 pub use tables::{Section, Segment, Tables, UnwindSections};
-pub use walk::{Code, RuntimeFrame, unwind};
+pub use walk::{Code, LargeFrame, RuntimeFrame, unwind};

@@ -98,9 +98,9 @@ impl Program {
             ..Default::default()
         };
         let mut frames = Vec::new();
-        let end = unwind(
+        let (end, _) = unwind(
             architecture,
-            &user,
+            (&user, None),
             &mut Mapped(Tables::new(architecture, sections), self.code.clone()),
             &mut frames,
         );

@@ -6,7 +6,7 @@ use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 
 use super::Architecture;
 use super::expression::evaluate;
-use super::memory::StackCopy;
+use super::memory::{Peek, StackCopy};
 use super::registers::Registers;
 use super::rule::{Cfa, Restore, Rule, Step};
 use crate::kernel::UserState;
@@ -30,60 +30,40 @@ pub struct RuntimeFrame {
     pub method: UnwindMethod,
 }
 
+/// A frame that reaches far beyond the copy of the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LargeFrame {
+    pub top: u64,
+    pub size: u64,
+}
+
 /// Appends the frames, innermost first, and says why there are no more.
 pub fn unwind(
     architecture: &Architecture,
-    user: &UserState,
+    (user, beyond): (&UserState, Option<Peek>),
     code: &mut impl Code,
     frames: &mut Vec<RuntimeFrame>,
-) -> StackEnd {
+) -> (StackEnd, Option<LargeFrame>) {
+    /// An ordinary frame that happens to lie across the end of the copy overhangs it by less.
+    const OVERHANG: u64 = 4096;
     let registers = Registers::sampled(architecture, user);
     let (Some(address), Some(start)) =
         (registers.get(architecture.program_counter), registers.get(architecture.stack_pointer))
     else {
-        return StackEnd::NotRecorded;
+        return (StackEnd::NotRecorded, None);
     };
     let address_mask = match architecture.signs_return_addresses {
         true => u64::MAX >> (code.highest_address() | 1).leading_zeros(),
         false => u64::MAX,
     };
-    let stack = StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full };
-    let mut walk = Walk { architecture, registers, stack, address_mask, floor: start };
-
-    let mut frame = RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled };
-    let mut rule = code.rule(frame.address, frame.kind);
+    let stack = StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full, beyond };
+    let mut walk = Walk { architecture, registers, stack, address_mask, floor: start, ceiling: start };
+    let frame = RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled };
     frames.push(frame);
-    if user.is_32_bit {
-        return StackEnd::ForeignAbi;
-    }
-    for _ in 1..MAX_FRAMES {
-        let (caller, unless_code) = match rule.as_deref() {
-            None => return StackEnd::Unmapped,
-            Some(Rule::End(end)) => return *end,
-            Some(Rule::Step(step)) if step.is_inferred => {
-                (walk.by_tables(step, frame.kind), StackEnd::NoUnwindInfo)
-            }
-            Some(Rule::Step(step)) => (walk.by_tables(step, frame.kind), StackEnd::Unmapped),
-            Some(Rule::MayNeverReturn(step)) => {
-                (walk.by_search(step.as_ref(), frame.kind, code), StackEnd::NoUnwindInfo)
-            }
-            Some(Rule::TryFramePointer(why)) => {
-                let caller = walk.by_link_register(frame.kind, code);
-                (caller.map_or_else(|| walk.by_frame_pointer(*why), Ok), *why)
-            }
-        };
-        frame = match caller {
-            Ok(caller) => caller,
-            Err(end) => return end,
-        };
-        rule = code.rule(frame.address, frame.kind);
-        if rule.is_none() {
-            // Whatever was read there is no return address, and might be the program's data.
-            return unless_code;
-        }
-        frames.push(frame);
-    }
-    StackEnd::DepthLimit
+    let end = if user.is_32_bit { StackEnd::ForeignAbi } else { walk.run(frame, code, frames) };
+    let is_large = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent)
+        && walk.ceiling.saturating_sub(walk.stack.end()) > OVERHANG;
+    (end, is_large.then(|| LargeFrame { top: walk.ceiling, size: walk.ceiling.saturating_sub(walk.floor) }))
 }
 
 struct Walk<'a> {
@@ -94,14 +74,54 @@ struct Walk<'a> {
     address_mask: u64,
     /// The next frame lies at or above this.
     floor: u64,
+    /// The top of the last frame that tables described.
+    ceiling: u64,
 }
 
 impl Walk<'_> {
+    fn run(
+        &mut self,
+        mut frame: RuntimeFrame,
+        code: &mut impl Code,
+        frames: &mut Vec<RuntimeFrame>,
+    ) -> StackEnd {
+        let mut rule = code.rule(frame.address, frame.kind);
+        for _ in 1..MAX_FRAMES {
+            let (caller, unless_code) = match rule.as_deref() {
+                None => return StackEnd::Unmapped,
+                Some(Rule::End(end)) => return *end,
+                Some(Rule::Step(step)) if step.is_inferred => {
+                    (self.by_tables(step, frame.kind), StackEnd::NoUnwindInfo)
+                }
+                Some(Rule::Step(step)) => (self.by_tables(step, frame.kind), StackEnd::Unmapped),
+                Some(Rule::MayNeverReturn(step)) => {
+                    (self.by_search(step.as_ref(), frame.kind, code), StackEnd::NoUnwindInfo)
+                }
+                Some(Rule::TryFramePointer(why)) => {
+                    let caller = self.by_link_register(frame.kind, code);
+                    (caller.map_or_else(|| self.by_frame_pointer(*why), Ok), *why)
+                }
+            };
+            frame = match caller {
+                Ok(caller) => caller,
+                Err(end) => return end,
+            };
+            rule = code.rule(frame.address, frame.kind);
+            if rule.is_none() {
+                // Whatever was read there is no return address, and might be the program's data.
+                return unless_code;
+            }
+            frames.push(frame);
+        }
+        StackEnd::DepthLimit
+    }
+
     fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {
         if step.root_if_zero.is_some_and(|register| self.registers.get(register) == Some(0)) {
             return Err(StackEnd::Root);
         }
         let cfa = self.cfa(step)?;
+        self.ceiling = cfa;
         // Only a function that has called nothing can be without a frame, and only a signal changes stacks.
         let advanced = cfa > self.floor || cfa == self.floor && kind == FrameKind::Exact;
         if !advanced && !step.is_signal_frame {
@@ -154,6 +174,11 @@ impl Walk<'_> {
         code: &mut impl Code,
     ) -> Result<RuntimeFrame, StackEnd> {
         const WORDS: u64 = 8;
+        let mut is_trampoline = |address| matches!(code.rule(address, FrameKind::Return).as_deref(), Some(Rule::Step(step)) if step.is_signal_frame);
+        // A signal handler returns to a trampoline, which no call precedes.
+        if let Some(step) = frameless.filter(|_| self.stack.word(self.floor).is_ok_and(&mut is_trampoline)) {
+            return self.by_tables(step, kind);
+        }
         let mut words = (0..WORDS)
             .map_while(|index| Some((index, self.stack.word(self.floor.wrapping_add(8 * index)).ok()?)));
         let nearest = words.find(|(_, word)| code.follows_a_call(*word));

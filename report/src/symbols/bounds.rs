@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
-use object::{Object, ObjectSection};
+use object::Object;
 
 use super::ElfAddress;
+use super::file::section;
 
 type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
@@ -19,11 +20,8 @@ pub struct Bounds<'a> {
 
 impl<'a> Bounds<'a> {
     pub fn new(elf: &object::File<'a>) -> Option<Self> {
-        let section = |name| {
-            elf.section_by_name(name).and_then(|section| Some((section.address(), section.data().ok()?)))
-        };
         let ((address, bytes), (header_address, header)) =
-            (section(".eh_frame")?, section(".eh_frame_hdr").unwrap_or_default());
+            (section(elf, ".eh_frame")?, section(elf, ".eh_frame_hdr").unwrap_or_default());
         let word = if elf.is_64() { 8 } else { 4 };
         let bases = BaseAddresses::default().set_eh_frame(address).set_eh_frame_hdr(header_address);
         let header = EhFrameHdr::new(header, LittleEndian)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSegment};
 use precord_format::{
     CodeRange, FileOffset, Module, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp,
 };
@@ -14,7 +14,7 @@ use super::bounds::Bounds;
 use super::demangle::demangle;
 use super::dwarf::{DebugInfo, FunctionName, Memo, Storage};
 use super::embed::{Embedder, Link};
-use super::file::ElfFile;
+use super::file::{ElfFile, section};
 use super::locate::{Search, path_of};
 use super::plt::Plt;
 use super::symtab::SymbolTable;
@@ -187,7 +187,7 @@ fn code_of(elf: &object::File) -> Vec<CodeRange> {
 
 /// The compressed symbol table that Fedora and Android leave in stripped binaries.
 fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
-    let mut packed = binary.parse().ok()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let mut packed = section(&binary.parse().ok()?, ".gnu_debugdata")?.1;
     // Its pages are not touched until they are written.
     let mut room = vec![0; MAX_MINI_DEBUG_BYTES.min(packed.len().saturating_mul(100))];
     let mut out = std::io::Cursor::new(&mut room[..]);

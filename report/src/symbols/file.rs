@@ -17,6 +17,12 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
+/// Its address and its bytes, as they are stored.
+pub fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<(u64, &'a [u8])> {
+    let section = elf.section_by_name(name)?;
+    Some((section.address(), section.data().ok()?))
+}
+
 enum Bytes {
     Mapped(Mmap),
     Held(Arc<[u8]>),
@@ -57,7 +63,12 @@ impl ElfFile {
         };
         let source = match () {
             () if has(".debug_info") => NameSource::Dwarf,
-            () if has(".symtab") || has(".gnu_debugdata") => NameSource::SymbolTable,
+            () if [".symtab", ".gnu_debugdata", ".gopclntab", ".data.rel.ro.gopclntab"]
+                .into_iter()
+                .any(has) =>
+            {
+                NameSource::SymbolTable
+            }
             () if has(".dynsym") => NameSource::DynamicSymbols,
             () => NameSource::Nothing,
         };

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
+use precord_format::go_functions;
+
 use super::ElfAddress;
+use super::file::section;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
@@ -61,6 +64,13 @@ impl<'a> SymbolTable<'a> {
                 };
                 Some(Entry { start, end, name, is_label: size == 0, is_local: symbol.is_local() })
             }));
+        }
+        if let [stripped] = files
+            && stripped.symbol_table().is_none()
+        {
+            let entry =
+                |(Range { start, end }, name)| Entry { start, end, name, is_label: false, is_local: false };
+            entries.extend(go_functions(|name| section(stripped, name)).into_iter().flatten().map(entry));
         }
         entries.sort_unstable_by(|a, b| {
             let by_name = || preference(a.name, a.is_local).cmp(&preference(b.name, b.is_local));

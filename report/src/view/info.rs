@@ -47,6 +47,7 @@ struct Counts {
     unnamed: u64,
     unnamed_callers: u64,
     by_frame_pointer: u64,
+    read_later: u64,
     cut: BTreeMap<StackEnd, u64>,
 }
 
@@ -118,9 +119,11 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
             } else if !address.is_named() && std::mem::replace(&mut counted.0, index) != index {
                 counts.unnamed_callers += samples;
             }
-            let is_guessed =
-                profile.node(node.parent).is_some_and(|caller| caller.method == UnwindMethod::FramePointer);
-            if is_guessed && std::mem::replace(&mut counted.1, index) != index {
+            let step = profile.node(node.parent).map(|caller| caller.method);
+            if step == Some(UnwindMethod::ReadLater) && node.method != UnwindMethod::ReadLater {
+                counts.read_later += samples;
+            }
+            if step == Some(UnwindMethod::FramePointer) && std::mem::replace(&mut counted.1, index) != index {
                 counts.by_frame_pointer += samples;
             }
             if node.parent < StackId::FIRST_NODE
@@ -161,6 +164,11 @@ fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> Bin
             counts.by_frame_pointer,
             (cause.into(), "build it with -fasynchronous-unwind-tables".into()),
         );
+    }
+    if counts.read_later > 0 {
+        let cause = "one of its frames is too large for the kernel's copy, so the callers were read from the running \
+                     thread, where they never changed";
+        add("callers_read_later", counts.read_later, (cause.into(), String::new()));
     }
     let stack_bytes = profile.recordings[binary.recording].run.as_ref().map_or(0, |run| run.stack_bytes);
     for (end, samples) in counts.cut {

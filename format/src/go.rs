@@ -1,0 +1,34 @@
+//! The table of functions that the Go runtime needs, and that stripping therefore leaves in place. The recorder
+//! finds the roots of stacks in it, and reports find names.
+
+use std::ops::Range;
+
+fn word<const BYTES: usize>(bytes: &[u8], at: u64) -> Option<u64> {
+    let bytes = bytes.get(usize::try_from(at).ok()?..)?.first_chunk::<BYTES>()?;
+    Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+}
+
+/// (addresses, name) of each function of a 64-bit binary from Go 1.18 or later. `section` gives the address and
+/// the bytes of one of its sections. The layouts are `pcHeader`, `moduledata` and `_func` in Go's runtime.
+pub fn go_functions<'a>(
+    section: impl Fn(&str) -> Option<(u64, &'a [u8])>,
+) -> Option<impl Iterator<Item = (Range<u64>, &'a [u8])>> {
+    let (address, table) = section(".gopclntab").or_else(|| section(".data.rel.ro.gopclntab"))?;
+    let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, _, 8, ..] = table else { return None };
+    let header = |index: u64| word::<8>(table, 8 * index);
+    let part = |index| table.get(usize::try_from(header(index)?).ok()?..);
+    let (count, names, entries) = (header(1)?, part(4)?, part(8)?);
+    // Since Go 1.26 only the module's description says where the code starts.
+    let in_module = || {
+        let (_, module) =
+            section(".go.module").filter(|(_, module)| word::<8>(module, 0) == Some(address))?;
+        word::<8>(module, 8 * 22)
+    };
+    let text = header(3).filter(|text| *text != 0).or_else(in_module)?;
+    Some((0..count).map_while(move |index| {
+        let [start, function, end] = [0, 4, 8].map(|field| word::<4>(entries, 8 * index + field));
+        let name = names.get(word::<4>(entries, function? + 4)? as usize..)?;
+        let name = name[..name.len().min(crate::limits::NAME_BYTES)].split(|byte| *byte == 0).next()?;
+        Some((text.checked_add(start?)?..text.checked_add(end?)?, name))
+    }))
+}

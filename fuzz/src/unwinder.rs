@@ -1,0 +1,70 @@
+//! Tables, code, registers and stacks that have nothing to do with each other.
+
+use std::rc::Rc;
+
+use precord_format::{Arch, FileOffset, FrameKind, limits};
+use precord_record::kernel::UserState;
+use precord_record::unwind::{Architecture, Code, Rule, Section, Segment, Tables, UnwindSections, unwind};
+
+use crate::take_part;
+
+const CODE: std::ops::Range<u64> = 0x1000..0x2000;
+const STACK: u64 = 0x7000_0000;
+
+struct Mapped<'a>(Tables, &'a [u8]);
+
+impl Code for Mapped<'_> {
+    fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
+        let code = |offset: FileOffset| {
+            let rest = self.1.get(offset.0.wrapping_sub(CODE.start) as usize..).unwrap_or_default();
+            rest[..rest.len().min(256)].to_vec()
+        };
+        CODE.contains(&address).then(|| self.0.rule(FileOffset(address), kind, code))
+    }
+
+    fn follows_a_call(&self, address: u64) -> bool {
+        CODE.contains(&address) && address % 2 == 1
+    }
+
+    fn highest_address(&self) -> u64 {
+        u32::MAX.into()
+    }
+}
+
+/// Each u16 becomes a word that is likely to matter: an address of code or of the stack, or one near the limit.
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|short| match u64::from(u16::from_le_bytes(*short)) {
+        low @ ..0x8000 => low,
+        middle @ ..0xf000 => STACK + middle - 0x8000,
+        high => high | !0xffff,
+    })
+}
+
+/// A byte that picks the processor, and then parts: registers, stack, the three sections, and code.
+pub fn unwinder(bytes: &[u8]) {
+    let Some((choice, mut bytes)) = bytes.split_first() else { return };
+    let architecture = Architecture::of(if choice % 2 == 0 { Arch::X86_64 } else { Arch::Aarch64 });
+    let architecture = architecture.expect("both are unwound");
+    let [registers, stack, eh_frame_hdr, eh_frame, debug_frame, code] =
+        [(); 6].map(|()| take_part(&mut bytes));
+    let user = UserState {
+        register_mask: architecture.perf_register_mask(),
+        registers: words(registers).collect(),
+        stack: words(stack).flat_map(u64::to_le_bytes).collect(),
+        ..Default::default()
+    };
+    let sections = UnwindSections {
+        segments: vec![Segment { in_file: 0..CODE.end, address: 0 }],
+        eh_frame_hdr: Section { address: 0x2000, bytes: eh_frame_hdr.into() },
+        eh_frame: Section { address: 0x2100, bytes: eh_frame.into() },
+        debug_frame: debug_frame.into(),
+        plt: 0x1f00..0x1f80,
+        entry: 0x1f80,
+        ..Default::default()
+    };
+    let mut frames = Vec::new();
+    unwind(architecture, (&user, None), &mut Mapped(Tables::new(architecture, sections), code), &mut frames);
+    assert!(frames.len() <= limits::STACK_DEPTH);
+    // Anything else from the stack could be the program's secrets.
+    assert!(frames.iter().skip(1).all(|frame| CODE.contains(&frame.address)));
+}
