@@ -69,6 +69,10 @@ impl Step {
 }
 
 impl Rule {
+    pub(super) fn is_signal_frame(&self) -> bool {
+        matches!(self, Self::Step(step) if step.is_signal_frame)
+    }
+
     pub(super) fn from_row<R: Reader<Offset = usize>>(
         section: &impl UnwindSection<R>,
         cie: &gimli::CommonInformationEntry<R>,

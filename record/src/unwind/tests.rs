@@ -168,7 +168,7 @@ fn the_frame_under_a_signal_is_exact() {
     let frames: Vec<_> = frames.iter().map(|frame| (frame.address, frame.kind)).collect();
     assert_eq!(
         (frames, end),
-        (vec![(MIDDLE + 3, Exact), (SPECIAL + 1, Return), (LEAF, Exact), (ROOT + 5, Return)], StackEnd::Root)
+        (vec![(MIDDLE + 3, Exact), (SPECIAL + 1, Exact), (LEAF, Exact), (ROOT + 5, Return)], StackEnd::Root)
     );
 }
 

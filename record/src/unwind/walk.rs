@@ -111,7 +111,9 @@ impl Walk<'_> {
                 // Whatever was read there is no return address, and might be the program's data.
                 return unless_code;
             }
-            frames.push(frame);
+            // A trampoline has called nothing: the address is its first, and the byte before is another function's.
+            let is_trampoline = rule.as_deref().is_some_and(Rule::is_signal_frame);
+            frames.push(if is_trampoline { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame });
         }
         StackEnd::DepthLimit
     }
@@ -174,9 +176,10 @@ impl Walk<'_> {
         code: &mut impl Code,
     ) -> Result<RuntimeFrame, StackEnd> {
         const WORDS: u64 = 8;
-        let mut is_trampoline = |address| matches!(code.rule(address, FrameKind::Return).as_deref(), Some(Rule::Step(step)) if step.is_signal_frame);
+        let is_trampoline =
+            |address| code.rule(address, FrameKind::Return).is_some_and(|rule| rule.is_signal_frame());
         // A signal handler returns to a trampoline, which no call precedes.
-        if let Some(step) = frameless.filter(|_| self.stack.word(self.floor).is_ok_and(&mut is_trampoline)) {
+        if let Some(step) = frameless.filter(|_| self.stack.word(self.floor).is_ok_and(is_trampoline)) {
             return self.by_tables(step, kind);
         }
         let mut words = (0..WORDS)

@@ -183,15 +183,9 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
         let origin = if binary.origin.is_empty() { String::new() } else { format!(" in {}", binary.origin) };
         let mut details = vec![(Ink::Faint, format!("{id}, names: {}{origin}", source_of(binary)))];
         details.extend(entry.troubles.iter().map(|trouble| {
-            let what = match trouble.kind {
-                "unnamed" => "are unnamed",
-                "unnamed_callers" => "have unnamed callers here",
-                "no_lines" => "have no source lines",
-                "cut_stacks" => "have stacks that stop here",
-                _ => "were unwound by frame pointer here",
-            };
+            let (kind, what) = trouble.kind.names();
             let text = format!("{} of samples {what}: {}", share(trouble.samples), trouble.cause);
-            (Ink::Warning, Note::new(trouble.kind, None, text, &trouble.remedy).to_string())
+            (Ink::Warning, Note::new(kind, None, text, &trouble.remedy).to_string())
         }));
         for (ink, text) in details {
             wrap(&safe(&text), room).iter().try_for_each(|line| {
@@ -211,7 +205,9 @@ pub fn sheet(info: &Info) -> Sheet {
         let problems: Vec<_> = entry
             .troubles
             .iter()
-            .map(|trouble| Note::new(trouble.kind, None, &trouble.cause, &trouble.remedy).to_string())
+            .map(|trouble| {
+                Note::new(trouble.kind.names().0, None, &trouble.cause, &trouble.remedy).to_string()
+            })
             .collect();
         Line::Row(vec![
             String::from_utf8_lossy(&binary.module.path).into_owned().into(),
@@ -278,7 +274,7 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         })
     });
     let binaries = info.binaries.iter().map(|entry| {
-        let problem = |trouble: &crate::view::info::Trouble| json!({ "kind": trouble.kind, "samples": trouble.samples, "cause": trouble.cause, "remedy": trouble.remedy });
+        let problem = |trouble: &crate::view::info::Trouble| json!({ "kind": trouble.kind.names().0, "samples": trouble.samples, "cause": trouble.cause, "remedy": trouble.remedy });
         json!({
             "path": String::from_utf8_lossy(&entry.binary.module.path),
             "build_id": entry.binary.module.build_id.as_ref().map(ToString::to_string),

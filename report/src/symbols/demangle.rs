@@ -34,6 +34,8 @@ fn write_cpp(name: &str, out: &mut Bounded) -> Option<()> {
     symbol
         .structured_demangle(out, &DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING))
         .ok()?;
+    // It leaves a comma before an empty parameter pack.
+    out.0 = out.0.replace(", >", ">");
     // cpp_demangle cannot read some of the expressions that gcc puts in return types. The name comes first.
     fmt::Write::write_str(out, if unparsed.is_empty() { "" } else { "(…)" }).ok()
 }

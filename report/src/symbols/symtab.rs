@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind, elf};
 
 use precord_format::go_functions;
 
@@ -59,7 +59,8 @@ impl<'a> SymbolTable<'a> {
                 } else {
                     // Among exported symbols alone, the next one may be many functions away.
                     let section = elf.section_by_index(section).ok().filter(|_| is_full_table)?;
-                    let is_code = section.kind() == SectionKind::Text || symbol.kind() == SymbolKind::Text;
+                    // By its flags, since in a debug file it has no bytes and so is not of the kind `Text`.
+let is_code = matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(elf::SHF_EXECINSTR));
                     Some(section.address().saturating_add(section.size())).filter(|_| is_code)?
                 };
                 Some(Entry { start, end, name, is_label: size == 0, is_local: symbol.is_local() })

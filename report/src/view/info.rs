@@ -15,9 +15,35 @@ pub struct EventInfo<'a> {
     pub total: Option<EventTotal>,
 }
 
+#[derive(Clone, Copy)]
+pub enum TroubleKind {
+    Unnamed,
+    UnnamedCallers,
+    NoLines,
+    FramePointerSteps,
+    CallersReadLater,
+    CutStacks,
+}
+
+impl TroubleKind {
+    /// (for scripts, for people after "of samples").
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Unnamed => ("unnamed", "are unnamed"),
+            Self::UnnamedCallers => ("unnamed_callers", "have unnamed callers here"),
+            Self::NoLines => ("no_lines", "have no source lines"),
+            Self::FramePointerSteps => ("frame_pointer_steps", "were unwound by frame pointer here"),
+            Self::CallersReadLater => {
+                ("callers_read_later", "pass through a frame too large for the kernel's copy")
+            }
+            Self::CutStacks => ("cut_stacks", "have stacks that stop here"),
+        }
+    }
+}
+
 /// Something wrong with a binary. Counts are of samples.
 pub struct Trouble {
-    pub kind: &'static str,
+    pub kind: TroubleKind,
     pub samples: u64,
     pub cause: String,
     pub remedy: String,
@@ -144,15 +170,19 @@ fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> Bin
     let is_file = binary.module.kind == ModuleKind::File;
     let it = |(cause, remedy)| (format!("it {cause}"), remedy);
     if counts.unnamed > 0 {
-        add("unnamed", counts.unnamed, it(explain_unnamed(profile, binary)));
+        add(TroubleKind::Unnamed, counts.unnamed, it(explain_unnamed(profile, binary)));
     } else if counts.unnamed_callers > 0 {
-        add("unnamed_callers", counts.unnamed_callers, it(explain_unnamed(profile, binary)));
+        add(TroubleKind::UnnamedCallers, counts.unnamed_callers, it(explain_unnamed(profile, binary)));
     } else if !binary.detail.is_empty() {
-        add("no_lines", counts.own, (binary.detail.clone(), "pass --debug-dir with its debug files".into()));
+        add(
+            TroubleKind::NoLines,
+            counts.own,
+            (binary.detail.clone(), "pass --debug-dir with its debug files".into()),
+        );
     } else if is_file && binary.source < Some(NameSource::Dwarf) && counts.own > 0 {
         let remedy = "build with -g (in Rust, debug = \"line-tables-only\"), or install its debug package";
         add(
-            "no_lines",
+            TroubleKind::NoLines,
             counts.own,
             ("it has no DWARF, so inlined functions count as their callers".into(), remedy.into()),
         );
@@ -160,21 +190,20 @@ fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> Bin
     if is_file && counts.by_frame_pointer > 0 {
         let cause = "some of its code has no unwind tables, so a caller may be skipped";
         add(
-            "frame_pointer_steps",
+            TroubleKind::FramePointerSteps,
             counts.by_frame_pointer,
             (cause.into(), "build it with -fasynchronous-unwind-tables".into()),
         );
     }
     if counts.read_later > 0 {
-        let cause = "one of its frames is too large for the kernel's copy, so the callers were read from the running \
-                     thread, where they never changed";
-        add("callers_read_later", counts.read_later, (cause.into(), String::new()));
+        let cause = "its callers were read from the running thread, where they never changed";
+        add(TroubleKind::CallersReadLater, counts.read_later, (cause.into(), String::new()));
     }
     let stack_bytes = profile.recordings[binary.recording].run.as_ref().map_or(0, |run| run.stack_bytes);
     for (end, samples) in counts.cut {
         let (cause, remedy) = explain_end(end, stack_bytes);
         add(
-            "cut_stacks",
+            TroubleKind::CutStacks,
             samples,
             (cause, if remedy.starts_with("`preport info`") { "" } else { remedy }.into()),
         );
