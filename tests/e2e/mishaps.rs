@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::answers::find;
-use crate::sandbox::{Sandbox, wait_until};
+use crate::sandbox::{Sandbox, has, wait_until};
 
 /// Runs `deep` until there is a file "stop", and then creates "survived".
 const PROGRAM: &str = "sh -c 'until [ -e stop ]; do ./deep 1 50 > /dev/null; done; touch survived'";
@@ -30,6 +30,35 @@ fn a_signal_finishes_the_file_and_even_sigkill_leaves_one_that_reports() {
         );
         assert_it_survives(&sandbox);
     }
+}
+
+#[test]
+fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
+    needs!(has("python3") && has("objcopy"), "python3 and objcopy");
+    let sandbox = sandbox!();
+    sandbox.build("deep.c");
+    sandbox.ok("objcopy --only-keep-debug deep slow.debug && objcopy -S --add-gnu-debuglink=slow.debug deep");
+    // Whoever opens a file under a lease waits for its holder, who gets SIGIO.
+    sandbox.write(
+        "hold.py",
+        "import fcntl, signal\nsignal.signal(signal.SIGIO, lambda *_: open('asked', 'w'))\nfile = open('slow.debug', 'r+')\n\
+         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)\nopen('held', 'w')\nwhile True: signal.pause()",
+    );
+    let holder = sandbox.start("python3 hold.py");
+    wait_until("it holds the lease", || sandbox.path("held").exists());
+    let mut recorder = sandbox.start(&format!("precord -q {PROGRAM}"));
+    wait_until("there are samples", || {
+        sandbox.path("precord.data").metadata().is_ok_and(|file| file.len() > 2000)
+    });
+    recorder.signal(Signal::INT);
+    wait_until("it is naming", || sandbox.path("asked").exists());
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.wait(), Some(130));
+    drop(holder);
+    assert_it_survives(&sandbox);
+    assert_eq!((&sandbox.csv("")[0]["sym"], sandbox.info()["finished"].as_bool()), ("leaf", Some(true)));
+    sandbox.ok("rm deep slow.debug");
+    assert!(sandbox.csv("")[0]["sym"].starts_with("deep+0x"));
 }
 
 #[test]
@@ -68,13 +97,17 @@ fn a_second_recorder_leaves_the_first_ones_file_alone() {
 fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
     let sandbox = sandbox!();
     sandbox.build("faults.c");
-    let stopped_meanwhile = "sh -c './faults 4; kill -STOP $PPID; ./faults 8; kill -CONT $PPID; ./faults 4'";
-    for arguments in ["-m 32 ./faults 8", stopped_meanwhile] {
-        sandbox.ok(&format!("precord -e page-faults -c 1 {arguments}"));
+    let stopped_meanwhile =
+        "RECORD sh -c './faults 4; kill -STOP $PPID; ./faults 8; kill -CONT $PPID; ./faults 4'";
+    // The pipe is full from the start, and nothing reads it until the program has ended.
+    let stalled_output = "{ head -c 65536 /dev/zero; RECORD -o - sh -c 'sleep 1; ./faults 12; touch done'; } | \
+                          { until [ -e done ]; do sleep 0.05; done; tail -c +65537 > precord.data; }";
+    for script in ["RECORD -m 32 ./faults 8", stopped_meanwhile, stalled_output] {
+        sandbox.ok(&script.replace("RECORD", "precord -e page-faults -c 1"));
         let info = sandbox.info();
         let [kept, lost, counted] = [&info["samples"], &info["lost_samples"], &info["events"][0]["count"]]
             .map(|number| number.as_u64().unwrap());
-        assert!(lost > 0 && kept + lost == counted, "{arguments}: {kept} + {lost} is not {counted}");
+        assert!(lost > 0 && kept + lost == counted, "{script}: {kept} + {lost} is not {counted}");
         assert!(sandbox.note("", "lost_samples").unwrap().contains("raise -c"));
     }
 }
