@@ -99,9 +99,9 @@ fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
     sandbox.build("faults.c");
     let stopped_meanwhile =
         "RECORD sh -c './faults 4; kill -STOP $PPID; ./faults 8; kill -CONT $PPID; ./faults 4'";
-    // The pipe is full from the start, and nothing reads it until the program has ended.
-    let stalled_output = "{ head -c 65536 /dev/zero; RECORD -o - sh -c 'sleep 1; ./faults 12; touch done'; } | \
-                          { until [ -e done ]; do sleep 0.05; done; tail -c +65537 > precord.data; }";
+    // The pipe has room for one more page, and nothing reads it until the program has ended.
+    let stalled_output = "{ head -c 61440 /dev/zero; RECORD -o - sh -c './faults 6; sleep 1; ./faults 12; touch done'; } | \
+                          { until [ -e done ]; do sleep 0.05; done; tail -c +61441 > precord.data; }";
     for script in ["RECORD -m 32 ./faults 8", stopped_meanwhile, stalled_output] {
         sandbox.ok(&script.replace("RECORD", "precord -e page-faults -c 1"));
         let info = sandbox.info();
