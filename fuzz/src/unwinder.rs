@@ -3,8 +3,10 @@
 use std::rc::Rc;
 
 use precord_format::{Arch, FileOffset, FrameKind, limits};
-use precord_record::kernel::UserState;
-use precord_record::unwind::{Architecture, Code, Rule, Section, Segment, Tables, UnwindSections, unwind};
+use precord_record::kernel::{StackBytes, UserState};
+use precord_record::unwind::{
+    Architecture, Code, Rule, Section, Segment, Shortcuts, Tables, Trail, UnwindSections, Walk,
+};
 
 use crate::take_part;
 
@@ -29,6 +31,10 @@ impl Code for Mapped<'_> {
     fn highest_address(&self) -> u64 {
         u32::MAX.into()
     }
+
+    fn version(&self) -> u32 {
+        1
+    }
 }
 
 /// Each u16 becomes a word that is likely to matter: an address of code or of the stack, or one near the limit.
@@ -50,7 +56,7 @@ pub fn unwinder(bytes: &[u8]) {
     let user = UserState {
         register_mask: architecture.perf_register_mask(),
         registers: words(registers).collect(),
-        stack: words(stack).flat_map(u64::to_le_bytes).collect(),
+        stack: StackBytes::Owned(words(stack).flat_map(u64::to_le_bytes).collect()),
         ..Default::default()
     };
     let sections = UnwindSections {
@@ -63,7 +69,10 @@ pub fn unwinder(bytes: &[u8]) {
         ..Default::default()
     };
     let mut frames = Vec::new();
-    unwind(architecture, (&user, None), &mut Mapped(Tables::new(architecture, sections), code), &mut frames);
+    let code = &mut Mapped(Tables::new(architecture, sections), code);
+    let Some(walk) = Walk::new(architecture, &user, code) else { return };
+    // With debug assertions, this also checks the quick walk against the full one.
+    walk.unwind_quickly((code, &mut Shortcuts::default(), &mut Trail::default()), &mut frames);
     assert!(frames.len() <= limits::STACK_DEPTH);
     // Anything else from the stack could be the program's secrets.
     assert!(frames.iter().skip(1).all(|frame| CODE.contains(&frame.address)));

@@ -31,6 +31,6 @@ fn probe(cpu: u32) -> io::Result<bool> {
         std::thread::sleep(Duration::from_micros(50));
     }
     let mut has_arrived = false;
-    ring.drain(|_| has_arrived = true);
+    ring.drain(|_, _| has_arrived = true);
     Ok(has_arrived)
 }

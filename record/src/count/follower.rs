@@ -145,7 +145,7 @@ impl Books {
         for _ in 0..2 {
             self.sorter.push(Record::made_up(system::now(), Thread::default(), Body::Tick));
             for (index, feed) in self.feeds.all.iter_mut().enumerate() {
-                let free = feed.ring.drain(|bytes| {
+                let free = feed.ring.drain(|bytes, _| {
                     let Some(record) = self.parser.parse(bytes) else { return };
                     self.ledger.has_lost_switches |=
                         feed.content == Content::Switches && matches!(record.body, Body::Lost { .. });

@@ -9,4 +9,6 @@ pub mod running;
 pub(crate) use bytes::Bytes;
 pub use order::Sorter;
 pub use parse::{Layout, Parser, parse_readings};
-pub use record::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread, UserState};
+pub use record::{
+    Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, StackBytes, Switch, Thread, UserState,
+};

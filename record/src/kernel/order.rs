@@ -26,6 +26,15 @@ impl Sorter {
         self.waiting.drain(..ready)
     }
 
+    /// For a round that is known to have begun at this time. Whatever led to an earlier record had been written
+    /// by then, so those need not wait for the next round.
+    pub fn end_round_begun_at(&mut self, time: Timestamp) -> impl Iterator<Item = Record> {
+        /// The kernel stamps records by a faster reading of the clock, which can differ by a little.
+        const SKEW_NS: u64 = 100_000;
+        self.horizon = self.horizon.max(Timestamp(time.0.saturating_sub(SKEW_NS)));
+        self.end_round()
+    }
+
     pub fn finish(&mut self) -> impl Iterator<Item = Record> {
         self.horizon = Timestamp(u64::MAX);
         self.end_round()

@@ -5,7 +5,8 @@ use perf_event_open_sys::bindings as abi;
 use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
 
 use super::{
-    Body, Bytes, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread, UserState,
+    Body, Bytes, FileIdentity, Map, RawSample, Reading, Record, SourceId, StackBytes, Switch, Thread,
+    UserState,
 };
 
 const PROT_EXEC: u32 = 4;
@@ -85,6 +86,11 @@ impl Parser {
 
     /// `None` if the record is malformed, or is a sample of no known event.
     pub fn parse(&self, record: &[u8]) -> Option<Record> {
+        self.parse_keeping(record, |stack| StackBytes::Owned(stack.into()))
+    }
+
+    /// `keep` is given the valid part of a sample's stack copy.
+    pub fn parse_keeping(&self, record: &[u8], keep: impl FnOnce(&[u8]) -> StackBytes) -> Option<Record> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
         let id = self.layouts.first()?.id_in(kind, bytes.0);
@@ -98,7 +104,7 @@ impl Parser {
         let mut record =
             Record { source, ..Record::made_up(Timestamp(0), Thread::default(), Body::Other(kind)) };
         if kind == abi::PERF_RECORD_SAMPLE {
-            record.body = Body::Sample(Box::new(parse_sample(layout, misc, bytes, &mut record)?));
+            record.body = Body::Sample(Box::new(parse_sample(layout, misc, bytes, &mut record, keep)?));
         } else {
             parse_trailer(layout, &mut bytes, &mut record)?;
             record.body = parse_other(layout, kind, misc, bytes, &mut record)?;
@@ -115,7 +121,13 @@ fn in_kernel(misc: u32) -> bool {
     misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL
 }
 
-fn parse_sample(layout: &Layout, misc: u32, mut bytes: Bytes, record: &mut Record) -> Option<RawSample> {
+fn parse_sample(
+    layout: &Layout,
+    misc: u32,
+    mut bytes: Bytes,
+    record: &mut Record,
+    keep: impl FnOnce(&[u8]) -> StackBytes,
+) -> Option<RawSample> {
     let mut field = |field| bytes.u64_if(layout.has(field));
     let identifier = field(abi::PERF_SAMPLE_IDENTIFIER)?;
     let ip = field(abi::PERF_SAMPLE_IP)?;
@@ -138,7 +150,7 @@ fn parse_sample(layout: &Layout, misc: u32, mut bytes: Bytes, record: &mut Recor
     }
     if layout.has(abi::PERF_SAMPLE_REGS_USER) {
         skip_raw_and_branches(layout, &mut bytes)?;
-        sample.user = take_user_state(layout, &mut bytes)?;
+        sample.user = take_user_state(layout, &mut bytes, keep)?;
     }
     Some(sample)
 }
@@ -157,7 +169,11 @@ fn skip_raw_and_branches(layout: &Layout, bytes: &mut Bytes) -> Option<()> {
     Some(())
 }
 
-fn take_user_state(layout: &Layout, bytes: &mut Bytes) -> Option<Option<UserState>> {
+fn take_user_state(
+    layout: &Layout,
+    bytes: &mut Bytes,
+    keep: impl FnOnce(&[u8]) -> StackBytes,
+) -> Option<Option<UserState>> {
     let abi = bytes.u64()?;
     if abi == abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
         return Some(None);
@@ -171,7 +187,7 @@ fn take_user_state(layout: &Layout, bytes: &mut Bytes) -> Option<Option<UserStat
     let size = bytes.u64_if(layout.has(abi::PERF_SAMPLE_STACK_USER))?;
     if size != 0 {
         let (room, valid) = (bytes.take(size)?, bytes.u64()?);
-        user.stack = Bytes(room).take(valid)?.to_vec();
+        user.stack = keep(Bytes(room).take(valid)?);
         user.stack_is_full = valid == size;
     }
     Some(Some(user))

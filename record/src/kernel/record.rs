@@ -10,7 +10,7 @@ pub struct Thread {
     pub tid: Tid,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Record {
     pub time: Timestamp,
     pub source: SourceId,
@@ -27,7 +27,7 @@ impl Record {
 
     /// Zero for the kinds that we make up ourselves, which are few.
     pub fn size_in_memory(&self) -> usize {
-        let of_user = |user: &UserState| 8 * user.registers.len() + user.stack.len();
+        let of_user = |user: &UserState| 8 * user.registers.len() + user.stack.size();
         size_of::<Self>()
             + match &self.body {
                 Body::Sample(sample) => {
@@ -42,7 +42,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Body {
     Sample(Box<RawSample>),
     Map(Box<Map>),
@@ -78,7 +78,7 @@ pub enum Switch {
     Preempted,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct RawSample {
     /// The kernel's id of the event that was opened, which inherited copies share.
     pub id: u64,
@@ -93,16 +93,60 @@ pub struct RawSample {
 }
 
 /// A thread's registers and the top of its stack, as they were in user space.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct UserState {
     pub is_32_bit: bool,
     /// One value for each bit of the mask, lowest first.
     pub register_mask: u64,
     pub registers: Vec<u64>,
     /// From the stack pointer upwards.
-    pub stack: Vec<u8>,
+    pub stack: StackBytes,
     /// Whether the copy is as long as the kernel allowed.
     pub stack_is_full: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum StackBytes {
+    Owned(Vec<u8>),
+    #[cfg(target_os = "linux")]
+    Lent(std::sync::Arc<crate::sys::loan::Loan>),
+}
+
+impl Default for StackBytes {
+    fn default() -> Self {
+        Self::Owned(Vec::new())
+    }
+}
+
+impl StackBytes {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Owned(bytes) => bytes.len(),
+            #[cfg(target_os = "linux")]
+            Self::Lent(loan) => loan.size(),
+        }
+    }
+
+    pub fn prefetch(&self, offsets: impl Iterator<Item = usize>) {
+        match self {
+            Self::Owned(bytes) => {
+                std::hint::black_box(
+                    offsets.filter_map(|offset| bytes.get(offset)).fold(0, |all, byte| all | byte),
+                );
+            }
+            #[cfg(target_os = "linux")]
+            Self::Lent(loan) => loan.prefetch(offsets),
+        }
+    }
+
+    #[inline]
+    pub fn word(&self, offset: usize) -> Option<u64> {
+        match self {
+            Self::Owned(bytes) => bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes),
+            #[cfg(target_os = "linux")]
+            Self::Lent(loan) => loan.word(offset),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,12 +10,10 @@ use precord_format::LossKind;
 
 use super::rings::{self, CpuRing, RingKind};
 use super::worker::Message;
-use crate::kernel::{Body, Parser, Record, Thread};
+use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
 use crate::sys::poll::Poller;
 use crate::sys::system;
 
-/// Samples that the worker has not got to may take this much memory. Further ones are dropped and counted.
-const QUEUE_BYTES: usize = 24 << 20;
 /// Short, so that a mapped file is opened before its process can exit or delete it.
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
@@ -25,6 +23,8 @@ const LARGEST_TASK_RECORD: usize = 4096 + 128;
 #[derive(Default)]
 pub struct Shared {
     pub queued_bytes: AtomicUsize,
+    /// Samples that the worker has not got to may take this much memory. Further ones are dropped and counted.
+    pub queue_limit: usize,
     pub is_stopping: AtomicBool,
     /// The user will not wait for the names.
     pub is_hurried: AtomicBool,
@@ -62,7 +62,7 @@ impl Drain {
                 empty(ring, carries_tasks, &self.parser, &self.shared, &mut round);
             }
             interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
-            if self.worker.send(Message::Round(round)).is_err() || is_last {
+            if self.worker.send(Message::Round(round[0].time, round)).is_err() || is_last {
                 return Ok(());
             }
         }
@@ -73,16 +73,20 @@ fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shar
     let mut newest = round[0].time;
     let holds_samples = matches!(ring.kind, RingKind::Samples | RingKind::SwitchStacks);
     let mut has_dropped_tasks = false;
-    let free = ring.ring.drain(|bytes| {
+    let free = ring.ring.drain(|bytes, lend| {
         let unreadable = || {
             Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
         };
-        let record = parser.parse(bytes).unwrap_or_else(unreadable);
+        let keep =
+            |stack: &[u8]| lend(stack).map_or_else(|| StackBytes::Owned(stack.into()), StackBytes::Lent);
+        let record = parser.parse_keeping(bytes, keep).unwrap_or_else(unreadable);
         newest = record.time;
         // Stacks of switches give way first, then samples, and mappings only if the worker has stalled.
         let (room, loss) = match &record.body {
-            Body::Sample(_) if ring.kind == RingKind::SwitchStacks => (QUEUE_BYTES / 2, LossKind::QueueFull),
-            Body::Sample(_) => (QUEUE_BYTES, LossKind::QueueFull),
+            Body::Sample(_) if ring.kind == RingKind::SwitchStacks => {
+                (shared.queue_limit / 2, LossKind::QueueFull)
+            }
+            Body::Sample(_) => (shared.queue_limit, LossKind::QueueFull),
             Body::Lost { .. } => {
                 return round.push(if holds_samples || shared.counts_losses {
                     record
@@ -90,7 +94,7 @@ fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shar
                     as_loss_of_tasks(record)
                 });
             }
-            _ => (2 * QUEUE_BYTES, LossKind::TaskRecords),
+            _ => (2 * shared.queue_limit, LossKind::TaskRecords),
         };
         if shared.queued_bytes.load(Ordering::Relaxed) <= room {
             shared.queued_bytes.fetch_add(record.size_in_memory(), Ordering::Relaxed);

@@ -126,8 +126,8 @@ fn map_one(cpu: u32, kind: RingKind, bytes: usize) -> Result<CpuRing, Error> {
     let mut attr = dummy_attr();
     attr.set_disabled(1);
     attr.set_watermark(1);
-    // Early enough to leave most of the ring as slack, and while the records are still in a cache.
-    attr.wakeup_events = (bytes / 4).min(2 << 20) as u32;
+    // Early enough to leave most of the ring as slack. Each wake-up costs the program an interrupt.
+    attr.wakeup_events = (bytes / if bytes > ALLOWANCE { 6 } else { 4 }) as u32;
     let refused = |error| Refusal::of("a ring", &attr, Scope::ThisThread, &error);
     let owner = EventFd::open(&attr, Scope::ThisThread, Some(cpu), None).map_err(refused)?;
     Ok(CpuRing { cpu, kind, ring: Ring::map(&owner, bytes)?, owner })

@@ -85,8 +85,11 @@ impl Prepared {
         existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
 
         let journal = Journal::new(sink, namer)?;
-        let (shared, counters) =
-            (Arc::new(Shared { counts_losses, ..Shared::default() }), Arc::<Counters>::default());
+        let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
+        let (shared, counters) = (
+            Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() }),
+            Arc::<Counters>::default(),
+        );
         let (messages, inbox) = mpsc::channel();
         // It says when the worker is ready, and hangs up when it is done.
         let (ready, news) = mpsc::channel::<()>();

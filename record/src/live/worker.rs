@@ -17,8 +17,8 @@ use crate::target::procfs;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
 
 pub enum Message {
-    /// One pass over all rings.
-    Round(Vec<Record>),
+    /// One pass over all rings, and when it began.
+    Round(Timestamp, Vec<Record>),
     /// Records of our own making, to be sorted in with the others.
     Extra(Vec<Record>),
     Finish {
@@ -56,10 +56,10 @@ impl Worker {
         loop {
             match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
                 Message::Extra(records) => records.into_iter().for_each(|record| sorter.push(record)),
-                Message::Round(records) => {
+                Message::Round(begun, records) => {
                     records.into_iter().for_each(|record| sorter.push(record));
                     self.pipeline.set_present(crate::sys::system::now());
-                    sorter.end_round().try_for_each(|record| self.handle(&record))?;
+                    sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
                 }
                 Message::Finish { end, cpu_time, exit } => {
                     sorter.finish().try_for_each(|record| self.handle(&record))?;

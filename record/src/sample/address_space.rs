@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use precord_format::{FileOffset, ModuleKind, SegmentId, Timestamp};
 
@@ -38,6 +39,7 @@ impl Region {
 pub struct AddressSpace {
     /// By address, without overlaps.
     regions: Vec<Region>,
+    version: u32,
 }
 
 impl AddressSpace {
@@ -61,13 +63,20 @@ impl AddressSpace {
         let after = covered.last().filter(|old| old.end > new.end);
         let after =
             after.map(|old| Region { start: new.end, offset: old.offset_of(new.end).0, ..old.clone() });
+        static VERSIONS: AtomicU32 = AtomicU32::new(1);
+        self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         self.regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
     }
 
     /// The copy that a child process starts with.
     pub fn fork(&self) -> Self {
         let copy = |region: &Region| Region { written_in: Cell::new(None), ..region.clone() };
-        Self { regions: self.regions.iter().map(copy).collect() }
+        Self { regions: self.regions.iter().map(copy).collect(), version: self.version }
+    }
+
+    /// Changes whenever its code does. It is 0 while there is none.
+    pub fn version(&self) -> u32 {
+        self.version
     }
 
     pub fn is_empty(&self) -> bool {

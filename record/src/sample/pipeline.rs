@@ -264,7 +264,7 @@ impl Pipeline {
         let Record { time, thread, .. } = *record;
         self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
         let (state, process, locator) = self.tasks.get_with_locator(thread, time);
-        let mut end = self.stack.assemble(self.architecture, raw, process, state.has_exited);
+        let mut end = self.stack.assemble(self.architecture, raw, state, process);
         let watch = self.stack.large_frame.and_then(|frame| {
             state.watches.vouch((frame, end), (time, self.present), || {
                 let live = LiveStack::new(locator.current_memory(thread)?, frame);
@@ -287,7 +287,12 @@ impl Pipeline {
             space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
         };
         (
-            self.segment.intern_stack((thread.pid, process.version), (frames, end), &mut state.recent, place),
+            self.segment.intern_stack(
+                (thread.pid, process.space.version()),
+                (frames, end),
+                &mut state.recent,
+                place,
+            ),
             watch,
         )
     }

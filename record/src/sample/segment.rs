@@ -22,7 +22,7 @@ const MODULES_A_CHUNK: usize = 2048;
 #[derive(Default)]
 pub struct RecentStack {
     /// (segment, version of the address space, end): all that its ids depend on.
-    valid_for: Option<(SegmentId, u64, StackEnd)>,
+    valid_for: Option<(SegmentId, u32, StackEnd)>,
     frames: Vec<(RuntimeFrame, StackId)>,
 }
 
@@ -60,7 +60,8 @@ pub struct Segment {
     frames: Rows<Frame>,
     nodes: Rows<StackNode>,
     frame_ids: HashMap<Frame, FrameId>,
-    node_ids: HashMap<StackNode, StackId>,
+    /// Only the nodes that do not directly follow their parent. Most do, and are found without it.
+    branches: HashMap<StackNode, StackId>,
     /// How many of the frames have been handed over to be named.
     named_frames: usize,
     changes: Vec<TaskChange>,
@@ -115,13 +116,19 @@ impl Segment {
     fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
         let frame = *self.frame_ids.entry(frame).or_insert_with(|| FrameId(self.frames.add(frame)));
         let node = StackNode { parent, frame };
-        *self.node_ids.entry(node).or_insert_with(|| StackId(StackId::FIRST_NODE.0 + self.nodes.add(node)))
+        let add = |nodes: &mut Rows<_>| StackId(StackId::FIRST_NODE.0 + nodes.add(node));
+        match parent.0.checked_sub(StackId::FIRST_NODE.0).map(|index| self.nodes.all.get(index as usize + 1))
+        {
+            Some(None) => add(&mut self.nodes),
+            Some(Some(next)) if *next == node => StackId(parent.0 + 1),
+            _ => *self.branches.entry(node).or_insert_with(|| add(&mut self.nodes)),
+        }
     }
 
     /// `frames` are innermost first. `place` is asked only about those that `recent` does not share.
     pub fn intern_stack<'a>(
         &mut self,
-        (pid, version): (Pid, u64),
+        (pid, version): (Pid, u32),
         (frames, end): (&[RuntimeFrame], StackEnd),
         recent: &mut RecentStack,
         place: impl Fn(usize) -> &'a Region,

@@ -7,9 +7,9 @@ use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 
 use super::address_space::AddressSpace;
 use super::far_callers::LiveStack;
-use super::tasks::Process;
+use super::tasks::{Process, ThreadState};
 use crate::kernel::{RawSample, UserState};
-use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, unwind};
+use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk};
 
 /// Reused from sample to sample.
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct Stack {
     pub in_kernel: usize,
     /// Set if that is what cut it short.
     pub large_frame: Option<LargeFrame>,
+    shortcuts: Shortcuts,
 }
 
 struct MappedCode<'a> {
@@ -40,6 +41,10 @@ impl Code for MappedCode<'_> {
 
     fn highest_address(&self) -> u64 {
         self.space.highest_address()
+    }
+
+    fn version(&self) -> u32 {
+        self.space.version()
     }
 }
 
@@ -66,9 +71,10 @@ impl Stack {
         &mut self,
         architecture: Option<&'static Architecture>,
         sample: &RawSample,
+        thread: &mut ThreadState,
         process: &mut Process,
-        has_exited: bool,
     ) -> StackEnd {
+        let has_exited = thread.has_exited;
         self.frames.clear();
         self.large_frame = None;
         if sample.in_kernel {
@@ -85,12 +91,11 @@ impl Stack {
         let end = match (&sample.user, architecture) {
             (Some(user), Some(architecture)) if user_chain.is_empty() => {
                 let end;
-                (end, self.large_frame) = unwind(
-                    architecture,
-                    (user, None),
-                    &mut MappedCode { architecture, space },
-                    &mut self.frames,
-                );
+                let code = &mut MappedCode { architecture, space };
+                (end, self.large_frame) =
+                    Walk::new(architecture, user, code).map_or((StackEnd::NotRecorded, None), |walk| {
+                        walk.unwind_quickly((code, &mut self.shortcuts, &mut thread.trail), &mut self.frames)
+                    });
                 end
             }
             _ if !user_chain.is_empty() => self.follow_chain(architecture, user_chain, space),
@@ -128,7 +133,9 @@ impl Stack {
         space: &AddressSpace,
     ) -> Option<Vec<RuntimeFrame>> {
         let (mut frames, code) = (Vec::new(), &mut MappedCode { architecture, space });
-        let (end, _) = unwind(architecture, (user, Some(&|address| live.word(address))), code, &mut frames);
+        let peek = |address| live.word(address);
+        let (end, _) =
+            Walk::new(architecture, user, code)?.reading_beyond_the_copy(&peek).unwind(code, &mut frames);
         let callers = frames.get(self.frames.len() - self.in_kernel..).filter(|_| end == StackEnd::Root)?;
         callers.iter().all(|frame| frame.method != UnwindMethod::FramePointer).then(|| callers.to_vec())
     }

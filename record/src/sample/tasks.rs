@@ -11,6 +11,7 @@ use super::binary::{Binaries, Binary, Locator};
 use super::far_callers::Watches;
 use super::segment::{RecentStack, Segment};
 use crate::kernel::{Map, SourceId, Thread};
+use crate::unwind::Trail;
 
 /// A thread is still sampled on its way out of the kernel, after the record of its exit.
 const AFTERLIFE_NS: u64 = 1_000_000_000;
@@ -25,6 +26,7 @@ pub struct ThreadState {
     /// The number of gaps that there had been when its name was last known to be right.
     gaps_seen: u32,
     pub recent: RecentStack,
+    pub trail: Trail,
     pub watches: Watches,
     /// For each source and CPU, the one opened event whose samples count. See `Plan::may_sample_twice`.
     pub accepted: Vec<(SourceId, Option<u32>, u64)>,
@@ -50,8 +52,6 @@ impl ThreadState {
 #[derive(Default)]
 pub struct Process {
     pub space: AddressSpace,
-    /// Changes whenever `space` does, and is unique among processes.
-    pub version: u64,
     /// When it began its present program.
     since: Timestamp,
     /// It has called exec, and has not been seen in the new program yet.
@@ -68,7 +68,6 @@ pub struct Tasks {
     pub binaries: Binaries,
     /// (when, who), oldest first.
     exits: VecDeque<(Timestamp, Task)>,
-    versions: u64,
     gaps: u32,
 }
 
@@ -79,7 +78,7 @@ impl Tasks {
             processes: HashMap::default(),
             binaries,
             exits: VecDeque::new(),
-            versions: 0,
+
             gaps: 0,
         }
     }
@@ -116,6 +115,7 @@ impl Tasks {
             has_exited: false,
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
+            trail: Trail::default(),
             watches: Watches::default(),
             accepted: Vec::new(),
             last_counts: Vec::new(),
@@ -159,15 +159,9 @@ impl Tasks {
 
     /// Gives a process a new, empty address space.
     fn renew(&mut self, pid: Pid, now: Timestamp) -> &mut Process {
-        self.versions += 1;
         let process = self.processes.entry(pid).or_default();
-        *process = Process {
-            version: self.versions,
-            since: now,
-            threads: process.threads,
-            gaps_seen: self.gaps,
-            ..Process::default()
-        };
+        *process =
+            Process { since: now, threads: process.threads, gaps_seen: self.gaps, ..Process::default() };
         process
     }
 
@@ -208,7 +202,7 @@ impl Tasks {
             let id = state.id(segment);
             segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
             state.has_exited = true;
-            state.recent = RecentStack::default();
+            (state.recent, state.trail) = Default::default();
             self.exits.push_back((now, state.task));
         }
         while let Some((_, task)) =
@@ -234,8 +228,6 @@ impl Tasks {
             return;
         }
         process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
-        self.versions += 1;
-        process.version = self.versions;
     }
 
     pub fn living(&self) -> impl Iterator<Item = Tid> {
@@ -260,7 +252,6 @@ impl Tasks {
             if is_doubtful {
                 // If the process is gone, no names are better than those of a program that it had left.
                 process.space = AddressSpace::default();
-                process.version = 0;
             }
             for map in self.binaries.locator.current_maps(thread).unwrap_or_default() {
                 self.map(thread, &map, now);

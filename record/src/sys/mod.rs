@@ -5,6 +5,7 @@
 pub mod bpf;
 pub mod child;
 pub mod event_fd;
+pub mod loan;
 pub mod poll;
 pub mod ring;
 pub mod signals;

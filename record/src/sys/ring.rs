@@ -1,14 +1,17 @@
 //! The ring buffer that the kernel writes records into.
 
+use std::collections::VecDeque;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::event_fd::EventFd;
+use super::loan::Loan;
 use super::system::page_size;
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
@@ -17,11 +20,18 @@ const RECORD_HEADER_BYTES: usize = 8;
 
 /// A control page, then a power of two of data pages.
 pub struct Ring {
-    memory: MmapRaw,
+    memory: Arc<MmapRaw>,
     data_start: usize,
+    /// The position of the next record. The tail stays behind it while there are loans.
+    next: u64,
+    /// Each with the position of its record, oldest first.
+    loans: VecDeque<(u64, Arc<Loan>)>,
     /// Holds a record that straddles the end.
     joined: Vec<u8>,
 }
+
+/// Keeps a part of the record in hand in the ring, if there is room for that.
+pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Arc<Loan>>;
 
 impl Ring {
     pub fn map(owner: &EventFd, data_bytes: usize) -> io::Result<Self> {
@@ -30,7 +40,13 @@ impl Ring {
     }
 
     fn over(memory: MmapRaw) -> Self {
-        let ring = Self { memory, data_start: page_size(), joined: Vec::new() };
+        let ring = Self {
+            memory: memory.into(),
+            data_start: page_size(),
+            next: 0,
+            loans: VecDeque::new(),
+            joined: Vec::new(),
+        };
         assert!(ring.memory.len() > ring.data_start && ring.capacity().is_power_of_two());
         ring
     }
@@ -41,41 +57,67 @@ impl Ring {
 
     /// Hands over each record that is there now, header included. Returns how many bytes were free when
     /// the ring was fullest, which is just before the first of them was released.
-    pub fn drain(&mut self, mut each: impl FnMut(&[u8])) -> usize {
+    pub fn drain(&mut self, mut each: impl FnMut(&[u8], Lend)) -> usize {
         let head = self.position(HEAD).load(Ordering::Acquire);
-        let first = self.position(TAIL).load(Ordering::Relaxed);
-        let mut tail = first;
-        let mut used = 0;
-        while head.wrapping_sub(tail) >= RECORD_HEADER_BYTES as u64 {
+        let (first, mut used) = (self.position(TAIL).load(Ordering::Relaxed), None);
+        let may_lend = self.settle_loans(head);
+        let (mut joined, mut loans) = (std::mem::take(&mut self.joined), std::mem::take(&mut self.loans));
+        while head.wrapping_sub(self.next) >= RECORD_HEADER_BYTES as u64 {
             // Records are multiples of 8 bytes long, so a header never straddles the end.
-            let header = self.data(tail, RECORD_HEADER_BYTES).0;
+            let header = self.data(self.next, RECORD_HEADER_BYTES).0;
             let size = header.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]) as usize);
             if size < RECORD_HEADER_BYTES || size > self.capacity() {
                 // There is no way to find the next record. Give up what is there rather than stall.
-                self.position(TAIL).store(head, Ordering::Release);
-                return 0;
-            }
-            if head.wrapping_sub(tail) < size as u64 {
+                (self.next, used) = (head, Some(self.capacity()));
                 break;
             }
-            let mut joined = std::mem::take(&mut self.joined);
-            match self.data(tail, size) {
-                (whole, []) => each(whole),
+            if head.wrapping_sub(self.next) < size as u64 {
+                break;
+            }
+            let lend = &mut |part: &[u8]| {
+                let loan = Arc::new(may_lend.then(|| Loan::new(&self.memory, part))??);
+                loans.push_back((self.next, loan.clone()));
+                Some(loan)
+            };
+            match self.data(self.next, size) {
+                (whole, []) => each(whole, lend),
                 (front, back) => {
                     joined.clear();
                     joined.extend_from_slice(front);
                     joined.extend_from_slice(back);
-                    each(&joined);
+                    each(&joined, lend);
                 }
             }
-            self.joined = joined;
-            if tail == first {
-                used = self.position(HEAD).load(Ordering::Relaxed).wrapping_sub(first) as usize;
+            self.next = self.next.wrapping_add(size as u64);
+            used.get_or_insert_with(|| {
+                self.position(HEAD).load(Ordering::Relaxed).wrapping_sub(first) as usize
+            });
+            if !may_lend {
+                self.position(TAIL).store(self.next, Ordering::Release);
             }
-            tail = tail.wrapping_add(size as u64);
-            self.position(TAIL).store(tail, Ordering::Release);
         }
-        self.capacity().saturating_sub(used)
+        (self.joined, self.loans) = (joined, loans);
+        self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
+        self.capacity().saturating_sub(used.unwrap_or(0))
+    }
+
+    fn oldest_needed(&self) -> u64 {
+        self.loans.front().map_or(self.next, |(position, _)| *position)
+    }
+
+    /// Returns whether there is room for more. If not, there are none left.
+    fn settle_loans(&mut self, head: u64) -> bool {
+        /// A smaller ring holds so few samples with their stacks that it needs all its room.
+        const SMALLEST_TO_LEND: usize = 2 << 20;
+        while self.loans.pop_front_if(|(_, loan)| Arc::strong_count(loan) == 1).is_some() {}
+        let has_room = self.capacity() >= SMALLEST_TO_LEND
+            && head.wrapping_sub(self.oldest_needed()) <= self.capacity() as u64 / 4;
+        if !has_room {
+            self.loans.drain(..).for_each(|(_, loan)| loan.recall());
+        }
+        // The borrowers' last reads, and the copies, come before the tail moves.
+        fence(Ordering::SeqCst);
+        has_room
     }
 
     fn position(&self, field: usize) -> &AtomicU64 {
@@ -102,8 +144,12 @@ impl Ring {
 mod tests {
     use super::*;
 
+    fn ring_of(capacity: usize) -> Ring {
+        Ring::over(memmap2::MmapMut::map_anon(page_size() + capacity).unwrap().into())
+    }
+
     fn ring_at(position: u64) -> Ring {
-        let ring = Ring::over(memmap2::MmapMut::map_anon(2 * page_size()).unwrap().into());
+        let ring = Ring { next: position, ..ring_of(page_size()) };
         ring.position(HEAD).store(position, Ordering::Release);
         ring.position(TAIL).store(position, Ordering::Release);
         ring
@@ -125,7 +171,7 @@ mod tests {
 
     fn drained(ring: &mut Ring) -> Vec<Vec<u8>> {
         let mut records = Vec::new();
-        ring.drain(|record| records.push(record.to_vec()));
+        ring.drain(|record, _| records.push(record.to_vec()));
         records
     }
 
@@ -165,9 +211,26 @@ mod tests {
         for seed in 0..ring.capacity() / 512 {
             produce(&ring, &record(512, seed as u8));
         }
-        assert_eq!(ring.drain(|_| {}), 0);
+        assert_eq!(ring.drain(|_, _| {}), 0);
         produce(&ring, &record(512, 0));
-        assert_eq!(ring.drain(|_| {}), ring.capacity() - 512);
+        assert_eq!(ring.drain(|_, _| {}), ring.capacity() - 512);
+    }
+
+    #[test]
+    fn a_loan_holds_its_place_until_the_ring_needs_it_and_reads_the_same_afterwards() {
+        let (mut ring, first, mut loan) = (ring_of(2 << 20), record(64, 1), None);
+        produce(&ring, &first);
+        ring.drain(|record, lend| loan = lend(&record[8..]));
+        assert_eq!(ring.position(TAIL).load(Ordering::Relaxed), 0);
+        for _ in 0..100 {
+            let words = [0, 3, 48, 49].map(|offset| loan.as_ref().unwrap().word(offset));
+            assert_eq!(
+                words,
+                [8, 11, 56, 57].map(|at| first[at..].first_chunk().copied().map(u64::from_le_bytes))
+            );
+            produce(&ring, &record(32 << 10, 2));
+            assert!(ring.drain(|_, _| {}) > ring.capacity() / 2);
+        }
     }
 
     #[test]

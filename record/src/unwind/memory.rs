@@ -1,5 +1,7 @@
 use precord_format::StackEnd;
 
+use crate::kernel::StackBytes;
+
 /// Reads a word of a thread's stack as it is now.
 pub type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
@@ -7,20 +9,21 @@ pub type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
 pub struct StackCopy<'a> {
     /// The sampled stack pointer.
     pub start: u64,
-    pub bytes: &'a [u8],
+    pub bytes: &'a StackBytes,
     pub is_full: bool,
     pub beyond: Option<Peek<'a>>,
 }
 
 impl StackCopy<'_> {
+    #[inline]
     pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
         let offset = address.checked_sub(self.start).ok_or(StackEnd::BadUnwindInfo)?;
-        let word = usize::try_from(offset).ok().and_then(|offset| self.bytes.get(offset..)?.first_chunk());
+        let word = usize::try_from(offset).ok().and_then(|offset| self.bytes.word(offset));
         let shortage = if self.is_full { StackEnd::CopyLimit } else { StackEnd::PageAbsent };
-        word.map(|word| u64::from_le_bytes(*word)).or_else(|| self.beyond?(address)).ok_or(shortage)
+        word.or_else(|| self.beyond?(address)).ok_or(shortage)
     }
 
     pub fn end(&self) -> u64 {
-        self.start.saturating_add(self.bytes.len() as u64)
+        self.start.saturating_add(self.bytes.size() as u64)
     }
 }

@@ -6,7 +6,7 @@ use precord_format::FrameKind::{Exact, Return};
 use precord_format::{Arch, FileOffset, FrameKind, StackEnd, UnwindMethod};
 
 use super::*;
-use crate::kernel::UserState;
+use crate::kernel::{StackBytes, UserState};
 
 const SP: u64 = 0x7000_0000;
 /// Each function is 0x100 bytes.
@@ -42,6 +42,10 @@ impl Code for Mapped {
 
     fn highest_address(&self) -> u64 {
         0xffff_ffff
+    }
+
+    fn version(&self) -> u32 {
+        1
     }
 }
 
@@ -90,7 +94,7 @@ impl Program {
         for &(number, value) in [(sp_number, SP), (pc_number, pc)].iter().chain(registers) {
             user.registers[number] = value;
         }
-        user.stack = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
+        user.stack = StackBytes::Owned(stack.iter().flat_map(|word| word.to_le_bytes()).collect());
         let sections = UnwindSections {
             segments: vec![Segment { in_file: 0..0x2000, address: 0 }],
             eh_frame: Section { address: 0x9000, bytes: self.eh_frame.clone() },
@@ -98,12 +102,10 @@ impl Program {
             ..Default::default()
         };
         let mut frames = Vec::new();
-        let (end, _) = unwind(
-            architecture,
-            (&user, None),
-            &mut Mapped(Tables::new(architecture, sections), self.code.clone()),
-            &mut frames,
-        );
+        let code = &mut Mapped(Tables::new(architecture, sections), self.code.clone());
+        let walk = Walk::new(architecture, &user, code).unwrap();
+        let (end, _) =
+            walk.unwind_quickly((code, &mut Shortcuts::default(), &mut Trail::default()), &mut frames);
         (frames, end)
     }
 

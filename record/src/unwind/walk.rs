@@ -7,12 +7,13 @@ use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 use super::Architecture;
 use super::expression::evaluate;
 use super::memory::{Peek, StackCopy};
+use super::quick::{self, Shortcuts, Trail};
 use super::registers::Registers;
 use super::rule::{Cfa, Restore, Rule, Step};
 use crate::kernel::UserState;
 
 /// Leaves room under the file's limit for the kernel's frames.
-const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
+pub const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
 
 /// A process's executable memory.
 pub trait Code {
@@ -21,6 +22,8 @@ pub trait Code {
     /// Whether it can be a return address, as opposed to a pointer to a function.
     fn follows_a_call(&self, address: u64) -> bool;
     fn highest_address(&self) -> u64;
+    /// Two with the same version, other than 0, have the same rules.
+    fn version(&self) -> u32;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,36 +40,7 @@ pub struct LargeFrame {
     pub size: u64,
 }
 
-/// Appends the frames, innermost first, and says why there are no more.
-pub fn unwind(
-    architecture: &Architecture,
-    (user, beyond): (&UserState, Option<Peek>),
-    code: &mut impl Code,
-    frames: &mut Vec<RuntimeFrame>,
-) -> (StackEnd, Option<LargeFrame>) {
-    /// An ordinary frame that happens to lie across the end of the copy overhangs it by less.
-    const OVERHANG: u64 = 4096;
-    let registers = Registers::sampled(architecture, user);
-    let (Some(address), Some(start)) =
-        (registers.get(architecture.program_counter), registers.get(architecture.stack_pointer))
-    else {
-        return (StackEnd::NotRecorded, None);
-    };
-    let address_mask = match architecture.signs_return_addresses {
-        true => u64::MAX >> (code.highest_address() | 1).leading_zeros(),
-        false => u64::MAX,
-    };
-    let stack = StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full, beyond };
-    let mut walk = Walk { architecture, registers, stack, address_mask, floor: start, ceiling: start };
-    let frame = RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled };
-    frames.push(frame);
-    let end = if user.is_32_bit { StackEnd::ForeignAbi } else { walk.run(frame, code, frames) };
-    let is_large = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent)
-        && walk.ceiling.saturating_sub(walk.stack.end()) > OVERHANG;
-    (end, is_large.then(|| LargeFrame { top: walk.ceiling, size: walk.ceiling.saturating_sub(walk.floor) }))
-}
-
-struct Walk<'a> {
+pub struct Walk<'a> {
     architecture: &'a Architecture,
     registers: Registers,
     stack: StackCopy<'a>,
@@ -76,9 +50,80 @@ struct Walk<'a> {
     floor: u64,
     /// The top of the last frame that tables described.
     ceiling: u64,
+    sampled: RuntimeFrame,
+    is_32_bit: bool,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    /// `None` if the sample lacks the registers to start from.
+    pub fn new(architecture: &'a Architecture, user: &'a UserState, code: &impl Code) -> Option<Self> {
+        let registers = Registers::sampled(architecture, user);
+        let (address, start) =
+            (registers.get(architecture.program_counter)?, registers.get(architecture.stack_pointer)?);
+        let address_mask = match architecture.signs_return_addresses {
+            true => u64::MAX >> (code.highest_address() | 1).leading_zeros(),
+            false => u64::MAX,
+        };
+        Some(Self {
+            architecture,
+            registers,
+            stack: StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full, beyond: None },
+            address_mask,
+            floor: start,
+            ceiling: start,
+            sampled: RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled },
+            is_32_bit: user.is_32_bit,
+        })
+    }
+
+    pub fn reading_beyond_the_copy(mut self, peek: Peek<'a>) -> Self {
+        self.stack.beyond = Some(peek);
+        self
+    }
+
+    /// Appends the frames, innermost first, and says why there are no more.
+    pub fn unwind(
+        mut self,
+        code: &mut impl Code,
+        frames: &mut Vec<RuntimeFrame>,
+    ) -> (StackEnd, Option<LargeFrame>) {
+        /// An ordinary frame that happens to lie across the end of the copy overhangs it by less.
+        const OVERHANG: u64 = 4096;
+        frames.push(self.sampled);
+        let end = if self.is_32_bit { StackEnd::ForeignAbi } else { self.run(self.sampled, code, frames) };
+        let is_large = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent)
+            && self.ceiling.saturating_sub(self.stack.end()) > OVERHANG;
+        (
+            end,
+            is_large.then(|| LargeFrame { top: self.ceiling, size: self.ceiling.saturating_sub(self.floor) }),
+        )
+    }
+
+    /// The same, with what earlier walks have learned. `trail` is the thread's own.
+    pub fn unwind_quickly(
+        self,
+        (code, shortcuts, trail): (&mut impl Code, &mut Shortcuts, &mut Trail),
+        frames: &mut Vec<RuntimeFrame>,
+    ) -> (StackEnd, Option<LargeFrame>) {
+        let (first, state) = (frames.len(), (&self.registers, &self.stack, self.address_mask));
+        frames.push(self.sampled);
+        if self.is_32_bit
+            || quick::walk_to_root(self.architecture, state, (code, shortcuts, trail), self.sampled, frames)
+                .is_none()
+        {
+            frames.truncate(first);
+            return self.unwind(code, frames);
+        }
+        if cfg!(debug_assertions) {
+            let mut expected = Vec::new();
+            assert_eq!(
+                (self.unwind(code, &mut expected).0, &expected[..]),
+                (StackEnd::Root, &frames[first..])
+            );
+        }
+        (StackEnd::Root, None)
+    }
+
     fn run(
         &mut self,
         mut frame: RuntimeFrame,

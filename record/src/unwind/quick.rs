@@ -1,0 +1,128 @@
+//! The walk for nearly all stacks: those whose every frame hangs on the stack or the frame pointer by a constant.
+//!
+//! It follows no other register, and gives up at anything unusual. What it does find is what `walk` would.
+
+use precord_format::{FrameKind, StackEnd, UnwindMethod};
+
+use super::Architecture;
+use super::memory::StackCopy;
+use super::registers::Registers;
+use super::rule::{Cfa, Restore, Rule};
+use super::walk::{Code, MAX_FRAMES, RuntimeFrame};
+
+/// Slots are offsets from the top of the frame, or 0 for a register that is not saved.
+#[derive(Clone, Copy, Default)]
+enum Shortcut {
+    #[default]
+    None,
+    Root,
+    Step {
+        is_by_frame_pointer: bool,
+        size: i32,
+        return_slot: i16,
+        frame_pointer_slot: i16,
+    },
+}
+
+impl Shortcut {
+    fn of(architecture: &Architecture, rule: &Rule) -> Option<Self> {
+        let step = match rule {
+            Rule::End(StackEnd::Root) => return Some(Self::Root),
+            Rule::Step(step) if !step.is_signal_frame && !step.is_inferred && step.root_if_zero.is_none() => {
+                step
+            }
+            _ => return None,
+        };
+        let Architecture { stack_pointer, frame_pointer, program_counter, link_register, .. } = *architecture;
+        let slot = |wanted| match step.restores.iter().find(|(register, _)| *register == wanted) {
+            None => Some(0),
+            Some((_, Restore::At(offset @ ..0))) => i16::try_from(*offset).ok(),
+            Some(_) => None,
+        };
+        let Cfa::Register(base, size) = step.cfa else { return None };
+        let return_slot = slot(step.return_address).filter(|slot| *slot != 0 || link_register.is_some())?;
+        let is_usual = [stack_pointer, frame_pointer].contains(&base)
+            && step.return_address == link_register.unwrap_or(program_counter)
+            && slot(stack_pointer) == Some(0);
+        is_usual.then_some(Self::Step {
+            is_by_frame_pointer: base == frame_pointer,
+            size: size.try_into().ok()?,
+            return_slot,
+            frame_pointer_slot: slot(frame_pointer)?,
+        })
+    }
+}
+
+/// The shortcuts for the addresses that were met lately, in any process.
+pub struct Shortcuts(Vec<(u64, u32, Shortcut)>);
+
+impl Default for Shortcuts {
+    fn default() -> Self {
+        Self(vec![Default::default(); 1 << Self::BITS])
+    }
+}
+
+impl Shortcuts {
+    const BITS: u32 = 14;
+
+    #[inline]
+    fn get(&mut self, architecture: &Architecture, code: &mut impl Code, frame: RuntimeFrame) -> Shortcut {
+        let Some(doubled) = frame.address.checked_mul(2) else { return Shortcut::None };
+        let (key, version) = (doubled | u64::from(frame.kind == FrameKind::Exact), code.version());
+        let hash = (key ^ u64::from(version) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let entry = &mut self.0[(hash >> (64 - Self::BITS)) as usize];
+        if (entry.0, entry.1) != (key, version) {
+            let rule = code.rule(frame.address, frame.kind);
+            *entry =
+                (key, version, rule.and_then(|rule| Shortcut::of(architecture, &rule)).unwrap_or_default());
+        }
+        entry.2
+    }
+}
+
+/// Where a thread's last stack had its return addresses, and so where the next will probably have them.
+#[derive(Default)]
+pub struct Trail(Vec<u64>);
+
+/// Appends the callers of `frame`. `None` if they do not reach the root, and then some may be wrong.
+pub fn walk_to_root(
+    architecture: &Architecture,
+    (registers, stack, address_mask): (&Registers, &StackCopy, u64),
+    (code, shortcuts, trail): (&mut impl Code, &mut Shortcuts, &mut Trail),
+    mut frame: RuntimeFrame,
+    frames: &mut Vec<RuntimeFrame>,
+) -> Option<()> {
+    const INNERMOST_BYTES: usize = 1024;
+    let as_before = trail.0.drain(..).map(|address| address.wrapping_sub(stack.start) as usize);
+    stack.bytes.prefetch((0..INNERMOST_BYTES).step_by(64).chain(as_before));
+    let word = |address: u64| stack.bytes.word(address.checked_sub(stack.start)?.try_into().ok()?);
+    let (mut floor, mut frame_pointer) = (stack.start, registers.get(architecture.frame_pointer));
+    let mut link = architecture.link_register.and_then(|register| registers.get(register));
+    for _ in 1..MAX_FRAMES {
+        let (is_by_frame_pointer, size, return_slot, frame_pointer_slot) =
+            match shortcuts.get(architecture, code, frame) {
+                Shortcut::None => return None,
+                Shortcut::Root => return Some(()),
+                Shortcut::Step { is_by_frame_pointer, size, return_slot, frame_pointer_slot } => {
+                    (is_by_frame_pointer, size, return_slot, frame_pointer_slot)
+                }
+            };
+        let top = if is_by_frame_pointer { frame_pointer? } else { floor }.wrapping_add_signed(size.into());
+        if top < floor || top == floor && frame.kind != FrameKind::Exact {
+            return None;
+        }
+        let [return_at, frame_pointer_at] =
+            [return_slot, frame_pointer_slot].map(|slot| top.wrapping_add_signed(slot.into()));
+        // Below the stack pointer, an epilogue has popped it already.
+        if frame_pointer_slot != 0 && frame_pointer_at >= stack.start {
+            frame_pointer = word(frame_pointer_at);
+        }
+        let in_register = link.take();
+        let address = if return_slot == 0 { in_register? } else { word(return_at)? } & address_mask;
+        frame = RuntimeFrame { address, kind: FrameKind::Return, method: UnwindMethod::Tables };
+        frames.push(frame);
+        trail.0.push(return_at);
+        floor = top;
+    }
+    None
+}
