@@ -8,7 +8,7 @@ import recording, reporting, tools
 from measure import output
 
 PARTS = {part.__name__: part for part in [
-    recording.slowdown, recording.fast_sampling, recording.start_up, recording.sizes, recording.memory,
+    recording.slowdown, recording.fast_sampling, recording.replay, recording.start_up, recording.sizes, recording.memory,
     reporting.exit_to_picture, reporting.million, reporting.scaling,
 ]}
 

@@ -7,6 +7,7 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "testdata/workloads"
 PYTHON = f"{sys.executable} {WORKLOADS}/stdlib_job.py"
 DEEP = "./deep 40 2000"
+COMPILE = f"g++ -O2 -g -c {WORKLOADS}/templates.cpp"
 PERF_RECORD = "perf record -q --no-bpf-event -N"
 SCRIPT_TO_SVG = "perf script -i {} | inferno-collapse-perf | inferno-flamegraph > perf.svg"
 
@@ -41,6 +42,10 @@ def recorders(hz):
     return found | ({"samply": f"{samply()} -r {hz} --"} if shutil.which("samply") else {})
 
 
+def without_names(recorder):
+    return recorder.replace("precord ", "precord --no-symbols ").replace(" --unstable-presymbolicate", "")
+
+
 def forget_recordings():
     """Or a recorder would be charged for deleting the last one, and the next for writing it back."""
     for name in ["precord.data", "fp.perf", "dwarf.perf", "samply.json.gz", "samply.json.syms.json"]:
@@ -52,9 +57,9 @@ def info(file="precord.data"):
 
 
 def samples(recorder):
-    if recorder == "precord":
+    if recorder.startswith("precord"):
         return info()["samples"]
-    if recorder == "samply":
+    if recorder.startswith("samply"):
         return sum(thread["samples"]["length"] for thread in json.load(gzip.open("samply.json.gz"))["threads"])
     stats = output(f"perf report --stats -i {'fp' if recorder == 'perf -g' else 'dwarf'}.perf")
     return int(stats.split("SAMPLE events:")[1].split()[0])
@@ -62,7 +67,7 @@ def samples(recorder):
 
 def many_samples(name, at_least):
     """Records `templates` on every CPU, with precord and with perf. The files are kept for the next run."""
-    seconds = at_least * 1.08 / 15000 / os.cpu_count()
+    seconds = at_least * 1.15 / 15000 / os.cpu_count()
     work = lambda program: f"sh -c 'for cpu in $(seq $(nproc)); do timeout {seconds} ./{program} 999999 & done; wait'"
     if not os.path.exists(f"{name}.perf"):
         output(f"precord -F 15000 -o {name}.data {work('templates-fp')}")

@@ -14,18 +14,29 @@ const OWN_BLOCK_BYTES: usize = 256;
 pub struct Writer<W> {
     sink: W,
     compressor: CCtx<'static>,
+    level: i32,
     pending: Vec<u8>,
     written: u64,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(sink: W) -> Self {
-        Self { sink, compressor: CCtx::create(), pending: envelope::file_header(), written: 0 }
+        Self {
+            sink,
+            compressor: CCtx::create(),
+            level: COMPRESSION_LEVEL,
+            pending: envelope::file_header(),
+            written: 0,
+        }
     }
 
     /// For chunks that will follow those of an existing recording.
     pub fn continuing(sink: W) -> Self {
         Self { pending: Vec::new(), ..Self::new(sink) }
+    }
+
+    pub fn compress_lightly(&mut self) {
+        self.level = 1;
     }
 
     pub fn write(&mut self, segment: SegmentId, chunk: &Chunk) -> Result<(), Error> {
@@ -49,7 +60,7 @@ impl<W: Write> Writer<W> {
 
     fn compress(&mut self, raw: &Output) -> Result<Vec<u8>, Error> {
         let mut stream = zstd::Encoder::with_context(Vec::new(), &mut self.compressor);
-        stream.set_parameter(CParameter::CompressionLevel(COMPRESSION_LEVEL))?;
+        stream.set_parameter(CParameter::CompressionLevel(self.level))?;
         stream.set_pledged_src_size(Some(raw.bytes.len() as u64))?;
         let mut start = 0;
         for &end in &raw.section_ends {

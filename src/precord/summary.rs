@@ -59,7 +59,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
     write_notes(&mut out, &notes, style)?;
 
     if has_names {
-        let table = Table::new(&selection, &tally, first, &[Key::SYM], Order::Own);
+        let table = Table::new(&selection, &tally, first, &[Key::SYM], Order::OwnAlone);
         for row in table.rows().filter(|row| row.own.samples > 0).take(TOP_FUNCTIONS) {
             let function = cell(&row.values[0]);
             writeln!(

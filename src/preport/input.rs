@@ -8,10 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use precord_format::Names;
 use precord_record::import::{self, Source};
+use precord_record::sample::Journal;
 use precord_report::profile::{Input, Profile};
 use precord_report::symbols::{CodeFinder, Search, Symbolizer};
 
-use super::options::Options;
+use super::options::{Options, View};
 use crate::cli::progress::NamingBar;
 use crate::precord::DEFAULT_FILE;
 
@@ -84,12 +85,13 @@ fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
 
 fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Input> {
     let converted = tempfile::tempfile().context("cannot create a temporary file")?;
-    let (bar, mut symbolizer) = (NamingBar::new(), Symbolizer::new(search.clone()));
+    let (bar, mut symbolizer) = (NamingBar::new(), Symbolizer::new(search.clone()).keeping_binaries_loaded());
     let progress = bar.clone();
     let namer = Box::new(move |requests| symbolizer.name(requests, &progress));
-    let sink = Box::new(converted.try_clone()?);
-    let work =
-        || import::import(source, Box::new(move |module| search.binary_path(module)), sink, Some(namer));
+    let journal = Journal::new(Box::new(converted.try_clone()?), Some(namer))?;
+    let is_kept = matches!(options.view, Some(View::Pack(_)));
+    let journal = if is_kept { journal } else { journal.compressing_lightly() };
+    let work = || import::import(source, Box::new(move |module| search.binary_path(module)), journal);
     if options.output.quiet { work() } else { bar.during(work) }?;
     Ok(Input::File(converted))
 }

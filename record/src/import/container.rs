@@ -3,7 +3,7 @@
 //! The format is that of `tools/perf/Documentation/perf.data-file-format.txt`.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::time::SystemTime;
 
 use zstd::stream::raw::{Decoder, Operation};
@@ -175,6 +175,12 @@ impl Container {
 
     fn next_stored(&mut self, record: &mut Vec<u8>) -> io::Result<bool> {
         record.clear();
+        let buffered = self.data.buffer();
+        if let Some(whole) = size_of_record(buffered).and_then(|size| buffered.get(..size)) {
+            record.extend_from_slice(whole);
+            self.data.consume(record.len());
+            return Ok(true);
+        }
         let mut read = |record: &mut Vec<u8>, size: usize| {
             self.data.by_ref().take(size as u64).read_to_end(record).map(|got| got == size)
         };

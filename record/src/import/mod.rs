@@ -1,12 +1,13 @@
 //! A perf.data, fed to the same pipeline as a live recording.
 //!
 //! `container` yields its records, whichever way they are stored, and collects the `header`. `events`
-//! makes a plan of that, and `locate` finds the binaries.
+//! makes a plan of that, `rounds` puts the records in order, and `locate` finds the binaries.
 
 mod container;
 mod events;
 mod header;
 mod locate;
+mod rounds;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,11 +19,9 @@ use precord_format::{LossKind, Remark, Timestamp, Totals};
 use self::container::{Container, FINISHED_ROUND};
 pub use self::locate::FindBinary;
 use self::locate::ImportLocator;
-use crate::kernel::{Body, Record, Sorter};
-use crate::sample::{Journal, Namer, Pipeline, Sink};
-
-/// Old files have no rounds, and could only be sorted whole. Past this, they are sorted in parts.
-const MOST_UNSORTED_BYTES: usize = 512 << 20;
+use self::rounds::Rounds;
+use crate::kernel::{Body, Record};
+use crate::sample::{Journal, Locator, Pipeline, Plan};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -54,48 +53,39 @@ struct Importer {
     waiting: Option<(Journal, FindBinary, Vec<Record>)>,
     pipeline: Option<Pipeline>,
     skipped: BTreeMap<u32, u64>,
+    unreadable: u64,
     lost_in_rings: u64,
     end: Timestamp,
 }
 
 /// Writes a recording of our own with the same samples.
-pub fn import(
-    source: Source,
-    find: FindBinary,
-    sink: Box<dyn Sink>,
-    namer: Option<Namer>,
-) -> Result<(), Error> {
-    let (container, waiting) =
-        (Container::open(source)?, Some((Journal::new(sink, namer)?, find, Vec::new())));
+pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), Error> {
     let mut importer = Importer {
-        container,
-        waiting,
+        container: Container::open(source)?,
+        waiting: Some((journal, find, Vec::new())),
         pipeline: None,
         skipped: BTreeMap::new(),
+        unreadable: 0,
         lost_in_rings: 0,
         end: Timestamp(0),
     };
-    let (mut sorter, mut unsorted, mut unreadable, mut bytes) = (Sorter::default(), 0, 0, Vec::new());
+    let (mut rounds, mut bytes) = (Rounds::default(), Vec::new());
     while let Some(kind) = importer.container.next(&mut bytes)? {
-        unsorted += bytes.len();
-        if kind == FINISHED_ROUND || unsorted > MOST_UNSORTED_BYTES {
-            unsorted = 0;
-            sorter.end_round().try_for_each(|record| importer.handle(record))?;
+        if kind == FINISHED_ROUND || rounds.is_full() {
+            rounds.end_round(|record| importer.handle(record))?;
         }
         match kind {
             FINISHED_ROUND => {}
             container::FIRST_OWN_KIND.. => *importer.skipped.entry(kind).or_default() += 1,
-            _ => importer
-                .container
-                .header
-                .parser
-                .parse(&bytes)
-                .map_or_else(|| unreadable += 1, |record| sorter.push(record)),
+            _ => match importer.container.header.parser.time_of(&bytes) {
+                Some(time) => rounds.push(time, &bytes),
+                None => importer.unreadable += 1,
+            },
         }
     }
-    sorter.finish().try_for_each(|record| importer.handle(record))?;
+    (0..2).try_for_each(|_| rounds.end_round(|record| importer.handle(record)))?;
     importer.start(importer.end)?;
-    let Importer { container, pipeline: Some(mut pipeline), skipped, end, .. } = importer else {
+    let Importer { container, pipeline: Some(mut pipeline), skipped, unreadable, end, .. } = importer else {
         return Ok(());
     };
 
@@ -113,6 +103,17 @@ pub fn import(
     Ok(())
 }
 
+/// All that a pipeline needs, in memory, so that a benchmark can time it alone.
+pub fn read_whole(source: Source, find: FindBinary) -> Result<(Plan, Box<dyn Locator>, Vec<Record>), Error> {
+    let (mut container, mut records, mut bytes) = (Container::open(source)?, Vec::new(), Vec::new());
+    while container.next(&mut bytes)?.is_some() {
+        records.extend(container.header.parser.parse(&bytes));
+    }
+    records.sort_by_key(|record| record.time);
+    let locator = ImportLocator::new(find, &container.header, container.written);
+    Ok((events::plan(&container.header, Timestamp(0))?, Box::new(locator), records))
+}
+
 impl Importer {
     fn start(&mut self, start: Timestamp) -> Result<(), Error> {
         let Some((journal, find, early)) = self.waiting.take() else { return Ok(()) };
@@ -123,7 +124,11 @@ impl Importer {
         Ok(early.iter().try_for_each(|record| pipeline.handle(record))?)
     }
 
-    fn handle(&mut self, mut record: Record) -> Result<(), Error> {
+    fn handle(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let Some(mut record) = self.container.header.parser.parse(bytes) else {
+            self.unreadable += 1;
+            return Ok(());
+        };
         let counts_losses = self
             .container
             .header

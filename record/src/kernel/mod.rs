@@ -7,7 +7,7 @@ mod record;
 pub mod running;
 
 pub(crate) use bytes::Bytes;
-pub use order::Sorter;
+pub use order::{Sorter, Timed};
 pub use parse::{Layout, Parser, parse_readings};
 pub use record::{
     Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, StackBytes, Switch, Thread, UserState,

@@ -2,40 +2,55 @@ use precord_format::Timestamp;
 
 use super::Record;
 
+pub trait Timed {
+    fn time(&self) -> Timestamp;
+}
+
+impl Timed for Record {
+    fn time(&self) -> Timestamp {
+        self.time
+    }
+}
+
 /// Puts the records of all CPUs in order of time.
 ///
 /// A round is one pass over all rings. A record can be older than those of the round before it only if it
 /// was still being written, so whatever is no later than the previous round's newest can be released.
-#[derive(Default)]
-pub struct Sorter {
-    waiting: Vec<Record>,
+pub struct Sorter<T = Record> {
+    waiting: Vec<T>,
     /// The newest time of the rounds that have ended.
     horizon: Timestamp,
 }
 
-impl Sorter {
-    pub fn push(&mut self, record: Record) {
+impl<T> Default for Sorter<T> {
+    fn default() -> Self {
+        Self { waiting: Vec::new(), horizon: Timestamp(0) }
+    }
+}
+
+impl<T: Timed> Sorter<T> {
+    pub fn push(&mut self, record: T) {
         self.waiting.push(record);
     }
 
-    pub fn end_round(&mut self) -> impl Iterator<Item = Record> {
+    pub fn end_round(&mut self) -> impl Iterator<Item = T> {
         // The sort is stable, and fast on runs that are sorted already.
-        self.waiting.sort_by_key(|record| record.time);
-        let ready = self.waiting.partition_point(|record| record.time <= self.horizon);
-        self.horizon = self.waiting.last().map_or(self.horizon, |newest| newest.time.max(self.horizon));
+        self.waiting.sort_by_key(T::time);
+        let ready = self.waiting.partition_point(|record| record.time() <= self.horizon);
+        self.horizon = self.waiting.last().map_or(self.horizon, |newest| newest.time().max(self.horizon));
         self.waiting.drain(..ready)
     }
 
     /// For a round that is known to have begun at this time. Whatever led to an earlier record had been written
     /// by then, so those need not wait for the next round.
-    pub fn end_round_begun_at(&mut self, time: Timestamp) -> impl Iterator<Item = Record> {
+    pub fn end_round_begun_at(&mut self, time: Timestamp) -> impl Iterator<Item = T> {
         /// The kernel stamps records by a faster reading of the clock, which can differ by a little.
         const SKEW_NS: u64 = 100_000;
         self.horizon = self.horizon.max(Timestamp(time.0.saturating_sub(SKEW_NS)));
         self.end_round()
     }
 
-    pub fn finish(&mut self) -> impl Iterator<Item = Record> {
+    pub fn finish(&mut self) -> impl Iterator<Item = T> {
         self.horizon = Timestamp(u64::MAX);
         self.end_round()
     }

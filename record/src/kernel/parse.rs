@@ -84,6 +84,28 @@ impl Parser {
         self.sources.get(&id).copied()
     }
 
+    fn source_in(&self, kind: u32, body: &[u8]) -> Option<SourceId> {
+        let [first, _, ..] = &self.layouts[..] else { return self.layouts.first().map(|_| SourceId(0)) };
+        // The records that perf makes up have the id 0.
+        let made_up = (kind != abi::PERF_RECORD_SAMPLE).then_some(SourceId(0));
+        first.id_in(kind, body).and_then(|id| self.source_of(id)).or(made_up)
+    }
+
+    /// The time that `parse` would find, at less cost.
+    pub fn time_of(&self, record: &[u8]) -> Option<Timestamp> {
+        let mut bytes = Bytes(record);
+        let (kind, _) = (bytes.u32()?, bytes.u32()?);
+        if kind != abi::PERF_RECORD_SAMPLE {
+            return self.parse(record).map(|record| record.time);
+        }
+        let layout = &self.layouts[self.source_in(kind, bytes.0)?.0];
+        bytes.take(
+            8 * layout.words_of(abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID)
+                as u64,
+        )?;
+        bytes.u64_if(layout.has(abi::PERF_SAMPLE_TIME)).map(Timestamp)
+    }
+
     /// `None` if the record is malformed, or is a sample of no known event.
     pub fn parse(&self, record: &[u8]) -> Option<Record> {
         self.parse_keeping(record, |stack| StackBytes::Owned(stack.into()))
@@ -93,13 +115,7 @@ impl Parser {
     pub fn parse_keeping(&self, record: &[u8], keep: impl FnOnce(&[u8]) -> StackBytes) -> Option<Record> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
-        let id = self.layouts.first()?.id_in(kind, bytes.0);
-        let source = match id.and_then(|id| self.source_of(id)) {
-            Some(source) => source,
-            None if kind == abi::PERF_RECORD_SAMPLE && self.layouts.len() > 1 => return None,
-            // The records that perf makes up have the id 0.
-            None => SourceId(0),
-        };
+        let source = self.source_in(kind, bytes.0)?;
         let layout = &self.layouts[source.0];
         let mut record =
             Record { source, ..Record::made_up(Timestamp(0), Thread::default(), Body::Other(kind)) };

@@ -66,6 +66,12 @@ impl Journal {
         Ok(Self { writer, naming: Some(Naming { jobs, failure }) })
     }
 
+    /// For a file that is read once and thrown away.
+    pub fn compressing_lightly(self) -> Self {
+        lock(&self.writer).iter_mut().for_each(Writer::compress_lightly);
+        self
+    }
+
     pub(super) fn write(
         &self,
         segment: SegmentId,

@@ -2,10 +2,12 @@
 //!
 //! `pipeline` takes each record. `tasks` and `address_space` follow who runs what, and `binary` (with
 //! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers` finds those beyond
-//! a large one, and `segment` interns them. `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
+//! a large one, and `segment` interns them, unless `chains` knows them already.
+//! `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
 mod binary;
+mod chains;
 mod elf;
 mod far_callers;
 mod jit;

@@ -185,6 +185,7 @@ impl Pipeline {
     }
 
     fn map_kernel(&mut self, map: &Map, time: Timestamp) {
+        self.segment.chains = Default::default();
         match self.tasks.binaries.for_map(Thread::default(), map) {
             Some(binary) if binary.module().kind == ModuleKind::Kernel => {
                 self.rest_of_kernel = everywhere(binary)
@@ -264,6 +265,10 @@ impl Pipeline {
         let Record { time, thread, .. } = *record;
         self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
         let (state, process, locator) = self.tasks.get_with_locator(thread, time);
+        let chain = self.segment.chains.fingerprint(raw, state, process);
+        if let Some(stack) = chain.and_then(|chain| self.segment.chains.find(chain)) {
+            return (stack, None);
+        }
         let mut end = self.stack.assemble(self.architecture, raw, state, process);
         let watch = self.stack.large_frame.and_then(|frame| {
             state.watches.vouch((frame, end), (time, self.present), || {
@@ -286,15 +291,10 @@ impl Pipeline {
             };
             space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
         };
-        (
-            self.segment.intern_stack(
-                (thread.pid, process.space.version()),
-                (frames, end),
-                &mut state.recent,
-                place,
-            ),
-            watch,
-        )
+        let space = (thread.pid, process.space.version());
+        let stack = self.segment.intern_stack(space, (frames, end), &mut state.recent, place);
+        chain.into_iter().for_each(|chain| self.segment.chains.remember(chain, stack));
+        (stack, watch)
     }
 
     /// For a running target, whose files and memory are ahead of the records in hand.

@@ -11,6 +11,7 @@ use precord_format::{
 
 use super::address_space::Region;
 use super::binary::Binary;
+use super::chains::KnownChains;
 use crate::unwind::RuntimeFrame;
 
 /// With this many ids the tables take about 25 MB, and the segment is closed.
@@ -67,6 +68,7 @@ pub struct Segment {
     changes: Vec<TaskChange>,
     mappings: Vec<Mapping>,
     samples: Vec<Sample>,
+    pub chains: KnownChains,
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
 }

@@ -43,6 +43,8 @@ pub struct Table {
 pub enum Order {
     Own,
     Total,
+    /// By their own cost, with no look at the callers, which is faster. Totals are then the same as that.
+    OwnAlone,
 }
 
 /// Drops repeats, and puts a thread's name beside its tid.
@@ -133,10 +135,14 @@ impl Table {
             let top = grower.tree.child(Tree::ROOT, entry.group);
             let is_off_cpu = measure.has_off_cpu && measure.events.last() == Some(&entry.event);
             let stack = if is_off_cpu { without_kernel_frames(profile, entry.stack) } else { entry.stack };
-            let branch = if labels.picks.is_empty() {
-                top
-            } else {
-                grower.follow(top, stack, |_| None, |at| labels.of(at))
+            let branch = match order {
+                _ if labels.picks.is_empty() => top,
+                Order::OwnAlone => {
+                    let innermost =
+                        profile.frames(stack).find_map(|node| selection.locations(node.address).next_back());
+                    innermost.map_or(top, |at| grower.tree.child(top, labels.of(at)))
+                }
+                Order::Own | Order::Total => grower.follow(top, stack, |_| None, |at| labels.of(at)),
             };
             let branch = if branch == top { grower.tree.child(top, Labels::NOTHING) } else { branch };
             grower.tree.branches[branch].own += entry.weight;
@@ -209,7 +215,7 @@ fn sections(mut rows: Vec<Row>, keys: &[Key], heading_keys: usize, order: Order)
     };
     let cost = |row: &Row| match order {
         _ if is_by_time && heading_keys == 0 => Default::default(),
-        Order::Own => (row.own, row.total),
+        Order::Own | Order::OwnAlone => (row.own, row.total),
         Order::Total => (row.total, row.own),
     };
     rows.sort_unstable_by(|a, b| {

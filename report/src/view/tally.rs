@@ -51,10 +51,35 @@ impl Entry {
     }
 }
 
-type Weights = HashMap<(u32, EventId, StackId), Weight>;
+/// Adds up entries with the same key.
+#[derive(Default)]
+struct Sums {
+    entries: Vec<Entry>,
+    /// By stack: its first entry, plus one. Most stacks have no other, and need no hashing.
+    first: Vec<u32>,
+    others: HashMap<(u32, EventId, StackId), usize>,
+}
 
-fn entries_of(weights: Weights) -> Vec<Entry> {
-    weights.into_iter().map(|((group, event, stack), weight)| Entry { event, group, stack, weight }).collect()
+impl Sums {
+    #[inline]
+    fn add(&mut self, entry: Entry) {
+        let stack = entry.stack.0 as usize;
+        if stack >= self.first.len() {
+            self.first.resize(stack + 1, 0);
+        }
+        let index = match self.first[stack].checked_sub(1) {
+            None => {
+                self.first[stack] = self.entries.len() as u32 + 1;
+                self.entries.len()
+            }
+            Some(first) if self.entries[first as usize].key() == entry.key() => first as usize,
+            Some(_) => *self.others.entry(entry.key()).or_insert(self.entries.len()),
+        };
+        match self.entries.get_mut(index) {
+            Some(known) => known.weight += entry.weight,
+            None => self.entries.push(entry),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -96,7 +121,7 @@ impl Tally {
 
         let mut tally = Self { unfiltered: vec![Weight::default(); events], ..Self::default() };
         let mut groups = HashMap::<Vec<u64>, u32>::default();
-        let mut weights = Weights::default();
+        let mut sums = Sums::default();
         // Neighbours are mostly of the same thread, and so of the same group.
         let (mut values, mut group) = (vec![0; picks.len()], None);
         selection.profile.scan(blocks, |samples| {
@@ -119,14 +144,18 @@ impl Tally {
                         .copied()
                         .unwrap_or_else(|| *groups.entry(values.clone()).or_insert(next))
                 });
-                *weights.entry((group, sample.event, sample.stack)).or_default() +=
-                    Weight { period, samples: 1 };
+                sums.add(Entry {
+                    event: sample.event,
+                    group,
+                    stack: sample.stack,
+                    weight: Weight { period, samples: 1 },
+                });
             }
             Ok(())
         })?;
         tally.groups.resize(groups.len(), Vec::new());
         groups.into_iter().for_each(|(values, group)| tally.groups[group as usize] = values);
-        tally.entries = entries_of(weights);
+        tally.entries = sums.entries;
         Ok(tally)
     }
 
@@ -167,13 +196,13 @@ impl Tally {
         groups.sort_unstable();
         groups.dedup();
         let new: Vec<_> = new.iter().map(|values| groups.binary_search(values.as_ref()?).ok()).collect();
-        let mut weights = Weights::default();
+        let mut sums = Sums::default();
         for entry in &self.entries {
             if let Some(group) = new[entry.group as usize] {
-                *weights.entry((group as u32, entry.event, entry.stack)).or_default() += entry.weight;
+                sums.add(Entry { group: group as u32, ..*entry });
             }
         }
-        let mut entries = entries_of(weights);
+        let mut entries = sums.entries;
         entries.sort_unstable_by_key(Entry::key);
         Self { groups, entries, unfiltered: self.unfiltered.clone(), end: self.end }
     }

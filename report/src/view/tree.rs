@@ -21,6 +21,7 @@ pub struct Branch {
 #[derive(Clone)]
 pub struct Tree {
     pub branches: Vec<Branch>,
+    /// Only the branches that do not directly follow their parent. Most do, and are found without it.
     by_label: HashMap<(u32, u32), u32>,
 }
 
@@ -39,12 +40,18 @@ impl Tree {
     pub const ROOT: usize = 0;
 
     pub fn child(&mut self, parent: usize, label: u32) -> usize {
-        *self.by_label.entry((parent as u32, label)).or_insert_with(|| {
-            let index = self.branches.len() as u32;
-            let next_sibling = std::mem::replace(&mut self.branches[parent].first_child, index);
-            self.branches.push(Branch { parent, label, next_sibling, ..Branch::default() });
+        let add = |branches: &mut Vec<Branch>| {
+            let index = branches.len() as u32;
+            let next_sibling = std::mem::replace(&mut branches[parent].first_child, index);
+            branches.push(Branch { parent, label, next_sibling, ..Branch::default() });
             index
-        }) as usize
+        };
+        match self.branches.get(parent + 1) {
+            None => add(&mut self.branches) as usize,
+            Some(next) if (next.parent, next.label) == (parent, label) => parent + 1,
+            _ => *self.by_label.entry((parent as u32, label)).or_insert_with(|| add(&mut self.branches))
+                as usize,
+        }
     }
 
     pub fn finish(mut self) -> Self {

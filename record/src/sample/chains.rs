@@ -1,0 +1,48 @@
+//! The stacks that the kernel's call chains have come to. Most chains come again and again.
+
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use precord_format::StackId;
+
+use super::tasks::{Process, ThreadState};
+use crate::kernel::RawSample;
+
+/// They take about 6 MB. Then they are all forgotten.
+const MOST_CHAINS: usize = 220_000;
+
+/// 128 bits of hash stand in for a chain, whose own hundreds of bytes would each time be cache misses.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u64; 2]);
+
+#[derive(Default)]
+pub struct KnownChains {
+    stacks: HashMap<Fingerprint, StackId>,
+    hashers: [RandomState; 2],
+}
+
+impl KnownChains {
+    /// `None` if the sample's stack depends on more than its chain and the process's mappings.
+    pub fn fingerprint(
+        &self,
+        sample: &RawSample,
+        thread: &ThreadState,
+        process: &Process,
+    ) -> Option<Fingerprint> {
+        let all = (thread.task.pid, process.space.version(), sample.ip, sample.in_kernel, &sample.call_chain);
+        (sample.user.is_none() && !process.is_starting && !thread.has_exited)
+            .then(|| Fingerprint(self.hashers.each_ref().map(|hasher| hasher.hash_one(all))))
+    }
+
+    pub fn find(&self, chain: Fingerprint) -> Option<StackId> {
+        self.stacks.get(&chain).copied()
+    }
+
+    pub fn remember(&mut self, chain: Fingerprint, stack: StackId) {
+        if self.stacks.len() >= MOST_CHAINS {
+            self.stacks.clear();
+        }
+        self.stacks.insert(chain, stack);
+    }
+}
