@@ -9,14 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
 use precord_record::import::{Source, read_whole};
-use precord_record::sample::{Journal, Pipeline};
+use precord_record::sample::Journal;
 
 fn main() -> Result<(), Box<dyn Error>> {
     for path in std::env::args().skip(1).filter(|argument| argument != "--bench") {
         let find = Box::new(|module: &precord_format::Module| Ok(OsStr::from_bytes(&module.path).into()));
-        let (plan, locator, records) = read_whole(Source::File(File::open(&path)?), find)?;
+
         let journal = Journal::new(Box::new(File::create("/dev/null")?), None)?;
-        let (mut pipeline, start) = (Pipeline::new(plan, locator, journal)?, Instant::now());
+        let (records, mut pipeline) = read_whole(Source::File(File::open(&path)?), find, journal)?;
+        let start = Instant::now();
         records.iter().try_for_each(|record| pipeline.handle(record))?;
         pipeline.flush()?;
         println!("{:.0}", pipeline.samples as f64 / start.elapsed().as_secs_f64());

@@ -67,7 +67,8 @@ fn record(options: Options) -> Result<u8> {
         sink => (None, sink),
     };
     let bar = NamingBar::new();
-    let session = prepared.start(&target, sink, (!options.no_symbols).then(|| namer(&bar, is_streamed)))?;
+    let namer = (!options.no_symbols).then(|| namer(&bar, is_streamed || prepared.unwind_threads > 1));
+    let session = prepared.start(&target, sink, namer)?;
     let cpu_time_before = target.cpu_time();
     let child = child.map(HeldChild::release).transpose()?;
     let moved = output.commit().err().zip(output.path().map(Path::to_owned));
@@ -142,9 +143,9 @@ fn since(before: CpuTime, after: CpuTime) -> CpuTime {
     }
 }
 
-fn namer(bar: &NamingBar, is_streamed: bool) -> Namer {
+fn namer(bar: &NamingBar, is_asked_often: bool) -> Namer {
     let symbolizer = Symbolizer::new(Arc::default());
-    let mut symbolizer = if is_streamed { symbolizer.keeping_binaries_loaded() } else { symbolizer };
+    let mut symbolizer = if is_asked_often { symbolizer.keeping_binaries_loaded() } else { symbolizer };
     let bar = bar.clone();
     Box::new(move |requests| symbolizer.name(requests, &bar))
 }

@@ -67,6 +67,10 @@ pub struct Options {
     #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = ring_bytes)]
     ring_bytes: Option<usize>,
 
+    /// How many threads unwind [default: one for each 64,000 samples a second that the CPUs can take]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64), conflicts_with = "keep_last")]
+    unwind_threads: Option<u32>,
+
     /// Embed no names; preport then needs the binaries
     #[arg(long)]
     pub no_symbols: bool,
@@ -136,6 +140,7 @@ impl Options {
             call_graph: self.call_graph.0,
             stack_bytes: self.call_graph.1,
             ring_bytes: self.ring_bytes,
+            unwind_threads: self.unwind_threads,
             data_addresses: self.data,
             off_cpu: self.off_cpu,
             start_paused: self.delay.is_some_and(|delay| !delay.is_zero()),

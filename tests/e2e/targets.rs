@@ -172,3 +172,21 @@ fn a_recording_goes_through_a_pipe_and_the_programs_output_stays_out_of_it() {
     );
     find(&sandbox.csv(""), &[("comm", "writer"), ("sym", "compress")]);
 }
+
+#[test]
+fn several_unwinding_threads_give_the_same_counts_as_one() {
+    let sandbox = sandbox!();
+    sandbox.build("faults.c");
+    let counts = |threads: u32| {
+        sandbox.ok(&format!("precord --unwind-threads {threads} -e page-faults:u -c 1 --call-graph dwarf,2048 -m 8M sh -c './faults 3; exec ./faults 3'"));
+        let rows = sandbox.csv("--sort tid,sym --symbols touch_pages --no-children");
+        let rows: Vec<_> = rows.iter().map(|row| (row["comm"].to_owned(), row.number("samples"))).collect();
+        sandbox.folded("").assert_chain(";touch_pages;", ";toucher;touch_pages;", 100.0);
+        let info = sandbox.info();
+        assert_eq!(info["recordings"][0]["segments"], threads);
+        (rows, info["threads"].clone(), info["lost_samples"] == 0)
+    };
+    let (one, several) = (counts(1), counts(3));
+    needs!(one.2 && several.2, "rings that are large enough to lose nothing");
+    assert_eq!((one.0.len(), &one), (6, &several));
+}

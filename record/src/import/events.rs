@@ -6,7 +6,7 @@ use precord_format::{Arch, CallGraph, Event, EventId, Rate, Run, Timestamp, Unit
 use super::Error;
 use super::header::{Attr, Header};
 use crate::event::name_of;
-use crate::sample::{Plan, Source};
+use crate::sample::{Plan, Share, Source};
 
 const INHERIT: u64 = 1 << 1;
 const EXCLUDE_USER: u64 = 1 << 4;
@@ -148,5 +148,6 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         // So that debug information is loaded while the rest is read.
         names_at_each_flush: true,
         keep_last: None,
+        share: Share::ALL,
     })
 }

@@ -21,7 +21,7 @@ pub use self::locate::FindBinary;
 use self::locate::ImportLocator;
 use self::rounds::Rounds;
 use crate::kernel::{Body, Record};
-use crate::sample::{Journal, Locator, Pipeline, Plan};
+use crate::sample::{Journal, Pipeline};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -103,15 +103,19 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
     Ok(())
 }
 
-/// All that a pipeline needs, in memory, so that a benchmark can time it alone.
-pub fn read_whole(source: Source, find: FindBinary) -> Result<(Plan, Box<dyn Locator>, Vec<Record>), Error> {
+/// The records in memory, and a pipeline for them, so that a benchmark can time it alone.
+pub fn read_whole(
+    source: Source,
+    find: FindBinary,
+    journal: Journal,
+) -> Result<(Vec<Record>, Pipeline), Error> {
     let (mut container, mut records, mut bytes) = (Container::open(source)?, Vec::new(), Vec::new());
     while container.next(&mut bytes)?.is_some() {
         records.extend(container.header.parser.parse(&bytes));
     }
     records.sort_by_key(|record| record.time);
     let locator = ImportLocator::new(find, &container.header, container.written);
-    Ok((events::plan(&container.header, Timestamp(0))?, Box::new(locator), records))
+    Ok((records, Pipeline::new(events::plan(&container.header, Timestamp(0))?, Box::new(locator), journal)?))
 }
 
 impl Importer {

@@ -42,6 +42,21 @@ pub struct Attrs {
     pub remarks: Vec<String>,
 }
 
+impl Attrs {
+    /// On one busy CPU.
+    pub fn samples_a_second(&self) -> f64 {
+        /// How often an event with a fixed period is taken to fire.
+        const BURST_HZ: f64 = 1e6;
+        let per_second = self.events.iter().map(|event| match (event.rate, event.unit) {
+            (Rate::Frequency(frequency), _) => frequency as f64,
+            (Rate::Period(period), Unit::Nanoseconds) => 1e9 / period as f64,
+            (Rate::Period(period), _) => (BURST_HZ / period as f64).max(4000.0),
+            (Rate::Measured, _) => 0.0,
+        });
+        per_second.sum()
+    }
+}
+
 struct Builder<'a> {
     options: &'a Options,
     target: &'a Target,

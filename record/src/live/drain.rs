@@ -2,14 +2,15 @@
 
 use std::io::PipeReader;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use precord_format::LossKind;
 
+use super::crew::Crew;
 use super::rings::{self, CpuRing, RingKind};
-use super::worker::Message;
+
 use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
 use crate::sys::poll::Poller;
 use crate::sys::system;
@@ -39,7 +40,7 @@ pub struct Drain {
     pub shared: Arc<Shared>,
     /// Hangs up to end the wait at once.
     pub alarm: PipeReader,
-    pub worker: mpsc::Sender<Message>,
+    pub crew: Crew,
 }
 
 impl Drain {
@@ -62,7 +63,7 @@ impl Drain {
                 empty(ring, carries_tasks, &self.parser, &self.shared, &mut round);
             }
             interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
-            if self.worker.send(Message::Round(round[0].time, round)).is_err() || is_last {
+            if !self.crew.deal(round[0].time, round, &self.shared.queued_bytes) || is_last {
                 return Ok(());
             }
         }

@@ -1,10 +1,11 @@
 //! Sampling a running target.
 //!
 //! `options` become `attrs`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
-//! `machine` describe what was there before. A `session` runs two threads: `drain` empties the rings, and
-//! `worker` feeds the pipeline, which finds binaries through `locate` and writes to an `output`.
+//! `machine` describe what was there before. A `session` runs the threads: `drain` empties the rings for the
+//! `crew`, in which each `worker` feeds a pipeline, which finds binaries through `locate` and writes to an `output`.
 
 mod attrs;
+mod crew;
 mod drain;
 mod locate;
 mod machine;

@@ -17,6 +17,8 @@ pub struct Options {
     pub stack_bytes: u32,
     /// The size of each CPU's ring of samples, if the user chose it.
     pub ring_bytes: Option<usize>,
+    /// If the user chose it.
+    pub unwind_threads: Option<u32>,
     pub data_addresses: bool,
     pub off_cpu: bool,
     pub start_paused: bool,

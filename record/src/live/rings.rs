@@ -2,7 +2,7 @@
 
 use std::io;
 
-use precord_format::{CallGraph, Rate, Unit};
+use precord_format::CallGraph;
 
 use super::attrs::Attrs;
 use super::{Error, Options};
@@ -44,14 +44,6 @@ impl Sizes {
     pub fn wanted(options: &Options, attrs: &Attrs, cpus: usize) -> Result<Self, Error> {
         /// How long the drain thread may be kept off the CPU without a loss.
         const SLACK_SECONDS: f64 = 0.06;
-        /// How often an event with a fixed period is taken to fire.
-        const BURST_HZ: f64 = 1e6;
-        let per_second = attrs.events.iter().map(|event| match (event.rate, event.unit) {
-            (Rate::Frequency(frequency), _) => frequency as f64,
-            (Rate::Period(period), Unit::Nanoseconds) => 1e9 / period as f64,
-            (Rate::Period(period), _) => (BURST_HZ / period as f64).max(4000.0),
-            (Rate::Measured, _) => 0.0,
-        });
         let record = if options.call_graph == CallGraph::Dwarf {
             (options.stack_bytes as usize + 1024).min(1 << 16)
         } else {
@@ -59,7 +51,7 @@ impl Sizes {
         };
         let smallest = (2 * record).next_power_of_two().max(page_size());
         let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE, 32 << 20);
-        let useful = (per_second.sum::<f64>() * SLACK_SECONDS * record as f64).min(ceiling as f64) as usize;
+        let useful = (attrs.samples_a_second() * SLACK_SECONDS * record as f64).min(ceiling as f64) as usize;
         let samples =
             options.ring_bytes.unwrap_or(useful.max(ALLOWANCE)).next_power_of_two().max(page_size());
         if samples < smallest {

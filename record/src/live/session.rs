@@ -6,17 +6,18 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, Exit};
+use precord_format::{CpuTime, Exit, Totals};
 
+use super::crew::{self, Crew, Message};
 use super::drain::{Drain, Shared};
-use super::locate::ProcLocator;
+
 use super::open::Events;
 use super::rings::{self, CpuRing, Sizes};
-use super::worker::{Counters, Message, Worker};
+use super::worker::{self, Briefing, Counters, join};
 use super::{Error, Options, attrs, machine, snapshot};
 use crate::event::{Catalog, Refusal};
 use crate::kernel::{Body, Record, Thread};
-use crate::sample::{Journal, Namer, Pipeline, Plan, Sink};
+use crate::sample::{Journal, Namer, Plan, Share, Sink};
 use crate::sys::system;
 use crate::target::{Target, Who, online_cpus};
 
@@ -27,6 +28,7 @@ pub struct Prepared {
     rings: Vec<CpuRing>,
     counts_losses: bool,
     start_paused: bool,
+    pub unwind_threads: u32,
     /// What the user should know of the way in which the events were opened.
     pub remarks: Vec<String>,
 }
@@ -50,6 +52,7 @@ impl Prepared {
             }
             other => other,
         })?;
+        let unwind_threads = crew::size_for(options, &attrs, cpus.len());
         let plan = Plan {
             run: machine::describe(options, target, cpus.len(), ring_bytes),
             events: attrs.events,
@@ -60,6 +63,7 @@ impl Prepared {
             off_cpu: attrs.off_cpu,
             names_at_each_flush: options.names_at_each_flush,
             keep_last: options.keep_last,
+            share: Share::ALL,
         };
         Ok(Self {
             plan,
@@ -67,13 +71,14 @@ impl Prepared {
             rings,
             counts_losses: attrs.counts_losses,
             start_paused: options.start_paused,
+            unwind_threads,
             remarks: attrs.remarks,
         })
     }
 
     /// A launched command is sampled from its exec; any other target from when this returns.
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
-        let Self { mut plan, events, rings, counts_losses, start_paused, .. } = self;
+        let Self { mut plan, events, rings, counts_losses, start_paused, unwind_threads, .. } = self;
         let events = Arc::new(events);
         let is_launched = matches!(target.who, Who::Command(_));
         if !is_launched {
@@ -90,45 +95,29 @@ impl Prepared {
             Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() }),
             Arc::<Counters>::default(),
         );
-        let (messages, inbox) = mpsc::channel();
-        // It says when the worker is ready, and hangs up when it is done.
+        let (crew, inboxes) = Crew::new(unwind_threads);
+        // It says when the first worker is ready, and hangs up when all are done.
         let (ready, news) = mpsc::channel::<()>();
-        let for_worker = (events.clone(), shared.clone(), counters.clone());
-        let worker = thread::Builder::new().name("unwind".into()).spawn(move || {
-            system::prefer_larger_share();
-            let (events, shared, counters) = for_worker;
-            let known_losses = vec![0; events.sources.len()];
-            let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
-            existing.iter().try_for_each(|record| pipeline.handle(record))?;
-            let _ = ready.send(());
-            Worker {
-                pipeline,
-                events,
-                shared,
-                counters,
-                known_losses,
-                has_new_losses: false,
-                may_remark: true,
-                is_launched,
-            }
-            .run(inbox)
-        })?;
+        let briefing = Briefing {
+            plan,
+            existing: existing.into(),
+            events: events.clone(),
+            shared: shared.clone(),
+            counters: counters.clone(),
+            is_launched,
+        };
+        let worker = worker::spawn(move || worker::lead(briefing, journal, inboxes, || _ = ready.send(())))?;
 
         let (alarm, wake) = io::pipe()?;
-        let drain = Drain {
-            rings,
-            parser: events.parser.clone(),
-            shared: shared.clone(),
-            alarm,
-            worker: messages.clone(),
-        };
+        let drain =
+            Drain { rings, parser: events.parser.clone(), shared: shared.clone(), alarm, crew: crew.clone() };
         let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
         if news.recv().is_err() {
             return Err(join(worker)
                 .err()
                 .unwrap_or_else(|| Error::Unusable("the recorder did not start".into())));
         }
-        let session = Session { events, shared, counters, messages, wake, drain, worker, news };
+        let session = Session { events, shared, counters, crew, wake, drain, worker, news };
         match (start_paused, is_launched) {
             (true, _) => {}
             (false, true) => session.note_paused(false),
@@ -136,10 +125,6 @@ impl Prepared {
         }
         Ok(session)
     }
-}
-
-fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T, E> {
-    thread.join().unwrap_or_else(|_| Err(io::Error::other("one of the recorder's threads has failed").into()))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,7 +138,7 @@ pub struct Session {
     events: Arc<Events>,
     shared: Arc<Shared>,
     counters: Arc<Counters>,
-    messages: mpsc::Sender<Message>,
+    crew: Crew,
     wake: PipeWriter,
     drain: JoinHandle<io::Result<()>>,
     worker: JoinHandle<Result<bool, Error>>,
@@ -181,7 +166,7 @@ impl Session {
 
     fn note_paused(&self, is_paused: bool) {
         let record = Record::made_up(system::now(), Thread::default(), Body::Paused(is_paused));
-        let _ = self.messages.send(Message::Extra(vec![record]));
+        self.crew.tell_all(|| Message::Extra(record.clone()));
     }
 
     /// Stops sampling and finishes the file. `cpu_time` is what the target used while it was recorded.
@@ -200,7 +185,7 @@ impl Session {
         self.shared.is_stopping.store(true, Ordering::Release);
         drop(self.wake);
         let drained = join(self.drain);
-        let _ = self.messages.send(Message::Finish { end, cpu_time, exit });
+        self.crew.tell_all(|| Message::Finish(Totals { end, events: Vec::new(), cpu_time, exit }));
         let mut hurried: Option<Instant> = None;
         while self.news.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
             hurried = hurried.or_else(|| give_up().then(Instant::now));

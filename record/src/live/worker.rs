@@ -1,32 +1,26 @@
-//! The thread that orders, unwinds and writes.
+//! A thread that orders, unwinds and writes.
 
+use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc::Receiver;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, Exit, LossKind, Remark, Timestamp, Totals};
+use precord_format::{LossKind, Remark, Totals};
 
 use super::Error;
+use super::crew::Message;
 use super::drain::Shared;
+use super::locate::ProcLocator;
 use super::open::Events;
 use crate::kernel::{Body, Record, Sorter};
-use crate::sample::{Pipeline, Source};
+use crate::sample::{Journal, Pipeline, Plan, Share, Source};
+use crate::sys::system;
 use crate::target::procfs;
 
 /// With the wait for the next round, a sample is in the file within a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
-
-pub enum Message {
-    /// One pass over all rings, and when it began.
-    Round(Timestamp, Vec<Record>),
-    /// Records of our own making, to be sorted in with the others.
-    Extra(Vec<Record>),
-    Finish {
-        end: Timestamp,
-        cpu_time: Option<CpuTime>,
-        exit: Option<Exit>,
-    },
-}
 
 #[derive(Default)]
 pub struct Counters {
@@ -35,35 +29,90 @@ pub struct Counters {
     pub bytes: AtomicU64,
 }
 
-pub struct Worker {
-    pub pipeline: Pipeline,
+/// What every worker starts from.
+#[derive(Clone)]
+pub struct Briefing {
+    pub plan: Plan,
+    /// What was there before the recording began.
+    pub existing: Arc<[Record]>,
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
-    /// By `SourceId`, the losses that have been written.
-    pub known_losses: Vec<u64>,
-    pub has_new_losses: bool,
-    /// Once is enough to tell of setuid programs.
-    pub may_remark: bool,
     pub is_launched: bool,
 }
 
+struct Worker {
+    pipeline: Pipeline,
+    briefing: Briefing,
+    /// By `SourceId`, the losses that have been written.
+    known_losses: Vec<u64>,
+    has_new_losses: bool,
+    /// Once is enough to tell of setuid programs.
+    may_remark: bool,
+}
+
+pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name("unwind".into()).spawn(|| {
+        system::prefer_larger_share();
+        work()
+    })
+}
+
+pub fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T, E> {
+    thread.join().unwrap_or_else(|_| Err(io::Error::other("one of the recorder's threads has failed").into()))
+}
+
+/// Is the first worker, which starts the others and ends the file. Returns whether all names are in.
+pub fn lead(
+    briefing: Briefing,
+    journal: Journal,
+    mut inboxes: Vec<Receiver<Message>>,
+    is_ready: impl FnOnce(),
+) -> Result<bool, Error> {
+    let count = inboxes.len() as u32;
+    let others: Vec<_> = inboxes
+        .drain(1..)
+        .zip(1..)
+        .map(|pair| (pair, briefing.clone(), journal.for_another_thread()))
+        .collect();
+    let mut first = Worker::new(briefing, Share { index: 0, count }, journal)?;
+    let start = |((inbox, index), briefing, journal)| {
+        spawn(move || {
+            let mut worker = Worker::new(briefing, Share { index, count }, journal)?;
+            let totals = worker.run(&inbox)?;
+            Ok::<_, Error>(worker.pipeline.close(totals.end)?)
+        })
+    };
+    let others: Vec<_> = others.into_iter().map(start).collect::<Result<_, _>>()?;
+    is_ready();
+    let totals = first.run(&inboxes[0])?;
+    others.into_iter().try_for_each(join)?;
+    first.finish(totals)
+}
+
 impl Worker {
-    /// Returns whether all names are in.
-    pub fn run(mut self, messages: mpsc::Receiver<Message>) -> Result<bool, Error> {
+    fn new(mut briefing: Briefing, share: Share, journal: Journal) -> Result<Self, Error> {
+        let plan = Plan { share, ..briefing.plan.clone() };
+        let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
+        std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
+        let known_losses = vec![0; briefing.events.sources.len()];
+        Ok(Self { pipeline, briefing, known_losses, has_new_losses: false, may_remark: share.index == 0 })
+    }
+
+    fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
         let mut sorter = Sorter::default();
-        let mut flushed = Instant::now();
+        let (mut flushed, mut told) = (Instant::now(), [0; 2]);
         loop {
             match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
-                Message::Extra(records) => records.into_iter().for_each(|record| sorter.push(record)),
+                Message::Extra(record) => sorter.push(record),
                 Message::Round(begun, records) => {
                     records.into_iter().for_each(|record| sorter.push(record));
-                    self.pipeline.set_present(crate::sys::system::now());
+                    self.pipeline.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
                 }
-                Message::Finish { end, cpu_time, exit } => {
+                Message::Finish(totals) => {
                     sorter.finish().try_for_each(|record| self.handle(&record))?;
-                    return self.finish(Totals { end, events: Vec::new(), cpu_time, exit });
+                    return Ok(totals);
                 }
             }
             if flushed.elapsed() >= FLUSH_INTERVAL {
@@ -72,17 +121,19 @@ impl Worker {
                     self.read_events();
                 }
                 self.pipeline.flush()?;
-                self.counters.bytes.store(self.pipeline.bytes_written(), Ordering::Relaxed);
+                self.briefing.counters.bytes.store(self.pipeline.bytes_written(), Ordering::Relaxed);
             }
-            self.counters.samples.store(self.pipeline.samples, Ordering::Relaxed);
-            self.counters.lost.store(self.pipeline.lost_samples, Ordering::Relaxed);
+            let [samples, lost] =
+                std::mem::replace(&mut told, [self.pipeline.samples, self.pipeline.lost_samples]);
+            self.briefing.counters.samples.fetch_add(self.pipeline.samples - samples, Ordering::Relaxed);
+            self.briefing.counters.lost.fetch_add(self.pipeline.lost_samples - lost, Ordering::Relaxed);
         }
     }
 
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
-        self.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
+        self.briefing.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
         match record.body {
-            Body::Lost { kind: LossKind::RingFull, .. } if self.shared.counts_losses => {
+            Body::Lost { kind: LossKind::RingFull, .. } if self.briefing.shared.counts_losses => {
                 self.has_new_losses = true;
                 return Ok(());
             }
@@ -108,7 +159,7 @@ impl Worker {
     fn read_events(&mut self) -> Vec<Option<precord_format::EventTotal>> {
         let mut totals = Vec::new();
         for (index, (reading, &source)) in
-            self.events.read().into_iter().zip(&self.events.sources).enumerate()
+            self.briefing.events.read().into_iter().zip(&self.briefing.events.sources).enumerate()
         {
             if let Some((_, lost)) = reading {
                 let kind = if source == Source::Tasks { LossKind::TaskRecords } else { LossKind::RingFull };
@@ -130,7 +181,7 @@ impl Worker {
         let survivors = self
             .pipeline
             .living_threads()
-            .filter(|tid| self.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
+            .filter(|tid| self.briefing.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
         if let Some(name) = survivors.min().and_then(procfs::name) {
             let text = format!(
                 "Recording ended with the command, while {} that it started ran on",
@@ -139,6 +190,6 @@ impl Worker {
             self.pipeline.remark(Remark { is_doubt: true, text });
         }
         let (journal, last) = self.pipeline.finish(Totals { events, ..totals })?;
-        Ok(journal.finish(Some(last), || self.shared.is_hurried.load(Ordering::Relaxed))?)
+        Ok(journal.finish(Some(last), || self.briefing.shared.is_hurried.load(Ordering::Relaxed))?)
     }
 }

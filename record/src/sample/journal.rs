@@ -22,15 +22,11 @@ impl Sink for std::fs::File {}
 /// `None` once the end mark is written.
 type SharedWriter = Arc<Mutex<Option<Writer<Box<dyn Sink>>>>>;
 
-struct Naming {
-    jobs: mpsc::Sender<(SegmentId, Vec<NameRequest>)>,
-    /// Disconnects when the thread is done.
-    failure: mpsc::Receiver<Error>,
-}
-
 pub struct Journal {
     writer: SharedWriter,
-    naming: Option<Naming>,
+    jobs: Option<mpsc::Sender<(SegmentId, Vec<NameRequest>)>>,
+    /// Of the naming thread. It disconnects when that is done.
+    failure: Option<mpsc::Receiver<Error>>,
 }
 
 fn lock(writer: &SharedWriter) -> MutexGuard<'_, Option<Writer<Box<dyn Sink>>>> {
@@ -50,7 +46,7 @@ fn write(
 impl Journal {
     pub fn new(sink: Box<dyn Sink>, namer: Option<Namer>) -> io::Result<Self> {
         let writer = Arc::new(Mutex::new(Some(Writer::new(sink))));
-        let Some(mut namer) = namer else { return Ok(Self { writer, naming: None }) };
+        let Some(mut namer) = namer else { return Ok(Self { writer, jobs: None, failure: None }) };
         let (jobs, queue) = mpsc::channel();
         let (report, failure) = mpsc::channel();
         let shared = writer.clone();
@@ -63,7 +59,12 @@ impl Journal {
             // Before the namer is dropped, which takes a while after a large binary.
             drop(report);
         })?;
-        Ok(Self { writer, naming: Some(Naming { jobs, failure }) })
+        Ok(Self { writer, jobs: Some(jobs), failure: Some(failure) })
+    }
+
+    /// It must be dropped before this one is finished.
+    pub fn for_another_thread(&self) -> Self {
+        Self { writer: self.writer.clone(), jobs: self.jobs.clone(), failure: None }
     }
 
     /// For a file that is read once and thrown away.
@@ -77,16 +78,16 @@ impl Journal {
         segment: SegmentId,
         chunks: impl IntoIterator<Item = Chunk>,
     ) -> Result<(), Error> {
-        match self.naming.as_ref().map(|naming| naming.failure.try_recv()) {
+        match self.failure.as_ref().map(mpsc::Receiver::try_recv) {
             Some(Ok(error)) => Err(error),
             _ => write(&self.writer, segment, chunks),
         }
     }
 
     pub(super) fn name(&self, segment: SegmentId, requests: Vec<NameRequest>) {
-        if let Some(naming) = self.naming.as_ref().filter(|_| !requests.is_empty()) {
+        if let Some(jobs) = self.jobs.as_ref().filter(|_| !requests.is_empty()) {
             // If the thread has failed, the next write says so.
-            let _ = naming.jobs.send((segment, requests));
+            let _ = jobs.send((segment, requests));
         }
     }
 
@@ -102,8 +103,8 @@ impl Journal {
     /// all names are in.
     pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
         let mut has_names = true;
-        if let Some(Naming { jobs, failure }) = self.naming {
-            drop(jobs);
+        drop(self.jobs);
+        if let Some(failure) = self.failure {
             while has_names {
                 match failure.recv_timeout(Duration::from_millis(50)) {
                     Ok(error) => return Err(error),

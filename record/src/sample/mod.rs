@@ -1,6 +1,6 @@
 //! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
 //!
-//! `pipeline` takes each record. `tasks` and `address_space` follow who runs what, and `binary` (with
+//! `pipeline` takes each record, as the `plan` says. `tasks` and `address_space` follow who runs what, and `binary` (with
 //! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers` finds those beyond
 //! a large one, and `segment` interns them, unless `chains` knows them already.
 //! `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
@@ -14,6 +14,7 @@ mod jit;
 mod journal;
 mod off_cpu;
 mod pipeline;
+mod plan;
 mod segment;
 mod stack;
 mod tasks;
@@ -22,4 +23,5 @@ pub use binary::{Located, Locator};
 pub use elf::{ElfIdentity, identify, open_regular};
 pub use jit::MapPlace;
 pub use journal::{Journal, Namer, Sink};
-pub use pipeline::{Pipeline, Plan, Source};
+pub use pipeline::Pipeline;
+pub use plan::{Plan, Share, Source};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Error, Event, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Remark, Run, Sample,
-    SegmentId, StackEnd, StackId, Table, Timestamp, Totals, limits,
+    Chunk, Error, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Remark, Run, Sample, SegmentId,
+    StackEnd, StackId, Table, Timestamp, Totals, limits,
 };
 
 use super::address_space::{AddressSpace, Region};
@@ -17,6 +17,7 @@ use super::far_callers::{LiveStack, Watch};
 use super::jit::JitWatch;
 use super::journal::Journal;
 use super::off_cpu::OffCpu;
+use super::plan::{Plan, Source};
 use super::segment::Segment;
 use super::stack::Stack;
 use super::tasks::Tasks;
@@ -25,33 +26,6 @@ use crate::unwind::Architecture;
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
-
-/// What the records of one attr are for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Samples(EventId),
-    SwitchStacks,
-    /// Mappings, names, starts, exits and switches.
-    Tasks,
-}
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub run: Run,
-    pub events: Vec<Event>,
-    /// By `SourceId`.
-    pub sources: Vec<Source>,
-    /// For counts that are read in samples: the event of each of the kernel's ids.
-    pub events_by_id: HashMap<u64, EventId>,
-    /// Whether those counts are each thread's own, and not those of a CPU.
-    pub reads_per_thread: bool,
-    /// A thread that starts during an attach can both inherit an event and have one opened on it.
-    pub may_sample_twice: bool,
-    pub off_cpu: Option<EventId>,
-    /// A reader at the end of a pipe cannot wait for the names until the end.
-    pub names_at_each_flush: bool,
-    pub keep_last: Option<Duration>,
-}
 
 pub struct Pipeline {
     plan: Plan,
@@ -89,7 +63,7 @@ impl Pipeline {
         };
         let pipeline = Self {
             architecture: Architecture::of(plan.run.arch),
-            tasks: Tasks::new(Binaries::new(locator)),
+            tasks: Tasks::new(Binaries::new(locator), plan.share),
             kernel: AddressSpace::default(),
             rest_of_kernel: nameless(ModuleKind::Kernel, "[kernel]", NameProblem::OtherKernel),
             unmapped: nameless(ModuleKind::Unmapped, "[unknown]", NameProblem::Unmapped),
@@ -98,7 +72,7 @@ impl Pipeline {
                 .off_cpu
                 .map(|event| OffCpu::new(event, plan.sources.contains(&Source::SwitchStacks))),
             cpu_counts: HashMap::default(),
-            segment: Segment::new(SegmentId(0), plan.run.start),
+            segment: Segment::new(SegmentId(plan.share.index), plan.run.start),
             closed: VecDeque::new(),
             journal,
             now: plan.run.start,
@@ -342,7 +316,7 @@ impl Pipeline {
 
     fn start_next_segment(&mut self) -> Result<(), Error> {
         self.close_segment()?;
-        let mut next = Segment::new(SegmentId(self.segment.id.0 + 1), self.now);
+        let mut next = Segment::new(SegmentId(self.segment.id.0 + self.plan.share.count), self.now);
         self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.move_to(&mut next, &self.segment));
         self.segment = next;
         self.write_heading()
@@ -356,10 +330,14 @@ impl Pipeline {
         self.journal.bytes_written()
     }
 
+    pub fn close(&mut self, end: Timestamp) -> Result<(), Error> {
+        self.now = self.now.max(end);
+        self.close_segment()
+    }
+
     /// All that remains is to finish the journal, with this last segment.
     pub fn finish(mut self, totals: Totals) -> Result<(Journal, SegmentId), Error> {
-        self.now = self.now.max(totals.end);
-        self.close_segment()?;
+        self.close(totals.end)?;
         self.journal.write(self.segment.id, [Chunk::Totals(totals)])?;
         Ok((self.journal, self.segment.id))
     }

@@ -9,6 +9,7 @@ use precord_format::{Pid, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestam
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binaries, Binary, Locator};
 use super::far_callers::Watches;
+use super::plan::Share;
 use super::segment::{RecentStack, Segment};
 use crate::kernel::{Map, SourceId, Thread};
 use crate::unwind::Trail;
@@ -22,6 +23,8 @@ pub struct ThreadState {
     pub task: Task,
     name: Option<Vec<u8>>,
     id: Option<(SegmentId, TaskId)>,
+    /// Whether it is in this pipeline's share.
+    is_ours: bool,
     pub has_exited: bool,
     /// The number of gaps that there had been when its name was last known to be right.
     gaps_seen: u32,
@@ -47,6 +50,10 @@ impl ThreadState {
         }
         id
     }
+
+    fn id_if_ours(&mut self, segment: &mut Segment) -> Option<TaskId> {
+        self.is_ours.then(|| self.id(segment))
+    }
 }
 
 #[derive(Default)]
@@ -69,10 +76,11 @@ pub struct Tasks {
     /// (when, who), oldest first.
     exits: VecDeque<(Timestamp, Task)>,
     gaps: u32,
+    share: Share,
 }
 
 impl Tasks {
-    pub fn new(binaries: Binaries) -> Self {
+    pub fn new(binaries: Binaries, share: Share) -> Self {
         Self {
             threads: HashMap::default(),
             processes: HashMap::default(),
@@ -80,6 +88,7 @@ impl Tasks {
             exits: VecDeque::new(),
 
             gaps: 0,
+            share,
         }
     }
 
@@ -112,6 +121,7 @@ impl Tasks {
             task: Task { pid: thread.pid, tid: thread.tid, start: now },
             name,
             id: None,
+            is_ours: self.share.has(thread.tid),
             has_exited: false,
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
@@ -144,7 +154,7 @@ impl Tasks {
         let is_known = self.threads.get(&child.tid).is_some_and(is_repeat);
         if !is_known {
             let name = self.threads.get(&parent.tid).and_then(|parent| parent.name.clone());
-            self.start(child, now, name).id(segment);
+            self.start(child, now, name).id_if_ours(segment);
         }
         let has_maps =
             is_known && self.processes.get(&child.pid).is_some_and(|known| !known.space.is_empty());
@@ -185,22 +195,22 @@ impl Tasks {
         if exec {
             state.watches = Watches::default();
         }
-        let id = state.id(segment);
-        if exec || state.name.as_ref() != Some(&name) {
+        if let Some(id) = state.id_if_ours(segment).filter(|_| exec || state.name.as_ref() != Some(&name)) {
             segment.add_change(
                 id,
                 now,
                 if exec { TaskChangeKind::Exec } else { TaskChangeKind::Named },
                 name.clone(),
             );
-            state.name = Some(name);
         }
+        state.name = Some(name);
     }
 
     pub fn exit(&mut self, thread: Thread, now: Timestamp, segment: &mut Segment) {
         if let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| !state.has_exited) {
-            let id = state.id(segment);
-            segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
+            if let Some(id) = state.id_if_ours(segment) {
+                segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
+            }
             state.has_exited = true;
             (state.recent, state.trail) = Default::default();
             self.exits.push_back((now, state.task));
