@@ -76,20 +76,25 @@ def sizes(_rounds):
 
 
 def memory(_rounds):
-    compile_often = lambda count: f"for i in $(seq {count}); do {COMPILE}; done"
     cargo = f"cargo build -q --locked --manifest-path {ROOT}/Cargo.toml -p precord-format --release --target-dir cargo"
+    compile_often = lambda count: f"for i in $(seq {count}); do {COMPILE.replace('-O2', '-O0')}; done"
     for title, options, work in [
         ("-a over a cargo build", "-a", f"rm -rf cargo; {cargo}"),
-        ("g++ twice at 10 kHz", "-F 10000", compile_often(2)),
-        ("g++ 20 times at 10 kHz", "-F 10000", compile_often(20)),
+        ("g++ 3 times at 10 kHz", "-F 10000", compile_often(3)),
+        ("g++ 30 times at 10 kHz", "-F 10000", compile_often(30)),
     ]:
-        peaks = {"while sampling": [0], "while embedding names": [0]}
+        def peak_mb(options, is_counted):
+            """Names are also embedded during a long run, so sampling is measured without them."""
+            sizes = []
 
-        def watch(pid):
-            status = dict(line.split(":", 1) for line in open(f"/proc/{pid}/status"))
-            peak = peaks["while embedding names" if os.path.exists("times.txt") else "while sampling"]
-            peak[0] = max(peak[0], int(status.get("RssAnon", "0").split()[0]) * 1024 / 1e6)
+            def watch(pid):
+                status = dict(line.split(":", 1) for line in open(f"/proc/{pid}/status"))
+                sizes.append(int(status.get("RssAnon", "0").split()[0]) * 1024 / 1e6 if is_counted() else 0)
 
-        pathlib.Path("times.txt").unlink(missing_ok=True)
-        run(f"precord {options} {timed(work)}", watch)
+            pathlib.Path("times.txt").unlink(missing_ok=True)
+            run(f"precord {options} {timed(work)}", watch)
+            return [max(sizes)]
+
+        peaks = {"sampling": peak_mb(f"{options} --no-symbols", lambda: not os.path.exists("times.txt")),
+                 "with embedding": peak_mb(f"{options} -q", lambda: True)}
         show(f"The recorder's memory beside rings and mapped files: {title}, {info()['samples']:,} samples", "MB", peaks, has_ratios=False)

@@ -67,7 +67,7 @@ pub struct Options {
     #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = ring_bytes)]
     ring_bytes: Option<usize>,
 
-    /// How many threads unwind [default: one for each 64,000 samples a second that the CPUs can take]
+    /// How many threads unwind [default: 1, or more on a machine with dozens of CPUs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64), conflicts_with = "keep_last")]
     unwind_threads: Option<u32>,
 
