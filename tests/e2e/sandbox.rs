@@ -116,6 +116,8 @@ pub struct Sandbox {
     user: Option<u32>,
     /// The programs are reached through these, since another user may not get into the build directory.
     programs: Vec<File>,
+    /// Under a shared lock. Unless root runs them, all tests draw on one user's allowance of locked memory.
+    allowance: File,
 }
 
 impl Sandbox {
@@ -134,7 +136,16 @@ impl Sandbox {
             [env!("CARGO_BIN_EXE_precord"), env!("CARGO_BIN_EXE_preport"), env!("CARGO_BIN_EXE_pstat")]
                 .map(link)
                 .into();
-        Self { directory, user: None, programs }
+        let allowance = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("allowance")).unwrap();
+        allowance.lock_shared().unwrap();
+        Self { directory, user: None, programs, allowance }
+    }
+
+    pub fn with_the_whole_allowance(self) -> Self {
+        if self.user.is_none() {
+            self.allowance.unlock().and_then(|()| self.allowance.lock()).unwrap();
+        }
+        self
     }
 
     /// Each gets a user of its own, because the allowance of locked memory is by user.

@@ -24,7 +24,7 @@ fn threads_and_functions_get_their_shares_as_root() {
 
 #[test]
 fn threads_and_functions_get_their_shares_as_an_ordinary_user_with_little_locked_memory() {
-    check_split(&sandbox!(user), "ulimit -l 64;");
+    check_split(&sandbox!(user).with_the_whole_allowance(), "ulimit -l 64;");
 }
 
 #[test]
