@@ -1,7 +1,7 @@
 """What reports cost."""
-import os, shutil, time
+import os, shutil
 
-from measure import in_turn, output, run, show
+from measure import in_turn, run, show
 from recording import timed, times
 from tools import PYTHON, SCRIPT_TO_SVG, forget_recordings, info, many_samples, recorders
 

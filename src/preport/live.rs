@@ -94,8 +94,11 @@ pub fn follow(options: &Options, files: &[PathBuf]) -> Result<()> {
         let mut keys = complete_keys(&selection, &options.table.keys())?;
         keys.retain(|key| *key != Key::TIME);
         open = Tally::merged(vec![open, Tally::of(&selection, &[&[Key::TIME], &keys[..]].concat())?]);
-        let over =
-            if feed.has_ended() || is_silent { u64::MAX } else { open.end - open.end % selection.interval };
+        // Several unwinding threads write their own segments, each up to a second behind the others.
+        let lag =
+            if profile.recordings.iter().any(|recording| recording.segments > 1) { 1_000_000_000 } else { 0 };
+        let whole = open.end.saturating_sub(lag);
+        let over = if feed.has_ended() || is_silent { u64::MAX } else { whole - whole % selection.interval };
         let mut starts: Vec<_> =
             open.groups.iter().map(|group| group[0]).filter(|start| *start < over).collect();
         starts.dedup();

@@ -106,7 +106,12 @@ fn rust_in_both_manglings_with_lto_and_async() {
 fn go_with_its_scheduler_and_garbage_collector_stripped_or_not() {
     needs!(has("go"), "go");
     let sandbox = sandbox!();
-    for options in ["", "-ldflags='-s -w'", "-ldflags='-s -w' -buildmode=pie"] {
+    for options in [
+        "",
+        "-ldflags='-s -w'",
+        "-ldflags='-s -w' -buildmode=pie",
+        "-ldflags=-linkmode=external -buildmode=pie",
+    ] {
         sandbox.build_with("chains.go", "chains", &format!("go build {options}"));
         sandbox.ok("precord -F 2000 ./chains");
         let folded = sandbox.folded("");

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -76,14 +76,19 @@ pub fn lead(
         .map(|pair| (pair, briefing.clone(), journal.for_another_thread()))
         .collect();
     let mut first = Worker::new(briefing, Share { index: 0, count }, journal)?;
-    let start = |((inbox, index), briefing, journal)| {
+    // Each hangs up once it has caught up with what was there before.
+    let (starting, all_started) = mpsc::channel::<()>();
+    let start = move |((inbox, index), briefing, journal)| {
+        let starting = starting.clone();
         spawn(move || {
             let mut worker = Worker::new(briefing, Share { index, count }, journal)?;
+            drop(starting);
             let totals = worker.run(&inbox)?;
             Ok::<_, Error>(worker.pipeline.close(totals.end)?)
         })
     };
     let others: Vec<_> = others.into_iter().map(start).collect::<Result<_, _>>()?;
+    let _ = all_started.recv();
     is_ready();
     let totals = first.run(&inboxes[0])?;
     others.into_iter().try_for_each(join)?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use object::{Object, ObjectSection, ObjectSegment, ReadCache, ReadRef};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef};
 use precord_format::{BuildId, CodeRange, Contents, FileOffset, go_functions};
 
 use crate::unwind::{Section, Segment, UnwindSections};
@@ -76,17 +76,21 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
     const ROOTS: [&str; 8] =
         ["goexit", "mstart", "rt0_go", "clone", "mcall", "morestack", "systemstack", "asmcgocall"];
     let is_root = |name: &[u8]| {
+        let name = name.strip_suffix(b".abi0").unwrap_or(name);
         name.strip_prefix(b"runtime.").is_some_and(|name| ROOTS.iter().any(|root| root.as_bytes() == name))
     };
     let section = |name: &str| {
         let section = elf.section_by_name(name)?;
         Some((section.address(), section.data().ok()?))
     };
-    go_functions(section)
-        .into_iter()
-        .flatten()
-        .filter(|(_, name)| is_root(name))
-        .map(|(range, _)| range)
+    if let Some(functions) = go_functions(section) {
+        return functions.filter(|(_, name)| is_root(name)).map(|(range, _)| range).collect();
+    }
+    // The table is of an older Go, or a C linker has merged it into another section.
+    let symbols = elf.section_by_name(".go.buildinfo").map(|_| elf.symbols()).into_iter().flatten();
+    symbols
+        .filter(|symbol| symbol.name_bytes().is_ok_and(is_root))
+        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
         .collect()
 }
 

@@ -1,9 +1,9 @@
 //! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
 //!
-//! `pipeline` takes each record, as the `plan` says. `tasks` and `address_space` follow who runs what, and `binary` (with
-//! `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers` finds those beyond
-//! a large one, and `segment` interns them, unless `chains` knows them already.
-//! `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
+//! `pipeline` takes each record, as the `plan` says. `tasks` and `address_space` follow who runs what, and
+//! `binary` (with `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers`
+//! finds those beyond a large one, and `segment` interns them, unless `chains` knows them already. `off_cpu`
+//! adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
 mod binary;

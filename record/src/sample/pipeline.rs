@@ -252,6 +252,8 @@ impl Pipeline {
         });
         // Blocked time is added up by stack at once, so its callers could not be taken back.
         let watch = watch.filter(|watch| source != Source::SwitchStacks || watch.holds());
+        let watch =
+            watch.filter(|watch| self.stack.frames.len() + watch.callers.len() <= limits::STACK_DEPTH);
         if let Some(watch) = &watch {
             self.stack.frames.extend(&watch.callers);
             end = StackEnd::Root;

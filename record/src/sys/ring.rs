@@ -89,16 +89,19 @@ impl Ring {
                 }
             }
             self.next = self.next.wrapping_add(size as u64);
-            used.get_or_insert_with(|| {
-                self.position(HEAD).load(Ordering::Relaxed).wrapping_sub(first) as usize
-            });
             if !may_lend {
+                used = used.or_else(|| Some(self.written_since(first)));
                 self.position(TAIL).store(self.next, Ordering::Release);
             }
         }
         (self.joined, self.loans) = (joined, loans);
+        let used = used.unwrap_or_else(|| self.written_since(first));
         self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
-        self.capacity().saturating_sub(used.unwrap_or(0))
+        self.capacity().saturating_sub(used)
+    }
+
+    fn written_since(&self, position: u64) -> usize {
+        self.position(HEAD).load(Ordering::Relaxed).wrapping_sub(position) as usize
     }
 
     fn oldest_needed(&self) -> u64 {

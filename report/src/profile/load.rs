@@ -1,18 +1,17 @@
-//! Chunks to the model. What a damaged chunk would have defined becomes a placeholder.
+//! The model's tables as they are filled. What a damaged chunk would have defined becomes a placeholder.
 
 use std::fs::File;
 use std::io::{Read, Seek};
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, ChunkKind, Decoder, Error, Event, EventId, FileOffset, FrameKind, Item, Loss, Mapping, Module,
-    ModuleId, ModuleKind, NameProblem, NameSource, Packed, Pid, Rate, Reader, SegmentId, StackEnd, StackId,
-    StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid, Timestamp, Unit, UnwindMethod, limits,
+    Error, Event, EventId, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, NameSource, Pid,
+    Reader, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid,
+    UnwindMethod, limits,
 };
 
-use super::samples::{Block, Stored};
 use super::{
-    Address, AddressId, Binary, BinaryId, Function, FunctionId, Location, Node, Profile, Recording, Texts,
+    Address, AddressId, Assembler, Binary, BinaryId, Function, FunctionId, Location, Node, Profile, Texts,
     Thread,
 };
 
@@ -23,8 +22,8 @@ const MAX_EVENTS: usize = 4096;
 
 /// The first row of each of these tables is its placeholder.
 pub(super) const UNKNOWN_THREAD: TaskId = TaskId(0);
-const UNKNOWN_BINARY: BinaryId = BinaryId(0);
-const UNKNOWN_FRAME: FrameRow = (AddressId(0), FrameKind::Exact, UnwindMethod::Other);
+pub(super) const UNKNOWN_BINARY: BinaryId = BinaryId(0);
+pub(super) const UNKNOWN_FRAME: FrameRow = (AddressId(0), FrameKind::Exact, UnwindMethod::Other);
 
 type FrameRow = (AddressId, FrameKind, UnwindMethod);
 
@@ -46,13 +45,13 @@ pub(super) struct Lookup {
 /// From a segment's ids to the profile's.
 #[derive(Default)]
 pub(super) struct SegmentIds {
-    id: SegmentId,
+    pub id: SegmentId,
     pub recording: usize,
     pub events: Vec<EventId>,
     pub tasks: Vec<TaskId>,
-    modules: Vec<BinaryId>,
-    frames: Vec<FrameRow>,
-    stacks: Vec<StackId>,
+    pub modules: Vec<BinaryId>,
+    pub frames: Vec<FrameRow>,
+    pub stacks: Vec<StackId>,
 }
 
 impl SegmentIds {
@@ -65,7 +64,7 @@ impl SegmentIds {
         }
     }
 
-    fn module(&self, id: ModuleId) -> BinaryId {
+    pub(super) fn module(&self, id: ModuleId) -> BinaryId {
         self.modules.get(id.0 as usize).copied().unwrap_or(UNKNOWN_BINARY)
     }
 }
@@ -81,7 +80,7 @@ pub(super) fn check_memory(needed: u64, file_bytes: u64) -> Result<(), Error> {
 }
 
 /// Makes room for a table's rows. Ids that were skipped are those of a damaged chunk.
-fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) -> Result<(), Error> {
+pub(super) fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) -> Result<(), Error> {
     if (first as usize) < ids.len() {
         return Err(Error::Malformed(
             "it defines an id twice; was it joined from several recordings?".into(),
@@ -173,7 +172,7 @@ impl Profile {
         })
     }
 
-    fn add_event(&mut self, recording: usize, event: Event) -> Result<EventId, Error> {
+    pub(super) fn add_event(&mut self, recording: usize, event: Event) -> Result<EventId, Error> {
         // One recording can have two events of one name, which must not be added up.
         let twins =
             self.recordings[recording].events.iter().filter(|(other, _)| other.name == event.name).count();
@@ -188,7 +187,7 @@ impl Profile {
         Ok(id)
     }
 
-    fn add_thread(&mut self, recording: usize, task: Task) -> TaskId {
+    pub(super) fn add_thread(&mut self, recording: usize, task: Task) -> TaskId {
         *self.lookup.threads.entry((recording, task)).or_insert_with(|| {
             let (start, fallback) = (
                 self.recordings[recording].since_start(task.start),
@@ -207,7 +206,7 @@ impl Profile {
         })
     }
 
-    fn change_thread(&mut self, thread: TaskId, change: &TaskChange) {
+    pub(super) fn change_thread(&mut self, thread: TaskId, change: &TaskChange) {
         let thread = &mut self.threads[thread.0 as usize];
         let time = self.recordings[thread.recording].since_start(change.time);
         match change.kind {
@@ -221,7 +220,12 @@ impl Profile {
         }
     }
 
-    fn add_binary(&mut self, recording: usize, module: Module, home: (SegmentId, ModuleId)) -> BinaryId {
+    pub(super) fn add_binary(
+        &mut self,
+        recording: usize,
+        module: Module,
+        home: (SegmentId, ModuleId),
+    ) -> BinaryId {
         *self.lookup.binaries.entry((recording, module.clone())).or_insert_with(|| {
             let name = self.texts.intern(&String::from_utf8_lossy(&module.path));
             self.binaries.push(Binary::new(recording, module, name, home));
@@ -229,7 +233,7 @@ impl Profile {
         })
     }
 
-    fn add_stacks(&mut self, ids: &mut SegmentIds, table: Table<StackNode>) -> Result<(), Error> {
+    pub(super) fn add_stacks(&mut self, ids: &mut SegmentIds, table: Table<StackNode>) -> Result<(), Error> {
         skip_to(
             &mut ids.stacks,
             table.first.saturating_sub(StackId::FIRST_NODE.0),
@@ -247,240 +251,5 @@ impl Profile {
             self.nodes.push(Node { parent, address, kind, method, end, depth: depth + 1 });
         }
         Ok(())
-    }
-}
-
-/// Adds one recording's chunks to a profile, one at a time.
-pub struct Assembler {
-    recording: usize,
-    segments: HashMap<SegmentId, usize>,
-    decoder: Decoder,
-    /// A generous estimate of the memory that its chunks have taken.
-    spent: u64,
-}
-
-impl Assembler {
-    /// With a file, samples are left in it and read again when needed.
-    pub fn new(profile: &mut Profile, name: &str, file: Option<File>) -> Self {
-        profile.recordings.push(Recording {
-            name: name.into(),
-            run: None,
-            events: Vec::new(),
-            totals: None,
-            losses: Vec::new(),
-            mappings: Vec::new(),
-            remarks: Vec::new(),
-            is_finished: false,
-            is_trimmed: false,
-            damaged_bytes: 0,
-            segments: 0,
-            bytes: 0,
-            whole_bytes: 0,
-            bytes_of_names: 0,
-            is_live: false,
-            origin: None,
-            file: file.map(Into::into),
-        });
-        Self {
-            recording: profile.recordings.len() - 1,
-            segments: HashMap::default(),
-            decoder: Decoder::default(),
-            spent: 0,
-        }
-    }
-
-    pub fn accept(&mut self, profile: &mut Profile, item: Item) -> Result<(), Error> {
-        let recording = &mut profile.recordings[self.recording];
-        let packed = match item {
-            Item::Chunk(packed) => packed,
-            Item::Damage { bytes } => {
-                recording.damaged_bytes += bytes as u64;
-                return Ok(());
-            }
-        };
-        recording.bytes = packed.position + packed.size_in_file() as u64;
-        recording.whole_bytes = recording.bytes;
-        if matches!(packed.kind, ChunkKind::Names | ChunkKind::Image) {
-            recording.bytes_of_names += packed.size_in_file() as u64;
-        }
-        if packed.kind == ChunkKind::Run && recording.run.is_none() {
-            recording.is_trimmed = packed.segment > SegmentId(0);
-        }
-        let segment = *self.segments.entry(packed.segment).or_insert_with(|| {
-            profile.segments.push(SegmentIds {
-                id: packed.segment,
-                recording: self.recording,
-                ..SegmentIds::default()
-            });
-            profile.segments.len() - 1
-        });
-        let mut ids = std::mem::take(&mut profile.segments[segment]);
-        let result = match packed.kind {
-            ChunkKind::Samples => self
-                .spend(profile, &packed, &Chunk::Samples(Vec::new()), &ids)
-                .and_then(|()| self.add_samples(profile, segment, &mut ids, packed)),
-            _ => self.decoder.decode(&packed).and_then(|chunk| {
-                self.spend(profile, &packed, &chunk, &ids)?;
-                self.add(profile, &mut ids, chunk)
-            }),
-        };
-        profile.segments[segment] = ids;
-        result
-    }
-
-    fn spend(
-        &mut self,
-        profile: &Profile,
-        packed: &Packed,
-        chunk: &Chunk,
-        ids: &SegmentIds,
-    ) -> Result<(), Error> {
-        let rows = |first: u32, count: usize, known: usize| (first as usize + count).saturating_sub(known);
-        let rows = match chunk {
-            Chunk::Tasks(table) => 4 * rows(table.first, table.rows.len(), ids.tasks.len()),
-            Chunk::Modules(table) => 10 * rows(table.first, table.rows.len(), ids.modules.len()),
-            Chunk::Frames(table) => 4 * rows(table.first, table.rows.len(), ids.frames.len()),
-            Chunk::Stacks(table) => rows(table.first, table.rows.len(), ids.stacks.len()),
-            Chunk::Names(names) => 4 * names.addresses.len() + names.locations.len(),
-            Chunk::TaskChanges(rows) => rows.len(),
-            Chunk::Losses(rows) => rows.len(),
-            Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
-            Chunk::Mappings(rows) => 2 * rows.len(),
-            _ => 0,
-        };
-        self.spent += (32 * rows + packed.decompressed_size()) as u64;
-        check_memory(self.spent, profile.recordings[self.recording].bytes)
-    }
-
-    fn add(&mut self, profile: &mut Profile, ids: &mut SegmentIds, chunk: Chunk) -> Result<(), Error> {
-        let index = self.recording;
-        let recording = &mut profile.recordings[index];
-        match chunk {
-            Chunk::Run(run) => {
-                recording.segments += 1;
-                recording.origin.get_or_insert(run.start);
-                recording.run.get_or_insert(run);
-            }
-            Chunk::Events(table) => {
-                if table.first as usize != ids.events.len() {
-                    return Err(Error::Malformed(
-                        "its events are out of order; was it joined from several recordings?".into(),
-                    ));
-                }
-                for event in table.rows {
-                    let known = profile.recordings[index]
-                        .events
-                        .get(ids.events.len())
-                        .filter(|(known, _)| *known == event);
-                    let id = known.map(|(_, id)| *id).map_or_else(|| profile.add_event(index, event), Ok)?;
-                    ids.events.push(id);
-                }
-            }
-            Chunk::Tasks(table) => {
-                recording.origin = recording.origin.or(table.rows.first().map(|task| task.start));
-                skip_to(&mut ids.tasks, table.first, UNKNOWN_THREAD)?;
-                ids.tasks.extend(table.rows.into_iter().map(|task| profile.add_thread(index, task)));
-            }
-            Chunk::TaskChanges(changes) => {
-                let known = changes
-                    .iter()
-                    .filter_map(|change| Some((*ids.tasks.get(change.task.0 as usize)?, change)));
-                known
-                    .filter(|(thread, _)| *thread != UNKNOWN_THREAD)
-                    .for_each(|(thread, change)| profile.change_thread(thread, change));
-            }
-            Chunk::Modules(table) => {
-                skip_to(&mut ids.modules, table.first, UNKNOWN_BINARY)?;
-                let rows = table.rows.into_iter().zip(table.first..);
-                ids.modules.extend(
-                    rows.map(|(module, id)| profile.add_binary(index, module, (ids.id, ModuleId(id)))),
-                );
-            }
-            Chunk::Frames(table) => {
-                skip_to(&mut ids.frames, table.first, UNKNOWN_FRAME)?;
-                for frame in table.rows {
-                    let row = match ids.module(frame.module) {
-                        UNKNOWN_BINARY => UNKNOWN_FRAME,
-                        binary => {
-                            (profile.address_id(binary, frame.lookup_offset()), frame.kind, frame.method)
-                        }
-                    };
-                    ids.frames.push(row);
-                }
-            }
-            Chunk::Stacks(table) => profile.add_stacks(ids, table)?,
-            Chunk::Losses(losses) => {
-                let event = |loss: &Loss| ids.events.get(loss.event?.0 as usize).copied();
-                recording.losses.extend(losses.iter().map(|loss| Loss { event: event(loss), ..*loss }));
-            }
-            Chunk::Mappings(mappings) => {
-                let global = |mapping: &Mapping| Mapping {
-                    module: ModuleId(ids.module(mapping.module).0),
-                    ..*mapping
-                };
-                recording.mappings.extend(mappings.iter().map(global));
-            }
-            Chunk::Image(image) => {
-                profile.binaries[ids.module(image.module).0 as usize].image = Some(image.bytes.into())
-            }
-            Chunk::Names(names) if ids.module(names.module) != UNKNOWN_BINARY => {
-                profile.add_names(ids.module(names.module), &names)
-            }
-            Chunk::Code(code) => profile.binaries[ids.module(code.module).0 as usize].code.push(code),
-            Chunk::Excerpt(excerpt) => profile.excerpts.push(excerpt),
-            Chunk::Totals(totals) => recording.totals = Some(totals),
-            Chunk::Remark(remark) => recording.remarks.push(remark),
-            Chunk::End => recording.is_finished = true,
-            Chunk::Names(_) | Chunk::Samples(_) => {}
-        }
-        Ok(())
-    }
-
-    fn add_samples(
-        &mut self,
-        profile: &mut Profile,
-        segment: usize,
-        ids: &mut SegmentIds,
-        packed: Packed,
-    ) -> Result<(), Error> {
-        let recording = &mut profile.recordings[self.recording];
-        if recording.damaged_bytes > 0
-            && let Chunk::Samples(samples) = self.decoder.decode(&packed)?
-        {
-            recording.origin = recording.origin.or(samples.iter().map(|sample| sample.time).min());
-            // Every segment has the same events, so another's will do.
-            for missing in
-                ids.events.len()..=samples.iter().map(|sample| sample.event.0 as usize).max().unwrap_or(0)
-            {
-                let known = profile.recordings[self.recording].events.get(missing).map(|(_, id)| *id);
-                ids.events.push(
-                    known.map_or_else(|| profile.add_event(self.recording, unknown_event(missing)), Ok)?,
-                );
-            }
-        }
-        let recording = &mut profile.recordings[self.recording];
-        recording.origin.get_or_insert(Timestamp(0));
-        let stored = match recording.file {
-            Some(_) => Stored::InFile { position: packed.position, size: packed.size_in_file() },
-            None => Stored::Held(packed),
-        };
-        profile.blocks.push(Block { segment, stored, replaced_stacks: Vec::new() });
-        Ok(())
-    }
-}
-
-fn unknown_event(index: usize) -> Event {
-    Event {
-        name: format!("[damaged event {}]", index + 1),
-        unit: Unit::Other,
-        rate: Rate::Measured,
-        attr_type: u32::MAX,
-        attr_config: (0, 0, 0),
-        precision: 0,
-        user: true,
-        kernel: true,
-        kernel_refused: false,
-        has_data_addresses: false,
-        fallback: None,
     }
 }

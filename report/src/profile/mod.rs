@@ -1,9 +1,10 @@
 //! One model of one or more recordings, with integer ids that are the same across their segments.
 //!
-//! `load` builds it from chunks, `naming` gives its addresses their names, and `samples` streams its
-//! samples, which are never all in memory. `texts` holds each string once, and `feed` adds to
-//! a profile while its recording grows.
+//! `assembler` takes the chunks, `load` fills the tables, `naming` gives the addresses their names, and
+//! `samples` streams the samples, which are never all in memory. `texts` holds each string once, and `feed`
+//! adds to a profile while its recording grows.
 
+mod assembler;
 mod feed;
 mod load;
 mod naming;
@@ -19,8 +20,9 @@ use precord_format::{
     UnwindMethod,
 };
 
+pub use assembler::Assembler;
 pub use feed::Feed;
-pub use load::{Assembler, Input};
+pub use load::Input;
 pub use texts::{TextId, Texts};
 
 macro_rules! ids {
