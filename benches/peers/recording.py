@@ -77,11 +77,10 @@ def sizes(_rounds):
 
 def memory(_rounds):
     cargo = f"cargo build -q --locked --manifest-path {ROOT}/Cargo.toml -p precord-format --release --target-dir cargo"
-    compile_often = lambda count: f"for i in $(seq {count}); do {COMPILE.replace('-O2', '-O0')}; done"
     for title, options, work in [
         ("-a over a cargo build", "-a", f"rm -rf cargo; {cargo}"),
-        ("g++ 3 times at 10 kHz", "-F 10000", compile_often(3)),
-        ("g++ 30 times at 10 kHz", "-F 10000", compile_often(30)),
+        ("maze for 2 s at 10 kHz", "-F 10000", "./maze 2"),
+        ("maze for 20 s at 10 kHz", "-F 10000", "./maze 20"),
     ]:
         def peak_mb(options, is_counted):
             """Names are also embedded during a long run, so sampling is measured without them."""

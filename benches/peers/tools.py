@@ -17,7 +17,7 @@ def build():
         if not shutil.which(program):
             raise SystemExit(f"{program} is not installed, or not on the PATH")
     for name, command in {
-        "deep": "cc deep.c", "swarm": "cc swarm.c", "templates": "c++ templates.cpp",
+        "deep": "cc deep.c", "maze": "cc maze.c", "swarm": "cc swarm.c", "templates": "c++ templates.cpp",
         "templates-fp": "c++ -fno-omit-frame-pointer templates.cpp",
     }.items():
         if not os.path.exists(name):
