@@ -14,8 +14,8 @@ codes! {
         TaskRecords = 3,
         /// Times that the kernel paused the event for sampling too fast.
         Throttled = 4,
-        /// Samples that the hardware or its driver discarded.
-        Hardware = 5,
+        /// Samples that the kernel or the hardware did not deliver, with no word of a full ring.
+        Skipped = 5,
         /// Records that could not be parsed.
         Unreadable = 6,
     }
@@ -23,7 +23,7 @@ codes! {
 
 impl LossKind {
     pub fn counts_samples(self) -> bool {
-        matches!(self, Self::RingFull | Self::QueueFull | Self::Hardware)
+        matches!(self, Self::RingFull | Self::QueueFull | Self::Skipped)
     }
 }
 

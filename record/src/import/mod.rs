@@ -148,12 +148,9 @@ impl Importer {
                 self.lost_in_rings = self.lost_in_rings.saturating_add(*count)
             }
             // At its end, perf repeats the rings' losses event by event, without a time.
-            Body::Lost { kind: kind @ LossKind::Hardware, count }
-                if counts_losses && record.time == Timestamp(0) =>
-            {
+            Body::Lost { kind: LossKind::Skipped, count } if counts_losses && record.time == Timestamp(0) => {
                 let known = self.lost_in_rings.min(*count);
-                (*kind, *count, self.lost_in_rings) =
-                    (LossKind::RingFull, *count - known, self.lost_in_rings - known);
+                (*count, self.lost_in_rings) = (*count - known, self.lost_in_rings - known);
             }
             _ => {}
         }

@@ -120,7 +120,7 @@ impl Parser {
         let mut record =
             Record { source, ..Record::made_up(Timestamp(0), Thread::default(), Body::Other(kind)) };
         if kind == abi::PERF_RECORD_SAMPLE {
-            record.body = Body::Sample(Box::new(parse_sample(layout, misc, bytes, &mut record, keep)?));
+            record.body = Body::Sample(parse_sample(layout, misc, bytes, &mut record, keep)?);
         } else {
             parse_trailer(layout, &mut bytes, &mut record)?;
             record.body = parse_other(layout, kind, misc, bytes, &mut record)?;
@@ -143,7 +143,7 @@ fn parse_sample(
     mut bytes: Bytes,
     record: &mut Record,
     keep: impl FnOnce(&[u8]) -> StackBytes,
-) -> Option<RawSample> {
+) -> Option<Box<RawSample>> {
     let mut field = |field| bytes.u64_if(layout.has(field));
     let identifier = field(abi::PERF_SAMPLE_IDENTIFIER)?;
     let ip = field(abi::PERF_SAMPLE_IP)?;
@@ -155,8 +155,15 @@ fn parse_sample(
     record.cpu = Some(field(abi::PERF_SAMPLE_CPU)? as u32).filter(|_| layout.has(abi::PERF_SAMPLE_CPU));
     let period = if layout.has(abi::PERF_SAMPLE_PERIOD) { bytes.u64()? } else { layout.period };
 
-    let mut sample =
-        RawSample { id, ip, in_kernel: in_kernel(misc), period, data_address, ..Default::default() };
+    // Filled in where it will stay: moving it there afterwards took as long as parsing it.
+    let mut sample = Box::new(RawSample {
+        id,
+        ip,
+        in_kernel: in_kernel(misc),
+        period,
+        data_address,
+        ..Default::default()
+    });
     if layout.has(abi::PERF_SAMPLE_READ) {
         sample.readings = take_readings(layout.read_format, &mut bytes)?;
     }
@@ -294,7 +301,7 @@ fn parse_other(layout: &Layout, kind: u32, misc: u32, mut bytes: Bytes, record: 
             Body::Counts(take_readings(layout.read_format, &mut bytes)?)
         }
         abi::PERF_RECORD_LOST => Body::Lost { kind: LossKind::RingFull, count: bytes.words(2)?[1] },
-        abi::PERF_RECORD_LOST_SAMPLES => Body::Lost { kind: LossKind::Hardware, count: bytes.u64()? },
+        abi::PERF_RECORD_LOST_SAMPLES => Body::Lost { kind: LossKind::Skipped, count: bytes.u64()? },
         abi::PERF_RECORD_THROTTLE => Body::Lost { kind: LossKind::Throttled, count: 1 },
         other => Body::Other(other),
     })

@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use precord_format::LossKind;
 
+use super::courtesy::Courtesy;
 use super::crew::Crew;
 use super::rings::{self, CpuRing, RingKind};
-
 use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
 use crate::sys::poll::Poller;
 use crate::sys::system;
 
-/// Short, so that a mapped file is opened before its process can exit or delete it.
-const BUSY_INTERVAL: Duration = Duration::from_millis(10);
+/// Short, so that a mapped file is opened before its process can exit or delete it. At the default rate a
+/// ring wakes the thread a little sooner than this, and not twice as often.
+const BUSY_INTERVAL: Duration = Duration::from_millis(12);
 const IDLE_INTERVAL: Duration = Duration::from_millis(50);
 /// A mapping with the longest path.
 const LARGEST_TASK_RECORD: usize = 4096 + 128;
@@ -32,6 +33,8 @@ pub struct Shared {
     /// Whether the kernel counts each event's losses. If not, all that we have is a ring's total, which says
     /// nothing of a loss at the very end.
     pub counts_losses: bool,
+    /// At the end, some ring had had no record since it was last full.
+    pub has_unreported_overflow: AtomicBool,
 }
 
 pub struct Drain {
@@ -54,7 +57,7 @@ impl Drain {
         };
         let carries_tasks: Vec<_> = self.rings.iter().map(carries_tasks).collect();
 
-        let mut interval = BUSY_INTERVAL;
+        let (mut interval, mut courtesy) = (BUSY_INTERVAL, Courtesy::default());
         loop {
             poller.wait(interval)?;
             let is_last = self.shared.is_stopping.load(Ordering::Acquire);
@@ -63,6 +66,11 @@ impl Drain {
                 empty(ring, carries_tasks, &self.parser, &self.shared, &mut round);
             }
             interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
+            courtesy.step_aside(round[0].time, &round);
+            if is_last {
+                let may_owe = self.rings.iter().any(|ring| ring.ring.may_owe_losses());
+                self.shared.has_unreported_overflow.store(may_owe, Ordering::Release);
+            }
             if !self.crew.deal(round[0].time, round, &self.shared.queued_bytes) || is_last {
                 return Ok(());
             }

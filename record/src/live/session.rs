@@ -10,7 +10,6 @@ use precord_format::{CpuTime, Exit, Totals};
 
 use super::crew::{self, Crew, Message};
 use super::drain::{Drain, Shared};
-
 use super::open::Events;
 use super::rings::{self, CpuRing, Sizes};
 use super::worker::{self, Briefing, Counters, join};
@@ -53,6 +52,11 @@ impl Prepared {
             other => other,
         })?;
         let unwind_threads = crew::size_for(options, &attrs, cpus.len());
+        if options.unwind_threads > Some(unwind_threads) {
+            attrs
+                .remarks
+                .push("one thread unwinds, because a group with :S needs its samples in one order".into());
+        }
         let plan = Plan {
             run: machine::describe(options, target, cpus.len(), ring_bytes),
             events: attrs.events,

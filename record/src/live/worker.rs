@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use precord_format::{LossKind, Remark, Totals};
 
 use super::Error;
+use super::courtesy::Courtesy;
 use super::crew::Message;
 use super::drain::Shared;
 use super::locate::ProcLocator;
@@ -46,7 +47,8 @@ struct Worker {
     briefing: Briefing,
     /// By `SourceId`, the losses that have been written.
     known_losses: Vec<u64>,
-    has_new_losses: bool,
+    /// What rings have reported, without saying of which events, and has not been written.
+    overflow: u64,
     /// Once is enough to tell of setuid programs.
     may_remark: bool,
 }
@@ -101,16 +103,17 @@ impl Worker {
         let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
         std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
         let known_losses = vec![0; briefing.events.sources.len()];
-        Ok(Self { pipeline, briefing, known_losses, has_new_losses: false, may_remark: share.index == 0 })
+        Ok(Self { pipeline, briefing, known_losses, overflow: 0, may_remark: share.index == 0 })
     }
 
     fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
-        let mut sorter = Sorter::default();
+        let (mut sorter, mut courtesy) = (Sorter::default(), Courtesy::default());
         let (mut flushed, mut told) = (Instant::now(), [0; 2]);
         loop {
             match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
                 Message::Extra(record) => sorter.push(record),
                 Message::Round(begun, records) => {
+                    courtesy.step_aside(begun, &records);
                     records.into_iter().for_each(|record| sorter.push(record));
                     self.pipeline.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
@@ -122,8 +125,8 @@ impl Worker {
             }
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 flushed = Instant::now();
-                if std::mem::take(&mut self.has_new_losses) {
-                    self.read_events();
+                if self.overflow > 0 {
+                    self.read_events(None);
                 }
                 self.pipeline.flush()?;
                 self.briefing.counters.bytes.store(self.pipeline.bytes_written(), Ordering::Relaxed);
@@ -138,8 +141,8 @@ impl Worker {
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
         self.briefing.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
         match record.body {
-            Body::Lost { kind: LossKind::RingFull, .. } if self.briefing.shared.counts_losses => {
-                self.has_new_losses = true;
+            Body::Lost { kind: LossKind::RingFull, count } if self.briefing.shared.counts_losses => {
+                self.overflow += count;
                 return Ok(());
             }
             Body::Exit
@@ -160,19 +163,22 @@ impl Worker {
         self.pipeline.handle(record)
     }
 
-    /// Notes new losses, and returns each sampled event's count.
-    fn read_events(&mut self) -> Vec<Option<precord_format::EventTotal>> {
-        let mut totals = Vec::new();
-        for (index, (reading, &source)) in
-            self.briefing.events.read().into_iter().zip(&self.briefing.events.sources).enumerate()
-        {
-            if let Some((_, lost)) = reading {
-                let kind = if source == Source::Tasks { LossKind::TaskRecords } else { LossKind::RingFull };
-                self.pipeline.note_loss(
-                    source,
-                    kind,
-                    lost.saturating_sub(std::mem::replace(&mut self.known_losses[index], lost)),
-                );
+    /// Notes new losses, and returns each sampled event's count. An event also counts as lost what never reached
+    /// a ring, such as a timer's missed ticks. Whatever no ring has reported waits, or else is of the kind `rest`.
+    fn read_events(&mut self, rest: Option<LossKind>) -> Vec<Option<precord_format::EventTotal>> {
+        let (mut totals, mut overflow) = (Vec::new(), std::mem::take(&mut self.overflow));
+        let Briefing { events, .. } = &self.briefing;
+        let sources = events.sources.iter().zip(&mut self.known_losses);
+        for (reading, (&source, known)) in events.read().into_iter().zip(sources) {
+            let new = reading.map_or(0, |(_, lost)| lost.saturating_sub(*known));
+            let reported = new.min(overflow);
+            overflow -= reported;
+            for (kind, count) in
+                [(LossKind::RingFull, reported)].into_iter().chain(rest.zip(Some(new - reported)))
+            {
+                let kind = if source == Source::Tasks { LossKind::TaskRecords } else { kind };
+                self.pipeline.note_loss(source, kind, count);
+                *known += count;
             }
             if matches!(source, Source::Samples(_)) {
                 totals.push(reading.map(|(total, _)| total));
@@ -182,7 +188,8 @@ impl Worker {
     }
 
     fn finish(mut self, totals: Totals) -> Result<bool, Error> {
-        let events = self.read_events();
+        let was_full = self.briefing.shared.has_unreported_overflow.load(Ordering::Acquire);
+        let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
         let survivors = self
             .pipeline
             .living_threads()

@@ -1,9 +1,9 @@
 //! Ordered kernel records to chunks of a recording, whether they come from rings or from a perf.data.
 //!
 //! `pipeline` takes each record, as the `plan` says. `tasks` and `address_space` follow who runs what, and
-//! `binary` (with `elf` and `jit`) what is in each file. `stack` assembles a sample's frames, `far_callers`
-//! finds those beyond a large one, and `segment` interns them, unless `chains` knows them already. `off_cpu`
-//! adds up blocked time, and `journal` writes the chunks and has their addresses named.
+//! `binary` (with `elf` and `jit`) what is in each file. The `resolver` gives a sample's stack its id: `stack`
+//! assembles the frames, `far_callers` finds those beyond a large one, and `segment` interns them, unless `chains`
+//! knows them already. `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
 mod binary;
@@ -15,6 +15,7 @@ mod journal;
 mod off_cpu;
 mod pipeline;
 mod plan;
+mod resolver;
 mod segment;
 mod stack;
 mod tasks;

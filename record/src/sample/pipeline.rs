@@ -7,35 +7,27 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Error, EventId, Loss, LossKind, Module, ModuleKind, NameProblem, Remark, Run, Sample, SegmentId,
-    StackEnd, StackId, Table, Timestamp, Totals, limits,
+    Chunk, Error, Loss, LossKind, Remark, Run, Sample, SegmentId, Table, Timestamp, Totals, limits,
 };
 
-use super::address_space::{AddressSpace, Region};
-use super::binary::{Binaries, Binary, Located, Locator};
-use super::far_callers::{LiveStack, Watch};
+use super::binary::{Binaries, Locator};
+use super::far_callers::Watch;
 use super::jit::JitWatch;
 use super::journal::Journal;
 use super::off_cpu::OffCpu;
 use super::plan::{Plan, Source};
+use super::resolver::Resolver;
 use super::segment::Segment;
-use super::stack::Stack;
 use super::tasks::Tasks;
-use crate::kernel::{Body, Map, RawSample, Record, Thread};
-use crate::unwind::Architecture;
+use crate::kernel::{Body, Map, RawSample, Reading, Record, Thread};
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
 
 pub struct Pipeline {
     plan: Plan,
-    architecture: Option<&'static Architecture>,
     tasks: Tasks,
-    kernel: AddressSpace,
-    /// Where the addresses outside all mappings go.
-    rest_of_kernel: Region,
-    unmapped: Region,
-    stack: Stack,
+    resolver: Resolver,
     off_cpu: Option<OffCpu>,
     cpu_counts: HashMap<u64, u64>,
     segment: Segment,
@@ -44,30 +36,17 @@ pub struct Pipeline {
     journal: Journal,
     /// The time of the latest record.
     now: Timestamp,
-    /// What the clock says, if the target is running.
-    present: Timestamp,
     /// The unwritten samples whose outer frames depend on a watch.
     on_trust: Vec<(Range<usize>, Rc<Watch>)>,
     pub samples: u64,
     pub lost_samples: u64,
 }
 
-fn everywhere(binary: Rc<Binary>) -> Region {
-    Region::new(0, u64::MAX, 0, binary, Timestamp(0))
-}
-
 impl Pipeline {
     pub fn new(plan: Plan, locator: Box<dyn Locator>, journal: Journal) -> Result<Self, Error> {
-        let nameless = |kind, name, problem| {
-            everywhere(Binary::new(Located::unavailable(Module::new(kind, name), problem)))
-        };
         let pipeline = Self {
-            architecture: Architecture::of(plan.run.arch),
             tasks: Tasks::new(Binaries::new(locator), plan.share),
-            kernel: AddressSpace::default(),
-            rest_of_kernel: nameless(ModuleKind::Kernel, "[kernel]", NameProblem::OtherKernel),
-            unmapped: nameless(ModuleKind::Unmapped, "[unknown]", NameProblem::Unmapped),
-            stack: Stack::default(),
+            resolver: Resolver::new(plan.run.arch),
             off_cpu: plan
                 .off_cpu
                 .map(|event| OffCpu::new(event, plan.sources.contains(&Source::SwitchStacks))),
@@ -76,7 +55,6 @@ impl Pipeline {
             closed: VecDeque::new(),
             journal,
             now: plan.run.start,
-            present: Timestamp(0),
             on_trust: Vec::new(),
             samples: 0,
             lost_samples: 0,
@@ -160,12 +138,8 @@ impl Pipeline {
 
     fn map_kernel(&mut self, map: &Map, time: Timestamp) {
         self.segment.chains = Default::default();
-        match self.tasks.binaries.for_map(Thread::default(), map) {
-            Some(binary) if binary.module().kind == ModuleKind::Kernel => {
-                self.rest_of_kernel = everywhere(binary)
-            }
-            Some(binary) => self.kernel.insert(Region::new(map.start, map.length, 0, binary, time)),
-            None => {}
+        if let Some(binary) = self.tasks.binaries.for_map(Thread::default(), map) {
+            self.resolver.map_kernel(binary, map, time);
         }
     }
 
@@ -173,38 +147,36 @@ impl Pipeline {
         if self.plan.may_sample_twice && self.is_duplicate(record, raw) {
             return;
         }
-        let (stack, watch) = self.intern_stack(record, source, raw);
+        let Record { time, thread, cpu, .. } = *record;
+        self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
+        let mut sampled = self.tasks.sampled(thread, time);
+        // Blocked time is added up by stack at once, so its callers could not be taken back.
+        let is_final = source == Source::SwitchStacks;
+        let (stack, watch) = self.resolver.resolve((raw, time), &mut sampled, is_final, &mut self.segment);
         match (source, &mut self.off_cpu) {
             (Source::Samples(event), _) => {
-                let first = self.segment.unwritten_samples();
-                self.add_samples(record, event, raw, stack);
-                self.on_trust.extend(watch.map(|watch| (first..self.segment.unwritten_samples(), watch)));
+                let (first, task) = (self.segment.unwritten_samples(), sampled.state.id(&mut self.segment));
+                let (period, data_address) = (raw.period, raw.data_address);
+                let sample =
+                    Sample { event, task, cpu, time, period, stack, data_address, ..Sample::default() };
+                if raw.readings.is_empty() {
+                    self.segment.add_sample(sample);
+                } else {
+                    self.add_readings(thread, sample, &raw.readings);
+                }
+                let added = first..self.segment.unwritten_samples();
+                self.samples += added.len() as u64;
+                self.on_trust.extend(watch.map(|watch| (added, watch)));
             }
-            (Source::SwitchStacks, Some(off_cpu)) => off_cpu.note_stack(record.thread.tid, stack),
+            (Source::SwitchStacks, Some(off_cpu)) => off_cpu.note_stack(thread.tid, stack),
             _ => {}
         }
     }
 
-    /// One, or one for each count that was read with it.
-    fn add_samples(&mut self, record: &Record, event: EventId, raw: &RawSample, stack: StackId) {
-        let Record { time, thread, cpu, .. } = *record;
-        let state = self.tasks.get(thread, time).0;
-        let task = state.id(&mut self.segment);
-        let sample = Sample {
-            event,
-            task,
-            cpu,
-            time,
-            period: raw.period,
-            stack,
-            data_address: raw.data_address,
-            ..Sample::default()
-        };
-        if raw.readings.is_empty() {
-            self.samples += 1;
-            return self.segment.add_sample(sample);
-        }
-        for reading in &raw.readings {
+    /// A sample for each count that was read with this one, and has grown.
+    fn add_readings(&mut self, thread: Thread, sample: Sample, readings: &[Reading]) {
+        let state = self.tasks.get(thread, sample.time).0;
+        for reading in readings {
             let last = if self.plan.reads_per_thread {
                 let known = state.last_counts.iter().position(|(id, _)| *id == reading.id);
                 let index = known.unwrap_or(state.last_counts.len());
@@ -215,8 +187,7 @@ impl Pipeline {
             };
             let period = reading.value.saturating_sub(std::mem::replace(last, reading.value));
             if period > 0 {
-                let event = self.plan.events_by_id.get(&reading.id).copied().unwrap_or(event);
-                self.samples += 1;
+                let event = self.plan.events_by_id.get(&reading.id).copied().unwrap_or(sample.event);
                 self.segment.add_sample(Sample { event, period, ..sample });
             }
         }
@@ -230,52 +201,9 @@ impl Pipeline {
         known.is_some_and(|(_, _, id)| id != raw.id)
     }
 
-    fn intern_stack(
-        &mut self,
-        record: &Record,
-        source: Source,
-        raw: &RawSample,
-    ) -> (StackId, Option<Rc<Watch>>) {
-        let Record { time, thread, .. } = *record;
-        self.tasks.repair(thread, Some(raw.ip).filter(|_| !raw.in_kernel), time, &mut self.segment);
-        let (state, process, locator) = self.tasks.get_with_locator(thread, time);
-        let chain = self.segment.chains.fingerprint(raw, state, process);
-        if let Some(stack) = chain.and_then(|chain| self.segment.chains.find(chain)) {
-            return (stack, None);
-        }
-        let mut end = self.stack.assemble(self.architecture, raw, state, process);
-        let watch = self.stack.large_frame.and_then(|frame| {
-            state.watches.vouch((frame, end), (time, self.present), || {
-                let live = LiveStack::new(locator.current_memory(thread)?, frame);
-                self.stack.callers_now(self.architecture?, (raw.user.as_ref()?, &live), &process.space)
-            })
-        });
-        // Blocked time is added up by stack at once, so its callers could not be taken back.
-        let watch = watch.filter(|watch| source != Source::SwitchStacks || watch.holds());
-        let watch =
-            watch.filter(|watch| self.stack.frames.len() + watch.callers.len() <= limits::STACK_DEPTH);
-        if let Some(watch) = &watch {
-            self.stack.frames.extend(&watch.callers);
-            end = StackEnd::Root;
-        }
-        let Stack { frames, in_kernel, .. } = &self.stack;
-        let place = |index: usize| {
-            let (space, rest) = if index < *in_kernel {
-                (&self.kernel, &self.rest_of_kernel)
-            } else {
-                (&process.space, &self.unmapped)
-            };
-            space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
-        };
-        let space = (thread.pid, process.space.version());
-        let stack = self.segment.intern_stack(space, (frames, end), &mut state.recent, place);
-        chain.into_iter().for_each(|chain| self.segment.chains.remember(chain, stack));
-        (stack, watch)
-    }
-
     /// For a running target, whose files and memory are ahead of the records in hand.
     pub fn set_present(&mut self, present: Timestamp) {
-        self.present = present;
+        self.resolver.present = present;
         self.tasks.binaries.each_jit(|jit| {
             if jit.is_new() {
                 jit.look_for_map();

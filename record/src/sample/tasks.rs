@@ -69,6 +69,14 @@ pub struct Process {
     last_asked: Option<Timestamp>,
 }
 
+/// A thread with its process, and the way to its memory.
+pub struct Sampled<'a> {
+    pub thread: Thread,
+    pub state: &'a mut ThreadState,
+    pub process: &'a mut Process,
+    pub locator: &'a dyn Locator,
+}
+
 pub struct Tasks {
     threads: HashMap<Tid, ThreadState>,
     processes: HashMap<Pid, Process>,
@@ -86,7 +94,6 @@ impl Tasks {
             processes: HashMap::default(),
             binaries,
             exits: VecDeque::new(),
-
             gaps: 0,
             share,
         }
@@ -94,16 +101,11 @@ impl Tasks {
 
     /// A thread that no record has announced starts now.
     pub fn get(&mut self, thread: Thread, now: Timestamp) -> (&mut ThreadState, &mut Process) {
-        let (state, process, _) = self.get_with_locator(thread, now);
+        let Sampled { state, process, .. } = self.sampled(thread, now);
         (state, process)
     }
 
-    /// As `get`, with the way to its memory.
-    pub fn get_with_locator(
-        &mut self,
-        thread: Thread,
-        now: Timestamp,
-    ) -> (&mut ThreadState, &mut Process, &dyn Locator) {
+    pub fn sampled(&mut self, thread: Thread, now: Timestamp) -> Sampled<'_> {
         if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
             let name = if thread.tid == Tid(0) {
                 Some(b"swapper".to_vec())
@@ -113,7 +115,8 @@ impl Tasks {
             self.start(thread, now, name);
         }
         let state = self.threads.get_mut(&thread.tid).expect("it has just been started");
-        (state, self.processes.entry(thread.pid).or_default(), &*self.binaries.locator)
+        let process = self.processes.entry(thread.pid).or_default();
+        Sampled { thread, state, process, locator: &*self.binaries.locator }
     }
 
     fn start(&mut self, thread: Thread, now: Timestamp, name: Option<Vec<u8>>) -> &mut ThreadState {

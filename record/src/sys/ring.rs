@@ -28,6 +28,8 @@ pub struct Ring {
     loans: VecDeque<(u64, Arc<Loan>)>,
     /// Holds a record that straddles the end.
     joined: Vec<u8>,
+    /// How many bytes were free when it last had records.
+    last_free: usize,
 }
 
 /// Keeps a part of the record in hand in the ring, if there is room for that.
@@ -46,6 +48,7 @@ impl Ring {
             next: 0,
             loans: VecDeque::new(),
             joined: Vec::new(),
+            last_free: usize::MAX,
         };
         assert!(ring.memory.len() > ring.data_start && ring.capacity().is_power_of_two());
         ring
@@ -60,7 +63,7 @@ impl Ring {
     pub fn drain(&mut self, mut each: impl FnMut(&[u8], Lend)) -> usize {
         let head = self.position(HEAD).load(Ordering::Acquire);
         let (first, mut used) = (self.position(TAIL).load(Ordering::Relaxed), None);
-        let may_lend = self.settle_loans(head);
+        let (has_records, may_lend) = (head != self.next, self.settle_loans(head));
         let (mut joined, mut loans) = (std::mem::take(&mut self.joined), std::mem::take(&mut self.loans));
         while head.wrapping_sub(self.next) >= RECORD_HEADER_BYTES as u64 {
             // Records are multiples of 8 bytes long, so a header never straddles the end.
@@ -97,7 +100,14 @@ impl Ring {
         (self.joined, self.loans) = (joined, loans);
         let used = used.unwrap_or_else(|| self.written_since(first));
         self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
-        self.capacity().saturating_sub(used)
+        let free = self.capacity().saturating_sub(used);
+        self.last_free = if has_records { free } else { self.last_free };
+        free
+    }
+
+    /// The kernel tells of the records that did not fit only before the next one that does.
+    pub fn may_owe_losses(&self) -> bool {
+        self.last_free <= u16::MAX.into()
     }
 
     fn written_since(&self, position: u64) -> usize {
@@ -210,13 +220,15 @@ mod tests {
 
     #[test]
     fn a_full_ring_says_so_and_is_free_afterwards() {
-        let mut ring = ring_at(24);
+        let mut ring = ring_of(128 << 10);
         for seed in 0..ring.capacity() / 512 {
             produce(&ring, &record(512, seed as u8));
         }
-        assert_eq!(ring.drain(|_, _| {}), 0);
+        assert_eq!([(); 2].map(|()| ring.drain(|_, _| {})), [0, ring.capacity()]);
+        assert!(ring.may_owe_losses());
         produce(&ring, &record(512, 0));
         assert_eq!(ring.drain(|_, _| {}), ring.capacity() - 512);
+        assert!(!ring.may_owe_losses());
     }
 
     #[test]

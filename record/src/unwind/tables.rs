@@ -1,6 +1,7 @@
 //! One binary's call frame information, and the rules that have been worked out from it.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -45,12 +46,17 @@ pub struct UnwindSections {
 /// (first address, offset in the section) of each entry, by address.
 type Index = Vec<(u64, usize)>;
 
+/// A rule, and the addresses that are known to share it.
+type Row = (Rule, Option<Range<u64>>);
+
 pub struct Tables {
     architecture: &'static Architecture,
     sections: UnwindSections,
     eh_frame_index: OnceCell<Index>,
     debug_frame_index: OnceCell<Index>,
     by_offset: HashMap<(FileOffset, FrameKind), Rc<Rule>>,
+    /// By first address, with their ends: the rows that have been met. One covers most of a function.
+    rows: BTreeMap<u64, (u64, Rc<Rule>)>,
     /// Thousands of addresses share a few hundred rules.
     distinct: HashSet<Rc<Rule>>,
 }
@@ -63,6 +69,7 @@ impl Tables {
             eh_frame_index: OnceCell::new(),
             debug_frame_index: OnceCell::new(),
             by_offset: HashMap::default(),
+            rows: BTreeMap::new(),
             distinct: HashSet::default(),
         }
     }
@@ -78,35 +85,55 @@ impl Tables {
             return rule.clone();
         }
         let rule = self.work_out(offset, kind, code);
-        let rule = self.distinct.get(&rule).cloned().unwrap_or_else(|| Rc::new(rule));
-        self.distinct.insert(rule.clone());
         self.by_offset.insert((offset, kind), rule.clone());
         rule
     }
 
-    fn work_out(&self, offset: FileOffset, kind: FrameKind, code: impl Fn(FileOffset) -> Vec<u8>) -> Rule {
-        let lookup = kind.lookup_address(offset.0);
+    fn shared(&mut self, rule: Rule) -> Rc<Rule> {
+        self.distinct.get(&rule).cloned().unwrap_or_else(|| {
+            let rule = Rc::new(rule);
+            self.distinct.insert(rule.clone());
+            rule
+        })
+    }
+
+    fn work_out(
+        &mut self,
+        offset: FileOffset,
+        kind: FrameKind,
+        code: impl Fn(FileOffset) -> Vec<u8>,
+    ) -> Rc<Rule> {
+        const UNKNOWN: Rule = Rule::TryFramePointer(StackEnd::NoUnwindInfo);
+        let (lookup, architecture) = (kind.lookup_address(offset.0), self.architecture);
         let Some(segment) = self.sections.segments.iter().find(|segment| segment.in_file.contains(&lookup))
         else {
-            return Rule::TryFramePointer(StackEnd::NoUnwindInfo);
+            return self.shared(UNKNOWN);
         };
         let address = segment.address.wrapping_add(lookup - segment.in_file.start);
         if self.sections.roots.iter().any(|root| root.contains(&address)) {
-            return Rule::End(StackEnd::Root);
+            return self.shared(Rule::End(StackEnd::Root));
         }
-        let recognized = || (self.architecture.recognize)(&code(offset), kind);
-        match self.look_up(address) {
+        if let Some((_, (_, rule))) =
+            self.rows.range(..=address).next_back().filter(|(_, (end, _))| address < *end)
+        {
+            return rule.clone();
+        }
+        let recognized = || (architecture.recognize)(&code(offset), kind);
+        let rule = match self.look_up(address) {
             // The tables of aarch64's signal trampoline, where it has any, leave out the interrupted frame.
-            Some(Rule::Step(step)) if step.is_signal_frame => recognized().unwrap_or(Rule::Step(step)),
-            Some(rule) => rule,
+            Some((Rule::Step(step), _)) if step.is_signal_frame => recognized().unwrap_or(Rule::Step(step)),
+            Some((rule, row)) => {
+                let rule = self.shared(rule);
+                self.rows.extend(row.map(|row| (row.start, (row.end, rule.clone()))));
+                return rule;
+            }
             None if self.sections.plt.contains(&address) => {
-                (self.architecture.in_plt)(address - self.sections.plt.start)
+                (architecture.in_plt)(address - self.sections.plt.start)
             }
             None if self.is_entry_code(address) => Rule::End(StackEnd::Root),
-            None => recognized()
-                .or_else(|| (self.architecture.infer)(offset, kind, &code))
-                .unwrap_or(Rule::TryFramePointer(StackEnd::NoUnwindInfo)),
-        }
+            None => recognized().or_else(|| (architecture.infer)(offset, kind, &code)).unwrap_or(UNKNOWN),
+        };
+        self.shared(rule)
     }
 
     /// The dynamic loader's and musl's `_start` have no tables to say that they are the root.
@@ -117,7 +144,7 @@ impl Tables {
             && (entry..address).step_by(4).all(|between| self.look_up(between).is_none())
     }
 
-    fn look_up(&self, address: u64) -> Option<Rule> {
+    fn look_up(&self, address: u64) -> Option<Row> {
         let UnwindSections { eh_frame, eh_frame_hdr, debug_frame, .. } = &self.sections;
         let bases =
             BaseAddresses::default().set_eh_frame(eh_frame.address).set_eh_frame_hdr(eh_frame_hdr.address);
@@ -139,7 +166,8 @@ impl Tables {
             section.set_address_size(8);
             section.set_vendor(self.architecture.vendor);
             let entry = nearest(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
-            rule_in(&section, &bases, entry, address)
+            // Here, the entries of functions that the linker dropped can overlap others.
+            rule_in(&section, &bases, entry, address).map(|(rule, _)| (rule, None))
         })
     }
 }
@@ -169,12 +197,13 @@ fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
     bases: &BaseAddresses,
     entry: usize,
     address: u64,
-) -> Option<Rule> {
-    const BAD: Rule = Rule::End(StackEnd::BadUnwindInfo);
+) -> Option<Row> {
+    const BAD: Row = (Rule::End(StackEnd::BadUnwindInfo), None);
     let Ok(fde) = section.fde_from_offset(bases, entry.into(), S::cie_from_offset) else { return Some(BAD) };
     fde.contains(address).then(|| {
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok();
-        row.and_then(|row| Rule::from_row(section, fde.cie(), row)).unwrap_or(BAD)
+        let addresses = row.map(|row| row.start_address()..row.end_address().min(fde.end_address()));
+        row.and_then(|row| Rule::from_row(section, fde.cie(), row)).map_or(BAD, |rule| (rule, addresses))
     })
 }

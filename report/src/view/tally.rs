@@ -98,7 +98,7 @@ impl Tally {
     /// Keys that belong to frames are ignored.
     pub fn of(selection: &Selection, keys: &[Key]) -> Result<Self, Error> {
         /// Fewer are not worth a thread.
-        const BLOCKS_A_THREAD: usize = 16;
+        const BLOCKS_A_THREAD: usize = 4;
         let Range { start, end } = selection.blocks;
         let step = (end - start).div_ceil(parallel::thread_count()).max(BLOCKS_A_THREAD);
         let ranges = (start..end).step_by(step).map(|start| start..end.min(start + step)).collect();

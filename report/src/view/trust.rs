@@ -162,7 +162,7 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
             "the recorder fell behind",
             format!("{slower}, or use --call-graph dwarf,16384"),
         ),
-        (LossKind::Hardware, "the hardware discarded them", slower.into()),
+        (LossKind::Skipped, "the kernel or the hardware skipped them", slower.into()),
     ];
     let taken = causes.iter().map(|(kind, ..)| of_kind(*kind) as f64).sum::<f64>()
         + tally.whole(measure).samples as f64;

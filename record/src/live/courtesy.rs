@@ -1,0 +1,46 @@
+//! Keeps the recorder's threads off the CPUs that the target is running on, while there is another.
+//!
+//! The scheduler does not: it leaves a real-time thread where it last ran, and finds no idle CPU for a worker
+//! while the thread that wakes it is still running on the only one.
+
+use precord_format::{Pid, Tid, Timestamp};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+use crate::kernel::{Body, Record};
+
+/// Where the target's threads hop about, following them would cost more than it saves.
+const REST_NS: u64 = 100_000_000;
+
+pub struct Courtesy {
+    recorder: Pid,
+    next_try: Timestamp,
+}
+
+impl Default for Courtesy {
+    fn default() -> Self {
+        Self { recorder: Pid(std::process::id()), next_try: Timestamp(0) }
+    }
+}
+
+impl Courtesy {
+    /// Moves the calling thread once, and leaves it free to run anywhere afterwards.
+    pub fn step_aside(&mut self, now: Timestamp, round: &[Record]) {
+        let is_targets = |record: &&Record| {
+            matches!(record.body, Body::Sample(_))
+                && record.thread.tid != Tid(0)
+                && record.thread.pid != self.recorder
+        };
+        let busy = round.iter().filter(is_targets).filter_map(|record| Some(record.cpu? as usize));
+        let here = sched_getcpu();
+        if now < self.next_try || !busy.clone().any(|cpu| cpu == here) {
+            return;
+        }
+        let Ok(allowed) = sched_getaffinity(None) else { return };
+        let mut free = allowed;
+        busy.filter(|cpu| *cpu < CpuSet::MAX_CPU).for_each(|cpu| free.unset(cpu));
+        if free.count() > 0 {
+            let _ = sched_setaffinity(None, &free).and_then(|()| sched_setaffinity(None, &allowed));
+            self.next_try = Timestamp(now.0 + REST_NS);
+        }
+    }
+}
