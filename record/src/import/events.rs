@@ -145,7 +145,6 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         reads_per_thread,
         may_sample_twice: false,
         off_cpu: None,
-        // So that debug information is loaded while the rest is read.
         names_at_each_flush: true,
         keep_last: None,
         share: Share::ALL,

@@ -56,6 +56,8 @@ struct Importer {
     unreadable: u64,
     lost_in_rings: u64,
     end: Timestamp,
+    /// A flush has addresses named, so that debug information is loaded while the rest is read.
+    samples_at_next_flush: u64,
 }
 
 /// Writes a recording of our own with the same samples.
@@ -68,6 +70,7 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
         unreadable: 0,
         lost_in_rings: 0,
         end: Timestamp(0),
+        samples_at_next_flush: 4096,
     };
     let (mut rounds, mut bytes) = (Rounds::default(), Vec::new());
     while let Some(kind) = importer.container.next(&mut bytes)? {
@@ -159,7 +162,13 @@ impl Importer {
             self.start(Timestamp(record.time.0 - record.time.0 % 1000))?;
         }
         match (&mut self.pipeline, &mut self.waiting) {
-            (Some(pipeline), _) => pipeline.handle(&record)?,
+            (Some(pipeline), _) => {
+                pipeline.handle(&record)?;
+                if pipeline.samples >= self.samples_at_next_flush {
+                    self.samples_at_next_flush *= 2;
+                    pipeline.flush()?;
+                }
+            }
             (_, waiting) => waiting.iter_mut().for_each(|(.., early)| early.push(record.clone())),
         }
         Ok(())

@@ -23,6 +23,8 @@ use crate::kernel::{Body, Map, RawSample, Reading, Record, Thread};
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
+/// So many fit in a core's cache while they are sorted and encoded, and while they are decoded.
+const SAMPLES_A_CHUNK: usize = 8192;
 
 pub struct Pipeline {
     plan: Plan,
@@ -108,10 +110,12 @@ impl Pipeline {
             Body::Map(_) | Body::Counts(_) | Body::Tick | Body::Other(_) => {}
         }
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
+        // The longer a sample waits, the more is known of its far callers.
+        let most_unwritten = if self.on_trust.is_empty() { SAMPLES_A_CHUNK } else { limits::CHUNK_ROWS };
         if self.segment.is_full() || self.plan.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_samples() >= limits::CHUNK_ROWS {
-            self.flush()
+        } else if self.segment.unwritten_samples() >= most_unwritten {
+            self.write_samples()
         } else {
             Ok(())
         }
@@ -218,13 +222,17 @@ impl Pipeline {
         }
     }
 
-    pub fn flush(&mut self) -> Result<(), Error> {
+    fn write_samples(&mut self) -> Result<(), Error> {
         for (samples, watch) in self.on_trust.drain(..).filter(|(_, watch)| !watch.holds()) {
             samples.for_each(|sample| self.segment.drop_far_callers(sample, watch.end));
         }
+        self.journal.write(self.segment.id, self.segment.take_chunks())
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
         self.settle_off_cpu();
         self.tasks.binaries.each_jit(JitWatch::look_for_map);
-        self.journal.write(self.segment.id, self.segment.take_chunks())?;
+        self.write_samples()?;
         if self.plan.names_at_each_flush {
             self.journal.name(self.segment.id, self.segment.take_requests());
         }
