@@ -38,6 +38,11 @@ pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
+/// That is no failure: `preport | head` has got all that it wanted.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// Parses the options and runs the program, which returns its exit status. Any failure is one line.
 pub fn run<Options: clap::Parser>(program: impl FnOnce(Options) -> anyhow::Result<u8>) -> ExitCode {
     let result = match Options::try_parse() {
@@ -46,8 +51,7 @@ pub fn run<Options: clap::Parser>(program: impl FnOnce(Options) -> anyhow::Resul
         Err(error) => Err(usage(in_one_line(&error))),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
-        // `preport | head` has got all that it wanted.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if is_closed_pipe(&error) {
             return 0;
         }
         say!("{}: {error:#}", Options::command().get_name());

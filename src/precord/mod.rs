@@ -95,11 +95,10 @@ fn record(options: Options) -> Result<u8> {
             if !has_names {
                 options.tell("stopped before the names were embedded; preport will look for the binaries");
             }
-            summary::print(
-                path,
-                moved.as_ref().map_or(name, |(_, path)| path),
-                *has_names && !options.no_symbols,
-            )?;
+            let name = moved.as_ref().map_or(name, |(_, path)| path);
+            if let Err(error) = summary::print(path, name, *has_names && !options.no_symbols) {
+                say!("precord: cannot read {name:?} for a summary: {error}");
+            }
         }
         _ => {}
     }

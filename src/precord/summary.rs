@@ -28,7 +28,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
     let style = terminal::style(io::stderr());
     let mut out = Vec::new();
 
-    let Some(first) = selection.measures.first() else { return Ok(()) };
+    let Some(first) = selection.measures.get(tally.first_sampled(&selection.measures)) else { return Ok(()) };
     let all: Weight = selection.measures.iter().map(|measure| tally.whole(measure)).sum();
     let complete = tally
         .entries_of(first)

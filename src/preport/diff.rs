@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use precord_report::render::flamegraph::{self, Caption};
 use precord_report::render::sheets;
 use precord_report::render::table::cell;
@@ -15,7 +15,7 @@ use precord_report::view::{Key, Measure, Selection};
 use super::options::{DiffOptions, Options};
 use super::{input, select, views};
 use crate::cli::destination::write_to;
-use crate::cli::usage;
+use crate::cli::{is_closed_pipe, usage};
 
 const SLOWER: u8 = 3;
 
@@ -29,10 +29,14 @@ fn listed(paths: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
-    let (old, new) = match (&own.files[..], &own.vs[..]) {
+    if options.output.reverse {
+        return Err(usage("diff has no --reverse"));
+    }
+    let named = input::named(options, &own.files);
+    let (old, new) = match (&named[..], &own.vs[..]) {
         ([], []) => (vec!["precord.data.old".into()], vec!["precord.data".into()]),
-        ([_, _], []) => (listed(&own.files[..1]), listed(&own.files[1..])),
-        ([_, ..], [_, ..]) => (listed(&own.files), listed(&own.vs)),
+        ([_, _], []) => (listed(&named[..1]), listed(&named[1..])),
+        ([_, ..], [_, ..]) => (listed(&named), listed(&own.vs)),
         _ => {
             return Err(usage(
                 "name two recordings, or several a side as in `preport diff old1 old2 --vs new1 new2`",
@@ -41,8 +45,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     };
     let profile = input::load(options, &[&old[..], &new].concat())?;
     let mut selection = select(options, &profile)?;
-    selection.measures.truncate(1);
-    let Some(measure) = selection.measures.first() else { bail!("the recordings have no events") };
+    let measure = &views::first_measure(&mut selection)?;
     let mut notes = diff::check_events(&selection, measure)?;
     if old.len() + new.len() == 2 {
         let text = "With one recording a side, the intervals cover sampling noise but not run-to-run noise";
@@ -80,7 +83,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
         document.notes.extend(notes);
         document.sheet =
             sheets::diff::sheet(&diff, measure, options.layout(options.lines_of(&document) + 12));
-        options.emit(&document)?;
+        options.emit(&document).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
     }
     let Some((limit, row)) = own.fail_above.and_then(|limit| Some((limit, diff.grown_by(limit).next()?)))
     else {

@@ -81,7 +81,7 @@ impl Options {
         Layout {
             top: table.top.filter(|top| *top > 0),
             percent_limit: percent_limit.unwrap_or(0.0),
-            is_limit_chosen: !is_unlimited,
+            is_limit_chosen: percent_limit.is_some() || table.top == Some(0),
             room: screen.map(|(_, rows)| rows.saturating_sub(used + AROUND).max(FEWEST_ROWS)),
             shows_samples: table.shows_samples,
             hides_totals: table.no_children,

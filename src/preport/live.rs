@@ -83,11 +83,14 @@ pub fn follow(options: &Options, files: &[PathBuf]) -> Result<()> {
             feed.poll(&mut profile, Duration::from_millis(100)).context("cannot read the recording")?;
         heard = if has_grown { Instant::now() } else { heard };
         let is_silent = heard.elapsed() > SILENCE && !open.entries.is_empty();
+        if !has_grown && !is_silent {
+            continue;
+        }
         let mut selection = match select(options, &profile) {
-            Ok(selection) if has_grown || is_silent => selection,
+            Ok(selection) => selection,
             // What the filters name may be still to come.
             Err(error) if feed.has_ended() => return Err(error),
-            _ => continue,
+            Err(_) => continue,
         };
         selection.interval = options.table.interval.unwrap_or(Duration::from_secs(1)).as_nanos() as u64;
         selection.blocks.start = std::mem::replace(&mut blocks, selection.blocks.end);

@@ -8,7 +8,7 @@ use precord_record::count::metrics::{METRICS, role_of_generic};
 use precord_report::render::sheets::annotate::Annotator;
 use precord_report::render::sheets::{self, Layout, describe_filter};
 use precord_report::render::units::{percent, seconds};
-use precord_report::render::{self, Sheet, timeline_svg};
+use precord_report::render::{self, Document, Line, Sheet, timeline_svg};
 use precord_report::view::annotate::Annotation;
 use precord_report::view::calls::Neighbours;
 use precord_report::view::info::Info;
@@ -38,31 +38,39 @@ pub fn tally(selection: &Selection, keys: &[Key]) -> Result<Tally> {
     Ok(tally)
 }
 
-/// For the views that show one event: the first, unless --event has chosen.
+/// For the views that show one event: the first that has samples, unless --event has chosen.
 pub fn first_measure(selection: &mut Selection) -> Result<Measure> {
     if selection.measures.len() > 1 && selection.filter.events.is_empty() {
-        // perf lists an event for each type of core, whether or not the program ran there.
-        let tally = Tally::of(selection, &[])?;
-        selection.measures.sort_by_key(|measure| tally.whole(measure).samples == 0);
+        let first = Tally::of(selection, &[])?.first_sampled(&selection.measures);
+        selection.measures.swap(0, first);
     }
     selection.measures.truncate(1);
     selection.measures.first().cloned().context("the recording ends before its first event")
 }
 
-/// Emits a sheet under the usual heading, laid out for the room that the heading leaves.
-fn emit(
+/// A sheet under the usual heading, laid out for the room that the heading leaves.
+fn document(
     options: &Options,
     selection: &Selection,
     tally: &Tally,
     sheet: impl FnOnce(Layout) -> Sheet,
-) -> Result<()> {
+) -> Document {
     let mut document = sheets::document(selection, tally, Sheet::default());
     if options.table.header {
         let facts = render::info::facts(&Info::new(selection, tally));
         document.heading.splice(1..1, facts.into_iter().map(|(title, text)| format!("{title:10}{text}")));
     }
     document.sheet = sheet(options.layout(options.lines_of(&document)));
-    options.emit(&document)
+    document
+}
+
+fn emit(
+    options: &Options,
+    selection: &Selection,
+    tally: &Tally,
+    sheet: impl FnOnce(Layout) -> Sheet,
+) -> Result<()> {
+    options.emit(&document(options, selection, tally, sheet))
 }
 
 /// Those of pstat's metrics that are one of these events over another.
@@ -93,10 +101,14 @@ pub fn table(options: &Options, selection: &Selection) -> Result<()> {
     let tally = tally(selection, &keys)?;
     let tables: Vec<_> =
         measures.iter().map(|measure| Table::new(selection, &tally, measure, &keys, order)).collect();
+    let has_plain_rows = keys[0] != Key::TIME
+        && tables.iter().all(|table| table.heading_keys == 0)
+        && !options.table.shows_samples;
     // Scripts rely on one row for each event. Blocked time has its own functions, and is better read apart.
     let is_natural = options.format() == Format::Table
         && measures.len() > 1
-        && !measures.iter().any(|measure| measure.has_off_cpu);
+        && !measures.iter().any(|measure| measure.has_off_cpu)
+        && has_plain_rows;
     emit(options, selection, &tally, |layout| {
         match options.table.group || is_natural && !options.table.no_group {
             true => {
@@ -138,9 +150,16 @@ pub fn call_tree(options: &Options, mut selection: Selection, is_reversed: bool)
     let tally = tally(&selection, &shape.keys())?;
     let stacks = Stacks::new(&selection, &tally, &measure, shape);
     let stacks = if is_reversed { stacks.reversed() } else { stacks };
-    emit(options, &selection, &tally, |layout| {
+    let mut document = document(options, &selection, &tally, |layout| {
         sheets::calls::tree(&stacks, &measure, layout.whole(&tally, &measure), is_reversed, layout)
-    })
+    });
+    // Only a table shows remarks, and this one is about rows that nobody asked to leave out.
+    if let Some(Line::Remark(remark)) =
+        document.sheet.lines.last().filter(|_| options.format() != Format::Table)
+    {
+        document.notes.push(trust::Note::new("pruned", None, remark.replace("… ", "In this tree, "), ""));
+    }
+    options.emit(&document)
 }
 
 pub fn annotate(
@@ -156,7 +175,7 @@ pub fn annotate(
     let whole = options.layout(0).whole(&tally, &measure);
     let mut annotator = Annotator::new(selection.profile, &annotation, &finder, whole);
     let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
-    let mut document = sheets::document(&selection, &tally, sheet);
+    let mut document = document(options, &selection, &tally, |_| sheet);
     let [own, total] =
         [annotation.cost.own, annotation.cost.total].map(|weight| percent(weight.percent_of(whole)));
     let others = if annotation.names.len() > 1 {
@@ -204,7 +223,13 @@ pub fn timeline(options: &Options, mut selection: Selection, svg: Option<&Path>)
             let layout = Layout { room: layout.room.map(|room| room.saturating_sub(3)), ..layout };
             sheets::timeline::for_people(profile, &timeline, &measure, layout.whole(&tally, &measure), layout)
         }
-        false => sheets::timeline::for_programs(profile, &timeline, &measure),
+        false => sheets::timeline::for_programs(
+            profile,
+            &timeline,
+            &measure,
+            layout.whole(&tally, &measure),
+            layout,
+        ),
     })
 }
 

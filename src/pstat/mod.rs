@@ -156,7 +156,10 @@ impl Counter<'_> {
                 say!("pstat: {text}")
             }
         })?;
-        printed.map(|()| (status, is_last))
+        match printed {
+            Err(error) if cli::is_closed_pipe(&error) => Ok((status, true)),
+            printed => printed.map(|()| (status, is_last)),
+        }
     }
 }
 

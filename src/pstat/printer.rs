@@ -5,13 +5,13 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use precord_record::count::{Breakdown, Count, Method};
+use precord_record::count::{Breakdown, Count, CountedEvent, Method};
 use precord_report::render::table::{Style, write_notes};
 use precord_report::view::trust::Note;
 
 use super::human;
 use super::machine::Context;
-use super::measurement::{Measurement, Schema};
+use super::measurement::{Figure, Measurement, Schema};
 use super::options::{Format, Options};
 use super::wide::Wide;
 use crate::cli::{destination, terminal};
@@ -141,9 +141,7 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
             notes.iter().all(|note| note.text != text).then(|| Note::new("count", None, text, remedy)),
         )
     };
-    let any = |is_so: fn(&Count) -> bool| {
-        measurement.lines.iter().flat_map(|line| &line.figures).any(|figure| is_so(&figure.count))
-    };
+    let figures = || measurement.lines.iter().flat_map(|line| line.figures.iter().zip(&schema.events));
     for event in &schema.events {
         if let Method::Unsupported(cause) = &event.method {
             add(format!("<not supported>: {}", cause.brief().replace("that event", "the event")), "");
@@ -152,15 +150,16 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
     if schema.events.iter().any(|event| event.kernel_refused) {
         add(":u leaves out the kernel, which this user may not count".into(), "run with sudo for that");
     }
-    if any(|count| matches!(count, Count::Scaled { .. })) {
+    if figures().any(|(figure, _)| matches!(figure.count, Count::Scaled { .. })) {
         add(
             "Scaled counts are estimates: there are more events than hardware counters".into(),
             "count fewer at a time for exact ones",
         );
     }
-    if any(|count| *count == Count::NotCounted)
-        && !remarks.iter().any(|remark| remark.starts_with("switches"))
-    {
+    let lacked_a_counter = |(figure, event): (&Figure, &CountedEvent)| {
+        figure.count == Count::NotCounted && (event.spec.is_hardware() || event.spec.is_uncore)
+    };
+    if figures().any(lacked_a_counter) {
         add(
             "<not counted>: the event never got a hardware counter there".into(),
             "count fewer events, use smaller groups, or run for longer",

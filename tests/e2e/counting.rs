@@ -222,4 +222,6 @@ fn mistakes_get_one_line_and_the_status_is_the_commands() {
     assert_eq!(sandbox.run("pstat -x, -e cs -o counts --append sh -c 'exit 7'").status, 7);
     assert!(sandbox.read("counts").starts_with("earlier\n") && sandbox.read("counts").lines().count() == 2);
     assert_eq!(sandbox.run("pstat sh -c 'kill $$'").status, 143);
+    sandbox.ok("{ pstat -e cs -I 10 -o - sh -c 'sleep 0.3; exit 7'; echo $? > status; } | true");
+    assert_eq!(sandbox.read("status"), "7\n");
 }

@@ -138,6 +138,9 @@ fn blocked_time_is_charged_to_the_stack_that_blocked() {
         );
     }
     assert_eq!(wall.sum(|stack| stack.contains(";compute;") && stack.ends_with(";[waiting];")), 0.0);
+    let rows = sandbox.csv("--event off-cpu --sort sym");
+    let kept = sandbox.folded(&format!("--event off-cpu --symbols '{}'", &rows[0]["sym"])).sum(|_| true);
+    assert_eq!(kept, rows[0].number("period"));
     let running = sandbox.folded("--event cpu-clock").sum(|stack| stack.contains(";compute;"));
     assert!(
         running > 0.5 * truth[2]

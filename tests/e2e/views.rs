@@ -100,6 +100,12 @@ fn call_trees_go_down_and_up() {
     );
     assert_eq!(tree("-g graph,25,callee"), ["0 hash 1 900", "1 walk 3 600", "4 work 1 600", "0 parse 1 600"]);
     assert!(sandbox.ok("preport -g precord.data").contains("├─walk ×3"));
+
+    let twigs =
+        (0..50).fold(service(), |all, twig| all.run(&format!("work>sweep>twig{twig}"), 1)).in_sandbox();
+    let count = |arguments| (twigs.csv(arguments).len(), twigs.note(arguments, "pruned").is_some());
+    assert_eq!(["-g", "-g --top 30", "-g --top 0"].map(count), [(16, true), (16, true), (66, false)]);
+    assert!(twigs.ok("preport -g --top 3").contains("after these 3 are left out"));
 }
 
 #[test]
@@ -137,6 +143,9 @@ fn events_stand_side_by_side_with_the_ratios_that_their_samples_support() {
         ["slow 75.0000 150000 0.5000", "rare 25.0000 15000 "]
     );
     assert!(sandbox.ok("preport").contains("cycles  instructions   IPC"));
+    for apart in ["--sort time", "--sort tid,sym", "-n"] {
+        assert!(!sandbox.ok(&format!("preport {apart}")).contains("IPC"), "{apart}");
+    }
     assert_eq!(
         columns(&sandbox.csv("-s sym"), &["event", "sym"]),
         ["cycles slow", "cycles rare", "instructions slow", "instructions rare"]
@@ -232,6 +241,7 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
         )
     };
     assert_eq!(of("old coarse"), ["parse 1.0000 false", "hash -0.5000 false"]);
+    assert_eq!(of("-i old -i coarse"), of("old coarse"));
     assert_eq!(of("old new"), ["parse 25.0000 true", "hash 0.2500 false"]);
     assert!(of("old new --normalize").contains(&"hash -9.8802 true".into()));
     assert_eq!(of("old,new gone,coarse")[0], "hash -22.5305 false");
@@ -250,6 +260,26 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
     );
     sandbox.write("faults", Crafted::of(&[("page-faults", 1, 2)]).thread(1, "app").run("main", 9).bytes());
     sandbox.fails("preport diff old faults", 1, &["page-faults", "cpu-clock", "different events"]);
+}
+
+#[test]
+fn diff_skips_an_event_without_samples_and_fails_even_if_nobody_reads_it() {
+    let sandbox = Sandbox::new();
+    for (name, samples) in [("old", 1000), ("new", 2000)] {
+        let hybrid = Crafted::of(&[("atom/cycles/", 0, 0), ("core/cycles/", 0, 0)]).thread(1, "app");
+        sandbox.write(name, hybrid.sample(1, &["parse"], samples, 1000).bytes());
+    }
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = sandbox.command("preport diff old new --fail-above 10 2> /dev/null").stdout(writer).status();
+    assert_eq!(status.unwrap().code(), Some(3));
+}
+
+#[test]
+fn a_threads_number_is_not_taken_for_a_count_in_reversed_stacks() {
+    let sandbox = Crafted::clock().thread(1, "Worker 1").run("main>parse", 2).in_sandbox();
+    let folded = ["", "--reverse"].map(|option| sandbox.ok(&format!("preport -q --format folded {option}")));
+    assert_eq!(folded, ["Worker 1;main;parse 2000000\n", "parse;main;Worker 1_ 2000000\n"]);
 }
 
 #[test]

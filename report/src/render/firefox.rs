@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, Sample, SampleFlags, StackEnd, StackId, TaskId, Unit};
+use precord_format::{ModuleKind, Sample, StackId, TaskId, Unit};
 use serde_json::{Value as Json, json};
 
 use super::json::harmless;
 use super::sheets::command_of;
-use crate::profile::{AddressId, BinaryId, Profile, TextId, Texts};
-use crate::view::stacks::TRUNCATED;
-use crate::view::table::NO_STACK;
-use crate::view::{Measure, Selection};
+use crate::profile::{AddressId, BinaryId, Profile, TextId, Texts, Thread};
+use crate::view::stacks::missing_part;
+use crate::view::{Measure, Selection, State};
 
 const CATEGORIES: [(&str, &str); 4] =
     [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
@@ -110,27 +109,20 @@ impl Track {
             match (self.known.get(&outer), profile.node(outer)) {
                 (Some(stack), _) => break *stack,
                 (None, Some(node)) => path.push((std::mem::replace(&mut outer, node.parent), node.address)),
-                (None, None) if path.is_empty() => break Some(self.remark(NO_STACK)),
-                (None, None) => {
-                    break (profile.end_of(outer) != StackEnd::Root).then(|| self.remark(TRUNCATED));
-                }
+                (None, None) => break missing_part(profile, sample.stack).map(|text| self.remark(text)),
             }
         };
         for (id, address) in path.into_iter().rev() {
             stack = self.extend(selection, stack, address);
             self.known.insert(id, stack);
         }
-        self.samples.push((sample.time.0, stack, sample.period, sample.flags == SampleFlags::default()));
+        self.samples.push((sample.time.0, stack, sample.period, State::of(sample) == State::Running));
     }
 
-    fn into_json(mut self, profile: &Profile, task: TaskId, measure: &Measure) -> Json {
+    fn into_json(mut self, profile: &Profile, (task, main): (TaskId, &Thread), measure: &Measure) -> Json {
         self.samples.sort_by_key(|(time, ..)| *time);
         let Self { strings, resources, functions, frames, stacks, samples, .. } = &self;
         let (thread, is_time) = (&profile[task], measure.unit == Unit::Nanoseconds);
-        let is_main = |other: &&crate::profile::Thread| {
-            (other.recording, other.pid, other.tid.0) == (thread.recording, thread.pid, thread.pid.0)
-        };
-        let main = profile.threads.iter().find(is_main).unwrap_or(thread);
         let weight = |period: u64| if is_time { json!(milliseconds(period)) } else { json!(period) };
         let or_none = |index: Option<usize>| index.map_or(-1, |index| index as i64);
         json!({
@@ -208,12 +200,20 @@ pub fn write(out: &mut dyn Write, selection: &Selection, measure: &Measure) -> i
         harmless(&meta.to_string()),
         harmless(&libraries.collect::<Json>().to_string())
     )?;
+    let mut mains = HashMap::<_, Vec<&Thread>>::default();
+    for main in profile.threads.iter().filter(|thread| thread.tid.0 == thread.pid.0) {
+        mains.entry((main.recording, main.pid)).or_default().push(main);
+    }
     for (number, (task, track)) in tracks.into_iter().enumerate() {
+        let thread = &profile[task];
+        // A reused pid has several.
+        let mains = mains.get(&(thread.recording, thread.pid)).map_or(&[][..], Vec::as_slice);
+        let main = mains.iter().rfind(|main| main.start <= thread.start).or(mains.first()).unwrap_or(&thread);
         write!(
             out,
             "{}{}",
             if number > 0 { "," } else { "" },
-            harmless(&track.into_json(profile, task, measure).to_string())
+            harmless(&track.into_json(profile, (task, main), measure).to_string())
         )?;
     }
     writeln!(out, "]}}")

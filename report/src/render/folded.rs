@@ -6,14 +6,17 @@ use super::text::safe;
 use crate::view::Tree;
 use crate::view::stacks::{Kind, Label, Stacks};
 
+/// At the end of a line, that would be read as a second count.
+fn ends_in_number(name: &str) -> bool {
+    name.rsplit_once(' ')
+        .is_some_and(|(_, last)| last.chars().all(|digit| digit.is_ascii_digit() || digit == '.'))
+}
+
 /// The format has no escapes, so what its readers would take for syntax is replaced.
 fn frame(label: &Label) -> String {
     let mut name = safe(&label.name).replace(';', ":");
-    let ends_in_number = name
-        .rsplit_once(' ')
-        .is_some_and(|(_, last)| last.chars().all(|digit| digit.is_ascii_digit() || digit == '.'));
-    if label.kind != Kind::Thread && ends_in_number {
-        // It would be read as a second count. A thread's name is never last on its line.
+    // A thread's name is last only in reversed stacks.
+    if label.kind != Kind::Thread && ends_in_number(&name) {
         name.push('_');
     }
     if name.trim().is_empty() || label.kind == Kind::Thread && name.starts_with('#') {
@@ -35,7 +38,8 @@ pub fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
         }
         let own = stacks.tree.branches[branch].own;
         if own.samples > 0 {
-            writeln!(out, "{line} {}", own.period)?;
+            let guard = if ends_in_number(name(branch)) { "_" } else { "" };
+            writeln!(out, "{line}{guard} {}", own.period)?;
         }
         let first = pending.len();
         pending.extend(stacks.tree.children(branch).map(|child| (child, line.len())));

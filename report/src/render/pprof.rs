@@ -3,16 +3,15 @@
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, StackEnd, TaskId, Unit};
+use precord_format::{ModuleKind, TaskId, Unit};
 use prost::Message;
 
 use super::sheets::command_of;
 use super::text::safe;
 use crate::profile::{AddressId, TextId, Texts};
-use crate::view::stacks::TRUNCATED;
-use crate::view::table::NO_STACK;
+use crate::view::stacks::missing_part;
 use crate::view::trust::Note;
-use crate::view::{Key, Selection, Tally};
+use crate::view::{Key, Selection, State, Tally};
 
 /// What the tally must be by.
 pub const KEYS: [Key; 3] = [Key::TID, Key::COMM, Key::STATE];
@@ -188,17 +187,13 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
             ("tid", (thread.tid.0 as i32).to_string()),
             ("pid", (thread.pid.0 as i32).to_string()),
         ];
-        labels.extend(
-            (group[2] != 0).then(|| ("state", if group[2] == 1 { "waiting" } else { "preempted" }.into())),
-        );
+        let state = State::picked(group[2]);
+        labels.extend((state != State::Running).then(|| ("state", state.name().into())));
         let labels = labels
             .into_iter()
             .map(|(key, text)| Label { key: builder.string(key), text: builder.string(&text) })
             .collect();
-        let remark = match profile.node(entry.stack) {
-            None => Some(NO_STACK),
-            Some(node) => (node.end != StackEnd::Root).then_some(TRUNCATED),
-        };
+        let remark = missing_part(profile, entry.stack);
         let places = profile.frames(entry.stack).map(|node| Ok(node.address)).chain(remark.map(Err));
         let locations = places.map(|place| builder.location(place)).filter(|id| *id != 0).collect();
         let values = selection.measures.iter().map(|measure| {

@@ -3,13 +3,12 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use precord_format::{Sample, StackEnd};
+use precord_format::Sample;
 
 use super::text::safe;
 use crate::profile::{AddressId, Node};
 use crate::view::Selection;
-use crate::view::stacks::TRUNCATED;
-use crate::view::table::NO_STACK;
+use crate::view::stacks::missing_part;
 
 /// One line for each function at the frame's address, innermost first.
 fn frame_lines(selection: &Selection, node: &Node) -> String {
@@ -61,10 +60,9 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
                 known[index as usize].get_or_insert_with(|| frame_lines(selection, node)).as_bytes(),
             )?;
         }
-        match (profile.node(sample.stack), profile.end_of(sample.stack)) {
-            (None, _) => writeln!(out, "\t{:16x} {NO_STACK} ([unknown])\n", 0),
-            (_, StackEnd::Root) => writeln!(out),
-            _ => writeln!(out, "\t{:16x} {TRUNCATED} ([unknown])\n", 0),
+        match missing_part(profile, sample.stack) {
+            Some(remark) => writeln!(out, "\t{:16x} {remark} ([unknown])\n", 0),
+            None => writeln!(out),
         }
     };
     selection.each_in_order(write_sample)

@@ -72,10 +72,7 @@ impl App {
         let titles = row;
         row += u16::from(self.pane != Pane::Flame && self.help.is_none());
         self.geometry.body = Rect::new(0, row, area.width, bottom.saturating_sub(row));
-        match (
-            self.help,
-            self.model.stacks().filter(|_| self.pane == Pane::Flame && self.help.is_none()).is_some(),
-        ) {
+        match (self.help, self.pane == Pane::Flame && self.help.is_none() && self.model.stacks().is_some()) {
             (Some(scroll), _) => {
                 let notes = self.model.notes().iter().flat_map(|note| wrap(&format!("! {note}"), columns));
                 let lines: Vec<_> =

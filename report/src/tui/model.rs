@@ -77,6 +77,8 @@ impl Model {
             Self { profile, filter, finder, feed, parts, blocks: 0, step, picks, views, timeline: None };
         if !is_live {
             model.add_new_samples()?;
+            model.picks.measure =
+                model.tally().first_sampled(&model.selection_by(model.filter.clone())?.measures);
         }
         Ok(model)
     }
@@ -158,6 +160,9 @@ impl Model {
                     && (self.picks.tids.is_empty()
                         || self.picks.tids.contains(&self.profile[TaskId(group[1] as u32)].tid.0))
             };
+            if part.end < time.start {
+                return part.emptied();
+            }
             part.regrouped(|group| is_picked(group).then(|| group[..1].to_vec()))
         })
     }

@@ -72,8 +72,26 @@ fn page(selection: &Selection, sample: &Sample) -> u64 {
     )
 }
 
-fn state(_: &Selection, sample: &Sample) -> u64 {
-    u64::from(sample.flags.0 & (SampleFlags::WAITING.0 | SampleFlags::PREEMPTED.0))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running,
+    Waiting,
+    Preempted,
+}
+
+impl State {
+    pub fn of(sample: &Sample) -> Self {
+        Self::picked((sample.flags.0 & (SampleFlags::WAITING.0 | SampleFlags::PREEMPTED.0)).into())
+    }
+
+    /// From a tally's value for `Key::STATE`.
+    pub fn picked(value: u64) -> Self {
+        [Self::Running, Self::Waiting, Self::Preempted][value.min(2) as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["running", "waiting", "preempted"][self as usize]
+    }
 }
 
 fn source_line(profile: &Profile, location: LocationId) -> u64 {
@@ -172,9 +190,10 @@ impl Key {
         OfSample(|_, sample| data_address(sample, CACHE_LINE_BYTES)),
         address,
     );
-    pub const STATE: Self = key("state", &[], "State", OfSample(state), |_, state| {
-        ["running", "waiting", "preempted"][state.min(2) as usize].into()
-    });
+    pub const STATE: Self =
+        key("state", &[], "State", OfSample(|_, sample| State::of(sample) as u64), |_, state| {
+            State::picked(state).name().into()
+        });
     pub const HOST: Self = key("host", &[], "Host", OfSample(host), |profile, index| {
         profile.recordings[index as usize].run.as_ref().map(|run| &run.host[..]).into()
     });

@@ -22,7 +22,7 @@ mod tree;
 pub mod trust;
 mod value;
 
-pub use keys::Key;
+pub use keys::{Key, State};
 pub use selection::{Filter, Measure, Selection};
 pub use tally::{Tally, Weight};
 pub use tree::Tree;

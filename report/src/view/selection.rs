@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use precord_format::{EventId, Rate, Sample, SampleFlags, StackId, TaskId, Unit};
+use precord_format::{EventId, Rate, Sample, StackId, TaskId, Unit};
 use regex::Regex;
 
-use super::{Error, near_matches};
+use super::{Error, State, near_matches};
 use crate::profile::{AddressId, Function, LocationId, Profile, TextId};
 
 pub(super) const OFF_CPU: &str = "off-cpu";
@@ -51,6 +51,8 @@ pub struct Selection<'a> {
     threads: Vec<bool>,
     comms: Vec<bool>,
     stacks: Vec<bool>,
+    /// By stack: whether its innermost function is wanted.
+    leaves: Vec<bool>,
     hidden_functions: Vec<bool>,
 }
 
@@ -68,16 +70,18 @@ impl<'a> Selection<'a> {
             threads: choose_threads(profile, &filter)?,
             comms: choose_comms(profile, &filter.comms)?,
             stacks: Vec::new(),
+            leaves: Vec::new(),
             hidden_functions: filter.hide.as_ref().map(|hide| matching(profile, hide)).unwrap_or_default(),
             filter,
         };
         selection.stacks = selection.choose_stacks()?;
+        selection.leaves = selection.choose_leaves()?;
         Ok(selection)
     }
 
     /// Whether it can leave out samples of its events.
     pub fn is_narrowed(&self) -> bool {
-        [&self.threads, &self.comms, &self.stacks].iter().any(|kept| !kept.is_empty())
+        [&self.threads, &self.comms, &self.stacks, &self.leaves].iter().any(|kept| !kept.is_empty())
             || !self.filter.cpus.is_empty()
             || self.filter.time.is_some()
     }
@@ -87,13 +91,15 @@ impl<'a> Selection<'a> {
         let allows = |kept: &[bool], id: u32| kept.get(id as usize).copied().unwrap_or(true);
         let is_kept = allows(&self.threads, sample.task.0)
             && allows(&self.stacks, sample.stack.0)
+            && (self.leaves.is_empty()
+                || allows(&self.leaves, self.charged(sample.stack, State::of(sample)).0))
             && (self.comms.is_empty()
                 || allows(&self.comms, self.profile[sample.task].name_at(sample.time.0).0))
             && (self.filter.cpus.is_empty() || sample.cpu.is_some_and(|cpu| self.filter.cpus.contains(&cpu)));
         match &self.filter.time {
             _ if !is_kept => None,
             // Time off the CPU is a stretch, of which only a part may be wanted.
-            Some(time) if sample.flags != SampleFlags::default() => {
+            Some(time) if State::of(sample) != State::Running => {
                 let end = sample.time.0.saturating_add(sample.period).min(time.end);
                 end.checked_sub(sample.time.0.max(time.start)).filter(|period| *period > 0)
             }
@@ -130,17 +136,25 @@ impl<'a> Selection<'a> {
         self.profile[address].locations().take(if self.filter.no_inline { 1 } else { usize::MAX })
     }
 
+    /// The part of a stack that its cost is charged to. Every thread leaves the CPU in the scheduler, so what
+    /// tells waits apart is the call that entered the kernel.
+    pub(super) fn charged(&self, stack: StackId, state: State) -> StackId {
+        let profile = self.profile;
+        let is_charged = |stack: &StackId| {
+            state == State::Running
+                || profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
+        };
+        let mut outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
+        outward.find(is_charged).unwrap_or(stack)
+    }
+
     pub fn innermost(&self, stack: StackId) -> Option<LocationId> {
         self.profile.frames(stack).find_map(|node| self.locations(node.address).next_back())
     }
 
     fn choose_stacks(&self) -> Result<Vec<bool>, Error> {
         let Self { profile, filter, .. } = self;
-        if filter.focus.is_none()
-            && filter.ignore.is_none()
-            && filter.dsos.is_empty()
-            && filter.symbols.is_empty()
-        {
+        if filter.focus.is_none() && filter.ignore.is_none() {
             return Ok(Vec::new());
         }
         let mut kept = vec![true; profile.nodes.len()];
@@ -162,7 +176,14 @@ impl<'a> Selection<'a> {
             }
             kept.iter_mut().zip(passes_through).for_each(|(kept, passes)| *kept &= passes == is_wanted);
         }
+        Ok(kept)
+    }
 
+    fn choose_leaves(&self) -> Result<Vec<bool>, Error> {
+        let Self { profile, filter, .. } = self;
+        if filter.dsos.is_empty() && filter.symbols.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut symbols = Vec::new();
         for name in &filter.symbols {
             symbols.extend(functions_called(profile, name)?);
@@ -172,12 +193,9 @@ impl<'a> Selection<'a> {
             (symbols.is_empty() || symbols.contains(name))
                 && binaries.get(binary.0 as usize).copied().unwrap_or(true)
         };
-        if !symbols.is_empty() || !binaries.is_empty() {
-            for (kept, stack) in kept.iter_mut().zip(0..) {
-                *kept &= self.innermost(StackId(stack)).is_some_and(|at| is_wanted(profile.function_at(at)));
-            }
-        }
-        Ok(kept)
+        let is_kept =
+            |stack| self.innermost(StackId(stack)).is_some_and(|at| is_wanted(profile.function_at(at)));
+        Ok((0..profile.nodes.len() as u32).map(is_kept).collect())
     }
 }
 

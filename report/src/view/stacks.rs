@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, StackEnd, TaskId};
+use precord_format::{ModuleKind, StackEnd, StackId, TaskId};
 
 use super::table::NO_STACK;
 use super::tally::Entry;
 use super::tree::Grower;
-use super::{Key, Measure, Selection, Tally, Tree};
+use super::{Key, Measure, Selection, State, Tally, Tree};
 use crate::profile::{LocationId, Profile, TextId};
 
 pub const TRUNCATED: &str = "[truncated]";
+
+/// What stands for the frames that a stack lacks.
+pub fn missing_part(profile: &Profile, stack: StackId) -> Option<&'static str> {
+    profile.node(stack).map_or(Some(NO_STACK), |node| (node.end != StackEnd::Root).then_some(TRUNCATED))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -128,11 +133,8 @@ impl Stacks {
             if branch == top {
                 branch = grower.tree.child(top, labels.id(NO_STACK, Kind::Remark));
             }
-            if group[0] != 0 {
-                branch = grower.tree.child(
-                    branch,
-                    labels.id(if group[0] == 1 { "[waiting]" } else { "[preempted]" }, Kind::Remark),
-                );
+            if let state @ (State::Waiting | State::Preempted) = State::picked(group[0]) {
+                branch = grower.tree.child(branch, labels.id(format!("[{}]", state.name()), Kind::Remark));
             }
             grower.tree.branches[branch].own += entry.weight;
         }

@@ -3,11 +3,10 @@
 use std::cmp::Ordering;
 
 use foldhash::HashMap;
-use precord_format::StackId;
 
 use super::keys::{NONE, Pick};
 use super::tree::{Grower, Visit};
-use super::{Error, Key, Measure, Selection, Tally, Tree, Value, Weight};
+use super::{Error, Key, Measure, Selection, State, Tally, Tree, Value, Weight};
 use crate::profile::{LocationId, Profile};
 
 pub const NO_STACK: &str = "[no stack]";
@@ -116,15 +115,6 @@ impl<'a> Labels<'a> {
     }
 }
 
-/// Every thread leaves the CPU in the scheduler. What tells waits apart is the call that entered the kernel.
-pub(super) fn without_kernel_frames(profile: &Profile, stack: StackId) -> StackId {
-    let outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
-    let mut in_program = outward.filter(|stack| {
-        profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
-    });
-    in_program.next().unwrap_or(stack)
-}
-
 impl Table {
     /// The tally must be by the same keys.
     pub fn new(selection: &Selection, tally: &Tally, measure: &Measure, keys: &[Key], order: Order) -> Self {
@@ -134,13 +124,12 @@ impl Table {
         for entry in tally.entries_of(measure) {
             let top = grower.tree.child(Tree::ROOT, entry.group);
             let is_off_cpu = measure.has_off_cpu && measure.events.last() == Some(&entry.event);
-            let stack = if is_off_cpu { without_kernel_frames(profile, entry.stack) } else { entry.stack };
+            let stack =
+                selection.charged(entry.stack, if is_off_cpu { State::Waiting } else { State::Running });
             let branch = match order {
                 _ if labels.picks.is_empty() => top,
                 Order::OwnAlone => {
-                    let innermost =
-                        profile.frames(stack).find_map(|node| selection.locations(node.address).next_back());
-                    innermost.map_or(top, |at| grower.tree.child(top, labels.of(at)))
+                    selection.innermost(stack).map_or(top, |at| grower.tree.child(top, labels.of(at)))
                 }
                 Order::Own | Order::Total => grower.follow(top, stack, |_| None, |at| labels.of(at)),
             };

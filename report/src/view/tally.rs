@@ -204,7 +204,12 @@ impl Tally {
         }
         let mut entries = sums.entries;
         entries.sort_unstable_by_key(Entry::key);
-        Self { groups, entries, unfiltered: self.unfiltered.clone(), end: self.end }
+        Self { groups, entries, ..self.emptied() }
+    }
+
+    /// As if the filters had kept nothing.
+    pub fn emptied(&self) -> Self {
+        Self { unfiltered: self.unfiltered.clone(), end: self.end, ..Self::default() }
     }
 
     pub fn entries_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = &'a Entry> {
@@ -220,7 +225,13 @@ impl Tally {
         measure.events.iter().map(|event| self.whole_event(*event)).sum()
     }
 
-    pub fn whole_event(&self, event: EventId) -> Weight {
+    /// The index of the first that has samples. perf lists an event for each type of core, whether or not the
+    /// program ran there.
+    pub fn first_sampled(&self, measures: &[Measure]) -> usize {
+        measures.iter().position(|measure| self.whole(measure).samples > 0).unwrap_or(0)
+    }
+
+    fn whole_event(&self, event: EventId) -> Weight {
         self.unfiltered.get(event.0 as usize).copied().unwrap_or_default()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use precord_format::{TaskId, Unit};
 
-use super::{Key, Selection, Tally, Weight};
+use super::{Key, Selection, State, Tally, Weight};
 use crate::profile::TextId;
 
 /// What the tally must be by.
@@ -92,7 +92,7 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
     }
     for entries in tally.entries.chunk_by(|a, b| a.group == b.group) {
         let group = &tally.groups[entries[0].group as usize];
-        let task = TaskId(group[0] as u32);
+        let (task, state) = (TaskId(group[0] as u32), State::picked(group[1]));
         let Sums { row, by_member, functions } = sums.entry(key_of(task)).or_default();
         for entry in entries {
             let period = entry.weight.period;
@@ -101,21 +101,16 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
                 .zip(&mut row.weights)
                 .filter(|(measure, _)| measure.events.contains(&entry.event))
                 .for_each(|(_, sum)| *sum += entry.weight);
-            let time = match group[1] {
-                0 if Some(entry.event) == clock => &mut row.running,
-                0 => &mut None,
-                1 => &mut row.waiting,
-                _ => &mut row.preempted,
+            let time = match state {
+                State::Running if Some(entry.event) == clock => &mut row.running,
+                State::Running => &mut None,
+                State::Waiting => &mut row.waiting,
+                State::Preempted => &mut row.preempted,
             };
             *time = time.map(|time| time.saturating_add(period));
             if measures.first().is_some_and(|first| first.events.contains(&entry.event)) {
-                let stack = if group[1] == 0 {
-                    entry.stack
-                } else {
-                    super::table::without_kernel_frames(profile, entry.stack)
-                };
                 let function = selection
-                    .innermost(stack)
+                    .innermost(selection.charged(entry.stack, state))
                     .map(|at| functions.entry(profile.function_at(at).name).or_default());
                 function
                     .into_iter()

@@ -93,16 +93,16 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
             if is_reversed && percent > 0.0 { LONGEST_TAIL } else { usize::MAX },
         )
     };
-    let (limit, mut rows) = match (layout.percent_limit, layout.room) {
-        _ if layout.is_limit_chosen => (layout.percent_limit, rows_above(layout.percent_limit, whole)),
-        (_, room) => {
-            let mut choices = [1.0, 2.0, 5.0].into_iter().map(|percent| (percent, rows_above(percent, kept)));
-            choices
-                .find(|(_, rows)| room.is_none_or(|room| rows.len() <= 2 * room))
-                .unwrap_or_else(|| (10.0, rows_above(10.0, kept)))
-        }
+    let (limit, mut rows) = if layout.is_limit_chosen {
+        (layout.percent_limit, rows_above(layout.percent_limit, whole))
+    } else {
+        let most = layout.top.or(layout.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
+        // With --top, as much as fits.
+        let percents = layout.top.map(|_| 0.0).into_iter().chain([1.0, 2.0, 5.0]);
+        let mut choices = percents.map(|percent| (percent, rows_above(percent, kept)));
+        choices.find(|(_, rows)| rows.len() <= most).unwrap_or_else(|| (10.0, rows_above(10.0, kept)))
     };
-    rows.truncate(layout.top.unwrap_or(usize::MAX));
+    let cut = rows.split_off(rows.len().min(layout.top.unwrap_or(usize::MAX))).len();
 
     let mut columns = vec![Column::for_people("Total")];
     columns.extend((!is_reversed).then(|| Column::for_people("Self")));
@@ -143,7 +143,12 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
         ]);
         Line::Row(values)
     };
-    let remark = (limit > 0.0)
-        .then(|| Line::Remark(format!("… branches under {limit}% are left out (--percent-limit sets that)")));
-    Sheet { columns, lines: rows.iter().map(line).chain(remark).collect() }
+    let remarks = [
+        (cut > 0).then(|| format!("… the rows after these {} are left out (--top sets that)", rows.len())),
+        (limit > 0.0).then(|| format!("… branches under {limit}% are left out (--percent-limit sets that)")),
+    ];
+    Sheet {
+        columns,
+        lines: rows.iter().map(line).chain(remarks.into_iter().flatten().map(Line::Remark)).collect(),
+    }
 }

@@ -21,7 +21,7 @@ pub struct Layout {
     /// At most this many rows, in each section. It is the user's choice, and holds for every format.
     pub top: Option<usize>,
     pub percent_limit: f64,
-    /// The user has set one of those two, if only to 0.
+    /// The user has set that, if only to 0, or has asked for all rows.
     pub is_limit_chosen: bool,
     /// The lines that a terminal has for rows, where the user has set no limit.
     pub room: Option<usize>,

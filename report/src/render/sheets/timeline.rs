@@ -84,11 +84,17 @@ pub fn for_people(
 }
 
 /// By time, and within an interval the busiest thread first.
-pub fn for_programs(profile: &Profile, timeline: &Timeline, measure: &Measure) -> Sheet {
+pub fn for_programs(
+    profile: &Profile,
+    timeline: &Timeline,
+    measure: &Measure,
+    whole: Weight,
+    layout: Layout,
+) -> Sheet {
     let columns =
         ["event", "start", "end", "tid", "comm", "samples", "period"].map(Column::for_programs).into();
-    let mut cells: Vec<_> = timeline
-        .lanes
+    let shown = layout.rows_shown(timeline.lanes.iter().map(|lane| lane.total.percent_of(whole)));
+    let mut cells: Vec<_> = timeline.lanes[..shown]
         .iter()
         .flat_map(|lane| (lane.first..).zip(&lane.cells).map(move |(step, cell)| (step, lane, cell)))
         .collect();
