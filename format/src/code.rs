@@ -42,6 +42,14 @@ pub struct CodeRange {
     pub address: u64,
 }
 
+impl CodeRange {
+    /// What to add to an offset to get its address. `None` outside all the ranges.
+    pub fn bias_at(ranges: &[Self], offset: FileOffset) -> Option<u64> {
+        let range = ranges.iter().find(|range| offset.0.wrapping_sub(range.offset.0) < range.size)?;
+        Some(range.address.wrapping_sub(range.offset.0))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Module {
     pub kind: ModuleKind,

@@ -4,7 +4,7 @@
 //!
 //! - `profile` loads recordings into one model with integer ids.
 //! - `symbols` names addresses: for the recorder, and for whatever a recording left unnamed.
-//! - `view` filters and adds up samples. It yields numbers, never text to be shown as it is.
+//! - `view` filters and adds up samples. Its names are as recorded, and not yet safe to show.
 //! - `render` turns a view into one output format, and `tui` shows the views in a terminal.
 
 #![recursion_limit = "256"]

@@ -1,4 +1,6 @@
 //! `precord`: samples a target into a file.
+//!
+//! While it runs it shows a `status_line`, or `top`. It ends with a `summary`.
 
 mod options;
 mod status_line;

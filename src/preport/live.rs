@@ -51,7 +51,7 @@ pub fn tui(options: &Options, files: &[PathBuf]) -> Result<()> {
     // After the slow part, which Ctrl-C should end, and before the thread that reads.
     let signals = Signals::take_over()?;
     let feed = start.map(|start| start(&mut profile));
-    let filter = options.filter.filter(&|name| profile.texts.find(name).is_some())?;
+    let filter = options.filter.filter(&|name| profile.knows(name))?;
     let mut app =
         App::new(Model::new(profile, filter, input::code_finder(options)?, feed)?, terminal::wants_colour());
     let is_told_to_stop = || matches!(signals.pending(), Some(Signal::Stop { .. }));

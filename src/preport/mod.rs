@@ -1,4 +1,7 @@
 //! `preport`: answers questions about recordings.
+//!
+//! `input` loads the files and `filters` narrows them. `views` has a function for each answer, which `emit` writes.
+//! `diff`, `pack` and `live` read their files in their own ways.
 
 mod diff;
 mod emit;
@@ -63,12 +66,8 @@ pub fn report(options: &Options) -> Result<u8> {
 }
 
 fn select<'a>(options: &Options, profile: &'a Profile) -> Result<Selection<'a>> {
-    let is_known = |name: &str| {
-        profile.texts.find(name).is_some() || profile.events.iter().any(|event| event.name == name)
-    };
-    let mut selection = Selection::new(profile, options.filter.filter(&is_known)?)?;
-    let duration = profile.recordings.iter().filter_map(|recording| recording.duration()).max();
-    let round = duration.map(|duration| round_interval(duration, 20));
+    let mut selection = Selection::new(profile, options.filter.filter(&|name| profile.knows(name))?)?;
+    let round = profile.duration().map(|duration| round_interval(duration, 20));
     selection.interval = options
         .table
         .interval

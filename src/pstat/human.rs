@@ -6,7 +6,8 @@ use precord_record::count::{Count, Method, Place};
 use precord_report::render::text::{safe, width};
 use precord_report::render::units;
 
-use super::measurement::{Entry, Measurement, Schema};
+use super::measurement::{Entry, Measurement};
+use super::schema::Schema;
 
 /// With commas in the whole part, if it is a number.
 pub fn grouped(number: &str) -> String {
@@ -29,13 +30,7 @@ pub fn write(
         writeln!(out, "\n Counts for {}{runs}:\n", safe(target))?;
     }
     let is_broken_down = measurement.lines.iter().any(|line| line.place != Place::Whole);
-    // Intervals must line up with each other, whichever threads they have.
-    let least = if measurement.time.is_some() && measurement.lines.iter().any(|line| line.is_of_task()) {
-        23
-    } else {
-        0
-    };
-    let labels = measurement.lines.iter().map(|line| width(&safe(&line.label))).fold(least, usize::max);
+    let labels = measurement.label_width();
     let names = schema.events.iter().map(|event| width(&safe(&event.name))).max().unwrap_or(0);
     let units = (0..schema.events.len()).map(|event| width(schema.unit(event).1)).max().unwrap_or(0);
     let pad =

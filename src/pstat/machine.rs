@@ -6,7 +6,8 @@ use precord_record::count::{Method, Place};
 use precord_report::render::{csv, json};
 use serde_json::json;
 
-use super::measurement::{Entry, Line, Measurement, Schema};
+use super::measurement::{Entry, Line, Measurement};
+use super::schema::Schema;
 
 /// perf quotes nothing. We do only where a field would otherwise be taken for two.
 pub fn write_separated(out: &mut dyn Write, fields: &[String], separator: &str) -> io::Result<()> {

@@ -1,13 +1,14 @@
 //! `pstat`: counts events on a target.
 //!
-//! `measurement` turns rows of counts into figures and metrics. `printer` hands those to `human`,
-//! `machine` or `wide`.
+//! `schema` says which metrics the events allow, and `measurement` turns rows of counts into figures and metrics.
+//! `printer` hands those to `human`, `machine` or `wide`.
 
 mod human;
 mod machine;
 mod measurement;
 mod options;
 mod printer;
+mod schema;
 mod wide;
 
 use std::collections::BTreeMap;
@@ -21,9 +22,10 @@ use precord_record::target::Who;
 use precord_record::{HeldChild, Signal, Signals};
 use precord_report::render::text::shell_word;
 
-use self::measurement::{Run, Schema};
+use self::measurement::{Run, add_counts};
 pub use self::options::Options;
 use self::printer::Printer;
+use self::schema::Schema;
 use crate::cli::target::Watch;
 use crate::cli::{self, usage};
 
@@ -182,11 +184,7 @@ fn wait(watch: &mut Watch, due: Option<Instant>) -> Result<bool> {
 fn add_to(totals: &mut BTreeMap<precord_record::count::Place, Row>, row: &Row) {
     let add = |total: &mut Row| {
         total.name.clone_from(&row.name);
-        total
-            .raws
-            .iter_mut()
-            .zip(&row.raws)
-            .for_each(|(sum, raw)| *sum = sum.zip(*raw).map(|(sum, raw)| sum + raw));
+        add_counts(&mut total.raws, row);
     };
     totals.entry(row.place).and_modify(add).or_insert_with(|| row.clone());
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 use anyhow::Result;
 use precord_record::count::metrics::ELAPSED;
 use precord_record::count::{Breakdown, Formula};
-use precord_record::event::{Catalog, EventSpec, Group};
+use precord_record::event::{Catalog, Group};
 
+use super::schema::is_same_event;
 use crate::cli::target::{TargetOptions, parse_events};
 use crate::cli::{quantity, usage};
 
@@ -151,16 +152,6 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 fn separator(text: &str) -> Result<String, String> {
     if text.is_empty() { Err("it is empty".into()) } else { Ok(text.replace("\\t", "\t")) }
-}
-
-/// Whether two spellings, such as `cs` and `context-switches`, are one event.
-pub fn is_same_event(a: &EventSpec, b: &EventSpec) -> bool {
-    a.encodings == b.encodings && privilege(a) == privilege(b)
-}
-
-pub fn privilege(spec: &EventSpec) -> [bool; 5] {
-    let modifiers = spec.modifiers;
-    [modifiers.user, modifiers.kernel, modifiers.hypervisor, modifiers.guest, modifiers.host]
 }
 
 impl Options {

@@ -11,8 +11,9 @@ use precord_report::view::trust::Note;
 
 use super::human;
 use super::machine::Context;
-use super::measurement::{Figure, Measurement, Schema};
+use super::measurement::{Figure, Measurement};
 use super::options::{Format, Options};
+use super::schema::Schema;
 use super::wide::Wide;
 use crate::cli::{destination, terminal};
 

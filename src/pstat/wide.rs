@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::human::grouped;
 use super::machine::{Context, time_of, write_object, write_separated};
-use super::measurement::{Derivation, Line, Measurement, Schema};
+use super::measurement::{Line, Measurement};
+use super::schema::{Derivation, Schema};
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -69,9 +70,7 @@ impl<'a> Wide<'a> {
         has_header: bool,
     ) -> io::Result<()> {
         let has_labels = measurement.lines.iter().any(|line| line.place != Place::Whole);
-        let least =
-            if measurement.time.is_some() && measurement.lines.iter().any(Line::is_of_task) { 23 } else { 0 };
-        let labels = measurement.lines.iter().map(|line| width(&safe(&line.label))).fold(least, usize::max);
+        let labels = measurement.label_width();
         let mut write_row = |time: Option<String>, label: &str, share: String, cells: Vec<String>| {
             let mut text = time.map(|time| format!("{time:>9} ")).unwrap_or_default();
             if has_labels {

@@ -1,9 +1,9 @@
 //! Counting events without sampling them.
 //!
 //! `plan` decides how each event can be counted, and `counter_set` opens them at one place. A `session`
-//! reads those sets by CPU or as a whole. To count by thread it keeps a `ledger`, which the `follower`
-//! thread feeds from the kernel's records. `value` scales what is read, and `metrics` and `formula` work
-//! out what it means.
+//! reads those sets as a whole or by `place`. To count by thread it keeps a `ledger`, which the `follower` thread feeds
+//! from the kernel's records, and asks `exit_reports` whether this kernel sends a thread's last counts. `value` scales
+//! what is read, and `metrics` and `formula` work out what it means.
 
 #[cfg(target_os = "linux")]
 mod counter_set;

@@ -1,6 +1,6 @@
 //! From an event's name to something that the kernel will open.
 //!
-//! `parse` reads perf's syntax into a `spec`, looking names up in `generic`, `pmu` and `tracepoint`.
+//! `parse` reads perf's syntax into a `spec` with its `modifiers`, looking names up in `generic`, `pmu` and `tracepoint`.
 //! `settle` finds the nearest attr that the kernel accepts, and `refusal` explains a no.
 
 mod generic;

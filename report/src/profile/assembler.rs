@@ -4,8 +4,7 @@ use std::fs::File;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, ChunkKind, Decoder, Error, Event, Item, Loss, Mapping, ModuleId, Packed, Rate, SegmentId,
-    Timestamp, Unit,
+    Chunk, ChunkKind, Decoder, Error, Event, Item, Loss, ModuleId, Packed, Rate, SegmentId, Timestamp, Unit,
 };
 
 use super::load::{SegmentIds, UNKNOWN_BINARY, UNKNOWN_FRAME, UNKNOWN_THREAD, check_memory, skip_to};
@@ -30,7 +29,6 @@ impl Assembler {
             events: Vec::new(),
             totals: None,
             losses: Vec::new(),
-            mappings: Vec::new(),
             remarks: Vec::new(),
             is_finished: false,
             is_trimmed: false,
@@ -163,9 +161,7 @@ impl Assembler {
                 for frame in table.rows {
                     let row = match ids.module(frame.module) {
                         UNKNOWN_BINARY => UNKNOWN_FRAME,
-                        binary => {
-                            (profile.address_id(binary, frame.lookup_offset()), frame.kind, frame.method)
-                        }
+                        binary => (profile.address_id(binary, frame.lookup_offset()), frame.method),
                     };
                     ids.frames.push(row);
                 }
@@ -174,13 +170,6 @@ impl Assembler {
             Chunk::Losses(losses) => {
                 let event = |loss: &Loss| ids.events.get(loss.event?.0 as usize).copied();
                 recording.losses.extend(losses.iter().map(|loss| Loss { event: event(loss), ..*loss }));
-            }
-            Chunk::Mappings(mappings) => {
-                let global = |mapping: &Mapping| Mapping {
-                    module: ModuleId(ids.module(mapping.module).0),
-                    ..*mapping
-                };
-                recording.mappings.extend(mappings.iter().map(global));
             }
             Chunk::Image(image) => {
                 profile.binaries[ids.module(image.module).0 as usize].image = Some(image.bytes.into())
@@ -193,7 +182,7 @@ impl Assembler {
             Chunk::Totals(totals) => recording.totals = Some(totals),
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
-            Chunk::Names(_) | Chunk::Samples(_) => {}
+            Chunk::Mappings(_) | Chunk::Names(_) | Chunk::Samples(_) => {}
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::io::{Read, Seek};
 
 use foldhash::HashMap;
 use precord_format::{
-    Error, Event, EventId, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, NameSource, Pid,
-    Reader, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid,
+    Error, Event, EventId, FileOffset, Module, ModuleId, ModuleKind, NameProblem, NameSource, Pid, Reader,
+    SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid,
     UnwindMethod, limits,
 };
 
@@ -23,9 +23,9 @@ const MAX_EVENTS: usize = 4096;
 /// The first row of each of these tables is its placeholder.
 pub(super) const UNKNOWN_THREAD: TaskId = TaskId(0);
 pub(super) const UNKNOWN_BINARY: BinaryId = BinaryId(0);
-pub(super) const UNKNOWN_FRAME: FrameRow = (AddressId(0), FrameKind::Exact, UnwindMethod::Other);
+pub(super) const UNKNOWN_FRAME: FrameRow = (AddressId(0), UnwindMethod::Other);
 
-type FrameRow = (AddressId, FrameKind, UnwindMethod);
+type FrameRow = (AddressId, UnwindMethod);
 
 pub enum Input {
     /// Samples are read from it again whenever they are needed.
@@ -94,11 +94,10 @@ impl Default for Profile {
     fn default() -> Self {
         let mut texts = Texts::default();
         let name = texts.intern("[damaged]");
-        let (address, kind, method) = UNKNOWN_FRAME;
+        let (address, method) = UNKNOWN_FRAME;
         let root = |code| Node {
             parent: StackId(code),
             address,
-            kind,
             method,
             end: StackEnd::from_code(code.into()),
             depth: 0,
@@ -160,14 +159,7 @@ impl Profile {
 
     pub(super) fn address_id(&mut self, binary: BinaryId, offset: FileOffset) -> AddressId {
         *self.lookup.addresses.entry((binary, offset)).or_insert_with(|| {
-            self.addresses.push(Address {
-                binary,
-                offset,
-                symbol: None,
-                locations: 0..0,
-                source: None,
-                is_named: false,
-            });
+            self.addresses.push(Address::unnamed(binary, offset));
             AddressId(self.addresses.len() as u32 - 1)
         })
     }
@@ -241,14 +233,13 @@ impl Profile {
         )?;
         for row in table.rows {
             let parent = ids.stack(row.parent);
-            let (address, kind, method) =
-                ids.frames.get(row.frame.0 as usize).copied().unwrap_or(UNKNOWN_FRAME);
+            let (address, method) = ids.frames.get(row.frame.0 as usize).copied().unwrap_or(UNKNOWN_FRAME);
             let Node { end, depth, .. } = self.nodes[parent.0 as usize];
             if usize::from(depth) >= limits::STACK_DEPTH {
                 return Err(Error::OverLimit { what: "frames in a stack", limit: limits::STACK_DEPTH });
             }
             ids.stacks.push(StackId(self.nodes.len() as u32));
-            self.nodes.push(Node { parent, address, kind, method, end, depth: depth + 1 });
+            self.nodes.push(Node { parent, address, method, end, depth: depth + 1 });
         }
         Ok(())
     }

@@ -15,12 +15,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Code, Event, EventId, Excerpt, FileOffset, FrameKind, Loss, Mapping, Module, ModuleId, NameProblem,
-    NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals,
-    UnwindMethod,
+    Code, Event, EventId, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem, NameSource, Pid, Remark,
+    Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, UnwindMethod,
 };
 
-pub use assembler::Assembler;
+use assembler::Assembler;
 pub use feed::Feed;
 pub use load::Input;
 pub use texts::{TextId, Texts};
@@ -77,8 +76,6 @@ pub struct Recording {
     pub totals: Option<Totals>,
     /// With the profile's event ids.
     pub losses: Vec<Loss>,
-    /// With `module` a `BinaryId`, and the recording's own clock.
-    pub mappings: Vec<Mapping>,
     pub remarks: Vec<Remark>,
     pub is_finished: bool,
     /// `--keep-last` has dropped its beginning, so its totals cover more than its samples.
@@ -173,6 +170,10 @@ pub struct Address {
 }
 
 impl Address {
+    fn unnamed(binary: BinaryId, offset: FileOffset) -> Self {
+        Self { binary, offset, symbol: None, locations: 0..0, source: None, is_named: false }
+    }
+
     pub fn locations(&self) -> impl DoubleEndedIterator<Item = LocationId> + ExactSizeIterator + use<> {
         self.locations.clone().map(LocationId)
     }
@@ -186,7 +187,6 @@ impl Address {
 pub struct Node {
     pub parent: StackId,
     pub address: AddressId,
-    pub kind: FrameKind,
     pub method: UnwindMethod,
     /// Why the stack ends where it does.
     pub end: StackEnd,
@@ -234,6 +234,16 @@ impl std::ops::Index<EventId> for Profile {
 }
 
 impl Profile {
+    /// Of the longest recording that has ended.
+    pub fn duration(&self) -> Option<u64> {
+        self.recordings.iter().filter_map(Recording::duration).max()
+    }
+
+    /// Whether a thread, binary, function or event has this name.
+    pub fn knows(&self, name: &str) -> bool {
+        self.texts.find(name).is_some() || self.events.iter().any(|event| event.name == name)
+    }
+
     /// The innermost frame of a stack. `None` if the stack is empty.
     pub fn node(&self, stack: StackId) -> Option<&Node> {
         self.nodes.get(stack.0 as usize).filter(|_| stack >= StackId::FIRST_NODE)

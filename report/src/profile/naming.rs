@@ -53,7 +53,13 @@ impl Profile {
                 self.locations.push(Location { function, file, line: link.line, is_inlined: depth > 0 });
             }
             let address = &mut self.addresses[address.0 as usize];
-            address.locations = start..self.locations.len() as u32;
+            let old = address.locations.start as usize..address.locations.end as usize;
+            // A growing JIT map has all its addresses named again, each second.
+            if self.locations[old] == self.locations[start as usize..] {
+                self.locations.truncate(start as usize);
+            } else {
+                address.locations = start..self.locations.len() as u32;
+            }
             (address.symbol, address.source) = (named.symbol.or(address.symbol), Some(names.source));
             address.is_named = !chain.is_empty();
         }
@@ -68,14 +74,7 @@ impl Profile {
         let since = self.recordings[self[binary].recording].since_start(named.since);
         let spans = self.spans.by_address.entry(address).or_insert_with(|| vec![(0, address)]);
         let index = spans.binary_search_by_key(&since, |(since, _)| *since).unwrap_or_else(|index| {
-            self.addresses.push(Address {
-                binary,
-                offset: named.offset,
-                symbol: None,
-                locations: 0..0,
-                source: None,
-                is_named: false,
-            });
+            self.addresses.push(Address::unnamed(binary, named.offset));
             spans.insert(index, (since, AddressId(self.addresses.len() as u32 - 1)));
             self.spans.settled_blocks = 0;
             index

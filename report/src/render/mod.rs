@@ -1,8 +1,9 @@
 //! Views as bytes, one file for each output.
 //!
-//! `sheets` lays a view out as a `sheet`, which `table`, `csv` and `json` write, so that the three agree.
-//! `folded` and `flamegraph` write stacks, and `pprof`, `firefox` and `script` are for other tools. All of them take users' text through `text`, numbers through
-//! `units`, and names that are too long through `shorten`.
+//! `sheets` lays a view out as a `sheet`, which `table`, `csv` and `json` write, so that the three agree; `info` also
+//! has a text and a JSON of its own, and `disassembly` is for annotations. `folded` and `flamegraph` write stacks,
+//! `timeline_svg` a timeline, and `pprof`, `firefox` and `script` are for other tools. All of them take users' text
+//! through `text`, numbers through `units`, and names that are too long through `shorten`.
 
 pub mod csv;
 mod disassembly;

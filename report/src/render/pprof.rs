@@ -209,8 +209,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
         .iter()
         .find_map(|recording| recording.run.as_ref())
         .map_or(0, |run| run.start_unix);
-    builder.out.duration_nanos =
-        profile.recordings.iter().filter_map(|recording| recording.duration()).max().unwrap_or(tally.end);
+    builder.out.duration_nanos = profile.duration().unwrap_or(tally.end);
     builder.out.strings =
         (0..builder.strings.count() as u32).map(|id| builder.strings.get(TextId(id)).to_string()).collect();
 

@@ -94,7 +94,7 @@ pub fn fitted(text: &str, fit: Fit, columns: usize) -> Cow<'_, str> {
 }
 
 /// Takes from the widest columns that can give, and least from the function's.
-pub fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
+fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
     const NARROWEST: usize = 6;
     widths.iter_mut().for_each(|width| *width = room.min(*width));
     let excess = (widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)).saturating_sub(room);

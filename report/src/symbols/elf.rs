@@ -128,11 +128,9 @@ impl<'a> Parsed<'a> {
     }
 
     fn name(&mut self, offset: FileOffset, storage: &'a Storage, embedder: &mut Embedder) {
-        let Some(code) = self.code.iter().find(|code| offset.0.wrapping_sub(code.offset.0) < code.size)
-        else {
+        let Some(bias) = CodeRange::bias_at(&self.code, offset) else {
             return embedder.add(offset, Timestamp(0), None, &[]);
         };
-        let bias = code.address.wrapping_sub(code.offset.0);
         let address = ElfAddress(offset.0.wrapping_add(bias));
         let extent = |range: std::ops::Range<u64>| Symbol {
             start: FileOffset(range.start.wrapping_sub(bias)),

@@ -13,7 +13,6 @@ use crate::render::table::cell;
 use crate::render::{Audience, Fit, Line};
 use crate::view::annotate::Annotation;
 use crate::view::calls::{Fork, Neighbours};
-use crate::view::stacks::Kind;
 use crate::view::{Value, Weight};
 
 #[derive(Clone, Debug, Default)]
@@ -150,11 +149,7 @@ pub fn tree(model: &Model, is_bottom_up: bool, toggled: &HashSet<u64>, search: &
         } else {
             "▸ "
         };
-        let target = if label.kind == Kind::Thread {
-            Target::Nothing
-        } else {
-            Target::Branch { path, is_open: is_open && has_more }
-        };
+        let target = Target::Branch { path, is_open: is_open && has_more };
         items.push(Item {
             indent: " ".repeat(forks) + marker,
             target,

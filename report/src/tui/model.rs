@@ -54,7 +54,7 @@ pub struct Model {
     parts: Vec<(usize, Tally)>,
     blocks: usize,
     /// Picked times are multiples of this.
-    pub step: u64,
+    step: u64,
     picks: Picks,
     views: Views,
     /// (measure, columns, it).
@@ -69,8 +69,10 @@ impl Model {
         feed: Option<Feed>,
     ) -> Result<Self, Error> {
         let is_live = feed.is_some();
-        let duration = profile.recordings.iter().filter_map(|recording| recording.duration()).max();
-        let step = duration.filter(|_| !is_live).map_or(SECOND, |duration| round_interval(duration, STEPS));
+        let step = profile
+            .duration()
+            .filter(|_| !is_live)
+            .map_or(SECOND, |duration| round_interval(duration, STEPS));
         let (parts, views, picks) =
             (Vec::new(), Views::default(), Picks { is_recent: is_live, ..Picks::default() });
         let mut model =

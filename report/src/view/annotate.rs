@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use precord_format::{FileOffset, Symbol};
 
-use super::selection::functions_called;
+use super::lookup::functions_called;
 use super::{Error, Measure, Selection, Tally, Weight};
 use crate::profile::{BinaryId, TextId};
 

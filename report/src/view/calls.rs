@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::selection::functions_called;
+use super::lookup::functions_called;
 use super::stacks::{Kind, Stacks};
 use super::tree::Visit;
 use super::{Error, Tree, Weight};

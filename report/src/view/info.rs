@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use precord_format::{Event, EventTotal, ModuleKind, NameSource, StackEnd, StackId, UnwindMethod};
 
-use super::trust::{explain_end, explain_unnamed, lost_samples};
+use super::explain::{explain_end, explain_unnamed};
+use super::trust::lost_samples;
 use super::{Selection, Tally};
 use crate::profile::{Binary, BinaryId, Profile};
 
@@ -115,12 +116,7 @@ impl<'a> Info<'a> {
             ends,
             events: events.collect(),
             binaries,
-            duration: profile
-                .recordings
-                .iter()
-                .filter_map(|recording| recording.duration())
-                .max()
-                .unwrap_or(tally.end),
+            duration: profile.duration().unwrap_or(tally.end),
         }
     }
 
@@ -202,11 +198,7 @@ fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> Bin
     let stack_bytes = profile.recordings[binary.recording].run.as_ref().map_or(0, |run| run.stack_bytes);
     for (end, samples) in counts.cut {
         let (cause, remedy) = explain_end(end, stack_bytes);
-        add(
-            TroubleKind::CutStacks,
-            samples,
-            (cause, if remedy.starts_with("`preport info`") { "" } else { remedy }.into()),
-        );
+        add(TroubleKind::CutStacks, samples, (cause, remedy.into()));
     }
     BinaryInfo { binary, samples: counts.own, troubles }
 }

@@ -2,7 +2,8 @@
 
 use precord_format::{Sample, SampleFlags, TaskId};
 
-use super::{Selection, Value, near_matches};
+use super::lookup::near_matches;
+use super::{Selection, Value};
 use crate::profile::{LocationId, Profile, TextId};
 
 #[derive(Clone, Copy)]

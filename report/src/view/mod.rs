@@ -1,15 +1,17 @@
-//! Answers, as numbers.
+//! Answers, before they are laid out.
 //!
-//! A `selection` is a profile with its filters. `tally` adds up its samples by stack and by the `keys`
-//! that they have, and `tree` merges those stacks by function. Each view is then a small function of a
-//! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff`
-//! (with `statistics`), `info`, and `trust`, which comes with all of them.
+//! A `selection` is a profile with its filters, whose names `lookup` finds. `tally` adds up its samples by stack and
+//! by the `keys` that they have, and `tree` merges those stacks by function. Each view is then a small function of a
+//! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
+//! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`.
 
 pub mod annotate;
 pub mod calls;
 pub mod diff;
+mod explain;
 pub mod info;
 mod keys;
+mod lookup;
 mod selection;
 pub mod side_by_side;
 pub mod stacks;
@@ -23,10 +25,11 @@ pub mod trust;
 mod value;
 
 pub use keys::{Key, State};
+pub use lookup::OFF_CPU;
 pub use selection::{Filter, Measure, Selection};
 pub use tally::{Tally, Weight};
 pub use tree::Tree;
-pub use value::{Value, near_matches};
+pub use value::Value;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

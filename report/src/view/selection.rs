@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use precord_format::{EventId, Rate, Sample, StackId, TaskId, Unit};
+use precord_format::{EventId, Rate, Sample, StackId, Unit};
 use regex::Regex;
 
-use super::{Error, State, near_matches};
-use crate::profile::{AddressId, Function, LocationId, Profile, TextId};
-
-pub(super) const OFF_CPU: &str = "off-cpu";
-const WALL: &str = "wall";
+use super::lookup::{
+    choose_binaries, choose_comms, choose_threads, functions_called, matching, measures, near_functions,
+    unanswerable,
+};
+use super::{Error, State};
+use crate::profile::{AddressId, Function, LocationId, Profile};
 
 /// An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
@@ -54,10 +55,6 @@ pub struct Selection<'a> {
     /// By stack: whether its innermost function is wanted.
     leaves: Vec<bool>,
     hidden_functions: Vec<bool>,
-}
-
-fn unanswerable<T>(message: String) -> Result<T, Error> {
-    Err(Error::Unanswerable(message))
 }
 
 impl<'a> Selection<'a> {
@@ -197,163 +194,4 @@ impl<'a> Selection<'a> {
             |stack| self.innermost(StackId(stack)).is_some_and(|at| is_wanted(profile.function_at(at)));
         Ok((0..profile.nodes.len() as u32).map(is_kept).collect())
     }
-}
-
-/// By function.
-fn matching(profile: &Profile, regex: &Regex) -> Vec<bool> {
-    profile.functions.iter().map(|function| regex.is_match(&profile[function.name])).collect()
-}
-
-fn near_functions(profile: &Profile, name: &str) -> String {
-    let near = near_matches(name, profile.functions.iter().skip(1).map(|function| &*profile[function.name]));
-    if near.starts_with("; did") { near } else { "; `preport --children` lists the functions".into() }
-}
-
-/// The function with exactly this name or else those that have it apart from their scope, template
-/// arguments and parameters.
-pub(super) fn functions_called(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, Error> {
-    let mut names: Vec<_> = profile.functions.iter().map(|function| function.name).collect();
-    names.sort_unstable();
-    names.dedup();
-    if let Some(exact) = profile.texts.find(wanted).filter(|exact| names.contains(exact)) {
-        return Ok(vec![exact]);
-    }
-    let bare = crate::render::bare_name(wanted);
-    let is_it = |name: &TextId| {
-        crate::render::bare_name(&profile[*name])
-            .strip_suffix(&bare)
-            .is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
-    };
-    names.retain(is_it);
-    if names.is_empty() {
-        return unanswerable(format!("no function is called {wanted:?}{}", near_functions(profile, wanted)));
-    }
-    Ok(names)
-}
-
-fn choose_binaries(profile: &Profile, wanted: &[String]) -> Result<Vec<bool>, Error> {
-    let mut kept = vec![false; if wanted.is_empty() { 0 } else { profile.binaries.len() }];
-    for name in wanted {
-        let name = if name == "[kernel.kallsyms]" { "[kernel]" } else { name };
-        let is_it = |path: &[u8]| {
-            path.strip_suffix(name.as_bytes()).is_some_and(|directory| matches!(directory, [] | [.., b'/']))
-        };
-        let mut found = profile
-            .binaries
-            .iter()
-            .zip(&mut kept)
-            .filter(|(binary, _)| is_it(&binary.module.path))
-            .peekable();
-        if found.peek().is_none() {
-            let names = profile.binaries.iter().skip(1).map(|binary| &*profile[binary.name]);
-            return unanswerable(format!("no binary is called {name:?}{}", near_matches(name, names)));
-        }
-        found.for_each(|(_, kept)| *kept = true);
-    }
-    Ok(kept)
-}
-
-fn choose_threads(profile: &Profile, filter: &Filter) -> Result<Vec<bool>, Error> {
-    type Id = fn(&crate::profile::Thread) -> u32;
-    let kinds: [(_, _, Id); 2] =
-        [("thread", &filter.tids, |thread| thread.tid.0), ("process", &filter.pids, |thread| thread.pid.0)];
-    for (what, wanted, id) in kinds {
-        if let Some(&missing) =
-            wanted.iter().find(|wanted| !profile.threads.iter().any(|thread| id(thread) == **wanted))
-        {
-            let mut near: Vec<_> = profile.threads.iter().skip(1).collect();
-            near.sort_by_key(|thread| (id(thread).abs_diff(missing), id(thread)));
-            near.dedup_by_key(|thread| id(thread));
-            let near: Vec<_> = near
-                .iter()
-                .take(5)
-                .map(|thread| format!("{} ({})", id(thread), profile[thread.last_name()]))
-                .collect();
-            return unanswerable(format!(
-                "there is no {what} {missing}; the nearest are: {}",
-                near.join(", ")
-            ));
-        }
-    }
-    let is_kept =
-        |thread| kinds.iter().all(|(_, wanted, id)| wanted.is_empty() || wanted.contains(&id(thread)));
-    Ok(if filter.tids.is_empty() && filter.pids.is_empty() {
-        Vec::new()
-    } else {
-        profile.threads.iter().map(is_kept).collect()
-    })
-}
-
-fn choose_comms(profile: &Profile, wanted: &[String]) -> Result<Vec<bool>, Error> {
-    /// The kernel keeps no more of a name.
-    const COMM_BYTES: usize = 15;
-    let mut kept = vec![false; if wanted.is_empty() { 0 } else { profile.texts.count() }];
-    let all = || (1..profile.threads.len()).flat_map(|index| profile[TaskId(index as u32)].names());
-    for name in wanted {
-        let cut = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(COMM_BYTES)]);
-        match all().find(|comm| *profile[*comm] == **name || *profile[*comm] == *cut) {
-            Some(comm) => kept[comm.0 as usize] = true,
-            None => {
-                return unanswerable(format!(
-                    "no thread is called {name:?}{}",
-                    near_matches(name, all().map(|comm| &*profile[comm]))
-                ));
-            }
-        }
-    }
-    Ok(kept)
-}
-
-fn measures(profile: &Profile, wanted: &[String]) -> Result<Vec<Measure>, Error> {
-    let measure = |(event, id): (&precord_format::Event, u32)| Measure {
-        name: event.name.clone(),
-        unit: event.unit,
-        rate: event.rate,
-        events: vec![EventId(id)],
-        has_off_cpu: event.name == OFF_CPU,
-    };
-    let all: Vec<_> = profile.events.iter().zip(0..).map(measure).collect();
-    let find = |name: &String| {
-        let without_modifiers = |measure: &&Measure| {
-            measure.name.rsplit_once(':').is_some_and(|(base, _)| base.eq_ignore_ascii_case(name))
-        };
-        let alike: Vec<_> = all.iter().filter(without_modifiers).collect();
-        match all
-            .iter()
-            .find(|measure| measure.name.eq_ignore_ascii_case(name))
-            .or(alike.first().copied().filter(|_| alike.len() == 1))
-        {
-            Some(measure) => Ok(measure.clone()),
-            None if name.eq_ignore_ascii_case(WALL) => wall(&all),
-            None if name.eq_ignore_ascii_case(OFF_CPU) => {
-                unanswerable("blocked time was not recorded; record with --off-cpu".into())
-            }
-            None => unanswerable(format!(
-                "no event is called {name:?}{}",
-                near_matches(name, all.iter().map(|measure| &measure.name[..]))
-            )),
-        }
-    };
-    if wanted.is_empty() { Ok(all) } else { wanted.iter().map(find).collect() }
-}
-
-fn wall(all: &[Measure]) -> Result<Measure, Error> {
-    let Some(off) = all.iter().find(|measure| measure.has_off_cpu) else {
-        return unanswerable(
-            "wall time needs blocked time, which was not recorded; record with --off-cpu".into(),
-        );
-    };
-    let Some(on) = all.iter().find(|measure| !measure.has_off_cpu && measure.unit == Unit::Nanoseconds)
-    else {
-        return unanswerable(format!(
-            "{} is not in nanoseconds, so it cannot be added to blocked time; record with -e cpu-clock --off-cpu",
-            all[0].name
-        ));
-    };
-    Ok(Measure {
-        name: WALL.into(),
-        events: [&on.events[..], &off.events].concat(),
-        rate: Rate::Measured,
-        ..off.clone()
-    })
 }

@@ -55,7 +55,7 @@ struct Sums {
 /// Busiest first.
 pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow> {
     let (profile, measures) = (selection.profile, &selection.measures);
-    let is_off_cpu = |event: precord_format::EventId| profile[event].name == super::selection::OFF_CPU;
+    let is_off_cpu = |event: precord_format::EventId| profile[event].name == super::OFF_CPU;
     let chosen = || measures.iter().flat_map(|measure| measure.events.iter().copied());
     let clock = chosen().find(|event| !is_off_cpu(*event) && profile[*event].unit == Unit::Nanoseconds);
     let off_cpu = chosen().any(is_off_cpu).then_some(0);

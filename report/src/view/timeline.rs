@@ -36,12 +36,7 @@ pub fn round_interval(duration: u64, steps: usize) -> u64 {
 
 /// What the filter's time leaves of the recordings. `last_sample` is for one without an end.
 pub fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
-    let end = selection
-        .profile
-        .recordings
-        .iter()
-        .filter_map(|recording| recording.duration())
-        .fold(last_sample.saturating_add(1), u64::max);
+    let end = selection.profile.duration().unwrap_or(0).max(last_sample.saturating_add(1));
     selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{CallGraph, LossKind, ModuleKind, NameProblem, NameSource, Rate, StackEnd, Unit};
+use precord_format::{CallGraph, LossKind, Rate, StackEnd, Unit};
 
+use super::explain::{explain_end, explain_unnamed};
 use super::{Measure, Selection, Tally, Weight};
-use crate::profile::{Binary, BinaryId, Profile, Recording};
+use crate::profile::{BinaryId, Profile, Recording};
 use crate::render::units::{amount, count, percent};
 
 /// With fewer, even a function at 50% is uncertain by ten points.
@@ -243,59 +244,6 @@ fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note
     })
 }
 
-/// (cause, remedy).
-pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
-    /// The kernel's limit, less what a sample needs beside.
-    const LARGEST_COPY: u32 = 65_000;
-    let (cause, remedy) = match end {
-        StackEnd::CopyLimit => {
-            let remedy = if stack_bytes < LARGEST_COPY {
-                "use --call-graph dwarf,65528"
-            } else {
-                "build with frame pointers and use --call-graph fp"
-            };
-            return (
-                format!("they are deeper than the {} KiB that the kernel copies", stack_bytes.div_ceil(1024)),
-                remedy,
-            );
-        }
-        StackEnd::Root => ("they are complete", ""),
-        StackEnd::PageAbsent => (
-            "the kernel stopped copying at a stack page that was not in memory",
-            "smaller arrays on the stack avoid it",
-        ),
-        StackEnd::NoUnwindInfo => (
-            "they pass through code with neither unwind tables nor a frame pointer",
-            "build it with -fasynchronous-unwind-tables",
-        ),
-        StackEnd::BadUnwindInfo => (
-            "the unwind tables of some code are wrong, or it switches stacks",
-            "`preport info` names the binary",
-        ),
-        StackEnd::Unmapped => ("they lead outside all known code", "`preport info` names the last binary"),
-        StackEnd::BinaryUnreadable => {
-            ("a binary could not be read while recording", "`preport info` names it")
-        }
-        StackEnd::NoUserStack => ("the process was starting or exiting, and had no stack", ""),
-        StackEnd::DepthLimit => ("they have more frames than a recording can hold", ""),
-        StackEnd::NotRecorded => ("stacks were not recorded", "record without --call-graph none"),
-        StackEnd::FramePointerEnd => {
-            ("the chain of frame pointers ended early", "record with --call-graph dwarf")
-        }
-        StackEnd::ForeignAbi => {
-            ("32-bit programs are not unwound", "build with frame pointers and use --call-graph fp")
-        }
-        StackEnd::Dropped => ("the switches came too fast to keep their stacks, or before the recording", ""),
-        StackEnd::Forbidden => (
-            "this user may not have the stacks of blocked threads",
-            "record with sudo, or set kernel.perf_event_paranoid=1",
-        ),
-        StackEnd::Damaged => ("their outer frames are in a damaged part of the file", ""),
-        StackEnd::Other => ("of a reason that this release does not know", ""),
-    };
-    (cause.into(), remedy)
-}
-
 fn cut_stacks(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let mut by_end = BTreeMap::<StackEnd, Weight>::new();
     tally
@@ -321,6 +269,9 @@ fn cut_stacks(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> 
     let Some((&end, &most)) = by_end.iter().max_by_key(|(_, weight)| **weight) else { return notes };
     let share = by_end.values().copied().sum::<Weight>().percent_of(kept);
     let (cause, remedy) = explain(end);
+    let is_binarys_fault =
+        matches!(end, StackEnd::BadUnwindInfo | StackEnd::Unmapped | StackEnd::BinaryUnreadable);
+    let remedy = if is_binarys_fault { "`preport info` names the binary where they stop" } else { remedy };
     notes.push(if run.is_some_and(|run| run.call_graph == CallGraph::None) {
         Note::new("cut_stacks", Some(share), "Stacks were not recorded, so totals are the same as self", "")
     } else {
@@ -337,67 +288,6 @@ fn cut_stacks(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> 
         )
     });
     notes
-}
-
-/// (cause, remedy) for a binary's unnamed addresses.
-pub fn explain_unnamed(profile: &Profile, binary: &Binary) -> (String, String) {
-    let name = &profile[binary.name];
-    let path = String::from_utf8_lossy(&binary.module.path);
-    let is_packaged = ["/usr/", "/lib", "/bin/", "/sbin/"].iter().any(|prefix| path.starts_with(prefix))
-        && !path.starts_with("/usr/local/");
-    let is_glibc = ["libc.so", "ld-linux", "libm.so", "libpthread", "libc-2."]
-        .iter()
-        .any(|prefix| name.starts_with(prefix));
-    let (cause, remedy) = match (binary.problem, binary.module.kind) {
-        (_, ModuleKind::Unmapped) => ("lies outside all known mappings", ""),
-        (_, ModuleKind::Other) => ("is in a damaged or unknown part of the recording", ""),
-        (Some(NameProblem::Stripped), ModuleKind::Kernel | ModuleKind::KernelModule) => {
-            ("has generated code that the kernel does not list", "")
-        }
-        (Some(NameProblem::Stripped), ModuleKind::Vdso) => {
-            ("has functions without symbols", "the caller tells which clock it is")
-        }
-        (Some(NameProblem::Stripped), ModuleKind::Jit) => ("has code that its runtime did not list", ""),
-        (Some(NameProblem::Stripped), _) if binary.source == Some(NameSource::Dwarf) => {
-            ("has code without symbols", "")
-        }
-        (Some(NameProblem::Stripped), _) if is_glibc => {
-            ("is stripped", "install libc6-dbg (or glibc-debuginfo) and report again")
-        }
-        (Some(NameProblem::Stripped), _) if is_packaged => (
-            "is stripped",
-            "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, and report again",
-        ),
-        (Some(NameProblem::Stripped), _) => {
-            ("is stripped", "pass --debug-dir with an unstripped copy, or build without stripping")
-        }
-        (Some(NameProblem::Missing), _) => ("was not found", "pass --debug-dir or --symfs with a copy"),
-        (Some(NameProblem::Deleted), _) => (
-            "was deleted while it ran, and only root can reach a deleted library",
-            "record with sudo, or restart the program",
-        ),
-        (Some(NameProblem::Changed), _) => {
-            ("has been replaced by another build", "pass --debug-dir with the recorded one, or record again")
-        }
-        (Some(NameProblem::NoBuildId), _) => (
-            "has no build id, so no file can be trusted to be it",
-            "record with symbols, or link with -Wl,--build-id",
-        ),
-        (Some(NameProblem::Unreadable), _) => ("could not be read", "pass --debug-dir with a readable copy"),
-        (Some(NameProblem::KernelRestricted), _) => {
-            ("hides its symbols' addresses from this user", "use sudo, or set kernel.kptr_restrict=0")
-        }
-        (Some(NameProblem::OtherKernel), _) => {
-            ("is not the one that is running here", "report on the recorded machine, or record with symbols")
-        }
-        (Some(NameProblem::NoJitMap), _) => (
-            "is generated code that its runtime did not describe",
-            "run node with --perf-basic-prof, or java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
-        ),
-        (Some(NameProblem::Unmapped | NameProblem::Other) | None, _) => ("has not been named", ""),
-    };
-    let detail = if binary.detail.is_empty() { String::new() } else { format!(" ({})", binary.detail) };
-    (format!("{cause}{detail}"), remedy.into())
 }
 
 fn unnamed(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {

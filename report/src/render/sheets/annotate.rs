@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use precord_format::{Arch, FileOffset, Symbol};
+use precord_format::{Arch, CodeRange, FileOffset, Symbol};
 
 use crate::profile::{Profile, TextId};
 use crate::render::disassembly::instructions;
@@ -133,9 +133,7 @@ impl<'a> Annotator<'a> {
         let mut lines = Vec::new();
         for (&(id, start), body) in bodies {
             let binary = &self.profile[id];
-            let range =
-                binary.module.code.iter().find(|range| start.0.wrapping_sub(range.offset.0) < range.size);
-            let bias = range.map_or(0, |range| range.address.wrapping_sub(range.offset.0));
+            let bias = CodeRange::bias_at(&binary.module.code, start).unwrap_or(0);
             let arch =
                 self.profile.recordings[binary.recording].run.as_ref().map_or(Arch::Other, |run| run.arch);
             let code = self.finder.machine_code(self.profile, id, Symbol { start, size: body.size });

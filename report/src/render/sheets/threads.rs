@@ -6,7 +6,7 @@ use super::Layout;
 use super::table::left_out;
 use crate::render::{Audience, Column, Fit, Line, Sheet, shorten};
 use crate::view::threads::ThreadRow;
-use crate::view::{Selection, Tally, Value};
+use crate::view::{OFF_CPU, Selection, Tally, Value};
 
 pub fn sheet(
     selection: &Selection,
@@ -37,7 +37,7 @@ pub fn sheet(
         for (measure, weight) in selection.measures.iter().zip(&row.weights) {
             let share = Column::new(format!("{}_percent", measure.name), &measure.name);
             // For people, the times that follow say it better.
-            let audience = if measure.name == "off-cpu" { Audience::Programs } else { Audience::All };
+            let audience = if measure.name == OFF_CPU { Audience::Programs } else { Audience::All };
             cells.push((
                 only_for(audience, share),
                 Value::Percent(weight.percent_of(layout.whole(tally, measure))),
