@@ -53,3 +53,16 @@ def show(title, unit, results, value=lambda result: result, has_ratios=True):
         spread = f"({min(own):.4g} to {max(own):.4g})" if len(own) > 1 else ""
         ratio = f"{median / ours:.3g} times the first" if has_ratios and index > 0 else ""
         print(f"  {name:28} {median:9.4g} {unit:8} {spread:22} {ratio}".rstrip(), flush=True)
+
+
+def show_with_intervals(title, unit, results):
+    """For results that are paired by round. The interval is that of the median, at 95%, by order statistics."""
+    def describe(values):
+        values, outside = sorted(values), max(int(len(values) / 2 - 0.98 * len(values) ** 0.5) - 1, 0)
+        return f"{statistics.median(values):6.1f} {unit} ({values[outside]:.1f} to {values[-1 - outside]:.1f})"
+
+    print(f"\n{title}")
+    ours = next(iter(results.values()))
+    for name, own in results.items():
+        excess = "" if own is ours else f"the first's excess: {describe([a - b for a, b in zip(ours, own)])}"
+        print(f"  {name:28} {describe(own):30} {excess}".rstrip(), flush=True)

@@ -1,7 +1,7 @@
 """What recording costs."""
-import os, pathlib, statistics
+import collections, os, pathlib
 
-from measure import in_turn, output, run, show
+from measure import in_turn, output, run, show, show_with_intervals
 from tools import COMPILE, DEEP, PERF_RECORD, PYTHON, ROOT, forget_recordings, info, recorders, samples, without_names
 
 
@@ -14,34 +14,49 @@ def times():
     return [float(time.replace(",", ".")) for time in open("times.txt").read().split()]
 
 
-def overhead(rounds, hz, contenders):
-    for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
-        def record(name, recorder):
-            forget_recordings()
-            cost = run(f"{recorder} {timed(work)}")
-            start, end = times()
-            return {"seconds": end - start, "cpu": cost.own_cpu / samples(name) if recorder else 0,
-                    "info": info() if name == "precord" else None}
+def slowdown_at(rounds, hz, names):
+    """Many short runs, each against the bare one of its round: a virtual machine's speed drifts by more than is measured."""
+    lines = {name: line for name, line in recorders(hz).items() if name in names}
+    for title, work in {"deep 40": "./deep 40 500", "CPython": f"{PYTHON} 30"}.items():
+        counts = collections.Counter()
 
-        results = in_turn(rounds, {name: lambda pair=(name, line): record(*pair) for name, line in (contenders | {"alone": ""}).items()})
-        alone = statistics.median(result["seconds"] for result in results["alone"])
-        show(f"Slowdown of {title} at {hz} Hz", "%", results, lambda result: round(100 * (result["seconds"] / alone - 1), 1), False)
-        kept, lost, complete = (sum(result["info"][key] for result in results["precord"])
-                                for key in ["samples", "lost_samples", "complete_stacks"])
-        print(f"  precord lost {lost} of {kept + lost} samples, and {100 * complete / kept:.2f}% of its stacks are complete")
-        yield results
+        def seconds(name, recorder):
+            forget_recordings()
+            run(f"{recorder} {timed(work)}")
+            if name == "precord":
+                facts = info()
+                counts.update({key: facts[key] for key in ["samples", "lost_samples", "complete_stacks"]})
+                counts["skipped"] += sum(int(note["text"].split()[0].replace(",", "")) for note in facts["notes"] if "skipped them" in note["text"])
+            start, end = times()
+            return end - start
+
+        results = in_turn(8 * rounds, {name: lambda pair=(name, line): seconds(*pair) for name, line in (lines | {"alone": ""}).items()})
+        alone = results.pop("alone")
+        percents = {name: [100 * (own / bare - 1) for own, bare in zip(all, alone)] for name, all in results.items()}
+        show_with_intervals(f"Slowdown of {title} at {hz} Hz, over {len(alone)} rounds", "%", percents)
+        print(f"  precord kept {counts['samples']:,} samples, {100 * counts['complete_stacks'] / counts['samples']:.2f}% with complete stacks. "
+              f"It lost {counts['lost_samples'] - counts['skipped']}, and the kernel skipped {counts['skipped']}.")
 
 
 def slowdown(rounds):
-    list(overhead(rounds, 999, {name: line for name, line in recorders(999).items() if name in ["precord", "perf -g"]}))
+    slowdown_at(rounds, 999, ["precord", "perf -g"])
 
 
 def fast_sampling(rounds):
+    slowdown_at(rounds, 10000, ["precord", "perf dwarf", "samply"])
+
+
+def own_cpu(rounds):
     lines = {name: line for name, line in recorders(10000).items() if name != "perf -g"}
     bare = {f"{name}, no names": without_names(line) for name, line in lines.items() if name != "perf dwarf"}
-    for results in overhead(rounds, 10000, lines | bare):
-        for names in [lines, bare]:
-            show("The recorder's own CPU for each sample", "µs", {name: results[name] for name in names}, lambda result: 1e6 * result["cpu"])
+    for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
+        def microseconds(name, recorder):
+            forget_recordings()
+            return 1e6 * run(f"{recorder} {work}").own_cpu / samples(name)
+
+        for contenders in [lines, bare]:
+            results = in_turn(rounds, {name: lambda pair=(name, line): microseconds(*pair) for name, line in contenders.items()})
+            show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
 
 
 def replay(rounds):

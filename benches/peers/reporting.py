@@ -53,7 +53,7 @@ def scaling(rounds):
     for index in range(1000):
         shutil.copy("deep", f"copies/deep-{index}")
     for what, counts, work in [
-        ("threads", (1000, 10000), "./swarm {} 0"),
+        ("threads", (1000, 10000), "./swarm {} 1200"),
         ("binaries", (100, 1000), "sh -c 'for i in $(seq {}); do copies/deep-$((i - 1)) 1 2; done'"),
     ]:
         record = lambda count: run(f"precord -o {what}-{count}.data {work.format(count)}")

@@ -67,7 +67,7 @@ def samples(recorder):
 
 def many_samples(name, at_least):
     """Records `templates` on every CPU, with precord and with perf. The files are kept for the next run."""
-    seconds = at_least * 1.15 / 15000 / os.cpu_count()
+    seconds = at_least * 1.25 / 15000 / os.cpu_count()
     work = lambda program: f"sh -c 'for cpu in $(seq $(nproc)); do timeout {seconds} ./{program} 999999 & done; wait'"
     if not os.path.exists(f"{name}.perf"):
         output(f"precord -F 15000 -o {name}.data {work('templates-fp')}")
