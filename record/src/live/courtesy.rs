@@ -44,3 +44,21 @@ impl Courtesy {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::Thread;
+
+    #[test]
+    fn a_thread_that_has_stepped_aside_may_still_run_anywhere() {
+        let allowed = sched_getaffinity(None).unwrap();
+        let sample =
+            Record::made_up(Timestamp(0), Thread { pid: Pid(0), tid: Tid(1) }, Body::Sample(Box::default()));
+        for _ in 0..10 {
+            let cpu = Some(sched_getcpu() as u32);
+            Courtesy::default().step_aside(Timestamp(0), &[Record { cpu, ..sample.clone() }]);
+            assert_eq!(sched_getaffinity(None).unwrap(), allowed);
+        }
+    }
+}

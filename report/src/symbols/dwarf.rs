@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{DwarfFileType, DwarfPackage, EndianSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection};
 use typed_arena::Arena;
@@ -14,9 +14,10 @@ use super::demangle::is_mangled;
 use super::file::ElfFile;
 use super::locate::path_of;
 use super::scopes::Scopes;
+use super::units::Units;
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
-type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
+pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 
 /// Debug information compresses about fivefold. A header that claims much more is an attack or damage.
 const MAX_COMPRESSION_RATIO: u64 = 200;
@@ -45,7 +46,7 @@ pub type SplitFinder = Box<dyn Fn(&[PathBuf]) -> Vec<PathBuf> + Send>;
 
 pub struct DebugInfo<'a> {
     dwarf: Arc<Dwarf<'a>>,
-    context: Context<Slice<'a>>,
+    units: Units<'a>,
     package: Option<DwarfPackage<Slice<'a>>>,
     find_split: SplitFinder,
     /// The paths of the binary and its debug file, beside which split files are looked for.
@@ -117,7 +118,7 @@ impl<'a> DebugInfo<'a> {
         });
         let dwarf = Arc::new(dwarf);
         Ok(Self {
-            context: Context::from_arc_dwarf(dwarf.clone()).map_err(|error| error.to_string())?,
+            units: Units::new(dwarf.clone()).map_err(|error| error.to_string())?,
             dwarf,
             package,
             find_split,
@@ -133,13 +134,15 @@ impl<'a> DebugInfo<'a> {
         storage: &'a Storage,
     ) -> Vec<Place<'a, '_>> {
         let mut places = Vec::new();
-        let read = self.loading(self.context.find_frames(address), memo, storage).and_then(|mut frames| {
+        let read = self.units.context_for(address).and_then(|context| {
+            let Some(context) = context else { return Ok(()) };
+            let mut frames = self.loading(context.find_frames(address), memo, storage)?;
             while let Some(frame) = frames.next()? {
                 let function = frame.function.as_ref().filter(|function| !function.name.is_empty());
                 let qualified = function
                     .filter(|function| has_scopes(function.language) && !is_mangled(&function.name))
                     .and_then(|_| {
-                        let unit = self.loading(self.context.find_dwarf_and_unit(address), memo, storage)?;
+                        let unit = self.loading(context.find_dwarf_and_unit(address), memo, storage)?;
                         memo.scopes.qualified_name(unit, frame.dw_die_offset?)
                     });
                 let raw = function

@@ -1,7 +1,7 @@
 //! Addresses to function names, inline chains and source lines.
 //!
 //! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod`) finds its `file`s, and `elf` asks `dwarf`
-//! (with `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` what runtimes write. Names pass through `demangle`,
+//! (with `units` and `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` what runtimes write. Names pass through `demangle`,
 //! and `embed` packs them for the recording. `code` finds source text and machine code.
 
 mod bounds;
@@ -19,6 +19,7 @@ mod plt;
 mod scopes;
 mod symbolizer;
 mod symtab;
+mod units;
 
 pub use code::{CONTEXT_LINES, CodeFinder, Source};
 pub use debuginfod::Debuginfod;

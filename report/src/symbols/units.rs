@@ -1,0 +1,141 @@
+//! Which unit of DWARF to ask about an address.
+//!
+//! addr2line reads the head of every unit before its first answer, and a profile meets a few of glibc's thousands.
+//! So where `.debug_aranges` names the unit, and it refers to no other, addr2line is shown that one alone.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use addr2line::Context;
+use gimli::{DebugInfo, LittleEndian, Reader, Section, UnitHeader};
+
+use super::dwarf::{Dwarf, Slice};
+
+pub struct Units<'a> {
+    dwarf: Arc<Dwarf<'a>>,
+    index: Index<'a>,
+    all: OnceCell<gimli::Result<Context<Slice<'a>>>>,
+}
+
+/// The context is `None` for one that cannot stand alone.
+type Unit<'a> = (UnitHeader<Slice<'a>>, OnceCell<Option<Context<Slice<'a>>>>);
+
+#[derive(Default)]
+struct Index<'a> {
+    /// By offset.
+    units: Vec<Unit<'a>>,
+    /// By address, without overlaps, each with its place in `units`.
+    ranges: Vec<(Range<u64>, usize)>,
+    lists_every_unit: bool,
+}
+
+impl<'a> Units<'a> {
+    pub fn new(dwarf: Arc<Dwarf<'a>>) -> gimli::Result<Self> {
+        let units = Self { index: Index::of(&dwarf).unwrap_or_default(), dwarf, all: OnceCell::new() };
+        if units.index.ranges.is_empty() {
+            units.all()?;
+        }
+        Ok(units)
+    }
+
+    /// `None` if no unit covers the address.
+    pub fn context_for(&self, address: u64) -> gimli::Result<Option<&Context<Slice<'a>>>> {
+        let Index { units, ranges, lists_every_unit } = &self.index;
+        let nearest = ranges[..ranges.partition_point(|(range, _)| range.start <= address)].last();
+        let alone = match nearest.filter(|(range, _)| range.contains(&address)).map(|(_, unit)| &units[*unit])
+        {
+            Some((header, context)) => context.get_or_init(|| self.alone(header)).as_ref(),
+            None if *lists_every_unit => return Ok(None),
+            None => None,
+        };
+        alone.map_or_else(|| self.all(), Ok).map(Some)
+    }
+
+    fn all(&self) -> gimli::Result<&Context<Slice<'a>>> {
+        self.all.get_or_init(|| Context::from_arc_dwarf(self.dwarf.clone())).as_ref().map_err(|error| *error)
+    }
+
+    fn alone(&self, header: &UnitHeader<Slice<'a>>) -> Option<Context<Slice<'a>>> {
+        let whole = &*self.dwarf;
+        if refers_to_others(whole, header).unwrap_or(true) {
+            return None;
+        }
+        let bytes = whole
+            .debug_info
+            .reader()
+            .slice()
+            .get(header.offset().0..)?
+            .get(..header.length_including_self())?;
+        let Dwarf {
+            debug_abbrev,
+            debug_addr,
+            debug_line,
+            debug_line_str,
+            debug_str,
+            debug_str_offsets,
+            ranges,
+            ..
+        } = *whole;
+        let debug_info = DebugInfo::new(bytes, LittleEndian);
+        let part = Dwarf {
+            debug_info,
+            debug_abbrev,
+            debug_addr,
+            debug_line,
+            debug_line_str,
+            debug_str,
+            debug_str_offsets,
+            ranges,
+            ..Dwarf::default()
+        };
+        Context::from_dwarf(part).ok()
+    }
+}
+
+impl<'a> Index<'a> {
+    fn of(dwarf: &Dwarf<'a>) -> Option<Self> {
+        // Each context would read all the units of the supplement.
+        dwarf.sup.is_none().then_some(())?;
+        let (mut headers, mut units) = (dwarf.units(), Vec::new());
+        while let Some(header) = headers.next().ok()? {
+            units.push((header, OnceCell::new()));
+        }
+        let (mut sets, mut ranges, mut is_listed) =
+            (dwarf.debug_aranges.headers(), Vec::new(), vec![false; units.len()]);
+        while let Some(set) = sets.next().ok()? {
+            let unit = units
+                .binary_search_by_key(&set.debug_info_offset().0, |(header, _)| header.offset().0)
+                .ok()?;
+            is_listed[unit] = true;
+            let mut entries = set.entries();
+            while let Some(gimli::Range { begin, end }) = entries.next().ok()?.map(|entry| entry.range()) {
+                // Functions that the linker dropped are left at 0.
+                ranges.extend((0 < begin && begin < end).then_some((begin..end, unit)));
+            }
+        }
+        // Of the units that have one inline function, the linker kept the first's.
+        ranges.sort_by_key(|(range, unit)| (range.start, *unit));
+        ranges.dedup_by(|later, first| later.0 == first.0);
+        let is_clear = ranges.is_sorted_by(|a, b| a.0.end <= b.0.start);
+        is_clear.then(|| Self { lists_every_unit: !is_listed.contains(&false), units, ranges })
+    }
+}
+
+/// Whether any of its abbreviations has a form that can point outside it, as after link-time optimization.
+fn refers_to_others(dwarf: &Dwarf, header: &UnitHeader<Slice>) -> gimli::Result<bool> {
+    let mut table = *dwarf.debug_abbrev.reader();
+    table.skip(header.debug_abbrev_offset().0)?;
+    while table.read_uleb128()? != 0 {
+        let (_tag, _has_children) = (table.read_uleb128()?, table.read_u8()?);
+        loop {
+            match (table.read_uleb128()?, gimli::DwForm(table.read_uleb128_u16()?)) {
+                (0, gimli::DW_FORM_null) => break,
+                (_, gimli::DW_FORM_ref_addr | gimli::DW_FORM_indirect) => return Ok(true),
+                (_, gimli::DW_FORM_implicit_const) => table.skip_leb128()?,
+                _ => {}
+            }
+        }
+    }
+    Ok(false)
+}
