@@ -124,3 +124,14 @@ fn without_symbols_names_come_only_from_the_same_build() {
     sandbox.ok("precord ./deep 1 100");
     assert_eq!(&sandbox.csv("")[0]["sym"], "leaf");
 }
+
+#[test]
+fn a_compiler_unwinds_by_tables_that_are_too_large_to_hold() {
+    needs!(has("g++"), "g++");
+    let sandbox = sandbox!();
+    sandbox.copy("workloads/templates.cpp");
+    sandbox.ok("precord g++ -fsyntax-only templates.cpp");
+    let folded = sandbox.folded("--comm cc1plus");
+    let (whole, all) = (folded.sum(|stack| stack.contains(";__libc_start_main;")), folded.sum(|_| true));
+    assert!(whole > 0.8 * all, "{whole} of {all}");
+}

@@ -96,7 +96,7 @@ impl Binary {
     /// Only x86-64 asks. A call is `e8` and a distance, or `ff` with /2 and an operand of some length.
     pub fn follows_a_call(&self, offset: FileOffset) -> bool {
         *self.after_calls.borrow_mut().entry(offset).or_insert_with(|| {
-            let code = elf::code_at(&self.located.contents, FileOffset(offset.0.wrapping_sub(7)));
+            let code = elf::bytes_at(&self.located.contents, FileOffset(offset.0.wrapping_sub(7)));
             let is_indirect = |length: usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
             code.len() >= 7 && (code[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect))
         })
@@ -106,7 +106,7 @@ impl Binary {
         let contents = &self.located.contents;
         let load = || Some(RefCell::new(Tables::new(architecture, elf::unwind_sections(contents)?)));
         match self.tables.get_or_init(load) {
-            Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| elf::code_at(contents, offset)),
+            Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| elf::bytes_at(contents, offset)),
             None if self.module().kind == ModuleKind::Jit => {
                 Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))
             }

@@ -95,6 +95,8 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
 }
 
 pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
+    /// That of 16,000 functions. LLVM's tables take 8 MB, and a profile meets a small part of them.
+    const LARGE_INDEX_BYTES: usize = 128 << 10;
     fn read<'a>(data: impl ReadRef<'a>) -> Option<UnwindSections> {
         let elf = object::File::parse(data).ok()?;
         let section = |name| {
@@ -110,10 +112,19 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
         });
         let plt =
             elf.section_by_name(".plt").map(|plt| plt.address()..plt.address().saturating_add(plt.size()));
+        let eh_frame_hdr: Section = section(".eh_frame_hdr").unwrap_or_default();
+        let large =
+            elf.section_by_name(".eh_frame").filter(|_| eh_frame_hdr.bytes.len() >= LARGE_INDEX_BYTES);
+        let eh_frame_in_file = large
+            .as_ref()
+            .and_then(|section| section.file_range())
+            .map(|(start, size)| start..start.saturating_add(size));
+        let eh_frame = large.map(|section| Section { address: section.address(), bytes: Vec::new() });
         Some(UnwindSections {
             segments: segments.collect(),
-            eh_frame: section(".eh_frame").unwrap_or_default(),
-            eh_frame_hdr: section(".eh_frame_hdr").unwrap_or_default(),
+            eh_frame: eh_frame.or_else(|| section(".eh_frame")).unwrap_or_default(),
+            eh_frame_in_file,
+            eh_frame_hdr,
             debug_frame: section(".debug_frame").unwrap_or_default().bytes,
             plt: plt.unwrap_or_default(),
             entry: elf.entry(),
@@ -121,14 +132,18 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
         })
     }
     match contents {
-        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })),
+        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })).inspect(|sections| {
+            // Into the page cache in one sweep, so that no entry waits for a disk.
+            let Range { start, end } = sections.eh_frame_in_file.clone().unwrap_or_default();
+            let _ = io::copy(&mut Cursor { file, position: start }.take(end - start), &mut io::sink());
+        }),
         Contents::Image(image) => read(&image[..]),
         _ => None,
     }
 }
 
-/// Some instructions' worth of bytes. Fewer, or none, at the end of the file.
-pub fn code_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
+/// Enough bytes for some instructions, or for most entries of a table. Fewer, or none, at the end of the file.
+pub fn bytes_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
     const BYTES: usize = 256;
     match contents {
         Contents::File(file) => {

@@ -1,11 +1,13 @@
 //! Registers and a copy of the stack to return addresses. No I/O: callers supply the bytes.
 //!
-//! `tables` finds an address's call frame information and boils it down to a `rule`; `walk` applies one
-//! rule after another to `registers` and `memory`, with `expression` for the rules that are programs.
-//! Where there are no tables, `epilogue` reads the instructions. `quick` is a faster walk for the usual stacks.
+//! `tables` keeps the `rule` for each address, which is boiled down from the call frame information that `cfi` finds
+//! or, where there is none, from the instructions that `epilogue` reads. `walk` applies one rule after another to
+//! `registers` and `memory`, with `expression` for the rules that are programs. `quick` is a faster walk for the usual
+//! stacks. `architecture` has what differs between `x86_64` and `aarch64`.
 
 mod aarch64;
 mod architecture;
+mod cfi;
 mod epilogue;
 mod expression;
 mod memory;
@@ -19,7 +21,8 @@ mod walk;
 mod x86_64;
 
 pub use architecture::Architecture;
+pub use cfi::{Section, Segment, UnwindSections};
 pub use quick::{Shortcuts, Trail};
 pub use rule::Rule;
-pub use tables::{Section, Segment, Tables, UnwindSections};
+pub use tables::Tables;
 pub use walk::{Code, LargeFrame, RuntimeFrame, Walk};
