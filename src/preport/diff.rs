@@ -28,11 +28,19 @@ fn listed(paths: &[PathBuf]) -> Vec<PathBuf> {
     paths.iter().flat_map(split).collect()
 }
 
+/// The verdict is wanted even if the answer is not.
+fn unless_unread(error: anyhow::Error) -> Result<()> {
+    if is_closed_pipe(&error) { Ok(()) } else { Err(error) }
+}
+
 pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     if options.output.reverse {
         return Err(usage("diff has no --reverse"));
     }
     let named = input::named(options, &own.files);
+    if own.vs.is_empty() && (1..named.len()).contains(&options.input.input.len()) {
+        return Err(usage("which is the old recording? Name both with -i, or neither"));
+    }
     let (old, new) = match (&named[..], &own.vs[..]) {
         ([], []) => (vec!["precord.data.old".into()], vec!["precord.data".into()]),
         ([_, _], []) => (listed(&named[..1]), listed(&named[1..])),
@@ -75,7 +83,8 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
             &diff.sides,
             Caption { title: title.clone(), subtitle: summary.clone(), is_inverted: false },
             path,
-        )?;
+        )
+        .or_else(unless_unread)?;
     }
     if options.wants_text() {
         let mut document = sheets::document(&selection, &tally, Default::default());
@@ -83,7 +92,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
         document.notes.extend(notes);
         document.sheet =
             sheets::diff::sheet(&diff, measure, options.layout(options.lines_of(&document) + 12));
-        options.emit(&document).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+        options.emit(&document).or_else(unless_unread)?;
     }
     let Some((limit, row)) = own.fail_above.and_then(|limit| Some((limit, diff.grown_by(limit).next()?)))
     else {

@@ -153,11 +153,11 @@ pub fn call_tree(options: &Options, mut selection: Selection, is_reversed: bool)
     let mut document = document(options, &selection, &tally, |layout| {
         sheets::calls::tree(&stacks, &measure, layout.whole(&tally, &measure), is_reversed, layout)
     });
-    // Only a table shows remarks, and this one is about rows that nobody asked to leave out.
-    if let Some(Line::Remark(remark)) =
-        document.sheet.lines.last().filter(|_| options.format() != Format::Table)
-    {
-        document.notes.push(trust::Note::new("pruned", None, remark.replace("… ", "In this tree, "), ""));
+    // Only a table shows remarks.
+    for line in document.sheet.lines.iter().filter(|_| options.format() != Format::Table) {
+        if let Line::Remark(remark) = line {
+            document.notes.push(trust::Note::new("pruned", None, remark.replace("… ", "In this tree, "), ""));
+        }
     }
     options.emit(&document)
 }

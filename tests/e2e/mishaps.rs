@@ -113,7 +113,8 @@ fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
     // No record follows these losses, so the ring never reports them.
     sandbox.ok("precord -e page-faults -c 1 -m 32 sh -c 'kill -STOP $PPID; echo $$ > pid; exec ./faults 4' & \
                 until grep -qs '^State:.Z' /proc/$(cat pid)/status; do sleep 0.05; done; kill -CONT $!; wait");
-    assert!(sandbox.note("", "lost_samples").unwrap().contains("ring was full"));
+    let report = sandbox.ok("preport");
+    assert!(report.contains("ring was full") && !report.contains("skipped"), "{report}");
 }
 
 #[test]

@@ -106,6 +106,9 @@ fn call_trees_go_down_and_up() {
     let count = |arguments| (twigs.csv(arguments).len(), twigs.note(arguments, "pruned").is_some());
     assert_eq!(["-g", "-g --top 30", "-g --top 0"].map(count), [(16, true), (16, true), (66, false)]);
     assert!(twigs.ok("preport -g --top 3").contains("after these 3 are left out"));
+    let even =
+        (0..50).fold(Crafted::clock().thread(1, "app"), |all, leaf| all.run(&format!("main>leaf{leaf}"), 2));
+    assert_eq!(even.in_sandbox().csv("-g callee --top 10").len(), 10);
 }
 
 #[test]
@@ -242,6 +245,7 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
     };
     assert_eq!(of("old coarse"), ["parse 1.0000 false", "hash -0.5000 false"]);
     assert_eq!(of("-i old -i coarse"), of("old coarse"));
+    sandbox.fails("preport diff -i old new", 2, &["which is the old"]);
     assert_eq!(of("old new"), ["parse 25.0000 true", "hash 0.2500 false"]);
     assert!(of("old new --normalize").contains(&"hash -9.8802 true".into()));
     assert_eq!(of("old,new gone,coarse")[0], "hash -22.5305 false");

@@ -145,7 +145,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         reads_per_thread,
         may_sample_twice: false,
         off_cpu: None,
-        names_at_each_flush: true,
+        names_at_each_flush: false,
         keep_last: None,
         share: Share::ALL,
     })

@@ -56,8 +56,8 @@ struct Importer {
     unreadable: u64,
     lost_in_rings: u64,
     end: Timestamp,
-    /// A flush has addresses named, so that debug information is loaded while the rest is read.
-    samples_at_next_flush: u64,
+    /// Addresses are named early, so that debug information is loaded while the rest is read.
+    samples_at_next_naming: u64,
 }
 
 /// Writes a recording of our own with the same samples.
@@ -70,7 +70,7 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
         unreadable: 0,
         lost_in_rings: 0,
         end: Timestamp(0),
-        samples_at_next_flush: 4096,
+        samples_at_next_naming: 4096,
     };
     let (mut rounds, mut bytes) = (Rounds::default(), Vec::new());
     while let Some(kind) = importer.container.next(&mut bytes)? {
@@ -164,9 +164,9 @@ impl Importer {
         match (&mut self.pipeline, &mut self.waiting) {
             (Some(pipeline), _) => {
                 pipeline.handle(&record)?;
-                if pipeline.samples >= self.samples_at_next_flush {
-                    self.samples_at_next_flush *= 2;
-                    pipeline.flush()?;
+                if pipeline.samples >= self.samples_at_next_naming {
+                    self.samples_at_next_naming *= 2;
+                    pipeline.flush_and_name()?;
                 }
             }
             (_, waiting) => waiting.iter_mut().for_each(|(.., early)| early.push(record.clone())),

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{LossKind, Remark, Totals};
+use precord_format::{LossKind, Remark, Totals, Unit};
 
 use super::Error;
 use super::courtesy::Courtesy;
@@ -51,6 +51,8 @@ struct Worker {
     overflow: u64,
     /// Once is enough to tell of setuid programs.
     may_remark: bool,
+    /// One of several sees too little of the target to tell which CPUs are free.
+    courtesy: Option<Courtesy>,
 }
 
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
@@ -103,17 +105,18 @@ impl Worker {
         let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
         std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
         let known_losses = vec![0; briefing.events.sources.len()];
-        Ok(Self { pipeline, briefing, known_losses, overflow: 0, may_remark: share.index == 0 })
+        let courtesy = (share.count == 1).then(Courtesy::default);
+        Ok(Self { pipeline, briefing, known_losses, courtesy, overflow: 0, may_remark: share.index == 0 })
     }
 
     fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
-        let (mut sorter, mut courtesy) = (Sorter::default(), Courtesy::default());
+        let mut sorter = Sorter::default();
         let (mut flushed, mut told) = (Instant::now(), [0; 2]);
         loop {
             match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
                 Message::Extra(record) => sorter.push(record),
                 Message::Round(begun, records) => {
-                    courtesy.step_aside(begun, &records);
+                    self.courtesy.iter_mut().for_each(|courtesy| courtesy.step_aside(begun, &records));
                     records.into_iter().for_each(|record| sorter.push(record));
                     self.pipeline.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
@@ -166,10 +169,12 @@ impl Worker {
     /// Notes new losses, and returns each sampled event's count. An event also counts as lost what never reached
     /// a ring, such as a timer's missed ticks. Whatever no ring has reported waits, or else is of the kind `rest`.
     fn read_events(&mut self, rest: Option<LossKind>) -> Vec<Option<precord_format::EventTotal>> {
-        let (mut totals, mut overflow) = (Vec::new(), std::mem::take(&mut self.overflow));
-        let Briefing { events, .. } = &self.briefing;
-        let sources = events.sources.iter().zip(&mut self.known_losses);
-        for (reading, (&source, known)) in events.read().into_iter().zip(sources) {
+        let Briefing { events, plan, .. } = &self.briefing;
+        let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
+        let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.known_losses).collect();
+        // The clocks last, since they are the likeliest to have other losses.
+        sources.sort_by_key(|((source, _), _)| matches!(source, Source::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
+        for ((&source, reading), known) in sources {
             let new = reading.map_or(0, |(_, lost)| lost.saturating_sub(*known));
             let reported = new.min(overflow);
             overflow -= reported;
@@ -180,11 +185,10 @@ impl Worker {
                 self.pipeline.note_loss(source, kind, count);
                 *known += count;
             }
-            if matches!(source, Source::Samples(_)) {
-                totals.push(reading.map(|(total, _)| total));
-            }
         }
-        totals
+        let sampled =
+            events.sources.iter().zip(readings).filter(|(source, _)| matches!(source, Source::Samples(_)));
+        sampled.map(|(_, reading)| Some(reading?.0)).collect()
     }
 
     fn finish(mut self, totals: Totals) -> Result<bool, Error> {

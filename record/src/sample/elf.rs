@@ -113,8 +113,9 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
         let plt =
             elf.section_by_name(".plt").map(|plt| plt.address()..plt.address().saturating_add(plt.size()));
         let eh_frame_hdr: Section = section(".eh_frame_hdr").unwrap_or_default();
-        let large =
-            elf.section_by_name(".eh_frame").filter(|_| eh_frame_hdr.bytes.len() >= LARGE_INDEX_BYTES);
+        let large = elf
+            .section_by_name(".eh_frame")
+            .filter(|_| eh_frame_hdr.bytes.len() >= LARGE_INDEX_BYTES && eh_frame_hdr.is_searchable());
         let eh_frame_in_file = large
             .as_ref()
             .and_then(|section| section.file_range())

@@ -110,15 +110,20 @@ impl Pipeline {
             Body::Map(_) | Body::Counts(_) | Body::Tick | Body::Other(_) => {}
         }
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
-        // The longer a sample waits, the more is known of its far callers.
-        let most_unwritten = if self.on_trust.is_empty() { SAMPLES_A_CHUNK } else { limits::CHUNK_ROWS };
         if self.segment.is_full() || self.plan.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_samples() >= most_unwritten {
-            self.write_samples()
+        } else if self.segment.unwritten_samples() >= self.most_unwritten() {
+            self.flush()
         } else {
             Ok(())
         }
+    }
+
+    fn most_unwritten(&self) -> usize {
+        // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
+        let is_flush_costly =
+            !self.on_trust.is_empty() || self.off_cpu.is_some() || self.plan.names_at_each_flush;
+        if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_A_CHUNK }
     }
 
     pub fn note_loss(&mut self, source: Source, kind: LossKind, count: u64) {
@@ -222,26 +227,28 @@ impl Pipeline {
         }
     }
 
-    fn write_samples(&mut self) -> Result<(), Error> {
+    pub fn flush(&mut self) -> Result<(), Error> {
         for (samples, watch) in self.on_trust.drain(..).filter(|(_, watch)| !watch.holds()) {
             samples.for_each(|sample| self.segment.drop_far_callers(sample, watch.end));
         }
-        self.journal.write(self.segment.id, self.segment.take_chunks())
-    }
-
-    pub fn flush(&mut self) -> Result<(), Error> {
         self.settle_off_cpu();
         self.tasks.binaries.each_jit(JitWatch::look_for_map);
-        self.write_samples()?;
+        self.journal.write(self.segment.id, self.segment.take_chunks())?;
         if self.plan.names_at_each_flush {
             self.journal.name(self.segment.id, self.segment.take_requests());
         }
         Ok(())
     }
 
-    fn close_segment(&mut self) -> Result<(), Error> {
+    /// Writes all that there is, and has its addresses named.
+    pub fn flush_and_name(&mut self) -> Result<(), Error> {
         self.flush()?;
         self.journal.name(self.segment.id, self.segment.take_requests());
+        Ok(())
+    }
+
+    fn close_segment(&mut self) -> Result<(), Error> {
+        self.flush_and_name()?;
         let Some(kept) = self.plan.keep_last else { return Ok(()) };
         self.closed.push_back((self.segment.id, self.now));
         let is_expired = |end: Timestamp| Duration::from_nanos(self.now.0 - end.0) >= kept;

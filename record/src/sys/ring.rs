@@ -107,7 +107,8 @@ impl Ring {
 
     /// The kernel tells of the records that did not fit only before the next one that does.
     pub fn may_owe_losses(&self) -> bool {
-        self.last_free <= u16::MAX.into()
+        // No record is larger than either.
+        self.last_free <= usize::from(u16::MAX).min(self.capacity() / 2)
     }
 
     fn written_since(&self, position: u64) -> usize {

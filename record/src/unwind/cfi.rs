@@ -21,6 +21,16 @@ pub struct Section {
     pub bytes: Vec<u8>,
 }
 
+impl Section {
+    /// Whether an `.eh_frame_hdr` can say where an address's entry is.
+    pub fn is_searchable(&self) -> bool {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(self.address);
+        EhFrameHdr::new(&self.bytes, LittleEndian)
+            .parse(&bases, 8)
+            .is_ok_and(|header| header.table().is_some())
+    }
+}
+
 /// A part of the file that is loaded.
 pub struct Segment {
     pub in_file: Range<u64>,

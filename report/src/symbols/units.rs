@@ -78,7 +78,7 @@ impl<'a> Units<'a> {
             ..
         } = *whole;
         let debug_info = DebugInfo::new(bytes, LittleEndian);
-        let part = Dwarf {
+        let mut part = Dwarf {
             debug_info,
             debug_abbrev,
             debug_addr,
@@ -89,6 +89,8 @@ impl<'a> Units<'a> {
             ranges,
             ..Dwarf::default()
         };
+        part.abbreviations_cache
+            .set::<Slice>(header.debug_abbrev_offset(), whole.abbreviations(header).ok()?);
         Context::from_dwarf(part).ok()
     }
 }

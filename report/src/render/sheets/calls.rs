@@ -98,9 +98,18 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
     } else {
         let most = layout.top.or(layout.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
         // With --top, as much as fits.
-        let percents = layout.top.map(|_| 0.0).into_iter().chain([1.0, 2.0, 5.0]);
-        let mut choices = percents.map(|percent| (percent, rows_above(percent, kept)));
-        choices.find(|(_, rows)| rows.len() <= most).unwrap_or_else(|| (10.0, rows_above(10.0, kept)))
+        let percents = layout.top.map(|_| 0.0).into_iter().chain([1.0, 2.0, 5.0, 10.0]);
+        let mut chosen = None;
+        for (percent, rows) in percents.map(|percent| (percent, rows_above(percent, kept))) {
+            let fits = rows.len() <= most;
+            if !rows.is_empty() || chosen.is_none() {
+                chosen = Some((percent, rows));
+            }
+            if fits {
+                break;
+            }
+        }
+        chosen.unwrap_or_default()
     };
     let cut = rows.split_off(rows.len().min(layout.top.unwrap_or(usize::MAX))).len();
 
