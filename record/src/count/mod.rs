@@ -2,8 +2,8 @@
 //!
 //! `plan` decides how each event can be counted, and `counter_set` opens them at one place. A `session`
 //! reads those sets as a whole or by `place`. To count by thread it keeps a `ledger`, which the `follower` thread feeds
-//! from the kernel's records, and asks `exit_reports` whether this kernel sends a thread's last counts. `value` scales
-//! what is read, and `metrics` and `formula` work out what it means.
+//! from the kernel's records, and asks `exit_reports` whether this kernel sends a thread's last counts. `switches` are
+//! counted from records where no counter may. `value` scales what is read, and `metrics` and `formula` work out what it means.
 
 #[cfg(target_os = "linux")]
 mod counter_set;
@@ -20,6 +20,8 @@ mod place;
 mod plan;
 #[cfg(target_os = "linux")]
 mod session;
+#[cfg(target_os = "linux")]
+mod switches;
 mod value;
 
 pub use formula::Formula;

@@ -7,7 +7,8 @@ use foldhash::HashSet;
 
 use super::counter_set::{CounterSet, Reach, Start};
 use super::follower::{Feeds, Follower};
-use super::ledger::{Ledger, Share, Switches};
+use super::ledger::{Ledger, Share};
+use super::switches::Switches;
 use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
 use crate::event::{Cause, Group, Refusal};
 use crate::live::Error;

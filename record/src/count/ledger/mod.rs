@@ -5,69 +5,21 @@
 //! family's total is the head's. To see a thread while it lives, it gets counters of its own as well. On a
 //! kernel that reports nothing, those are all there is, and what is left belongs to no one in particular.
 
+mod family;
+mod member;
+
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use precord_format::{Pid, Tid};
 
+use self::family::Family;
+use self::member::Member;
 use super::counter_set::{CounterSet, Reach, Start};
+use super::switches::Switches;
 use super::{CountedEvent, Method, Raw};
 use crate::kernel::{Body, Record, Switch, Thread};
 use crate::sys::event_fd::Scope;
-
-struct Family {
-    /// One set for each CPU: the kernel gives an inherited counter a ring only if it is bound to one.
-    counters: Vec<CounterSet>,
-    head: u64,
-    /// By event, the counts of the members that are no longer in the ledger.
-    departed: Vec<Raw>,
-    /// Whether a member has exited without a report, so that its first moments are in the remainder.
-    has_unclaimed: bool,
-}
-
-struct Member {
-    thread: Thread,
-    name: Vec<u8>,
-    /// The serial of its process's first thread.
-    process: u64,
-    family: Option<usize>,
-    own_counters: Option<CounterSet>,
-    /// By event: what the kernel reported at its exit, and how many of those reports are still to come.
-    reported: Vec<Raw>,
-    unreported: usize,
-    /// By event: all that is known to be its own, and how much of that has been handed out.
-    known: Vec<Raw>,
-    taken: Vec<Raw>,
-    has_exited: bool,
-    /// It was gone before it could be given counters, and no report will come.
-    is_missed: bool,
-    last_cpu: Option<u32>,
-    switches: Switches,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Switches {
-    pub switches: u64,
-    pub migrations: u64,
-}
-
-impl Switches {
-    /// Fills in the events that are counted from records.
-    pub fn put_into(self, raws: &mut [Option<Raw>], events: &[CountedEvent]) {
-        let time = raws.iter().flatten().map(|raw| raw.enabled).max().unwrap_or(0);
-        for (raw, event) in raws.iter_mut().zip(events) {
-            match event.method {
-                Method::SwitchRecords => {
-                    *raw = Some(Raw { value: self.switches, enabled: time, running: time })
-                }
-                Method::MigrationRecords => {
-                    *raw = Some(Raw { value: self.migrations, enabled: time, running: time })
-                }
-                Method::Counter | Method::Unsupported(_) => {}
-            }
-        }
-    }
-}
 
 /// What one thread did since the last take. `None` is what could not be attributed.
 pub struct Share {
@@ -151,23 +103,7 @@ impl Ledger {
         // A thread without inherited counters never reports.
         let reports: usize =
             self.families.iter().take(1).flat_map(|family| &family.counters).map(|set| set.slots.len()).sum();
-        let unreported = reports.max(1);
-        let [reported, known, taken] = [(); 3].map(|()| vec![Raw::default(); self.events.len()]);
-        let member = Member {
-            thread,
-            name,
-            process,
-            family,
-            own_counters: None,
-            reported,
-            unreported,
-            known,
-            taken,
-            has_exited: false,
-            is_missed: false,
-            last_cpu: None,
-            switches: Switches::default(),
-        };
+        let member = Member::new(thread, name, process, family, self.events.len(), reports.max(1));
         self.members.entry(serial).or_insert(member)
     }
 
@@ -281,25 +217,9 @@ impl Ledger {
         if self.families.is_empty() {
             return Vec::new();
         }
-        let counted = |raws: &[Raw]| -> Vec<_> {
-            let one = |(raw, event): (&Raw, &CountedEvent)| {
-                (event.method == Method::Counter).then(|| event.unscaled_if_partial(*raw))
-            };
-            raws.iter().zip(&self.events).map(one).collect()
-        };
         let mut shares = Vec::new();
         for (&serial, member) in &mut self.members {
-            let new: Vec<_> =
-                member.known.iter().zip(&member.taken).map(|(known, taken)| known.since(*taken)).collect();
-            let is_over = member.has_exited
-                && member.taken.iter().any(|taken| taken.enabled > 0)
-                && new.iter().all(|raw| *raw == Raw::default());
-            member.taken.clone_from(&member.known);
-            if is_over && member.switches.switches == 0 {
-                continue;
-            }
-            let mut raws = if member.is_missed { vec![None; new.len()] } else { counted(&new) };
-            std::mem::take(&mut member.switches).put_into(&mut raws, &self.events);
+            let Some(raws) = member.take(&self.events) else { continue };
             let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
             let process =
                 self.processes.get(&member.thread.pid).filter(|(first, _)| *first == member.process);
@@ -314,105 +234,19 @@ impl Ledger {
             shares.push(Share { who: Some(who), raws });
         }
         shares.extend(unattributed.map(|raws| {
-            let mut raws = counted(&raws);
+            let mut raws = counted(&raws, &self.events);
             Switches::default().put_into(&mut raws, &self.events);
             Share { who: None, raws }
         }));
         self.forget_the_departed();
         shares
     }
-
-    fn forget_the_departed(&mut self) {
-        let Self { families, by_tid, processes, .. } = self;
-        self.members.retain(|serial, member| {
-            let is_settled = member.has_exited && member.is_reported();
-            let Some(family) = member
-                .family
-                .map(|index| &mut families[index])
-                .filter(|family| is_settled && family.head != *serial)
-            else {
-                return true;
-            };
-            family.departed.iter_mut().zip(&member.known).for_each(|(sum, known)| *sum = *sum + *known);
-            if by_tid.get(&member.thread.tid) == Some(serial) {
-                by_tid.remove(&member.thread.tid);
-            }
-            if member.process == *serial
-                && processes.get(&member.thread.pid).is_some_and(|(first, _)| first == serial)
-            {
-                processes.remove(&member.thread.pid);
-            }
-            false
-        });
-    }
-
-    /// Hands out what each family counted beyond what is known of its members. Returns the part that
-    /// could be any of several threads'.
-    fn settle_families(&mut self) -> Option<Vec<Raw>> {
-        let total = |family: &Family| {
-            let by_cpu = family.counters.iter().map(|set| set.read(&self.events));
-            let add = |sums: Vec<Raw>, raws: Vec<Option<Raw>>| {
-                sums.iter().zip(raws).map(|(sum, raw)| sum.with_elsewhere(raw.unwrap_or_default())).collect()
-            };
-            by_cpu.fold(vec![Raw::default(); self.events.len()], add)
-        };
-        let mut rests: Vec<_> = self.families.iter().map(|family| (total(family), Vec::new())).collect();
-        for (&serial, member) in &self.members {
-            let Some(index) = member.family else { continue };
-            let (rest, candidates) = &mut rests[index];
-            rest.iter_mut().zip(&member.known).for_each(|(rest, known)| *rest = rest.since(*known));
-            let is_head = self.families[index].head == serial;
-            self.unreported += u64::from(
-                !is_head && member.has_exited && !member.is_reported() && member.own_counters.is_none(),
-            );
-            if if is_head { member.own_counters.is_none() } else { !member.is_reported() } {
-                candidates.push(serial);
-            }
-        }
-        let mut unattributed = None;
-        for (family, (rest, candidates)) in self.families.iter().zip(rests) {
-            let owner = if candidates.len() > 1 || family.has_unclaimed {
-                None
-            } else {
-                self.members.get_mut(candidates.first().unwrap_or(&family.head))
-            };
-            let has_own_counters = !self.has_reports
-                || candidates.is_empty()
-                || owner.as_ref().is_some_and(|owner| owner.own_counters.is_some());
-            let sums = owner.map_or_else(
-                || unattributed.get_or_insert_with(|| vec![Raw::default(); rest.len()]),
-                |owner| &mut owner.known,
-            );
-            for ((sum, rest), departed) in sums.iter_mut().zip(&rest).zip(&family.departed) {
-                let rest = rest.since(*departed);
-                // Two multiplexed counters ran at different times, so their difference means nothing.
-                if !has_own_counters || rest.is_exact() && sum.is_exact() {
-                    *sum = *sum + rest;
-                }
-            }
-        }
-        unattributed
-    }
 }
 
-impl Member {
-    fn is_reported(&self) -> bool {
-        self.unreported == 0
-    }
-
-    fn update(&mut self, events: &[CountedEvent]) {
-        if let Some(own) = &self.own_counters {
-            self.known = own.read(events).into_iter().map(Option::unwrap_or_default).collect();
-        }
-        if !self.is_reported() {
-            return;
-        }
-        for (known, &reported) in self.known.iter_mut().zip(&self.reported) {
-            *known = match known.running == 0 || reported.is_exact() && known.is_exact() {
-                true => reported,
-                // Its own counter's estimate is stretched over the time before that was opened.
-                false => Raw { enabled: reported.enabled.max(known.enabled), ..*known },
-            };
-        }
-    }
+/// `None` for the events that have no counter.
+fn counted(raws: &[Raw], events: &[CountedEvent]) -> Vec<Option<Raw>> {
+    let one = |(raw, event): (&Raw, &CountedEvent)| {
+        (event.method == Method::Counter).then(|| event.unscaled_if_partial(*raw))
+    };
+    raws.iter().zip(events).map(one).collect()
 }

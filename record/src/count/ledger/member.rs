@@ -1,0 +1,91 @@
+//! One thread's counts, from its own counters and from the kernel's report at its exit.
+
+use super::counted;
+use crate::count::counter_set::CounterSet;
+use crate::count::switches::Switches;
+use crate::count::{CountedEvent, Raw};
+use crate::kernel::Thread;
+
+pub struct Member {
+    pub thread: Thread,
+    pub name: Vec<u8>,
+    /// The serial of its process's first thread.
+    pub process: u64,
+    pub family: Option<usize>,
+    pub own_counters: Option<CounterSet>,
+    /// By event: what the kernel reported at its exit, and how many of those reports are still to come.
+    pub reported: Vec<Raw>,
+    pub unreported: usize,
+    /// By event: all that is known to be its own, and how much of that has been handed out.
+    pub known: Vec<Raw>,
+    taken: Vec<Raw>,
+    pub has_exited: bool,
+    /// It was gone before it could be given counters, and no report will come.
+    pub is_missed: bool,
+    pub last_cpu: Option<u32>,
+    pub switches: Switches,
+}
+
+impl Member {
+    pub fn new(
+        thread: Thread,
+        name: Vec<u8>,
+        process: u64,
+        family: Option<usize>,
+        events: usize,
+        unreported: usize,
+    ) -> Self {
+        let [reported, known, taken] = [(); 3].map(|()| vec![Raw::default(); events]);
+        Self {
+            thread,
+            name,
+            process,
+            family,
+            own_counters: None,
+            reported,
+            unreported,
+            known,
+            taken,
+            has_exited: false,
+            is_missed: false,
+            last_cpu: None,
+            switches: Switches::default(),
+        }
+    }
+
+    pub fn is_reported(&self) -> bool {
+        self.unreported == 0
+    }
+
+    pub fn update(&mut self, events: &[CountedEvent]) {
+        if let Some(own) = &self.own_counters {
+            self.known = own.read(events).into_iter().map(Option::unwrap_or_default).collect();
+        }
+        if !self.is_reported() {
+            return;
+        }
+        for (known, &reported) in self.known.iter_mut().zip(&self.reported) {
+            *known = match known.running == 0 || reported.is_exact() && known.is_exact() {
+                true => reported,
+                // Its own counter's estimate is stretched over the time before that was opened.
+                false => Raw { enabled: reported.enabled.max(known.enabled), ..*known },
+            };
+        }
+    }
+
+    /// What it has done since the last take, unless it had exited by then.
+    pub fn take(&mut self, events: &[CountedEvent]) -> Option<Vec<Option<Raw>>> {
+        let new: Vec<_> =
+            self.known.iter().zip(&self.taken).map(|(known, taken)| known.since(*taken)).collect();
+        let is_over = self.has_exited
+            && self.taken.iter().any(|taken| taken.enabled > 0)
+            && new.iter().all(|raw| *raw == Raw::default());
+        self.taken.clone_from(&self.known);
+        if is_over && self.switches.switches == 0 {
+            return None;
+        }
+        let mut raws = if self.is_missed { vec![None; new.len()] } else { counted(&new, events) };
+        std::mem::take(&mut self.switches).put_into(&mut raws, events);
+        Some(raws)
+    }
+}
