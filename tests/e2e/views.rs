@@ -106,6 +106,8 @@ fn call_trees_go_down_and_up() {
     let count = |arguments| (twigs.csv(arguments).len(), twigs.note(arguments, "pruned").is_some());
     assert_eq!(["-g", "-g --top 30", "-g --top 0"].map(count), [(16, true), (16, true), (66, false)]);
     assert!(twigs.ok("preport -g --top 3").contains("after these 3 are left out"));
+    assert!(twigs.ok("preport -g").contains("under 1% are"));
+    assert!(twigs.ok("preport -g --comm worker-1").contains("under 1% of this tree are"));
     let even =
         (0..50).fold(Crafted::clock().thread(1, "app"), |all, leaf| all.run(&format!("main>leaf{leaf}"), 2));
     assert_eq!(even.in_sandbox().csv("-g callee --top 10").len(), 10);

@@ -152,9 +152,11 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
         ]);
         Line::Row(values)
     };
+    let of_what = if layout.is_limit_chosen || kept == whole { "" } else { " of this tree" };
     let remarks = [
         (cut > 0).then(|| format!("… the rows after these {} are left out (--top sets that)", rows.len())),
-        (limit > 0.0).then(|| format!("… branches under {limit}% are left out (--percent-limit sets that)")),
+        (limit > 0.0)
+            .then(|| format!("… branches under {limit}%{of_what} are left out (--percent-limit sets that)")),
     ];
     Sheet {
         columns,
