@@ -56,6 +56,23 @@ fn each_thread_gets_its_own_pages_with_and_without_intervals() {
 }
 
 #[test]
+fn threads_that_share_a_cpu_are_not_taken_for_multiplexed() {
+    let sandbox = sandbox!(user);
+    sandbox.build("relay.c");
+    let (_, rows) = count(&sandbox, "--per-thread -e page-faults sh -c './relay; :'");
+    let runners = rows.iter().filter(|row| row["scope"].starts_with("runner-"));
+    let counts: Vec<_> = runners.map(|row| row.number("value")).collect();
+    assert!(counts.len() == 2 && counts.iter().all(|count| (2000.0..2030.0).contains(count)), "{rows:?}");
+}
+
+#[test]
+fn a_parent_that_its_child_outlives_is_not_shown_as_idle() {
+    let sandbox = sandbox!(user);
+    let (_, rows) = count(&sandbox, "--per-process -e page-faults sh -c 'sleep 2 >&- 2>&- & sleep 0.1'");
+    assert!(rows.len() >= 3 && rows.iter().all(|row| &row["value"] != "0"), "{rows:?}");
+}
+
+#[test]
 fn thousands_of_short_threads_are_all_counted() {
     let sandbox = sandbox!(user);
     sandbox.build("swarm.c");

@@ -100,13 +100,17 @@ impl CounterSet {
                 }
             }
         }
-        // Reporting sets are opened on every CPU and only ever summed.
-        let is_task_on_cpu =
-            cpu.is_some() && matches!(scope, Scope::Task(_)) && reach != Reach::DescendantsReporting;
+        let is_task_on_cpu = cpu.is_some() && matches!(scope, Scope::Task(_));
         Ok(Self {
             slots,
             presence: is_task_on_cpu.then(|| open("a helper event", dummy_attr(), None)).transpose()?,
         })
+    }
+
+    /// Each with the index of its event, which the presence lacks.
+    pub fn descriptors(&self) -> impl Iterator<Item = (Option<usize>, &EventFd)> {
+        let counters = self.slots.iter().map(|slot| (Some(slot.event), &slot.fd));
+        counters.chain(self.presence.iter().map(|fd| (None, fd)))
     }
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {

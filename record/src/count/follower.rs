@@ -23,7 +23,7 @@ use crate::sys::system::{self, page_size};
 enum Content {
     Tasks,
     Switches,
-    Counts { family: usize, event: usize },
+    Counts { family: usize, event: Option<usize> },
 }
 
 struct Feed {
@@ -114,12 +114,12 @@ impl Feeds {
         /// The first few families are those of main threads, which start most of the others.
         const FAVOURED: usize = 2;
         self.anchors.push(open("a helper event", &dummy_attr(), Scope::Task(tid), None)?);
-        let slots: Vec<_> = counters.iter().flat_map(|set| &set.slots).collect();
+        let slots: Vec<_> = counters.iter().flat_map(CounterSet::descriptors).collect();
         let share =
             (system::lockable_bytes() / (2 * FAVOURED) + counters.len() * (128 << 10)) / slots.len().max(1);
         let bytes = if family < FAVOURED { 1 << share.clamp(1, 128 << 10).ilog2() } else { 0 };
-        for slot in slots {
-            match self.add(Content::Counts { family, event: slot.event }, &slot.fd, bytes) {
+        for (event, fd) in slots {
+            match self.add(Content::Counts { family, event }, fd, bytes) {
                 Err(Error::LockedMemory(_)) => return Ok(false),
                 result => result?,
             }

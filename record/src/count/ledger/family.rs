@@ -45,7 +45,7 @@ impl Ledger {
         let total = |family: &Family| {
             let by_cpu = family.counters.iter().map(|set| set.read(&self.events));
             let add = |sums: Vec<Raw>, raws: Vec<Option<Raw>>| {
-                sums.iter().zip(raws).map(|(sum, raw)| sum.with_elsewhere(raw.unwrap_or_default())).collect()
+                sums.iter().zip(raws).map(|(sum, raw)| *sum + raw.unwrap_or_default()).collect()
             };
             by_cpu.fold(vec![Raw::default(); self.events.len()], add)
         };
@@ -65,6 +65,12 @@ impl Ledger {
         let mut unattributed = None;
         for (family, (rest, candidates)) in self.families.iter().zip(rests) {
             let owner = if candidates.len() > 1 || family.has_unclaimed {
+                for (_, member) in
+                    self.members.iter_mut().filter(|(serial, _)| candidates.binary_search(serial).is_ok())
+                {
+                    member.is_missed =
+                        member.known.iter().all(|raw| raw.enabled == 0) && member.own_counters.is_none();
+                }
                 None
             } else {
                 self.members.get_mut(candidates.first().unwrap_or(&family.head))

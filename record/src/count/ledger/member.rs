@@ -20,7 +20,7 @@ pub struct Member {
     pub known: Vec<Raw>,
     taken: Vec<Raw>,
     pub has_exited: bool,
-    /// It was gone before it could be given counters, and no report will come.
+    /// It had no counters of its own, and no report will come.
     pub is_missed: bool,
     pub last_cpu: Option<u32>,
     pub switches: Switches,
@@ -53,6 +53,16 @@ impl Member {
         }
     }
 
+    /// Of one CPU: an event's count, or else its time there. Only the latter says how long the events were enabled. When
+    /// the kernel switches between two threads of a family, it mixes up their counters' enabled times on other CPUs.
+    pub fn report(&mut self, event: Option<usize>, raw: Raw) {
+        match event {
+            Some(event) => self.reported[event] = self.reported[event] + Raw { enabled: 0, ..raw },
+            None => self.reported.iter_mut().for_each(|sum| sum.enabled += raw.running),
+        }
+        self.unreported = self.unreported.saturating_sub(1);
+    }
+
     pub fn is_reported(&self) -> bool {
         self.unreported == 0
     }
@@ -65,6 +75,7 @@ impl Member {
             return;
         }
         for (known, &reported) in self.known.iter_mut().zip(&self.reported) {
+            let reported = Raw { enabled: reported.enabled.max(reported.running), ..reported };
             *known = match known.running == 0 || reported.is_exact() && known.is_exact() {
                 true => reported,
                 // Its own counter's estimate is stretched over the time before that was opened.

@@ -84,11 +84,10 @@ impl Ledger {
     }
 
     /// For the record of a count, which names the family and the event by its ring.
-    pub fn report(&mut self, thread: Thread, family: usize, event: usize, raw: Raw) {
+    pub fn report(&mut self, thread: Thread, family: usize, event: Option<usize>, raw: Raw) {
         let member = self.member(thread);
         member.family = Some(family);
-        member.reported[event] = member.reported[event].with_elsewhere(raw);
-        member.unreported = member.unreported.saturating_sub(1);
+        member.report(event, raw);
         self.release_if_settled(thread);
     }
 
@@ -101,8 +100,13 @@ impl Ledger {
         }
         let process = self.processes.entry(thread.pid).or_insert_with(|| (serial, name.clone())).0;
         // A thread without inherited counters never reports.
-        let reports: usize =
-            self.families.iter().take(1).flat_map(|family| &family.counters).map(|set| set.slots.len()).sum();
+        let reports: usize = self
+            .families
+            .iter()
+            .take(1)
+            .flat_map(|family| &family.counters)
+            .flat_map(CounterSet::descriptors)
+            .count();
         let member = Member::new(thread, name, process, family, self.events.len(), reports.max(1));
         self.members.entry(serial).or_insert(member)
     }
