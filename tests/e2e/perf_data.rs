@@ -86,6 +86,21 @@ fn fresh_recordings_give_perf_reports_counts() {
 }
 
 #[test]
+fn what_perf_lost_is_counted_once() {
+    let sandbox = sandbox!();
+    needs!(has_perf(&sandbox), "perf");
+    sandbox.build("faults.c");
+    let work = "sh -c 'kill -STOP $PPID; ./faults 2; kill -CONT $PPID' > /dev/null";
+    sandbox.ok(&format!(
+        "perf record -q --no-bpf-event -N -e page-faults:u -c 1 -m 8 --call-graph dwarf {work}"
+    ));
+    let info = sandbox.info();
+    let [kept, lost] = ["samples", "lost_samples"].map(|field| info[field].as_u64().unwrap());
+    assert!(lost > 2500 && (3000..4000).contains(&(kept + lost)), "{info}");
+    assert!(!sandbox.ok("preport").contains("skipped"));
+}
+
+#[test]
 fn a_perf_data_is_packed_small_and_never_named_by_another_build() {
     let sandbox = sandbox!();
     needs!(has_perf(&sandbox), "perf");

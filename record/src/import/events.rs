@@ -60,11 +60,14 @@ impl Attr {
         if letters.is_empty() { name } else { format!("{name}:{letters}") }
     }
 
+    pub(super) fn is_clock(&self) -> bool {
+        self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK])
+    }
+
     fn event(&self) -> Event {
-        let is_clock = self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK]);
         Event {
             name: self.name.clone().unwrap_or_else(|| self.derived_name()),
-            unit: if is_clock { Unit::Nanoseconds } else { Unit::Events },
+            unit: if self.is_clock() { Unit::Nanoseconds } else { Unit::Events },
             rate: match self.layout.period {
                 0 => Rate::Measured,
                 frequency if self.is(FREQUENCY) => Rate::Frequency(frequency),

@@ -55,6 +55,8 @@ struct Importer {
     skipped: BTreeMap<u32, u64>,
     unreadable: u64,
     lost_in_rings: u64,
+    /// perf's closing record for each event. Its count includes the losses that the rings have reported.
+    loss_totals: Vec<Record>,
     end: Timestamp,
     /// Addresses are named early, so that debug information is loaded while the rest is read.
     samples_at_next_naming: u64,
@@ -69,6 +71,7 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
         skipped: BTreeMap::new(),
         unreadable: 0,
         lost_in_rings: 0,
+        loss_totals: Vec::new(),
         end: Timestamp(0),
         samples_at_next_naming: 4096,
     };
@@ -88,6 +91,7 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
     }
     (0..2).try_for_each(|_| rounds.end_round(|record| importer.handle(record)))?;
     importer.start(importer.end)?;
+    importer.settle_losses()?;
     let Importer { container, pipeline: Some(mut pipeline), skipped, unreadable, end, .. } = importer else {
         return Ok(());
     };
@@ -131,8 +135,23 @@ impl Importer {
         Ok(early.iter().try_for_each(|record| pipeline.handle(record))?)
     }
 
+    fn settle_losses(&mut self) -> Result<(), Error> {
+        let has_overflowed = self.lost_in_rings > 0;
+        for mut record in std::mem::take(&mut self.loss_totals) {
+            // A ring reports a loss only before its next record, and so never its last. A clock also counts missed ticks.
+            let is_clock = self.container.header.attrs[record.source.0].is_clock();
+            let rest = if is_clock && !has_overflowed { LossKind::Skipped } else { LossKind::RingFull };
+            if let Body::Lost { kind, count } = &mut record.body {
+                let known = self.lost_in_rings.min(*count);
+                (*kind, *count, self.lost_in_rings) = (rest, *count - known, self.lost_in_rings - known);
+            }
+            self.pipeline.iter_mut().try_for_each(|pipeline| pipeline.handle(&record))?;
+        }
+        Ok(())
+    }
+
     fn handle(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        let Some(mut record) = self.container.header.parser.parse(bytes) else {
+        let Some(record) = self.container.header.parser.parse(bytes) else {
             self.unreadable += 1;
             return Ok(());
         };
@@ -143,17 +162,17 @@ impl Importer {
             .get(record.source.0)
             .is_some_and(|attr| attr.layout.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0);
         let mut skip = |kind| *self.skipped.entry(kind).or_default() += 1;
-        match &mut record.body {
+        match &record.body {
             Body::Other(kind) => skip(*kind),
             Body::Switch(_) => skip(abi::PERF_RECORD_SWITCH),
             Body::Counts(_) => skip(abi::PERF_RECORD_READ),
             Body::Lost { kind: LossKind::RingFull, count } => {
                 self.lost_in_rings = self.lost_in_rings.saturating_add(*count)
             }
-            // At its end, perf repeats the rings' losses event by event, without a time.
-            Body::Lost { kind: LossKind::Skipped, count } if counts_losses && record.time == Timestamp(0) => {
-                let known = self.lost_in_rings.min(*count);
-                (*count, self.lost_in_rings) = (*count - known, self.lost_in_rings - known);
+            // Without a time, it is sorted before the last round's losses.
+            Body::Lost { kind: LossKind::Skipped, .. } if counts_losses && record.time == Timestamp(0) => {
+                self.loss_totals.push(record);
+                return Ok(());
             }
             _ => {}
         }
