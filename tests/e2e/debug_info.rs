@@ -47,6 +47,19 @@ fn split_dwarf_in_dwo_files() {
 }
 
 #[test]
+fn lambdas_keep_their_scopes_with_and_without_split_dwarf() {
+    needs!(has("g++"), "g++");
+    let sandbox = sandbox!();
+    sandbox.copy("workloads/lambdas.cpp");
+    for option in ["", "-gsplit-dwarf"] {
+        sandbox.ok(&format!("g++ -O2 -g {option} lambdas.cpp -o lambdas && precord -F 2000 ./lambdas"));
+        let rows = sandbox.csv("--sort sym --dso lambdas --no-children");
+        let lambdas = rows.iter().filter(|row| row["sym"].starts_with("run::{unnamed type#"));
+        assert_eq!(lambdas.count(), 2, "{option}: {rows:?}");
+    }
+}
+
+#[test]
 fn split_dwarf_in_a_package() {
     check(&["llvm-dwp"], "clang -g -gsplit-dwarf", "llvm-dwp -e chains -o chains.dwp && rm chains.dwo", true);
 }

@@ -139,17 +139,21 @@ impl<'a> DebugInfo<'a> {
             let mut frames = self.loading(context.find_frames(address), memo, storage)?;
             while let Some(frame) = frames.next()? {
                 let function = frame.function.as_ref().filter(|function| !function.name.is_empty());
-                let qualified = function
-                    .filter(|function| has_scopes(function.language) && !is_mangled(&function.name))
-                    .and_then(|_| {
-                        let unit = self.loading(context.find_dwarf_and_unit(address), memo, storage)?;
-                        memo.scopes.qualified_name(unit, frame.dw_die_offset?)
-                    });
+                let unit = function
+                    .filter(|function| {
+                        function.language.is_none_or(has_scopes) && !is_mangled(&function.name)
+                    })
+                    .and_then(|_| self.loading(context.find_dwarf_and_unit(address), memo, storage));
+                // Split DWARF's skeleton has no language, and addr2line looks no further.
+                let language = function.and_then(|function| function.language).or_else(|| language_of(unit?));
+                let qualified = unit
+                    .filter(|_| language.is_some_and(has_scopes))
+                    .and_then(|unit| memo.scopes.qualified_name(unit, frame.dw_die_offset?));
                 let raw = function
                     .map_or(FunctionName::Unknown, |function| FunctionName::Raw(function.name.slice()));
                 let (file, line) =
                     frame.location.map_or((None, None), |location| (location.file, location.line));
-                let is_rust = function.is_some_and(|function| function.language == Some(gimli::DW_LANG_Rust));
+                let is_rust = language == Some(gimli::DW_LANG_Rust);
                 // With line tables only, rustc leaves out all scopes. The file keeps each `new` from being one.
                 let qualified = qualified.map(|name| match file.and_then(|file| file.rsplit('/').next()) {
                     Some(file)
@@ -224,7 +228,14 @@ impl<'a> DebugInfo<'a> {
     }
 }
 
-fn has_scopes(language: Option<gimli::DwLang>) -> bool {
+fn language_of(unit: gimli::UnitRef<Slice>) -> Option<gimli::DwLang> {
+    match unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_language)? {
+        gimli::AttributeValue::Language(language) => Some(language),
+        _ => None,
+    }
+}
+
+fn has_scopes(language: gimli::DwLang) -> bool {
     use gimli::{
         DW_LANG_C_plus_plus, DW_LANG_C_plus_plus_03, DW_LANG_C_plus_plus_11, DW_LANG_C_plus_plus_14,
         DW_LANG_Rust,
@@ -238,5 +249,5 @@ fn has_scopes(language: Option<gimli::DwLang>) -> bool {
         gimli::DW_LANG_C_plus_plus_20,
         DW_LANG_Rust,
     ];
-    language.is_some_and(|language| languages.contains(&language))
+    languages.contains(&language)
 }
