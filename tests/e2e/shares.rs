@@ -59,6 +59,17 @@ fn children_are_followed_through_fork_and_exec() {
 }
 
 #[test]
+fn a_thread_that_calls_exec_ends_there() {
+    let sandbox = sandbox!();
+    sandbox.build("relay.c");
+    sandbox.ok("precord --off-cpu ./relay sleep 1");
+    let rows = sandbox.csv("threads");
+    let [before, after] =
+        ["successor", "sleep"].map(|name| find(&rows, &[("comm", name)]).number("lifetime_ns"));
+    assert!(before < after, "{rows:?}");
+}
+
+#[test]
 fn threads_too_short_to_be_sampled_are_noticed() {
     let sandbox = sandbox!();
     sandbox.build("swarm.c");

@@ -186,7 +186,12 @@ impl Tasks {
         now: Timestamp,
         segment: &mut Segment,
     ) {
-        // When another thread calls exec, it takes over the tid of the main thread, which has exited.
+        // When another thread calls exec, it takes over the tid of the main thread, which has exited. No record ends its own.
+        if exec && self.threads.get(&thread.tid).is_some_and(|main| main.has_exited) {
+            let others = self.threads.values().filter(|state| state.task.pid == thread.pid);
+            let others: Vec<_> = others.map(|state| Thread { tid: state.task.tid, ..thread }).collect();
+            others.into_iter().for_each(|other| self.exit(other, now, segment));
+        }
         let is_new = |known: &ThreadState| known.task.pid != thread.pid || known.has_exited;
         if self.threads.get(&thread.tid).is_none_or(is_new) {
             self.start(thread, now, None);
