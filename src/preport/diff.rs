@@ -34,8 +34,8 @@ fn unless_unread(error: anyhow::Error) -> Result<()> {
 }
 
 pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
-    if options.output.reverse {
-        return Err(usage("diff has no --reverse"));
+    if options.output.reverse || options.input.follow {
+        return Err(usage("diff has no --reverse or --follow"));
     }
     let named = input::named(options, &own.files);
     if own.vs.is_empty() && (1..named.len()).contains(&options.input.input.len()) {
@@ -66,7 +66,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     }
 
     let keys = diff::keys(&options.table.keys())?;
-    let tally = views::tally(&selection, &keys)?;
+    let tally = diff::as_if_sampled(&selection, views::tally(&selection, &keys)?);
     let sides = Sides::new(&selection, &tally, measure, 0, old.len(), own.normalize)?;
     let diff =
         Diff::new(&Table::new(&selection, &tally, measure, &keys, options.order()), sides, options.order());
@@ -124,7 +124,8 @@ fn draw(
     path: &std::path::Path,
 ) -> Result<()> {
     let (measure, shape) = (&selection.measures[0], options.shape(false));
-    let tally = views::tally(selection, &[shape.keys(), vec![Key::FILE]].concat())?;
+    let tally =
+        diff::as_if_sampled(selection, views::tally(selection, &[shape.keys(), vec![Key::FILE]].concat())?);
     let (stacks, differences) = diff::stacks(selection, &tally, measure, shape, sides);
     caption.subtitle += "; red grew, blue shrank, grey is within noise; a width is the larger side's";
     let paint = |branch: usize| sheets::diff::paint(&differences[branch], measure);

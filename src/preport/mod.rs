@@ -30,8 +30,8 @@ pub fn main() -> ExitCode {
 pub fn report(options: &Options) -> Result<u8> {
     let files = match &options.view {
         Some(View::Tui(files)) => return live::tui(options, &files.files).map(|()| 0),
-        _ if options.input.follow => return live::follow(options, &[]).map(|()| 0),
         Some(View::Diff(own)) => return diff::run(options, own),
+        _ if options.input.follow => return live::follow(options, &[]).map(|()| 0),
         Some(View::Pack(own)) => return pack::run(options, own).map(|()| 0),
         Some(View::Info(files) | View::Threads { files, .. } | View::Timeline { files, .. }) => {
             &files.files[..]

@@ -162,6 +162,18 @@ fn an_ordinary_user_gets_blocked_time_without_stacks() {
 }
 
 #[test]
+fn a_long_wait_is_spread_over_its_steps_and_a_longer_one_fails_a_diff() {
+    let sandbox = sandbox!();
+    sandbox.ok("precord --off-cpu -o old sleep 0.3 && precord --off-cpu sleep 0.9");
+    let steps = sandbox.csv("--event off-cpu --sort time --interval 100ms");
+    assert!(steps.len() >= 9 && steps.iter().all(|step| step.number("period") <= 1.5e8), "{steps:?}");
+    for event in ["off-cpu", "wall"] {
+        let status = |files| sandbox.run(&format!("preport diff {files} -e {event} --fail-above 20")).status;
+        assert_eq!(["old precord.data", "old old"].map(status), [3, 0]);
+    }
+}
+
+#[test]
 fn a_storm_of_switches_does_not_flood_the_file() {
     let sandbox = sandbox!(root);
     sandbox.build("pingpong.c");

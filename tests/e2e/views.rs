@@ -105,7 +105,7 @@ fn call_trees_go_down_and_up() {
         (0..50).fold(service(), |all, twig| all.run(&format!("work>sweep>twig{twig}"), 1)).in_sandbox();
     let count = |arguments| (twigs.csv(arguments).len(), twigs.note(arguments, "pruned").is_some());
     assert_eq!(["-g", "-g --top 30", "-g --top 0"].map(count), [(16, true), (16, true), (66, false)]);
-    assert!(twigs.ok("preport -g --top 3").contains("after these 3 are left out"));
+    assert!(twigs.ok("preport -g --top 3").contains("further rows are left out"));
     assert!(twigs.ok("preport -g").contains("under 1% are"));
     assert!(twigs.ok("preport -g --comm worker-1").contains("under 1% of this tree are"));
     let even =

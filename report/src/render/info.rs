@@ -91,10 +91,11 @@ pub fn facts(info: &Info) -> Vec<(String, String)> {
             ),
         );
         if let Some(cpu) = recording.totals.as_ref().and_then(|totals| totals.cpu_time) {
+            let since = if recording.is_trimmed { ", with the time before what was kept" } else { "" };
             add(
                 "CPU time",
                 format!(
-                    "{} user, {} kernel",
+                    "{} user, {} kernel{since}",
                     amount(cpu.user_ns, Unit::Nanoseconds),
                     amount(cpu.kernel_ns, Unit::Nanoseconds)
                 ),

@@ -6,7 +6,7 @@ use super::stacks::{Shape, Stacks};
 use super::statistics::{Difference, Observation, compare};
 use super::table::{Order, Table};
 use super::trust::Note;
-use super::{Error, Key, Measure, Selection, Tally, Tree, Value, Weight};
+use super::{Error, Key, Measure, OFF_CPU, Selection, Tally, Tree, Value, Weight};
 
 pub struct Sides {
     pub old: usize,
@@ -44,6 +44,16 @@ pub fn keys(wanted: &[Key]) -> Result<Vec<Key>, Error> {
         .chain(wanted)
         .map(|key| if *key == Key::SYM { Key::STABLE_SYM } else { *key })
         .collect())
+}
+
+/// A sample of blocked time is the exact sum of many waits, so their number says nothing of its noise. No two runs wait
+/// equally long, though, so it gets the noise of as much running time at the default rate.
+pub fn as_if_sampled(selection: &Selection, mut tally: Tally) -> Tally {
+    const PERIOD_NS: u64 = 1_000_000;
+    for entry in tally.entries.iter_mut().filter(|entry| selection.profile[entry.event].name == OFF_CPU) {
+        entry.weight.samples = entry.weight.period.div_ceil(PERIOD_NS);
+    }
+    tally
 }
 
 /// Refuses recordings that did not all measure the same thing.

@@ -95,7 +95,7 @@ impl<'a> Info<'a> {
                 .map(|entry| entry.weight)
                 .sum();
             let total = match &profile.recordings[..] {
-                [only] => only
+                [only] if !only.is_trimmed => only
                     .events
                     .iter()
                     .position(|(_, id)| id.0 as usize == index)

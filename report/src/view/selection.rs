@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use precord_format::{EventId, Rate, Sample, StackId, Unit};
+use precord_format::{EventId, Rate, Sample, StackId, Timestamp, Unit};
 use regex::Regex;
 
 use super::lookup::{
@@ -103,6 +103,20 @@ impl<'a> Selection<'a> {
             Some(time) => time.contains(&sample.time.0).then_some(sample.period),
             None => Some(sample.period),
         }
+    }
+
+    /// The `kept` part of a stretch off the CPU, cut at the steps of the `time` key.
+    pub(super) fn steps_of(&self, stretch: &Sample, mut kept: u64) -> impl Iterator<Item = Sample> {
+        /// A recorder's stretches last about a second, but a damaged file's can be endless.
+        const MOST_STEPS: usize = 10_000;
+        let mut time = stretch.time.0.max(self.filter.time.as_ref().map_or(0, |time| time.start));
+        (1..=MOST_STEPS).map_while(move |number| {
+            let period =
+                if number < MOST_STEPS { kept.min(self.interval - time % self.interval) } else { kept };
+            let step = Sample { time: Timestamp(time), period, ..*stretch };
+            (time, kept) = (time.saturating_add(period), kept - period);
+            (period > 0).then_some(step)
+        })
     }
 
     /// The samples that are kept, with the periods that count, in order of time within each block.

@@ -3,10 +3,10 @@
 use std::ops::{AddAssign, Range};
 
 use foldhash::HashMap;
-use precord_format::{EventId, StackId};
+use precord_format::{EventId, Sample, StackId};
 
 use super::keys::Pick;
-use super::{Error, Key, Measure, Selection};
+use super::{Error, Key, Measure, Selection, State};
 use crate::parallel;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,6 +124,24 @@ impl Tally {
         let mut sums = Sums::default();
         // Neighbours are mostly of the same thread, and so of the same group.
         let (mut values, mut group) = (vec![0; picks.len()], None);
+        let mut add = |sample: &Sample, period| {
+            for (value, pick) in values.iter_mut().zip(&picks) {
+                let new = pick(selection, sample);
+                group = group.filter(|_| *value == new);
+                *value = new;
+            }
+            let next = groups.len() as u32;
+            let group = *group.get_or_insert_with(|| {
+                groups.get(&values).copied().unwrap_or_else(|| *groups.entry(values.clone()).or_insert(next))
+            });
+            sums.add(Entry {
+                event: sample.event,
+                group,
+                stack: sample.stack,
+                weight: Weight { period, samples: 1 },
+            });
+        };
+        let is_by_time = keys.contains(&Key::TIME);
         selection.profile.scan(blocks, |samples| {
             for sample in &*samples {
                 tally.unfiltered[sample.event.0 as usize] += Weight { period: sample.period, samples: 1 };
@@ -132,24 +150,11 @@ impl Tally {
                 else {
                     continue;
                 };
-                for (value, pick) in values.iter_mut().zip(&picks) {
-                    let new = pick(selection, sample);
-                    group = group.filter(|_| std::mem::replace(value, new) == new);
-                    *value = new;
+                if is_by_time && State::of(sample) != State::Running {
+                    selection.steps_of(sample, period).for_each(|step| add(&step, step.period));
+                } else {
+                    add(sample, period);
                 }
-                let next = groups.len() as u32;
-                let group = *group.get_or_insert_with(|| {
-                    groups
-                        .get(&values)
-                        .copied()
-                        .unwrap_or_else(|| *groups.entry(values.clone()).or_insert(next))
-                });
-                sums.add(Entry {
-                    event: sample.event,
-                    group,
-                    stack: sample.stack,
-                    weight: Weight { period, samples: 1 },
-                });
             }
             Ok(())
         })?;

@@ -130,8 +130,9 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
         && let share @ 0.1.. = 100.0 * cpu.kernel_ns as f64 / (cpu.user_ns as f64 + cpu.kernel_ns as f64)
     {
         let text = format!(
-            "{} of the CPU time ({}) was in the kernel, which this user may not sample",
+            "{} of the {}CPU time ({}) was in the kernel, which this user may not sample",
             percent(share),
+            if recording.is_trimmed { "whole run's " } else { "" },
             amount(cpu.kernel_ns, Unit::Nanoseconds)
         );
         notes.push(Note::new(

@@ -111,7 +111,7 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
         }
         chosen.unwrap_or_default()
     };
-    let cut = rows.split_off(rows.len().min(layout.top.unwrap_or(usize::MAX))).len();
+    let is_cut = !rows.split_off(rows.len().min(layout.top.unwrap_or(usize::MAX))).is_empty();
 
     let mut columns = vec![Column::for_people("Total")];
     columns.extend((!is_reversed).then(|| Column::for_people("Self")));
@@ -154,7 +154,7 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
     };
     let of_what = if layout.is_limit_chosen || kept == whole { "" } else { " of this tree" };
     let remarks = [
-        (cut > 0).then(|| format!("… the rows after these {} are left out (--top sets that)", rows.len())),
+        is_cut.then(|| "… further rows are left out (--top sets that)".into()),
         (limit > 0.0)
             .then(|| format!("… branches under {limit}%{of_what} are left out (--percent-limit sets that)")),
     ];
