@@ -73,6 +73,21 @@ fn a_parent_that_its_child_outlives_is_not_shown_as_idle() {
 }
 
 #[test]
+fn threads_without_descriptors_are_not_shown_as_idle() {
+    let sandbox = sandbox!();
+    let work = "for i in $(seq 60); do sleep 0.5 & done; wait";
+    let cpus = "$(getconf _NPROCESSORS_ONLN)";
+    let told = sandbox.ok(&format!(
+        "ulimit -n $((30 + 4 * {cpus})); pstat --per-process -I 100 -e page-faults --format csv -o counts.csv sh -c '{work}' 2>&1"
+    ));
+    assert!(told.contains("ulimit -n"), "{told}");
+    let rows = parse_csv(&sandbox.read("counts.csv"));
+    // Those that got counters are truly idle while they sleep.
+    let idle: Vec<_> = rows.into_iter().filter(|row| &row["value"] == "0").collect();
+    assert!(by_scope(&idle, "page-faults").len() < 40, "{idle:?}");
+}
+
+#[test]
 fn thousands_of_short_threads_are_all_counted() {
     let sandbox = sandbox!(user);
     sandbox.build("swarm.c");

@@ -56,10 +56,11 @@ pub struct Feeds {
 }
 
 impl Feeds {
-    /// All of them together fit the 512 KiB for each CPU that any user may lock.
+    /// All of them together fit the 512 KiB for each CPU that any user may lock, and a quarter of `ulimit -l`.
     pub fn new(cpus: &[u32], wants_switches: bool, wants_births_at_once: bool) -> Result<Self, Error> {
         let mut feeds = Self::default();
-        let kinds = [(Content::Tasks, 64 << 10), (Content::Switches, 256 << 10)];
+        let of_tasks = (system::lockable_bytes() / 4 / cpus.len()).clamp(64 << 10, 1 << 20);
+        let kinds = [(Content::Tasks, 1 << of_tasks.ilog2()), (Content::Switches, 256 << 10)];
         for &(content, bytes) in &kinds[..1 + usize::from(wants_switches)] {
             for &cpu in cpus {
                 let mut attr = dummy_attr();
@@ -117,7 +118,7 @@ impl Feeds {
         let slots: Vec<_> = counters.iter().flat_map(CounterSet::descriptors).collect();
         let share =
             (system::lockable_bytes() / (2 * FAVOURED) + counters.len() * (128 << 10)) / slots.len().max(1);
-        let bytes = if family < FAVOURED { 1 << share.clamp(1, 128 << 10).ilog2() } else { 0 };
+        let bytes = if family < FAVOURED { 1 << share.clamp(1, 512 << 10).ilog2() } else { 0 };
         for (event, fd) in slots {
             match self.add(Content::Counts { family, event }, fd, bytes) {
                 Err(Error::LockedMemory(_)) => return Ok(false),
@@ -145,14 +146,17 @@ impl Books {
         for _ in 0..2 {
             self.sorter.push(Record::made_up(system::now(), Thread::default(), Body::Tick));
             for (index, feed) in self.feeds.all.iter_mut().enumerate() {
+                let has_lost = match feed.content {
+                    Content::Switches => &mut self.ledger.has_lost_switches,
+                    Content::Tasks | Content::Counts { .. } => &mut self.ledger.has_lost_threads,
+                };
                 let free = feed.ring.drain(|bytes, _| {
                     let Some(record) = self.parser.parse(bytes) else { return };
-                    self.ledger.has_lost_switches |=
-                        feed.content == Content::Switches && matches!(record.body, Body::Lost { .. });
+                    *has_lost |= matches!(record.body, Body::Lost { .. });
                     self.sorter.push(Record { source: SourceId(index), ..record });
                 });
                 // A loss at the very end is never reported.
-                self.ledger.has_lost_switches |= feed.content == Content::Switches && free < 64;
+                *has_lost |= free < 64;
             }
             for record in self.sorter.end_round() {
                 match (&record.body, self.feeds.all[record.source.0].content) {

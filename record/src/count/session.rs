@@ -259,11 +259,11 @@ impl Counting {
             from_records.for_each(|(raw, _)| *raw = None);
             remarks.push("switches came too fast to be counted from their records; run with sudo for the kernel's own counter".into());
         }
-        if ledger.unreported > 0 {
-            remarks.push(format!(
-                "the last counts of {} threads were lost; they are in [unattributed]",
-                ledger.unreported
-            ));
+        if ledger.lacks_descriptors {
+            remarks.push("ulimit -n is too low for so many threads: some have all their counts in the interval in which they exit".into());
+        }
+        if ledger.has_lost_threads {
+            remarks.push("threads came and went too fast to follow, so some lack a name, a row or counts, which are in [unattributed]; raise ulimit -l".into());
         } else if rows.contains_key(&Place::Unattributed) && !ledger.has_reports {
             remarks.push("this kernel does not report a thread's counts when it exits, so each thread is counted from when pstat hears of it; what came before is in [unattributed]".into());
         } else if rows.contains_key(&Place::Unattributed) {

@@ -49,28 +49,24 @@ impl Ledger {
             };
             by_cpu.fold(vec![Raw::default(); self.events.len()], add)
         };
+        let is_head = |serial| self.families.iter().any(|family| family.head == serial);
+        self.has_lost_threads |= self
+            .members
+            .iter()
+            .any(|(&serial, member)| member.has_exited && member.is_unknown() && !is_head(serial));
         let mut rests: Vec<_> = self.families.iter().map(|family| (total(family), Vec::new())).collect();
         for (&serial, member) in &self.members {
             let Some(index) = member.family else { continue };
             let (rest, candidates) = &mut rests[index];
             rest.iter_mut().zip(&member.known).for_each(|(rest, known)| *rest = rest.since(*known));
             let is_head = self.families[index].head == serial;
-            self.unreported += u64::from(
-                !is_head && member.has_exited && !member.is_reported() && member.own_counters.is_none(),
-            );
             if if is_head { member.own_counters.is_none() } else { !member.is_reported() } {
                 candidates.push(serial);
             }
         }
         let mut unattributed = None;
         for (family, (rest, candidates)) in self.families.iter().zip(rests) {
-            let owner = if candidates.len() > 1 || family.has_unclaimed {
-                for (_, member) in
-                    self.members.iter_mut().filter(|(serial, _)| candidates.binary_search(serial).is_ok())
-                {
-                    member.is_missed =
-                        member.known.iter().all(|raw| raw.enabled == 0) && member.own_counters.is_none();
-                }
+            let owner = if candidates.len() > 1 || family.has_unclaimed || self.has_lost_threads {
                 None
             } else {
                 self.members.get_mut(candidates.first().unwrap_or(&family.head))

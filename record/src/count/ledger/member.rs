@@ -20,7 +20,7 @@ pub struct Member {
     pub known: Vec<Raw>,
     taken: Vec<Raw>,
     pub has_exited: bool,
-    /// It had no counters of its own, and no report will come.
+    /// It was gone before it could be given counters, and no report will come.
     pub is_missed: bool,
     pub last_cpu: Option<u32>,
     pub switches: Switches,
@@ -67,6 +67,10 @@ impl Member {
         self.unreported == 0
     }
 
+    pub fn is_unknown(&self) -> bool {
+        !self.is_reported() && self.own_counters.is_none() && self.known.iter().all(|raw| raw.enabled == 0)
+    }
+
     pub fn update(&mut self, events: &[CountedEvent]) {
         if let Some(own) = &self.own_counters {
             self.known = own.read(events).into_iter().map(Option::unwrap_or_default).collect();
@@ -84,8 +88,11 @@ impl Member {
         }
     }
 
-    /// What it has done since the last take, unless it had exited by then.
-    pub fn take(&mut self, events: &[CountedEvent]) -> Option<Vec<Option<Raw>>> {
+    /// What it has done since the last take, unless it had exited by then, or its counts may be still to come.
+    pub fn take(&mut self, events: &[CountedEvent], is_last: bool) -> Option<Vec<Option<Raw>>> {
+        if self.is_unknown() && !is_last {
+            return None;
+        }
         let new: Vec<_> =
             self.known.iter().zip(&self.taken).map(|(known, taken)| known.since(*taken)).collect();
         let is_over = self.has_exited
@@ -95,7 +102,8 @@ impl Member {
         if is_over && self.switches.switches == 0 {
             return None;
         }
-        let mut raws = if self.is_missed { vec![None; new.len()] } else { counted(&new, events) };
+        let mut raws =
+            if self.is_missed || self.is_unknown() { vec![None; new.len()] } else { counted(&new, events) };
         std::mem::take(&mut self.switches).put_into(&mut raws, events);
         Some(raws)
     }

@@ -18,6 +18,7 @@ use self::member::Member;
 use super::counter_set::{CounterSet, Reach, Start};
 use super::switches::Switches;
 use super::{CountedEvent, Method, Raw};
+use crate::event::{Cause, Refusal};
 use crate::kernel::{Body, Record, Switch, Thread};
 use crate::sys::event_fd::Scope;
 
@@ -49,8 +50,9 @@ pub struct Ledger {
     serials: u64,
     pub switches_by_cpu: BTreeMap<u32, Switches>,
     pub has_lost_switches: bool,
-    /// Threads whose last counts never came.
-    pub unreported: u64,
+    /// Whether records of threads, or of their last counts, never came.
+    pub has_lost_threads: bool,
+    pub lacks_descriptors: bool,
 }
 
 impl Ledger {
@@ -67,7 +69,8 @@ impl Ledger {
             serials: 0,
             switches_by_cpu,
             has_lost_switches: false,
-            unreported: 0,
+            has_lost_threads: false,
+            lacks_descriptors: false,
         }
     }
 
@@ -127,9 +130,9 @@ impl Ledger {
                 // If the thread has gone already, or we are out of descriptors, it is settled at its exit.
                 let own = self.is_live.then(|| {
                     CounterSet::open(&self.events, Scope::Task(thread.tid), None, Start::Now, Reach::Alone)
-                        .ok()
                 });
-                self.add(thread, name, family).own_counters = own.flatten();
+                self.lacks_descriptors |= matches!(own, Some(Err(Refusal { cause: Cause::OpenFiles, .. })));
+                self.add(thread, name, family).own_counters = own.and_then(Result::ok);
             }
             Body::Name { name, exec } => {
                 if *exec && self.member(thread).has_exited {
@@ -223,7 +226,7 @@ impl Ledger {
         }
         let mut shares = Vec::new();
         for (&serial, member) in &mut self.members {
-            let Some(raws) = member.take(&self.events) else { continue };
+            let Some(raws) = member.take(&self.events, is_last) else { continue };
             let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
             let process =
                 self.processes.get(&member.thread.pid).filter(|(first, _)| *first == member.process);
