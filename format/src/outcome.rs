@@ -71,7 +71,7 @@ pub struct Totals {
     pub end: Timestamp,
     /// By event id; `None` where the counter could not be read.
     pub events: Vec<Option<EventTotal>>,
-    /// What the target used, by the scheduler's accounts.
+    /// What the target used, by the scheduler's accounts. `None` for whole CPUs, and zero if it could not be read.
     pub cpu_time: Option<CpuTime>,
     /// `None` if there was no command, or it was still running.
     pub exit: Option<Exit>,

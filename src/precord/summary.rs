@@ -39,8 +39,9 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
         if complete.is_nan() { String::new() } else { format!(", {} complete stacks", percent(complete)) };
     let (recording, name) = (&profile.recordings[0], name.to_string_lossy());
     let line = format!(
-        "precord: {} samples in {}, {} lost{complete}; wrote {} ({})",
+        "precord: {} sample{} in {}, {} lost{complete}; wrote {} ({})",
         count(all.samples),
+        if all.samples == 1 { "" } else { "s" },
         amount(recording.duration().unwrap_or(0), Unit::Nanoseconds),
         count(trust::lost_samples(&profile)),
         safe(&name),

@@ -63,6 +63,10 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
             text,
             "for that, name several: OLD1 OLD2 OLD3 --vs NEW1 NEW2 NEW3",
         ));
+    } else if old.len() + new.len() < 6 {
+        let text =
+            "So few recordings say little of the spread between runs, so even a large change may not be sure";
+        notes.push(Note::new("few_runs", None, text, "name three or more a side"));
     }
 
     let keys = diff::keys(&options.table.keys())?;

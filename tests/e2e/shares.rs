@@ -46,6 +46,13 @@ fn an_ordinary_user_is_told_how_much_time_was_in_the_kernel() {
 }
 
 #[test]
+fn kernel_time_of_a_child_that_still_runs_is_told_of() {
+    let sandbox = sandbox!(user);
+    sandbox.ok("precord -e cpu-clock --duration 500ms sh -c 'timeout 2 dd if=/dev/zero of=/dev/null bs=1M >&- 2>&-; :'");
+    assert!(sandbox.note("", "kernel_not_sampled").is_some() && sandbox.info()["kernel_ns"].is_null());
+}
+
+#[test]
 fn children_are_followed_through_fork_and_exec() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
@@ -67,6 +74,20 @@ fn a_thread_that_calls_exec_ends_there() {
     let [before, after] =
         ["successor", "sleep"].map(|name| find(&rows, &[("comm", name)]).number("lifetime_ns"));
     assert!(before < after, "{rows:?}");
+}
+
+#[test]
+fn a_parent_of_many_short_tasks_keeps_its_samples() {
+    let sandbox = sandbox!();
+    // On one CPU, parent and child always follow each other. Each child is gone within a period.
+    let work = "for i in $(seq 1500); do for ((x = 0; x < 200; x++)); do :; done; (:); done; times";
+    let times = sandbox.ok(&format!(
+        "precord -e cpu-clock -F 200 taskset -c 0 sh -c \"bash -c '{}'; :\"",
+        work.replace('$', "\\$")
+    ));
+    let user: f64 = times.split(['m', 's']).nth(1).unwrap().parse().unwrap();
+    let sampled = sandbox.csv("--sort tid")[0].number("period") / 1e9;
+    assert!(sampled > 0.5 * user, "{sampled} s of {times}");
 }
 
 #[test]

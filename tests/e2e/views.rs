@@ -189,6 +189,9 @@ fn annotate_shows_lines_and_instructions_and_packs_them_only_when_asked() {
         assert!(in_the_loop(&sandbox.csv(arguments)) > 80.0, "{arguments}");
     }
     assert!(find(&sandbox.csv("annotate descend"), &[("line", "19")]).number("total_percent") > 80.0);
+    assert!(
+        find(&sandbox.csv("annotate descend --hide leaf"), &[("line", "19")]).number("self_percent") > 80.0
+    );
     let both =
         |file: &str| sandbox.ok(&format!("preport annotate leaf {file}; preport annotate --asm leaf {file}"));
     let before = both("");

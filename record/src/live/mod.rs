@@ -3,8 +3,9 @@
 //! `options` become `attrs`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
 //! `machine` describe what was there before. A `session` runs the threads: `drain` empties the rings for the
 //! `crew`, in which each `worker` feeds a pipeline, which finds binaries through `locate` and writes to an `output`.
-//! `courtesy` keeps those threads out of the target's way.
+//! `courtesy` keeps those threads out of the target's way, and `anchors` keep a parent's samples from leaving with its children.
 
+mod anchors;
 mod attrs;
 mod courtesy;
 mod crew;

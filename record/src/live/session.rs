@@ -109,6 +109,7 @@ impl Prepared {
             shared: shared.clone(),
             counters: counters.clone(),
             is_launched,
+            is_of_tasks: target.is_of_tasks(),
         };
         let worker = worker::spawn(move || worker::lead(briefing, journal, inboxes, || _ = ready.send(())))?;
 

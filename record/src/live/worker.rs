@@ -7,9 +7,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{LossKind, Remark, Totals, Unit};
+use precord_format::{CpuTime, LossKind, Remark, Totals, Unit};
 
 use super::Error;
+use super::anchors::Anchors;
 use super::courtesy::Courtesy;
 use super::crew::Message;
 use super::drain::Shared;
@@ -40,6 +41,7 @@ pub struct Briefing {
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
     pub is_launched: bool,
+    pub is_of_tasks: bool,
 }
 
 struct Worker {
@@ -53,6 +55,7 @@ struct Worker {
     may_remark: bool,
     /// One of several sees too little of the target to tell which CPUs are free.
     courtesy: Option<Courtesy>,
+    anchors: Option<Anchors>,
 }
 
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
@@ -106,7 +109,21 @@ impl Worker {
         std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
         let known_losses = vec![0; briefing.events.sources.len()];
         let courtesy = (share.count == 1).then(Courtesy::default);
-        Ok(Self { pipeline, briefing, known_losses, courtesy, overflow: 0, may_remark: share.index == 0 })
+        let anchors = (share.index == 0 && briefing.is_of_tasks).then(Anchors::default);
+        if share.index == 0 && !briefing.is_of_tasks && briefing.plan.off_cpu.is_some() {
+            let text =
+                "On whole CPUs, waits that began before the recording are left out; -p has them".into();
+            pipeline.remark(Remark { is_doubt: true, text });
+        }
+        Ok(Self {
+            pipeline,
+            briefing,
+            known_losses,
+            courtesy,
+            anchors,
+            overflow: 0,
+            may_remark: share.index == 0,
+        })
     }
 
     fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
@@ -143,6 +160,7 @@ impl Worker {
 
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
         self.briefing.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
+        self.anchors.iter_mut().for_each(|anchors| anchors.watch(record));
         match record.body {
             Body::Lost { kind: LossKind::RingFull, count } if self.briefing.shared.counts_losses => {
                 self.overflow += count;
@@ -205,7 +223,8 @@ impl Worker {
             );
             self.pipeline.remark(Remark { is_doubt: true, text });
         }
-        let (journal, last) = self.pipeline.finish(Totals { events, ..totals })?;
+        let cpu_time = totals.cpu_time.or(self.briefing.is_of_tasks.then(CpuTime::default));
+        let (journal, last) = self.pipeline.finish(Totals { events, cpu_time, ..totals })?;
         Ok(journal.finish(Some(last), || self.briefing.shared.is_hurried.load(Ordering::Relaxed))?)
     }
 }

@@ -126,7 +126,7 @@ impl Default for Profile {
                 is_named: false,
             }],
             nodes: (0..StackId::FIRST_NODE.0).map(root).collect(),
-            functions: vec![Function { binary: UNKNOWN_BINARY, name, is_named: false }],
+            functions: vec![Function { binary: UNKNOWN_BINARY, name, stable_name: name, is_named: false }],
             locations: vec![Location { function: FunctionId(0), file: None, line: 0, is_inlined: false }],
             texts,
             excerpts: Vec::new(),

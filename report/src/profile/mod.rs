@@ -2,7 +2,7 @@
 //!
 //! `assembler` takes the chunks, `load` fills the tables, `naming` gives the addresses their names, and
 //! `samples` streams the samples, which are never all in memory. `texts` holds each string once, and `feed`
-//! adds to a profile while its recording grows.
+//! adds to a profile while its recording grows. `v8` takes JavaScript's names apart.
 
 mod assembler;
 mod feed;
@@ -10,13 +10,14 @@ mod load;
 mod naming;
 mod samples;
 mod texts;
+pub mod v8;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Code, Event, EventId, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem, NameSource, Pid, Remark,
-    Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, UnwindMethod,
+    Code, CpuTime, Event, EventId, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem, NameSource, Pid,
+    Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, Unit, UnwindMethod,
 };
 
 use assembler::Assembler;
@@ -104,6 +105,23 @@ impl Recording {
 
     pub fn duration(&self) -> Option<u64> {
         self.totals.as_ref().map(|totals| self.since_start(totals.end))
+    }
+
+    /// The kernel's account of the target, if it is of what was recorded. It lacks the children that nobody had waited
+    /// for, and it runs on through pauses.
+    pub fn cpu_time(&self) -> Option<CpuTime> {
+        /// Two ticks of the times in /proc.
+        const SLACK_NS: u64 = 20_000_000;
+        let totals = self.totals.as_ref()?;
+        let cpu = totals.cpu_time.filter(|cpu| *cpu != CpuTime::default())?;
+        let is_clock = |event: &Event| event.unit == Unit::Nanoseconds;
+        let clock = self
+            .events
+            .iter()
+            .zip(&totals.events)
+            .find_map(|((event, _), total)| total.filter(|_| is_clock(event)));
+        let used = cpu.user_ns.saturating_add(cpu.kernel_ns);
+        clock.is_none_or(|clock| used.abs_diff(clock.value) <= SLACK_NS + clock.value / 4).then_some(cpu)
     }
 }
 
@@ -198,6 +216,8 @@ pub struct Function {
     pub binary: BinaryId,
     /// `binary+0xOFFSET` if it has none.
     pub name: TextId,
+    /// What it is called in another run, too.
+    pub stable_name: TextId,
     pub is_named: bool,
 }
 

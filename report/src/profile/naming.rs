@@ -24,7 +24,9 @@ pub(super) struct Spans {
 
 impl Profile {
     fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
-        let function = Function { binary, name, is_named };
+        let plain = super::v8::parts(&self[name]).map(|(function, script)| format!("{function} {script}"));
+        let stable_name = plain.map_or(name, |plain| self.texts.intern(plain.trim_start()));
+        let function = Function { binary, name, stable_name, is_named };
         *self.lookup.functions.entry(function).or_insert_with(|| {
             self.functions.push(function);
             FunctionId(self.functions.len() as u32 - 1)

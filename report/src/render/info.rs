@@ -90,7 +90,7 @@ pub fn facts(info: &Info) -> Vec<(String, String)> {
                 run.recorder
             ),
         );
-        if let Some(cpu) = recording.totals.as_ref().and_then(|totals| totals.cpu_time) {
+        if let Some(cpu) = recording.cpu_time() {
             let since = if recording.is_trimmed { ", with the time before what was kept" } else { "" };
             add(
                 "CPU time",
@@ -249,8 +249,8 @@ fn recording_as_json(recording: &Recording) -> Json {
         "start": start_of(recording),
         "call_graph": run.map(|run| snake_case(run.call_graph)),
         "exit_status": totals.and_then(|totals| totals.exit).map(Exit::status),
-        "user_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.user_ns),
-        "kernel_ns": totals.and_then(|totals| totals.cpu_time).map(|cpu| cpu.kernel_ns),
+        "user_ns": recording.cpu_time().map(|cpu| cpu.user_ns),
+        "kernel_ns": recording.cpu_time().map(|cpu| cpu.kernel_ns),
         "losses": losses,
         "remarks": recording.remarks.iter().map(|remark| &remark.text[..]).collect::<Json>(),
         "properties": run.map(|run| run.properties.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Json>()),

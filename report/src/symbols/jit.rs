@@ -124,7 +124,7 @@ impl<'a> History<'a> {
                         self.add(since, field::<8>(&body, 24)?, field::<8>(&body, 32)?, name, |_| None);
                     }
                 }
-                2 => lines = (field::<8>(&body, 0)?, line_table(&body)),
+                2 => lines = (field::<8>(&body, 0)?, line_table(&body).unwrap_or_default()),
                 _ => {}
             }
         }
@@ -139,9 +139,10 @@ fn c_string(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
-/// (address, line, file).
-fn line_table(body: &[u8]) -> Vec<(u64, u32, String)> {
-    let mut rest = body.get(16..).unwrap_or_default();
+/// (address, line, file). `None` if it is damaged, as by a Node.js that writes freed memory for the files' names.
+fn line_table(body: &[u8]) -> Option<Vec<(u64, u32, String)>> {
+    const PADDING: usize = 8;
+    let mut rest = body.get(16..)?;
     let mut file = String::new();
     let mut entry = |_| {
         let (address, line, name) =
@@ -149,11 +150,14 @@ fn line_table(body: &[u8]) -> Vec<(u64, u32, String)> {
         rest = rest.get(16 + name.len() + 1..)?;
         // This one stands for the file of the entry before.
         if name != [0xff] {
-            file = String::from_utf8_lossy(&name[..name.len().min(1024)]).into_owned();
+            let text = str::from_utf8(name).ok().filter(|text| !text.contains(char::is_control))?;
+            file = text[..text.floor_char_boundary(1024)].into();
         }
         Some((address, line, file.clone()))
     };
-    (0..field::<8>(body, 8).unwrap_or(0).min(100_000)).map_while(&mut entry).collect()
+    let count = field::<8>(body, 8).filter(|count| *count <= 100_000)?;
+    let table = (0..count).map(&mut entry).collect::<Option<_>>()?;
+    (rest.len() <= PADDING).then_some(table)
 }
 
 pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
@@ -220,6 +224,15 @@ mod tests {
         let mut history = History::new(&WANTED[..1]);
         history.read_map(&b"1000 20 old\n1008 10 new\n"[..], &[(Timestamp(77), 12)]);
         assert_eq!(spans(&history), [[(0, "old".into()), (77, "new".into())]]);
+    }
+
+    #[test]
+    fn lines_with_junk_for_a_file_are_dropped() {
+        let table = |file: &[u8]| {
+            line_table(&[&[0x1000, 1, 0x1008, 42].map(u64::to_le_bytes).concat(), file].concat())
+        };
+        assert_eq!(table(b"a.js\0\0\0\0"), Some(vec![(0x1008, 42, "a.js".into())]));
+        assert_eq!([table(b"\x7f\x01\xc8\0"), table(b"2L\0\0and more junk\0")], [None, None]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use precord_format::{FileOffset, Symbol};
 
-use super::lookup::functions_called;
+use super::lookup::{functions_called, not_in_samples};
 use super::{Error, Measure, Selection, Tally, Weight};
 use crate::profile::{BinaryId, TextId};
 
@@ -70,10 +70,14 @@ impl Annotation {
             bodies,
         };
         for (number, entry) in tally.entries_of(measure).enumerate() {
+            let hidden = profile
+                .frames(entry.stack)
+                .take_while(|node| selection.locations(node.address).next().is_none());
+            let leaf = hidden.last().map_or(entry.stack, |node| node.parent);
             for index in std::iter::successors(nearest[entry.stack.0 as usize], |index| {
                 nearest[profile.nodes[*index].parent.0 as usize]
             }) {
-                let (id, is_leaf) = (profile.nodes[index].address, index == entry.stack.0 as usize);
+                let (id, is_leaf) = (profile.nodes[index].address, index == leaf.0 as usize);
                 let (address, mut line) = (&profile[id], (None, 0));
                 for at in selection.locations(id).filter(|at| is_wanted[profile[*at].function.0 as usize]) {
                     let is_innermost = is_leaf && selection.locations(id).next_back() == Some(at);
@@ -98,7 +102,7 @@ impl Annotation {
             }
         }
         match all.cost.total.samples {
-            0 => Err(Error::Unanswerable(format!("{name} is in none of the chosen samples"))),
+            0 => not_in_samples(profile, name),
             _ => Ok(all),
         }
     }

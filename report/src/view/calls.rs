@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::lookup::functions_called;
+use super::lookup::{functions_called, not_in_samples};
 use super::stacks::{Kind, Stacks};
 use super::tree::Visit;
 use super::{Error, Tree, Weight};
@@ -27,7 +27,7 @@ impl Neighbours {
             functions_called(profile, name)?.into_iter().map(|name| profile[name].clone()).collect(),
         );
         match neighbours.total.samples {
-            0 => Err(Error::Unanswerable(format!("{name} is in none of the chosen samples"))),
+            0 => not_in_samples(profile, name),
             _ => Ok(neighbours),
         }
     }

@@ -152,7 +152,7 @@ impl Key {
     /// An offset means nothing in another build, so a binary's unnamed code is one function.
     pub(super) const STABLE_SYM: Self = Self {
         pick: OfFrame(|profile, at| match profile.function_at(at) {
-            function if function.is_named => function.name.0.into(),
+            function if function.is_named => function.stable_name.0.into(),
             function => 1 << 32 | u64::from(profile[function.binary].name.0),
         }),
         show: |profile, id| {

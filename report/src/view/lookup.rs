@@ -4,7 +4,7 @@ use precord_format::{EventId, Rate, TaskId, Unit};
 use regex::Regex;
 
 use super::{Error, Filter, Measure};
-use crate::profile::{Profile, TextId};
+use crate::profile::{Profile, TextId, v8};
 use crate::render::{bare_name, shorten};
 
 pub const OFF_CPU: &str = "off-cpu";
@@ -19,6 +19,12 @@ pub fn unanswerable<T>(message: String) -> Result<T, Error> {
 /// By function.
 pub fn matching(profile: &Profile, regex: &Regex) -> Vec<bool> {
     profile.functions.iter().map(|function| regex.is_match(&profile[function.name])).collect()
+}
+
+/// For a function that is in the profile.
+pub fn not_in_samples<T>(profile: &Profile, name: &str) -> Result<T, Error> {
+    let hint = if profile.events.len() > 1 { "; --event chooses another event" } else { "" };
+    unanswerable(format!("{name} is in none of the chosen samples{hint}"))
 }
 
 pub fn near_functions(profile: &Profile, name: &str) -> String {
@@ -36,16 +42,31 @@ pub fn functions_called(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, 
         return Ok(vec![exact]);
     }
     let bare = bare_name(wanted);
-    let is_it = |name: &TextId| {
-        bare_name(&profile[*name])
-            .strip_suffix(&bare)
-            .is_some_and(|scope| scope.is_empty() || scope.ends_with("::"))
-    };
-    names.retain(is_it);
+    names.retain(|name| is_short_for(&profile[*name], wanted, &bare));
     if names.is_empty() {
         return unanswerable(format!("no function is called {wanted:?}{}", near_functions(profile, wanted)));
     }
     Ok(names)
+}
+
+fn is_short_for(name: &str, wanted: &str, bare: &str) -> bool {
+    // A space ends Java's return type.
+    let is_scope = |scope: &str| {
+        scope.is_empty()
+            || scope.ends_with("::")
+            || scope.ends_with('.')
+            || scope.ends_with(' ') && wanted.contains('.')
+    };
+    let name = v8::parts(name).map_or(name, |(function, _)| function);
+    let without_go_types =
+        name.split_once('[').zip(name.rsplit_once(']')).map(|((start, _), (_, end))| [start, end].concat());
+    [
+        (Some(bare_name(name)), bare),
+        (Some(name.into()), wanted),
+        (without_go_types.filter(|_| name.contains('.')), wanted),
+    ]
+    .iter()
+    .any(|(name, end)| name.as_deref().and_then(|name| name.strip_suffix(end)).is_some_and(is_scope))
 }
 
 pub fn choose_binaries(profile: &Profile, wanted: &[String]) -> Result<Vec<bool>, Error> {
@@ -209,4 +230,24 @@ fn suggestion<'a>(wrong: &str, candidates: impl Iterator<Item = &'a str>) -> Opt
 fn listed(names: &[&str], most: usize) -> String {
     let shown: Vec<_> = names.iter().take(most).map(|name| shorten(name, LONGEST_NAME)).collect();
     format!("{}{}", shown.join(", "), if names.len() > most { ", ..." } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_is_found_as_people_would_type_it() {
+        for (name, fitting, others) in [
+            ("app::Parser<T>::next(int)", &["next", "Parser::next"][..], &["ext", "Parser", "int"][..]),
+            ("operator new(unsigned long)", &["operator new"], &["new"]),
+            ("main.(*T).Work", &["Work", "(*T).Work"], &["ork", "main"]),
+            ("main.Gen[go.shape.int_0]", &["Gen", "main.Gen"], &["int_0"]),
+            ("long a.J.beta(int, long[])", &["beta", "J.beta", "a.J.beta"], &["long"]),
+            ("JS:*alpha /app/n.js:1:15", &["alpha"], &["js", "15"]),
+        ] {
+            let fits = |wanted: &&str| is_short_for(name, wanted, &bare_name(wanted));
+            assert!(fitting.iter().all(fits) && !others.iter().any(fits), "{name}");
+        }
+    }
 }

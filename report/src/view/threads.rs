@@ -58,7 +58,7 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
     let is_off_cpu = |event: precord_format::EventId| profile[event].name == super::OFF_CPU;
     let chosen = || measures.iter().flat_map(|measure| measure.events.iter().copied());
     let clock = chosen().find(|event| !is_off_cpu(*event) && profile[*event].unit == Unit::Nanoseconds);
-    let off_cpu = chosen().any(is_off_cpu).then_some(0);
+    let off_cpu = chosen().find(|event| is_off_cpu(*event)).filter(|_| selection.filter.cpus.is_empty());
 
     let sampled = tally.groups.iter().map(|group| TaskId(group[0] as u32));
     let all = (1..profile.threads.len() as u32).map(TaskId).filter(|_| !selection.is_narrowed());
@@ -74,18 +74,17 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
         );
         let row = &mut sums.entry(key_of(task)).or_default().row;
         if row.members.is_empty() {
-            let (weights, running) = (vec![Weight::default(); measures.len()], clock.map(|_| 0));
-            *row = ThreadRow {
-                name: name.to_string(),
-                start: thread.start,
-                weights,
-                running,
-                waiting: off_cpu,
-                preempted: off_cpu,
-                ..ThreadRow::default()
-            };
+            let weights = vec![Weight::default(); measures.len()];
+            *row = ThreadRow { name: name.to_string(), start: thread.start, weights, ..ThreadRow::default() };
         } else if row.name != **name {
             row.name = pool_of(name);
+        }
+        for (time, event) in
+            [(&mut row.running, clock), (&mut row.waiting, off_cpu), (&mut row.preempted, off_cpu)]
+        {
+            let is_measured =
+                profile.recordings[thread.recording].events.iter().any(|(_, id)| Some(*id) == event);
+            *time = time.or(is_measured.then_some(0));
         }
         (row.start, row.end) = (row.start.min(thread.start), row.end.max(end));
         row.members.push(task);

@@ -11,6 +11,7 @@ use crate::render::units::{amount, count, percent};
 
 /// With fewer, even a function at 50% is uncertain by ten points.
 const FEW_SAMPLES: u64 = 100;
+const FOR_THE_KERNEL: &str = "record with sudo, or set kernel.perf_event_paranoid=1";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
@@ -60,6 +61,7 @@ pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     }
     for measure in &selection.measures {
         let mut own = losses(profile, tally, measure);
+        own.extend(missing_blocked_time(selection, measure));
         own.extend(shortfall(profile, tally, measure));
         own.extend(cut_stacks(profile, tally, measure));
         own.extend(unnamed(profile, tally, measure));
@@ -69,6 +71,18 @@ pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         notes.extend(own);
     }
     notes
+}
+
+fn missing_blocked_time(selection: &Selection, measure: &Measure) -> Option<Note> {
+    let event = measure.events.last().filter(|_| measure.has_off_cpu)?;
+    let lacks_it = |recording: &&Recording| recording.events.iter().all(|(_, id)| id != event);
+    let text = match selection.profile.recordings.iter().find(lacks_it) {
+        _ if !selection.filter.cpus.is_empty() => "Blocked time is on no CPU, so --cpu leaves it out".into(),
+        recording => {
+            format!("{} was recorded without --off-cpu, so its blocked time is missing", recording?.name)
+        }
+    };
+    Some(Note::new("no_blocked_time", None, text, ""))
 }
 
 fn lost(recording: &Recording, counts: impl Fn(&precord_format::Loss) -> bool) -> u64 {
@@ -125,7 +139,7 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
             "",
         ));
     }
-    if let Some(cpu) = recording.totals.as_ref().and_then(|totals| totals.cpu_time)
+    if let Some(cpu) = recording.cpu_time()
         && recording.events.iter().any(|(event, _)| event.kernel_refused)
         && let share @ 0.1.. = 100.0 * cpu.kernel_ns as f64 / (cpu.user_ns as f64 + cpu.kernel_ns as f64)
     {
@@ -135,12 +149,7 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
             if recording.is_trimmed { "whole run's " } else { "" },
             amount(cpu.kernel_ns, Unit::Nanoseconds)
         );
-        notes.push(Note::new(
-            "kernel_not_sampled",
-            Some(share),
-            text,
-            "record with sudo, or set kernel.perf_event_paranoid=1",
-        ));
+        notes.push(Note::new("kernel_not_sampled", Some(share), text, FOR_THE_KERNEL));
     }
     notes
 }
@@ -193,7 +202,7 @@ fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note
     if measure.has_off_cpu {
         return None;
     }
-    let (mut counted, mut explained) = (0.0, 0.0);
+    let (mut counted, mut explained, mut may_be_kernel) = (0.0, 0.0, false);
     for recording in &profile.recordings {
         let totals = recording.totals.as_ref().filter(|_| !recording.is_trimmed);
         for (index, (event, _)) in
@@ -204,10 +213,14 @@ fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note
                 .map_or(f64::NAN, |total| total.value as f64);
             counted += value;
             // The clocks count on where they are not sampled.
-            explained += match totals.and_then(|totals| totals.cpu_time) {
+            explained += match recording.cpu_time() {
                 _ if event.unit != Unit::Nanoseconds || event.kernel && event.user => 0.0,
                 Some(cpu) if event.user => {
                     value * cpu.kernel_ns as f64 / (cpu.user_ns as f64 + cpu.kernel_ns as f64)
+                }
+                None if event.kernel_refused => {
+                    may_be_kernel = true;
+                    0.0
                 }
                 _ => f64::NAN,
             };
@@ -228,6 +241,13 @@ fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note
         && missed > 20.0 * mean.max(if measure.unit == Unit::Nanoseconds { 1e6 } else { 1.0 })
     {
         let share = 100.0 * missed / counted;
+        if may_be_kernel {
+            let text = format!(
+                "{} of the CPU time has no samples: it was in the kernel, which this user may not sample, or in threads that lived for less than one period",
+                percent(share)
+            );
+            return Some(Note::new("kernel_not_sampled", Some(share), text, FOR_THE_KERNEL));
+        }
         let text = format!(
             "{} of what the counter saw has no samples, as happens when threads live for less than one period",
             percent(share)
