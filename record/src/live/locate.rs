@@ -186,6 +186,10 @@ impl Locator for ProcLocator {
         procfs::name(thread.tid)
     }
 
+    fn is_busy(&self, thread: Thread) -> bool {
+        procfs::state(thread.tid) == Some('R')
+    }
+
     fn current_memory(&self, thread: Thread) -> Option<File> {
         File::open(format!("/proc/{}/mem", thread.tid.0)).ok()
     }

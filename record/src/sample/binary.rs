@@ -57,6 +57,10 @@ pub trait Locator {
         None
     }
 
+    fn is_busy(&self, _thread: Thread) -> bool {
+        false
+    }
+
     fn current_memory(&self, _thread: Thread) -> Option<File> {
         None
     }

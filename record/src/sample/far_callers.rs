@@ -33,6 +33,8 @@ pub struct Watch {
 #[derive(Clone, Copy, Default)]
 struct Evidence {
     agreeing_looks: u32,
+    /// Those of them at a thread that was not waiting. Where it waits says nothing of where it works.
+    busy_looks: u32,
     last_agreeing_look: Timestamp,
     /// That is no harm if the function had returned for good by then.
     differing_look: Option<Timestamp>,
@@ -47,6 +49,10 @@ impl Evidence {
 
 impl Watch {
     pub fn holds(&self) -> bool {
+        self.holds_for_waits() && self.evidence.get().busy_looks >= FEWEST_LOOKS
+    }
+
+    pub fn holds_for_waits(&self) -> bool {
         let evidence = self.evidence.get();
         !evidence.shows_change()
             && evidence.agreeing_looks >= FEWEST_LOOKS
@@ -67,6 +73,7 @@ impl Watches {
         (frame, end): (LargeFrame, StackEnd),
         (sampled, present): (Timestamp, Timestamp),
         look: impl Fn() -> Option<Vec<RuntimeFrame>>,
+        is_busy: impl Fn() -> bool,
     ) -> Option<Rc<Watch>> {
         let is_near = |look: Timestamp| look.0.abs_diff(sampled.0) <= REACH_NS;
         let look = || {
@@ -75,15 +82,22 @@ impl Watches {
         };
         if !self.0.iter().any(|watch| watch.frame == frame) && self.0.len() < MOST_WATCHES && is_near(present)
         {
-            let evidence =
-                Evidence { agreeing_looks: 1, last_agreeing_look: present, ..Evidence::default() }.into();
+            let evidence = Evidence {
+                agreeing_looks: 1,
+                busy_looks: is_busy().into(),
+                last_agreeing_look: present,
+                ..Evidence::default()
+            }
+            .into();
             self.0.push(Rc::new(Watch { frame, end, callers: look(), first_look: present, evidence }));
         }
         let watch = self.0.iter().find(|watch| watch.frame == frame && !watch.callers.is_empty())?;
         let mut evidence = Evidence { last_sample: sampled, ..watch.evidence.get() };
         let is_due = present.0.saturating_sub(evidence.last_agreeing_look.0) >= LOOK_INTERVAL_NS;
         if is_due && evidence.differing_look.is_none() {
+            let was_busy = evidence.busy_looks < FEWEST_LOOKS && is_busy();
             if look() == watch.callers {
+                evidence.busy_looks += u32::from(was_busy && is_busy());
                 evidence.agreeing_looks = evidence.agreeing_looks.saturating_add(1);
                 evidence.last_agreeing_look = present;
             } else {
@@ -129,13 +143,13 @@ mod tests {
     use super::*;
 
     /// For samples 10 ms apart, each looked at 5 ms later: those that keep their callers. A 0 is a failed look.
-    fn kept(looks: &[u64]) -> Vec<u64> {
+    fn kept(looks: &[u64], is_busy: bool) -> Vec<u64> {
         let mut watches = Watches::default();
         let mut vouch = |(&address, ms): (&u64, u64)| {
             let caller = RuntimeFrame { address, kind: FrameKind::Return, method: UnwindMethod::Tables };
             let times = (Timestamp(ms * 1_000_000), Timestamp((ms + 5) * 1_000_000));
             let frame = (LargeFrame { top: 1, size: 1 }, StackEnd::CopyLimit);
-            watches.vouch(frame, times, || (address != 0).then(|| vec![caller]))
+            watches.vouch(frame, times, || (address != 0).then(|| vec![caller]), || is_busy)
         };
         let given: Vec<_> = looks.iter().zip((0..).step_by(10)).filter_map(&mut vouch).collect();
         given.iter().filter(|watch| watch.holds()).map(|watch| watch.callers[0].address).collect()
@@ -143,11 +157,12 @@ mod tests {
 
     #[test]
     fn callers_are_kept_only_if_they_never_change_while_the_function_runs() {
-        assert_eq!(kept(&[7, 7, 7]), [7; 3]);
-        assert_eq!(kept(&[7, 7, 7, 0]), [7; 4]);
+        assert_eq!(kept(&[7, 7, 7], true), [7; 3]);
+        assert_eq!(kept(&[7, 7, 7, 0], true), [7; 4]);
+        assert_eq!(kept(&[7, 7, 7, 7], false), []);
         for doubtful in [&[7, 7][..], &[7, 7, 7, 8, 7], &[7, 7, 7, 0, 7], &[7, 7, 7, 8, 8, 8], &[0, 7, 7, 7]]
         {
-            assert_eq!(kept(doubtful), [], "{doubtful:?}");
+            assert_eq!(kept(doubtful, true), [], "{doubtful:?}");
         }
     }
 }

@@ -64,7 +64,8 @@ impl Resolver {
             return (stack, None);
         }
         let mut end = self.stack.assemble(self.architecture, raw, sampled.state, sampled.process);
-        let watch = self.far_callers((raw, time), sampled, end).filter(|watch| !is_final || watch.holds());
+        let watch =
+            self.far_callers((raw, time), sampled, end).filter(|watch| !is_final || watch.holds_for_waits());
         if let Some(watch) = &watch {
             self.stack.frames.extend(&watch.callers);
             end = StackEnd::Root;
@@ -81,10 +82,12 @@ impl Resolver {
         end: StackEnd,
     ) -> Option<Rc<Watch>> {
         let frame = self.stack.large_frame?;
-        let watch = state.watches.vouch((frame, end), (time, self.present), || {
+        let look = || {
             let live = LiveStack::new(locator.current_memory(*thread)?, frame);
             self.stack.callers_now(self.architecture?, (raw.user.as_ref()?, &live), &process.space)
-        });
+        };
+        let watch =
+            state.watches.vouch((frame, end), (time, self.present), look, || locator.is_busy(*thread));
         watch.filter(|watch| self.stack.frames.len() + watch.callers.len() <= limits::STACK_DEPTH)
     }
 
