@@ -53,13 +53,21 @@ pub struct Feeds {
     poller: Poller,
     /// A non-inherited event keeps the kernel from swapping a thread's counters with those of its children.
     anchors: Vec<EventFd>,
+    /// What is left of `ulimit -l` once every counter has the smallest ring.
+    spare_bytes: usize,
 }
 
 impl Feeds {
-    /// All of them together fit the 512 KiB for each CPU that any user may lock, and a quarter of `ulimit -l`.
-    pub fn new(cpus: &[u32], wants_switches: bool, wants_births_at_once: bool) -> Result<Self, Error> {
-        let mut feeds = Self::default();
-        let of_tasks = (system::lockable_bytes() / 4 / cpus.len()).clamp(64 << 10, 1 << 20);
+    /// All of them together fit the 512 KiB for each CPU that any user may lock, and a quarter of what is spare.
+    pub fn new(
+        cpus: &[u32],
+        wants_switches: bool,
+        wants_births_at_once: bool,
+        counters: usize,
+    ) -> Result<Self, Error> {
+        let spare_bytes = system::lockable_bytes().saturating_sub(2 * page_size() * counters);
+        let mut feeds = Self { spare_bytes, ..Self::default() };
+        let of_tasks = (spare_bytes / 4 / cpus.len()).clamp(64 << 10, 1 << 20);
         let kinds = [(Content::Tasks, 1 << of_tasks.ilog2()), (Content::Switches, 256 << 10)];
         for &(content, bytes) in &kinds[..1 + usize::from(wants_switches)] {
             for &cpu in cpus {
@@ -116,8 +124,7 @@ impl Feeds {
         const FAVOURED: usize = 2;
         self.anchors.push(open("a helper event", &dummy_attr(), Scope::Task(tid), None)?);
         let slots: Vec<_> = counters.iter().flat_map(CounterSet::descriptors).collect();
-        let share =
-            (system::lockable_bytes() / (2 * FAVOURED) + counters.len() * (128 << 10)) / slots.len().max(1);
+        let share = (self.spare_bytes / (2 * FAVOURED) + counters.len() * (128 << 10)) / slots.len().max(1);
         let bytes = if family < FAVOURED { 1 << share.clamp(1, 512 << 10).ilog2() } else { 0 };
         for (event, fd) in slots {
             match self.add(Content::Counts { family, event }, fd, bytes) {
@@ -173,6 +180,10 @@ impl Books {
 
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
         self.feeds.sources.iter().try_for_each(|source| source.set_enabled(enabled))?;
+        if enabled {
+            self.catch_up();
+            self.ledger.forget_the_exited();
+        }
         self.ledger.set_enabled(enabled)
     }
 }

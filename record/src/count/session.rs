@@ -129,7 +129,14 @@ impl Counting {
         let has_reports = !has_newcomers || exit_reports::do_arrive(cpus[0]);
         let is_live = has_newcomers && (is_live || !has_reports);
         let mut feeds = (wants_switches || breakdown.is_by_task())
-            .then(|| Feeds::new(&cpus, wants_switches, is_live))
+            .then(|| {
+                Feeds::new(
+                    &cpus,
+                    wants_switches,
+                    is_live,
+                    threads.len() * cpus.len() * (counting.events.len() + 1),
+                )
+            })
             .transpose()?;
         let mut ledger = Ledger::new(counting.events.clone(), is_live, has_reports);
 
@@ -262,7 +269,7 @@ impl Counting {
         if ledger.lacks_descriptors {
             remarks.push("ulimit -n is too low for so many threads: some have all their counts in the interval in which they exit".into());
         }
-        if ledger.has_lost_threads {
+        if ledger.has_lost_threads && self.breakdown.is_by_task() {
             remarks.push("threads came and went too fast to follow, so some lack a name, a row or counts, which are in [unattributed]; raise ulimit -l".into());
         } else if rows.contains_key(&Place::Unattributed) && !ledger.has_reports {
             remarks.push("this kernel does not report a thread's counts when it exits, so each thread is counted from when pstat hears of it; what came before is in [unattributed]".into());

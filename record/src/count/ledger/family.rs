@@ -15,6 +15,12 @@ pub struct Family {
 }
 
 impl Ledger {
+    /// Before counting starts. They may have been born before there were counters to inherit, and never report.
+    pub fn forget_the_exited(&mut self) {
+        self.members.values_mut().filter(|member| member.has_exited).for_each(|member| member.unreported = 0);
+        self.forget_the_departed();
+    }
+
     pub(super) fn forget_the_departed(&mut self) {
         let Self { families, by_tid, processes, .. } = self;
         self.members.retain(|serial, member| {
