@@ -50,6 +50,12 @@ pub struct CpuTime {
     pub kernel_ns: u64,
 }
 
+impl CpuTime {
+    pub fn both(self) -> u64 {
+        self.user_ns.saturating_add(self.kernel_ns)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Exit {
     Code(u8),

@@ -178,7 +178,7 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
     let counted_ms = clock.and_then(|clock| {
         measurement.lines.iter().map(|line| line.figures[clock].value).sum::<Option<f64>>()
     });
-    let used_ms = measurement.cpu_time.map(|time| (time.user_ns + time.kernel_ns) as f64 / 1e6);
+    let used_ms = measurement.cpu_time.map(|time| time.both() as f64 / 1e6);
     if let Some((counted, used)) =
         counted_ms.zip(used_ms).filter(|(counted, used)| *used > 2.0 * counted + 20.0)
     {

@@ -16,8 +16,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Code, CpuTime, Event, EventId, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem, NameSource, Pid,
-    Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, Unit, UnwindMethod,
+    Code, CpuTime, Event, EventId, EventTotal, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem,
+    NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, Unit,
+    UnwindMethod,
 };
 
 use assembler::Assembler;
@@ -107,22 +108,29 @@ impl Recording {
         self.totals.as_ref().map(|totals| self.since_start(totals.end))
     }
 
-    /// The kernel's account of the target, if it is of what was recorded. It lacks the children that nobody had waited
-    /// for, and it runs on through pauses.
+    /// The scheduler's account of the target, unless that lacks children that nobody had waited for.
     pub fn cpu_time(&self) -> Option<CpuTime> {
-        /// Two ticks of the times in /proc.
-        const SLACK_NS: u64 = 20_000_000;
         let totals = self.totals.as_ref()?;
-        let cpu = totals.cpu_time.filter(|cpu| *cpu != CpuTime::default())?;
-        let is_clock = |event: &Event| event.unit == Unit::Nanoseconds;
-        let clock = self
-            .events
-            .iter()
-            .zip(&totals.events)
-            .find_map(|((event, _), total)| total.filter(|_| is_clock(event)));
-        let used = cpu.user_ns.saturating_add(cpu.kernel_ns);
-        clock.is_none_or(|clock| used.abs_diff(clock.value) <= SLACK_NS + clock.value / 4).then_some(cpu)
+        let watched = totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
+        totals.cpu_time.filter(|cpu| cpu.both() > 0 && clear_excess(watched, cpu.both()).is_none())
     }
+
+    pub fn clock(&self) -> Option<(EventId, EventTotal)> {
+        let mut events = self.events.iter().zip(&self.totals.as_ref()?.events);
+        events
+            .find_map(|((event, id), total)| Some((*id, total.filter(|_| event.unit == Unit::Nanoseconds)?)))
+    }
+
+    /// How much more the scheduler charged than a clock counted, if that is much.
+    pub fn unwatched_cpu_time(&self) -> Option<u64> {
+        clear_excess(self.cpu_time()?.both(), self.clock()?.1.value)
+    }
+}
+
+fn clear_excess(more_ns: u64, less_ns: u64) -> Option<u64> {
+    /// Two ticks of the times in /proc.
+    const SLACK_NS: u64 = 20_000_000;
+    more_ns.checked_sub(less_ns).filter(|excess| *excess > SLACK_NS + more_ns / 5)
 }
 
 pub struct Thread {

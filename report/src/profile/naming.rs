@@ -24,8 +24,8 @@ pub(super) struct Spans {
 
 impl Profile {
     fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
-        let plain = super::v8::parts(&self[name]).map(|(function, script)| format!("{function} {script}"));
-        let stable_name = plain.map_or(name, |plain| self.texts.intern(plain.trim_start()));
+        let stable_name =
+            super::v8::stable_name(&self[name]).map_or(name, |stable| self.texts.intern(&stable));
         let function = Function { binary, name, stable_name, is_named };
         *self.lookup.functions.entry(function).or_insert_with(|| {
             self.functions.push(function);

@@ -6,11 +6,19 @@ pub fn parts(name: &str) -> Option<(&str, &str)> {
     if !["JS", "LazyCompile", "Function", "Script", "Eval"].contains(&kind) || rest.starts_with(':') {
         return None;
     }
-    let (function, place) = rest.trim_start_matches(['~', '^', '+', '*', '\'']).split_once(' ')?;
+    let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
+    // A getter's name has a space, and so may a path.
+    let space = [" /", " file:", " node:", " "].iter().find_map(|start| rest.find(start))?;
+    let (function, place) = (&rest[..space], &rest[space + 1..]);
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let without_number =
         |text| str::rsplit_once(text, ':').filter(|(_, end)| is_number(end)).map_or(text, |(start, _)| start);
     Some((function, without_number(without_number(place))))
+}
+
+/// The same for each tier, and after an edit of the script.
+pub fn stable_name(name: &str) -> Option<String> {
+    parts(name).map(|(function, script)| format!("{function} {script}").trim_start().into())
 }
 
 #[cfg(test)]
@@ -21,6 +29,7 @@ mod tests {
     fn tier_and_position_are_dropped() {
         assert_eq!(parts("JS:*alpha /my app/n.js:2:15"), Some(("alpha", "/my app/n.js")));
         assert_eq!(parts("LazyCompile:~ node:fs:7"), Some(("", "node:fs")));
+        assert_eq!(parts("JS:^get size /n.js:1:17"), Some(("get size", "/n.js")));
         assert_eq!(parts("Script::run(int, int)"), None);
         assert_eq!(parts("Builtin:JSEntry"), None);
     }

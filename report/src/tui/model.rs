@@ -162,7 +162,7 @@ impl Model {
                     && (self.picks.tids.is_empty()
                         || self.picks.tids.contains(&self.profile[TaskId(group[1] as u32)].tid.0))
             };
-            if part.end < time.start {
+            if part.groups.iter().all(|group| group[2] < time.start) {
                 return part.emptied();
             }
             part.regrouped(|group| is_picked(group).then(|| group[..1].to_vec()))

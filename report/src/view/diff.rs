@@ -7,6 +7,7 @@ use super::statistics::{Difference, Observation, compare};
 use super::table::{Order, Table};
 use super::trust::Note;
 use super::{Error, Key, Measure, OFF_CPU, Selection, Tally, Tree, Value, Weight};
+use crate::profile::v8;
 
 pub struct Sides {
     pub old: usize,
@@ -188,11 +189,13 @@ pub fn stacks(
         for (index, branch) in one.tree.branches.iter().enumerate() {
             if index != Tree::ROOT {
                 let label = one.label(index);
-                places[index] =
-                    both.tree.child(places[branch.parent], both.labels.id(label.name.clone(), label.kind));
+                let name = v8::stable_name(&label.name).map_or_else(|| label.name.clone(), Into::into);
+                places[index] = both.tree.child(places[branch.parent], both.labels.id(name, label.kind));
             }
             weights.resize(both.tree.branches.len(), vec![Default::default(); sides.totals.len()]);
-            weights[places[index]][recording] = (branch.own, branch.total);
+            let (own, total) = &mut weights[places[index]][recording];
+            *own += branch.own;
+            *total += branch.total;
         }
     }
     let rows = weights.len();

@@ -22,8 +22,8 @@ pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
         }
         StackEnd::Root => ("they are complete", ""),
         StackEnd::PageAbsent => (
-            "the kernel stopped copying at a stack page that was not in memory",
-            "smaller arrays on the stack avoid it",
+            "the kernel stopped copying at a stack page that was not in memory, or at the end of a signal's own stack",
+            "smaller arrays on the stack avoid the former",
         ),
         StackEnd::NoUnwindInfo => (
             "they pass through code with neither unwind tables nor a frame pointer",
@@ -58,7 +58,7 @@ pub fn explain_unnamed(profile: &Profile, binary: &Binary) -> (String, String) {
     let path = String::from_utf8_lossy(&binary.module.path);
     let is_packaged = ["/usr/", "/lib", "/bin/", "/sbin/"].iter().any(|prefix| path.starts_with(prefix))
         && !path.starts_with("/usr/local/");
-    let is_glibc = ["libc.so", "ld-linux", "libm.so", "libpthread", "libc-2."]
+    let is_glibc = ["libc.so.6", "ld-linux", "libm.so", "libpthread", "libc-2."]
         .iter()
         .any(|prefix| name.starts_with(prefix));
     let (cause, remedy) = match (binary.problem, binary.module.kind) {

@@ -50,6 +50,9 @@ pub fn functions_called(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, 
 }
 
 fn is_short_for(name: &str, wanted: &str, bare: &str) -> bool {
+    if v8::stable_name(name).is_some_and(|stable| stable == wanted) {
+        return true;
+    }
     // A space ends Java's return type.
     let is_scope = |scope: &str| {
         scope.is_empty()
@@ -244,7 +247,7 @@ mod tests {
             ("main.(*T).Work", &["Work", "(*T).Work"], &["ork", "main"]),
             ("main.Gen[go.shape.int_0]", &["Gen", "main.Gen"], &["int_0"]),
             ("long a.J.beta(int, long[])", &["beta", "J.beta", "a.J.beta"], &["long"]),
-            ("JS:*alpha /app/n.js:1:15", &["alpha"], &["js", "15"]),
+            ("JS:*alpha /app/n.js:1:15", &["alpha", "alpha /app/n.js"], &["js", "15"]),
         ] {
             let fits = |wanted: &&str| is_short_for(name, wanted, &bare_name(wanted));
             assert!(fitting.iter().all(fits) && !others.iter().any(fits), "{name}");

@@ -3,10 +3,12 @@
 //! A `selection` is a profile with its filters, whose names `lookup` finds. `tally` adds up its samples by stack and
 //! by the `keys` that they have, and `tree` merges those stacks by function. Each view is then a small function of a
 //! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
-//! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`.
+//! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`,
+//! and `trust` asks `coverage` what has no samples.
 
 pub mod annotate;
 pub mod calls;
+mod coverage;
 pub mod diff;
 mod explain;
 pub mod info;

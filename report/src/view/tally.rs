@@ -236,7 +236,7 @@ impl Tally {
         measures.iter().position(|measure| self.whole(measure).samples > 0).unwrap_or(0)
     }
 
-    fn whole_event(&self, event: EventId) -> Weight {
+    pub(super) fn whole_event(&self, event: EventId) -> Weight {
         self.unfiltered.get(event.0 as usize).copied().unwrap_or_default()
     }
 }

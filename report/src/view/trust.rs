@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{CallGraph, LossKind, Rate, StackEnd, Unit};
+use precord_format::{CallGraph, LossKind, Rate, StackEnd};
 
+use super::coverage::{kernel_left_out, shortfall, unwatched};
 use super::explain::{explain_end, explain_unnamed};
 use super::{Measure, Selection, Tally, Weight};
 use crate::profile::{BinaryId, Profile, Recording};
-use crate::render::units::{amount, count, percent};
-
-/// With fewer, even a function at 50% is uncertain by ten points.
-const FEW_SAMPLES: u64 = 100;
-const FOR_THE_KERNEL: &str = "record with sudo, or set kernel.perf_event_paranoid=1";
+use crate::render::units::{count, percent};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
@@ -54,6 +51,8 @@ pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     let mut notes = Vec::new();
     for recording in &profile.recordings {
         let mut own = of_recording(recording);
+        own.extend(kernel_left_out(profile, recording, tally));
+        own.extend(unwatched(recording));
         for note in own.iter_mut().filter(|_| profile.recordings.len() > 1) {
             note.text = format!("{}: {}", recording.name, note.text);
         }
@@ -139,18 +138,6 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
             "",
         ));
     }
-    if let Some(cpu) = recording.cpu_time()
-        && recording.events.iter().any(|(event, _)| event.kernel_refused)
-        && let share @ 0.1.. = 100.0 * cpu.kernel_ns as f64 / (cpu.user_ns as f64 + cpu.kernel_ns as f64)
-    {
-        let text = format!(
-            "{} of the {}CPU time ({}) was in the kernel, which this user may not sample",
-            percent(share),
-            if recording.is_trimmed { "whole run's " } else { "" },
-            amount(cpu.kernel_ns, Unit::Nanoseconds)
-        );
-        notes.push(Note::new("kernel_not_sampled", Some(share), text, FOR_THE_KERNEL));
-    }
     notes
 }
 
@@ -195,74 +182,6 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
         notes.push(Note::new("throttled", None, text, slower));
     }
     notes
-}
-
-/// Too few samples, or samples that stand for much less than the counter saw.
-fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
-    if measure.has_off_cpu {
-        return None;
-    }
-    let (mut counted, mut explained, mut may_be_kernel) = (0.0, 0.0, false);
-    for recording in &profile.recordings {
-        let totals = recording.totals.as_ref().filter(|_| !recording.is_trimmed);
-        for (index, (event, _)) in
-            recording.events.iter().enumerate().filter(|(_, (_, id))| measure.events.contains(id))
-        {
-            let value = totals
-                .and_then(|totals| *totals.events.get(index)?)
-                .map_or(f64::NAN, |total| total.value as f64);
-            counted += value;
-            // The clocks count on where they are not sampled.
-            explained += match recording.cpu_time() {
-                _ if event.unit != Unit::Nanoseconds || event.kernel && event.user => 0.0,
-                Some(cpu) if event.user => {
-                    value * cpu.kernel_ns as f64 / (cpu.user_ns as f64 + cpu.kernel_ns as f64)
-                }
-                None if event.kernel_refused => {
-                    may_be_kernel = true;
-                    0.0
-                }
-                _ => f64::NAN,
-            };
-        }
-    }
-    let (whole, kept) = (tally.whole(measure), tally.kept(measure));
-    let mean = whole.period as f64 / whole.samples.max(1) as f64;
-    let has_losses = profile.recordings.iter().any(|recording| !recording.losses.is_empty());
-    let is_of_tasks = profile
-        .recordings
-        .iter()
-        .all(|recording| recording.totals.as_ref().is_some_and(|totals| totals.cpu_time.is_some()));
-    let missed = counted - explained - whole.period as f64;
-    let faster = if let Rate::Period(_) = measure.rate { "lower -c" } else { "raise -F" };
-    if !has_losses
-        && is_of_tasks
-        && missed > 0.1 * counted
-        && missed > 20.0 * mean.max(if measure.unit == Unit::Nanoseconds { 1e6 } else { 1.0 })
-    {
-        let share = 100.0 * missed / counted;
-        if may_be_kernel {
-            let text = format!(
-                "{} of the CPU time has no samples: it was in the kernel, which this user may not sample, or in threads that lived for less than one period",
-                percent(share)
-            );
-            return Some(Note::new("kernel_not_sampled", Some(share), text, FOR_THE_KERNEL));
-        }
-        let text = format!(
-            "{} of what the counter saw has no samples, as happens when threads live for less than one period",
-            percent(share)
-        );
-        return Some(Note::new("unsampled", Some(share), text, faster));
-    }
-    let is_every_event = measure.rate == Rate::Period(1);
-    (kept.samples < FEW_SAMPLES && !is_every_event).then(|| {
-        let text = match kept.samples {
-            0 => "There are no samples".into(),
-            1 => "There is only 1 sample, so shares are rough".into(),
-            samples => format!("There are only {samples} samples, so shares are rough"),
-        };
-        Note::new("few_samples", None, text, format!("record for longer, or {faster}"))
-    })
 }
 
 fn cut_stacks(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use precord_format::{Arch, CodeRange, FileOffset, Symbol};
+use precord_format::{Arch, CodeRange, FileOffset, ModuleKind, Symbol};
 
 use crate::profile::{Profile, TextId};
 use crate::render::disassembly::instructions;
@@ -45,7 +45,7 @@ impl<'a> Annotator<'a> {
                 note(
                     "no_lines",
                     format!("{name} has no line information for this function"),
-                    "build with -g, or use --asm",
+                    "build with -g; --asm shows the instructions without it",
                 );
                 continue;
             };
@@ -140,14 +140,19 @@ impl<'a> Annotator<'a> {
             let decoded = code
                 .and_then(|code| instructions(arch, &code, start.0.wrapping_add(bias)))
                 .unwrap_or_default();
-            let text = format!("The code of {} is not on this machine", self.profile[binary.name]);
-            if decoded.is_empty() && self.notes.iter().all(|note| note.text != text) {
-                self.notes.push(Note::new(
-                    "no_code",
-                    None,
-                    text,
+            let name = &self.profile[binary.name];
+            let (text, remedy) = match binary.module.build_id {
+                None if binary.module.kind == ModuleKind::File => (
+                    format!("{name} has no build id, so no file is sure to be its code"),
+                    "link it with -Wl,--build-id",
+                ),
+                _ => (
+                    format!("The code of {name} is not on this machine"),
                     "pass --debug-dir with the binary, or use a file from `preport pack --with-code`",
-                ));
+                ),
+            };
+            if decoded.is_empty() && self.notes.iter().all(|note| note.text != text) {
+                self.notes.push(Note::new("no_code", None, text, remedy));
             }
             let name = body.name.map_or("", |name| &self.profile[name]);
             lines.push(Line::Heading(format!("{}: {name}", self.profile[binary.name])));
