@@ -66,7 +66,7 @@ struct Importer {
 pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), Error> {
     let mut importer = Importer {
         container: Container::open(source)?,
-        waiting: Some((journal, find, Vec::new())),
+        waiting: Some((journal.writing_in_background()?, find, Vec::new())),
         pipeline: None,
         skipped: BTreeMap::new(),
         unreadable: 0,

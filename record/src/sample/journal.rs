@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use precord_format::{Chunk, Error, NameRequest, Names, SegmentId, Writer};
@@ -27,6 +28,18 @@ pub struct Journal {
     jobs: Option<mpsc::Sender<(SegmentId, Vec<NameRequest>)>>,
     /// Of the naming thread. It disconnects when that is done.
     failure: Option<mpsc::Receiver<Error>>,
+    scribe: Option<Scribe>,
+}
+
+/// A thread that encodes and writes. Requests for names pass through it, so that names follow their modules.
+struct Scribe {
+    errands: mpsc::SyncSender<(SegmentId, Errand)>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+enum Errand {
+    Write(Vec<Chunk>),
+    Name(Vec<NameRequest>),
 }
 
 fn lock(writer: &SharedWriter) -> MutexGuard<'_, Option<Writer<Box<dyn Sink>>>> {
@@ -46,7 +59,9 @@ fn write(
 impl Journal {
     pub fn new(sink: Box<dyn Sink>, namer: Option<Namer>) -> io::Result<Self> {
         let writer = Arc::new(Mutex::new(Some(Writer::new(sink))));
-        let Some(mut namer) = namer else { return Ok(Self { writer, jobs: None, failure: None }) };
+        let Some(mut namer) = namer else {
+            return Ok(Self { writer, jobs: None, failure: None, scribe: None });
+        };
         let (jobs, queue) = mpsc::channel();
         let (report, failure) = mpsc::channel();
         let shared = writer.clone();
@@ -59,12 +74,28 @@ impl Journal {
             // Before the namer is dropped, which takes a while after a large binary.
             drop(report);
         })?;
-        Ok(Self { writer, jobs: Some(jobs), failure: Some(failure) })
+        Ok(Self { writer, jobs: Some(jobs), failure: Some(failure), scribe: None })
     }
 
     /// It must be dropped before this one is finished.
     pub fn for_another_thread(&self) -> Self {
-        Self { writer: self.writer.clone(), jobs: self.jobs.clone(), failure: None }
+        Self { writer: self.writer.clone(), jobs: self.jobs.clone(), failure: None, scribe: None }
+    }
+
+    /// For input that is all there, so that only the time to its end counts. A failure shows in `finish`.
+    pub(crate) fn writing_in_background(self) -> io::Result<Self> {
+        const WAITING_ERRANDS: usize = 4;
+        let (direct, (errands, queue)) = (self.for_another_thread(), mpsc::sync_channel(WAITING_ERRANDS));
+        let thread = std::thread::Builder::new().name("write".into()).spawn(move || {
+            for (segment, errand) in queue {
+                match errand {
+                    Errand::Write(chunks) => direct.write(segment, chunks)?,
+                    Errand::Name(requests) => direct.name(segment, requests),
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { scribe: Some(Scribe { errands, thread }), ..self })
     }
 
     /// For a file that is read once and thrown away.
@@ -78,14 +109,20 @@ impl Journal {
         segment: SegmentId,
         chunks: impl IntoIterator<Item = Chunk>,
     ) -> Result<(), Error> {
-        match self.failure.as_ref().map(mpsc::Receiver::try_recv) {
-            Some(Ok(error)) => Err(error),
+        match (self.failure.as_ref().map(mpsc::Receiver::try_recv), &self.scribe) {
+            (Some(Ok(error)), _) => Err(error),
+            (_, Some(scribe)) => {
+                let _ = scribe.errands.send((segment, Errand::Write(chunks.into_iter().collect())));
+                Ok(())
+            }
             _ => write(&self.writer, segment, chunks),
         }
     }
 
     pub(super) fn name(&self, segment: SegmentId, requests: Vec<NameRequest>) {
-        if let Some(jobs) = self.jobs.as_ref().filter(|_| !requests.is_empty()) {
+        if let Some(scribe) = &self.scribe {
+            let _ = scribe.errands.send((segment, Errand::Name(requests)));
+        } else if let Some(jobs) = self.jobs.as_ref().filter(|_| !requests.is_empty()) {
             // If the thread has failed, the next write says so.
             let _ = jobs.send((segment, requests));
         }
@@ -102,6 +139,10 @@ impl Journal {
     /// Waits for the names, unless `give_up` comes true first, and writes the end mark of the last segment, if one is given. Returns whether
     /// all names are in.
     pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
+        if let Some(Scribe { errands, thread }) = self.scribe {
+            drop(errands);
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
         let mut has_names = true;
         drop(self.jobs);
         if let Some(failure) = self.failure {
