@@ -8,8 +8,8 @@ import recording, reporting, tools
 from measure import output
 
 PARTS = {part.__name__: part for part in [
-    recording.slowdown, recording.fast_sampling, recording.own_cpu, recording.replay, recording.start_up,
-    recording.sizes, recording.memory, reporting.exit_to_picture, reporting.million, reporting.scaling,
+    recording.slowdown, recording.fast_sampling, recording.stack_copy, recording.own_cpu, recording.replay,
+    recording.start_up, recording.sizes, recording.memory, reporting.exit_to_picture, reporting.million, reporting.scaling,
 ]}
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -14,10 +14,16 @@ def times():
     return [float(time.replace(",", ".")) for time in open("times.txt").read().split()]
 
 
-def slowdown_at(rounds, hz, names):
+SHORT_WORKS = {"deep 40": "./deep 40 500", "CPython": f"{PYTHON} 30"}
+
+
+def chosen(hz, names):
+    return {name: line for name, line in recorders(hz).items() if name in names}
+
+
+def slowdown_at(rounds, hz, lines, works=SHORT_WORKS):
     """Many short runs, each against the bare one of its round: a virtual machine's speed drifts by more than is measured."""
-    lines = {name: line for name, line in recorders(hz).items() if name in names}
-    for title, work in {"deep 40": "./deep 40 500", "CPython": f"{PYTHON} 30"}.items():
+    for title, work in works.items():
         counts = collections.Counter()
 
         def seconds(name, recorder):
@@ -39,11 +45,17 @@ def slowdown_at(rounds, hz, names):
 
 
 def slowdown(rounds):
-    slowdown_at(rounds, 999, ["precord", "perf -g"])
+    slowdown_at(rounds, 999, chosen(999, ["precord", "perf -g"]))
 
 
 def fast_sampling(rounds):
-    slowdown_at(rounds, 10000, ["precord", "perf dwarf", "samply"])
+    slowdown_at(rounds, 10000, chosen(10000, ["precord", "perf dwarf", "samply"]))
+
+
+def stack_copy(rounds):
+    """How much of the slowdown is the kernel's copy of the stack."""
+    lines = {f"precord, {how}": f"precord -F 10000 --call-graph {how} --" for how in ["dwarf,8192", "fp"]}
+    slowdown_at(rounds, 10000, chosen(10000, ["precord"]) | lines | chosen(10000, ["perf -g"]), {"deep 40": SHORT_WORKS["deep 40"]})
 
 
 def own_cpu(rounds):
