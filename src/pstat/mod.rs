@@ -91,8 +91,7 @@ impl Counter<'_> {
             .collect();
         let name = if is_launched { words.join(" ") } else { target.describe() };
 
-        counting.start()?;
-        let started = Instant::now();
+        let started = counting.start()?;
         let mut watch = Watch::new(
             self.signals,
             &target,

@@ -177,15 +177,6 @@ impl Books {
             }
         }
     }
-
-    pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
-        self.feeds.sources.iter().try_for_each(|source| source.set_enabled(enabled))?;
-        if enabled {
-            self.catch_up();
-            self.ledger.forget_the_exited();
-        }
-        self.ledger.set_enabled(enabled)
-    }
 }
 
 /// The thread ends when this is dropped.

@@ -1,16 +1,17 @@
 //! Counters on a target, read as rows.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
+use precord_format::Tid;
 
 use super::counter_set::{CounterSet, Reach, Start};
 use super::follower::{Feeds, Follower};
 use super::ledger::{Ledger, Share};
 use super::switches::Switches;
 use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
-use crate::event::{Cause, Group, Refusal};
+use crate::event::{Cause, Group, Refusal, enable_families};
 use crate::live::Error;
 use crate::sys::event_fd::Scope;
 use crate::sys::system;
@@ -42,6 +43,8 @@ pub struct Counting {
     places: BTreeMap<u32, Place>,
     sites: Vec<Site>,
     follower: Option<Follower>,
+    /// The threads that the counters were opened on.
+    heads: Vec<Tid>,
     is_launched: bool,
 }
 
@@ -113,6 +116,7 @@ impl Counting {
             places,
             sites: Vec::new(),
             follower: None,
+            heads: threads.iter().map(|thread| thread.tid).collect(),
             is_launched,
         };
         if let Some(scope) = target.cpu_scope() {
@@ -200,12 +204,19 @@ impl Counting {
 
     fn set_enabled(&self, enabled: bool) -> std::io::Result<()> {
         self.sites.iter().try_for_each(|site| site.counters.set_enabled(enabled))?;
-        self.follower.iter().try_for_each(|follower| follower.books().set_enabled(enabled))
+        self.follower.iter().try_for_each(|follower| follower.books().ledger.set_enabled(enabled))
     }
 
     /// A launched command's counters start by themselves, at its exec.
-    pub fn start(&self) -> std::io::Result<()> {
-        if self.is_launched { Ok(()) } else { self.set_enabled(true) }
+    pub fn start(&self) -> std::io::Result<Instant> {
+        if self.is_launched {
+            return Ok(Instant::now());
+        }
+        if let Some(mut books) = self.follower.as_ref().map(Follower::books) {
+            books.catch_up();
+            books.ledger.forget_the_exited();
+        }
+        enable_families(self.heads.iter().copied(), || self.set_enabled(true))
     }
 
     /// The last reading stops the counters, and settles what could not be seen in time.

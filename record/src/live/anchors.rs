@@ -1,15 +1,14 @@
 //! Keeps the samples of a thread that starts one short task after another.
 //!
-//! On a switch between a parent and its child, the kernel trades their inherited events. The child then exits with
-//! the period that the parent had begun, and a parent that loses each one is never sampled. An event that is not
-//! inherited stops the trade. That makes switches slower, so only such parents get one.
+//! A child that has traded events with its parent exits with the period that the parent had begun, and a parent that
+//! loses each one is never sampled. An anchor makes switches slower, so only such parents get one.
 
 use foldhash::HashMap;
 use precord_format::Tid;
 
-use crate::event::dummy_attr;
+use crate::event::anchor;
 use crate::kernel::{Body, Record};
-use crate::sys::event_fd::{EventFd, Scope};
+use crate::sys::event_fd::EventFd;
 
 const EXITS_TO_ANCHOR: u32 = 8;
 
@@ -43,7 +42,7 @@ impl Anchors {
                 parent.exits += 1;
                 if parent.exits == EXITS_TO_ANCHOR {
                     // If this is refused, the report still tells of the time that has no samples.
-                    parent.anchor = EventFd::open(&dummy_attr(), Scope::Task(tid), None, None).ok();
+                    parent.anchor = anchor(tid);
                 }
             }
             _ => {}

@@ -6,7 +6,7 @@ use precord_format::{EventId, EventTotal, Tid};
 use super::Error;
 use super::attrs::{Attrs, Member};
 use super::rings::{self, CpuRing, RingKind};
-use crate::event::{Cause, Refusal};
+use crate::event::{Cause, Refusal, enable_families};
 use crate::kernel::{Layout, Parser, SourceId};
 use crate::sample::Source;
 use crate::sys::event_fd::{EventFd, Scope};
@@ -26,6 +26,8 @@ struct Opened {
 #[derive(Default)]
 pub struct Events {
     opened: Vec<Opened>,
+    /// Those that the events were opened on.
+    threads: HashSet<Tid>,
     pub parser: Parser,
     /// By `SourceId`.
     pub sources: Vec<Source>,
@@ -70,10 +72,9 @@ impl Events {
             open_all(&mut events, scope, true)?;
             return Ok(events);
         }
-        let mut seen = HashSet::<Tid>::default();
         for scan in 0..MAX_SCANS {
             let mut threads = target.threads_of_its_processes();
-            threads.retain(|thread| seen.insert(thread.tid));
+            threads.retain(|thread| events.threads.insert(thread.tid));
             if threads.is_empty() {
                 break;
             }
@@ -134,9 +135,10 @@ impl Events {
     }
 
     fn set_enabled(&self, enabled: bool, applies: impl Fn(Source) -> bool) -> std::io::Result<()> {
-        let mut leaders =
-            self.opened.iter().filter(|opened| opened.is_leader && applies(self.sources[opened.source.0]));
-        leaders.try_for_each(|leader| leader.fd.set_enabled(enabled))
+        let leaders =
+            || self.opened.iter().filter(|opened| opened.is_leader && applies(self.sources[opened.source.0]));
+        let set = || leaders().try_for_each(|leader| leader.fd.set_enabled(enabled));
+        if enabled { enable_families(self.threads.iter().copied(), set).map(drop) } else { set() }
     }
 
     pub fn set_sampling(&self, enabled: bool) -> std::io::Result<()> {
