@@ -153,6 +153,18 @@ fn an_ordinary_user_gets_true_context_switches() {
 }
 
 #[test]
+fn an_ordinary_user_gets_the_switches_of_a_running_program() {
+    let sandbox = sandbox!(user);
+    sandbox.build("service.c");
+    let service = sandbox.start("./service 20 quiet > touchers");
+    wait_until("it is ready", || sandbox.path("ready").exists());
+    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
+    let (_, rows) = count(&sandbox, &format!("-e context-switches -p {} {timer}", service.pid()));
+    // Each of its 28 workers sleeps once.
+    assert!(rows[0].number("value") >= 28.0, "{rows:?}");
+}
+
+#[test]
 fn lines_have_perfs_fields_in_perfs_order() {
     let sandbox = sandbox!(root);
     let counter =

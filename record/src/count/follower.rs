@@ -177,6 +177,11 @@ impl Books {
             }
         }
     }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
+        self.feeds.sources.iter().try_for_each(|source| source.set_enabled(enabled))?;
+        self.ledger.set_enabled(enabled)
+    }
 }
 
 /// The thread ends when this is dropped.

@@ -204,7 +204,7 @@ impl Counting {
 
     fn set_enabled(&self, enabled: bool) -> std::io::Result<()> {
         self.sites.iter().try_for_each(|site| site.counters.set_enabled(enabled))?;
-        self.follower.iter().try_for_each(|follower| follower.books().ledger.set_enabled(enabled))
+        self.follower.iter().try_for_each(|follower| follower.books().set_enabled(enabled))
     }
 
     /// A launched command's counters start by themselves, at its exec.
