@@ -21,9 +21,13 @@ pub fn enable_families(
 ) -> io::Result<Instant> {
     /// Long enough for a fork that is under way to finish.
     const BIRTH: Duration = Duration::from_millis(2);
-    let _anchors: Vec<_> = heads.filter_map(anchor).collect();
+    let anchors: Vec<_> = heads.map(anchor).collect();
     enable()?;
     let enabled = Instant::now();
-    std::thread::sleep(BIRTH);
-    enable().map(|()| enabled)
+    // Events on whole CPUs have no heads, and are not inherited.
+    if !anchors.is_empty() {
+        std::thread::sleep(BIRTH);
+        enable()?;
+    }
+    Ok(enabled)
 }
