@@ -19,7 +19,7 @@ pub enum Message {
 }
 
 pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
-    /// Under half of what one thread takes of a compiler's stacks, which are the most varied that we have measured.
+    /// Well under what one thread takes of a compiler's stacks, which are the most varied that we have measured.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
     const CPUS_A_THREAD: usize = 16;
     // Old segments are dropped in one order, and counts that are read in samples can be those of a CPU.
