@@ -1,6 +1,6 @@
 //! Generated code: its names over time, and the native frames on both sides of it.
 
-use crate::answers::{assert_share, find};
+use crate::answers::{Row, assert_share, find};
 use crate::sandbox::{Sandbox, has};
 
 /// Records, and removes the file that the workload wrote.
@@ -56,6 +56,20 @@ fn node_shows_its_functions_under_its_native_frames() {
         ));
         sandbox.folded("").assert_chain("crunch", ";node::Start(int, char**);", 97.0);
     }
+}
+
+#[test]
+fn nodes_samples_are_on_the_line_of_its_loop() {
+    needs!(has("node"), "node");
+    let sandbox = sandbox!();
+    sandbox.copy("workloads/hot.js");
+    sandbox.ok("precord node --perf-prof hot.js");
+    let rows = sandbox.csv("--sort sym,srcline --no-children");
+    let samples_at = |place: &str| -> f64 {
+        let is_there = |row: &&Row| row["sym"].contains("crunch") && row["srcline"].ends_with(place);
+        rows.iter().filter(is_there).map(|row| row.number("samples")).sum()
+    };
+    assert!(samples_at("/hot.js:4") > 0.9 * samples_at(""), "{:#?}", &rows[..5]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use precord_format::{
 
 use super::demangle::bounded;
 use super::embed::{Embedder, nameless};
+use super::jit_lines::LineReader;
 
 /// An address keeps no more names than this, the latest ones.
 const MOST_SPANS: usize = 1000;
@@ -30,6 +31,11 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub fn new(offsets: &'a [FileOffset]) -> Self {
         Self { offsets, spans: vec![Vec::new(); offsets.len()] }
+    }
+
+    fn wants(&self, start: u64, size: u64) -> bool {
+        let first = self.offsets.partition_point(|offset| offset.0 < start);
+        self.offsets.get(first).is_some_and(|offset| offset.0 - start < size)
     }
 
     fn add(
@@ -97,7 +103,7 @@ impl<'a> History<'a> {
         let has_our_clock = field::<8>(&header, 32)? & OWN_CLOCK == 0;
 
         // Lines come just before the code that they are for. Code that moves is known by its index.
-        let mut lines = (0, Vec::new());
+        let (mut line_reader, mut lines) = (LineReader::new(&header), Vec::new());
         let mut names = foldhash::HashMap::default();
         loop {
             let prefix = take(16, 0)?;
@@ -109,55 +115,36 @@ impl<'a> History<'a> {
                 0 => {
                     let (start, size, name) =
                         (field::<8>(&body, 16)?, field::<8>(&body, 24)?, c_string(body.get(40..)?));
-                    let lines: &[(u64, u32, String)] = if lines.0 == start { &lines.1 } else { &[] };
+                    let script = line_reader.note_script(name);
+                    let has_lines = field::<8>(&lines, 0) == Some(start) && self.wants(start, size);
+                    let table = if has_lines { line_reader.table(&lines, script.as_ref()) } else { None };
                     let line_at = |offset: u64| {
-                        lines
-                            .iter()
-                            .rfind(|(at, ..)| *at <= start.wrapping_add(offset))
-                            .map(|(_, line, file)| (file.clone(), *line))
+                        let address = start.wrapping_add(offset);
+                        let entry = table.as_ref()?.iter().rfind(|entry| entry.address <= address)?;
+                        Some((entry.file.as_deref()?.into(), entry.line))
                     };
                     self.add(since, start, size, name, line_at);
                     names.insert(field::<8>(&body, 32)?, name.to_vec());
+                    lines.clear();
                 }
                 1 => {
                     if let Some(name) = names.get(&field::<8>(&body, 40)?) {
                         self.add(since, field::<8>(&body, 24)?, field::<8>(&body, 32)?, name, |_| None);
                     }
                 }
-                2 => lines = (field::<8>(&body, 0)?, line_table(&body).unwrap_or_default()),
+                2 => lines = body,
                 _ => {}
             }
         }
     }
 }
 
-fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<u64> {
+pub(super) fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<u64> {
     Some(bytes.get(at..at + BYTES)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
 }
 
-fn c_string(bytes: &[u8]) -> &[u8] {
+pub(super) fn c_string(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
-}
-
-/// (address, line, file). `None` if it is damaged, as by a Node.js that writes freed memory for the files' names.
-fn line_table(body: &[u8]) -> Option<Vec<(u64, u32, String)>> {
-    const PADDING: usize = 8;
-    let mut rest = body.get(16..)?;
-    let mut file = String::new();
-    let mut entry = |_| {
-        let (address, line, name) =
-            (field::<8>(rest, 0)?, field::<4>(rest, 8)? as u32, c_string(rest.get(16..)?));
-        rest = rest.get(16 + name.len() + 1..)?;
-        // This one stands for the file of the entry before.
-        if name != [0xff] {
-            let text = str::from_utf8(name).ok().filter(|text| !text.contains(char::is_control))?;
-            file = text[..text.floor_char_boundary(1024)].into();
-        }
-        Some((address, line, file.clone()))
-    };
-    let count = field::<8>(body, 8).filter(|count| *count <= 100_000)?;
-    let table = (0..count).map(&mut entry).collect::<Option<_>>()?;
-    (rest.len() <= PADDING).then_some(table)
 }
 
 pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
@@ -224,15 +211,6 @@ mod tests {
         let mut history = History::new(&WANTED[..1]);
         history.read_map(&b"1000 20 old\n1008 10 new\n"[..], &[(Timestamp(77), 12)]);
         assert_eq!(spans(&history), [[(0, "old".into()), (77, "new".into())]]);
-    }
-
-    #[test]
-    fn lines_with_junk_for_a_file_are_dropped() {
-        let table = |file: &[u8]| {
-            line_table(&[&[0x1000, 1, 0x1008, 42].map(u64::to_le_bytes).concat(), file].concat())
-        };
-        assert_eq!(table(b"a.js\0\0\0\0"), Some(vec![(0x1008, 42, "a.js".into())]));
-        assert_eq!([table(b"\x7f\x01\xc8\0"), table(b"2L\0\0and more junk\0")], [None, None]);
     }
 
     #[test]
