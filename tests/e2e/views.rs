@@ -2,7 +2,7 @@
 
 use crate::answers::{Row, find, parse_csv};
 use crate::crafted::{Crafted, MS, service};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, has};
 
 /// The rows, after checking that CSV and JSON have the same, and that the table shows each one's name.
 #[track_caller]
@@ -329,5 +329,19 @@ fn a_question_without_an_answer_gets_one_line_with_the_near_matches() {
         ("--sort addr", 1, "record with -d"),
     ] {
         sandbox.fails(&format!("preport {arguments}"), status, &[phrase]);
+    }
+}
+
+#[test]
+fn pprof_has_a_period_and_type_names_that_pyroscope_takes() {
+    needs!(has("go"), "go");
+    let events = [("cpu-clock:u", 1, 0), ("cache-misses:u", 0, 3), ("cache-misses/u/", 0, 3)];
+    let sandbox = Crafted::of(&events).thread(1, "app").run("main>parse", 5).in_sandbox();
+    let raw = sandbox.ok("preport --format pprof -o out && HOME=$PWD go tool pprof -raw out");
+    for line in [
+        "PeriodType: cpu nanoseconds\nPeriod: 1000000\n",
+        "cpu/nanoseconds[dflt] cache_misses_u/count cache_misses_u_3/count",
+    ] {
+        assert!(raw.contains(line), "{raw}");
     }
 }

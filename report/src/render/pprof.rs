@@ -1,7 +1,12 @@
 //! pprof's `profile.proto`, gzipped.
+//!
+//! Protocol buffers that follow one another read as one. So each sample is written as soon as it is made, and
+//! the tables that the samples refer to come last.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use precord_format::{ModuleKind, TaskId, Unit};
 use prost::Message;
@@ -11,7 +16,7 @@ use super::text::safe;
 use crate::profile::{AddressId, TextId, Texts};
 use crate::view::stacks::missing_part;
 use crate::view::trust::Note;
-use crate::view::{Key, Selection, State, Tally};
+use crate::view::{Key, Measure, Selection, State, Tally};
 
 /// What the tally must be by.
 pub const KEYS: [Key; 3] = [Key::TID, Key::COMM, Key::STATE];
@@ -35,6 +40,8 @@ messages! {
         "6" strings: Vec<String> as (string, repeated),
         "9" time_nanos: u64 as (uint64),
         "10" duration_nanos: u64 as (uint64),
+        "11" period_type: Option<ValueType> as (message, optional),
+        "12" period: u64 as (uint64),
         "13" comments: Vec<u64> as (uint64, repeated),
         "14" default_sample_type: u64 as (uint64),
     }
@@ -85,6 +92,8 @@ struct Builder<'a> {
     functions: HashMap<(u64, u64), u64>,
     /// Zero for an address whose functions are all hidden.
     locations: HashMap<Result<AddressId, &'static str>, u64>,
+    /// The index in `strings` of each of the profile's texts that has been used.
+    texts: HashMap<TextId, u64>,
 }
 
 impl Builder<'_> {
@@ -93,8 +102,18 @@ impl Builder<'_> {
         self.strings.intern(&safe(text)).0.into()
     }
 
-    fn line(&mut self, name: &str, file: &str, line: u32) -> Line {
-        let (name, file) = (self.string(name), self.string(file));
+    fn text(&mut self, id: TextId) -> u64 {
+        if let Some(index) = self.texts.get(&id) {
+            return *index;
+        }
+        let profile = self.selection.profile;
+        let index = self.string(&profile[id]);
+        self.texts.insert(id, index);
+        index
+    }
+
+    /// `name` and `file` are indexes of strings.
+    fn line(&mut self, name: u64, file: u64, line: u32) -> Line {
         let function = *self.functions.entry((name, file)).or_insert_with(|| {
             let id = self.out.functions.len() as u64 + 1;
             self.out.functions.push(Function { id, name, file });
@@ -111,23 +130,41 @@ impl Builder<'_> {
         let (selection, profile) = (self.selection, self.selection.profile);
         let mut location = Location { id: self.out.locations.len() as u64 + 1, ..Location::default() };
         match place {
-            Err(remark) => location.lines.push(self.line(remark, "", 0)),
+            Err(remark) => {
+                let name = self.string(remark);
+                location.lines.push(self.line(name, 0, 0));
+            }
             Ok(address) => {
                 (location.mapping, location.address) =
                     (u64::from(profile[address].binary.0) + 1, profile[address].offset.0);
                 for at in selection.locations(address).rev() {
-                    let file = profile[at].file.map_or("", |file| &profile[file]);
-                    location.lines.push(self.line(
-                        &profile[profile.function_at(at).name],
-                        file,
-                        profile[at].line,
-                    ));
+                    let name = self.text(profile.function_at(at).name);
+                    let file = profile[at].file.map_or(0, |file| self.text(file));
+                    location.lines.push(self.line(name, file, profile[at].line));
                 }
             }
         }
         let id = if location.lines.is_empty() { 0 } else { location.id };
-        self.out.locations.extend((id != 0).then_some(location));
+        if id != 0 {
+            self.out.locations.push(location);
+        }
         *self.locations.entry(place).or_insert(id)
+    }
+
+    fn add_types(&mut self, tally: &Tally) {
+        let measures = &self.selection.measures;
+        for (measure, name) in measures.iter().zip(type_names(measures)) {
+            let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
+            let value_type = ValueType { name: self.string(&name), unit: self.string(unit) };
+            self.out.sample_types.push(value_type);
+        }
+        let first = tally.first_sampled(measures);
+        if let Some(value_type) = self.out.sample_types.get(first) {
+            let whole = tally.whole(&measures[first]);
+            self.out.default_sample_type = value_type.name;
+            self.out.period_type = Some(value_type.clone());
+            self.out.period = (whole.period / whole.samples.max(1)).min(i64::MAX as u64);
+        }
     }
 
     fn add_mappings(&mut self) {
@@ -161,6 +198,25 @@ impl Builder<'_> {
     }
 }
 
+/// Pyroscope refuses a type with `-`, and splits its selectors at `:`. It knows CPU time as `cpu`.
+fn type_names(measures: &[Measure]) -> Vec<String> {
+    let mut names = Vec::new();
+    for (index, measure) in measures.iter().enumerate() {
+        let words = measure.name.split(|character: char| !character.is_ascii_alphanumeric());
+        let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+        if measure.unit == Unit::Nanoseconds && !measure.has_off_cpu {
+            name = "cpu".into();
+        } else if !name.starts_with(char::is_alphabetic) {
+            name.insert_str(0, "event_");
+        }
+        while names.contains(&name) {
+            name = format!("{name}_{}", index + 1);
+        }
+        names.push(name);
+    }
+    names
+}
+
 pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &[Note]) -> io::Result<()> {
     let profile = selection.profile;
     let mut builder = Builder {
@@ -169,16 +225,11 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
         strings: Texts::default(),
         functions: HashMap::default(),
         locations: HashMap::default(),
+        texts: HashMap::default(),
     };
     builder.string("");
-    for measure in &selection.measures {
-        let (name, unit) = (
-            builder.string(&measure.name),
-            builder.string(if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" }),
-        );
-        builder.out.sample_types.push(ValueType { name, unit });
-    }
-    builder.out.default_sample_type = builder.out.sample_types.first().map_or(0, |first| first.name);
+    builder.add_types(tally);
+    let mut gzip = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::default()));
     for entry in &tally.entries {
         let group = &tally.groups[entry.group as usize];
         let thread = &profile[TaskId(group[0] as u32)];
@@ -199,7 +250,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
         let values = selection.measures.iter().map(|measure| {
             if measure.events.contains(&entry.event) { entry.weight.period.min(i64::MAX as u64) } else { 0 }
         });
-        builder.out.samples.push(Sample { locations, values: values.collect(), labels });
+        let samples = vec![Sample { locations, values: values.collect(), labels }];
+        gzip.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
     }
     builder.add_mappings();
     let comments = profile.recordings.iter().map(command_of).chain(notes.iter().map(Note::to_string));
@@ -213,7 +265,6 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
     builder.out.strings =
         (0..builder.strings.count() as u32).map(|id| builder.strings.get(TextId(id)).to_string()).collect();
 
-    let mut gzip = flate2::write::GzEncoder::new(out, flate2::Compression::default());
     gzip.write_all(&builder.out.encode_to_vec())?;
-    gzip.try_finish()
+    gzip.into_inner()?.try_finish()
 }
