@@ -1,52 +1,79 @@
 //! A bar for naming addresses, which appears only if that takes long.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use precord_format::Module;
 use precord_report::render::text::safe;
-use precord_report::symbols::Progress;
+use precord_report::render::units::bytes;
+use precord_report::symbols::{Debuginfod, Progress};
 
 const PATIENCE: Duration = Duration::from_millis(400);
+/// A log has no bar. It gets one line, once a server has kept us this long.
+const PATIENCE_OF_A_LOG: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct NamingBar {
     bar: ProgressBar,
-    is_shown: Arc<AtomicBool>,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .progress_chars("=> ")
 }
 
 impl NamingBar {
     pub fn new() -> Self {
-        let style =
-            ProgressStyle::with_template("reading symbols [{bar:20}] {pos}/{len} {elapsed} {wide_msg}");
-        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
-        Self { bar: ProgressBar::hidden().with_style(style), is_shown: Arc::default() }
+        Self { bar: ProgressBar::hidden() }
     }
 
     /// Lets the bar appear while `work` runs.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.during_downloads(None, work)
+    }
+
+    /// The same, for work that may wait for this client.
+    pub fn during_downloads<T>(&self, client: Option<&Debuginfod>, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
             // Without a thread there is no bar, and the work is done all the same.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                let mut patience = PATIENCE;
-                while wait.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                    if !self.is_shown.swap(true, Ordering::Relaxed) {
-                        self.bar.set_draw_target(ProgressDrawTarget::stderr());
-                    }
-                    self.bar.tick();
-                    patience = PATIENCE / 4;
-                }
-            });
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || self.draw_until(&wait, client));
             let _ends_the_thread = done;
             work()
         });
         self.bar.finish_and_clear();
         self.bar.set_draw_target(ProgressDrawTarget::hidden());
         result
+    }
+
+    fn draw_until(&self, done: &mpsc::Receiver<()>, client: Option<&Debuginfod>) {
+        let is_over = |patience| done.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
+        let started = Instant::now();
+        if is_over(PATIENCE) {
+            return;
+        }
+        self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        let mut owes_log_a_line = !io::stderr().is_terminal();
+        loop {
+            let activity = client.map(Debuginfod::activity).unwrap_or_default();
+            if let Some(server) = activity.servers.first() {
+                self.bar.set_style(style("debuginfod (Ctrl-C skips it) {elapsed} {prefix}"));
+                self.bar.set_prefix(format!("{} from {}", bytes(activity.received_bytes), safe(server)));
+                if owes_log_a_line && started.elapsed() > PATIENCE_OF_A_LOG {
+                    say!("preport: waiting for debuginfod server {server}");
+                    owes_log_a_line = false;
+                }
+            } else {
+                self.bar.set_style(style("reading symbols [{bar:20}] {pos}/{len} {elapsed} {wide_msg}"));
+            }
+            self.bar.tick();
+            if is_over(PATIENCE / 4) {
+                return;
+            }
+        }
     }
 }
 
@@ -59,10 +86,6 @@ impl Progress for NamingBar {
     fn working_on(&self, module: &Module) {
         let name = module.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         self.bar.set_message(safe(&String::from_utf8_lossy(name)).into_owned());
-    }
-
-    fn downloaded(&self, bytes: u64) {
-        self.bar.set_message(format!("downloading: {}", precord_report::render::units::bytes(bytes)));
     }
 
     fn advance(&self, addresses: usize) {

@@ -13,6 +13,7 @@ use precord_report::profile::{Input, Profile};
 use precord_report::symbols::{CodeFinder, Search, Symbolizer};
 
 use super::options::{Options, View};
+use super::waiting::{let_ctrl_c_skip, with_progress};
 use crate::cli::progress::NamingBar;
 use crate::precord::DEFAULT_FILE;
 
@@ -46,10 +47,14 @@ pub fn search(options: &Options) -> Result<Arc<Search>> {
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".debug")))
     };
-    Ok(input
-        .search
-        .get_or_init(|| Arc::new(Search::new(input.symfs.clone(), input.debug_dir.clone(), perf_cache())))
-        .clone())
+    if let Some(search) = input.search.get() {
+        return Ok(search.clone());
+    }
+    let search = Search::new(input.symfs.clone(), input.debug_dir.clone(), perf_cache());
+    if let Some(client) = &search.debuginfod {
+        let_ctrl_c_skip(client).context("cannot handle Ctrl-C")?;
+    }
+    Ok(input.search.get_or_init(|| Arc::new(search)).clone())
 }
 
 pub fn code_finder(options: &Options) -> Result<CodeFinder> {
@@ -96,8 +101,9 @@ fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Inp
     let journal = Journal::new(Box::new(converted.try_clone()?), Some(namer))?;
     let is_kept = matches!(options.view, Some(View::Pack(_)));
     let journal = if is_kept { journal } else { journal.compressing_lightly() };
-    let work = || import::import(source, Box::new(move |module| search.binary_path(module)), journal);
-    if options.output.quiet { work() } else { bar.during(work) }?;
+    let finder = search.clone();
+    let work = || import::import(source, Box::new(move |module| finder.binary_path(module)), journal);
+    with_progress(options, &search, &bar, work)?;
     Ok(Input::File(converted))
 }
 
@@ -115,13 +121,8 @@ pub fn load(options: &Options, paths: &[PathBuf]) -> Result<Profile> {
 /// Settles the profile, and returns the names that this machine has added.
 pub fn find_names(options: &Options, profile: &mut Profile) -> Result<Vec<Names>> {
     let (search, bar) = (search(options)?, NamingBar::new());
-    let mut find = || profile.find_names(&mut Symbolizer::new(search.clone()), &bar);
-    let found = if options.output.quiet { find() } else { bar.during(find) };
-    search
-        .debuginfod
-        .iter()
-        .flat_map(|client| client.take_warnings())
-        .for_each(|warning| say!("preport: {warning}"));
+    let find = || profile.find_names(&mut Symbolizer::new(search.clone()), &bar);
+    let found = with_progress(options, &search, &bar, find);
     profile.settle()?;
     Ok(found)
 }

@@ -1,7 +1,7 @@
 //! `preport`: answers questions about recordings.
 //!
 //! `input` loads the files and `filters` narrows them. `views` has a function for each answer, which `emit` writes.
-//! `diff`, `pack` and `live` read their files in their own ways.
+//! `diff`, `pack` and `live` read their files in their own ways. `waiting` shows progress during downloads.
 
 mod diff;
 mod emit;
@@ -11,6 +11,7 @@ mod live;
 mod options;
 mod pack;
 mod views;
+mod waiting;
 
 use std::process::ExitCode;
 

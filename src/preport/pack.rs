@@ -10,8 +10,10 @@ use precord_report::render::units::bytes;
 use precord_report::view::{Tally, trust};
 
 use super::options::{Options, PackOptions};
+use super::waiting::with_progress;
 use super::{input, select};
 use crate::cli::links::refuse_foreign_links;
+use crate::cli::progress::NamingBar;
 use crate::cli::usage;
 
 pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
@@ -74,7 +76,8 @@ fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>
         .filter(|(binary, _)| binary.module.kind == precord_format::ModuleKind::File)
     {
         let (segment, module) = binary.home;
-        let Some(chunks) = finder.chunks(profile, BinaryId(id), module) else {
+        let find = || finder.chunks(profile, BinaryId(id), module);
+        let Some(chunks) = with_progress(options, &finder.search, &NamingBar::new(), find) else {
             options.say(format!(
                 "{} is not on this machine, so its code and sources are left out",
                 profile[binary.name]

@@ -20,7 +20,9 @@ use precord_report::view::{Key, Measure, Selection, Tally, threads, trust};
 
 use super::input;
 use super::options::{Format, Options};
+use super::waiting::with_progress;
 use crate::cli::destination::write_to;
+use crate::cli::progress::NamingBar;
 
 const MERGED: Shape = Shape { split: Split::Merged, tells_inlined_apart: false };
 
@@ -174,7 +176,8 @@ pub fn annotate(
         (Annotation::of(&selection, &tally, &measure, name)?, input::code_finder(options)?);
     let whole = options.layout(0).whole(&tally, &measure);
     let mut annotator = Annotator::new(selection.profile, &annotation, &finder, whole);
-    let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
+    let lay_out = || if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
+    let sheet = with_progress(options, &finder.search, &NamingBar::new(), lay_out);
     let mut document = document(options, &selection, &tally, |_| sheet);
     let [own, total] =
         [annotation.cost.own, annotation.cost.total].map(|weight| percent(weight.percent_of(whole)));

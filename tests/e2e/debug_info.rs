@@ -1,9 +1,10 @@
 //! Debug information that is somewhere else, or damaged.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
 use crate::sandbox::{Sandbox, has, wait_until};
+use crate::terminal::Terminal;
 use crate::toolchains::{assert_chains, can_build};
 
 /// Builds `chains` in the sandbox, moves its debug information about, and records it.
@@ -137,15 +138,86 @@ fn a_server_that_hangs_or_lies_costs_a_warning() {
                 .and_then(|_| client.write_all(&[head.as_bytes(), &other_program].concat()));
         }
     });
-    let outcome = sandbox.run(&format!("DEBUGINFOD_TIMEOUT=2 DEBUGINFOD_URLS='{urls}' preport"));
+    let outcome = sandbox
+        .run(&format!("DEBUGINFOD_TIMEOUT=2 DEBUGINFOD_RETRY_LIMIT=0 DEBUGINFOD_URLS='{urls}' preport -q"));
     assert!(outcome.status == 0 && outcome.out.contains("chains+0x"), "{outcome:?}");
     assert!(
         outcome.err.lines().count() == 2
-            && outcome.err.contains("silent for 2 s")
+            && outcome.err.contains("stalled for 2 s")
             && outcome.err.contains("not of build"),
         "{outcome:?}"
     );
     assert_eq!(sandbox.ok("find cache -type f"), "");
+}
+
+/// The URL of a server that has the debug file of `recorded_in_production`, but fails its first requests for it.
+fn unreliable_server(sandbox: &Sandbox, mut failures: u32) -> String {
+    let id = sandbox.info()["binaries"][0]["build_id"].as_str().unwrap().to_owned();
+    let file = std::fs::read(sandbox.path("debug/any-name")).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let request: String = lines.take_while(|line| !line.is_empty()).collect();
+            let (status, body) = if !request.contains(&id) {
+                ("404 Not Found", &[][..])
+            } else if failures > 0 {
+                failures -= 1;
+                ("503 Service Unavailable", &[][..])
+            } else {
+                ("200 OK", &file[..])
+            };
+            let head =
+                format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+            let _ = client.write_all(&[head.as_bytes(), body].concat());
+        }
+    });
+    url
+}
+
+#[test]
+fn a_request_that_fails_is_tried_again_within_the_limits() {
+    let sandbox = sandbox!();
+    recorded_in_production(&sandbox);
+    for (settings, failures, warning) in [
+        ("DEBUGINFOD_TIMEOUT=0", 2, None),
+        ("", 3, Some("503")),
+        ("DEBUGINFOD_RETRY_LIMIT=3", 3, None),
+        ("DEBUGINFOD_RETRY_LIMIT=0", 1, Some("503")),
+        ("DEBUGINFOD_MAXSIZE=100", 0, Some("over 100 bytes")),
+    ] {
+        let url = unreliable_server(&sandbox, failures);
+        let outcome = sandbox.run(&format!("rm -rf cache; {settings} DEBUGINFOD_URLS={url} preport"));
+        assert_eq!(outcome.out.contains(" spin\n"), warning.is_none(), "{settings}: {outcome:?}");
+        assert!(warning.is_none_or(|warning| outcome.err.contains(warning)), "{settings}: {outcome:?}");
+    }
+}
+
+#[test]
+fn ctrl_c_skips_a_server_and_otherwise_ends_the_program() {
+    let sandbox = sandbox!();
+    recorded_in_production(&sandbox);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let skip = |arguments: &str| {
+        let script = format!("DEBUGINFOD_URLS={url} exec preport {arguments}");
+        let mut terminal = Terminal::run(&sandbox, &script, 150, 50);
+        assert!(terminal.wait_for(&url).contains("Ctrl-C skips it"));
+        terminal.type_in("\x03");
+        terminal.wait_for("skipped debuginfod");
+        terminal
+    };
+    let mut terminal = skip("");
+    terminal.wait_for("chains+0x");
+    assert_eq!(terminal.finish(), Some(0));
+    assert_eq!(sandbox.ok("find cache -type f"), "");
+
+    // Opening a pipe that nobody reads takes for ever.
+    sandbox.ok("mkfifo unread");
+    let mut terminal = skip("-o unread");
+    terminal.type_in("\x03");
+    assert_eq!(terminal.finish(), None);
 }
 
 #[test]

@@ -1,35 +1,90 @@
-//! A debuginfod client that shares elfutils' cache. It is the only code that uses the network.
+//! A debuginfod client that shares elfutils' cache, and its settings as in debuginfod-client-config(7).
+//! With `download`, it is the only code that uses the network.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use precord_format::BuildId;
+use tempfile::NamedTempFile;
 
-use super::Progress;
+use super::download::{Download, Part, new_agent};
 use super::file::ElfFile;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that sends less than this within the time-out counts as hanging.
-const LEAST_BYTES: u64 = 16 << 10;
+const LEAST_BYTES: u64 = 100 << 10;
 const LARGEST_FILE: u64 = 16 << 30;
 /// An empty file in the cache says that no server had it. That is believed for this long.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
+
+#[derive(Debug, PartialEq)]
+struct Limits {
+    timeout: Option<Duration>,
+    retries: u64,
+    /// For one whole file.
+    most_time: Option<Duration>,
+    most_bytes: u64,
+}
+
+impl Limits {
+    fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
+        // Zero or less turns a limit off.
+        let limit = |name, default: i64| {
+            let value = variable(name).and_then(|text| text.trim().parse().ok()).unwrap_or(default);
+            (value > 0).then_some(value as u64)
+        };
+        Self {
+            timeout: limit("DEBUGINFOD_TIMEOUT", 90).map(Duration::from_secs),
+            retries: limit("DEBUGINFOD_RETRY_LIMIT", 2).unwrap_or(0),
+            most_time: limit("DEBUGINFOD_MAXTIME", 0).map(Duration::from_secs),
+            most_bytes: limit("DEBUGINFOD_MAXSIZE", 0).unwrap_or(LARGEST_FILE),
+        }
+    }
+}
+
+/// Why a server gave no file. Each text continues "debuginfod server URL".
+enum Failure {
+    NotFound,
+    Skipped,
+    /// Another file may do better.
+    OverLimit(String),
+    /// Another attempt may do better.
+    Transient(String),
+    Permanent(String),
+}
 
 struct Server {
     url: String,
     has_failed: AtomicBool,
 }
 
+/// What is being waited for, over all threads.
+#[derive(Clone, Default)]
+pub struct Activity {
+    /// The server of each request that is under way, the oldest first.
+    pub servers: Vec<String>,
+    /// Since the client was made.
+    pub received_bytes: u64,
+}
+
 pub struct Debuginfod {
     servers: Vec<Server>,
     cache: PathBuf,
-    timeout: Duration,
+    limits: Limits,
     agent: OnceLock<ureq::Agent>,
+    activity: Mutex<Activity>,
     warnings: Mutex<Vec<String>>,
+    /// These two are for a signal handler. Once this is set, downloads end and no server is asked again.
+    pub is_skipped: Arc<AtomicBool>,
+    /// No request is under way.
+    pub is_idle: Arc<AtomicBool>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Debuginfod {
@@ -45,28 +100,31 @@ impl Debuginfod {
         let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let caches = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let cache = path("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches()?.join("debuginfod_client")))?;
-        let seconds =
-            std::env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.trim().parse::<u32>().ok());
-        let timeout = seconds
-            .filter(|seconds| *seconds > 0)
-            .map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
         (!servers.is_empty()).then(|| Self {
             servers,
             cache,
-            timeout,
+            limits: Limits::new(|name| std::env::var(name).ok()),
             agent: OnceLock::new(),
+            activity: Mutex::default(),
             warnings: Mutex::default(),
+            is_skipped: Arc::default(),
+            is_idle: Arc::new(true.into()),
         })
     }
 
+    pub fn activity(&self) -> Activity {
+        lock(&self.activity).clone()
+    }
+
     pub fn take_warnings(&self) -> Vec<String> {
-        let mut warnings = std::mem::take(&mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut warnings = std::mem::take(&mut *lock(&self.warnings));
         warnings.sort();
+        warnings.dedup();
         warnings
     }
 
     /// `what` is `debuginfo` or `executable`.
-    pub fn fetch(&self, id: &BuildId, what: &str, progress: &dyn Progress) -> Option<ElfFile> {
+    pub fn fetch(&self, id: &BuildId, what: &str) -> Option<ElfFile> {
         let path = self.cache.join(id.to_string()).join(what);
         let verified = |path: &Path| ElfFile::open(path).ok().filter(|file| file.has_build_id(id));
         let is_fresh = |miss: fs::Metadata| {
@@ -78,90 +136,139 @@ impl Debuginfod {
         } else if fs::metadata(&path).is_ok_and(is_fresh) || id.0.is_empty() {
             return None;
         }
-        let mut is_missing_everywhere = true;
-        for server in &self.servers {
-            if server.has_failed.load(Ordering::Relaxed) {
-                is_missing_everywhere = false;
-                continue;
+        let mut misses = 0;
+        for server in self.servers.iter().filter(|server| !server.has_failed.load(Ordering::Relaxed)) {
+            if self.is_skipped.load(Ordering::Relaxed) {
+                return None;
             }
-            let problem = match self.download(&format!("{}/buildid/{id}/{what}", server.url), &path, progress)
-            {
-                Ok(None) => continue,
-                Ok(Some(file)) if verified(file.path()).is_none() => {
-                    format!("sent a file that is not of build {id}")
+            match self.ask(server, &format!("{}/buildid/{id}/{what}", server.url), &path) {
+                Ok(file) if verified(file.path()).is_none() => {
+                    self.give_up_on(server, &format!("sent a file that is not of build {id}"));
                 }
-                Ok(Some(file)) => return file.persist(&path).ok().and_then(|_| verified(&path)),
-                Err(problem) => problem,
-            };
-            is_missing_everywhere = false;
-            if !server.has_failed.swap(true, Ordering::Relaxed) {
-                let warning = format!("debuginfod server {} {problem}, and is not asked again", server.url);
-                self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning);
+                Ok(file) => return file.persist(&path).ok().and_then(|_| verified(&path)),
+                Err(Failure::NotFound) => misses += 1,
+                Err(Failure::Skipped) => {
+                    lock(&self.warnings).push("skipped debuginfod, so some names may be missing".into());
+                }
+                Err(Failure::OverLimit(problem)) => {
+                    lock(&self.warnings).push(format!("debuginfod server {} {problem}", server.url));
+                }
+                Err(Failure::Transient(problem) | Failure::Permanent(problem)) => {
+                    self.give_up_on(server, &problem);
+                }
             }
         }
-        if is_missing_everywhere {
+        if misses == self.servers.len() {
             // Without the mark, the next report merely asks again.
             let _ = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, ""));
         }
         None
     }
 
-    /// `None` if the server does not have it.
-    fn download(
-        &self,
-        url: &str,
-        to: &Path,
-        progress: &dyn Progress,
-    ) -> Result<Option<tempfile::NamedTempFile>, String> {
-        let hangs = || format!("was silent for {} s (DEBUGINFOD_TIMEOUT sets that)", self.timeout.as_secs());
-        let failed = |error: ureq::Error| {
-            if matches!(error, ureq::Error::Timeout(_)) { hangs() } else { format!("failed ({error})") }
-        };
-        let mut body = match self.agent.get_or_init(|| self.new_agent()).get(url).call() {
-            Ok(response) => response.into_body().into_reader(),
-            Err(ureq::Error::StatusCode(404)) => return Ok(None),
-            Err(error) => return Err(failed(error)),
-        };
+    fn give_up_on(&self, server: &Server, problem: &str) {
+        if !server.has_failed.swap(true, Ordering::Relaxed) {
+            let warning = format!("debuginfod server {} {problem}, and is not asked again", server.url);
+            lock(&self.warnings).push(warning);
+        }
+    }
+
+    fn ask(&self, server: &Server, url: &str, to: &Path) -> Result<NamedTempFile, Failure> {
+        self.change_activity(|servers| servers.push(server.url.clone()));
+        let mut result = self.download(url, to);
+        for _ in 0..self.limits.retries {
+            if !matches!(result, Err(Failure::Transient(_))) || server.has_failed.load(Ordering::Relaxed) {
+                break;
+            }
+            result = self.download(url, to);
+        }
+        self.change_activity(|servers| {
+            if let Some(index) = servers.iter().position(|url| *url == server.url) {
+                servers.remove(index);
+            }
+        });
+        result
+    }
+
+    fn change_activity(&self, change: impl FnOnce(&mut Vec<String>)) {
+        let mut activity = lock(&self.activity);
+        change(&mut activity.servers);
+        self.is_idle.store(activity.servers.is_empty(), Ordering::SeqCst);
+    }
+
+    fn download(&self, url: &str, to: &Path) -> Result<NamedTempFile, Failure> {
+        const TICK: Duration = Duration::from_millis(50);
         let unwritable = |error: std::io::Error| {
-            format!("has a file that cannot be kept in {} ({error})", self.cache.display())
+            Failure::Permanent(format!(
+                "has a file that cannot be kept in {} ({error})",
+                self.cache.display()
+            ))
         };
         let directory = to.with_file_name("");
         let mut file = fs::create_dir_all(&directory)
-            .and_then(|()| tempfile::NamedTempFile::new_in(&directory))
+            .and_then(|()| NamedTempFile::new_in(&directory))
             .map_err(unwritable)?;
-        let (mut buffer, mut received, mut milestone) = (vec![0; 1 << 16], 0, (Instant::now(), 0));
-        while let size @ 1.. = body.read(&mut buffer).map_err(|error| failed(error.into()))? {
-            file.write_all(&buffer[..size]).map_err(unwritable)?;
-            received += size as u64;
-            progress.downloaded(received);
-            match received - milestone.1 {
-                _ if received > LARGEST_FILE => {
-                    return Err(format!("sent more than {} GiB", LARGEST_FILE >> 30));
+        let download = Download::start(self.agent.get_or_init(new_agent).clone(), url.into())
+            .map_err(|error| Failure::Transient(format!("could not be asked ({error})")))?;
+        let started = Instant::now();
+        let (mut announced, mut received) = (0, 0);
+        // When the server last made enough progress, and what it had sent by then.
+        let (mut progressed, mut received_then) = (started, 0);
+        loop {
+            match download.next(TICK) {
+                Some(Part::Length(length)) => announced = length,
+                Some(Part::Bytes(bytes)) => {
+                    file.write_all(&bytes).map_err(unwritable)?;
+                    received += bytes.len() as u64;
+                    lock(&self.activity).received_bytes += bytes.len() as u64;
                 }
-                LEAST_BYTES.. => milestone = (Instant::now(), received),
-                _ if milestone.0.elapsed() > self.timeout => return Err(hangs()),
-                _ => {}
+                Some(Part::End) => return Ok(file),
+                Some(Part::NotFound) => return Err(Failure::NotFound),
+                Some(Part::Failed(error)) => return Err(Failure::Transient(format!("failed ({error})"))),
+                None => {}
             }
+            if received - received_then >= LEAST_BYTES {
+                (progressed, received_then) = (Instant::now(), received);
+            }
+            self.check_limits(announced.max(received), started, progressed)?;
         }
-        Ok(Some(file))
     }
 
-    fn new_agent(&self) -> ureq::Agent {
-        // The alternative, aws-lc, takes minutes to build, and public debug files need no post-quantum secrecy.
-        #[allow(deprecated)]
-        let tls = ureq::tls::TlsConfig::builder()
-            .root_certs(ureq::tls::RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let timeout = Some(self.timeout);
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("preport/", env!("CARGO_PKG_VERSION")));
-        config
-            .timeout_resolve(timeout)
-            .timeout_connect(timeout)
-            .timeout_recv_response(timeout)
-            .timeout_per_read(timeout)
-            .build()
-            .into()
+    fn check_limits(&self, bytes: u64, started: Instant, progressed: Instant) -> Result<(), Failure> {
+        let Limits { timeout, most_time, most_bytes, .. } = self.limits;
+        if self.is_skipped.load(Ordering::Relaxed) {
+            Err(Failure::Skipped)
+        } else if bytes > most_bytes {
+            Err(Failure::OverLimit(format!(
+                "has a file of over {most_bytes} bytes (DEBUGINFOD_MAXSIZE sets that)"
+            )))
+        } else if let Some(seconds) = overdue(started, most_time) {
+            Err(Failure::OverLimit(format!(
+                "took over {seconds} s for a file (DEBUGINFOD_MAXTIME sets that)"
+            )))
+        } else if let Some(seconds) = overdue(progressed, timeout) {
+            Err(Failure::Transient(format!("stalled for {seconds} s (DEBUGINFOD_TIMEOUT sets that)")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The limit in seconds, if it has passed.
+fn overdue(since: Instant, limit: Option<Duration>) -> Option<u64> {
+    limit.filter(|limit| since.elapsed() > *limit).map(|limit| limit.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_are_those_of_elfutils_and_zero_is_no_limit() {
+        let timeout = Some(Duration::from_secs(90));
+        let unset = Limits { timeout, retries: 2, most_time: None, most_bytes: LARGEST_FILE };
+        assert_eq!(Limits::new(|_| None), unset);
+        for off in ["0", "-1"] {
+            assert_eq!(Limits::new(|_| Some(off.into())), Limits { timeout: None, retries: 0, ..unset });
+        }
     }
 }

@@ -8,8 +8,8 @@ use std::{fs, io};
 use object::Object;
 use precord_format::{BuildId, Module, NameProblem, NameSource};
 
+use super::Debuginfod;
 use super::file::ElfFile;
-use super::{Debuginfod, Progress};
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "usr/lib/debug";
 /// Keeps `--debug-dir /` from walking the whole disk.
@@ -110,7 +110,7 @@ impl Search {
     /// For whoever needs a module's code, and not only its names.
     pub fn binary_path(&self, module: &Module) -> Result<PathBuf, NameProblem> {
         let fetched =
-            |problem| self.fetch(module.build_id.as_ref(), "executable", &()).filter(has_code).ok_or(problem);
+            |problem| self.fetch(module.build_id.as_ref(), "executable").filter(has_code).ok_or(problem);
         self.binary(module).or_else(fetched).map(|file| file.path)
     }
 
@@ -120,7 +120,6 @@ impl Search {
         module: &Module,
         binary: Option<&ElfFile>,
         container: Option<&Path>,
-        progress: &dyn Progress,
     ) -> Option<ElfFile> {
         let own = binary.map_or(NameSource::Nothing, |binary| binary.source);
         if own == NameSource::Dwarf {
@@ -154,11 +153,11 @@ impl Search {
             }
             best = best.or(Some(file).filter(|file| file.source > own));
         }
-        self.fetch(module.build_id.as_ref(), "debuginfo", progress).filter(|file| file.source > own).or(best)
+        self.fetch(module.build_id.as_ref(), "debuginfo").filter(|file| file.source > own).or(best)
     }
 
-    fn fetch(&self, id: Option<&BuildId>, what: &str, progress: &dyn Progress) -> Option<ElfFile> {
-        self.debuginfod.as_ref()?.fetch(id?, what, progress)
+    fn fetch(&self, id: Option<&BuildId>, what: &str) -> Option<ElfFile> {
+        self.debuginfod.as_ref()?.fetch(id?, what)
     }
 
     /// The file into which dwz moved what several debug files share.
@@ -186,7 +185,7 @@ impl Search {
         Some(
             files
                 .find(|file| file.has_build_id(&id))
-                .or_else(|| self.fetch(Some(&id), "debuginfo", &()))
+                .or_else(|| self.fetch(Some(&id), "debuginfo"))
                 .ok_or_else(|| format!("its dwz file {} is missing", name.display())),
         )
     }

@@ -1,18 +1,20 @@
 //! Addresses to function names, inline chains and source lines.
 //!
-//! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod`) finds its `file`s, and `elf` asks `dwarf`
-//! (with `units` and `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` what runtimes write. Names pass through `demangle`,
+//! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod` and `download`) finds its `file`s, and `elf` asks `dwarf`
+//! (with `units` and `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` (with `jit_lines`) what runtimes write. Names pass through `demangle`,
 //! and `embed` packs them for the recording. `code` finds source text and machine code.
 
 mod bounds;
 mod code;
 mod debuginfod;
 mod demangle;
+mod download;
 mod dwarf;
 mod elf;
 mod embed;
 mod file;
 pub mod jit;
+mod jit_lines;
 mod kernel;
 mod locate;
 mod plt;

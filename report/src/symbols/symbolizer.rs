@@ -19,8 +19,6 @@ pub trait Progress: Sync {
     fn begin(&self, _addresses: usize) {}
     fn working_on(&self, _module: &Module) {}
     fn advance(&self, _addresses: usize) {}
-    /// So many bytes of one file have come from a debuginfod server.
-    fn downloaded(&self, _bytes: u64) {}
 }
 
 impl Progress for () {}
@@ -95,7 +93,7 @@ fn name_binary(
     progress: &dyn Progress,
 ) -> Vec<Names> {
     if binary.is_none() {
-        match find_files(request, search, progress) {
+        match find_files(request, search) {
             Ok(files) if Some(files.source()) > known => {
                 *binary = Some(Binary::load(&request.module, files, search))
             }
@@ -108,11 +106,7 @@ fn name_binary(
     binary.as_mut().map(|binary| binary.name(request, &|count| progress.advance(count))).unwrap_or_default()
 }
 
-fn find_files(
-    request: &NameRequest,
-    search: &Search,
-    progress: &dyn Progress,
-) -> Result<Files, (NameProblem, String)> {
+fn find_files(request: &NameRequest, search: &Search) -> Result<Files, (NameProblem, String)> {
     let module = &request.module;
     let origin = || super::locate::path_of(&module.path);
     let unreadable = |error: std::io::Error| (NameProblem::Unreadable, error.to_string());
@@ -139,7 +133,7 @@ fn find_files(
     };
     let container =
         request.root.as_ref().map(|root| PathBuf::from(format!("/proc/self/fd/{}", root.as_raw_fd())));
-    match (search.debug_file(module, binary.as_ref().ok(), container.as_deref(), progress), binary) {
+    match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
         (None, Err(problem)) => Err(problem),
         (debug, binary) => Ok(Files { binary: binary.ok(), debug, container }),
     }
