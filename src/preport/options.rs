@@ -106,7 +106,7 @@ pub struct DiffOptions {
     #[arg(long)]
     pub normalize: bool,
 
-    /// Exit with 3 if a function surely grew by more than this share of the old total
+    /// Exit with 3 if the total, or a function that both sides have, surely grew by more than this share of the old total
     #[arg(long, value_name = "PERCENT", value_parser = quantity::percentage)]
     pub fail_above: Option<f64>,
 }

@@ -16,6 +16,7 @@ pub struct Crafted {
     nodes: Vec<StackNode>,
     node_ids: HashMap<StackNode, StackId>,
     samples: Vec<Sample>,
+    cpu_time: Option<CpuTime>,
     /// The time of the next sample.
     pub now: u64,
     pub host: String,
@@ -81,6 +82,12 @@ impl Crafted {
             self.now += MS;
         }
         self
+    }
+
+    /// The first event has counted all of this time, but could not sample the kernel's part.
+    pub fn refuse_kernel(&mut self, cpu_time: CpuTime) {
+        (self.events[0].kernel, self.events[0].kernel_refused) = (false, true);
+        self.cpu_time = Some(cpu_time);
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -149,7 +156,11 @@ impl Crafted {
             Chunk::Stacks(Table { first: StackId::FIRST_NODE.0, rows: self.nodes.clone() }),
         ];
         let samples = self.samples.chunks(500).map(|samples| Chunk::Samples(samples.to_vec()));
-        let totals = Totals { end: Timestamp(self.now), events: Vec::new(), cpu_time: None, exit: None };
+        let counted = |cpu: CpuTime| {
+            Some(EventTotal { value: cpu.both(), enabled_ns: cpu.both(), running_ns: cpu.both() })
+        };
+        let events = self.cpu_time.map(counted).into_iter().collect();
+        let totals = Totals { end: Timestamp(self.now), events, cpu_time: self.cpu_time, exit: None };
         let mut writer = Writer::new(Vec::new());
         for chunk in
             tables.into_iter().chain(samples).chain([Chunk::Names(names), Chunk::Totals(totals), Chunk::End])

@@ -5,12 +5,40 @@ use distrs::{Normal, StudentsT};
 /// The chance that any row of a whole comparison is flagged wrongly.
 pub const FAMILY_ERROR: f64 = 0.01;
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// Of the samples' periods.
+    pub sum: f64,
+    /// The sum of their squares, since samples arrive by chance.
+    pub variance: f64,
+}
+
+impl std::ops::AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.sum += other.sum;
+        self.variance += other.variance;
+    }
+}
+
+impl Cost {
+    /// The period that equal samples would need, to have this sum and this variance.
+    pub fn usual_period(&self) -> Option<f64> {
+        (self.sum > 0.0 && self.variance > 0.0).then(|| self.variance / self.sum)
+    }
+
+    /// Byar's limit, `z` standard deviations away, for the Poisson count of those equal samples.
+    fn limit(&self, z: f64) -> f64 {
+        let Some(period) = self.usual_period() else { return 0.0 };
+        let count = self.sum / period;
+        self.sum * (1.0 - 1.0 / (9.0 * count) + z / (3.0 * count.sqrt())).max(0.0).powi(3)
+    }
+}
+
 /// One row's cost in one recording.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
-    pub cost: f64,
-    pub samples: u64,
-    /// What a sample of that recording stands for, which also says how much could hide behind none.
+    pub cost: Cost,
+    /// What a sample of that recording stands for, which says how much could hide behind none.
     pub usual_period: f64,
 }
 
@@ -44,26 +72,23 @@ struct Side {
 }
 
 impl Side {
-    /// Samples are taken as a Poisson count. Byar's limits for it hold down to a count of zero, where a
-    /// normal approximation would claim certainty.
+    /// Fay and Feuer's interval for a weighted sum of Poisson counts. Its upper end allows for one more sample, so it
+    /// holds down to a count of zero, where a normal approximation would claim certainty.
     fn new(observations: &[Observation], z: f64) -> Self {
         let runs = observations.len() as f64;
-        let sum = |of: fn(&Observation) -> f64| observations.iter().map(of).sum::<f64>();
-        let (mean, count) = (sum(|one| one.cost) / runs, sum(|one| one.samples as f64));
-        let period = (sum(|one| one.usual_period) / runs).max(mean * runs / count.max(1.0));
-        let limit = |count: f64, z: f64| {
-            if count == 0.0 {
-                0.0
-            } else {
-                count * (1.0 - 1.0 / (9.0 * count) + z / (3.0 * count.sqrt())).max(0.0).powi(3)
-            }
-        };
-        let squares: f64 = observations.iter().map(|one| (one.cost - mean).powi(2)).sum();
+        let mut all = Cost::default();
+        for one in observations {
+            all += one.cost;
+        }
+        let period = observations.iter().map(|one| one.usual_period).fold(0.0, f64::max);
+        let with_one_more = Cost { sum: all.sum + period, variance: all.variance + period * period };
+        let mean = all.sum / runs;
+        let squares: f64 = observations.iter().map(|one| (one.cost.sum - mean).powi(2)).sum();
         Self {
             runs,
             mean,
-            below: ((count - limit(count, -z)) * period / runs).min(mean),
-            above: (limit(count + 1.0, z) - count) * period / runs,
+            below: mean - all.limit(-z) / runs,
+            above: with_one_more.limit(z) / runs - mean,
             variance: (runs > 1.0).then(|| squares / (runs - 1.0)),
         }
     }
@@ -110,18 +135,34 @@ mod tests {
             ((self.0 >> 11) as f64 + 0.5) / (1u64 << 53) as f64
         }
 
-        /// By function, then by run. Each run is slower or faster as a whole, by about `wobble`.
-        fn record(&mut self, seconds: &[f64], hz: f64, runs: usize, wobble: f64) -> Vec<Vec<Observation>> {
+        fn count(&mut self, seconds: f64, hz: f64) -> f64 {
+            let mut time = 0.0;
+            let arrivals = std::iter::repeat_with(|| {
+                time -= self.uniform().ln() / hz;
+                time
+            });
+            arrivals.take_while(|time| *time < seconds).count() as f64
+        }
+
+        /// By function, then by run. Each run spends equal times at each of the rates. It is also slower or
+        /// faster as a whole, by about `wobble`.
+        fn record(
+            &mut self,
+            seconds: &[f64],
+            rates: &[f64],
+            runs: usize,
+            wobble: f64,
+        ) -> Vec<Vec<Observation>> {
             let speeds: Vec<_> =
                 (0..runs).map(|_| 1.0 + wobble * Normal::ppf(self.uniform(), 0.0, 1.0)).collect();
+            let usual_period = rates.iter().map(|hz| 1.0 / hz).sum::<f64>() / rates.len() as f64;
             let mut observe = |seconds: f64| {
-                let mut time = 0.0;
-                let arrivals = std::iter::repeat_with(|| {
-                    time -= self.uniform().ln() / hz;
-                    time
-                });
-                let samples = arrivals.take_while(|time| *time < seconds).count() as u64;
-                Observation { cost: samples as f64 / hz, samples, usual_period: 1.0 / hz }
+                let mut cost = Cost::default();
+                for hz in rates {
+                    let samples = self.count(seconds / rates.len() as f64, *hz);
+                    cost += Cost { sum: samples / hz, variance: samples / (hz * hz) };
+                }
+                Observation { cost, usual_period }
             };
             seconds
                 .iter()
@@ -131,11 +172,11 @@ mod tests {
     }
 
     /// The rows that each of 200 comparisons flags.
-    fn trials(new: &[f64], new_hz: f64, runs: usize, wobble: f64) -> Vec<Vec<usize>> {
+    fn trials(new: &[f64], new_rates: &[f64], runs: usize, wobble: f64) -> Vec<Vec<usize>> {
         let mut dice = Dice(1);
         let trial = |_| {
             let (before, after) =
-                (dice.record(&profile(), 999.0, runs, wobble), dice.record(new, new_hz, runs, wobble));
+                (dice.record(&profile(), &[999.0], runs, wobble), dice.record(new, new_rates, runs, wobble));
             (0..new.len()).filter(|row| compare(&before[*row], &after[*row], new.len()).is_sure()).collect()
         };
         (0..200).map(trial).collect()
@@ -147,8 +188,8 @@ mod tests {
 
     #[test]
     fn the_same_program_is_rarely_flagged_at_any_rate() {
-        for hz in [99.0, 999.0, 4000.0] {
-            assert!(false_alarms(&trials(&profile(), hz, 1, 0.0)) <= 4, "{hz} Hz");
+        for rates in [&[99.0][..], &[999.0], &[4000.0], &[400.0, 4000.0], &[50.0, 5000.0]] {
+            assert!(false_alarms(&trials(&profile(), rates, 1, 0.0)) <= 4, "{rates:?} Hz");
         }
     }
 
@@ -156,12 +197,12 @@ mod tests {
     fn a_function_that_is_slower_is_flagged_alone() {
         let mut slower = profile();
         slower[1] *= 1.3;
-        assert!(trials(&slower, 999.0, 1, 0.0).iter().filter(|flagged| flagged[..] == [1]).count() >= 195);
+        assert!(trials(&slower, &[999.0], 1, 0.0).iter().filter(|flagged| flagged[..] == [1]).count() >= 195);
     }
 
     #[test]
     fn several_runs_cover_the_noise_that_one_does_not() {
-        assert!(false_alarms(&trials(&profile(), 999.0, 1, 0.1)) > 40);
-        assert!(false_alarms(&trials(&profile(), 999.0, 5, 0.1)) <= 4);
+        assert!(false_alarms(&trials(&profile(), &[999.0], 1, 0.1)) > 40);
+        assert!(false_alarms(&trials(&profile(), &[999.0], 5, 0.1)) <= 4);
     }
 }

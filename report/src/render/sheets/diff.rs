@@ -33,7 +33,7 @@ pub fn sheet(diff: &Diff, measure: &Measure, layout: Layout) -> Sheet {
         ["old_period", "new_period", "change", "change_low", "change_high", "change_percent", "significant"]
             .map(Column::for_programs),
     );
-    let share = |row: &DiffRow| 100.0 * row.difference.change() / diff.sides.means().0.max(1.0);
+    let share = |row: &DiffRow| 100.0 * row.difference.change() / diff.total.difference.old.max(1.0);
     let line = |row: &DiffRow| {
         let difference = row.difference;
         let [old, new] =
@@ -61,7 +61,7 @@ pub fn sheet(diff: &Diff, measure: &Measure, layout: Layout) -> Sheet {
     let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_sure()));
     let mut lines = Vec::new();
     let parts = [
-        (if sure.is_empty() { "Nothing has surely changed" } else { "Changed" }, sure, layout),
+        (if sure.is_empty() { "No row has surely changed" } else { "Changed" }, sure, layout),
         ("Within noise", unsure, Layout { room: layout.room.map(|_| UNSURE_ROWS), ..layout }),
     ];
     for (title, rows, layout) in

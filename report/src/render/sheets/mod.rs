@@ -3,6 +3,7 @@
 pub mod annotate;
 pub mod calls;
 pub mod diff;
+pub mod gate;
 mod heading;
 pub mod side_by_side;
 pub mod table;

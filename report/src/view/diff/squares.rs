@@ -1,0 +1,76 @@
+//! The squares of the samples' periods, whose sum is the variance of a cost.
+//!
+//! The number of samples would tell that only if all weighed the same. Periods vary within one recording.
+
+use precord_format::{EventId, Sample};
+
+use crate::profile::Profile;
+use crate::view::keys::Pick;
+use crate::view::statistics::Cost;
+use crate::view::{Error, Key, OFF_CPU, Selection, Tally, Weight};
+
+/// A sample of blocked time is the exact sum of many waits. No two runs wait equally long, though, so it gets
+/// the noise of as much running time at the default rate.
+const BLOCKED_PERIOD_NS: f64 = 1e6;
+
+fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
+    profile[event].name == OFF_CPU
+}
+
+pub fn square(profile: &Profile, event: EventId, period: u64) -> f64 {
+    let period = period as f64;
+    period * if is_blocked_time(profile, event) { BLOCKED_PERIOD_NS } else { period }
+}
+
+/// A tally with the squares in place of the periods, so that a view adds them up as it does the periods.
+pub struct Squares {
+    pub tally: Tally,
+    /// What a period of 1 stands for there. The squares themselves could overflow.
+    unit: f64,
+}
+
+impl Squares {
+    /// `tally` is of this selection, by these keys.
+    pub fn of(selection: &Selection, tally: &Tally, keys: &[Key]) -> Result<Self, Error> {
+        let profile = selection.profile;
+        let mut group = Vec::new();
+        let mut entry_of = |sample: &Sample| {
+            group.clear();
+            for key in keys {
+                if let Pick::OfSample(pick) = key.pick {
+                    group.push(pick(selection, sample));
+                }
+            }
+            let key = (tally.groups.binary_search(&group).ok()? as u32, sample.event, sample.stack);
+            tally.entries.binary_search_by_key(&key, |entry| (entry.group, entry.event, entry.stack)).ok()
+        };
+        let mut sums = vec![0.0; tally.entries.len()];
+        profile.scan(selection.blocks.clone(), |samples| {
+            for sample in &*samples {
+                if let Some(period) = selection.keeps(sample)
+                    && let Some(index) = entry_of(sample)
+                {
+                    sums[index] += square(profile, sample.event, period);
+                }
+            }
+            Ok(())
+        })?;
+        // A tally by time cuts a wait into several entries, which its sample alone does not lead to.
+        for (sum, entry) in sums.iter_mut().zip(&tally.entries) {
+            if is_blocked_time(profile, entry.event) {
+                *sum = square(profile, entry.event, entry.weight.period);
+            }
+        }
+        let unit = sums.iter().sum::<f64>().max(1.0) / (1u64 << 60) as f64;
+        let mut tally = tally.clone();
+        for (entry, sum) in tally.entries.iter_mut().zip(sums) {
+            entry.weight.period = (sum / unit).ceil() as u64;
+        }
+        Ok(Self { tally, unit })
+    }
+
+    /// From the same place in a view of the first tally, and in one of `self.tally`.
+    pub fn cost(&self, weight: Weight, squared: Weight) -> Cost {
+        Cost { sum: weight.period as f64, variance: squared.period as f64 * self.unit }
+    }
+}

@@ -1,0 +1,175 @@
+//! What whole recordings cost, on each side.
+
+use precord_format::{EventId, Unit};
+
+use super::squares::square;
+use crate::profile::Recording;
+use crate::view::statistics::{Cost, Difference, Observation, compare};
+use crate::view::trust::Note;
+use crate::view::{Error, Measure, Selection};
+
+/// Half of the chance of a false alarm goes to a total, and half to all the rows.
+pub(super) const HALVES: usize = 2;
+
+/// A mean for each side.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Means {
+    pub old: f64,
+    pub new: f64,
+}
+
+pub struct Total {
+    pub name: String,
+    pub unit: Unit,
+    pub difference: Difference,
+    /// The part of it that a clock counted, but that has no samples.
+    pub unsampled: Means,
+}
+
+pub struct Totals<'a> {
+    recordings: &'a [Recording],
+    /// How many of the recordings, from the first, are the old side.
+    pub(super) old: usize,
+    is_narrowed: bool,
+    /// What the filters kept, by recording and then by event.
+    kept: Vec<Vec<Cost>>,
+}
+
+impl<'a> Totals<'a> {
+    /// It covers every event, whichever the selection has chosen.
+    pub fn new(selection: &Selection<'a>, old: usize) -> Result<Self, Error> {
+        let profile = selection.profile;
+        let mut kept = vec![vec![Cost::default(); profile.events.len()]; profile.recordings.len()];
+        profile.scan(selection.blocks.clone(), |samples| {
+            for sample in &*samples {
+                if let Some(period) = selection.keeps(sample) {
+                    let cost = &mut kept[profile[sample.task].recording][sample.event.0 as usize];
+                    *cost += Cost { sum: period as f64, variance: square(profile, sample.event, period) };
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { recordings: &profile.recordings, old, is_narrowed: selection.is_narrowed(), kept })
+    }
+
+    /// By recording.
+    pub(super) fn sampled(&self, measure: &Measure) -> Vec<Cost> {
+        let of_recording = |by_event: &Vec<Cost>| {
+            let mut cost = Cost::default();
+            for event in &measure.events {
+                cost += by_event[event.0 as usize];
+            }
+            cost
+        };
+        self.kept.iter().map(of_recording).collect()
+    }
+
+    /// By recording: what one sample usually stands for.
+    pub(super) fn usual_periods(&self, measure: &Measure) -> Vec<f64> {
+        let periods: Vec<_> = self.sampled(measure).iter().map(Cost::usual_period).collect();
+        let coarsest = periods.iter().flatten().fold(1.0, |most, period| period.max(most));
+        periods.into_iter().map(|period| period.unwrap_or(coarsest)).collect()
+    }
+
+    fn lacking(&self, measure: &Measure) -> Option<&Recording> {
+        let has = |recording: &Recording, event| recording.events.iter().any(|(_, id)| id == event);
+        self.recordings.iter().find(|recording| !measure.events.iter().all(|event| has(recording, event)))
+    }
+
+    /// Whether every recording has it, and one has samples of it.
+    pub fn can_compare(&self, measure: &Measure) -> bool {
+        self.lacking(measure).is_none() && self.sampled(measure).iter().any(|cost| cost.sum > 0.0)
+    }
+
+    /// Refuses recordings that did not all measure the same thing.
+    pub fn check_events(&self, measure: &Measure) -> Result<Option<Note>, Error> {
+        if let Some(other) = self.lacking(measure) {
+            let names: Vec<_> = other.events.iter().map(|(event, _)| &event.name[..]).collect();
+            return Err(Error::Unanswerable(format!(
+                "{} has {}, not {}; different events cannot be compared",
+                other.name,
+                names.join(" and "),
+                measure.name
+            )));
+        }
+        let has_kernel = |recording: &Recording| {
+            recording.events.iter().any(|(event, id)| *id == measure.events[0] && event.kernel)
+        };
+        let differs = self.recordings.iter().any(has_kernel) && !self.recordings.iter().all(has_kernel);
+        let text = "Only some of the recordings have the kernel's samples, so its functions differ for that reason alone";
+        Ok(differs.then(|| Note::new("kernel_on_one_side", None, text, "record all as the same user")))
+    }
+
+    pub(super) fn means(&self, by_recording: &[f64]) -> Means {
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        Means { old: mean(&by_recording[..self.old]), new: mean(&by_recording[self.old..]) }
+    }
+
+    /// In nanoseconds. `None` if a recording is unfinished.
+    pub fn elapsed(&self) -> Option<Means> {
+        let durations = self.recordings.iter().map(|recording| Some(recording.duration()? as f64));
+        Some(self.means(&durations.collect::<Option<Vec<_>>>()?))
+    }
+
+    pub fn of(&self, measure: &Measure) -> Total {
+        // Both sides have to be added up in the same way.
+        let gaps = (0..self.recordings.len()).map(|index| self.clock_gap(index, measure.events[0]));
+        let gaps = gaps.collect::<Option<Vec<_>>>().unwrap_or_else(|| vec![0.0; self.recordings.len()]);
+        let mut observations = Vec::new();
+        for ((mut cost, usual_period), gap) in
+            self.sampled(measure).into_iter().zip(self.usual_periods(measure)).zip(&gaps)
+        {
+            // A count is exact, but no two runs are equally long. It gets the noise that samples of it would have.
+            cost += Cost { sum: *gap, variance: gap.max(0.0) * usual_period };
+            observations.push(Observation { cost, usual_period });
+        }
+        let Means { old, new } = self.means(&gaps);
+        Total {
+            name: measure.name.clone(),
+            unit: measure.unit,
+            difference: compare(&observations[..self.old], &observations[self.old..], HALVES),
+            unsampled: Means { old: old.max(0.0), new: new.max(0.0) },
+        }
+    }
+
+    /// What a clock counted, less what its samples stand for. `None` unless both are of the same thing.
+    fn clock_gap(&self, index: usize, id: EventId) -> Option<f64> {
+        let recording = &self.recordings[index];
+        let place = recording.events.iter().position(|(_, own)| *own == id)?;
+        let (event, totals) = (&recording.events[place].0, recording.totals.as_ref()?);
+        let counted = (*totals.events.get(place)?)?.value;
+        // A clock counts on in a mode that the user has left out, and on a whole CPU while that is idle.
+        let is_all_wanted = event.user && (event.kernel || event.kernel_refused) && totals.cpu_time.is_some();
+        let is_whole = !self.is_narrowed && !recording.is_trimmed;
+        (event.unit == Unit::Nanoseconds && is_all_wanted && is_whole && counted > 0)
+            .then(|| counted as f64 - self.kept[index][id.0 as usize].sum)
+    }
+
+    /// The scheduler's CPU time, if the measure is cycles without the kernel's. Unlike a clock, that counter
+    /// stops in the kernel, so its total would hide whatever time was added there.
+    pub fn cpu_time_beside(&self, measure: &Measure) -> Option<Total> {
+        const HARDWARE: u32 = 0;
+        const CYCLES: u32 = 0;
+        /// The scheduler may keep its accounts by ticks.
+        const TICK_NS: f64 = 1e6;
+        let is_user_cycles = |(event, id): &(precord_format::Event, EventId)| {
+            // On a hybrid processor, the upper half of the config names the type of core.
+            let is_cycles = event.attr_type == HARDWARE && event.attr_config.0 as u32 == CYCLES;
+            *id == measure.events[0] && is_cycles && event.kernel_refused
+        };
+        if self.is_narrowed || !self.recordings.iter().flat_map(|one| &one.events).any(is_user_cycles) {
+            return None;
+        }
+        let observe = |recording: &Recording| {
+            let sum = recording.cpu_time().filter(|_| !recording.is_trimmed)?.both() as f64;
+            Some(Observation { cost: Cost { sum, variance: sum * TICK_NS }, usual_period: TICK_NS })
+        };
+        let all = self.recordings.iter().map(observe).collect::<Option<Vec<_>>>()?;
+        Some(Total {
+            name: "CPU time".into(),
+            unit: Unit::Nanoseconds,
+            difference: compare(&all[..self.old], &all[self.old..], HALVES),
+            unsampled: Means::default(),
+        })
+    }
+}
