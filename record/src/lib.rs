@@ -7,7 +7,7 @@
 //! - `kernel` parses the records and puts them in order.
 //! - `sample` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
-//! Beside that path, `count` reads counters without sampling.
+//! Beside that path, `count` reads counters without sampling, and `secrets` masks command lines.
 
 pub mod count;
 pub mod event;
@@ -16,6 +16,7 @@ pub mod kernel;
 #[cfg(target_os = "linux")]
 pub mod live;
 pub mod sample;
+pub mod secrets;
 #[cfg(target_os = "linux")]
 mod sys;
 pub mod target;

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use precord_report::render::flamegraph::{self, Caption};
+use precord_report::render::flamegraph::{Caption, FlameGraph};
 use precord_report::render::sheets::{self, describe_filter, gate};
 use precord_report::view::diff::{self, Diff, DiffStacks, Sides, Total, Totals, Verdict};
 use precord_report::view::trust::Note;
-use precord_report::view::{Filter, Measure, Selection};
+use precord_report::view::{Filter, Measure, Selection, size};
 use serde_json::json;
 
 use super::options::{DiffOptions, Options};
@@ -101,6 +101,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     let verdict = own.fail_above.map(|limit| Verdict::new(&diff, limit));
 
     if let Some(path) = options.picture() {
+        options.prepare_to_share(&mut selection);
         draw(options, &selection, &sides, &diff, files.title(), path).or_else(unless_unread)?;
     }
     if options.wants_text() {
@@ -176,13 +177,15 @@ fn draw(
 ) -> Result<()> {
     let (measure, shape) = (&selection.measures[0], options.shape(false));
     let tally = views::tally(selection, &DiffStacks::keys(shape))?;
+    size::check_copies(selection, &tally, measure)?;
     let DiffStacks { stacks, differences } = DiffStacks::new(selection, &tally, measure, shape, sides)?;
     let total = if diff.is_normalized { NORMALIZED.into() } else { gate::total_line(&diff.total) };
     let subtitle =
         format!("Red grew, blue shrank, grey is within noise; a width is the larger side's; {total}");
     let caption = Caption { title, subtitle, is_inverted: false };
     let paint = |branch: usize| sheets::diff::paint(&differences[branch], measure);
-    write_to(Some(path), |out| flamegraph::write_coloured(out, &stacks, paint, measure, &caption))?;
+    let graph = FlameGraph::new(&stacks)?;
+    write_to(Some(path), |out| graph.write_painted(out, paint, measure, &caption))?;
     options.tell_of_picture(path);
     Ok(())
 }

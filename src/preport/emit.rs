@@ -4,22 +4,23 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use precord_report::render::sheets::Layout;
 use precord_report::render::table::{Style, write_notes};
 use precord_report::render::{Document, csv, json, table};
+use precord_report::view::Selection;
 use precord_report::view::stacks::{self, Shape};
 use precord_report::view::table::Order;
 use precord_report::view::trust::Note;
 
+use super::endings;
 use super::options::{Format, Options, Percentage, Split};
 use crate::cli::destination::write_to;
 use crate::cli::{terminal, usage};
 
 impl Options {
     pub(super) fn format(&self) -> Format {
-        let ending = self.output.output.as_deref().and_then(|path| path.extension()?.to_str());
-        self.output.format.or_else(|| Format::from_str(ending?, true).ok()).unwrap_or(Format::Table)
+        let by_ending = || endings::format_of(self.output.output.as_deref()?);
+        self.output.format.or_else(by_ending).unwrap_or(Format::Table)
     }
 
     /// Where a picture is to go, if one is wanted.
@@ -45,6 +46,13 @@ impl Options {
             Split::None => stacks::Split::Merged,
         };
         Shape { split, tells_inlined_apart }
+    }
+
+    /// Pictures and exports get passed around, so they name only the program.
+    pub(super) fn prepare_to_share(&self, selection: &mut Selection) {
+        if !self.output.with_args {
+            selection.hide_arguments();
+        }
     }
 
     pub(super) fn say(&self, text: String) {

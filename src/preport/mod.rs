@@ -1,10 +1,12 @@
 //! `preport`: answers questions about recordings.
 //!
-//! `input` loads the files and `filters` narrows them. `views` has a function for each answer, which `emit` writes.
+//! `input` loads the files and `filters` narrows them. `views` has a function for each answer, which `emit` writes
+//! in the format that an option or `endings` chooses.
 //! `diff`, `pack` and `live` read their files in their own ways. `waiting` shows progress during downloads.
 
 mod diff;
 mod emit;
+mod endings;
 mod filters;
 mod input;
 mod live;
@@ -29,6 +31,11 @@ pub fn main() -> ExitCode {
 }
 
 pub fn report(options: &Options) -> Result<u8> {
+    if let (None, Some(path)) = (options.output.format, &options.output.output)
+        && !matches!(options.view, Some(View::Pack(_)))
+    {
+        endings::refuse_foreign(path)?;
+    }
     let files = match &options.view {
         Some(View::Tui(files)) => return live::tui(options, &files.files).map(|()| 0),
         Some(View::Diff(own)) => return diff::run(options, own),
@@ -57,9 +64,9 @@ pub fn report(options: &Options) -> Result<u8> {
             views::annotate(options, selection, &function.name, *asm)
         }
         (_, Format::Folded, _) => views::folded(options, selection),
-        (_, format @ (Format::Script | Format::Pprof | Format::Firefox), _) => {
-            views::export(options, selection, format)
-        }
+        (_, Format::Script, _) => views::script(options, selection),
+        (_, Format::Pprof, _) => views::pprof(options, selection),
+        (_, Format::Firefox, _) => views::firefox(options, selection),
         (_, _, Some(tree)) => views::call_tree(options, selection, tree.is_reversed),
         _ => views::table(options, &selection),
     }

@@ -276,6 +276,10 @@ pub struct OutputOptions {
     #[arg(long, global = true)]
     pub reverse: bool,
 
+    /// Put the command's arguments and process titles in pictures and exports, which otherwise name only the program
+    #[arg(long, global = true)]
+    pub with_args: bool,
+
     /// Keep notes and progress off standard error
     #[arg(short, long, global = true)]
     pub quiet: bool,

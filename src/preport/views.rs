@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use precord_record::count::metrics::{METRICS, role_of_generic};
+use precord_report::render::flamegraph::{Caption, FlameGraph, thinnest};
 use precord_report::render::sheets::annotate::Annotator;
 use precord_report::render::sheets::{self, Layout, describe_filter};
 use precord_report::render::units::{percent, seconds};
@@ -16,7 +17,7 @@ use precord_report::view::side_by_side::{Ratio, join};
 use precord_report::view::stacks::{Shape, Split, Stacks};
 use precord_report::view::table::{Table, complete_keys};
 use precord_report::view::timeline::{self, Timeline, round_interval};
-use precord_report::view::{Key, Measure, Selection, Tally, threads, trust};
+use precord_report::view::{Key, Measure, Selection, Tally, size, threads, trust};
 
 use super::input;
 use super::options::{Format, Options};
@@ -150,11 +151,12 @@ pub fn call_tree(options: &Options, mut selection: Selection, is_reversed: bool)
     let (measure, shape) =
         (first_measure(&mut selection)?, if is_reversed { MERGED } else { options.shape(false) });
     let tally = tally(&selection, &shape.keys())?;
+    size::check_copies(&selection, &tally, &measure)?;
     let stacks = Stacks::new(&selection, &tally, &measure, shape);
-    let stacks = if is_reversed { stacks.reversed() } else { stacks };
-    let mut document = document(options, &selection, &tally, |layout| {
-        sheets::calls::tree(&stacks, &measure, layout.whole(&tally, &measure), is_reversed, layout)
-    });
+    let mut document = document(options, &selection, &tally, |_| Sheet::default());
+    let layout = options.layout(options.lines_of(&document));
+    document.sheet =
+        sheets::calls::tree(&stacks, &measure, layout.whole(&tally, &measure), is_reversed, layout)?;
     // Only a table shows remarks.
     for line in document.sheet.lines.iter().filter(|_| options.format() != Format::Table) {
         if let Line::Remark(remark) = line {
@@ -197,6 +199,10 @@ pub fn timeline(options: &Options, mut selection: Selection, svg: Option<&Path>)
     /// For a pipe, and for CSV and JSON.
     const USUAL_STEPS: usize = 100;
     const MOST_LANES_DRAWN: usize = 100;
+    let picture = svg.or(options.picture().filter(|_| options.format() == Format::Svg));
+    if picture.is_some() {
+        options.prepare_to_share(&mut selection);
+    }
     let measure = first_measure(&mut selection)?;
     let (profile, tally) = (selection.profile, tally(&selection, &[])?);
     let span = timeline::span(&selection, tally.end);
@@ -209,10 +215,12 @@ pub fn timeline(options: &Options, mut selection: Selection, svg: Option<&Path>)
             chosen.unwrap_or(round_interval(span.end - span.start, steps)),
         )
     };
-    if let Some(path) = svg.or(options.picture().filter(|_| options.format() == Format::Svg)) {
+    if let Some(path) = picture {
         let (timeline, caption) = (in_steps(timeline_svg::STEPS)?, sheets::caption(&selection, &tally));
         let lanes = options.table.top.map_or(MOST_LANES_DRAWN, |top| if top == 0 { usize::MAX } else { top });
-        write_to(Some(path), |out| timeline_svg::write(out, profile, &timeline, lanes, &measure, &caption))?;
+        write_to(Some(path), |out| {
+            timeline_svg::write(out, &selection, &timeline, lanes, &measure, &caption)
+        })?;
         options.tell_of_picture(path);
         return Ok(());
     }
@@ -252,31 +260,45 @@ fn stacks(
     selection: &mut Selection,
     tells_inlined_apart: bool,
 ) -> Result<(Tally, Stacks)> {
+    options.prepare_to_share(selection);
     let (measure, shape) = (first_measure(selection)?, options.shape(tells_inlined_apart));
     let tally = tally(selection, &shape.keys())?;
+    size::check_copies(selection, &tally, &measure)?;
     options.tell(&trust::notes(selection, &tally));
     let stacks = Stacks::new(selection, &tally, &measure, shape);
-    Ok((tally, if options.output.reverse { stacks.reversed() } else { stacks }))
+    Ok((tally, stacks))
 }
 
 pub fn folded(options: &Options, mut selection: Selection) -> Result<()> {
     let (_, stacks) = stacks(options, &mut selection, false)?;
+    let stacks = if options.output.reverse { stacks.reversed(0)? } else { stacks };
     options.write(|out| render::folded::write(out, &stacks))
 }
 
-pub fn export(options: &Options, mut selection: Selection, format: Format) -> Result<()> {
-    if format == Format::Pprof && options.is_to_stdout() && std::io::stdout().is_terminal() {
+pub fn pprof(options: &Options, mut selection: Selection) -> Result<()> {
+    if options.is_to_stdout() && std::io::stdout().is_terminal() {
         bail!("pprof's format is not text; name a file with -o, or redirect it");
     }
-    let only = (format == Format::Firefox).then(|| first_measure(&mut selection)).transpose()?;
-    let tally = tally(&selection, if format == Format::Pprof { &render::pprof::KEYS } else { &[] })?;
+    options.prepare_to_share(&mut selection);
+    let tally = tally(&selection, &render::pprof::KEYS)?;
     let notes = trust::notes(&selection, &tally);
     options.tell(&notes);
-    options.write(|out| match only {
-        Some(measure) => render::firefox::write(out, &selection, &measure),
-        None if format == Format::Pprof => render::pprof::write(out, &selection, &tally, &notes),
-        None => render::script::write(out, &selection),
-    })
+    options.write(|out| render::pprof::write(out, &selection, &tally, &notes))
+}
+
+pub fn firefox(options: &Options, mut selection: Selection) -> Result<()> {
+    options.prepare_to_share(&mut selection);
+    let measure = first_measure(&mut selection)?;
+    let tally = tally(&selection, &render::firefox::KEYS)?;
+    render::firefox::check_size(&selection, &tally, &measure)?;
+    options.tell(&trust::notes(&selection, &tally));
+    options.write(|out| render::firefox::write(out, &selection, &measure))
+}
+
+pub fn script(options: &Options, mut selection: Selection) -> Result<()> {
+    options.prepare_to_share(&mut selection);
+    options.tell(&trust::notes(&selection, &tally(&selection, &[])?));
+    options.write(|out| render::script::write(out, &selection))
 }
 
 pub fn flamegraph(options: &Options, mut selection: Selection, path: &Path) -> Result<()> {
@@ -284,11 +306,10 @@ pub fn flamegraph(options: &Options, mut selection: Selection, path: &Path) -> R
     if stacks.tree.branches[0].total.period == 0 {
         bail!("there are no samples to draw");
     }
-    let caption = render::flamegraph::Caption {
-        is_inverted: options.output.reverse,
-        ..sheets::caption(&selection, &tally)
-    };
-    write_to(Some(path), |out| render::flamegraph::write(out, &stacks, &selection.measures[0], &caption))?;
+    let stacks = if options.output.reverse { stacks.reversed(thinnest(&stacks))? } else { stacks };
+    let caption = Caption { is_inverted: options.output.reverse, ..sheets::caption(&selection, &tally) };
+    let graph = FlameGraph::new(&stacks)?;
+    write_to(Some(path), |out| graph.write(out, &selection.measures[0], &caption))?;
     options.tell_of_picture(path);
     Ok(())
 }

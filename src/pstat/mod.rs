@@ -83,12 +83,11 @@ impl Counter<'_> {
         let is_live = options.interval.is_some() || options.target.duration.is_some() || !is_launched;
         let mut counting = Counting::open(&self.groups, &target, options.breakdown(), is_live)?;
         let schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
-        let words: Vec<_> = options
-            .target
-            .command
-            .iter()
-            .map(|word| shell_word(&word.to_string_lossy()).into_owned())
-            .collect();
+        let command: Vec<_> =
+            options.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
+        let command = precord_record::secrets::mask_command(&command);
+        let words: Vec<_> =
+            command.iter().map(|word| shell_word(&String::from_utf8_lossy(word)).into_owned()).collect();
         let name = if is_launched { words.join(" ") } else { target.describe() };
 
         let started = counting.start()?;

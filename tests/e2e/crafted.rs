@@ -21,6 +21,7 @@ pub struct Crafted {
     pub now: u64,
     pub host: String,
     pub path: String,
+    pub arguments: Vec<String>,
 }
 
 impl Crafted {
@@ -84,6 +85,27 @@ impl Crafted {
         self
     }
 
+    /// A function that calls itself, with one sample at each depth.
+    pub fn recurse(self, function: &str, depth: u32) -> Self {
+        let mut crafted = self.sample(0, &[function], 1, MS);
+        for _ in 1..depth {
+            crafted = crafted.repeat_last_sample();
+            let sample = crafted.samples.last_mut().unwrap();
+            let frame = crafted.nodes.last().unwrap().frame;
+            crafted.nodes.push(StackNode { parent: sample.stack, frame });
+            sample.stack = StackId(StackId::FIRST_NODE.0 + crafted.nodes.len() as u32 - 1);
+        }
+        crafted
+    }
+
+    /// Now, and in the latest thread.
+    pub fn repeat_last_sample(mut self) -> Self {
+        let (task, time) = (TaskId(self.threads.len() as u32 - 1), Timestamp(self.now));
+        self.samples.push(Sample { task, time, ..*self.samples.last().unwrap() });
+        self.now += MS;
+        self
+    }
+
     /// The first event has counted all of this time, but could not sample the kernel's part.
     pub fn refuse_kernel(&mut self, cpu_time: CpuTime) {
         (self.events[0].kernel, self.events[0].kernel_refused) = (false, true);
@@ -92,8 +114,12 @@ impl Crafted {
 
     pub fn bytes(&self) -> Vec<u8> {
         let (recorder, target, kernel, boot_id, properties) = Default::default();
-        let (command, host, arch, call_graph) =
-            (vec![self.path.clone().into()], self.host.clone(), Arch::X86_64, CallGraph::Dwarf);
+        let (command, host, arch, call_graph) = (
+            [&self.path].into_iter().chain(&self.arguments).map(|word| word.clone().into()).collect(),
+            self.host.clone(),
+            Arch::X86_64,
+            CallGraph::Dwarf,
+        );
         let run = Run {
             recorder,
             command,

@@ -11,6 +11,7 @@ mod terminal;
 mod counting;
 mod debug_info;
 mod events;
+mod exports;
 mod gate;
 mod jit;
 mod launch;

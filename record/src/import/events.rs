@@ -120,7 +120,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         .max();
     let run = Run {
         recorder: format!("perf {}", header.version).trim().into(),
-        command: header.command.clone(),
+        command: crate::secrets::mask_command(&header.command),
         target: String::new(),
         host: header.host.clone(),
         kernel: header.kernel.clone(),

@@ -20,7 +20,7 @@ pub fn describe(options: &Options, target: &Target, cpus: usize, ring_bytes: usi
     let setting = |name| procfs::kernel_setting::<String>(name).unwrap_or_default();
     Run {
         recorder: concat!("precord ", env!("CARGO_PKG_VERSION")).into(),
-        command: options.command.clone(),
+        command: crate::secrets::mask_command(&options.command),
         target: target.describe(),
         host: setting("hostname"),
         kernel: setting("osrelease"),

@@ -99,6 +99,7 @@ impl Segment {
     pub fn add_change(&mut self, task: TaskId, time: Timestamp, kind: TaskChangeKind, mut name: Vec<u8>) {
         // The kernel's names are shorter, but a perf.data can say anything.
         name.truncate(64);
+        let name = crate::secrets::mask_text(&name);
         self.changes.push(TaskChange { task, time: rounded(time), kind, name });
     }
 

@@ -117,8 +117,10 @@ impl Target {
     pub fn describe(&self) -> String {
         let list =
             |ids: &mut dyn Iterator<Item = u32>| ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",");
-        let named =
-            |id: u32| procfs::name(Tid(id)).map(|name| format!(" ({})", String::from_utf8_lossy(&name)));
+        let named = |id: u32| {
+            procfs::name(Tid(id))
+                .map(|name| format!(" ({})", String::from_utf8_lossy(&crate::secrets::mask_text(&name))))
+        };
         let who = match &self.who {
             Who::Command(_) => return String::new(),
             Who::Processes(pids) if pids.len() == 1 => {

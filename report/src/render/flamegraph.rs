@@ -1,9 +1,9 @@
-//! Flame graphs, drawn by inferno.
+//! Flame graphs, laid out by inferno.
 //!
-//! inferno reads folded text, in which `;`, a trailing number and `_[k]` are syntax, and it sorts whole
-//! lines, which splits `a` from `a;b` when there is an `a.b`. So names go in with control characters that
-//! stand for `;` and that end each name. Real names have none by then, and they are taken out of the SVG.
+//! inferno reads folded text, which repeats a name for every stack above it, and in which some characters are syntax.
+//! So it gets a number for each frame, and the names take the numbers' places as its SVG is written out.
 
+use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
@@ -13,18 +13,22 @@ use precord_format::Unit;
 use super::shorten;
 use super::text::{keep_start, safe, width};
 use crate::view::stacks::{Kind, Label, Stacks};
-use crate::view::{Measure, Tree};
+use crate::view::{Error, Measure, Tree, size};
 
-const SEMICOLON: &str = "\x01";
-/// Each sorts before any character of a name. There are several so that one name can have several colours.
-const END: &str = "\x02";
-const VARIANTS: [char; 6] = ['\x03', '\x04', '\x05', '\x06', '\x07', '\x08'];
 /// Frames below this share of the whole are a tenth of a pixel wide, and are left out.
 const THINNEST: f64 = 1e-4;
+const MOST_FRAMES: u64 = 500_000;
+/// In the folded text, where each stack repeats its outer frames.
+const MOST_FOLDED_FRAMES: u64 = 20_000_000;
+/// Of a frame's number. With as many for each, inferno's order of the text is that of the numbers.
+const DIGITS: usize = 6;
+const IMAGE_WIDTH: usize = 1200;
 const LONGEST_LABEL: usize = 80;
 /// The first screen of a tall graph would show nothing but the tips of its deepest stacks.
 const START_AT_ROOTS: &str =
     r#"<script type="text/ecmascript">addEventListener("load", () => scrollTo(0, 1e7))</script>"#;
+
+pub type Rgb = (u8, u8, u8);
 
 pub struct Caption {
     pub title: String,
@@ -33,8 +37,14 @@ pub struct Caption {
     pub is_inverted: bool,
 }
 
+pub struct Paint {
+    pub colour: Rgb,
+    /// Follows the frame's name.
+    pub remark: String,
+}
+
 /// The same name has the same colour in every graph.
-pub fn colour(label: &Label) -> (u8, u8, u8) {
+pub fn colour(label: &Label) -> Rgb {
     let [a, b, c, _] = crc32fast::hash(label.name.as_bytes()).to_le_bytes();
     let vary = |from: u8, span: u8, by: u8| from + (u16::from(by) * u16::from(span) / 255) as u8;
     match label.kind {
@@ -47,105 +57,169 @@ pub fn colour(label: &Label) -> (u8, u8, u8) {
     }
 }
 
+/// The least that a branch must weigh to be drawn.
+pub fn thinnest(stacks: &Stacks) -> u64 {
+    ((stacks.tree.branches[Tree::ROOT].total.period as f64 * THINNEST) as u64).max(1)
+}
+
 /// A long name starts with its short form, since a frame shows only as much of the start as fits.
 fn spelled(label: &Label) -> String {
     /// A tooltip of more could not be read.
     const LONGEST_NAME: usize = 600;
     let name = safe(&label.name);
-    let name = match width(&name) > LONGEST_LABEL {
-        true => format!("{}  =  {}", shorten(&name, LONGEST_LABEL / 2), shorten(&name, LONGEST_NAME)),
-        false => name.into(),
-    };
-    // inferno trims lines, and drops those that start with `# `.
-    let start = if name.starts_with(|first: char| first == '#' || first.is_whitespace()) { END } else { "" };
-    format!("{start}{}{END}", name.replace(';', SEMICOLON))
-}
-
-pub fn write(out: &mut dyn Write, stacks: &Stacks, measure: &Measure, caption: &Caption) -> io::Result<()> {
-    let frame = |branch| {
-        let label = stacks.label(branch);
-        (format!("{}{}", spelled(label), VARIANTS[label.kind as usize]), colour(label))
-    };
-    let mut known = vec![None; stacks.labels.all.len()];
-    let cached = |branch: usize| {
-        known[stacks.tree.branches[branch].label as usize].get_or_insert_with(|| frame(branch)).clone()
-    };
-    draw(out, &stacks.tree, cached, measure, caption)
-}
-
-/// Like `write`, with each frame in a colour of its own and a remark after its name.
-pub fn write_coloured(
-    out: &mut dyn Write,
-    stacks: &Stacks,
-    paint: impl Fn(usize) -> (String, (u8, u8, u8)),
-    measure: &Measure,
-    caption: &Caption,
-) -> io::Result<()> {
-    let frame = |branch| {
-        let (remark, colour) = paint(branch);
-        let digits =
-            std::iter::successors(Some(branch), |rest| Some(rest / VARIANTS.len()).filter(|rest| *rest > 0));
-        let unique: String = digits.map(|rest| VARIANTS[rest % VARIANTS.len()]).collect();
-        (format!("{} {remark}{unique}", spelled(stacks.label(branch))), colour)
-    };
-    draw(out, &stacks.tree, frame, measure, caption)
-}
-
-fn draw(
-    out: &mut dyn Write,
-    tree: &Tree,
-    mut frame: impl FnMut(usize) -> (String, (u8, u8, u8)),
-    measure: &Measure,
-    caption: &Caption,
-) -> io::Result<()> {
-    let whole = tree.branches[Tree::ROOT].total.period;
-    let thinnest = ((whole as f64 * THINNEST) as u64).max(1);
-    let mut palette = PaletteMap::default();
-    palette.insert("", Color { r: 210, g: 210, b: 210 });
-    let (mut lines, mut line, mut least) = (Vec::new(), String::new(), whole);
-    let mut pending = vec![(Tree::ROOT, 0)];
-    while let Some((branch, length)) = pending.pop() {
-        line.truncate(length);
-        if branch != Tree::ROOT {
-            let (name, (r, g, b)) = frame(branch);
-            line.extend([if length > 0 { ";" } else { "" }, &name]);
-            palette.insert(name, Color { r, g, b });
-        }
-        let mut rest = tree.branches[branch].total.period;
-        least = least.min(rest);
-        for child in tree.children(branch).filter(|child| tree.branches[*child].total.period >= thinnest) {
-            rest = rest.saturating_sub(tree.branches[child].total.period);
-            pending.push((child, line.len()));
-        }
-        if rest > 0 {
-            lines.push(format!("{} {rest}", if branch == Tree::ROOT { "[too thin to draw]" } else { &line }));
-        }
+    if width(&name) > LONGEST_LABEL {
+        format!("{}  =  {}", shorten(&name, LONGEST_LABEL / 2), shorten(&name, LONGEST_NAME))
+    } else {
+        name.into()
     }
-    palette.insert("[too thin to draw]", Color { r: 175, g: 175, b: 175 });
+}
 
-    let mut options = Options::default();
-    (options.count_name, options.factor) = match measure.unit {
-        // inferno rounds the amounts that it shows, and works out the percentages from those.
-        Unit::Nanoseconds if least >= 1_000_000 && whole >= 1_000_000_000 => ("ms".into(), 1e-6),
-        Unit::Nanoseconds if least >= 1000 => ("µs".into(), 1e-3),
-        Unit::Nanoseconds => ("ns".into(), 1.0),
-        // The script in the SVG takes the last bracket of a frame's title for the start of its numbers.
-        _ => (safe(&measure.name).replace(['(', ')'], ""), 1.0),
-    };
-    options.title = keep_start(&safe(&caption.title), 95).into();
-    options.subtitle = Some(keep_start(&safe(&caption.subtitle), 165).into());
-    options.direction = if caption.is_inverted { Direction::Inverted } else { Direction::Straight };
-    options.text_truncate_direction = TextTruncateDirection::Right;
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
-    options.min_width = 0.0;
-    options.palette_map = Some(&mut palette);
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
 
-    let mut svg = Vec::new();
-    from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    svg.retain(|byte| !(2..=8).contains(byte));
-    svg.iter_mut().filter(|byte| **byte == 1).for_each(|byte| *byte = b';');
-    if let Some(end) = svg.windows(6).rposition(|tag| tag == b"</svg>").filter(|_| !caption.is_inverted) {
-        svg.splice(end..end, START_AT_ROOTS.bytes());
+struct Frame {
+    /// The root stands for those of its children that are too thin.
+    branch: usize,
+    /// How many frames are under it.
+    depth: usize,
+    total: u64,
+    /// The part that no drawn frame stands on.
+    bare: u64,
+}
+
+pub struct FlameGraph<'a> {
+    stacks: &'a Stacks,
+    /// Depth first, and siblings by name.
+    frames: Vec<Frame>,
+}
+
+impl<'a> FlameGraph<'a> {
+    /// Chooses the frames to draw, or refuses a graph that no browser could show.
+    pub fn new(stacks: &'a Stacks) -> Result<Self, Error> {
+        let (tree, thinnest) = (&stacks.tree, thinnest(stacks));
+        let weight = |branch: usize| tree.branches[branch].total.period;
+        let (mut frames, mut folded_frames) = (Vec::new(), 0);
+        let mut pending = vec![(Tree::ROOT, 0)];
+        while let Some((branch, depth)) = pending.pop() {
+            let mut children: Vec<_> =
+                tree.children(branch).filter(|child| weight(*child) >= thinnest).collect();
+            children.sort_by_key(|child| std::cmp::Reverse(stacks.label(*child)));
+            let bare =
+                children.iter().fold(weight(branch), |rest, child| rest.saturating_sub(weight(*child)));
+            let is_root = branch == Tree::ROOT;
+            frames.push(Frame { branch, depth, total: if is_root { bare } else { weight(branch) }, bare });
+            pending.extend(children.into_iter().map(|child| (child, if is_root { 0 } else { depth + 1 })));
+            if bare > 0 {
+                folded_frames += depth as u64 + 1;
+            }
+            size::check(frames.len() as u64, MOST_FRAMES, "frames in a flame graph")?;
+            size::check(folded_frames, MOST_FOLDED_FRAMES, "frames in all the stacks of a flame graph")?;
+        }
+        Ok(Self { stacks, frames })
     }
-    out.write_all(&svg)
+
+    pub fn write(&self, out: &mut dyn Write, measure: &Measure, caption: &Caption) -> io::Result<()> {
+        let paint = |branch| Paint { colour: colour(self.stacks.label(branch)), remark: String::new() };
+        self.write_painted(out, paint, measure, caption)
+    }
+
+    /// `paint` is given a branch.
+    pub fn write_painted(
+        &self,
+        out: &mut dyn Write,
+        paint: impl Fn(usize) -> Paint,
+        measure: &Measure,
+        caption: &Caption,
+    ) -> io::Result<()> {
+        let mut palette = PaletteMap::default();
+        palette.insert("", Color { r: 210, g: 210, b: 210 });
+        for (number, frame) in self.frames.iter().enumerate() {
+            let (r, g, b) =
+                if frame.branch == Tree::ROOT { (175, 175, 175) } else { paint(frame.branch).colour };
+            palette.insert(format!("{number:0DIGITS$}"), Color { r, g, b });
+        }
+        let mut options = self.options(measure, caption);
+        options.palette_map = Some(&mut palette);
+        let mut svg = Vec::new();
+        from_lines(&mut options, self.folded().lines(), &mut svg)?;
+        let svg = String::from_utf8(svg).map_err(io::Error::other)?;
+
+        let columns = IMAGE_WIDTH as f64 / (options.font_size as f64 * options.font_width);
+        let (body, end) = svg.split_at(svg.rfind("</svg>").unwrap_or(svg.len()));
+        self.write_named(out, body, paint, columns)?;
+        write!(out, "{}{end}", if caption.is_inverted { "" } else { START_AT_ROOTS })
+    }
+
+    fn whole(&self) -> u64 {
+        self.stacks.tree.branches[Tree::ROOT].total.period
+    }
+
+    fn folded(&self) -> String {
+        let (mut text, mut callers) = (String::new(), String::new());
+        for (number, frame) in self.frames.iter().enumerate() {
+            callers.truncate(frame.depth * (DIGITS + 1));
+            if frame.bare > 0 {
+                let _ = writeln!(text, "{callers}{number:0DIGITS$} {}", frame.bare);
+            }
+            let _ = write!(callers, "{number:0DIGITS$};");
+        }
+        text
+    }
+
+    fn options<'b>(&self, measure: &Measure, caption: &Caption) -> Options<'b> {
+        let least = self.frames[1..].iter().map(|frame| frame.total).min().unwrap_or(0);
+        let mut options = Options::default();
+        (options.count_name, options.factor) = match measure.unit {
+            // inferno rounds the amounts that it shows, and works out the percentages from those.
+            Unit::Nanoseconds if least >= 1_000_000 && self.whole() >= 1_000_000_000 => ("ms".into(), 1e-6),
+            Unit::Nanoseconds if least >= 1000 => ("µs".into(), 1e-3),
+            Unit::Nanoseconds => ("ns".into(), 1.0),
+            // The script in the SVG takes the last bracket of a frame's title for the start of its numbers.
+            _ => (safe(&measure.name).replace(['(', ')'], ""), 1.0),
+        };
+        options.title = keep_start(&safe(&caption.title), 95).into();
+        options.subtitle = Some(keep_start(&safe(&caption.subtitle), 165).into());
+        options.direction = if caption.is_inverted { Direction::Inverted } else { Direction::Straight };
+        options.text_truncate_direction = TextTruncateDirection::Right;
+        options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
+        options.min_width = 0.0;
+        options
+    }
+
+    /// Each frame is `<title>NUMBER (amounts)</title><rect/><text>NUMBER</text>`. The image is `columns` wide.
+    fn write_named(
+        &self,
+        out: &mut dyn Write,
+        svg: &str,
+        paint: impl Fn(usize) -> Paint,
+        columns: f64,
+    ) -> io::Result<()> {
+        let mut names = vec![None; self.stacks.labels.all.len()];
+        for piece in svg.split_inclusive("</text>") {
+            let Some((before, frame, middle)) = self.frame_in(piece) else {
+                out.write_all(piece.as_bytes())?;
+                continue;
+            };
+            let name = if frame.branch == Tree::ROOT {
+                "[too thin to draw]".into()
+            } else {
+                let label = self.stacks.tree.branches[frame.branch].label as usize;
+                let name = names[label].get_or_insert_with(|| spelled(self.stacks.label(frame.branch)));
+                format!("{name}{}", paint(frame.branch).remark)
+            };
+            let room = (columns * frame.total as f64 / self.whole() as f64) as usize;
+            let shown = if room >= 3 { keep_start(&name, room) } else { "".into() };
+            write!(out, "{before}<title>{}{middle}>{}</text>", escaped(&name), escaped(&shown))?;
+        }
+        Ok(())
+    }
+
+    /// With what comes before its title, and what lies between its two numbers.
+    fn frame_in<'b>(&self, piece: &'b str) -> Option<(&'b str, &Frame, &'b str)> {
+        let (before, rest) = piece.strip_suffix("</text>")?.rsplit_once("<title>")?;
+        let (number, rest) = rest.split_at_checked(DIGITS)?;
+        let (middle, _) = rest.rsplit_once('>')?;
+        Some((before, self.frames.get(number.parse::<usize>().ok()?)?, middle))
+    }
 }

@@ -28,21 +28,26 @@ fn frame(label: &Label) -> String {
 pub fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
     let names: Vec<_> = stacks.labels.all.iter().map(frame).collect();
     let name = |branch: usize| &names[stacks.tree.branches[branch].label as usize];
-    let mut line = String::new();
-    // (branch, the length of the line before it).
+    // The line itself could be far larger than the tree, since it spells a name out at each depth.
+    let mut callers = Vec::<&str>::new();
+    // (branch, how many callers it has).
     let mut pending = vec![(Tree::ROOT, 0)];
-    while let Some((branch, length)) = pending.pop() {
-        line.truncate(length);
-        if branch != Tree::ROOT {
-            line.extend([if length > 0 { ";" } else { "" }, name(branch)]);
-        }
+    while let Some((branch, depth)) = pending.pop() {
+        callers.truncate(depth);
         let own = stacks.tree.branches[branch].own;
         if own.samples > 0 {
+            for caller in &callers {
+                out.write_all(caller.as_bytes())?;
+                out.write_all(b";")?;
+            }
             let guard = if ends_in_number(name(branch)) { "_" } else { "" };
-            writeln!(out, "{line}{guard} {}", own.period)?;
+            writeln!(out, "{}{guard} {}", name(branch), own.period)?;
+        }
+        if branch != Tree::ROOT {
+            callers.push(name(branch));
         }
         let first = pending.len();
-        pending.extend(stacks.tree.children(branch).map(|child| (child, line.len())));
+        pending.extend(stacks.tree.children(branch).map(|child| (child, callers.len())));
         pending[first..]
             .sort_unstable_by_key(|(child, _)| std::cmp::Reverse((name(*child), stacks.label(*child))));
     }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use precord_format::{ModuleKind, TaskId, Unit};
 use prost::Message;
 
-use super::sheets::command_of;
+use super::sheets::shown_command;
 use super::text::safe;
 use crate::profile::{AddressId, TextId, Texts};
 use crate::view::stacks::missing_part;
@@ -234,7 +234,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
         let group = &tally.groups[entry.group as usize];
         let thread = &profile[TaskId(group[0] as u32)];
         let mut labels = vec![
-            ("thread", profile[TextId(group[1] as u32)].to_string()),
+            ("thread", selection.thread_name(TextId(group[1] as u32)).to_string()),
             ("tid", (thread.tid.0 as i32).to_string()),
             ("pid", (thread.pid.0 as i32).to_string()),
         ];
@@ -254,7 +254,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
         gzip.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
     }
     builder.add_mappings();
-    let comments = profile.recordings.iter().map(command_of).chain(notes.iter().map(Note::to_string));
+    let commands = profile.recordings.iter().map(|recording| shown_command(selection, recording));
+    let comments = commands.chain(notes.iter().map(Note::to_string));
     builder.out.comments = comments.map(|comment| builder.string(&comment)).collect();
     builder.out.time_nanos = profile
         .recordings

@@ -33,10 +33,12 @@ fn frame_lines(selection: &Selection, node: &Node) -> String {
 
 pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.profile;
-    let mut known = vec![None; profile.addresses.len()];
+    // Many addresses can share one long name, so only so many bytes of their lines are kept.
+    let mut cache_room: usize = 64 << 20;
+    let mut known = vec![None::<String>; profile.addresses.len()];
     let write_sample = |sample: &Sample| {
         let thread = &profile[sample.task];
-        let name = safe(&profile[thread.name_at(sample.time.0)]);
+        let name = safe(selection.thread_name(thread.name_at(sample.time.0)));
         // A line that starts like this would be a comment, or a frame.
         let start =
             if name.starts_with(|first: char| first == '#' || first.is_whitespace()) || name.is_empty() {
@@ -56,9 +58,15 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         )?;
         for node in profile.frames(sample.stack) {
             let AddressId(index) = node.address;
-            out.write_all(
-                known[index as usize].get_or_insert_with(|| frame_lines(selection, node)).as_bytes(),
-            )?;
+            if let Some(lines) = &known[index as usize] {
+                out.write_all(lines.as_bytes())?;
+            } else {
+                let lines = frame_lines(selection, node);
+                out.write_all(lines.as_bytes())?;
+                if let Some(rest) = cache_room.checked_sub(lines.len()) {
+                    (cache_room, known[index as usize]) = (rest, Some(lines));
+                }
+            }
         }
         match missing_part(profile, sample.stack) {
             Some(remark) => writeln!(out, "\t{:16x} {remark} ([unknown])\n", 0),

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use super::flamegraph::Caption;
 use super::text::{keep_start, safe};
 use super::units::{amount, percent, seconds};
-use crate::profile::Profile;
 use crate::view::timeline::{Timeline, round_interval};
-use crate::view::{Measure, Weight};
+use crate::view::{Measure, Selection, Weight};
 
 pub const STEPS: usize = 240;
 const WIDTH: f64 = 1200.0;
@@ -22,7 +21,7 @@ fn escaped(text: &str) -> String {
 
 pub fn write(
     out: &mut dyn Write,
-    profile: &Profile,
+    selection: &Selection,
     timeline: &Timeline,
     lanes: usize,
     measure: &Measure,
@@ -30,10 +29,10 @@ pub fn write(
 ) -> io::Result<()> {
     let all: Weight = timeline.all.iter().copied().sum();
     let threads = timeline.lanes.iter().take(lanes).map(|lane| {
-        let thread = &profile[lane.thread];
+        let thread = &selection.profile[lane.thread];
         let label = format!(
             "{}-{} {}",
-            profile[thread.last_name()],
+            selection.thread_name(thread.last_name()),
             thread.tid.0 as i32,
             percent(lane.total.percent_of(all))
         );

@@ -9,7 +9,7 @@ use std::time::Duration;
 use precord_format::TaskId;
 
 use crate::profile::{Feed, Profile};
-use crate::render::flamegraph;
+use crate::render::flamegraph::FlameGraph;
 use crate::render::sheets::{caption, describe_filter};
 use crate::render::text::shell_word;
 use crate::symbols::CodeFinder;
@@ -260,6 +260,7 @@ impl Model {
             .or(filter.focus);
         let mut selection = self.selection_by(filter).map_err(io::Error::other)?;
         selection.measures.truncate(1);
+        selection.hide_arguments();
         let shape = Shape { split: Split::Comm, tells_inlined_apart: true };
         let tally = Tally::of(&selection, &shape.keys()).map_err(io::Error::other)?;
         let measure = selection
@@ -273,12 +274,10 @@ impl Model {
             .find(|path| path.symlink_metadata().is_err())
             .unwrap_or_default();
         let stacks = Stacks::new(&selection, &tally, measure, shape);
-        flamegraph::write(
-            &mut std::fs::File::create_new(&path)?,
-            &stacks,
-            measure,
-            &caption(&selection, &tally),
-        )?;
+        let graph = FlameGraph::new(&stacks).map_err(io::Error::other)?;
+        let mut file = io::BufWriter::new(std::fs::File::create_new(&path)?);
+        graph.write(&mut file, measure, &caption(&selection, &tally))?;
+        io::Write::flush(&mut file)?;
         let files = self.profile.recordings.iter().map(|recording| shell_word(&recording.name).into_owned());
         let events = selection.filter.events.iter().map(|event| format!("--event {}", shell_word(event)));
         let words = files.chain(events).chain(describe_filter(&selection.filter)).collect::<Vec<_>>();

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::lookup::{functions_called, not_in_samples};
 use super::stacks::{Kind, Stacks};
 use super::tree::Visit;
-use super::{Error, Tree, Weight};
+use super::{Error, Tree, Weight, size};
 use crate::profile::Profile;
 
 pub struct Neighbours {
@@ -96,8 +96,17 @@ pub struct TreeRow {
 }
 
 /// The branches that weigh at least `least`, depth first. Past `longest_tail` frames, a chain that does
-/// not fork again is cut.
-pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> {
+/// not fork again is cut. It stops as soon as it has more than `most_rows`.
+pub fn pruned(
+    stacks: &Stacks,
+    least: u64,
+    longest_tail: usize,
+    most_rows: usize,
+) -> Result<Vec<TreeRow>, Error> {
+    const MOST_BYTES: u64 = 1_000_000_000;
+    /// Roughly what a row takes in a sheet, and each level of its indent.
+    const ROW_BYTES: usize = 400;
+    const INDENT_BYTES: usize = 5;
     let branches = &stacks.tree.branches;
     let is_shown = |branch: &usize| branches[*branch].total.period >= least;
     let mut has_fork_below = vec![false; branches.len()];
@@ -107,11 +116,13 @@ pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> 
     }
     let shown_children =
         |parent| stacks.children_by_weight(parent).into_iter().filter(is_shown).collect::<Vec<_>>();
-    let mut rows = Vec::new();
+    let (mut rows, mut bytes) = (Vec::new(), 0);
     // (branch, depth, forks, frames since the last fork).
     let mut pending: Vec<_> =
         shown_children(Tree::ROOT).into_iter().rev().map(|branch| (branch, 0, Vec::new(), 0)).collect();
-    while let Some((first, depth, forks, tail)) = pending.pop() {
+    while rows.len() <= most_rows
+        && let Some((first, depth, forks, tail)) = pending.pop()
+    {
         let (mut own, mut repeats, mut children) = (branches[first].own, 1, shown_children(first));
         while let [only] = children[..]
             && branches[only].label == branches[first].label
@@ -120,6 +131,9 @@ pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> 
             (repeats, children) = (repeats + 1, shown_children(only));
         }
         let name = stacks.label(first).name.clone();
+        // Each child waits its turn with an indent of its own.
+        bytes += ROW_BYTES + name.len() + (INDENT_BYTES + children.len()) * forks.len();
+        size::check(bytes as u64, MOST_BYTES, "bytes in a call tree")?;
         let indent = if depth == 0 { vec![false] } else { forks.clone() };
         rows.push(TreeRow {
             name,
@@ -140,7 +154,7 @@ pub fn pruned(stacks: &Stacks, least: u64, longest_tail: usize) -> Vec<TreeRow> 
             }
         }
     }
-    rows
+    Ok(rows)
 }
 
 /// A place in a call tree that is unfolded step by step. Going up, one place is many of the tree's

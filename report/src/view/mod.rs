@@ -5,6 +5,7 @@
 //! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
 //! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`,
 //! and `trust` asks `coverage` what has no samples.
+//! `size` limits what a view may build, and `sharing` what an export says of a command.
 
 pub mod annotate;
 pub mod calls;
@@ -14,8 +15,11 @@ mod explain;
 pub mod info;
 mod keys;
 mod lookup;
+mod reversed;
 mod selection;
+mod sharing;
 pub mod side_by_side;
+pub mod size;
 pub mod stacks;
 pub mod statistics;
 pub mod table;

@@ -55,6 +55,8 @@ pub struct Selection<'a> {
     /// By stack: whether its innermost function is wanted.
     leaves: Vec<bool>,
     hidden_functions: Vec<bool>,
+    /// Set if the answer is for sharing.
+    pub(super) hidden_titles: Option<super::sharing::Titles>,
 }
 
 impl<'a> Selection<'a> {
@@ -68,6 +70,7 @@ impl<'a> Selection<'a> {
             comms: choose_comms(profile, &filter.comms)?,
             stacks: Vec::new(),
             leaves: Vec::new(),
+            hidden_titles: None,
             hidden_functions: filter.hide.as_ref().map(|hide| matching(profile, hide)).unwrap_or_default(),
             filter,
         };

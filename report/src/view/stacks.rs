@@ -114,10 +114,11 @@ impl Stacks {
             let (_, top) = *top.get_or_insert_with(|| {
                 let name = match shape.split {
                     Split::Merged => return (entry.group, Tree::ROOT),
-                    Split::Comm => profile[TextId(group[1] as u32)].clone(),
+                    Split::Comm => Arc::<str>::from(selection.thread_name(TextId(group[1] as u32))),
                     Split::Thread => {
                         let thread = &profile[TaskId(group[1] as u32)];
-                        format!("{}-{}", profile[thread.last_name()], thread.tid.0 as i32).into()
+                        format!("{}-{}", selection.thread_name(thread.last_name()), thread.tid.0 as i32)
+                            .into()
                     }
                 };
                 (entry.group, grower.tree.child(Tree::ROOT, labels.id(name, Kind::Thread)))
@@ -143,21 +144,6 @@ impl Stacks {
 
     pub fn label(&self, branch: usize) -> &Label {
         &self.labels.all[self.tree.branches[branch].label as usize]
-    }
-
-    /// Innermost frames first, and their callers above them.
-    pub fn reversed(&self) -> Self {
-        let mut tree = Tree::default();
-        for (index, branch) in
-            self.tree.branches.iter().enumerate().filter(|(_, branch)| branch.own.samples > 0)
-        {
-            let end = self
-                .tree
-                .ancestry(index)
-                .fold(Tree::ROOT, |parent, index| tree.child(parent, self.tree.branches[index].label));
-            tree.branches[end].own += branch.own;
-        }
-        Self { tree: tree.finish(), labels: self.labels.clone() }
     }
 
     /// The heaviest first, and ties by name.

@@ -7,7 +7,7 @@ use super::{Layout, amount_title};
 use crate::render::{Column, Fit, Line, Sheet};
 use crate::view::calls::{Neighbours, TreeRow, pruned};
 use crate::view::stacks::Stacks;
-use crate::view::{Measure, Value, Weight};
+use crate::view::{Error, Measure, Value, Weight};
 
 pub fn neighbours(neighbours: &Neighbours, measure: &Measure, whole: Weight, layout: Layout) -> Sheet {
     let mut columns = ["Of all", "Of it", amount_title(measure)].map(Column::for_people).to_vec();
@@ -81,26 +81,49 @@ fn drawn(row: &TreeRow) -> String {
     format!("{}{}{repeats}", lines.collect::<String>(), row.name)
 }
 
-/// With `is_reversed`, the stacks start at their innermost frames.
-pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool, layout: Layout) -> Sheet {
+/// Without a choice by the user, a call tree leaves out what is under the first of these at which it fits.
+const PERCENT_LIMITS: [f64; 4] = [1.0, 2.0, 5.0, 10.0];
+
+fn share_of(weight: Weight, percent: f64) -> u64 {
+    (weight.period as f64 * percent / 100.0).ceil() as u64
+}
+
+/// With `is_reversed`, the tree starts at the innermost frames.
+pub fn tree(
+    stacks: &Stacks,
+    measure: &Measure,
+    whole: Weight,
+    is_reversed: bool,
+    layout: Layout,
+) -> Result<Sheet, Error> {
     /// Bottom-up, every chain ends in the same start-up code.
     const LONGEST_TAIL: usize = 5;
     let kept = stacks.tree.branches[0].total;
     let rows_above = |percent: f64, of: Weight| {
+        let (least, most_rows) = (share_of(of, percent), layout.top.unwrap_or(usize::MAX));
+        if !is_reversed {
+            return pruned(stacks, least, usize::MAX, most_rows);
+        }
         pruned(
-            stacks,
-            (of.period as f64 * percent / 100.0).ceil() as u64,
-            if is_reversed && percent > 0.0 { LONGEST_TAIL } else { usize::MAX },
+            &stacks.reversed(least)?,
+            least,
+            if percent > 0.0 { LONGEST_TAIL } else { usize::MAX },
+            most_rows,
         )
     };
     let (limit, mut rows) = if layout.is_limit_chosen {
-        (layout.percent_limit, rows_above(layout.percent_limit, whole))
+        (layout.percent_limit, rows_above(layout.percent_limit, whole)?)
     } else {
         let most = layout.top.or(layout.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
         // With --top, as much as fits.
-        let percents = layout.top.map(|_| 0.0).into_iter().chain([1.0, 2.0, 5.0, 10.0]);
+        let percents = layout.top.map(|_| 0.0).into_iter().chain(PERCENT_LIMITS);
         let mut chosen = None;
-        for (percent, rows) in percents.map(|percent| (percent, rows_above(percent, kept))) {
+        for percent in percents {
+            let rows = match rows_above(percent, kept) {
+                // What is too large to build would not have fitted.
+                Err(_) if percent == 0.0 => continue,
+                rows => rows?,
+            };
             let fits = rows.len() <= most;
             if !rows.is_empty() || chosen.is_none() {
                 chosen = Some((percent, rows));
@@ -158,8 +181,6 @@ pub fn tree(stacks: &Stacks, measure: &Measure, whole: Weight, is_reversed: bool
         (limit > 0.0)
             .then(|| format!("… branches under {limit}%{of_what} are left out (--percent-limit sets that)")),
     ];
-    Sheet {
-        columns,
-        lines: rows.iter().map(line).chain(remarks.into_iter().flatten().map(Line::Remark)).collect(),
-    }
+    let lines = rows.iter().map(line).chain(remarks.into_iter().flatten().map(Line::Remark)).collect();
+    Ok(Sheet { columns, lines })
 }

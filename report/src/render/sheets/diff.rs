@@ -2,6 +2,7 @@
 
 use super::Layout;
 use super::table::key_column;
+use crate::render::flamegraph::Paint;
 use crate::render::table::cell;
 use crate::render::units::count;
 use crate::render::{Column, Line, Sheet};
@@ -10,7 +11,7 @@ use crate::view::statistics::Difference;
 use crate::view::{Measure, Value};
 
 /// Red for more and blue for less, the deeper the larger the change. Grey where it may be chance.
-pub fn paint(difference: &Difference, measure: &Measure) -> (String, (u8, u8, u8)) {
+pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
     let [old, new] = [difference.old, difference.new]
         .map(|cost| cell(&Value::Amount(cost.round() as u64, measure.unit)).into_owned());
     let pale =
@@ -20,7 +21,7 @@ pub fn paint(difference: &Difference, measure: &Measure) -> (String, (u8, u8, u8
         true if difference.change() > 0.0 => ("", (255, pale, pale)),
         true => ("", (pale, pale + 25, 255)),
     };
-    (format!("[{old} → {new}{verdict}]"), colour)
+    Paint { colour, remark: format!(" [{old} → {new}{verdict}]") }
 }
 
 pub fn sheet(diff: &Diff, measure: &Measure, layout: Layout) -> Sheet {

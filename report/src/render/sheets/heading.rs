@@ -1,6 +1,6 @@
 //! What every answer opens with: the target, the events, the filters and the notes on trust.
 
-use precord_format::{Rate, Unit};
+use precord_format::{Rate, Run, Unit};
 use serde_json::{Value as Json, json};
 
 use crate::profile::Recording;
@@ -11,7 +11,16 @@ use crate::render::{Document, Sheet};
 use crate::view::{Filter, Measure, Selection, Tally, trust};
 
 pub fn command_of(recording: &Recording) -> String {
-    let Some(run) = &recording.run else { return recording.name.clone() };
+    describe_run(recording, recording.run.as_ref())
+}
+
+/// Without arguments, if the selection hides them.
+pub fn shown_command(selection: &Selection, recording: &Recording) -> String {
+    describe_run(recording, recording.run.as_ref().map(|run| selection.shown_run(run)).as_ref())
+}
+
+fn describe_run(recording: &Recording, run: Option<&Run>) -> String {
+    let Some(run) = run else { return recording.name.clone() };
     let words: Vec<_> =
         run.command.iter().map(|word| shell_word(&String::from_utf8_lossy(word)).into_owned()).collect();
     match (&run.target[..], words.join(" ")) {
@@ -62,6 +71,7 @@ pub fn describe_filter(filter: &Filter) -> Vec<String> {
 }
 
 pub fn title(selection: &Selection) -> String {
+    let command_of = |recording| shown_command(selection, recording);
     match &selection.profile.recordings[..] {
         [only] => command_of(only),
         [first, rest @ ..] if rest.iter().all(|other| command_of(other) == command_of(first)) => {

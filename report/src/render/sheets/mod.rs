@@ -10,7 +10,7 @@ pub mod table;
 pub mod threads;
 pub mod timeline;
 
-pub use heading::{caption, command_of, describe_filter, document, rate_of, title};
+pub use heading::{caption, command_of, describe_filter, document, rate_of, shown_command, title};
 
 use precord_format::Unit;
 

@@ -1,0 +1,242 @@
+//! One thread's stacks, frames, functions and strings. In this format each thread has tables of its own.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use precord_format::{ModuleKind, StackId};
+use serde_json::{Value as Json, json};
+
+use super::write_table;
+use crate::profile::{AddressId, BinaryId, TextId};
+use crate::render::json::harmless;
+use crate::view::Selection;
+use crate::view::stacks::missing_part;
+
+/// With their colours. A category is known by its place here.
+pub const CATEGORIES: [(&str, &str); 4] =
+    [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
+
+/// Rows that are each stored once, and known by their index.
+struct Rows<T> {
+    all: Vec<T>,
+    ids: HashMap<T, u32>,
+}
+
+impl<T> Default for Rows<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), ids: HashMap::default() }
+    }
+}
+
+impl<T: Copy + Eq + std::hash::Hash> Rows<T> {
+    fn id(&mut self, row: T) -> u32 {
+        *self.ids.entry(row).or_insert_with(|| {
+            self.all.push(row);
+            self.all.len() as u32 - 1
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Text {
+    Recorded(TextId),
+    Remark(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Resource {
+    binary: BinaryId,
+    name: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Function {
+    name: u32,
+    resource: Option<u32>,
+    file: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Frame {
+    function: u32,
+    category: u8,
+    address: Option<u32>,
+    inline_depth: usize,
+    line: u32,
+}
+
+struct Stack {
+    prefix: Option<u32>,
+    frame: u32,
+}
+
+pub struct Tables<'a> {
+    selection: &'a Selection<'a>,
+    strings: Rows<Text>,
+    resources: Rows<Resource>,
+    functions: Rows<Function>,
+    frames: Rows<Frame>,
+    /// The profile's stacks are distinct already, so these need no search for equal rows.
+    stacks: Vec<Stack>,
+    /// The rows of `[truncated]` and the like.
+    remarks: HashMap<&'static str, u32>,
+    /// By the profile's stack: its row, if it has been added. It has none if all its functions are hidden.
+    known: Vec<Option<Option<u32>>>,
+    /// The places in `known` that are filled.
+    added: Vec<StackId>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(selection: &'a Selection<'a>) -> Self {
+        Self {
+            selection,
+            strings: Rows::default(),
+            resources: Rows::default(),
+            functions: Rows::default(),
+            frames: Rows::default(),
+            stacks: Vec::new(),
+            remarks: HashMap::default(),
+            known: vec![None; selection.profile.nodes.len()],
+            added: Vec::new(),
+        }
+    }
+
+    /// Starts the next thread, at a cost that follows the last one's size and not the profile's.
+    pub fn clear(&mut self) {
+        (self.strings, self.resources, self.functions, self.frames, self.stacks) = Default::default();
+        self.remarks.clear();
+        for stack in self.added.drain(..) {
+            self.known[stack.0 as usize] = None;
+        }
+    }
+
+    pub fn add(&mut self, stack: StackId) {
+        let profile = self.selection.profile;
+        let (mut outer, mut path) = (stack, Vec::new());
+        let mut row = loop {
+            match (profile.node(outer), self.known[outer.0 as usize]) {
+                (Some(_), Some(row)) => break row,
+                (Some(node), None) => path.push((std::mem::replace(&mut outer, node.parent), node.address)),
+                (None, _) => break missing_part(profile, stack).map(|text| self.add_remark(text)),
+            }
+        };
+        for (id, address) in path.into_iter().rev() {
+            row = self.add_address(row, address);
+            self.known[id.0 as usize] = Some(row);
+            self.added.push(id);
+        }
+    }
+
+    /// The row of the innermost frame of a stack that has been added.
+    pub fn row_of(&self, stack: StackId) -> Option<u32> {
+        let of_empty_stack = || self.remarks.get(missing_part(self.selection.profile, stack)?).copied();
+        self.known[stack.0 as usize].unwrap_or_else(of_empty_stack)
+    }
+
+    fn add_stack(&mut self, prefix: Option<u32>, frame: u32) -> u32 {
+        self.stacks.push(Stack { prefix, frame });
+        self.stacks.len() as u32 - 1
+    }
+
+    fn add_remark(&mut self, text: &'static str) -> u32 {
+        if let Some(row) = self.remarks.get(text) {
+            return *row;
+        }
+        let name = self.strings.id(Text::Remark(text));
+        let function = self.functions.id(Function { name, resource: None, file: None });
+        let frame = self.frames.id(Frame { function, ..Frame::default() });
+        let row = self.add_stack(None, frame);
+        self.remarks.insert(text, row);
+        row
+    }
+
+    fn add_address(&mut self, mut prefix: Option<u32>, address: AddressId) -> Option<u32> {
+        let (selection, profile) = (self.selection, self.selection.profile);
+        let binary = profile[address].binary;
+        let name = self.strings.id(Text::Recorded(profile[binary].name));
+        let resource = Some(self.resources.id(Resource { binary, name }));
+        let category = match profile[binary].module.kind {
+            kind if kind.is_kernel() => 2,
+            ModuleKind::Jit => 3,
+            _ => 1,
+        };
+        let offset = i32::try_from(profile[address].offset.0).ok().map(|offset| offset as u32);
+        for (inline_depth, at) in selection.locations(address).enumerate() {
+            let name = self.strings.id(Text::Recorded(profile.function_at(at).name));
+            let file = profile[at].file.map(|file| self.strings.id(Text::Recorded(file)));
+            let function = self.functions.id(Function { name, resource, file });
+            let frame = Frame { function, category, address: offset, inline_depth, line: profile[at].line };
+            let frame = self.frames.id(frame);
+            prefix = Some(self.add_stack(prefix, frame));
+        }
+        prefix
+    }
+
+    /// As members of a JSON object, each with a comma after it.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let or_minus_one = |index: Option<u32>| json!(index.map_or(-1, i64::from));
+        let frames = &self.frames.all;
+        write_table(
+            out,
+            "stackTable",
+            &self.stacks,
+            &[
+                ("prefix", &|stack| json!(stack.prefix)),
+                ("frame", &|stack| json!(stack.frame)),
+                ("category", &|stack| json!(frames[stack.frame as usize].category)),
+                ("subcategory", &|_| json!(0)),
+            ],
+        )?;
+        write_table(
+            out,
+            "frameTable",
+            frames,
+            &[
+                ("func", &|frame| json!(frame.function)),
+                ("category", &|frame| json!(frame.category)),
+                ("address", &|frame| or_minus_one(frame.address)),
+                ("inlineDepth", &|frame| json!(frame.inline_depth)),
+                ("line", &|frame| json!((frame.line > 0).then_some(frame.line))),
+                ("subcategory", &|_| json!(0)),
+                ("column", &|_| Json::Null),
+                ("nativeSymbol", &|_| Json::Null),
+                ("innerWindowID", &|_| Json::Null),
+                ("implementation", &|_| Json::Null),
+            ],
+        )?;
+        write_table(
+            out,
+            "funcTable",
+            &self.functions.all,
+            &[
+                ("name", &|function| json!(function.name)),
+                ("resource", &|function| or_minus_one(function.resource)),
+                ("fileName", &|function| json!(function.file)),
+                ("isJS", &|_| json!(false)),
+                ("relevantForJS", &|_| json!(false)),
+                ("lineNumber", &|_| Json::Null),
+                ("columnNumber", &|_| Json::Null),
+            ],
+        )?;
+        write_table(
+            out,
+            "resourceTable",
+            &self.resources.all,
+            &[
+                ("lib", &|resource| json!(resource.binary.0)),
+                ("name", &|resource| json!(resource.name)),
+                ("host", &|_| Json::Null),
+                ("type", &|_| json!(1)),
+            ],
+        )?;
+        write!(out, "\"stringArray\":[")?;
+        for (index, text) in self.strings.all.iter().enumerate() {
+            let text = match *text {
+                Text::Recorded(id) => &self.selection.profile[id],
+                Text::Remark(text) => text,
+            };
+            write!(out, "{}{}", if index > 0 { "," } else { "" }, harmless(&json!(text).to_string()))?;
+        }
+        write!(out, "],")
+    }
+}

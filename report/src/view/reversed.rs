@@ -1,0 +1,52 @@
+//! Stacks turned round: innermost frames first, and their callers above them.
+
+use super::size::{MOST_ADDED_FRAMES, check};
+use super::stacks::Stacks;
+use super::{Error, Tree, Weight};
+
+/// Stacks that have been followed outward as far as one branch of the original tree.
+#[derive(Clone, Copy)]
+struct Walker {
+    branch: usize,
+    weight: Weight,
+}
+
+impl Stacks {
+    /// Stacks share their outer frames and not their inner ones, so the whole of this tree can be vast. A branch
+    /// that weighs less than `least` therefore gets no callers.
+    pub fn reversed(&self, least: u64) -> Result<Self, Error> {
+        let branches = &self.tree.branches;
+        let mut innermost = Vec::new();
+        for (index, branch) in branches.iter().enumerate().filter(|(_, branch)| branch.own.samples > 0) {
+            innermost.push(Walker { branch: index, weight: branch.own });
+        }
+        let mut tree = Tree::default();
+        let mut pending = vec![(Tree::ROOT, innermost)];
+        while let Some((parent, mut walkers)) = pending.pop() {
+            walkers.sort_unstable_by_key(|walker| (branches[walker.branch].label, walker.branch));
+            // Those that have met go on as one.
+            walkers.dedup_by(|later, earlier| {
+                if later.branch == earlier.branch {
+                    earlier.weight += later.weight;
+                }
+                later.branch == earlier.branch
+            });
+            for alike in walkers.chunk_by(|a, b| branches[a.branch].label == branches[b.branch].label) {
+                let child = tree.child(parent, branches[alike[0].branch].label);
+                let is_thin = alike.iter().map(|walker| walker.weight).sum::<Weight>().period < least;
+                let mut callers = Vec::new();
+                for &Walker { branch, weight } in alike {
+                    match branches[branch].parent {
+                        caller if caller == Tree::ROOT || is_thin => tree.branches[child].own += weight,
+                        caller => callers.push(Walker { branch: caller, weight }),
+                    }
+                }
+                if !callers.is_empty() {
+                    pending.push((child, callers));
+                }
+            }
+            check(tree.branches.len() as u64, MOST_ADDED_FRAMES, "frames in reversed stacks")?;
+        }
+        Ok(Self { tree: tree.finish(), labels: self.labels.clone() })
+    }
+}

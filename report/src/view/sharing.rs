@@ -1,0 +1,100 @@
+//! What a file that is made for sharing may say of a program: its name, and not its arguments or its title.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use foldhash::HashSet;
+use precord_format::Run;
+
+use super::Selection;
+use crate::profile::{Profile, TextId};
+
+/// The names of threads that are process titles, such as `npm run deploy`.
+pub(super) struct Titles(HashSet<TextId>);
+
+fn first_word(title: &str) -> &str {
+    title.split_whitespace().next().unwrap_or_default()
+}
+
+fn file_name(path: &[u8]) -> Option<&OsStr> {
+    Path::new(OsStr::from_bytes(path)).file_name()
+}
+
+impl Selection<'_> {
+    pub fn hide_arguments(&mut self) {
+        let profile = self.profile;
+        // A program's own name may have spaces. The kernel keeps only the start of it.
+        let spaced_programs: Vec<_> = profile
+            .binaries
+            .iter()
+            .map(|binary| &profile[binary.name])
+            .filter(|name| name.contains(' '))
+            .collect();
+        let mut titles = HashSet::default();
+        for thread in &profile.threads {
+            for id in thread.names().filter(|id| profile[*id].contains(char::is_whitespace)) {
+                let name = &*profile[id];
+                // Threads inherit their process's title, and the main thread may not be in the recording.
+                let is_title = thread.tid.0 == thread.pid.0 || name.contains(" -") || name.contains('=');
+                if is_title && !spaced_programs.iter().any(|program| program.starts_with(name)) {
+                    titles.insert(id);
+                }
+            }
+        }
+        self.hidden_titles = Some(Titles(titles));
+    }
+
+    pub fn thread_name(&self, id: TextId) -> &str {
+        match &self.hidden_titles {
+            Some(Titles(titles)) if titles.contains(&id) => first_word(&self.profile[id]),
+            _ => &self.profile[id],
+        }
+    }
+
+    /// The run, with as much of its command and target as may be shown.
+    pub fn shown_run(&self, run: &Run) -> Run {
+        if self.hidden_titles.is_none() {
+            return run.clone();
+        }
+        let command = program(self.profile, run).into_iter().cloned().collect();
+        Run { command, target: without_title(&run.target), ..run.clone() }
+    }
+}
+
+fn program<'a>(profile: &Profile, run: &'a Run) -> Option<&'a Vec<u8>> {
+    // A perf.data has perf's own command line. The program is the word there that names a sampled binary.
+    if run.recorder.starts_with("perf") {
+        let binaries: HashSet<_> =
+            profile.binaries.iter().filter_map(|binary| file_name(&binary.module.path)).collect();
+        return run
+            .command
+            .iter()
+            .skip(1)
+            .find(|word| file_name(word).is_some_and(|name| binaries.contains(name)));
+    }
+    run.command.first()
+}
+
+/// One process is described as `process 12 (its name)`, perhaps with more after it.
+fn without_title(target: &str) -> String {
+    /// The kernel's 15 bytes, and what masking can add to them.
+    const LONGEST_NAME: usize = 20;
+    let Some((process, rest)) = target.split_once(" (").filter(|_| target.starts_with("process ")) else {
+        return target.into();
+    };
+    let end = rest.char_indices().take(LONGEST_NAME).filter(|(_, character)| *character == ')').last();
+    let (name, after) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
+    format!("{process} ({}{after}", first_word(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_keeps_the_first_word_of_its_title() {
+        assert_eq!(without_title("process 12 (npm (x) deploy) on CPU 1"), "process 12 (npm) on CPU 1");
+        assert_eq!(without_title("cgroup /a (b c)"), "cgroup /a (b c)");
+    }
+}

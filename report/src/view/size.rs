@@ -1,0 +1,42 @@
+//! Limits on what a view may build. A small recording can describe a very large tree.
+
+use super::{Error, Measure, Selection, Tally};
+use crate::render::units::count;
+
+/// What a tree may hold beyond the profile's own frames. That many take about 1 GB.
+pub(super) const MOST_ADDED_FRAMES: u64 = 16_000_000;
+
+/// `what` continues "more than LIMIT".
+pub fn check(amount: u64, limit: u64, what: &str) -> Result<(), Error> {
+    if amount <= limit {
+        return Ok(());
+    }
+    Err(Error::Unanswerable(format!(
+        "this is past the limit of {} {what}; choose a part with --time, --tid or --focus",
+        count(limit)
+    )))
+}
+
+/// Each group of a tally, such as a thread, gets its own copy of the stacks that it shares with others.
+pub fn check_copies(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
+    if tally.groups.len() < 2 {
+        return Ok(());
+    }
+    let profile = selection.profile;
+    // By stack: the last group that reached it. The entries are in order of group.
+    let mut reached_by = vec![None::<u32>; profile.nodes.len()];
+    let mut copies = 0;
+    for entry in tally.entries_of(measure) {
+        let mut stack = entry.stack;
+        while let Some(node) = profile.node(stack) {
+            match reached_by[stack.0 as usize].replace(entry.group) {
+                Some(group) if group == entry.group => break,
+                Some(_) => copies += profile[node.address].locations().len() as u64,
+                None => {}
+            }
+            stack = node.parent;
+        }
+        check(copies, MOST_ADDED_FRAMES, "frames that are repeated from thread to thread")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! What the ending of `-o` says about the format.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::options::Format;
+use crate::cli::usage;
+
+/// Beside these, each format's name is an ending.
+const OTHER_ENDINGS: [(&str, Format); 5] = [
+    (".pb.gz", Format::Pprof),
+    (".pprof.gz", Format::Pprof),
+    (".pb", Format::Pprof),
+    (".prof", Format::Pprof),
+    (".collapsed", Format::Folded),
+];
+
+/// Endings that promise a format that we do not write, with what to do instead.
+const FOREIGN_ENDINGS: [(&[&str], &str); 4] = [
+    (
+        &["html", "htm", "png", "jpg", "jpeg", "gif", "pdf"],
+        "for a flame graph that opens in a browser, use .svg",
+    ),
+    (&["xlsx", "xls", "ods", "tsv", "xml", "yaml", "yml", "parquet"], "use .csv or .json"),
+    (&["gz", "zst", "xz", "bz2", "zip", "tgz"], "use .pb.gz for pprof, or pipe the output to a compressor"),
+    (&["data"], "to copy a recording, use `preport pack`"),
+];
+
+fn lowercase_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn format_of(path: &Path) -> Option<Format> {
+    let name = lowercase_name(path);
+    let other = OTHER_ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| *format);
+    other.or_else(|| Format::from_str(name.rsplit_once('.')?.1, true).ok())
+}
+
+/// A text table under such a name would be a file that nothing opens.
+pub fn refuse_foreign(path: &Path) -> Result<()> {
+    let name = lowercase_name(path);
+    let Some((_, ending)) = name.rsplit_once('.').filter(|_| format_of(path).is_none()) else {
+        return Ok(());
+    };
+    match FOREIGN_ENDINGS.iter().find(|(endings, _)| endings.contains(&ending)) {
+        Some((_, remedy)) => Err(usage(format!("there is no format for a .{ending} file; {remedy}"))),
+        None => Ok(()),
+    }
+}
