@@ -1,8 +1,8 @@
 use bincode::{Decode, Encode};
 
 use crate::{
-    Code, Event, Excerpt, Frame, Image, Loss, Mapping, Module, Names, Remark, Run, Sample, StackNode, Task,
-    TaskChange, Totals,
+    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Mapping, Module, Names, Remark, Run, Sample,
+    StackNode, Task, TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
@@ -31,6 +31,8 @@ pub enum Chunk {
     Code(Code),
     Excerpt(Excerpt),
     Remark(Remark),
+    /// A later one replaces it.
+    CounterTimes(Vec<CounterTime>),
 }
 
 codes! {
@@ -52,6 +54,7 @@ codes! {
         Code = 15,
         Excerpt = 16,
         Remark = 17,
+        CounterTimes = 18,
     }
 }
 
@@ -67,6 +70,7 @@ impl ChunkKind {
                 | Self::Code
                 | Self::Excerpt
                 | Self::Remark
+                | Self::CounterTimes
         )
     }
 }
@@ -91,6 +95,7 @@ impl Chunk {
             Self::Code(_) => ChunkKind::Code,
             Self::Excerpt(_) => ChunkKind::Excerpt,
             Self::Remark(_) => ChunkKind::Remark,
+            Self::CounterTimes(_) => ChunkKind::CounterTimes,
         }
     }
 }

@@ -25,6 +25,8 @@ codes! {
         Jit = 5,
         /// Addresses outside every known mapping.
         Unmapped = 6,
+        /// Stands for all of the kernel, in an event that leaves it out. A sample's interrupt comes late, and can land there.
+        Skid = 7,
     }
 }
 

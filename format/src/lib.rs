@@ -41,7 +41,7 @@ pub use error::Error;
 pub use go::go_functions;
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
-pub use outcome::{CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
+pub use outcome::{CounterTime, CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
 pub use reader::{Decoder, Item, Packed, Reader};
 pub use request::{Contents, JitFiles, NameRequest};
 pub use run::{Arch, CallGraph, Event, Rate, Run, Unit};

@@ -44,6 +44,15 @@ pub struct EventTotal {
     pub running_ns: u64,
 }
 
+/// How much of the recording so far a hardware event has spent on a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct CounterTime {
+    pub event: EventId,
+    /// While the target ran on a CPU that has the event.
+    pub wanted_ns: u64,
+    pub running_ns: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct CpuTime {
     pub user_ns: u64,

@@ -30,6 +30,8 @@ codes! {
         Forbidden = 14,
         /// The rest is in a damaged part of the file.
         Damaged = 15,
+        /// The sample is precise, so its address is from an earlier moment than its stack, and the two disagree.
+        Precise = 16,
     }
 }
 

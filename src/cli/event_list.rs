@@ -18,15 +18,19 @@ Also:
   '{cycles,instructions}'    a group, which is always counted together";
 
 /// (a word or two, the explanation if it needs one).
-fn status(catalog: &Catalog, name: &str) -> (&'static str, Option<String>) {
+fn status(catalog: &Catalog, name: &str) -> (String, Option<String>) {
     let Some(spec) =
         catalog.parse(name).ok().and_then(|groups| groups.into_iter().next()?.members.into_iter().next())
     else {
-        return ("no", None);
+        return ("no".into(), None);
     };
     let in_kernel =
         || Some("to include the kernel, run with sudo or set kernel.perf_event_paranoid=1".into());
-    match try_counting(&spec).map(|event| (event.method, event.kernel_refused)) {
+    let counted = try_counting(&spec);
+    if let Some(cores) = counted.as_ref().ok().and_then(|event| event.only_on()) {
+        return (cores.into(), Some("only that type of core has the event".into()));
+    }
+    let (status, why) = match counted.map(|event| (event.method, event.kernel_refused)) {
         Ok((Method::Counter, _)) if spec.is_uncore => ("with -a", None),
         Ok((Method::Counter, false)) => ("yes", None),
         Ok((Method::Counter, true)) => ("user only", in_kernel()),
@@ -38,17 +42,20 @@ fn status(catalog: &Catalog, name: &str) -> (&'static str, Option<String>) {
         }
         Ok((Method::Unsupported(cause), _)) => ("no", Some(cause.brief())),
         Err(refusal) => ("denied", Some(refusal.cause.to_string())),
-    }
+    };
+    (status.into(), why)
 }
 
 pub fn print() -> Result<u8> {
     let catalog = Catalog::of_this_machine();
+    let processor = catalog.processor();
     let generic =
         generic_events().into_iter().filter(|event| !["dummy", "bpf-output"].contains(&&event.name[..]));
     let generic = generic.map(|event| {
+        let meaning = processor.meaning_of(&event.name).map_or(event.meaning, String::from);
         (
             event.name,
-            event.aliases.iter().fold(event.meaning, |meaning, alias| format!("{meaning} (also: {alias})")),
+            event.aliases.iter().fold(meaning, |meaning, alias| format!("{meaning} (also: {alias})")),
         )
     });
     let named =

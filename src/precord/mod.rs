@@ -185,7 +185,8 @@ fn supervise(
             None if options.quiet || options.top => {}
             None => {
                 let progress = session.progress();
-                let lost = if progress.lost > 0 {
+                // A few are lost whenever the kernel starts a hardware event at a period of 1, and weigh nothing.
+                let lost = if progress.lost > 16 + progress.samples / 200 {
                     format!(", {} lost", count(progress.lost))
                 } else {
                     String::new()

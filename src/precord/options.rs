@@ -16,7 +16,7 @@ const ABOUT: &str = "Samples a program's stacks into a file that preport can rea
 Examples:
   precord ./app --its-flags           record a program; no root or frame pointers needed
   precord -p 1234 --duration 10s      record a running process
-  precord -e cache-misses -d ./app    find the code and the memory that miss the cache
+  precord -e cache-misses ./app       find the code that misses the cache
   precord --off-cpu ./app             also record where it waits
   precord --top -p 1234               watch a process live";
 

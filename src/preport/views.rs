@@ -87,8 +87,10 @@ fn ratios(selection: &Selection) -> Vec<Ratio> {
     };
     let ratio = |metric: &precord_record::count::metrics::Metric| {
         let over @ (above, below) = (find(metric.beside)?, find(metric.denominator()?)?);
-        let is_alike =
-            (events[above].user, events[above].kernel) == (events[below].user, events[below].kernel);
+        // The upper half of a generic event's config is its type of core.
+        let reach =
+            |index: usize| (events[index].user, events[index].kernel, events[index].attr_config.0 >> 32);
+        let is_alike = reach(above) == reach(below);
         is_alike.then(|| Ratio {
             name: metric.name.into(),
             over,

@@ -111,7 +111,8 @@ impl Schema {
         let (mean, spread) = mean_and_spread(&values);
         let (sum, runs) = (raws.iter().fold(Raw::default(), |sum, raw| sum + *raw), raws.len() as u64);
         let count =
-            Raw { value: sum.value / runs, enabled: sum.enabled / runs, running: sum.running / runs }.into();
+            Raw { value: sum.value / runs, enabled: sum.enabled / runs, running: sum.running / runs, ..sum }
+                .into();
         Figure { count, value: Some(mean * self.unit(event).0), spread, share: None }
     }
 }

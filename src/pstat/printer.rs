@@ -6,12 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use precord_record::count::{Breakdown, Count, CountedEvent, Method};
+use precord_record::event::why_no_counter;
 use precord_report::render::table::{Style, write_notes};
 use precord_report::view::trust::Note;
 
 use super::human;
 use super::machine::Context;
-use super::measurement::{Figure, Measurement};
+use super::measurement::{Figure, Line, Measurement};
 use super::options::{Format, Options};
 use super::schema::Schema;
 use super::wide::Wide;
@@ -157,14 +158,18 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
             "count fewer at a time for exact ones",
         );
     }
-    let lacked_a_counter = |(figure, event): (&Figure, &CountedEvent)| {
-        figure.count == Count::NotCounted && (event.spec.is_hardware() || event.spec.is_uncore)
+    // A thread that came and went unseen has no counts at all, and a remark of its own.
+    let lacks_a_counter = |line: &Line| {
+        let is_missing = |(figure, event): (&Figure, &CountedEvent)| {
+            figure.count == Count::NotCounted && (event.spec.is_hardware() || event.spec.is_uncore)
+        };
+        let is_seen =
+            !line.is_of_task() || remarks.is_empty() || line.figures.iter().any(|one| one.value.is_some());
+        is_seen && line.figures.iter().zip(&schema.events).any(is_missing)
     };
-    if figures().any(lacked_a_counter) {
-        add(
-            "<not counted>: the event never got a hardware counter there".into(),
-            "count fewer events, use smaller groups, or run for longer",
-        );
+    if measurement.lines.iter().any(lacks_a_counter) {
+        let (cause, remedy) = why_no_counter();
+        add(format!("<not counted>: the event got no hardware counter, because {cause}"), remedy);
     }
     for (index, column) in schema.metrics.iter().enumerate().filter(|(_, column)| column.event.is_none()) {
         if measurement.lines.iter().all(|line| line.metrics[index].is_none()) {

@@ -65,7 +65,7 @@ impl Schema {
             let column = |(name, derivation)| MetricColumn { name, event: Some(index), derivation };
             let is_possible = |column: &MetricColumn| schema.work_out(column, &all_counted, 1.0).is_some();
             let mut columns: Vec<_> = known.map(column).filter(is_possible).collect();
-            if columns.is_empty() && event.spec.scale.is_none() {
+            if columns.is_empty() && event.spec.scale.is_none() && event.only_on().is_none() {
                 columns.extend(
                     Some(column((format!("{}/sec", event.name), Derivation::PerSecond))).filter(is_possible),
                 );
@@ -112,14 +112,14 @@ impl Schema {
     }
 
     pub fn work_out(&self, column: &MetricColumn, counts: &[Option<f64>], elapsed_ns: f64) -> Option<f64> {
-        // instructions:u over cycles:k would mean nothing. Time has no privilege.
+        // instructions:u over cycles:k would mean nothing, nor would one type of core over all. Time has no privilege.
         let by_role = |role: &str| {
             let own = column.event?;
             let is_partner = |other: &usize| {
-                let (a, b) = (&self.events[own].spec, &self.events[*other].spec);
+                let (a, b) = (&self.events[own], &self.events[*other]);
                 self.roles[*other] == role
-                    && (role == metrics::CLOCK
-                        || privilege(a) == privilege(b) && a.encoding().cpus == b.encoding().cpus)
+                    && a.only_on() == b.only_on()
+                    && (role == metrics::CLOCK || privilege(&a.spec) == privilege(&b.spec))
             };
             if role == ELAPSED {
                 Some(elapsed_ns)

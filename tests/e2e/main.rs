@@ -17,6 +17,7 @@ mod jit;
 mod launch;
 mod mishaps;
 mod perf_data;
+mod processors;
 mod recordings;
 mod shares;
 mod stacks;

@@ -1,11 +1,12 @@
 //! All the events, opened on one task or CPU.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use super::{CountedEvent, Method, Raw};
-use crate::event::{Cause, Refusal, dummy_attr};
+use crate::event::{Refusal, Variant, dummy_attr};
 use crate::sys::event_fd::{EventFd, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +50,61 @@ pub struct Slot {
     is_leader: bool,
 }
 
+/// What a counter tells of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// The event with this index.
+    Event(usize),
+    /// How long the task was on this CPU.
+    TimeOnCpu(u32),
+}
+
 pub struct CounterSet {
     pub slots: Vec<Slot>,
-    /// For a task on one CPU: the time that it spent there. The counters' own enabled time is that on all
-    /// CPUs, which would make them look multiplexed.
-    presence: Option<EventFd>,
+    /// By CPU, for a task whose counters work on only some CPUs: the time that it spent there. The counters' own
+    /// enabled time is that on all CPUs, which would make them look multiplexed.
+    presence: Vec<(u32, EventFd)>,
+    is_on_one_cpu: bool,
+    /// For inherited hardware events that follow their tasks everywhere: the time that those ran. Linux 7.3 can
+    /// leave out of an inherited event's enabled time a part of what it spent waiting for a counter.
+    run_time: Option<EventFd>,
+}
+
+/// Opens counters on one task or CPU.
+struct Opener<'a> {
+    scope: Scope<'a>,
+    start: Start,
+    reach: Reach,
+}
+
+impl Opener<'_> {
+    fn open(
+        &self,
+        name: &str,
+        mut attr: perf_event_attr,
+        cpu: Option<u32>,
+        leader: Option<&EventFd>,
+    ) -> Result<EventFd, Refusal> {
+        stamp_records(&mut attr);
+        if leader.is_some() { Start::Now } else { self.start }.apply_to(&mut attr);
+        attr.set_inherit((self.reach != Reach::Alone).into());
+        if self.reach == Reach::DescendantsReporting {
+            attr.set_inherit_stat(1);
+            attr.set_watermark(1);
+            attr.wakeup_events = REPORTS_WAKE_BYTES;
+        }
+        EventFd::open(&attr, self.scope, cpu, leader)
+            .map_err(|error| Refusal::of(name, &attr, self.scope, &error))
+    }
+}
+
+/// The CPUs to open a variant on, for a set that is on `cpu` or follows its task everywhere.
+fn cpus_for(variant: &Variant, cpu: Option<u32>) -> Vec<Option<u32>> {
+    match cpu {
+        Some(cpu) if !variant.works_on(cpu) => Vec::new(),
+        None if variant.needs_cpu => variant.cpus.iter().flatten().copied().map(Some).collect(),
+        cpu => vec![cpu],
+    }
 }
 
 impl CounterSet {
@@ -64,93 +115,84 @@ impl CounterSet {
         start: Start,
         reach: Reach,
     ) -> Result<Self, Refusal> {
-        let open = |name: &str, mut attr: perf_event_attr, leader: Option<&EventFd>| {
-            stamp_records(&mut attr);
-            if leader.is_some() { Start::Now } else { start }.apply_to(&mut attr);
-            attr.set_inherit((reach != Reach::Alone).into());
-            if reach == Reach::DescendantsReporting {
-                attr.set_inherit_stat(1);
-                attr.set_watermark(1);
-                attr.wakeup_events = REPORTS_WAKE_BYTES;
-            }
-            EventFd::open(&attr, scope, cpu, leader).map_err(|error| match error.raw_os_error() {
-                Some(libc::EINVAL) if leader.is_some() => Refusal::new(name, Cause::GroupTooLarge),
-                _ => Refusal::of(name, &attr, scope, &error),
-            })
-        };
+        let opener = Opener { scope, start, reach };
         let mut slots = Vec::<Slot>::new();
         let counted: Vec<_> =
             events.iter().enumerate().filter(|(_, event)| event.method == Method::Counter).collect();
         for group in counted.chunk_by(|(_, a), (_, b)| a.group == b.group) {
             // A group cannot span PMUs, so there is one for each type of core.
-            for variant in 0..group.iter().map(|(_, event)| event.spec.encodings.len()).max().unwrap_or(0) {
-                let first = slots.len();
-                for &(index, event) in group {
-                    let encoding = event
-                        .spec
-                        .encodings
-                        .get(variant)
-                        .filter(|encoding| cpu.is_none_or(|cpu| encoding.works_on(cpu)));
-                    let Some(encoding) = encoding else { continue };
-                    let mut attr = event.attr;
-                    encoding.apply_to(&mut attr);
-                    // One type of core may lack what the other has. It would hide that to count the half.
-                    let fd = open(&event.name, attr, slots.get(first).map(|leader| &leader.fd))?;
-                    slots.push(Slot { event: index, fd, is_leader: slots.len() == first });
+            for (number, variant) in group[0].1.probed.variants.iter().enumerate() {
+                for cpu in cpus_for(variant, cpu) {
+                    let first = slots.len();
+                    for &(index, event) in group {
+                        let leader = slots.get(first).map(|leader| &leader.fd);
+                        let fd = opener.open(&event.name, event.probed.variants[number].attr, cpu, leader)?;
+                        slots.push(Slot { event: index, fd, is_leader: slots.len() == first });
+                    }
                 }
             }
         }
-        let is_task_on_cpu = cpu.is_some() && matches!(scope, Scope::Task(_));
-        Ok(Self {
-            slots,
-            presence: is_task_on_cpu.then(|| open("a helper event", dummy_attr(), None)).transpose()?,
-        })
+
+        let mut timed_cpus = BTreeSet::new();
+        match (scope, cpu) {
+            (Scope::AllTasks | Scope::Cgroup(_), _) => {}
+            (_, Some(cpu)) => timed_cpus.extend([cpu]),
+            (_, None) => {
+                let confined = events.iter().filter(|event| event.only_on().is_some());
+                let variants = confined.flat_map(|event| &event.probed.variants);
+                timed_cpus.extend(variants.flat_map(|variant| variant.cpus.iter().flatten()));
+            }
+        }
+        let time_on = |cpu| Ok((cpu, opener.open("a helper event", dummy_attr(), Some(cpu), None)?));
+        let presence = timed_cpus.into_iter().map(time_on).collect::<Result<_, Refusal>>()?;
+        let has_hardware = counted.iter().any(|(_, event)| event.spec.is_hardware());
+        let needs_run_time = has_hardware && cpu.is_none() && reach != Reach::Alone;
+        let run_time =
+            needs_run_time.then(|| opener.open("a helper event", dummy_attr(), None, None)).transpose()?;
+        Ok(Self { slots, presence, is_on_one_cpu: cpu.is_some(), run_time })
     }
 
-    /// Each with the index of its event, which the presence lacks.
-    pub fn descriptors(&self) -> impl Iterator<Item = (Option<usize>, &EventFd)> {
-        let counters = self.slots.iter().map(|slot| (Some(slot.event), &slot.fd));
-        counters.chain(self.presence.iter().map(|fd| (None, fd)))
+    pub fn descriptors(&self) -> impl Iterator<Item = (Counted, &EventFd)> {
+        let counters = self.slots.iter().map(|slot| (Counted::Event(slot.event), &slot.fd));
+        counters.chain(self.presence.iter().map(|(cpu, fd)| (Counted::TimeOnCpu(*cpu), fd)))
     }
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        let leaders = self.slots.iter().filter(|slot| slot.is_leader).map(|slot| &slot.fd);
+        let leaders: Vec<_> = self.slots.iter().filter(|slot| slot.is_leader).map(|slot| &slot.fd).collect();
+        let presence: Vec<_> = self.presence.iter().map(|(_, fd)| fd).chain(&self.run_time).collect();
         // The presence must lie within the counters' time, or they would seem to have missed a part of it.
-        let (before, after) =
-            if enabled { (None, self.presence.as_ref()) } else { (self.presence.as_ref(), None) };
-        before.into_iter().chain(leaders).chain(after).try_for_each(|fd| fd.set_enabled(enabled))
+        let in_order = if enabled { [leaders, presence] } else { [presence, leaders] };
+        in_order.iter().flatten().try_for_each(|fd| fd.set_enabled(enabled))
     }
 
-    /// By slot. A pinned event that has lost its counter cannot be read, and counts as never running.
-    pub fn read_slots(&self) -> Vec<Raw> {
-        let read = |fd: &EventFd| fd.read().ok().and_then(|all| all.first().copied()).map(Raw::from);
-        let presence = self.presence.as_ref().and_then(read);
-        let with_presence = |raw: Raw| Raw {
-            enabled: presence.map_or(raw.enabled, |presence| presence.running.max(raw.running)),
-            ..raw
-        };
-        self.slots
-            .iter()
-            .map(|slot| {
-                read(&slot.fd)
-                    .map_or(Raw { value: 0, enabled: u64::from(u32::MAX), running: 0 }, with_presence)
-            })
-            .collect()
-    }
-
+    /// By event. `None` for one that has no slot here.
     pub fn read(&self, events: &[CountedEvent]) -> Vec<Option<Raw>> {
-        self.by_event(events, &self.read_slots())
-    }
-
-    /// From values by slot to values by event. `None` for an event that has no slot here.
-    pub fn by_event(&self, events: &[CountedEvent], by_slot: &[Raw]) -> Vec<Option<Raw>> {
-        let mut all = vec![None; events.len()];
-        for (slot, &raw) in self.slots.iter().zip(by_slot) {
-            let event = &events[slot.event];
-            let raw = if self.presence.is_none() { event.unscaled_if_partial(raw) } else { raw };
-            let join =
-                |other: Raw| if event.spec.is_uncore { other + raw } else { other.with_elsewhere(raw) };
-            all[slot.event] = Some(all[slot.event].map_or(raw, join));
+        let read = |fd: &EventFd| fd.read().ok().and_then(|all| all.first().copied()).map(Raw::from);
+        let times: Vec<_> =
+            self.presence.iter().filter_map(|(cpu, fd)| Some((*cpu, read(fd)?.running))).collect();
+        let mut all = vec![None::<Raw>; events.len()];
+        for slot in &self.slots {
+            let raw = read(&slot.fd).unwrap_or(Raw::UNREADABLE);
+            all[slot.event] = Some(match all[slot.event] {
+                None => raw,
+                Some(other) if events[slot.event].spec.is_uncore => other + raw,
+                Some(other) => other.with_elsewhere(raw),
+            });
+        }
+        let has_waited = |(raw, event): (&Option<Raw>, &CountedEvent)| {
+            event.only_on().is_none() && raw.is_some_and(|raw| !raw.is_exact())
+        };
+        let is_multiplexed = all.iter().zip(events).any(has_waited);
+        let run_time = self.run_time.as_ref().filter(|_| is_multiplexed).and_then(read);
+        for (raw, event) in all.iter_mut().zip(events) {
+            let Some(raw) = raw else { continue };
+            let is_confined = !times.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());
+            if is_confined {
+                let there = times.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
+                raw.enabled = there.map(|(_, time)| time).sum::<u64>().max(raw.running);
+            } else if let Some(run_time) = run_time.filter(|_| event.spec.is_hardware()) {
+                raw.enabled = raw.enabled.max(run_time.running);
+            }
         }
         all
     }

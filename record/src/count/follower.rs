@@ -9,9 +9,9 @@ use std::time::Duration;
 use perf_event_open_sys::bindings::perf_event_attr;
 use precord_format::Tid;
 
-use super::counter_set::{CounterSet, Start, stamp_records};
+use super::counter_set::{Counted, CounterSet, Start, stamp_records};
 use super::ledger::Ledger;
-use crate::event::{Refusal, dummy_attr};
+use crate::event::{Refusal, SwapGuard, dummy_attr};
 use crate::kernel::{Body, Layout, Parser, Record, Sorter, SourceId, Thread};
 use crate::live::Error;
 use crate::sys::event_fd::{EventFd, Scope};
@@ -23,7 +23,7 @@ use crate::sys::system::{self, page_size};
 enum Content {
     Tasks,
     Switches,
-    Counts { family: usize, event: Option<usize> },
+    Counts { family: usize, counted: Counted },
 }
 
 struct Feed {
@@ -51,8 +51,8 @@ pub struct Feeds {
     /// The owners of the rings of tasks and switches.
     by_cpu: Vec<(u32, Content, EventFd)>,
     poller: Poller,
-    /// A non-inherited event keeps the kernel from swapping a thread's counters with those of its children.
-    anchors: Vec<EventFd>,
+    /// They keep the kernel from swapping a thread's counters with those of its children.
+    guards: Vec<SwapGuard>,
     /// What is left of `ulimit -l` once every counter has the smallest ring.
     spare_bytes: usize,
 }
@@ -116,18 +116,18 @@ impl Feeds {
     /// counter, and a ring that two of them wrote to at once would stall. False if memory has run out.
     pub fn collect_counts(
         &mut self,
-        tid: Tid,
+        guard: SwapGuard,
         family: usize,
         counters: &[CounterSet],
     ) -> Result<bool, Error> {
         /// The first few families are those of main threads, which start most of the others.
         const FAVOURED: usize = 2;
-        self.anchors.push(open("a helper event", &dummy_attr(), Scope::Task(tid), None)?);
+        self.guards.push(guard);
         let slots: Vec<_> = counters.iter().flat_map(CounterSet::descriptors).collect();
         let share = (self.spare_bytes / (2 * FAVOURED) + counters.len() * (128 << 10)) / slots.len().max(1);
         let bytes = if family < FAVOURED { 1 << share.clamp(1, 512 << 10).ilog2() } else { 0 };
-        for (event, fd) in slots {
-            match self.add(Content::Counts { family, event }, fd, bytes) {
+        for (counted, fd) in slots {
+            match self.add(Content::Counts { family, counted }, fd, bytes) {
                 Err(Error::LockedMemory(_)) => return Ok(false),
                 result => result?,
             }
@@ -167,9 +167,9 @@ impl Books {
             }
             for record in self.sorter.end_round() {
                 match (&record.body, self.feeds.all[record.source.0].content) {
-                    (Body::Counts(readings), Content::Counts { family, event }) => {
+                    (Body::Counts(readings), Content::Counts { family, counted }) => {
                         readings.iter().for_each(|reading| {
-                            self.ledger.report(record.thread, family, event, (*reading).into())
+                            self.ledger.report(record.thread, family, counted, (*reading).into())
                         });
                     }
                     _ => self.ledger.handle(&record),

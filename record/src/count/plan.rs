@@ -1,9 +1,8 @@
 //! How each event can be counted here, by this user.
 
-use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::bindings as abi;
 
-use super::Raw;
-use crate::event::{Cause, EventSpec, Group, Refusal, Settled, settle};
+use crate::event::{Cause, EventSpec, Group, MemberRefusal, Probed, Refusal, Request, probe_group};
 use crate::sys::event_fd::Scope;
 use crate::target::{Target, online_cpus};
 
@@ -19,78 +18,90 @@ pub enum Method {
 #[derive(Clone, Debug)]
 pub struct CountedEvent {
     pub spec: EventSpec,
-    /// With `:u` if the kernel had to be left out.
+    /// With the type of core if only some count it, and with `:u` if the kernel had to be left out.
     pub name: String,
     pub method: Method,
     pub kernel_refused: bool,
-    pub(super) attr: perf_event_attr,
+    /// It has no variants unless the method is a counter.
+    pub(super) probed: Probed,
     /// The index of its group.
     pub(super) group: usize,
-    /// It is off the counters whenever its task is on another type of core. Scaling would invent counts.
-    is_on_some_cores: bool,
 }
 
 impl CountedEvent {
-    pub(super) fn unscaled_if_partial(&self, raw: Raw) -> Raw {
-        if self.is_on_some_cores && !self.spec.is_uncore { Raw { enabled: raw.running, ..raw } } else { raw }
+    /// The types of core that it counts on, if the target can run on others too.
+    pub fn only_on(&self) -> Option<&str> {
+        self.probed.only_on.as_deref()
+    }
+
+    fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {
+        // The clocks run on in the kernel whatever is excluded.
+        let kernel_refused = probed.kernel_refused && spec.unit() != precord_format::Unit::Nanoseconds;
+        let label = probed.label(spec);
+        let name = if kernel_refused { spec.without_kernel(&label) } else { label };
+        Self { spec: spec.clone(), name, method, kernel_refused, probed, group }
     }
 }
 
-fn decide(spec: &EventSpec, group: usize, scope: Scope, cpu: Option<u32>) -> Result<CountedEvent, Refusal> {
+fn request(spec: &EventSpec) -> Request<'_> {
     let mut attr = spec.attr();
     attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-    attr.set_disabled(1);
     // Precision is about where a sample lands, and x86 refuses it on a counter.
     attr.set_precise_ip(0);
-    let is_of_task = matches!(scope, Scope::Task(_) | Scope::ThisThread);
-    let settled = match spec.is_uncore && is_of_task {
-        true => Err(Refusal::new(&spec.name, Cause::NeedsWholeCpus)),
-        false => {
-            settle(spec, attr, scope, cpu.map(|cpu| spec.encoding().cpus.as_ref().map_or(cpu, |own| own[0])))
+    Request { spec, attr }
+}
+
+/// What becomes of an event that has no counter. Any other refusal ends the run.
+fn without_counter(spec: &EventSpec, refusal: Refusal, scope: Scope) -> Result<Method, Refusal> {
+    let is_only_kernel_denied = matches!(scope, Scope::Task(_) | Scope::ThisThread)
+        && matches!(refusal.cause, Cause::Paranoid { needs: 1, .. });
+    if is_only_kernel_denied && spec.is_software(&[abi::PERF_COUNT_SW_CONTEXT_SWITCHES]) {
+        Ok(Method::SwitchRecords)
+    } else if is_only_kernel_denied && spec.is_software(&[abi::PERF_COUNT_SW_CPU_MIGRATIONS]) {
+        Ok(Method::MigrationRecords)
+    } else if refusal.cause.is_lack_of_hardware() {
+        Ok(Method::Unsupported(refusal.cause))
+    } else {
+        Err(refusal)
+    }
+}
+
+/// The members that have no counter leave the group, and the others stay together.
+fn plan_group(
+    specs: &[EventSpec],
+    group: usize,
+    scope: Scope,
+    cpus: &[u32],
+) -> Result<Vec<CountedEvent>, Refusal> {
+    let mut methods = vec![Method::Counter; specs.len()];
+    let mut probed = loop {
+        let members: Vec<_> = (0..specs.len()).filter(|index| methods[*index] == Method::Counter).collect();
+        let requests: Vec<_> = members.iter().map(|index| request(&specs[*index])).collect();
+        match probe_group(&requests, scope, cpus) {
+            Ok(probed) => break probed.into_iter(),
+            Err(MemberRefusal { member, refusal }) => {
+                methods[members[member]] = without_counter(requests[member].spec, refusal, scope)?;
+            }
         }
     };
-    let (method, Settled { attr, kernel_refused }) = match settled {
-        Ok(settled) => (Method::Counter, settled),
-        Err(refusal) => {
-            let is_only_kernel_denied =
-                is_of_task && matches!(refusal.cause, Cause::Paranoid { needs: 1, .. });
-            let method = match refusal.cause {
-                _ if is_only_kernel_denied && spec.is_software(&[abi::PERF_COUNT_SW_CONTEXT_SWITCHES]) => {
-                    Method::SwitchRecords
-                }
-                _ if is_only_kernel_denied && spec.is_software(&[abi::PERF_COUNT_SW_CPU_MIGRATIONS]) => {
-                    Method::MigrationRecords
-                }
-                cause if cause.is_lack_of_hardware() => Method::Unsupported(cause),
-                _ => return Err(refusal),
-            };
-            (method, Settled { attr, kernel_refused: false })
-        }
+    let event = |(spec, method)| {
+        let own = if method == Method::Counter { probed.next() } else { None };
+        CountedEvent::new(spec, group, method, own.unwrap_or_default())
     };
-    // The clocks run on in the kernel whatever is excluded.
-    let kernel_refused = kernel_refused && spec.unit() != precord_format::Unit::Nanoseconds;
-    let is_on_some_cores = spec.encoding().cpus.is_some()
-        && online_cpus().is_ok_and(|all| {
-            all.iter().any(|cpu| !spec.encodings.iter().any(|encoding| encoding.works_on(*cpu)))
-        });
-    let name = if kernel_refused { spec.name_without_kernel() } else { spec.name.clone() };
-    Ok(CountedEvent { spec: spec.clone(), name, method, kernel_refused, attr, group, is_on_some_cores })
+    Ok(specs.iter().zip(methods).map(event).collect())
 }
 
 pub(super) fn plan(groups: &[Group], target: &Target) -> Result<Vec<CountedEvent>, Refusal> {
-    let (scope, cpu) = (target.trial_scope(), target.cpu_scope().and(target.cpus.first().copied()));
-    let members = groups
-        .iter()
-        .enumerate()
-        .flat_map(|(index, group)| group.members.iter().map(move |spec| (spec, index)));
-    members.map(|(spec, group)| decide(spec, group, scope, cpu)).collect()
+    let (scope, mut events) = (target.trial_scope(), Vec::new());
+    for (index, group) in groups.iter().enumerate() {
+        events.extend(plan_group(&group.members, index, scope, &target.cpus)?);
+    }
+    Ok(events)
 }
 
 /// Tries an event on this thread or, if it knows nothing of threads, on a CPU.
 pub fn try_counting(spec: &EventSpec) -> Result<CountedEvent, Refusal> {
-    if spec.is_uncore {
-        decide(spec, 0, Scope::AllTasks, Some(0))
-    } else {
-        decide(spec, 0, Scope::ThisThread, None)
-    }
+    let scope = if spec.is_uncore { Scope::AllTasks } else { Scope::ThisThread };
+    let cpus = online_cpus().map_err(|error| Refusal::new(&spec.name, Cause::Other(error.to_string())))?;
+    Ok(plan_group(std::slice::from_ref(spec), 0, scope, &cpus)?.remove(0))
 }

@@ -11,7 +11,7 @@ use super::follower::{Feeds, Follower};
 use super::ledger::{Ledger, Share};
 use super::switches::Switches;
 use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
-use crate::event::{Cause, Group, Refusal, enable_families};
+use crate::event::{Cause, Group, Refusal, SwapGuardPlan};
 use crate::live::Error;
 use crate::sys::event_fd::Scope;
 use crate::sys::system;
@@ -32,7 +32,8 @@ pub struct Row {
 struct Site {
     place: Place,
     counters: CounterSet,
-    last: Vec<Raw>,
+    /// By event.
+    last: Vec<Option<Raw>>,
 }
 
 pub struct Counting {
@@ -45,6 +46,7 @@ pub struct Counting {
     follower: Option<Follower>,
     /// The threads that the counters were opened on.
     heads: Vec<Tid>,
+    guard_plan: SwapGuardPlan,
     is_launched: bool,
 }
 
@@ -110,8 +112,9 @@ impl Counting {
         let start = if is_launched { Start::AtExec } else { Start::WhenEnabled };
         let places = target.cpus.iter().map(|&cpu| (cpu, breakdown.place_of(cpu))).collect();
         let mut counting = Self {
+            remarks: events.iter().filter_map(|event| event.probed.remark_on_cores(&event.spec)).collect(),
+            guard_plan: SwapGuardPlan::for_events(events.iter().map(|event| (&event.spec, &event.probed))),
             events,
-            remarks: Vec::new(),
             breakdown,
             places,
             sites: Vec::new(),
@@ -171,7 +174,10 @@ impl Counting {
                         .collect::<Result<_, _>>()?,
                 };
                 let own = (is_live || !is_inherited).then(|| open(None, Reach::Alone)).transpose()?;
-                has_all_rings &= !has_reports || feeds.collect_counts(thread.tid, families, &counters)?;
+                if has_reports {
+                    let guard = counting.guard_plan.open(scope)?;
+                    has_all_rings &= feeds.collect_counts(guard, families, &counters)?;
+                }
                 ledger.add_family(*thread, procfs::name(thread.tid).unwrap_or_default(), counters, own);
                 families += 1;
                 Ok(())
@@ -197,7 +203,7 @@ impl Counting {
         let by_cpu = self.places.iter().map(|(cpu, place)| (Some(*cpu), *place));
         for (cpu, place) in if is_by_cpu { by_cpu.collect() } else { vec![(None, Place::Whole)] } {
             let counters = CounterSet::open(&self.events, scope, cpu, start, reach)?;
-            self.sites.push(Site { place, last: vec![Raw::default(); counters.slots.len()], counters });
+            self.sites.push(Site { place, last: vec![None; self.events.len()], counters });
         }
         Ok(())
     }
@@ -216,7 +222,7 @@ impl Counting {
             books.catch_up();
             books.ledger.forget_the_exited();
         }
-        enable_families(self.heads.iter().copied(), || self.set_enabled(true))
+        self.guard_plan.enable_inherited(self.heads.iter().copied(), || self.set_enabled(true))
     }
 
     /// The last reading stops the counters, and settles what could not be seen in time.
@@ -234,10 +240,11 @@ impl Counting {
             }
         };
         for site in &mut self.sites {
-            let now = site.counters.read_slots();
-            let new: Vec<_> = now.iter().zip(&site.last).map(|(now, last)| now.since(*last)).collect();
+            let now = site.counters.read(&self.events);
+            let new =
+                now.iter().zip(&site.last).map(|(now, last)| Some((*now)?.since(last.unwrap_or_default())));
+            add(site.place, String::new(), new.collect());
             site.last = now;
-            add(site.place, String::new(), site.counters.by_event(&self.events, &new));
         }
         let Some(mut books) = self.follower.as_ref().map(Follower::books) else {
             return Ok(rows.into_values().collect());

@@ -12,14 +12,11 @@ impl Switches {
     /// Fills in the events that are counted from records.
     pub fn put_into(self, raws: &mut [Option<Raw>], events: &[CountedEvent]) {
         let time = raws.iter().flatten().map(|raw| raw.enabled).max().unwrap_or(0);
+        let exact = |value| Raw { value, enabled: time, running: time, is_unreadable: false };
         for (raw, event) in raws.iter_mut().zip(events) {
             match event.method {
-                Method::SwitchRecords => {
-                    *raw = Some(Raw { value: self.switches, enabled: time, running: time })
-                }
-                Method::MigrationRecords => {
-                    *raw = Some(Raw { value: self.migrations, enabled: time, running: time })
-                }
+                Method::SwitchRecords => *raw = Some(exact(self.switches)),
+                Method::MigrationRecords => *raw = Some(exact(self.migrations)),
                 Method::Counter | Method::Unsupported(_) => {}
             }
         }

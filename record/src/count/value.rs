@@ -7,11 +7,13 @@ pub struct Raw {
     pub value: u64,
     pub enabled: u64,
     pub running: u64,
+    /// A pinned event that cannot have a counter is stopped for good, and can no longer be read.
+    pub is_unreadable: bool,
 }
 
 impl From<Reading> for Raw {
     fn from(Reading { value, enabled, running, .. }: Reading) -> Self {
-        Self { value, enabled, running }
+        Self { value, enabled, running, is_unreadable: false }
     }
 }
 
@@ -23,16 +25,20 @@ impl std::ops::Add for Raw {
             value: self.value + other.value,
             enabled: self.enabled + other.enabled,
             running: self.running + other.running,
+            is_unreadable: self.is_unreadable || other.is_unreadable,
         }
     }
 }
 
 impl Raw {
+    pub const UNREADABLE: Self = Self { value: 0, enabled: 0, running: 0, is_unreadable: true };
+
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),
             enabled: self.enabled.saturating_sub(earlier.enabled),
             running: self.running.saturating_sub(earlier.running),
+            is_unreadable: self.is_unreadable,
         }
     }
 
@@ -65,8 +71,9 @@ pub enum Count {
 }
 
 impl From<Raw> for Count {
-    fn from(raw @ Raw { value, enabled, running }: Raw) -> Self {
+    fn from(raw @ Raw { value, enabled, running, is_unreadable }: Raw) -> Self {
         match running {
+            _ if is_unreadable => Self::NotCounted,
             // That includes a thread that did not run: it really caused no events.
             _ if raw.is_exact() => Self::Exact { value, running },
             0 => Self::NotCounted,
@@ -93,22 +100,24 @@ impl Count {
 mod tests {
     use super::*;
 
+    fn raw(value: u64, enabled: u64, running: u64) -> Raw {
+        Raw { value, enabled, running, is_unreadable: false }
+    }
+
     #[test]
     fn a_count_is_exact_scaled_or_missing_but_never_a_false_zero() {
-        let count = |value, enabled, running| Count::from(Raw { value, enabled, running });
+        let count = |value, enabled, running| Count::from(raw(value, enabled, running));
         assert_eq!(count(5, 100, 100), Count::Exact { value: 5, running: 100 });
         assert_eq!(count(0, 0, 0), Count::Exact { value: 0, running: 0 });
         assert_eq!(count(5, 100, 25), Count::Scaled { estimate: 20.0, running: 25, share: 0.25 });
         assert_eq!(count(0, 100, 0), Count::NotCounted);
+        assert_eq!(Count::from(Raw::UNREADABLE.since(Raw::UNREADABLE)), Count::NotCounted);
+        assert_eq!(Count::from(raw(5, 100, 100) + Raw::UNREADABLE), Count::NotCounted);
     }
 
     #[test]
     fn a_core_type_that_was_hardly_used_adds_no_phantom_counts() {
-        let both = Raw { value: 990, enabled: 100, running: 99 }.with_elsewhere(Raw {
-            value: 50,
-            enabled: 100,
-            running: 1,
-        });
+        let both = raw(990, 100, 99).with_elsewhere(raw(50, 100, 1));
         assert_eq!(Count::from(both).value(), Some(1040.0));
     }
 }

@@ -18,7 +18,7 @@ type Row = (&'static str, &'static [&'static str], &'static str);
 const HARDWARE: [Row; 10] = [
     ("cycles", &["cpu-cycles"], "core clock ticks while running; they follow frequency changes"),
     ("instructions", &[], "instructions completed, not those run speculatively and discarded"),
-    ("cache-references", &[], "accesses that reached a large cache, the last level on most CPUs"),
+    ("cache-references", &[], "accesses that reached a cache; which one depends on the processor"),
     ("cache-misses", &[], "those cache-references that the cache could not serve"),
     ("branches", &["branch-instructions"], "branch instructions completed"),
     ("branch-misses", &[], "branches that were predicted wrongly"),

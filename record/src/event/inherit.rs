@@ -1,33 +1,88 @@
-//! On a switch between a parent and its child, the kernel may trade their inherited events.
+//! Works around how the kernel hands events to new tasks.
+//!
+//! When it switches between a parent and its child, or two siblings, it may swap their inherited events
+//! instead of stopping the one set and starting the other.
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::Tid;
 
-use super::dummy_attr;
+use super::{EventSpec, Probed, Refusal};
 use crate::sys::event_fd::{EventFd, Scope};
 
-/// An event that is not inherited. The thread makes no trade with the children that it starts while this is open.
-pub fn anchor(tid: Tid) -> Option<EventFd> {
-    EventFd::open(&dummy_attr(), Scope::Task(tid), None, None).ok()
+/// An event that counts nothing and that any user may open. It owns a ring, or carries task records.
+pub fn dummy_attr() -> perf_event_attr {
+    let mut attr = perf_event_attr {
+        type_: abi::PERF_TYPE_SOFTWARE,
+        config: abi::PERF_COUNT_SW_DUMMY.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
+    attr.set_use_clockid(1);
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    attr
 }
 
-/// A task that is being born while `enable` runs inherits disabled events. It must not trade them to its parent, which
-/// would pass them on, and it needs a second pass. Returns when the first was done.
-pub fn enable_families(
-    heads: impl Iterator<Item = Tid>,
-    enable: impl Fn() -> io::Result<()>,
-) -> io::Result<Instant> {
-    /// Long enough for a fork that is under way to finish.
-    const BIRTH: Duration = Duration::from_millis(2);
-    let anchors: Vec<_> = heads.map(anchor).collect();
-    enable()?;
-    let enabled = Instant::now();
-    // Events on whole CPUs have no heads, and are not inherited.
-    if !anchors.is_empty() {
-        std::thread::sleep(BIRTH);
-        enable()?;
+/// Events that are not inherited. The children that a thread starts while it has these are never swapped.
+pub struct SwapGuard {
+    _events: Vec<EventFd>,
+}
+
+/// What a `SwapGuard` must hold to protect some events.
+#[derive(Clone, Debug, Default)]
+pub struct SwapGuardPlan {
+    /// An attr and a CPU. Before Linux 6.2, a task's hardware events are swapped apart from its software events.
+    hardware: Option<(perf_event_attr, Option<u32>)>,
+}
+
+impl SwapGuardPlan {
+    pub fn for_events<'a>(mut events: impl Iterator<Item = (&'a EventSpec, &'a Probed)>) -> Self {
+        let hardware =
+            events.find_map(|(spec, probed)| probed.variants.first().filter(|_| spec.is_hardware()));
+        let hardware = hardware.map(|variant| {
+            let mut attr =
+                perf_event_attr { type_: variant.attr.type_, config: variant.attr.config, ..dummy_attr() };
+            attr.config1 = variant.attr.config1;
+            attr.config2 = variant.attr.config2;
+            attr.set_exclude_guest(variant.attr.exclude_guest());
+            // It is never enabled, and so takes no counter.
+            attr.set_disabled(1);
+            (attr, variant.cpus.as_ref().and_then(|cpus| cpus.first().copied()))
+        });
+        Self { hardware }
     }
-    Ok(enabled)
+
+    pub fn open(&self, scope: Scope) -> Result<SwapGuard, Refusal> {
+        let open = |(attr, cpu)| {
+            EventFd::open(&attr, scope, cpu, None)
+                .map_err(|error| Refusal::of("a helper event", &attr, scope, &error))
+        };
+        let events = [(dummy_attr(), None)].into_iter().chain(self.hardware).map(open);
+        Ok(SwapGuard { _events: events.collect::<Result<_, _>>()? })
+    }
+
+    /// Enables events that were opened on these threads. Returns when the first of two passes was done.
+    ///
+    /// A task that is being born while `enable` runs inherits disabled events, so it needs the second pass.
+    /// Until then it must not swap them with its parent, which would pass them on.
+    pub fn enable_inherited(
+        &self,
+        threads: impl Iterator<Item = Tid>,
+        enable: impl Fn() -> io::Result<()>,
+    ) -> io::Result<Instant> {
+        /// Long enough for a fork that is under way to finish.
+        const BIRTH: Duration = Duration::from_millis(2);
+        let guards: Vec<_> = threads.map(|tid| self.open(Scope::Task(tid))).collect();
+        enable()?;
+        let enabled = Instant::now();
+        // Events on whole CPUs have no threads, and are not inherited.
+        if !guards.is_empty() {
+            std::thread::sleep(BIRTH);
+            enable()?;
+        }
+        Ok(enabled)
+    }
 }

@@ -1,8 +1,8 @@
 //! From an event's name to something that the kernel will open.
 //!
 //! `parse` reads perf's syntax into a `spec` with its `modifiers`, looking names up in `generic`, `pmu` and `tracepoint`.
-//! `settle` finds the nearest attr that the kernel accepts, and `refusal` explains a no. `inherit` works around
-//! how the kernel hands events to new tasks.
+//! `probe` finds the nearest attr that the kernel accepts, and `refusal` explains a no. `processor` knows what
+//! no probe can show. `inherit` works around how the kernel hands events to new tasks.
 
 mod generic;
 #[cfg(target_os = "linux")]
@@ -11,9 +11,10 @@ mod modifiers;
 mod parse;
 mod pmu;
 #[cfg(target_os = "linux")]
-mod refusal;
+mod probe;
+mod processor;
 #[cfg(target_os = "linux")]
-mod settle;
+mod refusal;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -21,11 +22,12 @@ mod tracepoint;
 
 pub use generic::{GenericEvent, generic_events, name_of};
 #[cfg(target_os = "linux")]
-pub(crate) use inherit::{anchor, enable_families};
+pub(crate) use inherit::{SwapGuard, SwapGuardPlan, dummy_attr};
 pub use modifiers::{Modifiers, Precision};
 pub use parse::{Catalog, ParseError};
 #[cfg(target_os = "linux")]
-pub use refusal::{Cause, Refusal};
+pub(crate) use probe::{MemberRefusal, Probed, Request, Variant, probe_group};
+pub use processor::{PreciseSampling, Processor};
 #[cfg(target_os = "linux")]
-pub(crate) use settle::{Settled, dummy_attr, settle};
+pub use refusal::{Cause, Refusal, why_no_counter};
 pub use spec::{Encoding, EventSpec, Group};

@@ -8,7 +8,7 @@ use precord_format::Rate;
 
 use super::modifiers::LETTERS;
 use super::pmu::{Pmu, config_index};
-use super::{Encoding, EventSpec, Group, generic, generic_events, tracepoint};
+use super::{Encoding, EventSpec, Group, Processor, generic, generic_events, tracepoint};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
@@ -21,7 +21,7 @@ pub struct ParseError {
 
 /// The events that a machine has.
 pub struct Catalog {
-    devices: PathBuf,
+    sysfs: PathBuf,
     tracefs_mounts: Vec<PathBuf>,
     pmus: OnceCell<Vec<Pmu>>,
 }
@@ -33,11 +33,15 @@ impl Catalog {
 
     pub fn under(sysfs: &Path) -> Self {
         let tracefs_mounts = vec![sysfs.join("kernel/tracing"), sysfs.join("kernel/debug/tracing")];
-        Self { devices: sysfs.join("bus/event_source/devices"), tracefs_mounts, pmus: OnceCell::new() }
+        Self { sysfs: sysfs.into(), tracefs_mounts, pmus: OnceCell::new() }
     }
 
     fn pmus(&self) -> &[Pmu] {
-        self.pmus.get_or_init(|| Pmu::all(&self.devices))
+        self.pmus.get_or_init(|| Pmu::all(&self.sysfs.join("bus/event_source/devices")))
+    }
+
+    pub fn processor(&self) -> Processor {
+        Processor::under(&self.sysfs)
     }
 
     pub fn has_hardware_counters(&self) -> bool {
@@ -237,9 +241,7 @@ fn on_core_type(pmu: &Pmu, event: &Encoding) -> Encoding {
     let own = pmu.encoding();
     match event.kind {
         abi::PERF_TYPE_RAW => Encoding { config: event.config, ..own },
-        kind => {
-            Encoding { cpus: own.cpus, ..Encoding::new(kind, event.config[0] | u64::from(pmu.kind) << 32) }
-        }
+        kind => Encoding { kind, config: [event.config[0] | u64::from(pmu.kind) << 32, 0, 0, 0], ..own },
     }
 }
 
@@ -329,7 +331,7 @@ fn breakpoint(text: &str) -> Result<(Encoding, &str), String> {
         kind: abi::PERF_TYPE_BREAKPOINT,
         config: [0, number(address)?, length.map_or(Ok(usual_length), number)?, 0],
         breakpoint_access: if access == 0 { abi::HW_BREAKPOINT_RW } else { access },
-        cpus: None,
+        ..Encoding::default()
     };
     Ok((encoding, letters))
 }

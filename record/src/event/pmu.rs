@@ -46,8 +46,10 @@ impl Pmu {
     }
 
     pub fn encoding(&self) -> Encoding {
-        let cpus = self.read("cpus").or_else(|| self.read("cpumask"));
-        Encoding { cpus: cpus.and_then(|list| parse_cpu_list(&list).ok()), ..Encoding::new(self.kind, 0) }
+        let cores = self.read("cpus");
+        let core_type = cores.is_some().then(|| self.name.clone());
+        let cpus = cores.or_else(|| self.read("cpumask")).and_then(|list| parse_cpu_list(&list).ok());
+        Encoding { cpus, core_type, ..Encoding::new(self.kind, 0) }
     }
 
     pub fn event_names(&self) -> Vec<String> {

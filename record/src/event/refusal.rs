@@ -48,6 +48,7 @@ pub enum Cause {
     Precision,
     LeaderSampling,
     GroupTooLarge,
+    PreciseGroup,
     NeedsWholeCpus,
     NoBreakpointLeft,
     BadBreakpoint,
@@ -115,6 +116,7 @@ impl fmt::Display for Cause {
             Self::Precision => "this machine cannot sample it that precisely; use :P for the best that it can do",
             Self::LeaderSampling => "before Linux 6.12, :S cannot follow a program's threads; drop the :S, or use -a",
             Self::GroupTooLarge => "its group does not fit the counters, or mixes PMUs; use smaller groups",
+            Self::PreciseGroup => "its group does not fit the counters at that precision; use :P, or a smaller group",
             Self::NeedsWholeCpus => "it measures a part of the machine and not a program; use -a",
             Self::NoBreakpointLeft => "the processor's breakpoint registers, usually four, are all taken; use fewer",
             Self::BadBreakpoint => {
@@ -128,6 +130,17 @@ impl fmt::Display for Cause {
             Self::TargetGone => "the target has exited",
             Self::Other(text) => text,
         })
+    }
+}
+
+/// (cause, remedy) for a hardware event that was open, and yet was not on a counter.
+pub fn why_no_counter() -> (&'static str, &'static str) {
+    match procfs::kernel_setting::<u32>("nmi_watchdog") {
+        Some(1..) => (
+            "too few are free, and the NMI watchdog holds one",
+            "use fewer events or smaller groups, or type: sudo sysctl kernel.nmi_watchdog=0",
+        ),
+        _ => ("too few are free", "use fewer events or smaller groups"),
     }
 }
 
@@ -180,8 +193,7 @@ fn diagnose(attr: &perf_event_attr, scope: Scope, error: &io::Error, machine: &M
         libc::EINVAL if reads_in_samples && attr.inherit() != 0 => Cause::LeaderSampling,
         libc::EINVAL | libc::EOPNOTSUPP if is_breakpoint => Cause::BadBreakpoint,
         _ if is_hardware && !machine.has_pmu => Cause::NoPmu,
-        libc::EINVAL | libc::EOPNOTSUPP if attr.precise_ip() != 0 => Cause::Precision,
-        libc::EOPNOTSUPP if is_sampled => Cause::CannotSample,
+        libc::EOPNOTSUPP if is_sampled && attr.precise_ip() == 0 => Cause::CannotSample,
         libc::EINVAL if is_sampled && attr.type_ >= abi::PERF_TYPE_MAX => Cause::CannotSample,
         libc::ENOENT | libc::ENXIO | libc::ENODEV | libc::EOPNOTSUPP => Cause::NotOnThisCpu,
         libc::EINVAL if is_hardware => Cause::NotOnThisCpu,
@@ -240,7 +252,6 @@ mod tests {
             ("cycles:u", ThisThread, EPERM, Machine { is_filtered: true, ..USER }, "seccomp", "--cap-add PERFMON"),
             ("cycles", ThisThread, EACCES, Machine { is_admin: true, ..USER }, "security module", "dmesg"),
             ("cpu-clock", ThisThread, EINVAL, USER, "max_sample_rate, which is 500", "-F 500"),
-            ("cycles:ppp", ThisThread, EOPNOTSUPP, USER, "precisely", ":P"),
             ("cycles", ThisThread, EOPNOTSUPP, USER, "not sample", "pstat"),
             ("cycles", ThisThread, EMFILE, USER, "open files", "ulimit -Hn"),
             ("mem:0x1001:w", ThisThread, EINVAL, USER, "cannot watch", "multiple"),

@@ -12,6 +12,8 @@ pub struct Encoding {
     pub breakpoint_access: u32,
     /// The CPUs that can count it, if not all can.
     pub cpus: Option<Vec<u32>>,
+    /// The name of its PMU, if those CPUs are one type of core.
+    pub core_type: Option<String>,
 }
 
 impl Encoding {
@@ -96,10 +98,17 @@ impl EventSpec {
         ]) || self.encoding().kind == abi::PERF_TYPE_TRACEPOINT && !self.name.starts_with("syscalls:")
     }
 
-    /// The name, with `u` added to its modifiers as perf does when the kernel had to be left out.
-    pub fn name_without_kernel(&self) -> String {
-        let has_place = self.name.ends_with('/') || self.modifiers.are_written;
-        format!("{}{}u", self.name, if has_place { "" } else { ":" })
+    /// Intel's events for loads and stores count nothing unless they are precise.
+    pub fn needs_precision(&self) -> bool {
+        let is_it =
+            |word: &str| ["mem-loads", "mem-stores"].iter().any(|name| name.eq_ignore_ascii_case(word));
+        self.is_hardware() && self.name.split(['/', ',', ':']).any(is_it)
+    }
+
+    /// A name for it, with `u` added to the modifiers as perf does when the kernel had to be left out.
+    pub fn without_kernel(&self, name: &str) -> String {
+        let has_place = name.ends_with('/') || self.modifiers.are_written;
+        format!("{name}{}u", if has_place { "" } else { ":" })
     }
 }
 

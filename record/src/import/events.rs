@@ -107,11 +107,16 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         "x86_64" => Arch::X86_64,
         "aarch64" | "arm64" => Arch::Aarch64,
         "i386" | "i686" => Arch::X86,
-        "" if registers & 0xff_ffff_ffff == 0xff_0fff => Arch::X86_64,
+        // Bits 9 to 11 are the flags and two segment registers, which not every writer asks for.
+        "" if registers & 0xff_ffff_f1ff == 0xff_01ff => Arch::X86_64,
         "" if registers & 0x1_ffff_ffff == 0x1_ffff_ffff => Arch::Aarch64,
         name if name.starts_with("arm") => Arch::Arm,
         _ => Arch::Other,
     };
+    // Arm's drivers accept any precision, and ignore it.
+    if matches!(arch, Arch::Aarch64 | Arch::Arm) {
+        events.iter_mut().for_each(|event| event.precision = 0);
+    }
     let stack_bytes = header
         .attrs
         .iter()

@@ -56,6 +56,8 @@ fn text(bytes: &[u8]) -> String {
 impl Header {
     /// An attr is as long as it was when its perf was built. The fields that it lacks are zero.
     pub fn add_attr(&mut self, bytes: &[u8], ids: &[u8]) -> Option<()> {
+        const EXCLUDE_KERNEL: u64 = 1 << 5;
+        const PRECISION: u64 = 3 << 15;
         const SAMPLE_ID_ALL: u64 = 1 << 18;
         let word = |at: usize| Bytes(bytes.get(at..).unwrap_or_default()).u64().unwrap_or(0);
         let layout = Layout {
@@ -65,6 +67,8 @@ impl Header {
             user_registers: word(80),
             sample_id_all: word(40) & SAMPLE_ID_ALL != 0,
             period: word(16),
+            is_precise: Layout::has_skid(word(0) as u32) && word(40) & PRECISION != 0,
+            excludes_kernel: Layout::has_skid(word(0) as u32) && word(40) & EXCLUDE_KERNEL != 0,
         };
         let ids = Bytes(ids)
             .words(ids.len() as u64 / 8)

@@ -21,6 +21,9 @@ pub struct Layout {
     pub sample_id_all: bool,
     /// For samples that do not state their own.
     pub period: u64,
+    /// These two are only for events whose samples come by an interrupt, some instructions late.
+    pub is_precise: bool,
+    pub excludes_kernel: bool,
 }
 
 impl Layout {
@@ -32,7 +35,14 @@ impl Layout {
             user_registers: attr.sample_regs_user,
             sample_id_all: attr.sample_id_all() != 0,
             period: attr.sample_period,
+            is_precise: Self::has_skid(attr.type_) && attr.precise_ip() > 0,
+            excludes_kernel: Self::has_skid(attr.type_) && attr.exclude_kernel() != 0,
         }
+    }
+
+    /// Whether the samples of an event with this `type` come by a counter's interrupt.
+    pub fn has_skid(kind: u32) -> bool {
+        ![abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT].contains(&kind)
     }
 
     fn has(&self, field: impl Into<u64>) -> bool {
@@ -160,6 +170,9 @@ fn parse_sample(
         id,
         ip,
         in_kernel: in_kernel(misc),
+        // AMD's IBS events are precise without being asked.
+        is_precise: layout.is_precise || misc & abi::PERF_RECORD_MISC_EXACT_IP != 0,
+        has_skidded_into_kernel: layout.excludes_kernel && in_kernel(misc),
         period,
         data_address,
         ..Default::default()

@@ -84,6 +84,10 @@ pub struct RawSample {
     pub id: u64,
     pub ip: u64,
     pub in_kernel: bool,
+    /// The address may be from an earlier moment than the registers and the stack.
+    pub is_precise: bool,
+    /// Its event leaves the kernel out, and its interrupt landed there all the same.
+    pub has_skidded_into_kernel: bool,
     pub period: u64,
     pub data_address: u64,
     pub readings: Vec<Reading>,

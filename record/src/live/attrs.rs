@@ -5,8 +5,11 @@ use precord_format::{CallGraph, Event, EventId, Rate, Unit};
 
 use super::machine::ARCH;
 use super::rings::RingKind;
-use super::{Error, Options};
-use crate::event::{Catalog, Cause, EventSpec, Group, Refusal, Settled, dummy_attr, settle};
+use super::{Error, Options, precision};
+use crate::event::{
+    Catalog, Cause, Encoding, EventSpec, Group, Probed, Processor, Refusal, Request, SwapGuardPlan,
+    dummy_attr, name_of, probe_group,
+};
 use crate::sample::Source;
 use crate::sys::event_fd::EventFd;
 use crate::target::{Target, Who, procfs};
@@ -26,7 +29,7 @@ const IN_EVERY_RECORD: u32 =
 #[derive(Clone)]
 pub struct Member {
     pub spec: EventSpec,
-    pub attr: perf_event_attr,
+    pub probed: Probed,
     pub source: Source,
     pub ring: RingKind,
 }
@@ -36,13 +39,28 @@ pub struct Attrs {
     pub groups: Vec<Vec<Member>>,
     pub events: Vec<Event>,
     pub off_cpu: Option<EventId>,
+    /// For tasks with hardware events: an event that tells how long they ran on each CPU. The events' own enabled
+    /// time includes the CPUs that they do not count on, and can come out short for inherited ones.
+    pub presence: Option<perf_event_attr>,
     /// Whether reading an event tells how many of its records were lost.
     pub counts_losses: bool,
     /// Where we did something other than the usual.
     pub remarks: Vec<String>,
+    /// Those that also bear on how a report is to be read.
+    pub doubts: Vec<String>,
+    /// (event, what it counts on this processor).
+    pub meanings: Vec<(String, String)>,
 }
 
 impl Attrs {
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.groups.iter().flatten()
+    }
+
+    pub fn guard_plan(&self) -> SwapGuardPlan {
+        SwapGuardPlan::for_events(self.members().map(|member| (&member.spec, &member.probed)))
+    }
+
     /// On one busy CPU.
     pub fn samples_a_second(&self) -> f64 {
         /// How often an event with a fixed period is taken to fire.
@@ -60,6 +78,7 @@ impl Attrs {
 struct Builder<'a> {
     options: &'a Options,
     target: &'a Target,
+    processor: Processor,
     read_format: u64,
     attrs: Attrs,
 }
@@ -71,10 +90,14 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
         groups: Vec::new(),
         events: Vec::new(),
         off_cpu: None,
+        presence: None,
         counts_losses: false,
         remarks: Vec::new(),
+        doubts: Vec::new(),
+        meanings: Vec::new(),
     };
-    let mut builder = Builder { options, target, read_format: read_format.into(), attrs };
+    let mut builder =
+        Builder { options, target, processor: catalog.processor(), read_format: read_format.into(), attrs };
     let named = |name| {
         catalog
             .parse(name)
@@ -102,6 +125,13 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
     if options.off_cpu {
         builder.add_off_cpu(&named("context-switches")?.members[0])?;
     }
+    let is_confined = |member: &Member| {
+        member.spec.is_hardware() && (target.are_cpus_chosen || member.probed.only_on.is_some())
+    };
+    let may_multiplex = builder.attrs.members().filter(|member| member.spec.is_hardware()).count() > 1;
+    if target.is_of_tasks() && (may_multiplex || builder.attrs.members().any(is_confined)) {
+        builder.attrs.presence = Some(builder.with_basics(dummy_attr(), true));
+    }
     Ok(builder.attrs)
 }
 
@@ -123,10 +153,15 @@ impl Builder<'_> {
     fn add_dummy(&mut self, attr: perf_event_attr, ring: RingKind) {
         let spec = EventSpec {
             name: "the event for task records".into(),
-            encodings: vec![Default::default()],
+            encodings: vec![Encoding::new(attr.type_, attr.config)],
             ..Default::default()
         };
-        self.attrs.groups.push(vec![Member { spec, attr, source: Source::Tasks, ring }]);
+        self.attrs.groups.push(vec![Member {
+            spec,
+            probed: Probed::everywhere(attr),
+            source: Source::Tasks,
+            ring,
+        }]);
     }
 
     fn add_task_records(&mut self) {
@@ -197,11 +232,13 @@ impl Builder<'_> {
             }
             // With PERF_SAMPLE_PERIOD, a software event would ignore its period and sample every occurrence.
             Rate::Period(period) => attr.sample_period = period,
-            Rate::Measured => return Ok(attr),
+            Rate::Measured => {
+                // x86 refuses precision on an event that takes no samples of its own.
+                attr.set_precise_ip(0);
+                return Ok(attr);
+            }
         }
-        if spec.is_hardware() && spec.modifiers.precision.is_none() {
-            attr.set_precise_ip(3);
-        }
+        attr.set_precise_ip(precision::to_ask_for(spec, self.processor, self.options.data_addresses)?.into());
         if self.options.data_addresses {
             fields |= abi::PERF_SAMPLE_ADDR;
         }
@@ -221,56 +258,76 @@ impl Builder<'_> {
         Ok(attr)
     }
 
-    fn settle(&self, spec: &EventSpec, attr: perf_event_attr) -> Result<Settled, Refusal> {
-        if spec.is_uncore && self.target.is_of_tasks() {
-            return Err(Refusal::new(&spec.name, Cause::NeedsWholeCpus));
-        }
-        // On a hybrid machine the chosen CPUs may all be of one type.
-        let usable = self
-            .target
-            .cpus
-            .iter()
-            .find_map(|&cpu| Some((cpu, spec.encodings.iter().find(|one| one.works_on(cpu))?)));
-        let (cpu, encoding) = usable.ok_or_else(|| Refusal::new(&spec.name, Cause::NotOnThisCpu))?;
-        let mut attr = attr;
-        encoding.apply_to(&mut attr);
-        settle(spec, attr, self.target.trial_scope(), Some(cpu))
+    fn probe(&self, group: &[Request]) -> Result<Vec<Probed>, Refusal> {
+        probe_group(group, self.target.trial_scope(), &self.target.cpus).map_err(|error| error.refusal)
     }
 
     fn add_group(&mut self, group: &Group) -> Result<(), Error> {
-        let (mut members, mut events) = (Vec::new(), Vec::new());
+        let (mut requests, mut rates) = (Vec::new(), Vec::new());
         for (index, spec) in group.members.iter().enumerate() {
             let rate =
                 if index > 0 && group.is_leader_sampled() { Rate::Measured } else { self.rate_of(spec)? };
             let mut attr = self.sampling_attr(spec, rate)?;
-            if index == 0 && group.is_leader_sampled() {
-                attr.sample_type |= u64::from(abi::PERF_SAMPLE_READ);
-                attr.read_format |= u64::from(abi::PERF_FORMAT_GROUP);
-            }
-            let Settled { mut attr, kernel_refused } = self.settle(spec, attr)?;
             if index > 0 {
                 attr.set_disabled(0);
                 attr.set_enable_on_exec(0);
+            } else if group.is_leader_sampled() {
+                attr.sample_type |= u64::from(abi::PERF_SAMPLE_READ);
+                attr.read_format |= u64::from(abi::PERF_FORMAT_GROUP);
             }
-            let source = Source::Samples(EventId((self.attrs.events.len() + index) as u32));
-            members.push(Member { spec: spec.clone(), attr, source, ring: RingKind::Samples });
-            events.push(Event {
-                name: spec.name.clone(),
-                unit: spec.unit(),
-                rate,
-                attr_type: attr.type_,
-                attr_config: (attr.config, attr.config1, attr.config2),
-                precision: if spec.is_hardware() { attr.precise_ip() as u8 } else { 0 },
-                user: attr.exclude_user() == 0,
-                kernel: attr.exclude_kernel() == 0,
-                kernel_refused,
-                has_data_addresses: self.options.data_addresses,
-                fallback: None,
-            });
+            requests.push(Request { spec, attr });
+            rates.push(rate);
+        }
+        let mut members = Vec::new();
+        for ((spec, rate), probed) in group.members.iter().zip(rates).zip(self.probe(&requests)?) {
+            let source = Source::Samples(EventId(self.attrs.events.len() as u32));
+            self.add_event(spec, rate, &probed);
+            members.push(Member { spec: spec.clone(), probed, source, ring: RingKind::Samples });
         }
         self.attrs.groups.push(members);
-        self.attrs.events.extend(events);
         Ok(())
+    }
+
+    /// Describes an event as it has opened.
+    fn add_event(&mut self, spec: &EventSpec, rate: Rate, probed: &Probed) {
+        let (attr, name) = (probed.variants[0].attr, probed.label(spec));
+        let precision =
+            probed.variants.iter().map(|variant| variant.attr.precise_ip() as u8).min().unwrap_or(0);
+        let generic_name = name_of(attr.type_, attr.config);
+        // A generic event's upper half names its type of core. Reports divide only events of the same cores.
+        let config = match probed.only_on {
+            None if generic_name.is_some() => attr.config & u64::from(u32::MAX),
+            _ => attr.config,
+        };
+        let is_sampled = rate != Rate::Measured;
+        let has_data_addresses = self.options.data_addresses
+            && (!spec.is_hardware()
+                || precision > 0 && self.processor.may_give_data_address(spec.encoding()));
+        if self.options.data_addresses && is_sampled && !has_data_addresses {
+            self.attrs.remarks.push(precision::no_data_addresses(&name, self.processor));
+        }
+        if spec.is_hardware() && spec.modifiers.precision.is_some() && is_sampled && precision == 0 {
+            self.attrs
+                .remarks
+                .push(format!("{name} is sampled without precision, which this machine cannot give it"));
+        }
+        self.attrs.doubts.extend(probed.remark_on_cores(spec));
+        if let Some(meaning) = generic_name.and_then(|generic| self.processor.meaning_of(&generic)) {
+            self.attrs.meanings.push((name.clone(), meaning.into()));
+        }
+        self.attrs.events.push(Event {
+            name,
+            unit: spec.unit(),
+            rate,
+            attr_type: attr.type_,
+            attr_config: (config, attr.config1, attr.config2),
+            precision,
+            user: attr.exclude_user() == 0,
+            kernel: attr.exclude_kernel() == 0,
+            kernel_refused: probed.kernel_refused,
+            has_data_addresses,
+            fallback: None,
+        });
     }
 
     fn add_off_cpu(&mut self, switches: &EventSpec) -> Result<(), Error> {
@@ -278,12 +335,12 @@ impl Builder<'_> {
         attr.set_context_switch(1);
         self.add_dummy(attr, RingKind::Switches);
 
-        let settled = self.settle(switches, self.sampling_attr(switches, Rate::Period(1))?);
-        let has_stacks = match settled {
-            Ok(Settled { attr, .. }) => {
+        let request = Request { spec: switches, attr: self.sampling_attr(switches, Rate::Period(1))? };
+        let has_stacks = match self.probe(&[request]) {
+            Ok(mut probed) => {
                 let member = Member {
                     spec: switches.clone(),
-                    attr,
+                    probed: probed.remove(0),
                     source: Source::SwitchStacks,
                     ring: RingKind::SwitchStacks,
                 };

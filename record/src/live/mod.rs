@@ -1,11 +1,10 @@
 //! Sampling a running target.
 //!
-//! `options` become `attrs`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
+//! `options` become `attrs`, each with its `precision`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
 //! `machine` describe what was there before. A `session` runs the threads: `drain` empties the rings for the
 //! `crew`, in which each `worker` feeds a pipeline, which finds binaries through `locate` and writes to an `output`.
-//! `courtesy` keeps those threads out of the target's way, and `anchors` keep a parent's samples from leaving with its children.
+//! `courtesy` keeps those threads out of the target's way, and `swap_guards` keep a parent's samples from leaving with its children.
 
-mod anchors;
 mod attrs;
 mod courtesy;
 mod crew;
@@ -15,9 +14,11 @@ mod machine;
 mod open;
 mod options;
 mod output;
+mod precision;
 mod rings;
 mod session;
 mod snapshot;
+mod swap_guards;
 mod worker;
 
 pub use options::{MAX_STACK_BYTES, Options};

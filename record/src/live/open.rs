@@ -6,7 +6,7 @@ use precord_format::{EventId, EventTotal, Tid};
 use super::Error;
 use super::attrs::{Attrs, Member};
 use super::rings::{self, CpuRing, RingKind};
-use crate::event::{Cause, Refusal, enable_families};
+use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
 use crate::kernel::{Layout, Parser, SourceId};
 use crate::sample::Source;
 use crate::sys::event_fd::{EventFd, Scope};
@@ -21,6 +21,16 @@ struct Opened {
     id: u64,
     source: SourceId,
     is_leader: bool,
+    /// `None` on a whole CPU.
+    thread: Option<Tid>,
+    cpu: u32,
+}
+
+/// What the events of one source have counted so far.
+#[derive(Clone, Copy, Default)]
+pub struct SourceTotal {
+    pub total: EventTotal,
+    pub lost_records: u64,
 }
 
 #[derive(Default)]
@@ -28,6 +38,11 @@ pub struct Events {
     opened: Vec<Opened>,
     /// Those that the events were opened on.
     threads: HashSet<Tid>,
+    /// With their CPUs: events that only tell how long the target ran there. See `Attrs::presence`.
+    presence: Vec<(u32, EventFd)>,
+    pub guard_plan: SwapGuardPlan,
+    /// The events that count on the processor's own counters.
+    pub hardware: Vec<EventId>,
     pub parser: Parser,
     /// By `SourceId`.
     pub sources: Vec<Source>,
@@ -38,13 +53,22 @@ pub struct Events {
 
 impl Events {
     pub fn open(attrs: &Attrs, target: &Target, rings: &[CpuRing]) -> Result<Self, Error> {
-        let mut events = Self::default();
+        let mut events = Self { guard_plan: attrs.guard_plan(), ..Self::default() };
         let mut first_sources = Vec::new();
         for group in &attrs.groups {
             first_sources.push(SourceId(events.sources.len()));
             for member in group {
-                events.parser.add_source(Layout::of(&member.attr));
+                let most_precise =
+                    member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
+                events
+                    .parser
+                    .add_source(most_precise.map(|variant| Layout::of(&variant.attr)).unwrap_or_default());
                 events.sources.push(member.source);
+                if let Source::Samples(event) = member.source
+                    && member.spec.is_hardware()
+                {
+                    events.hardware.push(event);
+                }
             }
         }
         // A task can map a library, or return from a wait, on a CPU that is not sampled.
@@ -64,6 +88,14 @@ impl Events {
                     scope
                 };
                 cpus.iter().try_for_each(|&cpu| events.open_group(group, first, scope, cpu, rings))?;
+            }
+            if is_sampled && let Some(attr) = attrs.presence {
+                for &cpu in &target.cpus {
+                    let refused = |error| Refusal::of(&attrs.events[0].name, &attr, scope, &error);
+                    events
+                        .presence
+                        .push((cpu, EventFd::open(&attr, scope, Some(cpu), None).map_err(refused)?));
+                }
             }
             Ok(())
         };
@@ -103,23 +135,10 @@ impl Events {
     ) -> Result<(), Error> {
         let mut leader = None;
         for (member, source) in group.iter().zip(first.0..) {
-            let mut attr = member.attr;
-            if member.source != Source::Tasks {
-                match member.spec.encodings.iter().find(|encoding| encoding.works_on(cpu)) {
-                    Some(encoding) => encoding.apply_to(&mut attr),
-                    None if leader.is_none() => return Ok(()),
-                    None => continue,
-                }
-            }
-            let opened =
-                EventFd::open(&attr, scope, Some(cpu), leader.map(|index: usize| &self.opened[index].fd));
-            let fd = opened.map_err(|error| match error.raw_os_error() {
-                // It has opened by itself already.
-                Some(libc::EINVAL) if leader.is_some() => {
-                    Refusal::new(&member.spec.name, Cause::GroupTooLarge)
-                }
-                _ => Refusal::of(&member.spec.name, &attr, scope, &error),
-            })?;
+            let Some(&Variant { attr, .. }) = member.probed.on(cpu) else { return Ok(()) };
+            let fd =
+                EventFd::open(&attr, scope, Some(cpu), leader.map(|index: usize| &self.opened[index].fd))
+                    .map_err(|error| Refusal::of(&member.spec.name, &attr, scope, &error))?;
             if let Some(ring) = rings::find(rings, cpu, member.ring) {
                 fd.send_records_to(&ring.owner)?;
             }
@@ -128,46 +147,74 @@ impl Events {
             if let Source::Samples(event) = member.source {
                 self.by_id.insert(id, event);
             }
-            self.opened.push(Opened { fd, id, source, is_leader: leader.is_none() });
+            let thread = if let Scope::Task(tid) = scope { Some(tid) } else { None };
+            self.opened.push(Opened { fd, id, source, is_leader: leader.is_none(), thread, cpu });
             leader = leader.or(Some(self.opened.len() - 1));
         }
         Ok(())
     }
 
-    fn set_enabled(&self, enabled: bool, applies: impl Fn(Source) -> bool) -> std::io::Result<()> {
-        let leaders =
-            || self.opened.iter().filter(|opened| opened.is_leader && applies(self.sources[opened.source.0]));
-        let set = || leaders().try_for_each(|leader| leader.fd.set_enabled(enabled));
-        if enabled { enable_families(self.threads.iter().copied(), set).map(drop) } else { set() }
+    fn leaders(&self, applies: impl Fn(Source) -> bool) -> impl Iterator<Item = &EventFd> {
+        let leaders = self.opened.iter().filter(|opened| opened.is_leader);
+        leaders.filter(move |opened| applies(self.sources[opened.source.0])).map(|opened| &opened.fd)
+    }
+
+    fn set_enabled(&self, events: &[&EventFd], enabled: bool) -> std::io::Result<()> {
+        let set = || events.iter().try_for_each(|fd| fd.set_enabled(enabled));
+        if enabled {
+            self.guard_plan.enable_inherited(self.threads.iter().copied(), set).map(drop)
+        } else {
+            set()
+        }
     }
 
     pub fn set_sampling(&self, enabled: bool) -> std::io::Result<()> {
-        self.set_enabled(enabled, |source| source != Source::Tasks)
+        let sampled = self.leaders(|source| source != Source::Tasks);
+        let mut events: Vec<_> = sampled.chain(self.presence.iter().map(|(_, fd)| fd)).collect();
+        // The presence must lie within the others' time, or they would seem to have missed a part of it.
+        if !enabled {
+            events.reverse();
+        }
+        self.set_enabled(&events, enabled)
     }
 
     pub fn set_following_tasks(&self, enabled: bool) -> std::io::Result<()> {
-        self.set_enabled(enabled, |source| source == Source::Tasks)
+        self.set_enabled(&self.leaders(|source| source == Source::Tasks).collect::<Vec<_>>(), enabled)
     }
 
-    /// By `SourceId`: its count, and how many of its records were lost. `None` if it could not be read.
-    pub fn read(&self) -> Vec<Option<(EventTotal, u64)>> {
-        let mut sums = vec![Some((EventTotal::default(), 0)); self.sources.len()];
-        for opened in &self.opened {
-            let reading =
-                opened.fd.read().ok().and_then(|all| all.into_iter().find(|reading| reading.id == opened.id));
-            let sum = &mut sums[opened.source.0];
-            *sum = sum.zip(reading).map(|((total, lost), reading)| {
-                let (value, running_ns) = (total.value + reading.value, total.running_ns + reading.running);
-                (
-                    EventTotal {
-                        value,
-                        enabled_ns: total.enabled_ns.max(reading.enabled).max(running_ns),
-                        running_ns,
-                    },
-                    lost + reading.lost,
-                )
-            });
+    /// By `SourceId`. `None` if it could not be read.
+    pub fn read(&self) -> Vec<Option<SourceTotal>> {
+        let mut time_on = HashMap::<u32, u64>::default();
+        for (cpu, fd) in &self.presence {
+            let running = fd.read().ok().and_then(|all| Some(all.first()?.running));
+            *time_on.entry(*cpu).or_default() += running.unwrap_or(0);
         }
-        sums
+        (0..self.sources.len()).map(|source| self.read_source(SourceId(source), &time_on)).collect()
+    }
+
+    fn read_source(&self, source: SourceId, time_on: &HashMap<u32, u64>) -> Option<SourceTotal> {
+        let mut sum = SourceTotal::default();
+        let (mut enabled_by_thread, mut cpus) = (HashMap::<Tid, u64>::default(), HashSet::default());
+        for opened in self.opened.iter().filter(|opened| opened.source == source) {
+            let reading = opened.fd.read().ok()?.into_iter().find(|reading| reading.id == opened.id)?;
+            sum.total.value += reading.value;
+            sum.total.running_ns += reading.running;
+            sum.lost_records += reading.lost;
+            cpus.insert(opened.cpu);
+            match opened.thread {
+                // Each of a thread's events is enabled for all of its time, whichever CPU that was on.
+                Some(tid) => {
+                    let enabled = enabled_by_thread.entry(tid).or_default();
+                    *enabled = reading.enabled.max(*enabled);
+                }
+                None => sum.total.enabled_ns += reading.enabled,
+            }
+        }
+        let mut enabled = sum.total.enabled_ns + enabled_by_thread.values().sum::<u64>();
+        if !time_on.is_empty() {
+            enabled = cpus.iter().filter_map(|cpu| time_on.get(cpu)).sum();
+        }
+        sum.total.enabled_ns = enabled.max(sum.total.running_ns);
+        Some(sum)
     }
 }

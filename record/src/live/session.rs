@@ -30,6 +30,8 @@ pub struct Prepared {
     pub unwind_threads: u32,
     /// What the user should know of the way in which the events were opened.
     pub remarks: Vec<String>,
+    /// What every report should say of it.
+    doubts: Vec<String>,
 }
 
 impl Prepared {
@@ -57,8 +59,10 @@ impl Prepared {
                 .remarks
                 .push("one thread unwinds, because a group with :S needs its samples in one order".into());
         }
+        let mut run = machine::describe(options, target, cpus.len(), ring_bytes);
+        run.properties.extend(attrs.meanings);
         let plan = Plan {
-            run: machine::describe(options, target, cpus.len(), ring_bytes),
+            run,
             events: attrs.events,
             sources: events.sources.clone(),
             events_by_id: events.by_id.clone(),
@@ -77,12 +81,13 @@ impl Prepared {
             start_paused: options.start_paused,
             unwind_threads,
             remarks: attrs.remarks,
+            doubts: attrs.doubts,
         })
     }
 
     /// A launched command is sampled from its exec; any other target from when this returns.
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
-        let Self { mut plan, events, rings, counts_losses, start_paused, unwind_threads, .. } = self;
+        let Self { mut plan, events, rings, counts_losses, start_paused, unwind_threads, doubts, .. } = self;
         let events = Arc::new(events);
         let is_launched = matches!(target.who, Who::Command(_));
         if !is_launched {
@@ -105,6 +110,7 @@ impl Prepared {
         let briefing = Briefing {
             plan,
             existing: existing.into(),
+            doubts,
             events: events.clone(),
             shared: shared.clone(),
             counters: counters.clone(),

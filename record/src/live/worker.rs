@@ -7,15 +7,16 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, LossKind, Remark, Totals, Unit};
+use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Remark, Totals, Unit};
 
 use super::Error;
-use super::anchors::Anchors;
 use super::courtesy::Courtesy;
 use super::crew::Message;
 use super::drain::Shared;
 use super::locate::ProcLocator;
-use super::open::Events;
+use super::open::{Events, SourceTotal};
+use super::swap_guards::SwapGuards;
+use crate::event::why_no_counter;
 use crate::kernel::{Body, Record, Sorter};
 use crate::sample::{Journal, Pipeline, Plan, Share, Source};
 use crate::sys::system;
@@ -37,6 +38,7 @@ pub struct Briefing {
     pub plan: Plan,
     /// What was there before the recording began.
     pub existing: Arc<[Record]>,
+    pub doubts: Vec<String>,
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
@@ -55,7 +57,9 @@ struct Worker {
     may_remark: bool,
     /// One of several sees too little of the target to tell which CPUs are free.
     courtesy: Option<Courtesy>,
-    anchors: Option<Anchors>,
+    swap_guards: Option<SwapGuards>,
+    /// How far into the recording the counters' times are next written, so that a growing or cut file is scaled too.
+    counter_times_due: Option<Duration>,
 }
 
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
@@ -109,7 +113,14 @@ impl Worker {
         std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
         let known_losses = vec![0; briefing.events.sources.len()];
         let courtesy = (share.count == 1).then(Courtesy::default);
-        let anchors = (share.index == 0 && briefing.is_of_tasks).then(Anchors::default);
+        let swap_guards = (share.index == 0 && briefing.is_of_tasks)
+            .then(|| SwapGuards::new(briefing.events.guard_plan.clone()));
+        let may_multiplex = share.index == 0 && briefing.events.hardware.len() > 1;
+        if share.index == 0 {
+            for text in std::mem::take(&mut briefing.doubts) {
+                pipeline.remark(Remark { is_doubt: true, text });
+            }
+        }
         if share.index == 0 && !briefing.is_of_tasks && briefing.plan.off_cpu.is_some() {
             let text =
                 "On whole CPUs, waits that began before the recording are left out; -p has them".into();
@@ -120,7 +131,8 @@ impl Worker {
             briefing,
             known_losses,
             courtesy,
-            anchors,
+            swap_guards,
+            counter_times_due: may_multiplex.then_some(Duration::ZERO),
             overflow: 0,
             may_remark: share.index == 0,
         })
@@ -128,7 +140,8 @@ impl Worker {
 
     fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
         let mut sorter = Sorter::default();
-        let (mut flushed, mut told) = (Instant::now(), [0; 2]);
+        let started = Instant::now();
+        let (mut flushed, mut told) = (started, [0; 2]);
         loop {
             match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
                 Message::Extra(record) => sorter.push(record),
@@ -145,7 +158,12 @@ impl Worker {
             }
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 flushed = Instant::now();
-                if self.overflow > 0 {
+                if self.counter_times_due.is_some_and(|due| started.elapsed() >= due) {
+                    // Reading interrupts every running thread, and the shares change less and less.
+                    self.counter_times_due = Some(2 * started.elapsed());
+                    let totals = self.read_events(None);
+                    self.write_counter_times(&totals)?;
+                } else if self.overflow > 0 {
                     self.read_events(None);
                 }
                 self.pipeline.flush()?;
@@ -160,7 +178,9 @@ impl Worker {
 
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
         self.briefing.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
-        self.anchors.iter_mut().for_each(|anchors| anchors.watch(record));
+        if let Some(guards) = &mut self.swap_guards {
+            guards.watch(record);
+        }
         match record.body {
             Body::Lost { kind: LossKind::RingFull, count } if self.briefing.shared.counts_losses => {
                 self.overflow += count;
@@ -186,14 +206,15 @@ impl Worker {
 
     /// Notes new losses, and returns each sampled event's count. An event also counts as lost what never reached
     /// a ring, such as a timer's missed ticks. Whatever no ring has reported waits, or else is of the kind `rest`.
-    fn read_events(&mut self, rest: Option<LossKind>) -> Vec<Option<precord_format::EventTotal>> {
+    fn read_events(&mut self, rest: Option<LossKind>) -> Vec<Option<EventTotal>> {
         let Briefing { events, plan, .. } = &self.briefing;
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
         let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.known_losses).collect();
         // The clocks last, since they are the likeliest to have other losses.
         sources.sort_by_key(|((source, _), _)| matches!(source, Source::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
         for ((&source, reading), known) in sources {
-            let new = reading.map_or(0, |(_, lost)| lost.saturating_sub(*known));
+            let new =
+                reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*known));
             let reported = new.min(overflow);
             overflow -= reported;
             for (kind, count) in
@@ -206,12 +227,48 @@ impl Worker {
         }
         let sampled =
             events.sources.iter().zip(readings).filter(|(source, _)| matches!(source, Source::Samples(_)));
-        sampled.map(|(_, reading)| Some(reading?.0)).collect()
+        sampled.map(|(_, reading)| Some(reading?.total)).collect()
+    }
+
+    fn write_counter_times(&mut self, totals: &[Option<EventTotal>]) -> Result<(), Error> {
+        let time_of = |&event: &precord_format::EventId| {
+            let total = totals[event.0 as usize]?;
+            Some(CounterTime { event, wanted_ns: total.enabled_ns, running_ns: total.running_ns })
+        };
+        let times: Vec<_> = self.briefing.events.hardware.iter().filter_map(time_of).collect();
+        if !times.is_empty() {
+            self.pipeline.write(Chunk::CounterTimes(times))?;
+        }
+        Ok(())
+    }
+
+    fn remark_on_missing_counters(&mut self, totals: &[Option<EventTotal>]) {
+        let (mut never, mut stopped) = (Vec::new(), Vec::new());
+        for event in &self.briefing.events.hardware {
+            let name = &self.briefing.plan.events[event.0 as usize].name[..];
+            match totals[event.0 as usize] {
+                Some(EventTotal { enabled_ns: 1.., running_ns: 0, .. }) => never.push(name),
+                // The kernel stops a pinned event for good when it finds no counter.
+                None => stopped.push(name),
+                Some(_) => {}
+            }
+        }
+        for (names, what) in
+            [(never, "never got a hardware counter"), (stopped, "could not stay on a counter")]
+        {
+            if !names.is_empty() {
+                let (cause, remedy) = why_no_counter();
+                let text = format!("{} {what}, because {cause}; {remedy}", names.join(", "));
+                self.pipeline.remark(Remark { is_doubt: true, text });
+            }
+        }
     }
 
     fn finish(mut self, totals: Totals) -> Result<bool, Error> {
         let was_full = self.briefing.shared.has_unreported_overflow.load(Ordering::Acquire);
         let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
+        self.write_counter_times(&events)?;
+        self.remark_on_missing_counters(&events);
         let survivors = self
             .pipeline
             .living_threads()

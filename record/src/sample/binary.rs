@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
+use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use precord_format::{
 use super::elf;
 use super::jit::{JitWatch, MapPlace};
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::unwind::{Architecture, Rule, Tables};
+use crate::unwind::{Architecture, Callees, Calls, Functions, Rule, Tables};
 
 pub struct Located {
     pub module: Module,
@@ -72,6 +73,8 @@ pub struct Binary {
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
     pub jit: Option<RefCell<JitWatch>>,
     after_calls: RefCell<HashMap<FileOffset, bool>>,
+    /// Only precise samples ask.
+    calls: RefCell<Calls>,
     /// Loaded when a stack first passes through it. `None` if it cannot be read.
     tables: OnceCell<Option<RefCell<Tables>>>,
 }
@@ -82,8 +85,8 @@ impl Binary {
     }
 
     fn with_jit(located: Located, jit: Option<JitWatch>) -> Rc<Self> {
-        let (id, after_calls, tables) = Default::default();
-        Rc::new(Self { located, id, jit: jit.map(RefCell::new), after_calls, tables })
+        let (id, after_calls, calls, tables) = Default::default();
+        Rc::new(Self { located, id, jit: jit.map(RefCell::new), after_calls, calls, tables })
     }
 
     /// What the names are to be read from.
@@ -106,10 +109,43 @@ impl Binary {
         })
     }
 
+    fn tables(&self, architecture: &'static Architecture) -> Option<&RefCell<Tables>> {
+        let sections = || elf::unwind_sections(&self.located.contents);
+        self.tables.get_or_init(|| Some(RefCell::new(Tables::new(architecture, sections()?)))).as_ref()
+    }
+
+    pub fn function_around(
+        &self,
+        architecture: &'static Architecture,
+        offset: FileOffset,
+    ) -> Option<Range<u64>> {
+        let read = |offset| elf::bytes_at(&self.located.contents, offset);
+        self.tables(architecture)?.borrow().function_around(offset, &read)
+    }
+
+    /// Where the call before a return address can lead. `None` if the code cannot be read.
+    pub fn callees(
+        &self,
+        architecture: &'static Architecture,
+        after_call: FileOffset,
+    ) -> Option<Rc<Callees>> {
+        struct Code<'a>(&'a Binary, &'static Architecture);
+        impl Functions for Code<'_> {
+            fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
+                elf::bytes_at(&self.0.located.contents, offset)
+            }
+
+            fn function_around(&self, offset: FileOffset) -> Option<Range<u64>> {
+                self.0.function_around(self.1, offset)
+            }
+        }
+        self.tables(architecture)?;
+        Some(self.calls.borrow_mut().before(&Code(self, architecture), after_call))
+    }
+
     pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {
         let contents = &self.located.contents;
-        let load = || Some(RefCell::new(Tables::new(architecture, elf::unwind_sections(contents)?)));
-        match self.tables.get_or_init(load) {
+        match self.tables(architecture) {
             Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| elf::bytes_at(contents, offset)),
             None if self.module().kind == ModuleKind::Jit => {
                 Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))

@@ -30,7 +30,8 @@ impl KnownChains {
         thread: &ThreadState,
         process: &Process,
     ) -> Option<Fingerprint> {
-        let all = (thread.task.pid, process.space.version(), sample.ip, sample.in_kernel, &sample.call_chain);
+        let kind = (sample.in_kernel, sample.is_precise, sample.has_skidded_into_kernel);
+        let all = (thread.task.pid, process.space.version(), sample.ip, kind, &sample.call_chain);
         (sample.user.is_none() && !process.is_starting && !thread.has_exited)
             .then(|| Fingerprint(self.hashers.each_ref().map(|hasher| hasher.hash_one(all))))
     }

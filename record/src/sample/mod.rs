@@ -2,7 +2,8 @@
 //!
 //! `pipeline` takes each record, as the `plan` says. `tasks` and `address_space` follow who runs what, and
 //! `binary` (with `elf` and `jit`) what is in each file. The `resolver` gives a sample's stack its id: `stack`
-//! assembles the frames, `far_callers` finds those beyond a large one, and `segment` interns them, unless `chains`
+//! assembles the frames, `precise` checks those of a precise sample,
+//! `far_callers` finds those beyond a large one, and `segment` interns them, unless `chains`
 //! knows them already. `off_cpu` adds up blocked time, and `journal` writes the chunks and has their addresses named.
 
 mod address_space;
@@ -15,6 +16,7 @@ mod journal;
 mod off_cpu;
 mod pipeline;
 mod plan;
+mod precise;
 mod resolver;
 mod segment;
 mod stack;

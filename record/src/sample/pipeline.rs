@@ -141,6 +141,11 @@ impl Pipeline {
         }
     }
 
+    /// For a chunk that uses no ids but those of events.
+    pub fn write(&self, chunk: Chunk) -> Result<(), Error> {
+        self.journal.write(self.segment.id, [chunk])
+    }
+
     pub fn remark(&mut self, remark: Remark) {
         self.segment.remarks.push(remark);
     }

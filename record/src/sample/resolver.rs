@@ -19,6 +19,7 @@ pub struct Resolver {
     /// Where the addresses outside all mappings go.
     rest_of_kernel: Region,
     unmapped: Region,
+    skid: Region,
     stack: Stack,
     /// What the clock says, if the target is running.
     pub present: Timestamp,
@@ -38,7 +39,8 @@ impl Resolver {
             kernel: AddressSpace::default(),
             rest_of_kernel: nameless(ModuleKind::Kernel, "[kernel]", NameProblem::OtherKernel),
             unmapped: nameless(ModuleKind::Unmapped, "[unknown]", NameProblem::Unmapped),
-            stack: Stack::default(),
+            skid: nameless(ModuleKind::Skid, "[kernel]", NameProblem::Unmapped),
+            stack: Stack::new(arch),
             present: Timestamp(0),
         }
     }
@@ -70,7 +72,7 @@ impl Resolver {
             self.stack.frames.extend(&watch.callers);
             end = StackEnd::Root;
         }
-        let stack = self.intern(sampled, end, segment);
+        let stack = self.intern(raw, sampled, end, segment);
         chain.into_iter().for_each(|chain| segment.chains.remember(chain, stack));
         (stack, watch)
     }
@@ -91,9 +93,18 @@ impl Resolver {
         watch.filter(|watch| self.stack.frames.len() + watch.callers.len() <= limits::STACK_DEPTH)
     }
 
-    fn intern(&self, sampled: &mut Sampled, end: StackEnd, segment: &mut Segment) -> StackId {
+    fn intern(
+        &self,
+        raw: &RawSample,
+        sampled: &mut Sampled,
+        end: StackEnd,
+        segment: &mut Segment,
+    ) -> StackId {
         let (Stack { frames, in_kernel, .. }, user) = (&self.stack, &sampled.process.space);
         let place = |index: usize| {
+            if index == 0 && raw.has_skidded_into_kernel {
+                return &self.skid;
+            }
             let (space, rest) = if index < *in_kernel {
                 (&self.kernel, &self.rest_of_kernel)
             } else {

@@ -3,16 +3,16 @@
 use std::rc::Rc;
 
 use perf_event_open_sys::bindings as abi;
-use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
+use precord_format::{Arch, FrameKind, StackEnd, UnwindMethod, limits};
 
 use super::address_space::AddressSpace;
 use super::far_callers::LiveStack;
+use super::precise::{self, Check};
 use super::tasks::{Process, ThreadState};
 use crate::kernel::{RawSample, UserState};
 use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk};
 
 /// Reused from sample to sample.
-#[derive(Default)]
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<RuntimeFrame>,
@@ -21,6 +21,8 @@ pub struct Stack {
     /// Set if that is what cut it short.
     pub large_frame: Option<LargeFrame>,
     shortcuts: Shortcuts,
+    /// Whether the processor's precise samples mix two moments. Arm has no such samples.
+    mixes_moments: bool,
 }
 
 struct MappedCode<'a> {
@@ -67,6 +69,17 @@ fn sampled(address: u64) -> RuntimeFrame {
 }
 
 impl Stack {
+    pub fn new(arch: Arch) -> Self {
+        let (frames, in_kernel, large_frame, shortcuts) = Default::default();
+        Self {
+            frames,
+            in_kernel,
+            large_frame,
+            shortcuts,
+            mixes_moments: matches!(arch, Arch::X86_64 | Arch::X86),
+        }
+    }
+
     pub fn assemble(
         &mut self,
         architecture: Option<&'static Architecture>,
@@ -77,7 +90,7 @@ impl Stack {
         let has_exited = thread.has_exited;
         self.frames.clear();
         self.large_frame = None;
-        if sample.in_kernel {
+        if sample.in_kernel && !sample.has_skidded_into_kernel {
             self.frames.extend(chain_frames(part_of(&sample.call_chain, abi::PERF_CONTEXT_KERNEL)));
         }
         let has_kernel_chain = !self.frames.is_empty();
@@ -108,10 +121,13 @@ impl Stack {
             _ => StackEnd::NotRecorded,
         };
 
+        let is_doubtful = sample.is_precise && self.mixes_moments && end != StackEnd::NotRecorded;
+        let end = if is_doubtful { self.check_precise(architecture, sample, space, end) } else { end };
         // A precise event's address is earlier than the registers, and is the one that counts.
+        let innermost = sampled(if sample.has_skidded_into_kernel { 0 } else { sample.ip });
         match self.frames.first_mut() {
-            Some(innermost) => *innermost = sampled(sample.ip),
-            None => self.frames.push(sampled(sample.ip)),
+            Some(first) => *first = innermost,
+            None => self.frames.push(innermost),
         }
         let Some(first_of_program) = self.frames.get(self.in_kernel) else { return end };
         let is_mapped = space.find(first_of_program.address).is_some();
@@ -123,6 +139,38 @@ impl Stack {
         }
         process.is_starting &= !is_mapped;
         end
+    }
+
+    /// Drops the callers that may not be the sampled function's, and says how the stack ends then.
+    fn check_precise(
+        &mut self,
+        architecture: Option<&'static Architecture>,
+        sample: &RawSample,
+        space: &AddressSpace,
+        end: StackEnd,
+    ) -> StackEnd {
+        let is_unwound = !sample.in_kernel && part_of(&sample.call_chain, abi::PERF_CONTEXT_USER).is_empty();
+        // The program's own frames stand still while it is in the kernel.
+        let doubted = if sample.in_kernel { self.in_kernel } else { self.frames.len() };
+        let frames = &self.frames[..doubted];
+        let Some(first) = frames.first() else { return end };
+        let verdict = match architecture
+            .filter(|_| !sample.in_kernel)
+            .map(|architecture| Check { architecture, space })
+        {
+            Some(check) if is_unwound && first.address == sample.ip => check.of_unwound(frames),
+            Some(check) => check.of_chain(frames, sample.ip),
+            None => precise::of_chain_by_distance(frames, sample.ip),
+        };
+        self.frames.drain(verdict.kept.end..doubted);
+        self.frames.drain(..verdict.kept.start);
+        self.in_kernel = if sample.in_kernel { verdict.kept.len() } else { 0 };
+        // A walk that starts from the wrong place soon meets what is no return address.
+        let has_gone_astray = is_unwound && matches!(end, StackEnd::Unmapped | StackEnd::BadUnwindInfo);
+        if !verdict.is_confirmed || has_gone_astray || verdict.kept.start > 0 {
+            self.large_frame = None;
+        }
+        if verdict.is_confirmed && !has_gone_astray { end } else { StackEnd::Precise }
     }
 
     /// The frames that follow these in the running thread, if tables lead all the way to its root.

@@ -55,10 +55,15 @@ pub struct UnwindSections {
 /// (first address, offset in the section) of each entry, by address.
 type Index = Vec<(u64, usize)>;
 
-/// A rule, and the addresses that are known to share it.
-type Row = (Rule, Option<Range<u64>>);
+pub struct Row {
+    pub rule: Rule,
+    /// Those that are known to share the rule.
+    pub addresses: Option<Range<u64>>,
+    /// The addresses that its whole entry covers.
+    pub function: Option<Range<u64>>,
+}
 
-const BAD: Row = (Rule::End(StackEnd::BadUnwindInfo), None);
+const BAD: Row = Row { rule: Rule::End(StackEnd::BadUnwindInfo), addresses: None, function: None };
 
 pub struct Cfi {
     pub sections: UnwindSections,
@@ -110,7 +115,7 @@ impl Cfi {
             section.set_vendor(self.vendor);
             let entry = nearest(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
             // Here, the entries of functions that the linker dropped can overlap others.
-            rule_in(&section, &bases, entry, address).map(|(rule, _)| (rule, None))
+            rule_in(&section, &bases, entry, address).map(|row| Row { addresses: None, ..row })
         })
     }
 }
@@ -168,6 +173,8 @@ fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok();
         let addresses = row.map(|row| row.start_address()..row.end_address().min(fde.end_address()));
-        row.and_then(|row| Rule::from_row(section, fde.cie(), row)).map_or(BAD, |rule| (rule, addresses))
+        let function = Some(fde.initial_address()..fde.end_address());
+        let rule = row.and_then(|row| Rule::from_row(section, fde.cie(), row));
+        rule.map_or(BAD, |rule| Row { rule, addresses, function })
     })
 }

@@ -3,10 +3,11 @@
 //! `tables` keeps the `rule` for each address, which is boiled down from the call frame information that `cfi` finds
 //! or, where there is none, from the instructions that `epilogue` reads. `walk` applies one rule after another to
 //! `registers` and `memory`, with `expression` for the rules that are programs. `quick` is a faster walk for the usual
-//! stacks. `architecture` has what differs between `x86_64` and `aarch64`.
+//! stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` tells where a call can lead.
 
 mod aarch64;
 mod architecture;
+mod calls;
 mod cfi;
 mod epilogue;
 mod expression;
@@ -21,6 +22,7 @@ mod walk;
 mod x86_64;
 
 pub use architecture::Architecture;
+pub use calls::{Callees, Calls, Functions};
 pub use cfi::{Section, Segment, UnwindSections};
 pub use quick::{Shortcuts, Trail};
 pub use rule::Rule;

@@ -1,12 +1,13 @@
 //! One binary's rules, each worked out once: from its call frame information, or else from what its code is.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use precord_format::{FileOffset, FrameKind, StackEnd};
 
-use super::cfi::{Cfi, Read, UnwindSections};
+use super::cfi::{Cfi, Read, Row, UnwindSections};
 use super::{Architecture, Rule};
 
 /// Start-up code is short. Further from the entry point than this, code without tables is something else.
@@ -48,6 +49,18 @@ impl Tables {
         rule
     }
 
+    /// The file offsets that the entry for this one covers.
+    pub fn function_around(&self, offset: FileOffset, read: Read) -> Option<Range<u64>> {
+        let address = self.linked_address(offset.0)?;
+        let function = self.cfi.look_up(address, read)?.function?;
+        Some(offset.0.checked_sub(address - function.start)?..offset.0.checked_add(function.end - address)?)
+    }
+
+    fn linked_address(&self, offset: u64) -> Option<u64> {
+        let segment = self.cfi.sections.segments.iter().find(|segment| segment.in_file.contains(&offset))?;
+        Some(segment.address.wrapping_add(offset - segment.in_file.start))
+    }
+
     fn shared(&mut self, rule: Rule) -> Rc<Rule> {
         self.distinct.get(&rule).cloned().unwrap_or_else(|| {
             let rule = Rc::new(rule);
@@ -64,12 +77,7 @@ impl Tables {
     ) -> Rc<Rule> {
         const UNKNOWN: Rule = Rule::TryFramePointer(StackEnd::NoUnwindInfo);
         let (lookup, architecture) = (kind.lookup_address(offset.0), self.architecture);
-        let Some(segment) =
-            self.cfi.sections.segments.iter().find(|segment| segment.in_file.contains(&lookup))
-        else {
-            return self.shared(UNKNOWN);
-        };
-        let address = segment.address.wrapping_add(lookup - segment.in_file.start);
+        let Some(address) = self.linked_address(lookup) else { return self.shared(UNKNOWN) };
         if self.cfi.sections.roots.iter().any(|root| root.contains(&address)) {
             return self.shared(Rule::End(StackEnd::Root));
         }
@@ -81,10 +89,12 @@ impl Tables {
         let recognized = || (architecture.recognize)(&read(offset), kind);
         let rule = match self.cfi.look_up(address, &read) {
             // The tables of aarch64's signal trampoline, where it has any, leave out the interrupted frame.
-            Some((Rule::Step(step), _)) if step.is_signal_frame => recognized().unwrap_or(Rule::Step(step)),
-            Some((rule, row)) => {
+            Some(Row { rule: Rule::Step(step), .. }) if step.is_signal_frame => {
+                recognized().unwrap_or(Rule::Step(step))
+            }
+            Some(Row { rule, addresses, .. }) => {
                 let rule = self.shared(rule);
-                self.rows.extend(row.map(|row| (row.start, (row.end, rule.clone()))));
+                self.rows.extend(addresses.map(|row| (row.start, (row.end, rule.clone()))));
                 return rule;
             }
             None if self.cfi.sections.plt.contains(&address) => {

@@ -4,7 +4,8 @@ use std::fs::File;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, ChunkKind, Decoder, Error, Event, Item, Loss, ModuleId, Packed, Rate, SegmentId, Timestamp, Unit,
+    Chunk, ChunkKind, CounterTime, Decoder, Error, Event, Item, Loss, ModuleId, Packed, Rate, SegmentId,
+    Timestamp, Unit,
 };
 
 use super::load::{SegmentIds, UNKNOWN_BINARY, UNKNOWN_FRAME, UNKNOWN_THREAD, check_memory, skip_to};
@@ -28,6 +29,7 @@ impl Assembler {
             run: None,
             events: Vec::new(),
             totals: None,
+            counter_times: Vec::new(),
             losses: Vec::new(),
             remarks: Vec::new(),
             is_finished: false,
@@ -180,6 +182,13 @@ impl Assembler {
             Chunk::Code(code) => profile.binaries[ids.module(code.module).0 as usize].code.push(code),
             Chunk::Excerpt(excerpt) => profile.excerpts.push(excerpt),
             Chunk::Totals(totals) => recording.totals = Some(totals),
+            Chunk::CounterTimes(times) => {
+                let renumbered = |time: &CounterTime| {
+                    Some(CounterTime { event: *ids.events.get(time.event.0 as usize)?, ..*time })
+                };
+                recording.counter_times =
+                    times.iter().take(ids.events.len()).filter_map(renumbered).collect();
+            }
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Mappings(_) | Chunk::Names(_) | Chunk::Samples(_) => {}

@@ -16,9 +16,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Code, CpuTime, Event, EventId, EventTotal, Excerpt, FileOffset, Loss, Module, ModuleId, NameProblem,
-    NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp, Totals, Unit,
-    UnwindMethod,
+    Code, CounterTime, CpuTime, Event, EventId, EventTotal, Excerpt, FileOffset, Loss, Module, ModuleId,
+    NameProblem, NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp,
+    Totals, Unit, UnwindMethod,
 };
 
 use assembler::Assembler;
@@ -77,6 +77,8 @@ pub struct Recording {
     pub events: Vec<(Event, EventId)>,
     pub totals: Option<Totals>,
     /// With the profile's event ids.
+    counter_times: Vec<CounterTime>,
+    /// With the profile's event ids.
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
     pub is_finished: bool,
@@ -113,6 +115,29 @@ impl Recording {
         let totals = self.totals.as_ref()?;
         let watched = totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
         totals.cpu_time.filter(|cpu| cpu.both() > 0 && clear_excess(watched, cpu.both()).is_none())
+    }
+
+    /// From 0 to 1, for a hardware event that had to share the counters, or never got one.
+    pub fn share_on_counter(&self, event: EventId) -> Option<f64> {
+        /// The kernel updates the two times a moment apart, which is not multiplexing.
+        const NEARLY_ALL: f64 = 0.995;
+        let time = self.counter_times.iter().find(|time| time.event == event)?;
+        Some(time.running_ns as f64 / time.wanted_ns as f64).filter(|share| *share < NEARLY_ALL)
+    }
+
+    /// What an amount of the event would have been had it been on a counter all the time.
+    fn scaled(&self, event: EventId, amount: u64) -> u64 {
+        match self.share_on_counter(event) {
+            Some(share) if share > 0.0 => (amount as f64 / share).round() as u64,
+            _ => amount,
+        }
+    }
+
+    /// The event's own count, scaled as its samples are. `None` unless it is of the same stretch as those.
+    pub fn counted(&self, event: EventId) -> Option<u64> {
+        let index = self.events.iter().position(|(_, id)| *id == event)?;
+        let total = (*self.totals.as_ref().filter(|_| !self.is_trimmed)?.events.get(index)?)?;
+        Some(self.scaled(event, total.value))
     }
 
     pub fn clock(&self) -> Option<(EventId, EventTotal)> {

@@ -143,7 +143,9 @@ impl Profile {
                 Contents::Unavailable(NameProblem::OtherKernel)
             }
             (ModuleKind::Jit, _) => Contents::Unavailable(NameProblem::NoJitMap),
-            (ModuleKind::Unmapped | ModuleKind::Other, _) => Contents::Unavailable(NameProblem::Unmapped),
+            (ModuleKind::Unmapped | ModuleKind::Skid | ModuleKind::Other, _) => {
+                Contents::Unavailable(NameProblem::Unmapped)
+            }
         }
     }
 
@@ -154,9 +156,14 @@ impl Profile {
             let Address { binary, offset, symbol, ref locations, .. } = self.addresses[index];
             if locations.is_empty() {
                 let start = symbol.map_or(offset, |symbol| symbol.start);
-                let name =
-                    self.texts.intern(&format!("{}+{:#x}", file_name(&self[binary].module.path), start.0));
-                let function = self.function_id(binary, name, false);
+                let is_skid = self[binary].module.kind == ModuleKind::Skid;
+                let name = match is_skid {
+                    true => "[skid into the kernel]".into(),
+                    false => format!("{}+{:#x}", file_name(&self[binary].module.path), start.0),
+                };
+                let name = self.texts.intern(&name);
+                let function = self.function_id(binary, name, is_skid);
+                self.addresses[index].is_named = is_skid;
                 self.addresses[index].locations =
                     self.locations.len() as u32..self.locations.len() as u32 + 1;
                 self.locations.push(Location { function, file: None, line: 0, is_inlined: false });

@@ -62,6 +62,7 @@ impl Profile {
             let event = ids.events.get(sample.event.0 as usize);
             sample.event = *event
                 .ok_or_else(|| Error::Malformed("a sample is of an event that is not defined".into()))?;
+            sample.period = recording.scaled(sample.event, sample.period);
             sample.task = ids.tasks.get(sample.task.0 as usize).copied().unwrap_or(UNKNOWN_THREAD);
             sample.stack = ids.stack(sample.stack);
             sample.time = Timestamp(recording.since_start(sample.time));

@@ -121,7 +121,7 @@ pub fn facts(info: &Info) -> Vec<(String, String)> {
     for event in &info.events {
         let unit = event.event.unit;
         let counted =
-            event.total.map(|total| format!(" of {} counted", amount(total.value, unit))).unwrap_or_default();
+            event.counted.map(|counted| format!(" of {} counted", amount(counted, unit))).unwrap_or_default();
         add(
             "Event",
             format!(
@@ -265,7 +265,8 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
             "unit": snake_case(event.unit),
             "samples": entry.samples,
             "period": entry.period,
-            "count": entry.total.map(|total| total.value),
+            "count": entry.counted,
+            "running_percent": 100.0 * entry.share_on_counter.unwrap_or(1.0),
             "frequency": if let Rate::Frequency(frequency) = event.rate { Some(frequency) } else { None },
             "fixed_period": if let Rate::Period(period) = event.rate { Some(period) } else { None },
             "precision": event.precision,

@@ -82,13 +82,12 @@ pub fn shortfall(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     }
     let (mut counted, mut explained) = (0.0, 0.0);
     for recording in &profile.recordings {
-        let totals = recording.totals.as_ref().filter(|_| !recording.is_trimmed);
-        for (index, (event, _)) in
-            recording.events.iter().enumerate().filter(|(_, (_, id))| measure.events.contains(id))
-        {
-            let value = totals
-                .and_then(|totals| *totals.events.get(index)?)
-                .map_or(f64::NAN, |total| total.value as f64);
+        for (event, id) in recording.events.iter().filter(|(_, id)| measure.events.contains(id)) {
+            if recording.share_on_counter(*id) == Some(0.0) {
+                // The recorder's remark says why.
+                return None;
+            }
+            let value = recording.counted(*id).map_or(f64::NAN, |counted| counted as f64);
             counted += value;
             // The clocks count on where they are not sampled.
             explained += match matching_cpu_time(recording) {

@@ -47,6 +47,10 @@ pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
             "record with sudo, or set kernel.perf_event_paranoid=1",
         ),
         StackEnd::Damaged => ("their outer frames are in a damaged part of the file", ""),
+        StackEnd::Precise => (
+            "precise sampling takes the address some instructions before the stack, so callers are missing or unconfirmed",
+            "record without :p, :P and -d for whole stacks",
+        ),
         StackEnd::Other => ("of a reason that this release does not know", ""),
     };
     (cause.into(), remedy)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{Event, EventTotal, ModuleKind, NameSource, StackEnd, StackId, UnwindMethod};
+use precord_format::{Event, EventId, ModuleKind, NameSource, StackEnd, StackId, UnwindMethod};
 
 use super::explain::{explain_end, explain_unnamed};
 use super::trust::lost_samples;
@@ -13,7 +13,9 @@ pub struct EventInfo<'a> {
     pub event: &'a Event,
     pub samples: u64,
     pub period: u64,
-    pub total: Option<EventTotal>,
+    pub counted: Option<u64>,
+    /// From 0 to 1, if it had to share the hardware counters.
+    pub share_on_counter: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,15 +96,15 @@ impl<'a> Info<'a> {
                 .filter(|entry| entry.event.0 as usize == index)
                 .map(|entry| entry.weight)
                 .sum();
-            let total = match &profile.recordings[..] {
-                [only] if !only.is_trimmed => only
-                    .events
-                    .iter()
-                    .position(|(_, id)| id.0 as usize == index)
-                    .and_then(|at| *only.totals.as_ref()?.events.get(at)?),
-                _ => None,
-            };
-            EventInfo { event, samples: weight.samples, period: weight.period, total }
+            let id = EventId(index as u32);
+            let only = if let [only] = &profile.recordings[..] { Some(only) } else { None };
+            EventInfo {
+                event,
+                samples: weight.samples,
+                period: weight.period,
+                counted: only.and_then(|only| only.counted(id)),
+                share_on_counter: only.and_then(|only| only.share_on_counter(id)),
+            }
         });
         let mut binaries: Vec<_> = count_by_binary(profile, tally)
             .into_iter()

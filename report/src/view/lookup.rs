@@ -156,7 +156,9 @@ pub fn measures(profile: &Profile, wanted: &[String]) -> Result<Vec<Measure>, Er
     let all: Vec<_> = profile.events.iter().zip(0..).map(measure).collect();
     let find = |name: &String| {
         let without_modifiers = |measure: &&Measure| {
-            measure.name.rsplit_once(':').is_some_and(|(base, _)| base.eq_ignore_ascii_case(name))
+            // An event that only one type of core has is called `cpu_core/NAME/`.
+            let bases = [measure.name.rsplit_once(':').map(|(base, _)| base), measure.name.split('/').nth(1)];
+            bases.into_iter().flatten().any(|base| base.eq_ignore_ascii_case(name))
         };
         let alike: Vec<_> = all.iter().filter(without_modifiers).collect();
         match all

@@ -4,11 +4,12 @@
 //! by the `keys` that they have, and `tree` merges those stacks by function. Each view is then a small function of a
 //! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
 //! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`,
-//! and `trust` asks `coverage` what has no samples.
+//! and `trust` asks `coverage` what has no samples, and `counters` what was scaled or lost.
 //! `size` limits what a view may build, and `sharing` what an export says of a command.
 
 pub mod annotate;
 pub mod calls;
+mod counters;
 mod coverage;
 pub mod diff;
 mod explain;

@@ -86,6 +86,7 @@ fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
     match profile[profile.function_at(location).binary].module.kind {
         ModuleKind::Kernel | ModuleKind::KernelModule => Kind::Kernel,
         ModuleKind::Jit => Kind::Jit,
+        ModuleKind::Skid => Kind::Remark,
         _ if profile[location].is_inlined && shape.tells_inlined_apart => Kind::Inlined,
         _ => Kind::Native,
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use precord_format::{CallGraph, LossKind, Rate, StackEnd};
 
+use super::counters::{lost_share, multiplexed};
 use super::coverage::{kernel_left_out, shortfall, unwatched};
 use super::explain::{explain_end, explain_unnamed};
 use super::{Measure, Selection, Tally, Weight};
@@ -60,6 +61,7 @@ pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     }
     for measure in &selection.measures {
         let mut own = losses(profile, tally, measure);
+        own.extend(multiplexed(profile, measure));
         own.extend(missing_blocked_time(selection, measure));
         own.extend(shortfall(profile, tally, measure));
         own.extend(cut_stacks(profile, tally, measure));
@@ -162,12 +164,12 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
         ),
         (LossKind::Skipped, "the kernel or the hardware skipped them", slower.into()),
     ];
-    let taken = causes.iter().map(|(kind, ..)| of_kind(*kind) as f64).sum::<f64>()
-        + tally.whole(measure).samples as f64;
+    let all = causes.iter().fold(0u64, |sum, (kind, ..)| sum.saturating_add(of_kind(*kind)));
+    let share_of_all = lost_share(profile, tally, measure, all);
     let mut notes = Vec::new();
     for (kind, cause, remedy) in causes {
-        if let lost @ 1.. = of_kind(kind) {
-            let share = 100.0 * lost as f64 / taken;
+        if let (lost @ 1.., Some(share_of_all)) = (of_kind(kind), share_of_all) {
+            let share = share_of_all * lost as f64 / all as f64;
             notes.push(Note::new(
                 "lost_samples",
                 Some(share),

@@ -1,7 +1,7 @@
 //! One thread's counts, from its own counters and from the kernel's report at its exit.
 
 use super::counted;
-use crate::count::counter_set::CounterSet;
+use crate::count::counter_set::{Counted, CounterSet};
 use crate::count::switches::Switches;
 use crate::count::{CountedEvent, Raw};
 use crate::kernel::Thread;
@@ -55,10 +55,16 @@ impl Member {
 
     /// Of one CPU: an event's count, or else its time there. Only the latter says how long the events were enabled. When
     /// the kernel switches between two threads of a family, it mixes up their counters' enabled times on other CPUs.
-    pub fn report(&mut self, event: Option<usize>, raw: Raw) {
-        match event {
-            Some(event) => self.reported[event] = self.reported[event] + Raw { enabled: 0, ..raw },
-            None => self.reported.iter_mut().for_each(|sum| sum.enabled += raw.running),
+    pub fn report(&mut self, events: &[CountedEvent], counted: Counted, raw: Raw) {
+        match counted {
+            Counted::Event(event) => self.reported[event] = self.reported[event] + Raw { enabled: 0, ..raw },
+            Counted::TimeOnCpu(cpu) => {
+                for (sum, event) in self.reported.iter_mut().zip(events) {
+                    if event.only_on().is_none() || event.probed.on(cpu).is_some() {
+                        sum.enabled += raw.running;
+                    }
+                }
+            }
         }
         self.unreported = self.unreported.saturating_sub(1);
     }

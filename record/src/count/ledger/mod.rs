@@ -15,7 +15,7 @@ use precord_format::{Pid, Tid};
 
 use self::family::Family;
 use self::member::Member;
-use super::counter_set::{CounterSet, Reach, Start};
+use super::counter_set::{Counted, CounterSet, Reach, Start};
 use super::switches::Switches;
 use super::{CountedEvent, Method, Raw};
 use crate::event::{Cause, Refusal};
@@ -87,10 +87,11 @@ impl Ledger {
     }
 
     /// For the record of a count, which names the family and the event by its ring.
-    pub fn report(&mut self, thread: Thread, family: usize, event: Option<usize>, raw: Raw) {
-        let member = self.member(thread);
-        member.family = Some(family);
-        member.report(event, raw);
+    pub fn report(&mut self, thread: Thread, family: usize, counted: Counted, raw: Raw) {
+        self.member(thread).family = Some(family);
+        if let Some(member) = self.members.get_mut(&self.by_tid[&thread.tid]) {
+            member.report(&self.events, counted, raw);
+        }
         self.release_if_settled(thread);
     }
 
@@ -252,8 +253,6 @@ impl Ledger {
 
 /// `None` for the events that have no counter.
 fn counted(raws: &[Raw], events: &[CountedEvent]) -> Vec<Option<Raw>> {
-    let one = |(raw, event): (&Raw, &CountedEvent)| {
-        (event.method == Method::Counter).then(|| event.unscaled_if_partial(*raw))
-    };
+    let one = |(raw, event): (&Raw, &CountedEvent)| (event.method == Method::Counter).then_some(*raw);
     raws.iter().zip(events).map(one).collect()
 }

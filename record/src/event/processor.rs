@@ -1,0 +1,107 @@
+//! What depends on the processor's maker, and cannot be learnt by opening an event.
+
+use std::fs;
+use std::path::Path;
+
+use super::{Encoding, name_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    /// From Sandy Bridge to Cascade Lake, and the Atoms of that time: only some events can be precise.
+    OlderIntel,
+    Intel,
+    Amd,
+    Arm,
+    Other,
+}
+
+/// What becomes of a request for precision that the driver accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PreciseSampling {
+    Works,
+    /// The samples come, and are no more precise than others.
+    Ignored,
+    /// The event opens, and then gives almost no samples.
+    Starves,
+}
+
+/// The PMUs whose table of precise events ends by accepting any event, by their `caps/pmu_name`.
+const OLDER_INTEL: [&str; 9] = [
+    "sandybridge",
+    "ivybridge",
+    "haswell",
+    "broadwell",
+    "skylake",
+    "silvermont",
+    "knights-landing",
+    "goldmont",
+    "bonnell",
+];
+
+/// On Intel, the generic events that count retired loads or stores. Only those have a data address.
+const MEMORY_ACCESSES: [&str; 4] = ["L1-dcache-loads", "L1-dcache-stores", "dTLB-loads", "dTLB-stores"];
+/// The other generic events that count retired instructions, and so can be precise on older Intel.
+const RETIREMENTS: [&str; 6] =
+    ["cycles", "instructions", "branches", "branch-misses", "branch-loads", "branch-load-misses"];
+
+impl Processor {
+    pub(super) fn under(sysfs: &Path) -> Self {
+        let read = |file| fs::read_to_string(sysfs.join(file)).unwrap_or_default();
+        let identity = read("devices/system/cpu/modalias");
+        let is = |kind: &str| identity.starts_with(&format!("cpu:type:{kind}"));
+        if is("x86,ven0000") {
+            let pmu = read("bus/event_source/devices/cpu/caps/pmu_name");
+            if OLDER_INTEL.contains(&pmu.trim()) { Self::OlderIntel } else { Self::Intel }
+        } else if is("x86,ven0002") || is("x86,ven0009") {
+            // The second is Hygon, which has AMD's driver.
+            Self::Amd
+        } else if is("aarch64") {
+            Self::Arm
+        } else {
+            Self::Other
+        }
+    }
+
+    /// What a generic event counts here, for those that differ between makers.
+    pub fn meaning_of(self, event: &str) -> Option<&'static str> {
+        let (references, misses) = match self {
+            Self::Intel | Self::OlderIntel => (
+                "on Intel, requests that reached the last-level cache",
+                "on Intel, misses in the last-level cache",
+            ),
+            Self::Amd => (
+                "on AMD, requests that reached the level 2 cache",
+                "on AMD, misses in the level 2 cache; the level 3 cache may still serve them",
+            ),
+            Self::Arm => (
+                "on Arm, accesses to the level 1 data cache",
+                "on Arm, refills of the level 1 data cache; a larger cache may still serve them",
+            ),
+            Self::Other => return None,
+        };
+        match event {
+            "cache-references" => Some(references),
+            "cache-misses" => Some(misses),
+            _ => None,
+        }
+    }
+
+    /// Whoever gives a raw code is trusted to know that it can be precise.
+    pub fn precise_sampling(self, event: &Encoding) -> PreciseSampling {
+        let is_of_retirement = |name: &str| MEMORY_ACCESSES.contains(&name) || RETIREMENTS.contains(&name);
+        match (self, name_of(event.kind, event.config[0])) {
+            (Self::Arm, _) => PreciseSampling::Ignored,
+            (Self::OlderIntel, Some(name)) if !is_of_retirement(&name) => PreciseSampling::Starves,
+            _ => PreciseSampling::Works,
+        }
+    }
+
+    /// Whether a precise sample of the event can tell which memory was touched.
+    pub fn may_give_data_address(self, event: &Encoding) -> bool {
+        match (self, name_of(event.kind, event.config[0])) {
+            (Self::Arm, _) => false,
+            (Self::Intel | Self::OlderIntel, Some(name)) => MEMORY_ACCESSES.contains(&&name[..]),
+            _ => true,
+        }
+    }
+}

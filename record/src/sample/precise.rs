@@ -1,0 +1,106 @@
+//! Checks the callers of a precise sample.
+//!
+//! On x86, such a sample has the address of the instruction that caused the event, and the stack as it was at the
+//! interrupt, some instructions later. The function may have returned by then, or called another.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use precord_format::FrameKind;
+
+use super::address_space::AddressSpace;
+use crate::unwind::{Architecture, RuntimeFrame};
+
+/// The few instructions before the interrupt make no more calls or returns than this.
+const DEEPEST_SKID: usize = 4;
+
+/// How a caller's call instruction fits the function that the stack says it called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fit {
+    /// The instruction names that function.
+    Named,
+    /// It goes through a pointer, which can hold any function.
+    ThroughPointer,
+    /// The function may have been entered again, by another call, since the sampled instruction.
+    Ambiguous,
+    Impossible,
+}
+
+pub struct Verdict {
+    /// The frames that can be the sampled function's own and its callers'.
+    pub kept: Range<usize>,
+    /// Whether the stack may count as complete.
+    pub is_confirmed: bool,
+}
+
+impl Verdict {
+    /// For a call chain, given the frame in it of the sampled function.
+    fn of_chain(frames: &[RuntimeFrame], sampled: Option<usize>) -> Self {
+        Self { kept: sampled.map_or(0..1, |first| first..frames.len()), is_confirmed: sampled.is_some() }
+    }
+}
+
+pub struct Check<'a> {
+    pub architecture: &'static Architecture,
+    pub space: &'a AddressSpace,
+}
+
+impl Check<'_> {
+    /// The frames are innermost first, and were unwound from the copy of the stack.
+    pub fn of_unwound(&self, frames: &[RuntimeFrame]) -> Verdict {
+        let mut is_confirmed = true;
+        for (step, pair) in frames.windows(2).take(DEEPEST_SKID).enumerate() {
+            // A skid disturbs the innermost call most often, so that needs the most proof.
+            match (step, self.fit(pair[1], pair[0])) {
+                (_, Fit::Impossible) => return Verdict { kept: 0..step + 1, is_confirmed: false },
+                (0, Fit::ThroughPointer) | (0 | 1, Fit::Ambiguous) => is_confirmed = false,
+                _ => {}
+            }
+        }
+        Verdict { kept: 0..frames.len(), is_confirmed }
+    }
+
+    fn fit(&self, caller: RuntimeFrame, callee: RuntimeFrame) -> Fit {
+        let callee_address = callee.kind.lookup_address(callee.address);
+        let from = self.space.find(caller.kind.lookup_address(caller.address));
+        let (Some(from), Some(to)) = (from, self.space.find(callee_address)) else { return Fit::Impossible };
+        // Neither a signal's frame nor generated code has a call that could be read.
+        let callees = from.binary.callees(self.architecture, from.offset_of(caller.address));
+        let Some(callees) = callees.filter(|_| caller.kind == FrameKind::Return) else {
+            return Fit::ThroughPointer;
+        };
+        let offset = to.offset_of(callee_address).0;
+        let is_named =
+            Rc::ptr_eq(&from.binary, &to.binary) && callees.known.iter().any(|known| known.contains(&offset));
+        if !is_named && !callees.may_be_any {
+            Fit::Impossible
+        } else if callees.has_other_way_in {
+            Fit::Ambiguous
+        } else if is_named {
+            Fit::Named
+        } else {
+            Fit::ThroughPointer
+        }
+    }
+
+    /// The kernel's call chain starts where the interrupt came. It holds the sampled function unless that has returned.
+    pub fn of_chain(&self, frames: &[RuntimeFrame], sampled: u64) -> Verdict {
+        let region = self.space.find(sampled);
+        let function = region.and_then(|region| {
+            let offsets = region.binary.function_around(self.architecture, region.offset_of(sampled))?;
+            let start = sampled.wrapping_sub(region.offset_of(sampled).0 - offsets.start);
+            Some(start..start.wrapping_add(offsets.end - offsets.start))
+        });
+        let Some(function) = function else { return of_chain_by_distance(frames, sampled) };
+        let is_in_it = |frame: &RuntimeFrame| function.contains(&frame.kind.lookup_address(frame.address));
+        Verdict::of_chain(frames, frames.iter().take(DEEPEST_SKID).position(is_in_it))
+    }
+}
+
+/// For code whose functions are not known while recording, such as the kernel's.
+pub fn of_chain_by_distance(frames: &[RuntimeFrame], sampled: u64) -> Verdict {
+    /// About ten instructions.
+    const BYTES: u64 = 48;
+    let is_near = |frame: &RuntimeFrame| frame.address.abs_diff(sampled) <= BYTES;
+    Verdict::of_chain(frames, frames.iter().take(DEEPEST_SKID).position(is_near))
+}

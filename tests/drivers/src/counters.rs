@@ -1,0 +1,31 @@
+//! Which groups get counters, and for how much of the time.
+
+/// For each event, the counters that can take it.
+pub type Needs = Vec<u64>;
+
+pub fn fit(needs: &[u64]) -> bool {
+    fn assign(needs: &[u64], taken: u64) -> bool {
+        let Some((first, rest)) = needs.split_first() else { return true };
+        let free = (0..u64::BITS).map(|counter| 1 << counter).filter(|counter| first & !taken & counter != 0);
+        free.into_iter().any(|counter| assign(rest, taken | counter))
+    }
+    // More events than counters would take long to rule out one by one.
+    let general = |need: &&u64| **need <= u64::from(u32::MAX);
+    let all = needs.iter().filter(general).fold(0, |all, need| all | need);
+    needs.iter().filter(general).count() <= all.count_ones() as usize && assign(needs, 0)
+}
+
+/// The kernel schedules the flexible groups in order until one does not fit, and rotates that order at each tick.
+pub fn share_of(group: usize, flexible: &[Needs], pinned: &Needs) -> f64 {
+    let runs_in_turn = |first: usize| {
+        let mut scheduled = pinned.clone();
+        for index in (first..flexible.len()).chain(0..first) {
+            scheduled.extend(&flexible[index]);
+            if !fit(&scheduled) || index == group {
+                break;
+            }
+        }
+        fit(&scheduled)
+    };
+    (0..flexible.len()).filter(|first| runs_in_turn(*first)).count() as f64 / flexible.len() as f64
+}

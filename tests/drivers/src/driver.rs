@@ -1,0 +1,118 @@
+//! What a driver makes of one attr: `perf_init_event`, and then the PMU's own `event_init`.
+
+use libc::{EINVAL, ENOENT, EOPNOTSUPP, c_int};
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+
+use crate::machines::{CoreType, Driver, EVENTS_OF_ALL, Machine};
+
+/// A bit for each general counter, from 0, and for each fixed one, from here.
+const FIRST_FIXED: u32 = 32;
+
+#[derive(Clone)]
+pub struct HardwareEvent {
+    pub name: String,
+    pub core_type: &'static CoreType,
+    pub precision: u64,
+    /// The counters that can take it.
+    pub counters: u64,
+    /// AMD's precise events belong to another PMU.
+    pub is_ibs: bool,
+    /// It opens, and then gives no samples.
+    pub is_starved: bool,
+}
+
+/// `None` for an event that is not the processor's.
+pub fn init(
+    machine: &Machine,
+    attr: &perf_event_attr,
+    cpu: Option<u32>,
+) -> Option<Result<HardwareEvent, c_int>> {
+    let is_generic = [abi::PERF_TYPE_HARDWARE, abi::PERF_TYPE_HW_CACHE].contains(&attr.type_);
+    let is_raw =
+        attr.type_ == abi::PERF_TYPE_RAW || machine.core_types.iter().any(|core| core.kind == attr.type_);
+    (is_generic || is_raw).then(|| {
+        let core_type = find_pmu(machine, attr, is_generic, cpu).ok_or(ENOENT)?;
+        let name = if is_generic { generic_name(attr) } else { format!("r{:x}", attr.config) };
+        let mut event = plain(core_type, name);
+        if attr.precise_ip() > 0 {
+            make_precise(machine.driver, attr, &mut event)?;
+        }
+        let lists = |events: &str| events.split(' ').any(|one| one == event.name);
+        match is_generic {
+            true if lists(core_type.invalid_events) => Err(EINVAL),
+            true if !lists(EVENTS_OF_ALL) && !lists(core_type.events) => Err(ENOENT),
+            _ => Ok(event),
+        }
+    })
+}
+
+pub fn plain(core_type: &'static CoreType, name: String) -> HardwareEvent {
+    let fixed = core_type.fixed_counters.iter().position(|event| *event == name);
+    let counters = general(core_type) | fixed.map_or(0, |index| 1 << (FIRST_FIXED + index as u32));
+    HardwareEvent { name, core_type, precision: 0, counters, is_ibs: false, is_starved: false }
+}
+
+fn general(core_type: &CoreType) -> u64 {
+    (1 << core_type.general_counters) - 1
+}
+
+fn find_pmu(
+    machine: &Machine,
+    attr: &perf_event_attr,
+    is_generic: bool,
+    cpu: Option<u32>,
+) -> Option<&'static CoreType> {
+    let named = match (is_generic, (attr.config >> 32) as u32) {
+        (true, 0) => None,
+        (true, kind) if kind != abi::PERF_TYPE_RAW && !machine.takes_extended_type => return None,
+        (true, kind) => Some(kind),
+        // No Arm PMU has this number, so each is asked in turn.
+        (false, _) if attr.type_ == abi::PERF_TYPE_RAW && machine.driver == Driver::Arm => None,
+        (false, _) => Some(attr.type_),
+    };
+    let has_cpu = |core: &CoreType| cpu.is_none() || core.cpu.is_none() || core.cpu == cpu;
+    machine.core_types.iter().find(|core| named.is_none_or(|kind| kind == core.kind) && has_cpu(core))
+}
+
+fn make_precise(driver: Driver, attr: &perf_event_attr, event: &mut HardwareEvent) -> Result<(), c_int> {
+    const SKYLAKE_PEBS: &str = "cycles instructions branches branch-misses branch-loads branch-load-misses \
+        L1-dcache-loads L1-dcache-stores dTLB-loads dTLB-stores r1cd r82d0 r1c4";
+    event.precision = attr.precise_ip();
+    match driver {
+        Driver::Arm => {}
+        Driver::Zen => {
+            let exclusions =
+                attr.exclude_user() | attr.exclude_kernel() | attr.exclude_hv() | attr.exclude_guest();
+            match &event.name[..] {
+                _ if event.precision > 2 => return Err(EOPNOTSUPP),
+                "cycles" | "r76" | "rc1" if exclusions != 0 || attr.sample_period == 0 => return Err(EINVAL),
+                "cycles" | "r76" | "rc1" => event.is_ibs = true,
+                _ => return Err(ENOENT),
+            }
+        }
+        _ if attr.sample_period == 0 => return Err(EINVAL),
+        Driver::Skylake => {
+            event.is_starved = !SKYLAKE_PEBS.split(' ').any(|name| name == event.name);
+            event.counters = if event.precision == 3 && event.name == "cycles" { 0b10 } else { 0b1111 };
+        }
+        Driver::AlderLake if event.precision == 3 && event.name != "instructions" => event.counters = 0b1,
+        Driver::AlderLake => {}
+    }
+    Ok(())
+}
+
+fn generic_name(attr: &perf_event_attr) -> String {
+    const HARDWARE: &str = "cycles instructions cache-references cache-misses branches branch-misses bus-cycles \
+        stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+    let word = |words: &str, shift: u32| {
+        words.split(' ').nth((attr.config >> shift & 0xff) as usize).unwrap_or("unknown").to_owned()
+    };
+    if attr.type_ == abi::PERF_TYPE_HARDWARE {
+        return word(HARDWARE, 0);
+    }
+    let cache = word("L1-dcache L1-icache LLC dTLB iTLB branch node", 0);
+    match attr.config >> 16 & 0xff {
+        0 => format!("{cache}-{}", word("loads stores prefetches", 8)),
+        _ => format!("{cache}-{}-misses", word("load store prefetch", 8)),
+    }
+}

@@ -1,0 +1,157 @@
+//! The C library's functions that the model replaces.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Mutex, PoisonError};
+
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use crate::kernel::{Call, Kernel};
+use crate::sysfs::REPLACED;
+
+/// The C library's own function of that name and type.
+macro_rules! real {
+    ($name:literal as $type:ty) => {
+        std::mem::transmute::<*mut c_void, $type>(libc::dlsym(libc::RTLD_NEXT, $name.as_ptr()))
+    };
+}
+
+type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
+
+/// With the process that it belongs to. A child has a copy, whose lock another thread may have held at the fork.
+static KERNEL: Mutex<Option<Kernel>> = Mutex::new(None);
+static OWNER: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
+
+thread_local! {
+    /// The model's own calls go straight to the C library.
+    static IS_IN_MODEL: Cell<bool> = const { Cell::new(false) };
+}
+
+fn with_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
+    if *OWNER.get_or_init(std::process::id) != std::process::id() || IS_IN_MODEL.replace(true) {
+        return None;
+    }
+    let mut kernel = KERNEL.lock().unwrap_or_else(PoisonError::into_inner);
+    let result = work(kernel.get_or_insert_with(Kernel::from_environment));
+    IS_IN_MODEL.set(false);
+    Some(result)
+}
+
+/// For the calls that every program makes, the profiled one too.
+fn with_started_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
+    OWNER.get().and_then(|_| with_kernel(work))
+}
+
+pub fn open_real(mut call: Call) -> Result<c_int, c_int> {
+    let (cpu, leader) = (call.cpu.map_or(-1, |cpu| cpu as c_int), call.leader.unwrap_or(-1));
+    // SAFETY: the attr is live, and the other arguments are integers.
+    let fd = unsafe {
+        real!(c"syscall" as Syscall)(
+            libc::SYS_perf_event_open,
+            &raw mut call.attr,
+            call.pid,
+            cpu,
+            leader,
+            call.flags,
+        )
+    };
+    if fd >= 0 { Ok(fd as c_int) } else { Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0)) }
+}
+
+pub fn close_real(fd: c_int) {
+    // SAFETY: the caller has just opened it.
+    unsafe { libc::close(fd) };
+}
+
+pub fn stop_samples(fd: c_int) {
+    const A_YEAR_NS: u64 = 31_536_000_000_000_000;
+    // SAFETY: this ioctl reads one u64 through the pointer.
+    unsafe { libc::ioctl(fd, perf_event_open_sys::bindings::PERIOD as _, &A_YEAR_NS) };
+}
+
+/// The integer arguments of a variadic call are passed as any others, on both architectures.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(
+    number: c_long,
+    a: c_long,
+    b: c_long,
+    c: c_long,
+    d: c_long,
+    e: c_long,
+    f: c_long,
+) -> c_long {
+    let open = |kernel: &mut Kernel| {
+        // SAFETY: the first argument of this call points to an attr.
+        let attr = unsafe { *(a as *const perf_event_attr) };
+        let (cpu, leader) = (u32::try_from(c as c_int).ok(), Some(d as c_int).filter(|leader| *leader >= 0));
+        kernel.open(Call { attr, pid: b as c_int, cpu, leader, flags: e })
+    };
+    match (number == libc::SYS_perf_event_open).then(|| with_kernel(open)).flatten() {
+        Some(Ok(fd)) => fd.into(),
+        Some(Err(errno)) => {
+            // SAFETY: each thread has an errno.
+            unsafe { *libc::__errno_location() = errno };
+            -1
+        }
+        // SAFETY: the caller's arguments, passed on.
+        None => unsafe { real!(c"syscall" as Syscall)(number, a, b, c, d, e, f) },
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize {
+    // SAFETY: the caller's arguments, passed on.
+    let count = unsafe {
+        real!(c"read" as unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize)(fd, buffer, size)
+    };
+    if count <= 0 || count % 8 != 0 || count > 4096 {
+        return count;
+    }
+    // SAFETY: so many bytes have just been written there.
+    let bytes =
+        unsafe { std::slice::from_raw_parts_mut(buffer.cast::<u8>(), count as usize) }.as_chunks_mut().0;
+    let adjust = |kernel: &mut Kernel| {
+        let mut words: Vec<_> = bytes.iter().copied().map(u64::from_ne_bytes).collect();
+        let count = kernel.adjust_reading(fd, &mut words);
+        bytes.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_ne_bytes());
+        8 * count as isize
+    };
+    with_started_kernel(adjust).unwrap_or(count)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn close(fd: c_int) -> c_int {
+    with_started_kernel(|kernel| kernel.close(fd));
+    // SAFETY: the caller's argument, passed on.
+    unsafe { real!(c"close" as unsafe extern "C" fn(c_int) -> c_int)(fd) }
+}
+
+/// The model's file in place of the machine's, or else the same path.
+fn replaced(path: &CStr) -> CString {
+    let bytes = path.to_bytes();
+    let in_folder =
+        |kernel: &mut Kernel| CString::new([kernel.folder.as_os_str().as_bytes(), bytes].concat()).ok();
+    let is_replaced = REPLACED.iter().any(|start| bytes.starts_with(start.as_bytes()));
+    is_replaced.then(|| with_kernel(in_folder)).flatten().flatten().unwrap_or_else(|| path.into())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
+    // SAFETY: the path is a C string, and the other arguments are the caller's.
+    unsafe {
+        let open = real!(c"open64" as unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int);
+        open(replaced(CStr::from_ptr(path)).as_ptr(), flags, mode)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn opendir(path: *const c_char) -> *mut libc::DIR {
+    // SAFETY: the path is a C string.
+    unsafe {
+        let open = real!(c"opendir" as unsafe extern "C" fn(*const c_char) -> *mut libc::DIR);
+        open(replaced(CStr::from_ptr(path)).as_ptr())
+    }
+}

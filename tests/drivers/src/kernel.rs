@@ -1,0 +1,175 @@
+//! The open hardware events of one process, with the real events that stand in for them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use libc::{EINVAL, c_int};
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+
+use crate::counters::{Needs, fit, share_of};
+use crate::driver::{self, HardwareEvent};
+use crate::machines::{Driver, MACHINES, Machine};
+use crate::{interpose, sysfs};
+
+/// The arguments of `perf_event_open`.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub attr: perf_event_attr,
+    pub pid: c_int,
+    pub cpu: Option<u32>,
+    pub leader: Option<c_int>,
+    pub flags: libc::c_long,
+}
+
+struct Event {
+    call: Call,
+    hardware: HardwareEvent,
+    /// Its own descriptor, if it has no leader.
+    group: c_int,
+}
+
+impl Event {
+    /// The CPU that its stand-in is bound to. An event of one type of core runs only there.
+    fn cpu(&self) -> Option<u32> {
+        self.call.cpu.or(self.hardware.core_type.cpu)
+    }
+
+    /// Enabling by ioctl is not followed. The programs do that only for whole CPUs and running targets.
+    fn will_run(&self) -> bool {
+        self.call.attr.disabled() == 0 || self.call.attr.enable_on_exec() != 0 || self.call.pid == -1
+    }
+}
+
+pub struct Kernel {
+    machine: &'static Machine,
+    pub folder: PathBuf,
+    /// By descriptor.
+    events: BTreeMap<c_int, Event>,
+}
+
+impl Kernel {
+    pub fn from_environment() -> Self {
+        let name = std::env::var("MODEL").expect("MODEL is set");
+        let machine = MACHINES.iter().find(|machine| machine.name == name).expect("MODEL names a machine");
+        let folder = PathBuf::from(std::env::var_os("MODEL_FOLDER").expect("MODEL_FOLDER is set"));
+        sysfs::write(machine, &folder);
+        Self { machine, folder, events: BTreeMap::new() }
+    }
+
+    pub fn open(&mut self, call: Call) -> Result<c_int, c_int> {
+        let leader = call.leader.and_then(|leader| self.events.get(&leader));
+        let mut stand_in = Call { cpu: call.cpu.or(leader.and_then(Event::cpu)), ..call };
+        let Some(initialized) = driver::init(self.machine, &call.attr, call.cpu) else {
+            return interpose::open_real(stand_in);
+        };
+        stand_in.attr.type_ = abi::PERF_TYPE_SOFTWARE;
+        stand_in.attr.config = abi::PERF_COUNT_SW_CPU_CLOCK.into();
+        stand_in.attr.set_precise_ip(0);
+        if std::env::var_os("MODEL_SKID").is_some() {
+            stand_in.attr.set_exclude_kernel(0);
+        }
+        if let Ok(hardware) = &initialized {
+            stand_in.cpu = stand_in.cpu.or(hardware.core_type.cpu);
+        }
+        // Permissions are checked before the driver is asked.
+        let fd = interpose::open_real(stand_in)?;
+        let event = initialized.map(|hardware| Event { call, hardware, group: call.leader.unwrap_or(fd) });
+        let event =
+            event.and_then(|event| if self.is_valid_in_group(&event) { Ok(event) } else { Err(EINVAL) });
+        let event = event.inspect_err(|_| interpose::close_real(fd))?;
+        let (group, is_starved) = (event.group, event.hardware.is_starved);
+        if !event.will_run() && call.attr.inherit() == 0 {
+            self.log(&format!("idle {}", event.hardware.name));
+        }
+        self.events.insert(fd, event);
+        if is_starved || !fit(&[self.watchdog(&self.events[&fd]), self.needs_of(group)].concat()) {
+            self.members_of(group).for_each(|(fd, _)| interpose::stop_samples(fd));
+        }
+        Ok(fd)
+    }
+
+    pub fn close(&mut self, fd: c_int) {
+        self.events.remove(&fd);
+    }
+
+    fn members_of(&self, group: c_int) -> impl Iterator<Item = (c_int, &Event)> {
+        self.events.iter().filter(move |(_, event)| event.group == group).map(|(fd, event)| (*fd, event))
+    }
+
+    fn needs_of(&self, group: c_int) -> Needs {
+        let on_counters = self.members_of(group).filter(|(_, event)| !event.hardware.is_ibs);
+        on_counters.map(|(_, event)| event.hardware.counters).collect()
+    }
+
+    fn watchdog(&self, beside: &Event) -> Needs {
+        let cycles = driver::plain(beside.hardware.core_type, "cycles".into());
+        if self.machine.has_nmi_watchdog { vec![cycles.counters] } else { Vec::new() }
+    }
+
+    /// `validate_group`, which knows nothing of the counters that others hold.
+    fn is_valid_in_group(&self, new: &Event) -> bool {
+        let mut needs = vec![new.hardware.counters];
+        for (_, member) in self.members_of(new.group) {
+            let is_same_pmu = member.hardware.core_type.kind == new.hardware.core_type.kind;
+            if !is_same_pmu || member.hardware.is_ibs || new.hardware.is_ibs {
+                return false;
+            }
+            if member.will_run() || self.machine.driver != Driver::Arm {
+                needs.push(member.hardware.counters);
+            }
+        }
+        fit(&needs)
+    }
+
+    /// `None` for a pinned group that found no counters.
+    fn share_of(&self, event: &Event) -> Option<f64> {
+        let is_rival = |fd: c_int, other: &Event| {
+            fd == other.group
+                && other.will_run()
+                && other.call.pid == event.call.pid
+                && other.cpu() == event.cpu()
+        };
+        let (mut pinned, mut flexible, mut own) = (self.watchdog(event), Vec::new(), None);
+        for (&group, leader) in self.events.iter().filter(|(fd, other)| is_rival(**fd, other)) {
+            if leader.call.attr.pinned() == 0 {
+                own = own.or((group == event.group).then_some(flexible.len()));
+                flexible.push(self.needs_of(group));
+                continue;
+            }
+            let with_it = [pinned.clone(), self.needs_of(group)].concat();
+            if group == event.group {
+                return fit(&with_it).then_some(1.0);
+            }
+            pinned = if fit(&with_it) { with_it } else { pinned };
+        }
+        Some(own.map_or(1.0, |own| share_of(own, &flexible, &pinned)))
+    }
+
+    /// Turns what the stand-in gave into what the hardware event would. Returns how many words there are.
+    pub fn adjust_reading(&self, fd: c_int, words: &mut [u64]) -> usize {
+        let Some(event) = self.events.get(&fd) else { return words.len() };
+        if fd == event.group {
+            let name = |(_, member): (c_int, &Event)| match member.hardware.precision {
+                0 => member.hardware.name.clone(),
+                level => format!("{}:{}", member.hardware.name, "p".repeat(level as usize)),
+            };
+            let names: Vec<_> = self.members_of(fd).map(name).collect();
+            self.log(&format!("{} {}", event.hardware.core_type.pmu, names.join("+")));
+        }
+        let Some(share) = self.share_of(event) else { return 0 };
+        // The programs always ask for both times. A group's counts follow those, and are left as they are.
+        let is_of_group = event.call.attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) != 0;
+        for index in if is_of_group { &[2][..] } else { &[0, 2] } {
+            words[*index] = (words[*index] as f64 * share) as u64;
+        }
+        words.len()
+    }
+
+    fn log(&self, line: &str) {
+        let log = File::options().create(true).append(true).open(self.folder.join("log"));
+        log.and_then(|mut log| log.write_all(format!("{line}\n").as_bytes()))
+            .expect("the log can be written");
+    }
+}

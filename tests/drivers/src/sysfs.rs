@@ -1,0 +1,52 @@
+//! The files that describe a machine.
+
+use std::fs;
+use std::path::Path;
+
+use crate::machines::{Driver, Machine};
+
+/// Paths that start with these are looked up in the model's folder.
+pub const REPLACED: [&str; 4] = [
+    "/sys/bus/event_source/devices",
+    "/sys/devices/system/cpu/online",
+    "/sys/devices/system/cpu/modalias",
+    "/proc/sys/kernel/nmi_watchdog",
+];
+
+pub fn write(machine: &Machine, folder: &Path) {
+    let write = |path: &str, text: &str| {
+        let path = folder.join(&path[1..]);
+        let written =
+            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, format!("{text}\n")));
+        written.expect("MODEL_FOLDER can be written");
+    };
+    let [devices, online, modalias, watchdog] = REPLACED;
+    write(online, "0-1");
+    write(modalias, machine.modalias);
+    write(watchdog, if machine.has_nmi_watchdog { "1" } else { "0" });
+    write(&format!("{devices}/software/type"), "1");
+    for core in machine.core_types {
+        let write = |file: &str, text: &str| write(&format!("{devices}/{}/{file}", core.pmu), text);
+        write("type", &core.kind.to_string());
+        match (core.cpu, machine.driver) {
+            (Some(cpu), _) => write("cpus", &cpu.to_string()),
+            (None, Driver::Arm) => write("cpus", "0-1"),
+            (None, _) => {}
+        }
+        match machine.driver {
+            Driver::Skylake => write("caps/pmu_name", "skylake"),
+            Driver::AlderLake => write("caps/pmu_name", "alderlake_hybrid"),
+            Driver::Zen | Driver::Arm => {}
+        }
+        if machine.driver == Driver::Arm {
+            write("format/event", "config:0-15");
+        } else {
+            write("format/event", "config:0-7");
+            write("format/umask", "config:8-15");
+            write("format/ldlat", "config1:0-15");
+        }
+        for (name, terms) in core.named_events {
+            write(&format!("events/{name}"), terms);
+        }
+    }
+}
