@@ -27,6 +27,29 @@ fn the_program_inherits_nothing_of_ours() {
 }
 
 #[test]
+fn an_ignored_sigpipe_and_closed_streams_reach_the_program() {
+    const SIGPIPE: u64 = 1 << 12;
+    for sandbox in [sandbox!(), sandbox!(user)] {
+        sandbox.write(
+            "look",
+            "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] || closed=$closed$n; done\n\
+             echo $closed $(grep SigIgn /proc/$$/status) > seen",
+        );
+        for tool in ["precord", "pstat"] {
+            let look = |trap: &str, redirections: &str| {
+                sandbox.ok(&format!("{trap} {tool} sh -c '. ./look' {redirections}"));
+                let seen = sandbox.read("seen");
+                let (closed, mask) = seen.split_once("SigIgn:").unwrap();
+                (closed.trim().to_owned(), u64::from_str_radix(mask.trim(), 16).unwrap() & SIGPIPE != 0)
+            };
+            assert_eq!(look("", ""), (String::new(), false), "{tool}");
+            assert_eq!(look("trap '' PIPE;", "<&-"), ("0".into(), true), "{tool}");
+            assert_eq!(look("", "<&- >&- 2>&-"), ("012".into(), false), "{tool}");
+        }
+    }
+}
+
+#[test]
 fn an_earlier_recording_is_kept_and_is_not_touched_by_a_failure() {
     let sandbox = sandbox!();
     sandbox.write("precord.data", "earlier");

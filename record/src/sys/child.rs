@@ -10,6 +10,7 @@ use precord_format::{CpuTime, Exit, Pid};
 
 use super::check;
 use super::signals::Signals;
+use super::startup::Startup;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {program:?}: {}", self.cause())]
@@ -61,6 +62,8 @@ impl HeldChild {
         let argv: Vec<_> = arguments.iter().map(|word| word.as_ptr()).chain([null()]).collect();
         let (gate_out, gate) = io::pipe()?;
         let (verdict, verdict_in) = io::pipe()?;
+        let startup = Startup::of_this_process();
+        let on_sigpipe = if startup.ignores_sigpipe { libc::SIG_IGN } else { libc::SIG_DFL };
 
         // SAFETY: the child neither allocates nor locks, and leaves by exec or _exit. `argv` ends with a
         // null and points into `arguments`, of which the child has its own copy.
@@ -71,11 +74,14 @@ impl HeldChild {
                 if libc::read(gate_out.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) == 1 {
                     let _ = signals.inheritance.limits.apply();
                     libc::signal(libc::SIGCHLD, signals.inheritance.child_handler);
-                    // Rust's start-up code ignores SIGPIPE, and exec would pass that on.
-                    libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+                    libc::signal(libc::SIGPIPE, on_sigpipe);
                     libc::sigprocmask(libc::SIG_SETMASK, &signals.inheritance.mask, null_mut());
-                    for (stream, number) in streams.iter().zip(0..) {
-                        stream.as_ref().map(|stream| libc::dup2(stream.as_raw_fd(), number));
+                    for (number, stream) in streams.iter().enumerate() {
+                        if let Some(stream) = stream {
+                            libc::dup2(stream.as_raw_fd(), number as i32);
+                        } else if startup.is_closed[number] {
+                            libc::close(number as i32);
+                        }
                     }
                     libc::execvp(argv[0], argv.as_ptr());
                     let errno = (*libc::__errno_location()).to_ne_bytes();

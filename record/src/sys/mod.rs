@@ -9,6 +9,7 @@ pub mod loan;
 pub mod poll;
 pub mod ring;
 pub mod signals;
+mod startup;
 pub mod system;
 pub mod terminal;
 

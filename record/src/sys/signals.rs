@@ -121,7 +121,7 @@ fn set_of(signals: &[c_int]) -> sigset_t {
     }
 }
 
-fn is_ignored(signal: c_int) -> bool {
+pub(super) fn is_ignored(signal: c_int) -> bool {
     // SAFETY: zero bytes are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = zeroed();
