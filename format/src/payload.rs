@@ -170,6 +170,7 @@ fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
         .column(6, Plain, |sample| sample.stack.0.into())
         .column(7, Plain, |sample| sample.flags.0.into())
         .column(8, Delta, |sample| sample.data_address)
+        .column(9, Plain, |sample| sample.span)
         .write(out)
 }
 
@@ -178,6 +179,7 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
     let (event, task, cpu) = (columns.narrow_column(1)?, columns.narrow_column(2)?, columns.column(3)?);
     let (time, period, stack) = (columns.column(4)?, columns.column(5)?, columns.narrow_column(6)?);
     let (flags, data_address) = (columns.narrow_column(7)?, columns.column(8)?);
+    let span = columns.column(9)?;
     let rows = (0..columns.rows()).map(|row| Sample {
         event: EventId(event[row]),
         task: TaskId(task[row]),
@@ -187,6 +189,7 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
         stack: StackId(stack[row]),
         flags: SampleFlags(flags[row]),
         data_address: data_address[row],
+        span: span[row],
     });
     Ok(rows.collect())
 }

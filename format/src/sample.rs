@@ -26,4 +26,24 @@ pub struct Sample {
     pub flags: SampleFlags,
     /// Zero where there is none.
     pub data_address: u64,
+    /// For time off the CPU that is a sum of several absences: the nanoseconds from `time` over which they are
+    /// spread. Otherwise zero.
+    pub span: u64,
+}
+
+/// Time off the CPU is a stretch, and not a moment.
+impl Sample {
+    pub fn stretch(&self) -> std::ops::Range<u64> {
+        self.time.0..self.time.0.saturating_add(self.span.max(self.period))
+    }
+
+    /// How much of the period lies before that time, if it is spread evenly over the stretch.
+    pub fn period_before(&self, time: u64) -> u64 {
+        let length = self.span.max(self.period);
+        let passed = time.saturating_sub(self.time.0).min(length);
+        if length == self.period {
+            return passed;
+        }
+        (u128::from(self.period) * u128::from(passed) / u128::from(length)) as u64
+    }
 }

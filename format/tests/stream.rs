@@ -18,8 +18,8 @@ fn id() -> impl Strategy<Value = u32> {
 }
 
 fn samples() -> impl Strategy<Value = Chunk> {
-    let sample =
-        (id(), id(), option::of(id()), number(), number(), id(), id(), number()).prop_map(|fields| Sample {
+    let sample = (id(), id(), option::of(id()), number(), number(), id(), id(), number(), number()).prop_map(
+        |fields| Sample {
             event: EventId(fields.0),
             task: TaskId(fields.1),
             cpu: fields.2,
@@ -28,7 +28,9 @@ fn samples() -> impl Strategy<Value = Chunk> {
             stack: StackId(fields.5),
             flags: SampleFlags(fields.6),
             data_address: fields.7,
-        });
+            span: fields.8,
+        },
+    );
     vec(sample, 0..200).prop_map(Chunk::Samples)
 }
 

@@ -29,14 +29,18 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
     let mut out = Vec::new();
 
     let Some(first) = selection.measures.get(tally.first_sampled(&selection.measures)) else { return Ok(()) };
-    let all: Weight = selection.measures.iter().map(|measure| tally.whole(measure)).sum();
+    let sampled = selection.measures.iter().filter(|measure| !measure.has_off_cpu);
+    let all: Weight = sampled.map(|measure| tally.whole(measure)).sum();
     let complete = tally
         .entries_of(first)
         .filter(|entry| profile.end_of(entry.stack) == StackEnd::Root)
         .map(|entry| entry.weight.samples);
     let complete = 100.0 * complete.sum::<u64>() as f64 / tally.whole(first).samples as f64;
-    let complete =
-        if complete.is_nan() { String::new() } else { format!(", {} complete stacks", percent(complete)) };
+    let complete = if complete.is_nan() || first.has_off_cpu {
+        String::new()
+    } else {
+        format!(", {} complete stacks", percent(complete))
+    };
     let (recording, name) = (&profile.recordings[0], name.to_string_lossy());
     let line = format!(
         "precord: {} sample{} in {}, {} lost{complete}; wrote {} ({})",

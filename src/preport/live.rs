@@ -153,10 +153,12 @@ impl Printer<'_> {
             });
             csv::write(&mut text, &sheet, std::mem::take(&mut self.has_header))?;
         } else {
-            let samples: u64 = tally.entries.iter().map(|entry| entry.weight.samples).sum();
+            let sampled = selection.measures.iter().filter(|measure| !measure.has_off_cpu);
+            let samples = sampled.map(|measure| tally.kept(measure).samples).reduce(u64::saturating_add);
+            let samples = samples.map_or(String::new(), |samples| format!(": {samples} samples"));
             writeln!(
                 text,
-                "\n{}..{} s: {samples} samples",
+                "\n{}..{} s{samples}",
                 seconds(start),
                 seconds(start.saturating_add(selection.interval))
             )?;

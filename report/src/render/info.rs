@@ -122,14 +122,12 @@ pub fn facts(info: &Info) -> Vec<(String, String)> {
         let unit = event.event.unit;
         let counted =
             event.counted.map(|counted| format!(" of {} counted", amount(counted, unit))).unwrap_or_default();
+        let is_blocked_time = event.event.name == crate::view::OFF_CPU;
+        let samples =
+            if is_blocked_time { String::new() } else { format!("{} samples, for ", count(event.samples)) };
         add(
             "Event",
-            format!(
-                "{}: {} samples, for {}{counted}",
-                describe_event(event.event),
-                count(event.samples),
-                amount(event.period, unit)
-            ),
+            format!("{}: {samples}{}{counted}", describe_event(event.event), amount(event.period, unit)),
         );
     }
     let complete = percent(100.0 * info.complete_stacks() as f64 / info.samples.max(1) as f64);

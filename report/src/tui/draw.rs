@@ -103,12 +103,12 @@ impl App {
             let (kept, whole) = (model.tally().kept(&measure), model.tally().whole(&measure));
             let share =
                 if kept == whole { String::new() } else { format!(" ({})", percent(kept.percent_of(whole))) };
-            format!(
-                "{}: {} samples, {}{share}",
-                measure.name,
-                count(kept.samples),
-                amount(kept.period, measure.unit)
-            )
+            let samples = if measure.has_off_cpu {
+                String::new()
+            } else {
+                format!("{} samples, ", count(kept.samples))
+            };
+            format!("{}: {samples}{}{share}", measure.name, amount(kept.period, measure.unit))
         });
         let name = model.selection().map(|selection| title(&selection)).unwrap_or_default();
         let end = put(

@@ -87,6 +87,7 @@ impl<'a> Info<'a> {
         tally
             .entries
             .iter()
+            .filter(|entry| profile[entry.event].name != super::OFF_CPU)
             .for_each(|entry| *ends.entry(profile.end_of(entry.stack)).or_default() += entry.weight.samples);
 
         let events = profile.events.iter().enumerate().map(|(index, event)| {
@@ -132,7 +133,7 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
     // By binary, the last entries that were counted as having an unnamed caller and a guessed step there.
     let mut counted = vec![(usize::MAX, usize::MAX); profile.binaries.len()];
     for (index, entry) in tally.entries.iter().enumerate() {
-        let samples = entry.weight.samples;
+        let samples = if profile[entry.event].name == super::OFF_CPU { 0 } else { entry.weight.samples };
         for (depth, node) in profile.frames(entry.stack).enumerate() {
             let address = &profile[node.address];
             let (counts, counted) =

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use precord_format::{EventId, Rate, Sample, StackId, Timestamp, Unit};
+use precord_format::{EventId, Rate, Sample, StackId, TaskId, Timestamp, Unit};
 use regex::Regex;
 
 use super::lookup::{
@@ -100,26 +100,56 @@ impl<'a> Selection<'a> {
             _ if !is_kept => None,
             // Time off the CPU is a stretch, of which only a part may be wanted.
             Some(time) if State::of(sample) != State::Running => {
-                let end = sample.time.0.saturating_add(sample.period).min(time.end);
-                end.checked_sub(sample.time.0.max(time.start)).filter(|period| *period > 0)
+                let period = sample.period_before(time.end).saturating_sub(sample.period_before(time.start));
+                Some(period).filter(|period| *period > 0)
             }
             Some(time) => time.contains(&sample.time.0).then_some(sample.period),
             None => Some(sample.period),
         }
     }
 
+    /// What the filter's time leaves of a sample, given the period that counts.
+    pub(super) fn kept_part(&self, sample: &Sample, period: u64) -> Sample {
+        match &self.filter.time {
+            Some(time) if State::of(sample) != State::Running => {
+                let (start, end) = (sample.time.0.max(time.start), sample.stretch().end.min(time.end));
+                Sample { time: Timestamp(start), period, span: end.saturating_sub(start), ..*sample }
+            }
+            _ => *sample,
+        }
+    }
+
     /// The `kept` part of a stretch off the CPU, cut at the steps of the `time` key.
-    pub(super) fn steps_of(&self, stretch: &Sample, mut kept: u64) -> impl Iterator<Item = Sample> {
+    pub(super) fn steps_of(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
         /// A recorder's stretches last about a second, but a damaged file's can be endless.
         const MOST_STEPS: usize = 10_000;
-        let mut time = stretch.time.0.max(self.filter.time.as_ref().map_or(0, |time| time.start));
-        (1..=MOST_STEPS).map_while(move |number| {
-            let period =
-                if number < MOST_STEPS { kept.min(self.interval - time % self.interval) } else { kept };
-            let step = Sample { time: Timestamp(time), period, ..*stretch };
-            (time, kept) = (time.saturating_add(period), kept - period);
-            (period > 0).then_some(step)
-        })
+        let stretch = self.kept_part(stretch, kept);
+        let (mut time, mut done) = (stretch.time.0, 0);
+        let steps = (1..=MOST_STEPS).map_while(move |number| {
+            if done == stretch.period {
+                return None;
+            }
+            let end = time.saturating_add(self.interval - time % self.interval);
+            let until_end = if number < MOST_STEPS { stretch.period_before(end) } else { stretch.period };
+            let step = Sample { time: Timestamp(time), period: until_end - done, span: 0, ..stretch };
+            (time, done) = (end, until_end);
+            Some(step)
+        });
+        steps.filter(|step| step.period > 0)
+    }
+
+    /// Whether a thread belongs in a view of threads although none of its samples is kept.
+    pub(super) fn wants_idle_thread(&self, task: TaskId) -> bool {
+        let thread = &self.profile[task];
+        let allows = |kept: &[bool], id: u32| kept.get(id as usize).copied().unwrap_or(true);
+        let is_in_time =
+            |time: &Range<u64>| thread.start < time.end && thread.exit.is_none_or(|exit| exit > time.start);
+        self.stacks.is_empty()
+            && self.leaves.is_empty()
+            && self.filter.cpus.is_empty()
+            && allows(&self.threads, task.0)
+            && thread.names().any(|name| allows(&self.comms, name.0))
+            && self.filter.time.as_ref().is_none_or(is_in_time)
     }
 
     /// The samples that are kept, with the periods that count, in order of time within each block.
@@ -130,7 +160,7 @@ impl<'a> Selection<'a> {
                 .iter()
                 .filter(|sample| self.measures.iter().any(|measure| measure.events.contains(&sample.event)));
             Ok(wanted
-                .filter_map(|sample| Some(Sample { period: self.keeps(sample)?, ..*sample }))
+                .filter_map(|sample| Some(self.kept_part(sample, self.keeps(sample)?)))
                 .try_for_each(|sample| each(&sample))?)
         });
         scanned.map_err(|error| {

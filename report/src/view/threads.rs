@@ -20,6 +20,8 @@ pub struct ThreadRow {
     pub members: Vec<TaskId>,
     pub start: u64,
     pub end: u64,
+    /// The sum of the members' lives, within the filter's time.
+    pub lived: u64,
     /// By measure.
     pub weights: Vec<Weight>,
     /// Nanoseconds, where they were recorded.
@@ -61,7 +63,7 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
     let off_cpu = chosen().find(|event| is_off_cpu(*event)).filter(|_| selection.filter.cpus.is_empty());
 
     let sampled = tally.groups.iter().map(|group| TaskId(group[0] as u32));
-    let all = (1..profile.threads.len() as u32).map(TaskId).filter(|_| !selection.is_narrowed());
+    let all = (1..profile.threads.len() as u32).map(TaskId).filter(|task| selection.wants_idle_thread(*task));
     let mut sums = BTreeMap::<_, Sums>::new();
     let key_of = |task: TaskId| {
         if merges { (pool_of(&profile[profile[task].last_name()]), TaskId(0)) } else { (String::new(), task) }
@@ -87,6 +89,9 @@ pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow
             *time = time.or(is_measured.then_some(0));
         }
         (row.start, row.end) = (row.start.min(thread.start), row.end.max(end));
+        let window = selection.filter.time.clone().unwrap_or(0..u64::MAX);
+        row.lived =
+            row.lived.saturating_add(end.min(window.end).saturating_sub(thread.start.max(window.start)));
         row.members.push(task);
     }
     for entries in tally.entries.chunk_by(|a, b| a.group == b.group) {

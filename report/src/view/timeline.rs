@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use precord_format::{SampleFlags, TaskId, Unit};
+use precord_format::{Sample, TaskId, Unit};
 
-use super::{Error, Measure, Selection, Tally, Weight};
+use super::{Error, Measure, Selection, State, Tally, Weight};
 
 const MAX_CELLS: u64 = 5_000_000;
 
@@ -22,7 +22,7 @@ pub struct Timeline {
     pub interval: u64,
     /// All threads together, by step.
     pub all: Vec<Weight>,
-    /// Busiest first.
+    /// Busiest first. Threads without samples have lanes too.
     pub lanes: Vec<Lane>,
     /// The period that fills a thread's cell: the whole interval for time, or else the most that any has.
     pub full: u64,
@@ -44,7 +44,32 @@ struct Activity {
     thread: TaskId,
     time: u64,
     weight: Weight,
-    is_off_cpu: bool,
+    /// Set for time off the CPU, which goes on into the next cells.
+    stretch: Option<Sample>,
+}
+
+impl Lane {
+    /// `step` is that of the activity's time, and `end_of` gives the time at which a step ends.
+    fn add(&mut self, activity: &Activity, step: usize, end_of: impl Fn(usize) -> u64) {
+        self.total += activity.weight;
+        let last = self.cells.len() - 1;
+        let first = step.saturating_sub(self.first).min(last);
+        let Some(stretch) = activity.stretch else {
+            self.cells[first] += activity.weight;
+            return;
+        };
+        self.cells[first].samples += activity.weight.samples;
+        let mut done = 0;
+        for index in first..=last {
+            let until_end =
+                if index < last { stretch.period_before(end_of(self.first + index)) } else { stretch.period };
+            self.cells[index] += Weight { period: until_end - done, samples: 0 };
+            done = until_end;
+            if done == stretch.period {
+                break;
+            }
+        }
+    }
 }
 
 impl Timeline {
@@ -58,9 +83,13 @@ impl Timeline {
             Ok(selection.profile.scan(selection.blocks.clone(), |samples| {
                 for sample in samples.iter().filter(|sample| measure.events.contains(&sample.event)) {
                     let Some(period) = selection.keeps(sample) else { continue };
-                    let (weight, is_off_cpu) =
-                        (Weight { period, samples: 1 }, sample.flags != SampleFlags::default());
-                    add(Activity { thread: sample.task, time: sample.time.0, weight, is_off_cpu });
+                    let sample = selection.kept_part(sample, period);
+                    add(Activity {
+                        thread: sample.task,
+                        time: sample.time.0,
+                        weight: Weight { period, samples: 1 },
+                        stretch: Some(sample).filter(|sample| State::of(sample) != State::Running),
+                    });
                 }
                 Ok(())
             })?)
@@ -86,7 +115,7 @@ impl Timeline {
         }
         Self::of(selection, measure, span.clone(), interval, |add| {
             for (group, weight) in entries().filter(|(group, _)| group[2] >= span.start) {
-                add(Activity { thread: TaskId(group[1] as u32), time: group[2], weight, is_off_cpu: false });
+                add(Activity { thread: TaskId(group[1] as u32), time: group[2], weight, stretch: None });
             }
             Ok(())
         })
@@ -108,37 +137,39 @@ impl Timeline {
             .filter(|steps| *steps <= MAX_CELLS)
             .ok_or_else(too_fine)? as usize;
         let step_of = |time: u64| ((time.saturating_sub(span.start) / interval) as usize).min(steps - 1);
+        let empty_lane = |task: TaskId| {
+            let thread = &selection.profile[task];
+            let (first, last) =
+                (step_of(thread.start), step_of(thread.exit.unwrap_or(u64::MAX).max(thread.start)));
+            let cells = vec![Weight::default(); last - first + 1];
+            Lane { thread: task, first, cells, total: Weight::default() }
+        };
         let (mut lanes, mut cells) = (BTreeMap::<TaskId, Lane>::new(), 0);
         activities(&mut |activity| {
             if cells > MAX_CELLS {
                 return;
             }
             let lane = lanes.entry(activity.thread).or_insert_with(|| {
-                let thread = &selection.profile[activity.thread];
-                let (first, last) =
-                    (step_of(thread.start), step_of(thread.exit.unwrap_or(u64::MAX).max(thread.start)));
-                cells += (last - first) as u64 + 1;
-                Lane {
-                    thread: activity.thread,
-                    first,
-                    cells: vec![Weight::default(); last - first + 1],
-                    total: Weight::default(),
-                }
+                let lane = empty_lane(activity.thread);
+                cells += lane.cells.len() as u64;
+                lane
             });
-            lane.total += activity.weight;
-            let Weight { period: mut rest, mut samples } = activity.weight;
-            let mut time = activity.time.max(span.start);
-            while rest > 0 || samples > 0 {
-                let index = step_of(time).saturating_sub(lane.first).min(lane.cells.len() - 1);
-                // Time off the CPU is a stretch, and goes on into the next cells.
-                let spills = activity.is_off_cpu && index + 1 < lane.cells.len();
-                let period = if spills { rest.min(interval - (time - span.start) % interval) } else { rest };
-                lane.cells[index] += Weight { period, samples: std::mem::take(&mut samples) };
-                (time, rest) = (time.saturating_add(period), rest - period);
-            }
+            let end_of = |step: usize| span.start.saturating_add(interval.saturating_mul(step as u64 + 1));
+            lane.add(&activity, step_of(activity.time), end_of);
         })?;
         if cells > MAX_CELLS {
             return Err(too_fine());
+        }
+        // The first thread stands for unknown ones.
+        for task in (1..selection.profile.threads.len() as u32).map(TaskId) {
+            if !lanes.contains_key(&task) && selection.wants_idle_thread(task) {
+                let lane = empty_lane(task);
+                cells += lane.cells.len() as u64;
+                if cells > MAX_CELLS {
+                    break;
+                }
+                lanes.insert(task, lane);
+            }
         }
         let mut all = vec![Weight::default(); steps];
         lanes.values().for_each(|lane| {

@@ -89,9 +89,11 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
         String::new()
     };
     let events = if measure.unit == Unit::Nanoseconds { "" } else { " events" };
-    let samples = format!("{} sample{}", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
+    let samples = format!("{} sample{}, ", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
+    // Blocked time is measured, so its number of samples means nothing.
+    let samples = if measure.has_off_cpu { "" } else { &samples };
     let mut summary =
-        format!("{}{rate}: {samples}, {}{events}", measure.name, amount(whole.period, measure.unit));
+        format!("{}{rate}: {samples}{}{events}", measure.name, amount(whole.period, measure.unit));
     if selection.is_narrowed() {
         summary += &format!(
             "; the filters keep {} ({})",

@@ -48,7 +48,9 @@ pub fn sheet(tables: &[Table], keys: &[Key], tally: &Tally, order: Order, layout
             let mut values = vec![own.clone()];
             values.extend(has_totals.then(|| total.clone()));
             values.push(Value::Amount(cost(row).period, unit));
-            values.extend(layout.shows_samples.then(|| Value::Count(cost(row).samples)));
+            let samples =
+                if table.measure.has_off_cpu { Value::Empty } else { Value::Count(cost(row).samples) };
+            values.extend(layout.shows_samples.then_some(samples));
             values.push(table.measure.name[..].into());
             values.extend(row.values.iter().cloned());
             values.extend([Value::Count(row.own.samples), Value::Count(row.own.period), own, total]);

@@ -33,7 +33,7 @@ pub fn sheet(
             (Column::for_programs("start"), Value::Time(row.start)),
             (Column::for_programs("end"), Value::Time(row.end)),
         ]);
-        cells.push((Column::new("lifetime_ns", "Lived"), time(Some(row.end.saturating_sub(row.start)))));
+        cells.push((Column::new("lifetime_ns", "Lived"), time(Some(row.lived))));
         for (measure, weight) in selection.measures.iter().zip(&row.weights) {
             let share = Column::new(format!("{}_percent", measure.name), &measure.name);
             // For people, the times that follow say it better.
