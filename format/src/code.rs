@@ -64,7 +64,8 @@ pub struct Module {
     pub code: Vec<CodeRange>,
     /// When the file was last changed, in seconds since 1970.
     pub modified: Option<u64>,
-    /// For JIT code: the process, and when it began this program.
+    /// For JIT code: the process, and when it began this program. For a file without a build id: pid 0, and
+    /// `modified` in nanoseconds, which tells apart two builds of the same second.
     pub owner: Option<(Pid, Timestamp)>,
 }
 

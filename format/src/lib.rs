@@ -43,7 +43,7 @@ pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, T
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
 pub use outcome::{CounterTime, CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
 pub use reader::{Decoder, Item, Packed, Reader};
-pub use request::{Contents, JitFiles, NameRequest};
+pub use request::{BinaryFile, Contents, FileVersion, JitFiles, NameRequest};
 pub use run::{Arch, CallGraph, Event, Rate, Run, Unit};
 pub use sample::{Sample, SampleFlags};
 pub use stack::{StackEnd, StackNode};

@@ -13,5 +13,6 @@ mod parallel;
 pub mod profile;
 pub mod render;
 pub mod symbols;
+mod sys;
 pub mod tui;
 pub mod view;

@@ -180,7 +180,8 @@ fn a_storm_of_switches_does_not_flood_the_file() {
     sandbox.ok("precord --off-cpu ./pingpong 50000");
     let info = sandbox.info();
     assert!(
-        info["events"][1]["samples"].as_u64().unwrap() < 2000
+        info["events"][1]["samples"].as_f64().unwrap()
+            < 1000.0 + 1e-5 * info["duration_ns"].as_f64().unwrap()
             && info["events"][0]["samples"].as_u64().unwrap() > 0,
         "{info}"
     );

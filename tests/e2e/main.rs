@@ -8,6 +8,8 @@ mod answers;
 mod crafted;
 mod terminal;
 
+mod binaries;
+mod blocked_time;
 mod counting;
 mod debug_info;
 mod events;

@@ -143,6 +143,18 @@ fn the_terminal_is_restored_after_ctrl_c_a_signal_and_an_error() {
 }
 
 #[test]
+fn the_terminal_is_restored_after_a_fatal_signal() {
+    let sandbox = service().in_sandbox();
+    for signal in ["BUS", "SEGV", "ABRT", "XCPU"] {
+        let mut terminal =
+            Terminal::run(&sandbox, "ulimit -c 0; echo $$ > pid; echo before; exec preport tui", 80, 24);
+        terminal.wait_for("hash");
+        sandbox.ok(&format!("kill -{signal} $(cat pid)"));
+        assert_eq!(terminal.finish(), None, "{signal}");
+    }
+}
+
+#[test]
 fn the_terminal_is_restored_after_a_panic() {
     const NAME: &str = "tui::the_terminal_is_restored_after_a_panic";
     if std::env::var_os("PANIC_ON_SCREEN").is_some() {

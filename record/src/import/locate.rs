@@ -1,7 +1,9 @@
 //! The files of a recording that is over, and may be from another machine.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,11 +11,11 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
-use precord_format::{BuildId, Contents, Module, ModuleKind, NameProblem};
+use precord_format::{BinaryFile, BuildId, Contents, Module, ModuleKind, NameProblem, Timestamp};
 
 use super::header::Header;
 use crate::kernel::{FileIdentity, Map, Thread, running};
-use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_regular};
+use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_binary, open_regular};
 
 /// Gives the path of a file with the module's build id.
 pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
@@ -26,6 +28,8 @@ pub struct ImportLocator {
     is_this_release: Option<bool>,
     is_this_kernel: bool,
     written: SystemTime,
+    kernels_located: usize,
+    running_modules: OnceCell<Vec<Map>>,
 }
 
 fn path_of(bytes: &[u8]) -> &Path {
@@ -53,42 +57,55 @@ impl ImportLocator {
             is_this_release,
             is_this_kernel: false,
             written,
+            kernels_located: 0,
+            running_modules: OnceCell::new(),
         }
     }
 
     /// For a file without a known build id: the same inode, unchanged since.
-    fn open_by_inode(&self, path: &Path, identity: &FileIdentity) -> Result<File, NameProblem> {
+    fn open_by_inode(&self, path: &Path, identity: &FileIdentity) -> Result<BinaryFile, NameProblem> {
         let FileIdentity::Inode { inode, .. } = *identity else { return Err(NameProblem::NoBuildId) };
-        let (file, metadata) = open_regular(path)
+        let file = open_binary(path)
             .ok()
             .filter(|_| self.is_this_host != Some(false))
             .ok_or(NameProblem::NoBuildId)?;
+        let metadata = fs::metadata(path).map_err(|_| NameProblem::Changed)?;
         let changed = UNIX_EPOCH
             + std::time::Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        if metadata.ino() == inode && changed <= self.written { Ok(file) } else { Err(NameProblem::Changed) }
+        if file.version.inode == inode && changed <= self.written {
+            Ok(file)
+        } else {
+            Err(NameProblem::Changed)
+        }
     }
 
     fn locate_binary(&self, map: &Map, module: Module) -> Located {
+        const LARGEST_VDSO: u64 = 1 << 20;
         let file = match module.build_id {
-            Some(_) => (self.find)(&module)
-                .and_then(|path| Ok(open_regular(&path).map_err(|_| NameProblem::Unreadable)?.0)),
+            Some(_) => {
+                (self.find)(&module).and_then(|path| open_binary(&path).map_err(|_| NameProblem::Unreadable))
+            }
             None => self.open_by_inode(path_of(&module.path), &map.identity),
         };
-        let modified = file.as_ref().ok().and_then(|file| file.metadata().ok()?.mtime().try_into().ok());
+        let version = file.as_ref().ok().map(|file| file.version);
         let contents = match file {
             // In a recording, a file's bytes can only be an image.
-            Ok(mut file) if module.kind == ModuleKind::Vdso => {
+            Ok(BinaryFile { handle: Some(handle), .. }) if module.kind == ModuleKind::Vdso => {
                 let mut image = Vec::new();
-                let _ = std::io::Read::read_to_end(&mut std::io::Read::take(&mut file, 1 << 20), &mut image);
+                let _ = handle.take(LARGEST_VDSO).read_to_end(&mut image);
                 Contents::Image(image.into())
             }
-            Ok(file) => Contents::File(Arc::new(file)),
+            Ok(file) => Contents::File(file),
             Err(problem) => self.own_vdso(map, &module).unwrap_or(Contents::Unavailable(problem)),
         };
+        let is_other_build = |elf: &ElfIdentity| match (&module.build_id, &elf.build_id) {
+            (Some(wanted), found) => !found.as_ref().is_some_and(|found| is_same(wanted, found)),
+            (None, _) => false,
+        };
         match (identify(&contents), contents) {
-            (Some(ElfIdentity { build_id, code }), contents) => {
-                Located { module: Module { build_id, code, modified, ..module }, contents, root: None }
-            }
+            // It has been overwritten since it was found.
+            (Some(elf), _) if is_other_build(&elf) => Located::unavailable(module, NameProblem::Changed),
+            (Some(elf), contents) => Located { module: elf.describe(module, version), contents, root: None },
             (None, Contents::Unavailable(problem)) => Located::unavailable(module, problem),
             (None, _) => {
                 Located::unavailable(Module { kind: ModuleKind::Jit, ..module }, NameProblem::NoJitMap)
@@ -105,6 +122,12 @@ impl ImportLocator {
 
     fn locate_kernel(&mut self, map: &Map, mut module: Module) -> Located {
         module.build_id = module.build_id.or_else(|| self.build_ids.get(&b"[kernel.kallsyms]"[..]).cloned());
+        // Each costs a read of kallsyms, and a real file has one, or a few with guests.
+        const MOST_KERNELS: usize = 8;
+        self.kernels_located += 1;
+        if self.kernels_located > MOST_KERNELS {
+            return Located::unavailable(module, NameProblem::OtherKernel);
+        }
         // perf names the map after the symbol whose address it gives.
         let anchor =
             String::from_utf8_lossy(map.path.rsplit(|byte| *byte == b']').next().unwrap_or_default());
@@ -140,8 +163,12 @@ impl ImportLocator {
             "[{}]",
             file_name.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
         );
-        let is_loaded_there =
-            || running::modules().iter().any(|ours| ours.start == map.start && ours.path == name.as_bytes());
+        let is_loaded_there = || {
+            self.running_modules
+                .get_or_init(running::modules)
+                .iter()
+                .any(|ours| ours.start == map.start && ours.path == name.as_bytes())
+        };
         match () {
             () if map.path.starts_with(b"[bpf]/") => {
                 Located { module, contents: Contents::RunningKernel, root: None }
@@ -157,18 +184,13 @@ impl ImportLocator {
 }
 
 impl Locator for ImportLocator {
-    fn locate(&mut self, _: Thread, map: &Map, mut module: Module) -> Located {
+    fn locate(&mut self, _: Thread, map: &Map, _: Timestamp, mut module: Module) -> Located {
         module.build_id = module.build_id.or_else(|| self.build_ids.get(&map.path).cloned());
         match module.kind {
             ModuleKind::Kernel => self.locate_kernel(map, module),
             ModuleKind::KernelModule => self.locate_kernel_module(map, module),
             _ => self.locate_binary(map, module),
         }
-    }
-
-    /// What was not found once will not be found later.
-    fn is_worth_retrying(&self) -> bool {
-        false
     }
 
     fn perf_map(&mut self, thread: Thread) -> Option<MapPlace> {

@@ -36,7 +36,9 @@ impl Record {
                         + sample.user.as_ref().map_or(0, of_user)
                 }
                 Body::Map(map) => size_of::<Map>() + map.path.len(),
-                Body::Lost { .. } | Body::Gap | Body::Paused(_) | Body::Tick => return 0,
+                Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
+                    return 0;
+                }
                 _ => 0,
             }
     }
@@ -63,6 +65,10 @@ pub enum Body {
     },
     /// From here on, records of mappings and tasks may be missing.
     Gap,
+    /// From here to then, switch records may be missing.
+    SwitchGap {
+        until: Timestamp,
+    },
     /// The user has paused or resumed the recording.
     Paused(bool),
     /// Time has passed, even if nothing else happened.

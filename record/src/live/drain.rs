@@ -18,9 +18,19 @@ use crate::sys::system;
 /// Short, so that a mapped file is opened before its process can exit or delete it. At the default rate a
 /// ring wakes the thread a little sooner than this, and not twice as often.
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
-const IDLE_INTERVAL: Duration = Duration::from_millis(50);
+/// The files of a process that has exited are closed within four of these.
+const IDLE_INTERVAL: Duration = Duration::from_millis(25);
 /// A mapping with the longest path.
 const LARGEST_TASK_RECORD: usize = 4096 + 128;
+/// With the report of a loss that the kernel may put before it.
+const LARGEST_SWITCH_RECORD: usize = 128;
+
+/// Which records a ring carries beside samples.
+#[derive(Clone, Copy)]
+struct SideBand {
+    has_tasks: bool,
+    has_switches: bool,
+}
 
 #[derive(Default)]
 pub struct Shared {
@@ -52,18 +62,22 @@ impl Drain {
         let mut poller = Poller::default();
         poller.add(self.alarm.as_fd());
         self.rings.iter().for_each(|ring| poller.add(ring.owner.as_fd()));
-        let carries_tasks = |ring: &CpuRing| {
-            rings::find(&self.rings, ring.cpu, RingKind::Tasks).is_some_and(|found| found.kind == ring.kind)
+        let carries = |ring: &CpuRing, kind| {
+            rings::find(&self.rings, ring.cpu, kind).is_some_and(|found| found.kind == ring.kind)
         };
-        let carries_tasks: Vec<_> = self.rings.iter().map(carries_tasks).collect();
+        let side_band_of = |ring| SideBand {
+            has_tasks: carries(ring, RingKind::Tasks),
+            has_switches: carries(ring, RingKind::Switches),
+        };
+        let side_bands: Vec<_> = self.rings.iter().map(side_band_of).collect();
 
         let (mut interval, mut courtesy) = (BUSY_INTERVAL, Courtesy::default());
         loop {
             poller.wait(interval)?;
             let is_last = self.shared.is_stopping.load(Ordering::Acquire);
             let mut round = vec![Record::made_up(system::now(), Thread::default(), Body::Tick)];
-            for (ring, &carries_tasks) in self.rings.iter_mut().zip(&carries_tasks) {
-                empty(ring, carries_tasks, &self.parser, &self.shared, &mut round);
+            for (ring, &side_band) in self.rings.iter_mut().zip(&side_bands) {
+                empty(ring, side_band, &self.parser, &self.shared, &mut round);
             }
             interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
             courtesy.step_aside(round[0].time, &round);
@@ -78,10 +92,10 @@ impl Drain {
     }
 }
 
-fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shared, round: &mut Vec<Record>) {
+fn empty(ring: &mut CpuRing, side_band: SideBand, parser: &Parser, shared: &Shared, round: &mut Vec<Record>) {
     let mut newest = round[0].time;
     let holds_samples = matches!(ring.kind, RingKind::Samples | RingKind::SwitchStacks);
-    let mut has_dropped_tasks = false;
+    let (mut has_dropped_tasks, mut first_dropped_switch) = (false, None);
     let free = ring.ring.drain(|bytes, lend| {
         let unreadable = || {
             Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
@@ -109,7 +123,11 @@ fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shar
             shared.queued_bytes.fetch_add(record.size_in_memory(), Ordering::Relaxed);
             return round.push(record);
         }
-        has_dropped_tasks |= loss == LossKind::TaskRecords && !matches!(record.body, Body::Switch(_));
+        if matches!(record.body, Body::Switch(_)) {
+            first_dropped_switch.get_or_insert(record.time);
+        } else {
+            has_dropped_tasks |= loss == LossKind::TaskRecords;
+        }
         match round.last_mut() {
             Some(Record { source, body: Body::Lost { kind, count }, .. })
                 if (*source, *kind) == (record.source, loss) =>
@@ -120,8 +138,12 @@ fn empty(ring: &mut CpuRing, carries_tasks: bool, parser: &Parser, shared: &Shar
         }
     });
     // The kernel reports a loss only later. By then, samples would have been named by stale mappings.
-    if has_dropped_tasks || carries_tasks && free < LARGEST_TASK_RECORD {
+    if has_dropped_tasks || side_band.has_tasks && free < LARGEST_TASK_RECORD {
         round.push(Record::made_up(newest, Thread::default(), Body::Gap));
+    }
+    let was_full = side_band.has_switches && free < LARGEST_SWITCH_RECORD;
+    if let Some(since) = first_dropped_switch.or(was_full.then_some(newest)) {
+        round.push(Record::made_up(since, Thread::default(), Body::SwitchGap { until: system::now() }));
     }
 }
 

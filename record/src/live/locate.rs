@@ -6,47 +6,54 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use precord_format::{Contents, Module, ModuleKind, NameProblem};
+use precord_format::{Contents, FileVersion, Module, ModuleKind, NameProblem, Timestamp};
 
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_regular};
+use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_binary, open_regular};
 use crate::sys::system;
 use crate::target::procfs;
+use crate::unwind::UserPosition;
 
-/// An open root keeps its container's file system mounted.
-const REMEMBERED_ROOTS: usize = 16;
+/// A process that is gone before we look was probably in the same container as one of the latest few.
+const GUESSED_ROOTS: usize = 16;
+
+#[derive(PartialEq)]
+struct RootId {
+    mount_namespace: PathBuf,
+    device: u64,
+    inode: u64,
+}
 
 #[derive(Default)]
 pub struct ProcLocator {
-    /// (mount namespace, directory's identity, directory), newest last. A process that is gone before we
-    /// look was probably in the same container as an earlier one.
-    roots: Vec<(PathBuf, (u64, u64), Arc<File>)>,
+    /// Newest last. An open root keeps its container's file systems mounted, so only its binaries hold it.
+    roots: Vec<(RootId, Weak<File>)>,
 }
 
 impl ProcLocator {
     /// `None` if it is ours, or the process is gone.
     fn root_of(&mut self, thread: Thread) -> Option<Arc<File>> {
-        let place = |task: &str| {
+        let id_of = |task: &str| {
             let root = fs::metadata(format!("/proc/{task}/root")).ok()?;
-            Some((fs::read_link(format!("/proc/{task}/ns/mnt")).ok()?, (root.dev(), root.ino())))
+            let mount_namespace = fs::read_link(format!("/proc/{task}/ns/mnt")).ok()?;
+            Some(RootId { mount_namespace, device: root.dev(), inode: root.ino() })
         };
         let task = thread.tid.0.to_string();
-        let (namespace, directory) = place(&task).filter(|theirs| Some(theirs) != place("self").as_ref())?;
-        if let Some((.., root)) =
-            self.roots.iter().find(|known| (&known.0, known.1) == (&namespace, directory))
-        {
-            return Some(root.clone());
+        let id = id_of(&task).filter(|theirs| Some(theirs) != id_of("self").as_ref())?;
+        self.roots.retain(|(_, root)| root.strong_count() > 0);
+        let known = self.roots.iter().find(|(known, _)| *known == id);
+        if let Some(root) = known.and_then(|(_, root)| root.upgrade()) {
+            return Some(root);
         }
         let root = Arc::new(File::open(format!("/proc/{task}/root")).ok()?);
-        self.roots.drain(..self.roots.len().saturating_sub(REMEMBERED_ROOTS - 1));
-        self.roots.push((namespace, directory, root.clone()));
+        self.roots.push((id, Arc::downgrade(&root)));
         Some(root)
     }
 
-    fn locate_file(&mut self, thread: Thread, map: &Map, mut module: Module) -> Located {
+    fn locate_file(&mut self, thread: Thread, map: &Map, time: Timestamp, mut module: Module) -> Located {
         let root = self.root_of(thread);
         let path = Path::new(OsStr::from_bytes(&module.path));
         let under = |root: &Arc<File>| (under(root, path), Some(root.clone()));
@@ -59,12 +66,13 @@ impl ProcLocator {
             root.clone(),
         ));
         candidates.push((task.join("exe"), root.clone()));
-        candidates.extend(self.roots.iter().rev().map(|(.., root)| under(root)));
+        let latest = self.roots.iter().rev().filter_map(|(_, root)| root.upgrade()).take(GUESSED_ROOTS);
+        candidates.extend(latest.map(|root| under(&root)));
 
         let mut problem =
             if map.path.ends_with(b" (deleted)") { NameProblem::Deleted } else { NameProblem::Missing };
         for (index, (candidate, root)) in candidates.into_iter().enumerate() {
-            let (file, metadata) = match open_regular(&candidate) {
+            let file = match open_binary(&candidate) {
                 Ok(opened) => opened,
                 Err(error) if index == 0 && error.kind() == std::io::ErrorKind::PermissionDenied => {
                     problem = NameProblem::Unreadable;
@@ -72,7 +80,8 @@ impl ProcLocator {
                 }
                 Err(_) => continue,
             };
-            let contents = Contents::File(Arc::new(file));
+            let version = file.version;
+            let contents = Contents::File(file);
             let elf = identify(&contents);
             let is_it = match (&map.identity, &elf) {
                 // The kernel passes on no more than 20 bytes of an id.
@@ -80,13 +89,15 @@ impl ProcLocator {
                     found.0.starts_with(&wanted.0)
                 }
                 // Not the device: btrfs and overlayfs report one here and another to stat.
-                (FileIdentity::Inode { inode, .. }, _) => metadata.ino() == *inode,
+                (FileIdentity::Inode { inode, .. }, None) => version.inode == *inode,
+                (FileIdentity::Inode { inode, .. }, Some(_)) => {
+                    version.inode == *inode && !was_written_since(version, time)
+                }
                 _ => false,
             };
             match elf {
-                Some(ElfIdentity { build_id, code }) if is_it => {
-                    let modified = metadata.mtime().try_into().ok();
-                    return Located { module: Module { build_id, code, modified, ..module }, contents, root };
+                Some(elf) if is_it => {
+                    return Located { module: elf.describe(module, Some(version)), contents, root };
                 }
                 // Some runtimes map their generated code from a file.
                 None if is_it => {
@@ -106,14 +117,21 @@ impl ProcLocator {
     }
 }
 
+/// A time in the future says nothing: the file's server may have another clock.
+fn was_written_since(version: FileVersion, time: Timestamp) -> bool {
+    let age = Duration::from_nanos(system::now().0.saturating_sub(time.0));
+    let written = SystemTime::UNIX_EPOCH + Duration::from_nanos(version.modified_ns);
+    written.elapsed().is_ok_and(|since_written| since_written < age)
+}
+
 fn under(root: &File, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/self/fd/{}", root.as_raw_fd())).join(path.strip_prefix("/").unwrap_or(path))
 }
 
 impl Locator for ProcLocator {
-    fn locate(&mut self, thread: Thread, map: &Map, module: Module) -> Located {
+    fn locate(&mut self, thread: Thread, map: &Map, time: Timestamp, module: Module) -> Located {
         match module.kind {
-            ModuleKind::File => self.locate_file(thread, map, module),
+            ModuleKind::File => self.locate_file(thread, map, time, module),
             ModuleKind::Vdso => {
                 let of_32_bit_process = || {
                     let mut image = vec![0; map.length.min(1 << 20) as usize];
@@ -127,9 +145,7 @@ impl Locator for ProcLocator {
                     Contents::Image(image.into())
                 });
                 match identify(&contents) {
-                    Some(ElfIdentity { build_id, code }) => {
-                        Located { module: Module { build_id, code, ..module }, contents, root: None }
-                    }
+                    Some(elf) => Located { module: elf.describe(module, None), contents, root: None },
                     None => Located::unavailable(module, NameProblem::Missing),
                 }
             }
@@ -164,18 +180,8 @@ impl Locator for ProcLocator {
             .map(|(file, _)| Arc::new(file))
     }
 
-    fn is_outdated(&mut self, located: &Located) -> bool {
-        let is_other_build = || {
-            located.module.build_id.is_some()
-                && identify(&located.contents).and_then(|elf| elf.build_id) != located.module.build_id
-        };
-        match &located.contents {
-            Contents::File(file) => {
-                file.metadata().is_ok_and(|now| now.mtime().try_into().ok() != located.module.modified)
-                    || is_other_build()
-            }
-            _ => false,
-        }
+    fn present(&self) -> Option<Timestamp> {
+        Some(system::now())
     }
 
     fn current_maps(&mut self, thread: Thread) -> Option<Vec<Map>> {
@@ -188,6 +194,22 @@ impl Locator for ProcLocator {
 
     fn is_busy(&self, thread: Thread) -> bool {
         procfs::state(thread.tid) == Some('R')
+    }
+
+    fn is_asleep(&self, thread: Thread) -> bool {
+        matches!(procfs::state(thread.tid), Some('S' | 'D' | 'I' | 'T' | 't'))
+    }
+
+    fn blocked_position(&self, thread: Thread) -> Option<UserPosition> {
+        // The line ends with these two, or is the word "running".
+        let line = fs::read_to_string(format!("/proc/{}/syscall", thread.tid.0)).ok()?;
+        let mut words = line.split_whitespace().rev();
+        let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        Some(UserPosition { program_counter: next()?, stack_pointer: next()? })
+    }
+
+    fn has_exited(&self, thread: Thread) -> bool {
+        !procfs::is_alive(thread.tid)
     }
 
     fn current_memory(&self, thread: Thread) -> Option<File> {

@@ -1,12 +1,13 @@
 //! What code is where in one process. The kernel reports no unmapping: a new mapping replaces the old.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use precord_format::{FileOffset, ModuleKind, SegmentId, Timestamp};
 
-use super::binary::Binary;
+use super::binary::{Binary, Usage};
 
 #[derive(Clone)]
 pub struct Region {
@@ -15,6 +16,7 @@ pub struct Region {
     /// The module's offset at `start`.
     pub offset: u64,
     pub binary: Rc<Binary>,
+    _usage: Usage,
     pub mapped: Timestamp,
     /// The segment that last wrote this mapping down.
     pub written_in: Cell<Option<SegmentId>>,
@@ -27,7 +29,8 @@ impl Region {
             ModuleKind::Vdso => 0,
             _ => start.wrapping_sub(binary.module().base),
         };
-        Self { start, end: start.saturating_add(length), offset, binary, mapped, written_in: Cell::new(None) }
+        let end = start.saturating_add(length);
+        Self { start, end, offset, _usage: binary.usage(), binary, mapped, written_in: Cell::new(None) }
     }
 
     pub fn offset_of(&self, address: u64) -> FileOffset {
@@ -63,9 +66,43 @@ impl AddressSpace {
         let after = covered.last().filter(|old| old.end > new.end);
         let after =
             after.map(|old| Region { start: new.end, offset: old.offset_of(new.end).0, ..old.clone() });
+        self.note_change();
+        self.regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
+    }
+
+    fn note_change(&mut self) {
         static VERSIONS: AtomicU32 = AtomicU32::new(1);
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
-        self.regions.splice(first..last, [before, Some(new), after].into_iter().flatten());
+    }
+
+    /// Forgets the regions that lie wholly outside `code`, unless they were mapped after it was read.
+    pub fn keep_only(&mut self, code: &[Range<u64>], read_at: Timestamp) {
+        self.regions.retain(|region| {
+            let next = code.get(code.partition_point(|range| range.end <= region.start));
+            region.mapped >= read_at || next.is_some_and(|range| range.start < region.end)
+        });
+        self.note_change();
+    }
+
+    /// Makes one region of each run of JIT regions, gaps included. It is for when nobody can say which are gone.
+    pub fn merge_generated_code(&mut self) {
+        self.regions.dedup_by(|later, earlier| {
+            let is_run = later.binary.jit.is_some() && Rc::ptr_eq(&later.binary, &earlier.binary);
+            if is_run {
+                earlier.end = later.end;
+                earlier.written_in.set(None);
+            }
+            is_run
+        });
+        self.note_change();
+    }
+
+    pub fn region_of(&self, binary: &Rc<Binary>) -> Option<&Region> {
+        self.regions.iter().find(|region| Rc::ptr_eq(&region.binary, binary))
+    }
+
+    pub fn len(&self) -> usize {
+        self.regions.len()
     }
 
     /// The copy that a child process starts with.
@@ -123,5 +160,35 @@ mod tests {
             [('a', 1019), ('c', 30), ('c', 199)].map(Some)
         );
         assert_eq!(at(&child, 150), Some(('b', 10)));
+    }
+
+    #[test]
+    fn pruning_keeps_what_is_still_there_and_what_is_newer() {
+        let mut space = AddressSpace::default();
+        for (name, start) in [("a", 100), ("b", 200), ("c", 300), ("d", 400)] {
+            map(&mut space, name, start, 50, 0);
+        }
+        space.regions[3].mapped = Timestamp(9);
+        space.keep_only(&[150..200, 240..300], Timestamp(5));
+        assert_eq!(
+            [100, 200, 300, 400].map(|address| at(&space, address).is_some()),
+            [false, true, false, true]
+        );
+    }
+
+    #[test]
+    fn generated_code_is_merged_but_not_across_a_file() {
+        let located = Located::unavailable(Module::new(ModuleKind::Jit, "jit"), NameProblem::NoJitMap);
+        let (mut space, jit) = (AddressSpace::default(), Binary::with_jit(located, Some(Default::default())));
+        for start in [100, 200, 400, 500] {
+            space.insert(Region::new(start, 50, 0, jit.clone(), Timestamp(0)));
+        }
+        map(&mut space, "a", 300, 50, 0);
+        space.merge_generated_code();
+        assert_eq!(space.len(), 3);
+        assert_eq!(
+            [210, 260, 310, 510].map(|address| at(&space, address)),
+            [Some(('j', 210)), None, Some(('a', 10)), Some(('j', 510))]
+        );
     }
 }

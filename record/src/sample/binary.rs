@@ -3,18 +3,17 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::ops::Range;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use precord_format::{
-    Contents, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd,
-    Timestamp,
+    Contents, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, NameRequest, SegmentId,
+    StackEnd,
 };
 
 use super::elf;
-use super::jit::{JitWatch, MapPlace};
-use crate::kernel::{FileIdentity, Map, Thread};
+use super::jit::JitWatch;
 use crate::unwind::{Architecture, Callees, Calls, Functions, Rule, Tables};
 
 pub struct Located {
@@ -29,54 +28,27 @@ impl Located {
     }
 }
 
-/// The way to the recorded machine's files: through /proc while it runs, or by build id afterwards.
-pub trait Locator {
-    /// Finds a mapped file, the vdso, the kernel or a kernel module. `module` holds what the record said.
-    fn locate(&mut self, thread: Thread, map: &Map, module: Module) -> Located;
-
-    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace>;
-
-    /// A runtime announces its jitdump by mapping it.
-    fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
-
-    /// Whether a file that was not found may be, through another process.
-    fn is_worth_retrying(&self) -> bool {
-        true
-    }
-
-    /// Whether the file that was located for an inode has been overwritten since.
-    fn is_outdated(&mut self, _located: &Located) -> bool {
-        false
-    }
-
-    /// What a process has mapped now, for when records are missing.
-    fn current_maps(&mut self, _thread: Thread) -> Option<Vec<Map>> {
-        None
-    }
-
-    fn current_name(&mut self, _thread: Thread) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn is_busy(&self, _thread: Thread) -> bool {
-        false
-    }
-
-    fn current_memory(&self, _thread: Thread) -> Option<File> {
-        None
-    }
-}
+/// Marks a binary as in use for as long as it exists. Each mapped region has one.
+#[derive(Clone, Default)]
+pub struct Usage(Rc<()>);
 
 pub struct Binary {
-    pub located: Located,
+    module: Module,
+    /// These two hold its files open. They come and go, while what has been learnt from them stays.
+    contents: RefCell<Contents>,
+    root: RefCell<Option<Arc<File>>>,
+    usage: Usage,
     /// Its id in the segment that last used it.
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
     pub jit: Option<RefCell<JitWatch>>,
     after_calls: RefCell<HashMap<FileOffset, bool>>,
     /// Only precise samples ask.
     calls: RefCell<Calls>,
-    /// Loaded when a stack first passes through it. `None` if it cannot be read.
-    tables: OnceCell<Option<RefCell<Tables>>>,
+    /// Loaded when a stack first passes through it.
+    tables: OnceCell<RefCell<Tables>>,
+    /// The tables could not be loaded from the present contents.
+    is_unreadable: Cell<bool>,
+    was_closed: Cell<bool>,
 }
 
 impl Binary {
@@ -84,34 +56,104 @@ impl Binary {
         Self::with_jit(located, None)
     }
 
-    fn with_jit(located: Located, jit: Option<JitWatch>) -> Rc<Self> {
-        let (id, after_calls, calls, tables) = Default::default();
-        Rc::new(Self { located, id, jit: jit.map(RefCell::new), after_calls, calls, tables })
+    pub fn with_jit(located: Located, jit: Option<JitWatch>) -> Rc<Self> {
+        Rc::new(Self {
+            module: located.module,
+            contents: RefCell::new(located.contents),
+            root: RefCell::new(located.root),
+            usage: Usage::default(),
+            id: Cell::new(None),
+            jit: jit.map(RefCell::new),
+            after_calls: RefCell::default(),
+            calls: RefCell::default(),
+            tables: OnceCell::new(),
+            is_unreadable: Cell::new(false),
+            was_closed: Cell::new(false),
+        })
+    }
+
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage.clone()
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        Rc::strong_count(&self.usage.0) > 1
     }
 
     /// What the names are to be read from.
     pub fn contents(&self) -> Contents {
-        self.jit
-            .as_ref()
-            .map_or_else(|| self.located.contents.clone(), |jit| Contents::Jit(jit.borrow().files.clone()))
+        match &self.jit {
+            Some(jit) => Contents::Jit(jit.borrow().files.clone()),
+            None => self.contents.borrow().clone(),
+        }
     }
 
-    pub fn module(&self) -> &Module {
-        &self.located.module
+    pub fn is_in_container(&self) -> bool {
+        self.root.borrow().is_some()
+    }
+
+    /// The contents must be those of the same code.
+    pub fn set_contents(&self, contents: Contents) {
+        self.contents.replace(contents);
+        self.is_unreadable.set(false);
+    }
+
+    pub fn reopen(&self, located: Located) {
+        self.set_contents(located.contents);
+        self.root.replace(located.root);
+    }
+
+    /// Lets go of all its files. Requests that have been made keep theirs until they are answered.
+    pub fn close(&self) {
+        self.contents.replace(Contents::Unsought);
+        self.root.replace(None);
+        self.was_closed.set(true);
+        if let Some(jit) = &self.jit {
+            jit.replace(JitWatch::default());
+        }
+    }
+
+    /// Whether it has come back after all its processes had gone, as a build's compiler does.
+    pub fn is_recurring(&self) -> bool {
+        self.was_closed.get()
+    }
+
+    pub fn request(&self, id: ModuleId, offsets: Vec<FileOffset>) -> NameRequest {
+        let root = self.root.borrow().clone();
+        NameRequest { id, module: self.module.clone(), contents: self.contents(), root, offsets }
+    }
+
+    /// `None` if the file has been overwritten, so that what was read may be of another build.
+    pub fn read<T>(&self, read: impl FnOnce(&Contents) -> Option<T>) -> Option<T> {
+        let contents = self.contents.borrow();
+        read(&contents).filter(|_| elf::is_intact(&contents, self.module.build_id.as_ref()))
+    }
+
+    fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
+        self.read(|contents| Some(elf::bytes_at(contents, offset))).unwrap_or_default()
     }
 
     /// Only x86-64 asks. A call is `e8` and a distance, or `ff` with /2 and an operand of some length.
     pub fn follows_a_call(&self, offset: FileOffset) -> bool {
         *self.after_calls.borrow_mut().entry(offset).or_insert_with(|| {
-            let code = elf::bytes_at(&self.located.contents, FileOffset(offset.0.wrapping_sub(7)));
+            let code = self.bytes_at(FileOffset(offset.0.wrapping_sub(7)));
             let is_indirect = |length: usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
             code.len() >= 7 && (code[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect))
         })
     }
 
     fn tables(&self, architecture: &'static Architecture) -> Option<&RefCell<Tables>> {
-        let sections = || elf::unwind_sections(&self.located.contents);
-        self.tables.get_or_init(|| Some(RefCell::new(Tables::new(architecture, sections()?)))).as_ref()
+        if self.tables.get().is_none() && !self.is_unreadable.get() {
+            match self.read(elf::unwind_sections) {
+                Some(sections) => _ = self.tables.set(RefCell::new(Tables::new(architecture, sections))),
+                None => self.is_unreadable.set(true),
+            }
+        }
+        self.tables.get()
     }
 
     pub fn function_around(
@@ -119,7 +161,7 @@ impl Binary {
         architecture: &'static Architecture,
         offset: FileOffset,
     ) -> Option<Range<u64>> {
-        let read = |offset| elf::bytes_at(&self.located.contents, offset);
+        let read = |offset| self.bytes_at(offset);
         self.tables(architecture)?.borrow().function_around(offset, &read)
     }
 
@@ -132,7 +174,7 @@ impl Binary {
         struct Code<'a>(&'a Binary, &'static Architecture);
         impl Functions for Code<'_> {
             fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
-                elf::bytes_at(&self.0.located.contents, offset)
+                self.0.bytes_at(offset)
             }
 
             fn function_around(&self, offset: FileOffset) -> Option<Range<u64>> {
@@ -144,96 +186,13 @@ impl Binary {
     }
 
     pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {
-        let contents = &self.located.contents;
         match self.tables(architecture) {
-            Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| elf::bytes_at(contents, offset)),
-            None if self.module().kind == ModuleKind::Jit => {
+            Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| self.bytes_at(offset)),
+            None if self.module.kind == ModuleKind::Jit => {
                 Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))
             }
             // Its tables may say that it keeps no frame pointer, so following one could skip frames.
             None => Rc::new(Rule::End(StackEnd::BinaryUnreadable)),
         }
     }
-}
-
-pub struct Binaries {
-    pub locator: Box<dyn Locator>,
-    known: HashMap<(Vec<u8>, u64, FileIdentity), Rc<Binary>>,
-    /// Each holds a file open, so those that nothing uses are dropped when there are this many.
-    sweep_at: usize,
-    jits: Vec<Weak<Binary>>,
-}
-
-const FEWEST_TO_SWEEP: usize = 256;
-
-impl Binaries {
-    pub fn new(locator: Box<dyn Locator>) -> Self {
-        Self { locator, known: HashMap::default(), sweep_at: FEWEST_TO_SWEEP, jits: Vec::new() }
-    }
-
-    /// `None` for memory that no binary backs.
-    pub fn for_map(&mut self, thread: Thread, map: &Map) -> Option<Rc<Binary>> {
-        let module = module_of(map)?;
-        // Processes of another word size have another vdso, and only they have it this low.
-        let place =
-            if module.kind == ModuleKind::Vdso { u64::from(map.start < 1 << 32) } else { module.base };
-        let key = (module.path.clone(), place, map.identity.clone());
-        if let Some(binary) = self.known.get(&key) {
-            let is_missing = matches!(binary.located.contents, Contents::Unavailable(_))
-                && self.locator.is_worth_retrying();
-            let has_build_id = matches!(map.identity, FileIdentity::BuildId(_));
-            if !is_missing && (has_build_id || !self.locator.is_outdated(&binary.located)) {
-                return Some(binary.clone()).filter(|binary| binary.module().kind != ModuleKind::Jit);
-            }
-        }
-        if self.known.len() >= self.sweep_at {
-            self.known.retain(|_, binary| Rc::strong_count(binary) > 1);
-            self.sweep_at = FEWEST_TO_SWEEP.max(2 * self.known.len());
-        }
-        let located = self.locator.locate(thread, map, module);
-        let is_same = |old: &&Rc<Binary>| {
-            matches!(located.contents, Contents::Unavailable(_)) && *old.module() == located.module
-        };
-        let binary = self.known.get(&key).filter(is_same).cloned().unwrap_or_else(|| Binary::new(located));
-        self.known.insert(key, binary.clone());
-        Some(binary).filter(|binary| binary.module().kind != ModuleKind::Jit)
-    }
-
-    pub fn jit(&mut self, thread: Thread, since: Timestamp) -> Rc<Binary> {
-        let module = Module { owner: Some((thread.pid, since)), ..Module::new(ModuleKind::Jit, "[jit]") };
-        let (located, jit) = (
-            Located::unavailable(module, NameProblem::NoJitMap),
-            JitWatch::new(self.locator.perf_map(thread)),
-        );
-        let binary = Binary::with_jit(located, Some(jit));
-        self.jits.push(Rc::downgrade(&binary));
-        binary
-    }
-
-    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitWatch)) {
-        self.jits.retain(|binary| {
-            binary
-                .upgrade()
-                .is_some_and(|binary| binary.jit.as_ref().map(|jit| visit(&mut jit.borrow_mut())).is_some())
-        });
-    }
-}
-
-fn module_of(map: &Map) -> Option<Module> {
-    let path = map.path.strip_suffix(b" (deleted)").unwrap_or(&map.path);
-    const ANONYMOUS: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"["];
-    let mut module = match path {
-        // perf makes this one up, with the address of `_text` as its offset.
-        _ if map.in_kernel && path.starts_with(b"[kernel") => {
-            Module { base: map.offset, ..Module::new(ModuleKind::Kernel, "[kernel]") }
-        }
-        _ if map.in_kernel => Module { base: map.start, ..Module::new(ModuleKind::KernelModule, path) },
-        b"[vdso]" => Module::new(ModuleKind::Vdso, path),
-        _ if path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)) => return None,
-        _ => Module::new(ModuleKind::File, path),
-    };
-    if let FileIdentity::BuildId(id) = &map.identity {
-        module.build_id = Some(id.clone());
-    }
-    Some(module)
 }

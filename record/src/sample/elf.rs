@@ -7,9 +7,12 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef};
-use precord_format::{BuildId, CodeRange, Contents, FileOffset, go_functions};
+use precord_format::{
+    BinaryFile, BuildId, CodeRange, Contents, FileOffset, FileVersion, Module, Pid, Timestamp, go_functions,
+};
 
 use crate::unwind::{Section, Segment, UnwindSections};
 
@@ -21,6 +24,34 @@ pub fn open_regular(path: &Path) -> std::io::Result<(File, Metadata)> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;
     Ok((file, metadata))
+}
+
+pub fn open_binary(path: &Path) -> io::Result<BinaryFile> {
+    let (file, metadata) = open_regular(path)?;
+    Ok(BinaryFile { handle: Some(Arc::new(file)), path: path.into(), version: FileVersion::of(&metadata) })
+}
+
+fn handle_of(file: &BinaryFile) -> Option<Arc<File>> {
+    file.handle.clone().or_else(|| open_binary(&file.path).ok()?.handle)
+}
+
+/// Whether the contents are still those of the build that was found. Ask after reading from them.
+pub fn is_intact(contents: &Contents, build_id: Option<&BuildId>) -> bool {
+    let Contents::File(file) = contents else { return true };
+    let metadata = match &file.handle {
+        Some(handle) => handle.metadata(),
+        None => fs::metadata(&file.path),
+    };
+    let is_same_build =
+        || build_id.is_some() && identify(contents).and_then(|elf| elf.build_id).as_ref() == build_id;
+    metadata.is_ok_and(|now| FileVersion::of(&now) == file.version) || is_same_build()
+}
+
+pub fn all_bytes(contents: &Contents) -> Option<Vec<u8>> {
+    let Contents::File(file) = contents else { return None };
+    let mut bytes = vec![0; file.version.size as usize];
+    Cursor { file: &*handle_of(file)?, position: 0 }.read_exact(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Reads a file without moving the position that its other users share.
@@ -53,6 +84,18 @@ pub struct ElfIdentity {
     pub code: Vec<CodeRange>,
 }
 
+impl ElfIdentity {
+    /// Completes what a record said of it. `version` is that of its file, if it has one.
+    pub fn describe(self, module: Module, version: Option<FileVersion>) -> Module {
+        let modified = version.map(|version| version.modified_ns / 1_000_000_000);
+        // Two builds of one second would otherwise be one module, and lend each other their names.
+        let owner = version
+            .filter(|_| self.build_id.is_none())
+            .map(|version| (Pid(0), Timestamp(version.modified_ns)));
+        Module { build_id: self.build_id, code: self.code, modified, owner, ..module }
+    }
+}
+
 /// `None` if it is not an ELF file.
 pub fn identify(contents: &Contents) -> Option<ElfIdentity> {
     fn read<'a>(data: impl ReadRef<'a>) -> Option<ElfIdentity> {
@@ -65,7 +108,7 @@ pub fn identify(contents: &Contents) -> Option<ElfIdentity> {
         Some(ElfIdentity { build_id, code: code.take(16).collect() })
     }
     match contents {
-        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })),
+        Contents::File(file) => read(&ReadCache::new(Cursor { file: &*handle_of(file)?, position: 0 })),
         Contents::Image(image) => read(&image[..]),
         _ => None,
     }
@@ -133,11 +176,14 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
         })
     }
     match contents {
-        Contents::File(file) => read(&ReadCache::new(Cursor { file, position: 0 })).inspect(|sections| {
+        Contents::File(file) => {
+            let file = &*handle_of(file)?;
+            let sections = read(&ReadCache::new(Cursor { file, position: 0 }))?;
             // Into the page cache in one sweep, so that no entry waits for a disk.
             let Range { start, end } = sections.eh_frame_in_file.clone().unwrap_or_default();
             let _ = io::copy(&mut Cursor { file, position: start }.take(end - start), &mut io::sink());
-        }),
+            Some(sections)
+        }
         Contents::Image(image) => read(&image[..]),
         _ => None,
     }
@@ -148,8 +194,9 @@ pub fn bytes_at(contents: &Contents, offset: FileOffset) -> Vec<u8> {
     const BYTES: usize = 256;
     match contents {
         Contents::File(file) => {
+            let Some(file) = handle_of(file) else { return Vec::new() };
             let mut code = vec![0; BYTES];
-            let count = Cursor { file, position: offset.0 }.read(&mut code).unwrap_or(0);
+            let count = Cursor { file: &file, position: offset.0 }.read(&mut code).unwrap_or(0);
             code.truncate(count);
             code
         }

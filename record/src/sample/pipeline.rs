@@ -10,16 +10,18 @@ use precord_format::{
     Chunk, Error, Loss, LossKind, Remark, Run, Sample, SegmentId, Table, Timestamp, Totals, limits,
 };
 
-use super::binary::{Binaries, Locator};
+use super::binaries::Binaries;
 use super::far_callers::Watch;
 use super::jit::JitWatch;
 use super::journal::Journal;
-use super::off_cpu::OffCpu;
+use super::locator::Locator;
+use super::off_cpu::{OffCpu, SwitchStack};
 use super::plan::{Plan, Source};
 use super::resolver::Resolver;
 use super::segment::Segment;
 use super::tasks::Tasks;
 use crate::kernel::{Body, Map, RawSample, Reading, Record, Thread};
+use crate::unwind::{Architecture, UserPosition};
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
@@ -40,6 +42,7 @@ pub struct Pipeline {
     now: Timestamp,
     /// The unwritten samples whose outer frames depend on a watch.
     on_trust: Vec<(Range<usize>, Rc<Watch>)>,
+    /// Without those of blocked time, whose number means nothing.
     pub samples: u64,
     pub lost_samples: u64,
 }
@@ -47,7 +50,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(plan: Plan, locator: Box<dyn Locator>, journal: Journal) -> Result<Self, Error> {
         let pipeline = Self {
-            tasks: Tasks::new(Binaries::new(locator), plan.share),
+            tasks: Tasks::new(Binaries::new(locator, plan.share), plan.share),
             resolver: Resolver::new(plan.run.arch),
             off_cpu: plan
                 .off_cpu
@@ -94,29 +97,64 @@ impl Pipeline {
             Body::Name { name, exec } => tasks.rename(thread, name.clone(), *exec, time, segment),
             Body::Fork { parent } => tasks.fork(thread, *parent, time, segment),
             Body::Exit => {
-                self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.note_running(thread.tid));
+                if let Some(off_cpu) = &mut self.off_cpu {
+                    off_cpu.exit(thread.tid, segment);
+                }
                 tasks.exit(thread, time, segment);
             }
-            Body::Switch(switch) => self
-                .off_cpu
-                .iter_mut()
-                .for_each(|off_cpu| off_cpu.switch(thread, *switch, time, tasks, segment)),
+            Body::Switch(switch) => {
+                if let Some(off_cpu) = &mut self.off_cpu {
+                    off_cpu.switch(thread, *switch, time, tasks, segment);
+                }
+            }
+            Body::SwitchGap { until } => {
+                if let Some(off_cpu) = &mut self.off_cpu {
+                    off_cpu.note_loss(time, *until, tasks, segment);
+                }
+            }
             Body::Paused(is_paused) => {
-                self.settle_off_cpu();
+                self.flush_off_cpu();
                 self.off_cpu.iter_mut().for_each(|off_cpu| off_cpu.set_paused(*is_paused));
             }
             Body::Lost { kind, count } => self.note_loss(source, *kind, *count),
             Body::Gap => tasks.note_gap(),
-            Body::Map(_) | Body::Counts(_) | Body::Tick | Body::Other(_) => {}
+            Body::Tick => {
+                tasks.tick(self.now, segment);
+                if let Some(off_cpu) = &mut self.off_cpu {
+                    off_cpu.tick(self.now, tasks);
+                }
+                self.close_unused_binaries()?;
+            }
+            Body::Map(_) | Body::Counts(_) | Body::Other(_) => {}
         }
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
         if self.segment.is_full() || self.plan.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_samples() >= self.most_unwritten() {
+        } else if self.segment.unwritten_rows() >= self.most_unwritten() {
             self.flush()
         } else {
             Ok(())
         }
+    }
+
+    /// Their addresses are named now, because their files may be gone by the end.
+    fn close_unused_binaries(&mut self) -> Result<(), Error> {
+        let open = &mut self.tasks.binaries.open;
+        open.copy_small_files();
+        let unused = open.take_unused(self.now);
+        if unused.is_empty() {
+            return Ok(());
+        }
+        for jit in unused.iter().filter_map(|binary| binary.jit.as_ref()) {
+            jit.borrow_mut().look_for_map();
+        }
+        let requests = self.segment.take_requests_of(&unused);
+        if !requests.is_empty() {
+            self.journal.write(self.segment.id, self.segment.take_modules())?;
+            self.journal.name(self.segment.id, requests);
+        }
+        unused.iter().for_each(|binary| binary.close());
+        Ok(())
     }
 
     fn most_unwritten(&self) -> usize {
@@ -152,7 +190,7 @@ impl Pipeline {
 
     fn map_kernel(&mut self, map: &Map, time: Timestamp) {
         self.segment.chains = Default::default();
-        if let Some(binary) = self.tasks.binaries.for_map(Thread::default(), map) {
+        if let Some(binary) = self.tasks.binaries.for_map(Thread::default(), map, time) {
             self.resolver.map_kernel(binary, map, time);
         }
     }
@@ -182,7 +220,12 @@ impl Pipeline {
                 self.samples += added.len() as u64;
                 self.on_trust.extend(watch.map(|watch| (added, watch)));
             }
-            (Source::SwitchStacks, Some(off_cpu)) => off_cpu.note_stack(thread.tid, stack),
+            (Source::SwitchStacks, Some(off_cpu)) => {
+                let registers = Architecture::of(self.plan.run.arch).zip(raw.user.as_ref());
+                let position =
+                    registers.and_then(|(architecture, user)| UserPosition::sampled(architecture, user));
+                off_cpu.note_stack(thread.tid, SwitchStack { stack, position });
+            }
             _ => {}
         }
     }
@@ -218,7 +261,7 @@ impl Pipeline {
     /// For a running target, whose files and memory are ahead of the records in hand.
     pub fn set_present(&mut self, present: Timestamp) {
         self.resolver.present = present;
-        self.tasks.binaries.each_jit(|jit| {
+        self.tasks.binaries.open.each_jit(|jit| {
             if jit.is_new() {
                 jit.look_for_map();
             }
@@ -226,9 +269,9 @@ impl Pipeline {
         });
     }
 
-    fn settle_off_cpu(&mut self) {
+    fn flush_off_cpu(&mut self) {
         if let Some(off_cpu) = &mut self.off_cpu {
-            self.samples += off_cpu.settle(self.now, &mut self.tasks, &mut self.segment) as u64;
+            off_cpu.flush(self.now, &mut self.tasks, &mut self.segment);
         }
     }
 
@@ -236,8 +279,8 @@ impl Pipeline {
         for (samples, watch) in self.on_trust.drain(..).filter(|(_, watch)| !watch.holds()) {
             samples.for_each(|sample| self.segment.drop_far_callers(sample, watch.end));
         }
-        self.settle_off_cpu();
-        self.tasks.binaries.each_jit(JitWatch::look_for_map);
+        self.flush_off_cpu();
+        self.tasks.binaries.open.each_jit(JitWatch::look_for_map);
         self.journal.write(self.segment.id, self.segment.take_chunks())?;
         if self.plan.names_at_each_flush {
             self.journal.name(self.segment.id, self.segment.take_requests());
@@ -274,6 +317,15 @@ impl Pipeline {
 
     pub fn living_threads(&self) -> impl Iterator<Item = precord_format::Tid> {
         self.tasks.living()
+    }
+
+    /// How much work the records of mappings and threads have taken.
+    pub fn steps(&self) -> u64 {
+        self.tasks.steps
+    }
+
+    pub fn memory_for_tasks(&self) -> usize {
+        self.tasks.memory()
     }
 
     pub fn bytes_written(&self) -> u64 {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, NameRequest, Pid, Remark,
-    Sample, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId,
-    Timestamp, UnwindMethod, limits,
+    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, ModuleKind, NameRequest,
+    Pid, Remark, Sample, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind,
+    TaskId, Timestamp, UnwindMethod, limits,
 };
 
 use super::address_space::Region;
@@ -63,9 +63,11 @@ pub struct Segment {
     frame_ids: HashMap<Frame, FrameId>,
     /// Only the nodes that do not directly follow their parent. Most do, and are found without it.
     branches: HashMap<StackNode, StackId>,
-    /// How many of the frames have been handed over to be named.
-    named_frames: usize,
+    /// By module: the addresses that have not been handed over to be named.
+    unnamed: Vec<Vec<FileOffset>>,
     changes: Vec<TaskChange>,
+    /// The places in `changes` of the names that no sample has been taken under yet.
+    unused_names: HashMap<TaskId, usize>,
     mappings: Vec<Mapping>,
     samples: Vec<Sample>,
     pub chains: KnownChains,
@@ -92,18 +94,38 @@ impl Segment {
         self.samples.len()
     }
 
+    /// The rows that are held only until they are written.
+    pub fn unwritten_rows(&self) -> usize {
+        self.samples.len().max(self.changes.len()).max(self.mappings.len())
+    }
+
     pub fn add_task(&mut self, task: Task) -> TaskId {
         TaskId(self.tasks.add(Task { start: rounded(task.start), ..task }))
     }
 
-    pub fn add_change(&mut self, task: TaskId, time: Timestamp, kind: TaskChangeKind, mut name: Vec<u8>) {
-        // The kernel's names are shorter, but a perf.data can say anything.
-        name.truncate(64);
+    pub fn add_change(&mut self, task: TaskId, time: Timestamp, kind: TaskChangeKind, name: Vec<u8>) {
         let name = crate::secrets::mask_text(&name);
+        self.unused_names.remove(&task);
         self.changes.push(TaskChange { task, time: rounded(time), kind, name });
     }
 
+    /// A server may rename its thread for each request. A name that was brief and has no sample is overwritten.
+    pub fn rename(&mut self, task: TaskId, time: Timestamp, name: Vec<u8>) {
+        const BRIEF_NS: u64 = 1_000_000;
+        let unused = self.unused_names.get(&task).map(|index| &mut self.changes[*index]);
+        match unused.filter(|change| time.0.saturating_sub(change.time.0) < BRIEF_NS) {
+            Some(change) => change.name = crate::secrets::mask_text(&name),
+            None => {
+                self.add_change(task, time, TaskChangeKind::Named, name);
+                self.unused_names.insert(task, self.changes.len() - 1);
+            }
+        }
+    }
+
     pub fn add_sample(&mut self, sample: Sample) {
+        if !self.unused_names.is_empty() {
+            self.unused_names.remove(&sample.task);
+        }
         self.samples.push(Sample { time: rounded(sample.time), ..sample });
     }
 
@@ -113,11 +135,15 @@ impl Segment {
         }
         let id = ModuleId(self.modules.add(binary.clone()));
         binary.id.set(Some((self.id, id)));
+        self.unnamed.push(Vec::new());
         id
     }
 
     fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
-        let frame = *self.frame_ids.entry(frame).or_insert_with(|| FrameId(self.frames.add(frame)));
+        let frame = *self.frame_ids.entry(frame).or_insert_with(|| {
+            self.unnamed[frame.module.0 as usize].push(frame.lookup_offset());
+            FrameId(self.frames.add(frame))
+        });
         let node = StackNode { parent, frame };
         let add = |nodes: &mut Rows<_>| StackId(StackId::FIRST_NODE.0 + nodes.add(node));
         match parent.0.checked_sub(StackId::FIRST_NODE.0).map(|index| self.nodes.all.get(index as usize + 1))
@@ -190,30 +216,28 @@ impl Segment {
         })
     }
 
+    /// The modules that have been added since the last call. Names may follow them at any time.
+    pub fn take_modules(&mut self) -> Vec<Chunk> {
+        let mut images = Vec::new();
+        for (binary, id) in self.modules.all.iter().zip(0..).skip(self.modules.written) {
+            if let (ModuleKind::Vdso, Contents::Image(image)) = (binary.module().kind, binary.contents()) {
+                images.push(Chunk::Image(Image { module: ModuleId(id), bytes: image.to_vec() }));
+            }
+        }
+        let tables = self.modules.take_new(MODULES_A_CHUNK, |binary| binary.module().clone());
+        tables.into_iter().map(Chunk::Modules).chain(images).collect()
+    }
+
     /// What has been added since the last call, tables before the rows that use them.
     pub fn take_chunks(&mut self) -> Vec<Chunk> {
         const ROWS: usize = limits::CHUNK_ROWS;
-        let new_modules = self.modules.all.iter().zip(0..).skip(self.modules.written);
-        let images = new_modules.filter_map(|(binary, id)| match &binary.located.contents {
-            Contents::Image(image) => {
-                Some(Chunk::Image(Image { module: ModuleId(id), bytes: image.to_vec() }))
-            }
-            _ => None,
-        });
-        let images: Vec<_> = images.collect();
         // Within one thread, times rise evenly and the other columns hardly change.
         self.samples.sort_by_key(|sample| (sample.event, sample.task));
 
         let mut chunks = Vec::new();
         chunks.extend(self.tasks.take_new(ROWS, Task::clone).into_iter().map(Chunk::Tasks));
         chunks.extend(self.changes.chunks(ROWS).map(|rows| Chunk::TaskChanges(rows.to_vec())));
-        chunks.extend(
-            self.modules
-                .take_new(MODULES_A_CHUNK, |binary| binary.module().clone())
-                .into_iter()
-                .map(Chunk::Modules),
-        );
-        chunks.extend(images);
+        chunks.extend(self.take_modules());
         chunks.extend(self.mappings.chunks(ROWS).map(|rows| Chunk::Mappings(rows.to_vec())));
         chunks.extend(self.frames.take_new(ROWS, Frame::clone).into_iter().map(Chunk::Frames));
         let stacks = self.nodes.take_new(ROWS, StackNode::clone).into_iter();
@@ -224,37 +248,43 @@ impl Segment {
         chunks.extend(self.losses.chunks(ROWS).map(|rows| Chunk::Losses(rows.to_vec())));
         chunks.extend(self.remarks.drain(..).map(Chunk::Remark));
         self.changes.clear();
+        self.unused_names.clear();
         self.mappings.clear();
         self.samples.clear();
         self.losses.clear();
         chunks
     }
 
-    /// The addresses that have been hit since the last call, by module.
+    /// The addresses that have been hit since they were last taken, by module.
     pub fn take_requests(&mut self) -> Vec<NameRequest> {
-        let (old, new) =
-            self.frames.all.split_at(std::mem::replace(&mut self.named_frames, self.frames.all.len()));
-        let is_stale = |binary: &Rc<Binary>| {
-            binary.jit.as_ref().is_some_and(|jit| jit.borrow_mut().has_grown_since_named())
-        };
-        let is_stale: Vec<_> = self.modules.all.iter().map(is_stale).collect();
-        let old = if is_stale.contains(&true) { old } else { &[] };
-        let new = old.iter().filter(|frame| is_stale[frame.module.0 as usize]).chain(new);
-        let mut addresses: Vec<_> = new.map(|frame| (frame.module, frame.lookup_offset())).collect();
-        addresses.sort_unstable();
-        addresses.dedup();
-        let request = |addresses: &[(ModuleId, FileOffset)]| {
-            let id = addresses[0].0;
-            let binary = &self.modules.all[id.0 as usize];
-            let offsets = addresses.iter().map(|(_, offset)| *offset).collect();
-            NameRequest {
-                id,
-                module: binary.module().clone(),
-                contents: binary.contents(),
-                root: binary.located.root.clone(),
-                offsets,
+        self.take_requests_of(&self.modules.all.clone())
+    }
+
+    pub fn take_requests_of(&mut self, binaries: &[Rc<Binary>]) -> Vec<NameRequest> {
+        let with_id = binaries.iter().filter_map(|binary| {
+            binary.id.get().filter(|(within, _)| *within == self.id).map(|(_, id)| (binary, id))
+        });
+        let with_id: Vec<_> = with_id.collect();
+        // All addresses of a JIT whose files have grown are named again.
+        let mut is_stale = vec![false; self.modules.all.len()];
+        for (binary, id) in &with_id {
+            is_stale[id.0 as usize] =
+                binary.jit.as_ref().is_some_and(|jit| jit.borrow_mut().has_grown_since_named());
+        }
+        if is_stale.contains(&true) {
+            for frame in self.frames.all.iter().filter(|frame| is_stale[frame.module.0 as usize]) {
+                self.unnamed[frame.module.0 as usize].push(frame.lookup_offset());
             }
-        };
-        addresses.chunk_by(|a, b| a.0 == b.0).map(request).collect()
+        }
+        let mut requests = Vec::new();
+        for (binary, id) in with_id {
+            let mut offsets = std::mem::take(&mut self.unnamed[id.0 as usize]);
+            offsets.sort_unstable();
+            offsets.dedup();
+            if !offsets.is_empty() {
+                requests.push(binary.request(id, offsets));
+            }
+        }
+        requests
     }
 }

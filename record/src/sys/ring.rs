@@ -59,10 +59,10 @@ impl Ring {
     }
 
     /// Hands over each record that is there now, header included. Returns how many bytes were free when
-    /// the ring was fullest, which is just before the first of them was released.
+    /// the ring was fullest. That can be at any release, if this thread was held up meanwhile.
     pub fn drain(&mut self, mut each: impl FnMut(&[u8], Lend)) -> usize {
         let head = self.position(HEAD).load(Ordering::Acquire);
-        let (first, mut used) = (self.position(TAIL).load(Ordering::Relaxed), None);
+        let (mut tail, mut used) = (self.position(TAIL).load(Ordering::Relaxed), 0);
         let (has_records, may_lend) = (head != self.next, self.settle_loans(head));
         let (mut joined, mut loans) = (std::mem::take(&mut self.joined), std::mem::take(&mut self.loans));
         while head.wrapping_sub(self.next) >= RECORD_HEADER_BYTES as u64 {
@@ -71,7 +71,7 @@ impl Ring {
             let size = header.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]) as usize);
             if size < RECORD_HEADER_BYTES || size > self.capacity() {
                 // There is no way to find the next record. Give up what is there rather than stall.
-                (self.next, used) = (head, Some(self.capacity()));
+                (self.next, used) = (head, self.capacity());
                 break;
             }
             if head.wrapping_sub(self.next) < size as u64 {
@@ -93,12 +93,12 @@ impl Ring {
             }
             self.next = self.next.wrapping_add(size as u64);
             if !may_lend {
-                used = used.or_else(|| Some(self.written_since(first)));
+                (used, tail) = (used.max(self.written_since(tail)), self.next);
                 self.position(TAIL).store(self.next, Ordering::Release);
             }
         }
         (self.joined, self.loans) = (joined, loans);
-        let used = used.unwrap_or_else(|| self.written_since(first));
+        let used = used.max(self.written_since(tail));
         self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
         let free = self.capacity().saturating_sub(used);
         self.last_free = if has_records { free } else { self.last_free };

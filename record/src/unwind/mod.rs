@@ -25,6 +25,7 @@ pub use architecture::Architecture;
 pub use calls::{Callees, Calls, Functions};
 pub use cfi::{Section, Segment, UnwindSections};
 pub use quick::{Shortcuts, Trail};
+pub use registers::UserPosition;
 pub use rule::Rule;
 pub use tables::Tables;
 pub use walk::{Code, LargeFrame, RuntimeFrame, Walk};

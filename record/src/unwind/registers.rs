@@ -32,3 +32,18 @@ impl Registers {
         }
     }
 }
+
+/// Where a thread is in user space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UserPosition {
+    pub program_counter: u64,
+    pub stack_pointer: u64,
+}
+
+impl UserPosition {
+    pub fn sampled(architecture: &Architecture, user: &UserState) -> Option<Self> {
+        let registers = Registers::sampled(architecture, user);
+        let program_counter = registers.get(architecture.program_counter)?;
+        Some(Self { program_counter, stack_pointer: registers.get(architecture.stack_pointer)? })
+    }
+}

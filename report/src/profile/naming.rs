@@ -39,6 +39,9 @@ impl Profile {
             let earlier = binary.problem.filter(|_| Some(names.source) == binary.source);
             (binary.source, binary.problem) = (Some(names.source), names.problem.or(earlier));
             (binary.origin, binary.detail) = (names.origin.clone(), names.detail.clone());
+        } else if names.problem.is_some() {
+            // The binary was named earlier, and has been overwritten since.
+            binary.problem = names.problem;
         }
         let texts: Vec<_> = names.strings.iter().map(|text| self.texts.intern(text)).collect();
         for named in &names.addresses {

@@ -14,7 +14,9 @@ pub fn is_mangled(name: &[u8]) -> bool {
 
 /// The name that a person would write. C++ keeps its parameters, which tell overloads apart.
 pub fn demangle(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
+    // A copy, because a mapped file can change after its bytes have been checked as UTF-8.
+    let name = name.to_vec();
+    let name = String::from_utf8_lossy(&name);
     // A symbol's version, as in `memcpy@@GLIBC_2.14`.
     let name = without_clone_suffixes(name.split_once('@').map_or(&name[..], |(name, _)| name));
     let mut out = Bounded(String::new());

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{DwarfFileType, DwarfPackage, EndianSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection};
-use typed_arena::Arena;
 
 use super::ElfAddress;
 use super::demangle::is_mangled;
 use super::file::ElfFile;
 use super::locate::path_of;
 use super::scopes::Scopes;
+use super::storage::Storage;
 use super::units::Units;
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -21,13 +21,6 @@ pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 
 /// Debug information compresses about fivefold. A header that claims much more is an attack or damage.
 const MAX_COMPRESSION_RATIO: u64 = 200;
-
-/// Keeps alive what the parsed forms point into.
-#[derive(Default)]
-pub struct Storage {
-    pub files: Arena<ElfFile>,
-    pub buffers: Arena<Vec<u8>>,
-}
 
 pub enum FunctionName<'a> {
     Raw(&'a [u8]),
@@ -112,7 +105,7 @@ impl<'a> DebugInfo<'a> {
             .flat_map(|home| [home.with_added_extension("dwp"), home.with_extension("dwp")])
             .collect();
         let package = find_split(&packages).iter().find_map(|path| {
-            let elf = storage.files.alloc(ElfFile::open(path).ok()?).parse().ok()?;
+            let elf = storage.keep(ElfFile::open(path).ok()?).parse().ok()?;
             let load = |id: SectionId| section(&elf, id.dwo_name(), storage).map_err(|_| gimli::Error::Io);
             DwarfPackage::load(load, Slice::default()).ok()
         });
@@ -218,7 +211,7 @@ impl<'a> DebugInfo<'a> {
         let built_at = path_of(&wanted.comp_dir.unwrap_or_default()).join(&name);
         let beside = self.homes.iter().filter_map(|home| Some(home.with_file_name(name.file_name()?)));
         (self.find_split)(&[built_at].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(|path| {
-            let mut dwarf = load(storage.files.alloc(ElfFile::open(path).ok()?), true, storage).ok()?;
+            let mut dwarf = load(storage.keep(ElfFile::open(path).ok()?), true, storage).ok()?;
             dwarf.file_type = DwarfFileType::Dwo;
             // A rebuild leaves another file under the same name.
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;

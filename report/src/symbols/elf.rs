@@ -12,11 +12,12 @@ use precord_format::{
 use super::ElfAddress;
 use super::bounds::Bounds;
 use super::demangle::demangle;
-use super::dwarf::{DebugInfo, FunctionName, Memo, Storage};
+use super::dwarf::{DebugInfo, FunctionName, Memo};
 use super::embed::{Embedder, Link};
 use super::file::{ElfFile, section};
 use super::locate::{Search, path_of};
 use super::plt::Plt;
+use super::storage::Storage;
 use super::symtab::SymbolTable;
 
 const MAX_MINI_DEBUG_BYTES: usize = 256 << 20;
@@ -44,6 +45,7 @@ struct Parsed<'a> {
     demangled: HashMap<&'a [u8], Arc<str>>,
     source: NameSource,
     origin: String,
+    container: Option<PathBuf>,
 }
 
 self_cell::self_cell!(
@@ -57,6 +59,15 @@ self_cell::self_cell!(
 impl Binary {
     pub fn load(module: &Module, files: Files, search: &Arc<Search>) -> Self {
         Self::new(Storage::default(), |storage| Parsed::new(module, files, search, storage))
+    }
+
+    pub fn storage(&self) -> &Storage {
+        self.borrow_owner()
+    }
+
+    /// The root under which its debug files are looked for.
+    pub fn container(&self) -> Option<PathBuf> {
+        self.with_dependent(|_, parsed| parsed.container.clone())
     }
 
     pub fn name(&mut self, request: &NameRequest, advance: &dyn Fn(usize)) -> Vec<Names> {
@@ -87,7 +98,7 @@ impl<'a> Parsed<'a> {
     fn new(module: &Module, files: Files, search: &Arc<Search>, storage: &'a Storage) -> Self {
         let mut source = files.source();
         let Files { binary, debug, container } = files;
-        let keep = |file| &*storage.files.alloc(file);
+        let keep = |file| storage.keep(file);
         let (binary, debug) = (binary.map(keep), debug.map(keep));
         let mini = binary.filter(|_| debug.is_none()).and_then(mini_debug_info).map(keep);
         let elves: Vec<_> =
@@ -97,7 +108,7 @@ impl<'a> Parsed<'a> {
         let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
             let supplement = search.supplement(file, container.as_deref()).transpose();
             let homes = vec![path_of(&module.path), file.path.clone()];
-            let search = search.clone();
+            let (search, container) = (search.clone(), container.clone());
             let find_split =
                 Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
             let loaded = supplement.and_then(|supplement| {
@@ -124,6 +135,7 @@ impl<'a> Parsed<'a> {
             demangled: HashMap::default(),
             source,
             origin: debug.map(|debug| debug.path.display().to_string()).unwrap_or_default(),
+            container,
         }
     }
 

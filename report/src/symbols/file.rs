@@ -5,9 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use memmap2::Mmap;
 use object::{Object, ObjectSection};
 use precord_format::{BuildId, NameSource};
+
+use super::storage::MappedFile;
+use crate::sys::mapping::Mapping;
 
 /// A path from a stranger's recording may name a device or a pipe, which must not even be opened.
 pub fn open_regular(path: &Path) -> io::Result<File> {
@@ -24,7 +26,7 @@ pub fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<(u64, &'a [u8])
 }
 
 enum Bytes {
-    Mapped(Mmap),
+    Mapped(MappedFile),
     Held(Arc<[u8]>),
 }
 
@@ -38,15 +40,12 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self::map(&open_regular(path)?, path.into())
+        let mapping = Arc::new(Mapping::new(&open_regular(path)?)?);
+        Self::new(Bytes::Mapped(MappedFile { mapping, path: Some(path.into()) }), path.into())
     }
 
-    #[allow(unsafe_code)]
-    pub fn map(file: &File, path: PathBuf) -> io::Result<Self> {
-        // SAFETY: another process could change the file under the mapping. Everything read from it is
-        // bounds-checked as untrusted input, and linkers and package managers replace files rather than
-        // rewrite them. Reading instead would copy gigabytes of debug information that is never looked at.
-        Self::new(Bytes::Mapped(unsafe { Mmap::map(file) }?), path)
+    pub fn of_handle(file: &File, path: PathBuf) -> io::Result<Self> {
+        Self::new(Bytes::Mapped(MappedFile { mapping: Arc::new(Mapping::new(file)?), path: None }), path)
     }
 
     pub fn held(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
@@ -79,8 +78,15 @@ impl ElfFile {
 
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
-            Bytes::Mapped(map) => map,
+            Bytes::Mapped(file) => file.mapping.bytes(),
             Bytes::Held(bytes) => bytes,
+        }
+    }
+
+    pub fn mapped(&self) -> Option<&MappedFile> {
+        match &self.bytes {
+            Bytes::Mapped(file) => Some(file),
+            Bytes::Held(_) => None,
         }
     }
 

@@ -3,8 +3,11 @@
 //! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod` and `download`) finds its `file`s, and `elf` asks `dwarf`
 //! (with `units` and `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` (with `jit_lines`) what runtimes write. Names pass through `demangle`,
 //! and `embed` packs them for the recording. `code` finds source text and machine code.
+//!
+//! A loaded binary's files are in its `storage`, and the `cache` keeps it for later requests.
 
 mod bounds;
+mod cache;
 mod code;
 mod debuginfod;
 mod demangle;
@@ -19,6 +22,7 @@ mod kernel;
 mod locate;
 mod plt;
 mod scopes;
+mod storage;
 mod symbolizer;
 mod symtab;
 mod units;

@@ -1,18 +1,23 @@
 //! Answers requests for names, several binaries at a time.
 
+use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use foldhash::HashMap;
-use precord_format::{Contents, Module, ModuleKind, NameProblem, NameRequest, NameSource, Names};
+use precord_format::{
+    BinaryFile, Contents, FileVersion, Module, ModuleKind, NameProblem, NameRequest, NameSource, Names,
+};
 
+use super::cache::Cache;
 use super::elf::{Binary, Files};
 use super::embed::nameless;
-use super::file::ElfFile;
+use super::file::{ElfFile, open_regular};
 use super::kernel::{BPF_PROGRAM, KernelSymbols, name_bpf_program};
-use super::locate::Search;
+use super::locate::{Search, path_of};
 use crate::parallel;
+use crate::sys::signals::pages_lost;
 
 /// How far naming has come. It is told from several threads.
 pub trait Progress: Sync {
@@ -25,19 +30,19 @@ impl Progress for () {}
 
 pub struct Symbolizer {
     search: Arc<Search>,
-    /// The binaries of the last call, if more calls are expected soon.
-    loaded: Option<HashMap<Module, Binary>>,
+    cache: Cache,
     kernel: OnceLock<KernelSymbols>,
 }
 
 impl Symbolizer {
     pub fn new(search: Arc<Search>) -> Self {
-        Self { search, loaded: None, kernel: OnceLock::new() }
+        Self { search, cache: Cache::default(), kernel: OnceLock::new() }
     }
 
-    /// Keeps debug information loaded from call to call, for a recording that is named as it grows.
-    pub fn keeping_binaries_loaded(self) -> Self {
-        Self { loaded: Some(HashMap::default()), ..self }
+    /// Keeps debug information loaded from the first call on, for a recording that is named as it grows.
+    pub fn keeping_binaries_loaded(mut self) -> Self {
+        self.cache.keeps_all = true;
+        self
     }
 
     pub fn name(&mut self, requests: Vec<NameRequest>, progress: &dyn Progress) -> Vec<Names> {
@@ -45,96 +50,154 @@ impl Symbolizer {
     }
 
     /// A request that comes with the source of the names that it has is answered only from a richer one.
+    /// Its files are closed as soon as it is answered.
     pub fn improve(
         &mut self,
         mut requests: Vec<(NameRequest, Option<NameSource>)>,
         progress: &dyn Progress,
     ) -> Vec<Names> {
-        /// Each keeps its files mapped and its DWARF decompressed.
-        const MOST_LOADED: usize = 64;
         progress.begin(requests.iter().map(|(request, _)| request.offsets.len()).sum());
         // The slowest first. Reading kallsyms is slow however few the addresses.
         requests.sort_by_key(|(request, _)| {
             (request.module.kind != ModuleKind::Kernel, usize::MAX - request.offsets.len())
         });
-        let take = |(request, known): (NameRequest, _)| {
-            (self.loaded.as_mut().and_then(|all| all.remove(&request.module)), request, known)
-        };
-        let jobs: Vec<_> = requests.into_iter().map(take).collect();
-        let (search, kernel, is_keeping) = (&self.search, &self.kernel, self.loaded.is_some());
-        let answers = parallel::map(jobs, |(mut binary, request, known)| {
+        let (search, kernel, cache) = (&self.search, &self.kernel, Mutex::new(&mut self.cache));
+        let cache = || cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let answers = parallel::map(requests, |(request, known)| {
             progress.working_on(&request.module);
-            let names = match &request.contents {
+            match &request.contents {
                 _ if request.module.path.starts_with(BPF_PROGRAM) => name_bpf_program(&request),
                 Contents::Jit(files) => super::jit::name(&request, files),
                 Contents::RunningKernel => {
                     kernel.get_or_init(KernelSymbols::of_running_kernel).name(&request)
                 }
-                _ => name_binary(&request, known, &mut binary, search, progress),
-            };
-            (names, binary.filter(|_| is_keeping).map(|binary| (request.module, binary)))
+                _ => {
+                    // The cache cannot tell whether what it has is richer than `known`.
+                    let is_kept = known.is_none() && cache().note_request(&request.module);
+                    let mut binary = if is_kept { cache().take(&request.module) } else { None };
+                    let names = Job::new(&request, known, search, progress).run(&mut binary);
+                    if let Some(binary) = binary.filter(|binary| is_kept && binary.storage().detach()) {
+                        cache().put(request.module, binary);
+                    }
+                    names
+                }
+            }
         });
-        let (names, binaries): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-        if let Some(loaded) = &mut self.loaded {
-            if loaded.len() > MOST_LOADED {
-                loaded.clear();
-            }
-            loaded.extend(binaries.into_iter().flatten());
-        }
-        names.into_iter().flatten().collect()
+        answers.into_iter().flatten().collect()
     }
 }
 
-fn name_binary(
-    request: &NameRequest,
+/// The naming of one binary's addresses.
+struct Job<'a> {
+    request: &'a NameRequest,
     known: Option<NameSource>,
-    binary: &mut Option<Binary>,
-    search: &Arc<Search>,
-    progress: &dyn Progress,
-) -> Vec<Names> {
-    if binary.is_none() {
-        match find_files(request, search) {
-            Ok(files) if Some(files.source()) > known => {
-                *binary = Some(Binary::load(&request.module, files, search))
-            }
-            Err((problem, detail)) if known.is_none() => {
-                return nameless(request.id, &request.offsets, problem, &detail);
-            }
-            _ => {}
-        }
-    }
-    binary.as_mut().map(|binary| binary.name(request, &|count| progress.advance(count))).unwrap_or_default()
+    search: &'a Arc<Search>,
+    progress: &'a dyn Progress,
+    /// The file that the recorder found, if it can still be opened.
+    handle: Option<Arc<File>>,
+    container: Option<PathBuf>,
 }
 
-fn find_files(request: &NameRequest, search: &Search) -> Result<Files, (NameProblem, String)> {
-    let module = &request.module;
-    let origin = || super::locate::path_of(&module.path);
-    let unreadable = |error: std::io::Error| (NameProblem::Unreadable, error.to_string());
-    let binary = match &request.contents {
-        Contents::File(file) => ElfFile::map(file, origin()).map_err(unreadable).and_then(|binary| {
-            // It may have been overwritten in place since it ran.
-            let modified = file
-                .metadata()
-                .ok()
-                .and_then(|now| now.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok());
-            let is_same = match &module.build_id {
-                Some(id) => binary.has_build_id(id),
-                None => binary.build_id.is_none() && modified.map(|since| since.as_secs()) == module.modified,
-            };
-            if is_same { Ok(binary) } else { Err((NameProblem::Changed, String::new())) }
-        }),
-        Contents::Image(image) => ElfFile::held(image.clone(), origin()).map_err(unreadable),
-        Contents::Unavailable(problem) if !matches!(module.kind, ModuleKind::File | ModuleKind::Vdso) => {
-            return Err((*problem, String::new()));
+/// Why there are no names, and what went wrong in words.
+type Failure = (NameProblem, String);
+
+impl<'a> Job<'a> {
+    fn new(
+        request: &'a NameRequest,
+        known: Option<NameSource>,
+        search: &'a Arc<Search>,
+        progress: &'a dyn Progress,
+    ) -> Self {
+        let handle = match &request.contents {
+            Contents::File(BinaryFile { handle: Some(handle), .. }) => Some(handle.clone()),
+            Contents::File(BinaryFile { path, .. }) => open_regular(path).ok().map(Arc::new),
+            _ => None,
+        };
+        let container =
+            request.root.as_ref().map(|root| PathBuf::from(format!("/proc/self/fd/{}", root.as_raw_fd())));
+        Self { request, known, search, progress, handle, container }
+    }
+
+    /// `binary` is what an earlier job has loaded, if anything, and afterwards what this one has.
+    fn run(&self, binary: &mut Option<Binary>) -> Vec<Names> {
+        /// After a file has changed under the first attempt, the second finds out what it is now.
+        const ATTEMPTS: usize = 2;
+        let handle = self.handle.as_deref();
+        *binary =
+            binary.take().filter(|old| old.container() == self.container && old.storage().attach(handle));
+        let version = || Some(FileVersion::of(&handle?.metadata().ok()?));
+        for _ in 0..ATTEMPTS {
+            let (lost_before, version_before) = (pages_lost(), version());
+            // Bytes that change while they are parsed can break what a parser has checked already.
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.name(binary)));
+            let has_changed = pages_lost() != lost_before
+                || version() != version_before
+                || binary.as_ref().is_some_and(|binary| binary.storage().was_overwritten(handle));
+            match outcome {
+                _ if has_changed => *binary = None,
+                Ok(Ok(names)) => return names,
+                Ok(Err(failure)) => return self.without_names(failure),
+                Err(panic) => panic::resume_unwind(panic),
+            }
         }
-        Contents::Unsought => search.binary(module).map_err(|problem| (problem, String::new())),
-        Contents::Unavailable(problem) => search.binary(module).map_err(|_| (*problem, String::new())),
-        Contents::Jit(_) | Contents::RunningKernel => Err((NameProblem::NoJitMap, String::new())),
-    };
-    let container =
-        request.root.as_ref().map(|root| PathBuf::from(format!("/proc/self/fd/{}", root.as_raw_fd())));
-    match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
-        (None, Err(problem)) => Err(problem),
-        (debug, binary) => Ok(Files { binary: binary.ok(), debug, container }),
+        self.without_names((NameProblem::Changed, "it changed while it was being read".into()))
+    }
+
+    fn name(&self, binary: &mut Option<Binary>) -> Result<Vec<Names>, Failure> {
+        let binary = match binary {
+            Some(binary) => binary,
+            None => {
+                let files = self.find_files()?;
+                if Some(files.source()) <= self.known {
+                    return Ok(Vec::new());
+                }
+                binary.insert(Binary::load(&self.request.module, files, self.search))
+            }
+        };
+        Ok(binary.name(self.request, &|count| self.progress.advance(count)))
+    }
+
+    fn without_names(&self, (problem, detail): Failure) -> Vec<Names> {
+        match self.known {
+            Some(_) => Vec::new(),
+            None => nameless(self.request.id, &self.request.offsets, problem, &detail),
+        }
+    }
+
+    fn find_files(&self) -> Result<Files, Failure> {
+        let (module, search) = (&self.request.module, self.search);
+        let binary = match &self.request.contents {
+            Contents::File(file) => {
+                self.recorded_file(file).or_else(|failure| search.binary(module).map_err(|_| failure))
+            }
+            Contents::Image(image) => ElfFile::held(image.clone(), path_of(&module.path))
+                .map_err(|error| (NameProblem::Unreadable, error.to_string())),
+            Contents::Unavailable(problem) if !matches!(module.kind, ModuleKind::File | ModuleKind::Vdso) => {
+                return Err((*problem, String::new()));
+            }
+            Contents::Unsought => search.binary(module).map_err(|problem| (problem, String::new())),
+            Contents::Unavailable(problem) => search.binary(module).map_err(|_| (*problem, String::new())),
+            Contents::Jit(_) | Contents::RunningKernel => Err((NameProblem::NoJitMap, String::new())),
+        };
+        let container = self.container.clone();
+        match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
+            (None, Err(failure)) => Err(failure),
+            (debug, binary) => Ok(Files { binary: binary.ok(), debug, container }),
+        }
+    }
+
+    /// It may have been overwritten in place since it ran.
+    fn recorded_file(&self, file: &BinaryFile) -> Result<ElfFile, Failure> {
+        let module = &self.request.module;
+        let handle = self.handle.as_deref().ok_or((NameProblem::Missing, String::new()))?;
+        let binary = ElfFile::of_handle(handle, path_of(&module.path));
+        let is_untouched = handle.metadata().is_ok_and(|now| FileVersion::of(&now) == file.version);
+        match binary {
+            Ok(binary) if module.build_id.as_ref().map_or(is_untouched, |id| binary.has_build_id(id)) => {
+                Ok(binary)
+            }
+            Err(error) if is_untouched => Err((NameProblem::Unreadable, error.to_string())),
+            _ => Err((NameProblem::Changed, String::new())),
+        }
     }
 }

@@ -12,17 +12,23 @@ use ratatui::crossterm::{cursor, execute};
 use ratatui::prelude::{CrosstermBackend, Terminal};
 
 use super::App;
+use crate::sys::signals;
 
 const TICK: Duration = Duration::from_millis(100);
 
 /// ratatui's own clean-up would panic on a terminal that has hung up.
 pub struct Screen(ManuallyDrop<Terminal<CrosstermBackend<io::Stdout>>>);
 
+fn leave_screen(out: &mut impl io::Write) -> io::Result<()> {
+    execute!(out, DisableMouseCapture, LeaveAlternateScreen, cursor::Show)
+}
+
 fn give_back() {
     if terminal::is_raw_mode_enabled().unwrap_or(false) {
-        let _ = execute!(io::stdout(), DisableMouseCapture, LeaveAlternateScreen, cursor::Show);
+        let _ = leave_screen(&mut io::stdout());
         let _ = terminal::disable_raw_mode();
     }
+    signals::stop_guarding_terminal();
 }
 
 impl Screen {
@@ -34,6 +40,9 @@ impl Screen {
             earlier(panic);
         }));
         let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
+        let mut escapes = Vec::new();
+        leave_screen(&mut escapes)?;
+        signals::guard_terminal(escapes);
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen, EnableMouseCapture)?;
         Ok(screen)

@@ -1,21 +1,23 @@
 //! Who exists, what they are called and what they have mapped, as of the record in hand.
 
-use std::collections::VecDeque;
+mod expiry;
+
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use precord_format::{Pid, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
 
+use self::expiry::Expiry;
 use super::address_space::{AddressSpace, Region};
-use super::binary::{Binaries, Binary, Locator};
+use super::binaries::Binaries;
+use super::binary::{Binary, Usage};
 use super::far_callers::Watches;
+use super::locator::Locator;
 use super::plan::Share;
 use super::segment::{RecentStack, Segment};
 use crate::kernel::{Map, SourceId, Thread};
 use crate::unwind::Trail;
 
-/// A thread is still sampled on its way out of the kernel, after the record of its exit.
-const AFTERLIFE_NS: u64 = 1_000_000_000;
 /// How soon /proc is asked again about a process whose samples lie outside its mappings.
 const RETRY_NS: u64 = 1_000_000_000;
 
@@ -63,8 +65,11 @@ pub struct Process {
     since: Timestamp,
     /// It has called exec, and has not been seen in the new program yet.
     pub is_starting: bool,
-    jit: Option<Rc<Binary>>,
+    jit: Option<(Rc<Binary>, Usage)>,
+    /// Those that have not been forgotten yet, and those of them that have not exited.
     threads: usize,
+    living_threads: usize,
+    regions_after_pruning: usize,
     gaps_seen: u32,
     last_asked: Option<Timestamp>,
 }
@@ -81,10 +86,11 @@ pub struct Tasks {
     threads: HashMap<Tid, ThreadState>,
     processes: HashMap<Pid, Process>,
     pub binaries: Binaries,
-    /// (when, who), oldest first.
-    exits: VecDeque<(Timestamp, Task)>,
+    expiry: Expiry,
     gaps: u32,
     share: Share,
+    /// How many regions and threads have been copied, moved or searched, at most.
+    pub steps: u64,
 }
 
 impl Tasks {
@@ -93,8 +99,9 @@ impl Tasks {
             threads: HashMap::default(),
             processes: HashMap::default(),
             binaries,
-            exits: VecDeque::new(),
+            expiry: Expiry::default(),
             gaps: 0,
+            steps: 0,
             share,
         }
     }
@@ -134,15 +141,19 @@ impl Tasks {
             last_counts: Vec::new(),
         };
         let new_process = || Process { since: now, gaps_seen: self.gaps, ..Process::default() };
-        self.processes.entry(thread.pid).or_insert_with(new_process).threads += 1;
+        let process = self.processes.entry(thread.pid).or_insert_with(new_process);
+        process.threads += 1;
+        process.living_threads += 1;
         self.forget(thread.tid);
         self.threads.entry(thread.tid).or_insert(state)
     }
 
     fn forget(&mut self, tid: Tid) {
-        let Some(pid) = self.threads.remove(&tid).map(|state| state.task.pid) else { return };
+        let Some(state) = self.threads.remove(&tid) else { return };
+        let pid = state.task.pid;
         if let Some(process) = self.processes.get_mut(&pid) {
             process.threads = process.threads.saturating_sub(1);
+            process.living_threads = process.living_threads.saturating_sub(usize::from(!state.has_exited));
             if process.threads == 0 {
                 self.processes.remove(&pid);
             }
@@ -165,6 +176,7 @@ impl Tasks {
             let inherited =
                 self.processes.get(&parent.pid).map(|parent| (parent.space.fork(), parent.gaps_seen));
             let (space, gaps_seen) = inherited.unwrap_or((AddressSpace::default(), self.gaps));
+            self.steps += space.len() as u64;
             let process = self.renew(child.pid, now);
             (process.space, process.gaps_seen) = (space, gaps_seen);
         }
@@ -173,21 +185,26 @@ impl Tasks {
     /// Gives a process a new, empty address space.
     fn renew(&mut self, pid: Pid, now: Timestamp) -> &mut Process {
         let process = self.processes.entry(pid).or_default();
+        let Process { threads, living_threads, .. } = *process;
         *process =
-            Process { since: now, threads: process.threads, gaps_seen: self.gaps, ..Process::default() };
+            Process { since: now, threads, living_threads, gaps_seen: self.gaps, ..Process::default() };
         process
     }
 
     pub fn rename(
         &mut self,
         thread: Thread,
-        name: Vec<u8>,
+        mut name: Vec<u8>,
         exec: bool,
         now: Timestamp,
         segment: &mut Segment,
     ) {
+        // The kernel's names are shorter, but a perf.data can say anything.
+        name.truncate(64);
+        name.shrink_to_fit();
         // When another thread calls exec, it takes over the tid of the main thread, which has exited. No record ends its own.
         if exec && self.threads.get(&thread.tid).is_some_and(|main| main.has_exited) {
+            self.steps += self.threads.len() as u64;
             let others = self.threads.values().filter(|state| state.task.pid == thread.pid);
             let others: Vec<_> = others.map(|state| Thread { tid: state.task.tid, ..thread }).collect();
             others.into_iter().for_each(|other| self.exit(other, now, segment));
@@ -204,12 +221,11 @@ impl Tasks {
             state.watches = Watches::default();
         }
         if let Some(id) = state.id_if_ours(segment).filter(|_| exec || state.name.as_ref() != Some(&name)) {
-            segment.add_change(
-                id,
-                now,
-                if exec { TaskChangeKind::Exec } else { TaskChangeKind::Named },
-                name.clone(),
-            );
+            if exec {
+                segment.add_change(id, now, TaskChangeKind::Exec, name.clone());
+            } else {
+                segment.rename(id, now, name.clone());
+            }
         }
         state.name = Some(name);
     }
@@ -221,15 +237,15 @@ impl Tasks {
             }
             state.has_exited = true;
             (state.recent, state.trail) = Default::default();
-            self.exits.push_back((now, state.task));
-        }
-        while let Some((_, task)) =
-            self.exits.pop_front_if(|(then, _)| now.0.saturating_sub(then.0) > AFTERLIFE_NS)
-        {
-            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
-                self.forget(task.tid);
+            self.expiry.exited_threads.push_back((now, state.task));
+            if let Some(process) = self.processes.get_mut(&state.task.pid) {
+                process.living_threads = process.living_threads.saturating_sub(1);
+                if process.living_threads == 0 {
+                    self.expiry.exited_processes.push_back((now, state.task.pid));
+                }
             }
         }
+        self.forget_exited(now);
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, now: Timestamp) {
@@ -237,15 +253,38 @@ impl Tasks {
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
         let file_name = map.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         let is_jitdump = file_name.starts_with(b"jit-") && file_name.ends_with(b".dump");
-        let binary = if is_jitdump { None } else { self.binaries.for_map(thread, map) };
+        let binary = if is_jitdump { None } else { self.binaries.for_map(thread, map, now) };
         let since = process.since;
-        let binary = binary
-            .unwrap_or_else(|| process.jit.get_or_insert_with(|| self.binaries.jit(thread, since)).clone());
+        let binary = binary.unwrap_or_else(|| {
+            let (jit, _) = process.jit.get_or_insert_with(|| {
+                let jit = self.binaries.jit(thread, since);
+                (jit.clone(), jit.usage())
+            });
+            jit.clone()
+        });
         if let Some(jit) = binary.jit.as_ref().filter(|_| is_jitdump) {
             jit.borrow_mut().files.dump = self.binaries.locator.jitdump(thread, map);
             return;
         }
         process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
+        self.steps += process.space.len() as u64;
+        self.prune_if_crowded(thread);
+    }
+
+    /// A rough figure. It goes through all processes and binaries.
+    pub fn memory(&self) -> usize {
+        let of_process = |process: &Process| {
+            size_of::<Process>()
+                + process.space.len() * size_of::<Region>()
+                + process.jit.as_ref().map_or(0, |_| size_of::<Binary>())
+        };
+        self.threads.capacity() * size_of::<ThreadState>()
+            + self.processes.values().map(of_process).sum::<usize>()
+            + self.binaries.memory()
+    }
+
+    pub fn is_living(&self, tid: Tid) -> bool {
+        self.threads.get(&tid).is_some_and(|state| !state.has_exited)
     }
 
     pub fn living(&self) -> impl Iterator<Item = Tid> {

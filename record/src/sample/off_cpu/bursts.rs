@@ -1,0 +1,135 @@
+//! From absences to samples, at a bounded rate.
+//!
+//! A thread can leave the CPU 100,000 times a second. So its absences within one grain of time form a burst,
+//! which has one sample for each stack and state. An absence that has no close neighbour is stored exactly.
+
+use std::ops::Range;
+
+use precord_format::{Sample, Timestamp};
+
+/// The shortest step that a view chooses.
+const FINEST_GRAIN_NS: u64 = 1_000_000;
+const COARSEST_GRAIN_NS: u64 = 1024 * FINEST_GRAIN_NS;
+/// The grain doubles when so many samples are made within a window, and halves after one with a quarter of that.
+const SAMPLES_A_WINDOW: usize = 2000;
+const WINDOW_NS: u64 = 100_000_000;
+
+/// How long a burst may be.
+pub struct Grain {
+    ns: u64,
+    window_start: u64,
+    samples_in_window: usize,
+}
+
+impl Default for Grain {
+    fn default() -> Self {
+        Self { ns: FINEST_GRAIN_NS, window_start: 0, samples_in_window: 0 }
+    }
+}
+
+impl Grain {
+    fn note_samples(&mut self, count: usize, now: u64) {
+        self.samples_in_window += count;
+        let windows = now.saturating_sub(self.window_start) / WINDOW_NS;
+        if windows > 0 {
+            if self.samples_in_window < SAMPLES_A_WINDOW / 4 {
+                self.ns = (self.ns >> windows.min(32)).max(FINEST_GRAIN_NS);
+            }
+        } else if self.samples_in_window >= SAMPLES_A_WINDOW {
+            self.ns = (2 * self.ns).min(COARSEST_GRAIN_NS);
+        } else {
+            return;
+        }
+        (self.window_start, self.samples_in_window) = (now, 0);
+    }
+}
+
+/// The latest absences of one thread.
+#[derive(Default)]
+pub struct Burst {
+    time: Range<u64>,
+    sums: Vec<Sample>,
+}
+
+impl Burst {
+    /// `absence` has its exact start and length. If it begins a new burst, `emit` gets the old one's samples.
+    pub fn add(&mut self, absence: Sample, grain: &mut Grain, emit: impl FnMut(Sample)) {
+        let end = absence.time.0 + absence.period;
+        if self.sums.is_empty() || end.saturating_sub(self.time.start) > grain.ns {
+            grain.note_samples(self.sums.len(), end);
+            self.close(emit);
+            self.time.start = absence.time.0;
+        }
+        self.time.end = end;
+        let is_alike = |sum: &&mut Sample| {
+            (sum.task, sum.stack, sum.flags) == (absence.task, absence.stack, absence.flags)
+        };
+        match self.sums.iter_mut().find(is_alike) {
+            Some(sum) => sum.period += absence.period,
+            None => self.sums.push(absence),
+        }
+    }
+
+    /// All samples get the same span, so that together they never fill more than any part of it.
+    pub fn close(&mut self, mut emit: impl FnMut(Sample)) {
+        let length = self.time.end.saturating_sub(self.time.start);
+        for sum in self.sums.drain(..) {
+            // Whole microseconds, like times, take less room in the file.
+            let span = if sum.period == length { 0 } else { length.next_multiple_of(1000) };
+            emit(Sample { time: Timestamp(self.time.start), span, ..sum });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use precord_format::{StackId, TaskId};
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// Each thread is away for the first half of every `cycle`, with two stacks in turn.
+    fn steady(threads: u32, cycle: u64, time: Range<u64>, grain: &mut Grain) -> Vec<Sample> {
+        let mut bursts: Vec<_> = (0..threads).map(|_| Burst::default()).collect();
+        let mut samples = Vec::new();
+        for (start, turn) in time.step_by(cycle as usize).zip(0..) {
+            for (burst, task) in bursts.iter_mut().zip(0..) {
+                let (time, task, stack) = (Timestamp(start), TaskId(task), StackId(turn % 2));
+                let absence = Sample { time, period: cycle / 2, task, stack, ..Sample::default() };
+                burst.add(absence, grain, |sample| samples.push(sample));
+            }
+        }
+        for burst in &mut bursts {
+            burst.close(|sample| samples.push(sample));
+        }
+        samples
+    }
+
+    fn within(samples: &[Sample], time: Range<u64>) -> u64 {
+        samples.iter().map(|sample| sample.period_before(time.end) - sample.period_before(time.start)).sum()
+    }
+
+    #[test]
+    fn absences_that_are_far_apart_are_exact() {
+        let samples = steady(1, 4 * MS, 0..1000 * MS, &mut Grain::default());
+        assert_eq!(samples.len(), 250);
+        assert_eq!([400 * MS..402 * MS, 402 * MS..404 * MS].map(|time| within(&samples, time)), [2 * MS, 0]);
+    }
+
+    #[test]
+    fn a_storm_costs_a_bounded_number_of_samples_and_stays_flat() {
+        let mut grain = Grain::default();
+        let samples = steady(200, MS / 2, 0..2000 * MS, &mut grain);
+        assert_eq!(within(&samples, 0..u64::MAX), 200 * 1000 * MS);
+        // Of 800,000 absences. Each doubling of the grain takes one window's samples.
+        assert!(samples.len() <= (20 + 10) * SAMPLES_A_WINDOW, "{}", samples.len());
+        for start in (100..1900).step_by(10) {
+            let share = within(&samples, start * MS..(start + 10) * MS) as f64 / (200 * 10 * MS) as f64;
+            assert!((0.48..0.52).contains(&share), "{share} at {start} ms");
+        }
+        assert!(grain.ns > FINEST_GRAIN_NS);
+        steady(1, 4 * MS, 2000 * MS..3000 * MS, &mut grain);
+        assert_eq!(grain.ns, FINEST_GRAIN_NS);
+    }
+}

@@ -1,0 +1,207 @@
+//! Time off the CPU, charged to the stack that left it.
+//!
+//! Switch records give exact durations. A sample of `context-switches` comes just before each, and gives
+//! the stack, unless its ring was full or this user may not have it. `bursts` turns the absences into samples.
+//!
+//! While switch records are being lost, any thread may be running, so no time is charged. Afterwards, a thread
+//! is known again from its next switch, or from /proc if it sleeps on.
+
+mod bursts;
+
+use foldhash::HashMap;
+use precord_format::{EventId, Sample, SampleFlags, StackEnd, StackId, Tid, Timestamp};
+
+use self::bursts::{Burst, Grain};
+use super::segment::Segment;
+use super::tasks::Tasks;
+use crate::kernel::{Switch, Thread};
+use crate::unwind::UserPosition;
+
+/// Asking /proc takes about 10 µs a thread, and losses come when the recorder is short of time.
+const LOOK_INTERVAL_NS: u64 = 100_000_000;
+
+#[derive(Clone, Copy)]
+pub struct SwitchStack {
+    pub stack: StackId,
+    pub position: Option<UserPosition>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Running,
+    /// Time before `since` has been charged already.
+    Absent {
+        since: Timestamp,
+        flags: SampleFlags,
+    },
+    /// Its switches may have been lost.
+    Unknown,
+}
+
+struct Watched {
+    thread: Thread,
+    state: State,
+    /// That with which it last left the CPU.
+    stack: Option<SwitchStack>,
+    burst: Burst,
+}
+
+/// What it takes to charge any thread.
+struct Accounting {
+    event: EventId,
+    /// Why a switch has no stack.
+    without_stack: StackEnd,
+    grain: Grain,
+    is_paused: bool,
+}
+
+pub struct OffCpu {
+    accounting: Accounting,
+    /// Those whose switch record is still to come.
+    stacks: HashMap<Tid, SwitchStack>,
+    threads: HashMap<Tid, Watched>,
+    /// Switch records before this may be missing.
+    lost_until: Timestamp,
+    /// Set while there are threads to ask /proc about.
+    next_look: Option<Timestamp>,
+    last_look: Timestamp,
+}
+
+impl Accounting {
+    fn charge(&mut self, watched: &mut Watched, until: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
+        let State::Absent { since, flags } = watched.state else { return };
+        if until <= since {
+            return;
+        }
+        watched.state = State::Absent { since: until, flags };
+        if !self.is_paused {
+            let absence = Sample {
+                event: self.event,
+                task: tasks.get(watched.thread, since).0.id(segment),
+                time: since,
+                period: until.0 - since.0,
+                stack: watched.stack.map_or(StackId::empty(self.without_stack), |known| known.stack),
+                flags,
+                ..Sample::default()
+            };
+            watched.burst.add(absence, &mut self.grain, |sample| segment.add_sample(sample));
+        }
+    }
+}
+
+impl OffCpu {
+    pub fn new(event: EventId, has_stacks: bool) -> Self {
+        let without_stack = if has_stacks { StackEnd::Dropped } else { StackEnd::Forbidden };
+        Self {
+            accounting: Accounting { event, without_stack, grain: Grain::default(), is_paused: false },
+            stacks: HashMap::default(),
+            threads: HashMap::default(),
+            lost_until: Timestamp(0),
+            next_look: None,
+            last_look: Timestamp(0),
+        }
+    }
+
+    pub fn note_stack(&mut self, tid: Tid, stack: SwitchStack) {
+        self.stacks.insert(tid, stack);
+    }
+
+    pub fn switch(
+        &mut self,
+        thread: Thread,
+        switch: Switch,
+        now: Timestamp,
+        tasks: &mut Tasks,
+        segment: &mut Segment,
+    ) {
+        let stack = self.stacks.remove(&thread.tid);
+        let flags = match switch {
+            Switch::Waits => SampleFlags::WAITING,
+            Switch::Preempted => SampleFlags::PREEMPTED,
+            Switch::In => {
+                if let Some(watched) = self.threads.get_mut(&thread.tid).filter(|_| now >= self.lost_until) {
+                    self.accounting.charge(watched, now, tasks, segment);
+                    watched.state = State::Running;
+                }
+                return;
+            }
+        };
+        // The idle task is not waiting for anything, and a dead thread does not come back.
+        if thread.tid == Tid(0) || thread.tid == Tid(u32::MAX) || tasks.get(thread, now).0.has_exited {
+            return;
+        }
+        let state = if now < self.lost_until { State::Unknown } else { State::Absent { since: now, flags } };
+        let new = || Watched { thread, state, stack, burst: Burst::default() };
+        let watched = self.threads.entry(thread.tid).or_insert_with(new);
+        (watched.thread, watched.state, watched.stack) = (thread, state, stack);
+    }
+
+    pub fn exit(&mut self, tid: Tid, segment: &mut Segment) {
+        self.stacks.remove(&tid);
+        if let Some(mut watched) = self.threads.remove(&tid) {
+            watched.burst.close(|sample| segment.add_sample(sample));
+        }
+    }
+
+    /// Switch records from `now` to `until` may be missing.
+    pub fn note_loss(&mut self, now: Timestamp, until: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
+        for watched in self.threads.values_mut() {
+            self.accounting.charge(watched, now, tasks, segment);
+            watched.state = State::Unknown;
+        }
+        self.lost_until = self.lost_until.max(until);
+        self.next_look = Some(self.lost_until.max(Timestamp(self.last_look.0 + LOOK_INTERVAL_NS)));
+    }
+
+    /// After a loss, finds the threads that sleep on. Their waits start again from the moment of the look.
+    pub fn tick(&mut self, now: Timestamp, tasks: &Tasks) {
+        if self.next_look.take_if(|due| *due <= now).is_none() {
+            return;
+        }
+        self.last_look = now;
+        let locator = &tasks.binaries.locator;
+        for watched in self.threads.values_mut().filter(|watched| matches!(watched.state, State::Unknown)) {
+            if !locator.is_asleep(watched.thread) {
+                continue;
+            }
+            // It may have woken meanwhile, and be waiting somewhere else.
+            let is_still_there = |known: &SwitchStack| {
+                known.position.is_some() && known.position == locator.blocked_position(watched.thread)
+            };
+            watched.stack = watched.stack.filter(is_still_there);
+            if let Some(since) = locator.present() {
+                watched.state = State::Absent { since, flags: SampleFlags::WAITING };
+            }
+        }
+    }
+
+    /// Turns all time up to now into samples, that of threads that are still away included.
+    pub fn flush(&mut self, now: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
+        self.stacks.retain(|tid, _| tasks.is_living(*tid));
+        self.threads.retain(|tid, watched| {
+            // Not every exit has a record.
+            let is_living = tasks.is_living(*tid);
+            if is_living {
+                self.accounting.charge(watched, now, tasks, segment);
+            }
+            watched.burst.close(|sample| segment.add_sample(sample));
+            is_living
+        });
+    }
+
+    /// Flush first.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.accounting.is_paused = is_paused;
+    }
+
+    /// Flush first.
+    pub fn move_to(&mut self, next: &mut Segment, earlier: &Segment) {
+        for watched in self.threads.values_mut().filter(|watched| matches!(watched.state, State::Running)) {
+            watched.stack = None;
+        }
+        let of_waits = self.threads.values_mut().filter_map(|watched| watched.stack.as_mut());
+        for known in self.stacks.values_mut().chain(of_waits) {
+            known.stack = next.adopt(earlier, known.stack);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The binaries whose files are open.
+//!
+//! An open file lets us name a binary that is deleted later. It also keeps the file's mount busy and its disk
+//! space taken, so it is closed soon after the last process that maps it has gone.
+
+use std::fs::{self, File};
+use std::rc::{Rc, Weak};
+use std::sync::{self, Arc};
+
+use foldhash::HashMap;
+use precord_format::{BinaryFile, Contents, FileVersion, Pid, Timestamp};
+use rustix::process::{Resource, getrlimit};
+
+use super::binary::Binary;
+use super::elf;
+use super::jit::JitWatch;
+use super::plan::Share;
+use crate::kernel::Map;
+
+/// A recurring binary stays open this long. That bridges the gap between two runs of a compiler.
+const GRACE_NS: u64 = 50_000_000;
+/// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
+const LARGEST_COPY: u64 = 1 << 20;
+/// A recurring one is copied each time that it is opened, which must stay cheap.
+const LARGEST_REPEATED_COPY: u64 = 128 << 10;
+const ALL_COPIES: u64 = 8 << 20;
+const MOST_HANDLES: usize = 16_384;
+
+struct OpenBinary {
+    binary: Weak<Binary>,
+    /// `None` for JIT code.
+    source: Option<Source>,
+    unused_since: Option<Timestamp>,
+}
+
+/// How a binary's file was found.
+struct Source {
+    /// Its handle is not kept here.
+    file: BinaryFile,
+    /// The process through whose root it was opened, and the record of its mapping there.
+    opener: Pid,
+    map: Map,
+    /// It has been copied, or has been found not to fit.
+    is_copy_decided: bool,
+    copied_bytes: u64,
+}
+
+pub struct OpenFiles {
+    /// By the binary's address, which a weak reference keeps from being reused.
+    binaries: HashMap<*const Binary, OpenBinary>,
+    /// Requests for names share these, so one may outlast its binary.
+    handles: Vec<sync::Weak<File>>,
+    most_handles: usize,
+}
+
+impl OpenFiles {
+    pub fn new(share: Share) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        let taken = fs::read_dir("/dev/fd").map_or(0, Iterator::count);
+        // The other half is for events, roots, JIT files and debug files.
+        let most_handles = (limit.saturating_sub(taken) / 2 / share.count as usize).min(MOST_HANDLES);
+        Self { binaries: HashMap::default(), handles: Vec::new(), most_handles }
+    }
+
+    /// Does nothing unless its contents are a file.
+    pub fn add_file(&mut self, binary: &Rc<Binary>, opener: Pid, map: &Map) {
+        let Contents::File(file) = binary.contents() else { return };
+        let by_path = BinaryFile { handle: None, ..file.clone() };
+        if let Some(handle) = &file.handle
+            && !self.admit(handle)
+        {
+            binary.set_contents(Contents::File(by_path.clone()));
+        }
+        let source =
+            Source { file: by_path, opener, map: map.clone(), is_copy_decided: false, copied_bytes: 0 };
+        self.add(binary, Some(source));
+    }
+
+    pub fn add_jit(&mut self, binary: &Rc<Binary>) {
+        self.add(binary, None);
+    }
+
+    fn add(&mut self, binary: &Rc<Binary>, source: Option<Source>) {
+        let open = OpenBinary { binary: Rc::downgrade(binary), source, unused_since: None };
+        self.binaries.insert(Rc::as_ptr(binary), open);
+    }
+
+    /// Whether there is room to keep it open.
+    fn admit(&mut self, handle: &Arc<File>) -> bool {
+        if self.handles.len() >= self.most_handles {
+            self.handles.retain(|handle| handle.strong_count() > 0);
+        }
+        let has_room = self.handles.len() < self.most_handles;
+        if has_room {
+            self.handles.push(Arc::downgrade(handle));
+        }
+        has_room
+    }
+
+    pub fn forget_dropped(&mut self) {
+        self.binaries.retain(|_, open| open.binary.strong_count() > 0);
+    }
+
+    /// Whether it is open, and its file has not been written to since it was opened.
+    pub fn is_current(&self, binary: &Binary) -> bool {
+        let open = self.binaries.get(&std::ptr::from_ref(binary));
+        let Some(Source { file, .. }) = open.and_then(|open| open.source.as_ref()) else { return false };
+        let metadata = match binary.contents() {
+            Contents::File(BinaryFile { handle: Some(handle), .. }) => handle.metadata(),
+            _ => fs::metadata(&file.path),
+        };
+        metadata.is_ok_and(|now| FileVersion::of(&now) == file.version)
+    }
+
+    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitWatch)) {
+        self.forget_dropped();
+        let jits = self.binaries.values().filter(|open| open.source.is_none());
+        for binary in jits.filter_map(|open| open.binary.upgrade()) {
+            if let Some(jit) = &binary.jit {
+                visit(&mut jit.borrow_mut());
+            }
+        }
+    }
+
+    /// `cp new app` can follow the exit of `app` within a millisecond, which is sooner than we hear of it.
+    pub fn copy_small_files(&mut self) {
+        let sources = self.binaries.values().filter_map(|open| open.source.as_ref());
+        let mut room = ALL_COPIES.saturating_sub(sources.map(|source| source.copied_bytes).sum());
+        for open in self.binaries.values_mut() {
+            let Some(source) = open.source.as_mut().filter(|source| !source.is_copy_decided) else {
+                continue;
+            };
+            let Some(binary) = open.binary.upgrade().filter(|binary| binary.id.get().is_some()) else {
+                continue;
+            };
+            source.is_copy_decided = true;
+            let size = source.file.version.size;
+            let largest = if binary.is_recurring() { LARGEST_REPEATED_COPY } else { LARGEST_COPY };
+            if size <= largest.min(room)
+                && let Some(bytes) = binary.read(elf::all_bytes)
+            {
+                binary.set_contents(Contents::Image(bytes.into()));
+                source.copied_bytes = size;
+                room -= size;
+            }
+        }
+    }
+
+    /// The binaries that are still in use, but were opened in the container of a process that has gone. Each
+    /// comes with the record of its mapping there.
+    pub fn orphans(&self, is_running: impl Fn(Pid) -> bool) -> Vec<(Rc<Binary>, Map)> {
+        let orphan = |open: &OpenBinary| {
+            let (binary, source) = (open.binary.upgrade()?, open.source.as_ref()?);
+            let is_orphan = binary.is_in_container() && binary.is_in_use() && !is_running(source.opener);
+            is_orphan.then(|| (binary, source.map.clone()))
+        };
+        self.binaries.values().filter_map(orphan).collect()
+    }
+
+    pub fn set_opener(&mut self, binary: &Rc<Binary>, opener: Pid) {
+        if let Some(OpenBinary { source: Some(source), .. }) = self.binaries.get_mut(&Rc::as_ptr(binary)) {
+            source.opener = opener;
+        }
+    }
+
+    /// Those that no process uses any more. The caller has them named, and closes them.
+    pub fn take_unused(&mut self, now: Timestamp) -> Vec<Rc<Binary>> {
+        let mut unused = Vec::new();
+        self.binaries.retain(|_, open| {
+            let Some(binary) = open.binary.upgrade() else { return false };
+            if binary.is_in_use() {
+                open.unused_since = None;
+                return true;
+            }
+            let unused_ns = now.0.saturating_sub(open.unused_since.get_or_insert(now).0);
+            let is_due = !binary.is_recurring() || unused_ns >= GRACE_NS;
+            if is_due {
+                unused.push(binary);
+            }
+            !is_due
+        });
+        unused
+    }
+}

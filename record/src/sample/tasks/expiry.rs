@@ -1,0 +1,141 @@
+//! Forgetting what is gone: threads and processes that have exited, and code that has been unmapped.
+//!
+//! /proc is ahead of the record in hand. So what it says is applied only once the records have caught up.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use precord_format::{Pid, Task, Tid, Timestamp};
+
+use super::Tasks;
+use crate::kernel::{Map, Thread};
+use crate::sample::address_space::AddressSpace;
+use crate::sample::segment::Segment;
+
+/// A thread is still sampled on its way out of the kernel, after the record of its exit.
+const THREAD_AFTERLIFE_NS: u64 = 1_000_000_000;
+/// Such samples have user registers only for the first microseconds.
+const SPACE_AFTERLIFE_NS: u64 = 10_000_000;
+/// The kernel reports no unmapping. A process with this many regions is checked for stale ones.
+const FEWEST_TO_PRUNE: usize = 4096;
+/// Each takes about 10 µs.
+const CHECKS_A_TICK: usize = 256;
+
+/// The code that /proc showed in a process.
+struct MapsReading {
+    pid: Pid,
+    began: Timestamp,
+    ended: Timestamp,
+    /// Ascending.
+    code: Vec<Range<u64>>,
+}
+
+/// Each queue is oldest first.
+#[derive(Default)]
+pub struct Expiry {
+    /// Threads that have exited, and processes whose last thread has.
+    pub exited_threads: VecDeque<(Timestamp, Task)>,
+    pub exited_processes: VecDeque<(Timestamp, Pid)>,
+    /// The threads whose exit may have been lost, and the number of gaps when they were listed.
+    unchecked: Vec<Task>,
+    gaps_seen: u32,
+    /// Threads that /proc no longer had at that time.
+    vanished: VecDeque<(Timestamp, Task)>,
+    maps_readings: VecDeque<MapsReading>,
+}
+
+fn thread_of(task: Task) -> Thread {
+    Thread { pid: task.pid, tid: task.tid }
+}
+
+impl Tasks {
+    /// For a running target, some dozens of times a second.
+    pub fn tick(&mut self, now: Timestamp, segment: &mut Segment) {
+        self.look_for_lost_exits();
+        while let Some((_, task)) = self.expiry.vanished.pop_front_if(|(seen, _)| *seen <= now) {
+            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
+                self.exit(thread_of(task), now, segment);
+            }
+        }
+        while let Some(reading) = self.expiry.maps_readings.pop_front_if(|reading| reading.ended <= now) {
+            if let Some(process) = self.processes.get_mut(&reading.pid) {
+                process.space.keep_only(&reading.code, reading.began);
+                process.regions_after_pruning = process.space.len();
+            }
+        }
+        self.forget_exited(now);
+        self.leave_exited_containers(now);
+    }
+
+    pub(super) fn forget_exited(&mut self, now: Timestamp) {
+        let age = |then: &Timestamp| now.0.saturating_sub(then.0);
+        while let Some((_, pid)) =
+            self.expiry.exited_processes.pop_front_if(|(then, _)| age(then) > SPACE_AFTERLIFE_NS)
+        {
+            if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.living_threads == 0)
+            {
+                process.space = AddressSpace::default();
+                process.jit = None;
+            }
+        }
+        while let Some((_, task)) =
+            self.expiry.exited_threads.pop_front_if(|(then, _)| age(then) > THREAD_AFTERLIFE_NS)
+        {
+            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
+                self.forget(task.tid);
+            }
+        }
+    }
+
+    fn look_for_lost_exits(&mut self) {
+        let (expiry, locator) = (&mut self.expiry, &self.binaries.locator);
+        if expiry.unchecked.is_empty() && expiry.gaps_seen != self.gaps {
+            expiry.gaps_seen = self.gaps;
+            // The idle task is not in /proc.
+            let living = self.threads.values().filter(|state| !state.has_exited && state.task.tid != Tid(0));
+            expiry.unchecked = living.map(|state| state.task).collect();
+        }
+        let first = expiry.unchecked.len().saturating_sub(CHECKS_A_TICK);
+        for task in expiry.unchecked.drain(first..) {
+            if locator.has_exited(thread_of(task))
+                && let Some(present) = locator.present()
+            {
+                expiry.vanished.push_back((present, task));
+            }
+        }
+    }
+
+    /// Containers of one image share their binaries. One that runs on must not keep another's root mounted.
+    fn leave_exited_containers(&mut self, now: Timestamp) {
+        let is_running = |pid| self.processes.get(&pid).is_some_and(|process| process.living_threads > 0);
+        for (binary, map) in self.binaries.open.orphans(is_running) {
+            let mut running = self.processes.iter().filter(|(_, process)| process.living_threads > 0);
+            let user = running.find_map(|(pid, process)| Some((*pid, process.space.region_of(&binary)?)));
+            if let Some((pid, region)) = user {
+                let map = Map { start: region.start, length: region.end - region.start, ..map };
+                self.binaries.reopen_through(&binary, Thread { pid, tid: Tid(pid.0) }, &map, now);
+            }
+        }
+    }
+
+    /// Call it when a process has gained a region.
+    pub(super) fn prune_if_crowded(&mut self, thread: Thread) {
+        let Some(process) = self.processes.get_mut(&thread.pid) else { return };
+        if process.space.len() < FEWEST_TO_PRUNE.max(2 * process.regions_after_pruning)
+            || self.expiry.maps_readings.iter().any(|reading| reading.pid == thread.pid)
+        {
+            return;
+        }
+        let locator = &mut self.binaries.locator;
+        match (locator.present(), locator.current_maps(thread), locator.present()) {
+            (Some(began), Some(maps), Some(ended)) => {
+                let code = maps.iter().map(|map| map.start..map.start.saturating_add(map.length)).collect();
+                self.expiry.maps_readings.push_back(MapsReading { pid: thread.pid, began, ended, code });
+            }
+            _ => {
+                process.space.merge_generated_code();
+                process.regions_after_pruning = process.space.len();
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The files and buffers that one binary's parsed names point into.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use precord_format::FileVersion;
+use typed_arena::Arena;
+
+use super::file::{ElfFile, open_regular};
+use crate::sys::mapping::Mapping;
+
+#[derive(Clone)]
+pub struct MappedFile {
+    pub mapping: Arc<Mapping>,
+    /// `None` for the binary that the recorder has opened, whose path may be gone. Each request brings its handle.
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Storage {
+    files: Arena<ElfFile>,
+    mapped: RefCell<Vec<MappedFile>>,
+    pub buffers: Arena<Vec<u8>>,
+}
+
+impl Storage {
+    pub fn keep(&self, file: ElfFile) -> &ElfFile {
+        self.mapped.borrow_mut().extend(file.mapped().cloned());
+        self.files.alloc(file)
+    }
+
+    /// Lets go of all files, and returns whether that has worked.
+    pub fn detach(&self) -> bool {
+        self.mapped.borrow().iter().all(|file| file.mapping.detach().is_ok())
+    }
+
+    /// Returns whether all files are as they were, and are mapped again.
+    pub fn attach(&self, handle: Option<&File>) -> bool {
+        self.mapped.borrow().iter().all(|MappedFile { mapping, path }| match path {
+            Some(path) => open_regular(path).is_ok_and(|file| mapping.attach(&file)),
+            None => handle.is_some_and(|file| mapping.attach(file)),
+        })
+    }
+
+    /// Whether a file has been written to since it was mapped. Deleting or replacing it does no harm.
+    pub fn was_overwritten(&self, handle: Option<&File>) -> bool {
+        self.mapped.borrow().iter().any(|MappedFile { mapping, path }| match path {
+            Some(path) => fs::metadata(path)
+                .map(|now| FileVersion::of(&now))
+                .is_ok_and(|now| now.inode == mapping.version.inode && now != mapping.version),
+            None => !handle.is_some_and(|file| mapping.is_current(file)),
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! The signals that would kill the process. A handler can reach only statics, so its state is kept in them.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::zeroed;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
+
+/// Those that end a process by default, and that the programs do not wait for themselves.
+const FATAL: [c_int; 11] = [
+    libc::SIGABRT,
+    libc::SIGALRM,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGPROF,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+    libc::SIGVTALRM,
+    libc::SIGXCPU,
+];
+
+/// How to give the terminal back.
+struct TerminalReset {
+    modes: libc::termios,
+    escapes: Vec<u8>,
+}
+
+static RESET: OnceLock<TerminalReset> = OnceLock::new();
+static HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
+static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
+
+thread_local! {
+    static PAGES_LOST: Cell<u64> = const { Cell::new(0) };
+}
+
+/// From now on, a page of a mapped file that is cut off or cannot be read gives zeros, and not SIGBUS.
+pub fn survive_truncated_files() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        // SAFETY: sysconf takes a plain integer.
+        PAGE_SIZE.get_or_init(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+        install(libc::SIGBUS);
+    });
+}
+
+/// How many such pages this thread has read.
+pub fn pages_lost() -> u64 {
+    // The handler runs in the middle of an ordinary read, which the compiler cannot know.
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    PAGES_LOST.get()
+}
+
+/// From now on, a fatal signal first writes `escapes` to standard output and restores its present modes.
+pub fn guard_terminal(escapes: Vec<u8>) {
+    // SAFETY: zero bytes are a valid `termios`.
+    let mut modes: libc::termios = unsafe { zeroed() };
+    // SAFETY: the pointer is to a live `termios`.
+    if unsafe { libc::tcgetattr(libc::STDOUT_FILENO, &mut modes) } != 0 {
+        return;
+    }
+    RESET.get_or_init(|| TerminalReset { modes, escapes });
+    HAS_TERMINAL.store(true, Ordering::SeqCst);
+    for signal in FATAL {
+        if !is_ignored(signal) {
+            install(signal);
+        }
+    }
+}
+
+pub fn stop_guarding_terminal() {
+    HAS_TERMINAL.store(false, Ordering::SeqCst);
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zero bytes are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(signal, null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn install(signal: c_int) {
+    // SAFETY: zero bytes are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        action.sa_sigaction = handle as *const () as libc::sighandler_t;
+        // The alternate stack lets it run after a stack overflow.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(signal, &action, null_mut());
+    }
+}
+
+extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`, which for this code holds an address.
+    let missing = unsafe {
+        (signal == libc::SIGBUS && (*info).si_code == libc::BUS_ADRERR).then(|| (*info).si_addr() as usize)
+    };
+    if missing.is_some_and(replace_with_zeros) {
+        PAGES_LOST.set(PAGES_LOST.get() + 1);
+        return;
+    }
+    // SAFETY: all four calls are allowed in a handler, and the pointers are into a static.
+    unsafe {
+        if let Some(reset) = RESET.get().filter(|_| HAS_TERMINAL.swap(false, Ordering::SeqCst)) {
+            libc::write(libc::STDOUT_FILENO, reset.escapes.as_ptr().cast(), reset.escapes.len());
+            libc::tcsetattr(libc::STDOUT_FILENO, libc::TCSANOW, &reset.modes);
+        }
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+fn replace_with_zeros(address: usize) -> bool {
+    let Some(&size) = PAGE_SIZE.get() else { return false };
+    let page = (address - address % size) as *mut c_void;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: the page is part of a mapped file and has no contents any more, so nothing is lost.
+    unsafe { libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED }
+}
