@@ -10,6 +10,7 @@ mod terminal;
 
 mod binaries;
 mod blocked_time;
+mod compressed;
 mod counting;
 mod debug_info;
 mod events;

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use zstd::stream::raw::{Decoder, Operation};
 
+use super::budget::Expansion;
 use super::header::Header;
 use super::{Error, Source};
 use crate::kernel::Bytes;
@@ -42,6 +43,7 @@ pub struct Container {
     pub is_whole: bool,
     /// No binary that was changed after this can be the recorded one.
     pub written: SystemTime,
+    pub expansion: Expansion,
     data: BufReader<Box<dyn Read>>,
     decoder: Option<Decoder<'static>>,
     /// Each with how much of it is used up. One zstd stream runs through all compressed records, and the
@@ -98,6 +100,7 @@ impl Container {
             header,
             is_whole,
             written,
+            expansion: Expansion::default(),
             data: BufReader::with_capacity(1 << 18, data),
             decoder,
             compressed,
@@ -138,7 +141,7 @@ impl Container {
 
     /// Puts the next record, with its header, into `record`, and returns its kind.
     pub fn next(&mut self, record: &mut Vec<u8>) -> Result<Option<u32>, Error> {
-        while self.next_expanded(record) || self.next_stored(record)? {
+        while self.next_expanded(record)? || self.next_stored(record)? {
             let mut body = Bytes(record);
             let Some((kind, _)) = body.u32().zip(body.u32()) else { break };
             let mut skip = |size: Option<u64>| {
@@ -190,7 +193,7 @@ impl Container {
         Ok(is_complete)
     }
 
-    fn next_expanded(&mut self, record: &mut Vec<u8>) -> bool {
+    fn next_expanded(&mut self, record: &mut Vec<u8>) -> Result<bool, Error> {
         const STEP: usize = 1 << 18;
         loop {
             let ((input, consumed), (output, used)) = (&mut self.compressed, &mut self.expanded);
@@ -198,10 +201,19 @@ impl Container {
             {
                 whole.clone_into(record);
                 *used += whole.len();
-                return true;
+                self.expansion.records += 1;
+                self.expansion.check()?;
+                // perf compresses only the kernel's records. A compressed one could expand to itself.
+                let kind = Bytes(record).u32().unwrap_or(0);
+                if matches!(kind, ATTR | BUILD_ID | EVENT_UPDATE | FEATURE | COMPRESSED | COMPRESSED2) {
+                    return Err(Error::Unreadable(
+                        "whose compressed data holds headers or further compressed data",
+                    ));
+                }
+                return Ok(true);
             }
             if input.is_empty() {
-                return false;
+                return Ok(false);
             }
             output.drain(..std::mem::take(used));
             let old = output.len();
@@ -217,6 +229,8 @@ impl Container {
                 status.as_ref().map_or((0, 0), |status| (status.bytes_read, status.bytes_written));
             output.truncate(old + written);
             *consumed += read;
+            self.expansion.compressed_bytes += read as u64;
+            self.expansion.bytes += written as u64;
             self.is_whole &= status.is_some();
             if read == 0 && written == 0 {
                 input.clear();

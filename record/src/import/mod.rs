@@ -1,8 +1,10 @@
 //! A perf.data, fed to the same pipeline as a live recording.
 //!
 //! `container` yields its records, whichever way they are stored, and collects the `header`. `events`
-//! makes a plan of that, `rounds` puts the records in order, and `locate` finds the binaries.
+//! makes a plan of that, `rounds` puts the records in order, and `locate` finds the binaries. `budget` limits what
+//! a compressed file may cost.
 
+mod budget;
 mod container;
 mod events;
 mod header;
@@ -16,6 +18,7 @@ use std::io::Read;
 use perf_event_open_sys::bindings as abi;
 use precord_format::{LossKind, Remark, Timestamp, Totals};
 
+use self::budget::Budget;
 use self::container::{Container, FINISHED_ROUND};
 pub use self::locate::FindBinary;
 use self::locate::ImportLocator;
@@ -31,6 +34,11 @@ pub enum Error {
     BigEndian,
     #[error("it is a perf.data {0}")]
     Unreadable(&'static str),
+    #[error(
+        "it is a compressed perf.data whose first {compressed_bytes} bytes pass the limit of {limit} {what}; \
+         record it again without -z"
+    )]
+    Expands { compressed_bytes: u64, limit: u64, what: &'static str },
     #[error(transparent)]
     Write(#[from] precord_format::Error),
     #[error(transparent)]
@@ -47,6 +55,10 @@ pub enum Source {
     Stream(Box<dyn Read + Send>),
 }
 
+/// For the records without a time, which wait until the first with one, or until the end.
+const MOST_HELD_BYTES: usize = 256 << 20;
+const MOST_SKIPPED_KINDS: usize = 100;
+
 struct Importer {
     container: Container,
     /// Until the first record with a time, which tells when the recording starts.
@@ -60,6 +72,8 @@ struct Importer {
     end: Timestamp,
     /// Addresses are named early, so that debug information is loaded while the rest is read.
     samples_at_next_naming: u64,
+    held_bytes: usize,
+    budget: Budget,
 }
 
 /// Writes a recording of our own with the same samples.
@@ -74,6 +88,8 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
         loss_totals: Vec::new(),
         end: Timestamp(0),
         samples_at_next_naming: 4096,
+        held_bytes: 0,
+        budget: Budget::default(),
     };
     let (mut rounds, mut bytes) = (Rounds::default(), Vec::new());
     while let Some(kind) = importer.container.next(&mut bytes)? {
@@ -82,7 +98,7 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
         }
         match kind {
             FINISHED_ROUND => {}
-            container::FIRST_OWN_KIND.. => *importer.skipped.entry(kind).or_default() += 1,
+            container::FIRST_OWN_KIND.. => importer.skip(kind),
             _ => match importer.container.header.parser.time_of(&bytes) {
                 Some(time) => rounds.push(time, &bytes),
                 None => importer.unreadable += 1,
@@ -97,11 +113,8 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
     };
 
     pipeline.note_loss(crate::sample::Source::Tasks, LossKind::Unreadable, unreadable);
-    let skipped: Vec<_> = skipped
-        .into_iter()
-        .take(100)
-        .map(|(kind, count)| format!("{count} {}", container::name_of(kind)))
-        .collect();
+    let skipped: Vec<_> =
+        skipped.into_iter().map(|(kind, count)| format!("{count} {}", container::name_of(kind))).collect();
     if !skipped.is_empty() {
         pipeline.remark(Remark { is_doubt: false, text: format!("records skipped: {}", skipped.join(", ")) });
     }
@@ -132,7 +145,27 @@ impl Importer {
         let locator = ImportLocator::new(find, header, self.container.written);
         let pipeline =
             self.pipeline.insert(Pipeline::new(events::plan(header, start)?, Box::new(locator), journal)?);
-        Ok(early.iter().try_for_each(|record| pipeline.handle(record))?)
+        for record in &early {
+            pipeline.handle(record)?;
+            self.budget.spend(&[], self.container.expansion, pipeline)?;
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, kind: u32) {
+        if self.skipped.len() < MOST_SKIPPED_KINDS || self.skipped.contains_key(&kind) {
+            *self.skipped.entry(kind).or_default() += 1;
+        }
+    }
+
+    fn hold(&mut self, record: &[u8]) -> Result<(), Error> {
+        self.held_bytes += size_of::<Record>() + record.len();
+        if self.held_bytes > MOST_HELD_BYTES {
+            return Err(Error::Unreadable(
+                "with more than the limit of 256 MiB of records that have no time",
+            ));
+        }
+        Ok(())
     }
 
     fn settle_losses(&mut self) -> Result<(), Error> {
@@ -161,18 +194,17 @@ impl Importer {
             .attrs
             .get(record.source.0)
             .is_some_and(|attr| attr.layout.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0);
-        let mut skip = |kind| *self.skipped.entry(kind).or_default() += 1;
         match &record.body {
-            Body::Other(kind) => skip(*kind),
-            Body::Switch(_) => skip(abi::PERF_RECORD_SWITCH),
-            Body::Counts(_) => skip(abi::PERF_RECORD_READ),
+            Body::Other(kind) => self.skip(*kind),
+            Body::Switch(_) => self.skip(abi::PERF_RECORD_SWITCH),
+            Body::Counts(_) => self.skip(abi::PERF_RECORD_READ),
             Body::Lost { kind: LossKind::RingFull, count } => {
                 self.lost_in_rings = self.lost_in_rings.saturating_add(*count)
             }
             // Without a time, it is sorted before the last round's losses.
             Body::Lost { kind: LossKind::Skipped, .. } if counts_losses && record.time == Timestamp(0) => {
                 self.loss_totals.push(record);
-                return Ok(());
+                return self.hold(bytes);
             }
             _ => {}
         }
@@ -183,12 +215,17 @@ impl Importer {
         match (&mut self.pipeline, &mut self.waiting) {
             (Some(pipeline), _) => {
                 pipeline.handle(&record)?;
+                self.budget.spend(bytes, self.container.expansion, pipeline)?;
                 if pipeline.samples >= self.samples_at_next_naming {
                     self.samples_at_next_naming *= 2;
                     pipeline.flush_and_name()?;
                 }
             }
-            (_, waiting) => waiting.iter_mut().for_each(|(.., early)| early.push(record.clone())),
+            (None, Some((.., early))) => {
+                early.push(record);
+                self.hold(bytes)?;
+            }
+            (None, None) => {}
         }
         Ok(())
     }

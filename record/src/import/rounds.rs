@@ -26,6 +26,7 @@ pub struct Rounds {
     /// No record waits for longer than to the end of the round after its own.
     bytes: [Vec<u8>; 2],
     current: usize,
+    records_in_round: usize,
     sorter: Sorter<Place>,
 }
 
@@ -34,15 +35,17 @@ impl Rounds {
         let bytes = &mut self.bytes[self.current];
         self.sorter.push(Place { time, round: self.current, bytes: bytes.len()..bytes.len() + record.len() });
         bytes.extend_from_slice(record);
+        self.records_in_round += 1;
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes[self.current].len() > MOST_UNSORTED_BYTES
+        self.bytes[self.current].len() + self.records_in_round * size_of::<Place>() > MOST_UNSORTED_BYTES
     }
 
     pub fn end_round<E>(&mut self, mut each: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         self.sorter.end_round().try_for_each(|place| each(&self.bytes[place.round][place.bytes]))?;
         self.current ^= 1;
+        self.records_in_round = 0;
         self.bytes[self.current].clear();
         Ok(())
     }
