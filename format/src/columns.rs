@@ -94,6 +94,11 @@ impl<'a> ColumnReader<'a> {
         Ok(values)
     }
 
+    /// For one that is mostly absent. It is then empty, which saves making its zeros.
+    pub fn rare_column(&self, id: u8) -> Result<Vec<u64>, Error> {
+        if self.columns.iter().any(|(head, _)| head.id == id) { self.column(id) } else { Ok(Vec::new()) }
+    }
+
     pub fn narrow_column(&self, id: u8) -> Result<Vec<u32>, Error> {
         let values = self.column(id)?;
         if values.iter().fold(0, |all, value| all | value) > u32::MAX.into() {

@@ -178,8 +178,8 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
     let columns = ColumnReader::read(input)?;
     let (event, task, cpu) = (columns.narrow_column(1)?, columns.narrow_column(2)?, columns.column(3)?);
     let (time, period, stack) = (columns.column(4)?, columns.column(5)?, columns.narrow_column(6)?);
-    let (flags, data_address) = (columns.narrow_column(7)?, columns.column(8)?);
-    let span = columns.column(9)?;
+    let (flags, data_address) = (columns.narrow_column(7)?, columns.rare_column(8)?);
+    let span = columns.rare_column(9)?;
     let rows = (0..columns.rows()).map(|row| Sample {
         event: EventId(event[row]),
         task: TaskId(task[row]),
@@ -188,8 +188,8 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
         period: period[row],
         stack: StackId(stack[row]),
         flags: SampleFlags(flags[row]),
-        data_address: data_address[row],
-        span: span[row],
+        data_address: data_address.get(row).copied().unwrap_or(0),
+        span: span.get(row).copied().unwrap_or(0),
     });
     Ok(rows.collect())
 }
