@@ -52,6 +52,11 @@ impl<'a, T> ColumnWriter<'a, T> {
         self
     }
 
+    /// For one that is mostly all zeros, which is quicker to see than to work out.
+    pub fn rare_column(self, id: u8, transform: Transform, value: impl Fn(&T) -> u64) -> Self {
+        if self.rows.iter().all(|row| value(row) == 0) { self } else { self.column(id, transform, value) }
+    }
+
     pub fn write(self, out: &mut Output) -> Result<(), Error> {
         Error::check(self.rows.len(), limits::CHUNK_ROWS, "rows in a chunk")?;
         out.record(&(self.rows.len() as u32, self.heads))?;

@@ -168,9 +168,9 @@ fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
         .column(4, Delta, |sample| sample.time.0)
         .column(5, Delta, |sample| sample.period)
         .column(6, Plain, |sample| sample.stack.0.into())
-        .column(7, Plain, |sample| sample.flags.0.into())
-        .column(8, Delta, |sample| sample.data_address)
-        .column(9, Plain, |sample| sample.span)
+        .rare_column(7, Plain, |sample| sample.flags.0.into())
+        .rare_column(8, Delta, |sample| sample.data_address)
+        .rare_column(9, Plain, |sample| sample.span)
         .write(out)
 }
 
