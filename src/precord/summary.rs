@@ -55,12 +55,8 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
         .iter()
         .try_for_each(|line| writeln!(out, "{}", style.paint(Ink::Bold, line)))?;
 
-    // preport has them all. Here, the small ones would only be noise.
     let mut notes = trust::notes(&selection, &tally);
-    notes.retain(|note| {
-        (note.kind == "lost_samples" || note.percent.is_none_or(|share| share >= 1.0))
-            && (has_names || note.kind != "unnamed")
-    });
+    notes.retain(|note| has_names || note.kind != "unnamed");
     write_notes(&mut out, &notes, style)?;
 
     if has_names {

@@ -248,11 +248,12 @@ pub fn timeline(options: &Options, mut selection: Selection, svg: Option<&Path>)
 
 pub fn info(options: &Options, selection: &Selection) -> Result<()> {
     let tally = tally(selection, &[])?;
-    let (info, notes) = (Info::new(selection, &tally), trust::notes(selection, &tally));
+    let (info, notes) = (Info::new(selection, &tally), trust::all_notes(selection, &tally));
     match options.format() {
         Format::Table => options.write(|out| render::info::write_text(out, &info, &notes, options.style())),
         Format::Json => options.write(|out| render::info::write_json(out, &info, &notes)),
-        _ => options.emit(&sheets::document(selection, &tally, render::info::sheet(&info))),
+        _ => options
+            .emit(&Document { notes, ..sheets::document(selection, &tally, render::info::sheet(&info)) }),
     }
 }
 

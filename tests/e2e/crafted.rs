@@ -98,6 +98,15 @@ impl Crafted {
         crafted
     }
 
+    /// That many more samples like the last, whose stacks were dropped.
+    pub fn without_stack(mut self, count: u64) -> Self {
+        for _ in 0..count {
+            self = self.repeat_last_sample();
+            self.samples.last_mut().unwrap().stack = StackId::empty(StackEnd::Dropped);
+        }
+        self
+    }
+
     /// Now, and in the latest thread.
     pub fn repeat_last_sample(mut self) -> Self {
         let (task, time) = (TaskId(self.threads.len() as u32 - 1), Timestamp(self.now));

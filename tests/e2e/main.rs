@@ -8,6 +8,7 @@ mod answers;
 mod crafted;
 mod terminal;
 
+mod advice;
 mod binaries;
 mod blocked_time;
 mod compressed;

@@ -1,11 +1,214 @@
-//! Why a stack is cut or an address has no name, and what to do about it.
+//! Why a stack is cut or an address has no name or line, and what to do about it.
+//!
+//! A remedy is given only where it fits the cause and the `origin` of the code. None is better than a wrong one.
+
+use std::cell::OnceCell;
 
 use precord_format::{ModuleKind, NameProblem, NameSource, StackEnd};
 
-use crate::profile::{Binary, Profile};
+use super::origin::{Language, Origin, origins};
+use crate::profile::{Address, BinaryId, Profile};
 
-/// (cause, remedy).
-pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
+const INSTALL_DEBUG_PACKAGE: &str =
+    "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, and report again";
+const BUILD_WITH_TABLES: &str = "build it with -fasynchronous-unwind-tables";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Advice {
+    pub cause: String,
+    /// Empty if there is none.
+    pub remedy: String,
+}
+
+fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
+    Advice { cause: cause.into(), remedy: remedy.into() }
+}
+
+/// Whether it has a name, but the functions that were inlined there are unknown.
+pub fn lacks_lines(profile: &Profile, address: &Address) -> bool {
+    let binary = &profile[address.binary];
+    // Without its .dwo, a binary still has its lines.
+    let is_short_of_dwarf = !binary.detail.is_empty() && address.locations().len() == 1;
+    binary.module.kind == ModuleKind::File
+        && address.is_named()
+        && (is_short_of_dwarf || address.locations().all(|at| profile[at].file.is_none()))
+}
+
+pub struct Adviser<'a> {
+    pub profile: &'a Profile,
+    /// Most reports need no advice.
+    origins: OnceCell<Vec<Origin>>,
+}
+
+impl<'a> Adviser<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        Self { profile, origins: OnceCell::new() }
+    }
+
+    fn origin(&self, binary: BinaryId) -> &Origin {
+        &self.origins.get_or_init(|| origins(self.profile))[binary.0 as usize]
+    }
+
+    /// `outermost` is the binary of the last frame that was found. The cause continues "because".
+    pub fn on_cut(&self, end: StackEnd, outermost: Option<BinaryId>) -> Advice {
+        let recording =
+            self.profile.recordings.get(outermost.map_or(0, |binary| self.profile[binary].recording));
+        let stack_bytes =
+            recording.and_then(|recording| recording.run.as_ref()).map_or(0, |run| run.stack_bytes);
+        let Some(binary) = outermost else { return on_end(end, stack_bytes) };
+        let name = &self.profile[self.profile[binary].name];
+        match (self.profile[binary].module.kind, end) {
+            (ModuleKind::Jit, StackEnd::NoUnwindInfo | StackEnd::Unmapped | StackEnd::FramePointerEnd) => {
+                advice(
+                    "they end in generated code that keeps no frame pointer",
+                    self.for_generated_stacks(binary),
+                )
+            }
+            (ModuleKind::File, StackEnd::NoUnwindInfo) if self.was_built_without_tables(binary) => advice(
+                format!("they end in {name}, which has neither unwind tables nor frame pointers"),
+                BUILD_WITH_TABLES,
+            ),
+            (_, StackEnd::NoUnwindInfo) => advice(
+                format!(
+                    "they end in code of {name} that has no unwind tables, such as assembly or the start of a coroutine"
+                ),
+                "",
+            ),
+            (_, StackEnd::BadUnwindInfo | StackEnd::Unmapped | StackEnd::BinaryUnreadable) => {
+                advice(format!("{}, in {name}", on_end(end, stack_bytes).cause), "")
+            }
+            _ => on_end(end, stack_bytes),
+        }
+    }
+
+    fn for_generated_stacks(&self, binary: BinaryId) -> &'static str {
+        let remedy = self.origin(binary).runtime.and_then(|runtime| runtime.for_stacks).unwrap_or_default();
+        let run = self.profile.recordings[self.profile[binary].recording].run.as_ref();
+        let option = remedy.rsplit(' ').next().unwrap_or_default().as_bytes();
+        let is_taken = run.is_some_and(|run| run.command.iter().any(|argument| argument == option));
+        if is_taken { "" } else { remedy }
+    }
+
+    fn was_built_without_tables(&self, binary: BinaryId) -> bool {
+        let origin = self.origin(binary);
+        // The flag is a C compiler's, and the others make tables anyway.
+        origin.is_users_own() && origin.language == Language::Unknown && !origin.mostly_has_tables()
+    }
+
+    pub fn on_frame_pointer_steps(&self, binary: BinaryId) -> Advice {
+        let remedy = if self.was_built_without_tables(binary) { BUILD_WITH_TABLES } else { "" };
+        advice("some of its code has no unwind tables, so a caller may be skipped", remedy)
+    }
+
+    /// The cause is a whole clause about "it".
+    pub fn on_missing_lines(&self, binary: BinaryId) -> Advice {
+        let (origin, detail) = (self.origin(binary), &self.profile[binary].detail);
+        if !detail.is_empty() {
+            // A file of DWARF that is missing can be supplied. Damage cannot be mended from here.
+            return advice(
+                detail,
+                if detail.contains("is missing") { "pass --debug-dir with that file" } else { "" },
+            );
+        }
+        let remedy = match origin.language {
+            _ if origin.is_packaged => self.for_packaged(binary),
+            _ if !origin.is_users_own() => "",
+            Language::Rust => "build with CARGO_PROFILE_RELEASE_DEBUG=line-tables-only, or rustc -g",
+            Language::Go => "build without -s and -w in -ldflags",
+            Language::Unknown => "build with -g, or pass --debug-dir with its debug file",
+        };
+        advice("it has no line information there, so inlined functions count as their callers", remedy)
+    }
+
+    fn for_packaged(&self, binary: BinaryId) -> &'static str {
+        let name = &self.profile[self.profile[binary].name];
+        let is_glibc = ["libc.so.6", "ld-linux", "libm.so", "libpthread", "libc-2."]
+            .iter()
+            .any(|start| name.starts_with(start));
+        match self.profile[binary].source {
+            Some(NameSource::Dwarf) => "",
+            _ if is_glibc => "install libc6-dbg (or glibc-debuginfo) and report again",
+            _ => INSTALL_DEBUG_PACKAGE,
+        }
+    }
+
+    fn for_generated_names(&self, id: BinaryId) -> String {
+        let Some(runtime) = self.origin(id).runtime else {
+            return "have it write /tmp/perf-PID.map or a jitdump, if it can".into();
+        };
+        let binary = &self.profile[id];
+        // Such a process has most likely outlived the recording, and so has written nothing at its exit.
+        let run = self.profile.recordings[binary.recording].run.as_ref();
+        let was_attached_to = run.is_some_and(|run| !run.target.is_empty());
+        match (runtime.for_names_while_running, binary.module.owner) {
+            (Some(remedy), Some((pid, _))) if was_attached_to => remedy.replace("PID", &pid.0.to_string()),
+            _ => runtime.for_names.into(),
+        }
+    }
+
+    /// The cause continues the binary's name.
+    pub fn on_unnamed(&self, id: BinaryId) -> Advice {
+        let binary = &self.profile[id];
+        let (cause, remedy) = match (binary.problem, binary.module.kind) {
+            (_, ModuleKind::Unmapped) => ("lies outside all known mappings", ""),
+            (_, ModuleKind::Other) => ("is in a damaged or unknown part of the recording", ""),
+            (Some(NameProblem::Stripped), ModuleKind::Kernel | ModuleKind::KernelModule) => {
+                ("has generated code that the kernel does not list", "")
+            }
+            (Some(NameProblem::Stripped), ModuleKind::Vdso) => {
+                ("has functions without symbols", "the caller tells which clock it is")
+            }
+            (Some(NameProblem::Stripped), ModuleKind::Jit) => ("has code that its runtime did not list", ""),
+            (Some(NameProblem::Stripped), _) if binary.source == Some(NameSource::Dwarf) => {
+                ("has code without symbols", "")
+            }
+            (Some(NameProblem::Stripped), _) if self.origin(id).is_packaged => {
+                ("is stripped", self.for_packaged(id))
+            }
+            (Some(NameProblem::Stripped), _) if !self.origin(id).is_users_own() => {
+                ("is stripped", "pass --debug-dir with its debug file")
+            }
+            (Some(NameProblem::Stripped), _) => {
+                ("is stripped", "pass --debug-dir with an unstripped copy, or build without stripping")
+            }
+            (Some(NameProblem::Missing), _) => ("was not found", "pass --debug-dir or --symfs with a copy"),
+            (Some(NameProblem::Deleted), _) => (
+                "was deleted while it ran, and only root can reach a deleted library",
+                "record with sudo, or restart the program",
+            ),
+            (Some(NameProblem::Changed), _) => (
+                "has been replaced by another build",
+                "pass --debug-dir with the recorded one, or record again",
+            ),
+            (Some(NameProblem::NoBuildId), _) => (
+                "has no build id, so no file can be trusted to be it",
+                "record with symbols, or link with -Wl,--build-id",
+            ),
+            (Some(NameProblem::Unreadable), _) => {
+                ("could not be read", "pass --debug-dir with a readable copy")
+            }
+            (Some(NameProblem::KernelRestricted), _) => {
+                ("hides its symbols' addresses from this user", "use sudo, or set kernel.kptr_restrict=0")
+            }
+            (Some(NameProblem::OtherKernel), _) => (
+                "is not the one that is running here",
+                "report on the recorded machine, or record with symbols",
+            ),
+            (Some(NameProblem::NoJitMap), _) => {
+                return advice(
+                    "is generated code that its runtime did not describe",
+                    self.for_generated_names(id),
+                );
+            }
+            (Some(NameProblem::Unmapped | NameProblem::Other) | None, _) => ("has not been named", ""),
+        };
+        let detail = if binary.detail.is_empty() { String::new() } else { format!(" ({})", binary.detail) };
+        advice(format!("{cause}{detail}"), remedy)
+    }
+}
+
+/// What can be said without knowing where the stack ends.
+fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
     /// The kernel's limit, less what a sample needs beside.
     const LARGEST_COPY: u32 = 65_000;
     let (cause, remedy) = match end {
@@ -15,7 +218,7 @@ pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
             } else {
                 "build with frame pointers and use --call-graph fp"
             };
-            return (
+            return advice(
                 format!("they are deeper than the {} KiB that the kernel copies", stack_bytes.div_ceil(1024)),
                 remedy,
             );
@@ -25,11 +228,8 @@ pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
             "the kernel stopped copying at a stack page that was not in memory, or at the end of a signal's own stack",
             "smaller arrays on the stack avoid the former",
         ),
-        StackEnd::NoUnwindInfo => (
-            "they pass through code with neither unwind tables nor a frame pointer",
-            "build it with -fasynchronous-unwind-tables",
-        ),
-        StackEnd::BadUnwindInfo => ("the unwind tables of some code are wrong, or it switches stacks", ""),
+        StackEnd::NoUnwindInfo => ("they end in code with neither unwind tables nor a frame pointer", ""),
+        StackEnd::BadUnwindInfo => ("some code switches stacks or has wrong unwind tables", ""),
         StackEnd::Unmapped => ("they lead outside all known code", ""),
         StackEnd::BinaryUnreadable => ("a binary could not be read while recording", ""),
         StackEnd::NoUserStack => ("the process was starting or exiting, and had no stack", ""),
@@ -53,66 +253,5 @@ pub fn explain_end(end: StackEnd, stack_bytes: u32) -> (String, &'static str) {
         ),
         StackEnd::Other => ("of a reason that this release does not know", ""),
     };
-    (cause.into(), remedy)
-}
-
-/// (cause, remedy) for a binary's unnamed addresses.
-pub fn explain_unnamed(profile: &Profile, binary: &Binary) -> (String, String) {
-    let name = &profile[binary.name];
-    let path = String::from_utf8_lossy(&binary.module.path);
-    let is_packaged = ["/usr/", "/lib", "/bin/", "/sbin/"].iter().any(|prefix| path.starts_with(prefix))
-        && !path.starts_with("/usr/local/");
-    let is_glibc = ["libc.so.6", "ld-linux", "libm.so", "libpthread", "libc-2."]
-        .iter()
-        .any(|prefix| name.starts_with(prefix));
-    let (cause, remedy) = match (binary.problem, binary.module.kind) {
-        (_, ModuleKind::Unmapped) => ("lies outside all known mappings", ""),
-        (_, ModuleKind::Other) => ("is in a damaged or unknown part of the recording", ""),
-        (Some(NameProblem::Stripped), ModuleKind::Kernel | ModuleKind::KernelModule) => {
-            ("has generated code that the kernel does not list", "")
-        }
-        (Some(NameProblem::Stripped), ModuleKind::Vdso) => {
-            ("has functions without symbols", "the caller tells which clock it is")
-        }
-        (Some(NameProblem::Stripped), ModuleKind::Jit) => ("has code that its runtime did not list", ""),
-        (Some(NameProblem::Stripped), _) if binary.source == Some(NameSource::Dwarf) => {
-            ("has code without symbols", "")
-        }
-        (Some(NameProblem::Stripped), _) if is_glibc => {
-            ("is stripped", "install libc6-dbg (or glibc-debuginfo) and report again")
-        }
-        (Some(NameProblem::Stripped), _) if is_packaged => (
-            "is stripped",
-            "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, and report again",
-        ),
-        (Some(NameProblem::Stripped), _) => {
-            ("is stripped", "pass --debug-dir with an unstripped copy, or build without stripping")
-        }
-        (Some(NameProblem::Missing), _) => ("was not found", "pass --debug-dir or --symfs with a copy"),
-        (Some(NameProblem::Deleted), _) => (
-            "was deleted while it ran, and only root can reach a deleted library",
-            "record with sudo, or restart the program",
-        ),
-        (Some(NameProblem::Changed), _) => {
-            ("has been replaced by another build", "pass --debug-dir with the recorded one, or record again")
-        }
-        (Some(NameProblem::NoBuildId), _) => (
-            "has no build id, so no file can be trusted to be it",
-            "record with symbols, or link with -Wl,--build-id",
-        ),
-        (Some(NameProblem::Unreadable), _) => ("could not be read", "pass --debug-dir with a readable copy"),
-        (Some(NameProblem::KernelRestricted), _) => {
-            ("hides its symbols' addresses from this user", "use sudo, or set kernel.kptr_restrict=0")
-        }
-        (Some(NameProblem::OtherKernel), _) => {
-            ("is not the one that is running here", "report on the recorded machine, or record with symbols")
-        }
-        (Some(NameProblem::NoJitMap), _) => (
-            "is generated code that its runtime did not describe",
-            "run node with --perf-basic-prof, or java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
-        ),
-        (Some(NameProblem::Unmapped | NameProblem::Other) | None, _) => ("has not been named", ""),
-    };
-    let detail = if binary.detail.is_empty() { String::new() } else { format!(" ({})", binary.detail) };
-    (format!("{cause}{detail}"), remedy.into())
+    advice(cause, remedy)
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{Event, EventId, ModuleKind, NameSource, StackEnd, StackId, UnwindMethod};
+use precord_format::{Event, EventId, ModuleKind, StackEnd, StackId, UnwindMethod};
 
-use super::explain::{explain_end, explain_unnamed};
+use super::explain::{Advice, Adviser, lacks_lines};
 use super::trust::lost_samples;
 use super::{Selection, Tally};
 use crate::profile::{Binary, BinaryId, Profile};
@@ -75,6 +75,7 @@ struct Counts {
     own: u64,
     unnamed: u64,
     unnamed_callers: u64,
+    without_lines: u64,
     by_frame_pointer: u64,
     read_later: u64,
     cut: BTreeMap<StackEnd, u64>,
@@ -107,9 +108,10 @@ impl<'a> Info<'a> {
                 share_on_counter: only.and_then(|only| only.share_on_counter(id)),
             }
         });
+        let adviser = Adviser::new(profile);
         let mut binaries: Vec<_> = count_by_binary(profile, tally)
             .into_iter()
-            .map(|(id, counts)| describe(profile, &profile[id], counts))
+            .map(|(id, counts)| describe(&adviser, id, counts))
             .collect();
         binaries.sort_by_key(|info| (std::cmp::Reverse(info.samples), &info.binary.module.path));
         Self {
@@ -141,6 +143,7 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
             if depth == 0 {
                 counts.own += samples;
                 counts.unnamed += if address.is_named() { 0 } else { samples };
+                counts.without_lines += if lacks_lines(profile, address) { samples } else { 0 };
             } else if !address.is_named() && std::mem::replace(&mut counted.0, index) != index {
                 counts.unnamed_callers += samples;
             }
@@ -161,47 +164,32 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
     counts
 }
 
-fn describe<'a>(profile: &'a Profile, binary: &'a Binary, counts: Counts) -> BinaryInfo<'a> {
+fn describe<'a>(adviser: &Adviser<'a>, id: BinaryId, counts: Counts) -> BinaryInfo<'a> {
+    let binary = &adviser.profile[id];
     let mut troubles = Vec::new();
-    let mut add = |kind, samples, (cause, remedy): (String, String)| {
-        troubles.push(Trouble { kind, samples, cause, remedy })
+    let mut add =
+        |kind, samples, Advice { cause, remedy }| troubles.push(Trouble { kind, samples, cause, remedy });
+    let on_unnamed = || {
+        let advice = adviser.on_unnamed(id);
+        Advice { cause: format!("it {}", advice.cause), ..advice }
     };
-    let is_file = binary.module.kind == ModuleKind::File;
-    let it = |(cause, remedy)| (format!("it {cause}"), remedy);
     if counts.unnamed > 0 {
-        add(TroubleKind::Unnamed, counts.unnamed, it(explain_unnamed(profile, binary)));
+        add(TroubleKind::Unnamed, counts.unnamed, on_unnamed());
     } else if counts.unnamed_callers > 0 {
-        add(TroubleKind::UnnamedCallers, counts.unnamed_callers, it(explain_unnamed(profile, binary)));
-    } else if !binary.detail.is_empty() {
-        add(
-            TroubleKind::NoLines,
-            counts.own,
-            (binary.detail.clone(), "pass --debug-dir with its debug files".into()),
-        );
-    } else if is_file && binary.source < Some(NameSource::Dwarf) && counts.own > 0 {
-        let remedy = "build with -g (in Rust, debug = \"line-tables-only\"), or install its debug package";
-        add(
-            TroubleKind::NoLines,
-            counts.own,
-            ("it has no DWARF, so inlined functions count as their callers".into(), remedy.into()),
-        );
+        add(TroubleKind::UnnamedCallers, counts.unnamed_callers, on_unnamed());
     }
-    if is_file && counts.by_frame_pointer > 0 {
-        let cause = "some of its code has no unwind tables, so a caller may be skipped";
-        add(
-            TroubleKind::FramePointerSteps,
-            counts.by_frame_pointer,
-            (cause.into(), "build it with -fasynchronous-unwind-tables".into()),
-        );
+    if counts.without_lines > 0 {
+        add(TroubleKind::NoLines, counts.without_lines, adviser.on_missing_lines(id));
+    }
+    if binary.module.kind == ModuleKind::File && counts.by_frame_pointer > 0 {
+        add(TroubleKind::FramePointerSteps, counts.by_frame_pointer, adviser.on_frame_pointer_steps(id));
     }
     if counts.read_later > 0 {
-        let cause = "its callers were read from the running thread, where they never changed";
-        add(TroubleKind::CallersReadLater, counts.read_later, (cause.into(), String::new()));
+        let cause = "its callers were read from the running thread, where they never changed".into();
+        add(TroubleKind::CallersReadLater, counts.read_later, Advice { cause, remedy: String::new() });
     }
-    let stack_bytes = profile.recordings[binary.recording].run.as_ref().map_or(0, |run| run.stack_bytes);
     for (end, samples) in counts.cut {
-        let (cause, remedy) = explain_end(end, stack_bytes);
-        add(TroubleKind::CutStacks, samples, (cause, remedy.into()));
+        add(TroubleKind::CutStacks, samples, adviser.on_cut(end, Some(id)));
     }
     BinaryInfo { binary, samples: counts.own, troubles }
 }

@@ -5,6 +5,7 @@
 //! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
 //! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`,
 //! and `trust` asks `coverage` what has no samples, and `counters` what was scaled or lost.
+//! `frame_notes` has its notes on stacks, names and lines, and `origin` tells `explain` whose code a binary is.
 //! `size` limits what a view may build, and `sharing` what an export says of a command.
 
 pub mod annotate;
@@ -13,9 +14,11 @@ mod counters;
 mod coverage;
 pub mod diff;
 mod explain;
+mod frame_notes;
 pub mod info;
 mod keys;
 mod lookup;
+mod origin;
 mod reversed;
 mod selection;
 mod sharing;

@@ -1,14 +1,12 @@
 //! What a reader must know before believing the numbers: each doubt with its share and its remedy.
 
-use std::collections::BTreeMap;
-
-use precord_format::{CallGraph, LossKind, Rate, StackEnd};
+use precord_format::{LossKind, Rate};
 
 use super::counters::{lost_share, multiplexed};
 use super::coverage::{kernel_left_out, shortfall, unwatched};
-use super::explain::{explain_end, explain_unnamed};
-use super::{Measure, Selection, Tally, Weight};
-use crate::profile::{BinaryId, Profile, Recording};
+use super::explain::Adviser;
+use super::{Measure, Selection, Tally, frame_notes};
+use crate::profile::{Profile, Recording};
 use crate::render::units::{count, percent};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,8 +45,18 @@ impl std::fmt::Display for Note {
     }
 }
 
+/// Those that a report opens with. What touches less of the weight is left to `info`.
 pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
+    const LEAST_PERCENT: f64 = 0.5;
+    let mut notes = all_notes(selection, tally);
+    // Damage is a share of the file's bytes, and a few of those can hold any weight.
+    notes.retain(|note| note.kind == "damaged" || note.percent.is_none_or(|share| share >= LEAST_PERCENT));
+    notes
+}
+
+pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     let profile = selection.profile;
+    let adviser = Adviser::new(profile);
     let mut notes = Vec::new();
     for recording in &profile.recordings {
         let mut own = of_recording(recording);
@@ -64,8 +72,7 @@ pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         own.extend(multiplexed(profile, measure));
         own.extend(missing_blocked_time(selection, measure));
         own.extend(shortfall(profile, tally, measure));
-        own.extend(cut_stacks(profile, tally, measure));
-        own.extend(unnamed(profile, tally, measure));
+        own.extend(frame_notes::all(&adviser, tally, measure));
         for note in own.iter_mut().filter(|_| selection.measures.len() > 1) {
             note.text = format!("{}: {}", measure.name, note.text);
         }
@@ -184,76 +191,4 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
         notes.push(Note::new("throttled", None, text, slower));
     }
     notes
-}
-
-fn cut_stacks(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
-    let mut by_end = BTreeMap::<StackEnd, Weight>::new();
-    tally
-        .entries_of(measure)
-        .for_each(|entry| *by_end.entry(profile.end_of(entry.stack)).or_default() += entry.weight);
-    let kept = tally.kept(measure);
-    let run = profile.recordings.iter().find_map(|recording| recording.run.as_ref());
-    let explain = |end| explain_end(end, run.map_or(0, |run| run.stack_bytes));
-    by_end.remove(&StackEnd::Root);
-
-    let mut notes = Vec::new();
-    for end in [StackEnd::Dropped, StackEnd::Forbidden] {
-        if let Some(share) = by_end.remove(&end).map(|weight| weight.percent_of(kept)) {
-            let (cause, remedy) = explain(end);
-            notes.push(Note::new(
-                "no_stack",
-                Some(share),
-                format!("{} of the time is under [no stack]: {cause}", percent(share)),
-                remedy,
-            ));
-        }
-    }
-    let Some((&end, &most)) = by_end.iter().max_by_key(|(_, weight)| **weight) else { return notes };
-    let share = by_end.values().copied().sum::<Weight>().percent_of(kept);
-    let (cause, remedy) = explain(end);
-    let is_binarys_fault =
-        matches!(end, StackEnd::BadUnwindInfo | StackEnd::Unmapped | StackEnd::BinaryUnreadable);
-    let remedy = if is_binarys_fault { "`preport info` names the binary where they stop" } else { remedy };
-    notes.push(if run.is_some_and(|run| run.call_graph == CallGraph::None) {
-        Note::new("cut_stacks", Some(share), "Stacks were not recorded, so totals are the same as self", "")
-    } else {
-        let because = if by_end.len() > 1 {
-            format!("{} because", percent(most.percent_of(kept)))
-        } else {
-            "because".into()
-        };
-        Note::new(
-            "cut_stacks",
-            Some(share),
-            format!("{} of stacks are cut short, {because} {cause}", percent(share)),
-            remedy,
-        )
-    });
-    notes
-}
-
-fn unnamed(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
-    let mut by_binary = BTreeMap::<BinaryId, Weight>::new();
-    for entry in tally.entries_of(measure) {
-        if let Some(address) =
-            profile.node(entry.stack).map(|node| &profile[node.address]).filter(|address| !address.is_named())
-        {
-            *by_binary.entry(address.binary).or_default() += entry.weight;
-        }
-    }
-    let (&most, weight) = by_binary.iter().max_by_key(|(_, weight)| **weight)?;
-    let kept = tally.kept(measure);
-    let share = by_binary.values().copied().sum::<Weight>().percent_of(kept);
-    let ((cause, remedy), name) = (explain_unnamed(profile, &profile[most]), &profile[profile[most].name]);
-    let part = if by_binary.len() > 1 {
-        format!(", {} because", percent(weight.percent_of(kept)))
-    } else {
-        ", because".into()
-    };
-    Some(Note::new(
-        "unnamed",
-        Some(share),
-        format!("{} of samples are unnamed{part} {name} {cause}", percent(share)),
-        remedy,
-    ))
 }

@@ -76,7 +76,7 @@ pub struct Tables<'a> {
     resources: Rows<Resource>,
     functions: Rows<Function>,
     frames: Rows<Frame>,
-    /// The profile's stacks are distinct already, so these need no search for equal rows.
+    /// One for each of the profile's frames. A few may be equal, and the profiler merges those.
     stacks: Vec<Stack>,
     /// The rows of `[truncated]` and the like.
     remarks: HashMap<&'static str, u32>,

@@ -136,10 +136,7 @@ pub fn caption(selection: &Selection, tally: &Tally) -> Caption {
         crate::render::text::keep_start(&title(selection), if filters.is_empty() { 75 } else { 45 })
             .into_owned();
     let title = [vec![format!("{command}: {}", measure.name)], filters].concat().join(" ");
-    let doubts = trust::notes(selection, tally)
-        .into_iter()
-        .filter(|note| note.percent.is_none_or(|share| share >= 0.5));
-    let doubts = doubts.map(|note| note.brief());
+    let doubts = trust::notes(selection, tally).into_iter().map(|note| note.brief());
     let subtitle =
         [summary(selection, tally, measure)].into_iter().chain(doubts).collect::<Vec<_>>().join("; ");
     Caption { title, subtitle, is_inverted: false }

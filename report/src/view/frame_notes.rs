@@ -1,0 +1,124 @@
+//! Notes on the frames of the samples: stacks that are cut, addresses without names, and functions without lines.
+
+use std::collections::BTreeMap;
+
+use precord_format::{CallGraph, StackEnd, StackId};
+
+use super::explain::{Advice, Adviser, lacks_lines};
+use super::trust::Note;
+use super::{Measure, Tally, Weight};
+use crate::profile::{Address, BinaryId, Profile};
+use crate::render::units::percent;
+
+/// A binary with less than this share is not hot enough for its inlined functions to matter to a report.
+const HOT_PERCENT: f64 = 10.0;
+
+pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
+    let mut notes = cut_stacks(adviser, tally, measure);
+    notes.extend(unnamed(adviser, tally, measure));
+    notes.extend(no_lines(adviser, tally, measure));
+    notes
+}
+
+fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
+    let (profile, kept) = (adviser.profile, tally.kept(measure));
+    let mut by_end = BTreeMap::<StackEnd, Weight>::new();
+    for entry in tally.entries_of(measure) {
+        *by_end.entry(profile.end_of(entry.stack)).or_default() += entry.weight;
+    }
+    by_end.remove(&StackEnd::Root);
+
+    let mut notes = Vec::new();
+    for end in [StackEnd::Dropped, StackEnd::Forbidden] {
+        if let Some(share) = by_end.remove(&end).map(|weight| weight.percent_of(kept)) {
+            let Advice { cause, remedy } = adviser.on_cut(end, None);
+            let text = format!("{} of the time is under [no stack]: {cause}", percent(share));
+            notes.push(Note::new("no_stack", Some(share), text, remedy));
+        }
+    }
+    if by_end.is_empty() {
+        return notes;
+    }
+    let all_cut: Weight = by_end.values().copied().sum();
+    let share = all_cut.percent_of(kept);
+    let run = profile.recordings.iter().find_map(|recording| recording.run.as_ref());
+    if run.is_some_and(|run| run.call_graph == CallGraph::None) {
+        let text = "Stacks were not recorded, so totals are the same as self";
+        notes.push(Note::new("cut_stacks", Some(share), text, ""));
+        return notes;
+    }
+
+    let outermost = outermost_binaries(profile);
+    let mut by_place = BTreeMap::<_, Weight>::new();
+    for entry in tally.entries_of(measure) {
+        let end = profile.end_of(entry.stack);
+        if by_end.contains_key(&end) {
+            *by_place.entry((end, outermost[entry.stack.0 as usize])).or_default() += entry.weight;
+        }
+    }
+    let mut by_advice = BTreeMap::<Advice, Weight>::new();
+    for ((end, binary), weight) in by_place {
+        *by_advice.entry(adviser.on_cut(end, binary)).or_default() += weight;
+    }
+    if let Some((Advice { cause, remedy }, most)) = by_advice.into_iter().max_by_key(|(_, weight)| *weight) {
+        let part = if most == all_cut { String::new() } else { percent(most.percent_of(kept)) + " " };
+        let text = format!("{} of stacks are cut short, {part}because {cause}", percent(share));
+        notes.push(Note::new("cut_stacks", Some(share), text, remedy));
+    }
+    notes
+}
+
+/// By stack: the binary of its outermost frame.
+fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
+    let mut binaries = vec![None; profile.nodes.len()];
+    for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+        binaries[index] = binaries[node.parent.0 as usize].or(Some(profile[node.address].binary));
+    }
+    binaries
+}
+
+/// Of the samples whose innermost address matches.
+fn weights_by_binary(
+    profile: &Profile,
+    tally: &Tally,
+    measure: &Measure,
+    matches: impl Fn(&Address) -> bool,
+) -> BTreeMap<BinaryId, Weight> {
+    let mut by_binary = BTreeMap::<BinaryId, Weight>::new();
+    for entry in tally.entries_of(measure) {
+        if let Some(node) = profile.node(entry.stack)
+            && matches(&profile[node.address])
+        {
+            *by_binary.entry(profile[node.address].binary).or_default() += entry.weight;
+        }
+    }
+    by_binary
+}
+
+fn unnamed(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Option<Note> {
+    let (profile, kept) = (adviser.profile, tally.kept(measure));
+    let by_binary = weights_by_binary(profile, tally, measure, |address| !address.is_named());
+    let (&most, weight) = by_binary.iter().max_by_key(|(_, weight)| **weight)?;
+    let share = by_binary.values().copied().sum::<Weight>().percent_of(kept);
+    let (Advice { cause, remedy }, name) = (adviser.on_unnamed(most), &profile[profile[most].name]);
+    let part = if by_binary.len() > 1 { percent(weight.percent_of(kept)) + " " } else { String::new() };
+    let text = format!("{} of samples are unnamed, {part}because {name} {cause}", percent(share));
+    Some(Note::new("unnamed", Some(share), text, remedy))
+}
+
+fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
+    let (profile, kept) = (adviser.profile, tally.kept(measure));
+    let mut notes = Vec::new();
+    for (binary, weight) in
+        weights_by_binary(profile, tally, measure, |address| lacks_lines(profile, address))
+    {
+        let share = weight.percent_of(kept);
+        if share >= HOT_PERCENT {
+            let (Advice { cause, remedy }, name) =
+                (adviser.on_missing_lines(binary), &profile[profile[binary].name]);
+            let text = format!("{} of samples are in {name}, and {cause}", percent(share));
+            notes.push(Note::new("no_lines", Some(share), text, remedy));
+        }
+    }
+    notes
+}
