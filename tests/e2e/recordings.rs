@@ -99,7 +99,7 @@ fn the_flame_graph_is_the_same_each_time_and_has_the_real_unit() {
     assert!(
         svg.contains("<title>compress (")
             && (svg.contains(" ms, ") || svg.contains(" µs, "))
-            && svg.contains("split 1: cpu-clock")
+            && svg.contains("split: cpu-clock")
     );
     sandbox.fails("preport -q --flamegraph precord.data", 1, &["it is a recording"]);
 }

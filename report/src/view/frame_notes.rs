@@ -108,12 +108,15 @@ fn unnamed(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Option<Note> 
 
 fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let (profile, kept) = (adviser.profile, tally.kept(measure));
+    let unnamed = weights_by_binary(profile, tally, measure, |address| !address.is_named());
     let mut notes = Vec::new();
     for (binary, weight) in
         weights_by_binary(profile, tally, measure, |address| lacks_lines(profile, address))
     {
         let share = weight.percent_of(kept);
-        if share >= HOT_PERCENT {
+        // The note on its names already asks for its debug information.
+        let is_stripped = unnamed.get(&binary).is_some_and(|weight| weight.percent_of(kept) >= HOT_PERCENT);
+        if share >= HOT_PERCENT && !is_stripped {
             let (Advice { cause, remedy }, name) =
                 (adviser.on_missing_lines(binary), &profile[profile[binary].name]);
             let text = format!("{} of samples are in {name}, and {cause}", percent(share));
