@@ -33,6 +33,8 @@ pub enum Chunk {
     Remark(Remark),
     /// A later one replaces it.
     CounterTimes(Vec<CounterTime>),
+    /// By event, the periods of all samples, those of dropped segments included.
+    SampledTotals(Vec<u64>),
 }
 
 codes! {
@@ -55,6 +57,7 @@ codes! {
         Excerpt = 16,
         Remark = 17,
         CounterTimes = 18,
+        SampledTotals = 19,
     }
 }
 
@@ -71,6 +74,7 @@ impl ChunkKind {
                 | Self::Excerpt
                 | Self::Remark
                 | Self::CounterTimes
+                | Self::SampledTotals
         )
     }
 }
@@ -96,6 +100,7 @@ impl Chunk {
             Self::Excerpt(_) => ChunkKind::Excerpt,
             Self::Remark(_) => ChunkKind::Remark,
             Self::CounterTimes(_) => ChunkKind::CounterTimes,
+            Self::SampledTotals(_) => ChunkKind::SampledTotals,
         }
     }
 }

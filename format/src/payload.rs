@@ -72,6 +72,7 @@ pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
         Chunk::End => Ok(()),
         Chunk::Remark(remark) => out.record(remark),
         Chunk::CounterTimes(times) => out.record(times),
+        Chunk::SampledTotals(sums) => out.record(sums),
         Chunk::Code(code) => out.record(code),
         Chunk::Excerpt(excerpt) => out.record(excerpt),
     }
@@ -97,6 +98,7 @@ pub fn decode(kind: ChunkKind, bytes: &[u8]) -> Result<Chunk, Error> {
         ChunkKind::End => Chunk::End,
         ChunkKind::Remark => Chunk::Remark(input.record()?),
         ChunkKind::CounterTimes => Chunk::CounterTimes(input.record()?),
+        ChunkKind::SampledTotals => Chunk::SampledTotals(input.record()?),
         ChunkKind::Code => Chunk::Code(input.record()?),
         ChunkKind::Excerpt => Chunk::Excerpt(input.record()?),
         ChunkKind::Other => return Err(Error::malformed("its kind is unknown")),

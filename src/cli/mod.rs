@@ -43,9 +43,12 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Parses the options and runs the program, which returns its exit status. Any failure is one line.
-pub fn run<Options: clap::Parser>(program: impl FnOnce(Options) -> anyhow::Result<u8>) -> ExitCode {
-    let result = match Options::try_parse() {
+/// Runs the program, which returns its exit status. Any failure is one line.
+pub fn run<Options: clap::Parser>(
+    options: Result<Options, clap::Error>,
+    program: impl FnOnce(Options) -> anyhow::Result<u8>,
+) -> ExitCode {
+    let result = match options {
         Ok(options) => program(options),
         Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
         Err(error) => Err(usage(in_one_line(&error))),

@@ -20,9 +20,13 @@ const GRACE: Duration = Duration::from_millis(500);
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Target")]
 pub struct TargetOptions {
-    /// Running processes, with the threads and children that they start
+    /// Running processes, with their descendants and all that they start
     #[arg(short, long, value_name = "PIDS", value_parser = quantity::ids, conflicts_with_all = ["tid", "all_cpus", "cgroup"])]
     pid: Vec<Ids>,
+
+    /// With -p, leave out the children that exist already
+    #[arg(long, requires = "pid")]
+    no_descendants: bool,
 
     /// Running threads, and only those
     #[arg(short, long, value_name = "TIDS", value_parser = quantity::ids, conflicts_with_all = ["all_cpus", "cgroup"])]
@@ -47,6 +51,26 @@ pub struct TargetOptions {
     /// The program to run. Beside another target it only sets the time: `-p 123 sleep 5`
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+/// `-p $(pidof app)` gives several ids as words of their own. The second would be taken for a command, and the
+/// options after it for that command's.
+pub fn parse_with_loose_ids<Options: clap::Parser>(
+    target_of: fn(&Options) -> &TargetOptions,
+) -> Result<Options, clap::Error> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    loop {
+        let options = Options::try_parse_from(&words)?;
+        let target = target_of(&options);
+        let is_id = |word: &&OsString| word.to_str().is_some_and(|word| quantity::ids(word).is_ok());
+        let (first, loose) =
+            (words.len() - target.command.len(), target.command.iter().take_while(is_id).count());
+        if loose == 0 || words[first - 1] == "--" || target.pid.is_empty() && target.tid.is_empty() {
+            return Ok(options);
+        }
+        let ids = target.command[..loose].join(",".as_ref());
+        words.splice(first..first + loose, [if target.pid.is_empty() { "-t" } else { "-p" }.into(), ids]);
+    }
 }
 
 impl TargetOptions {
@@ -81,7 +105,7 @@ impl TargetOptions {
             .then(|| HeldChild::fork(&self.command, signals, streams))
             .transpose()?;
         let who = match (&self.cgroup, &child) {
-            _ if !self.pid.is_empty() => Who::processes(&quantity::joined(&self.pid))?,
+            _ if !self.pid.is_empty() => Who::processes(&quantity::joined(&self.pid), !self.no_descendants)?,
             _ if !self.tid.is_empty() => Who::threads(&quantity::joined(&self.tid))?,
             (Some(cgroup), _) => Who::cgroup(cgroup)?,
             (_, Some(child)) if self.is_command_the_target() => Who::Command(child.pid()),

@@ -36,7 +36,7 @@ pub const DEFAULT_FILE: &str = "precord.data";
 const TICK: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
-    cli::run(record)
+    cli::run(cli::target::parse_with_loose_ids(|options: &Options| &options.target), record)
 }
 
 fn record(options: Options) -> Result<u8> {

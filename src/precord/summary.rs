@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use precord_format::{StackEnd, Unit};
 use precord_report::profile::{Input, Profile};
+use precord_report::render::sheets::Layout;
 use precord_report::render::shorten;
 use precord_report::render::table::{Ink, cell, write_notes};
 use precord_report::render::text::{safe, shell_word, wrap};
@@ -24,7 +25,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
     profile.load("", Input::File(File::open(path)?))?;
     profile.settle()?;
     let selection = Selection::new(&profile, Filter::default())?;
-    let tally = Tally::of(&selection, &[])?;
+    let tally = Tally::of(&selection, &[])?.with_unsampled(&selection);
     let style = terminal::style(io::stderr());
     let mut out = Vec::new();
 
@@ -61,12 +62,12 @@ pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
 
     if has_names {
         let table = Table::new(&selection, &tally, first, &[Key::SYM], Order::OwnAlone);
-        for row in table.rows().filter(|row| row.own.samples > 0).take(TOP_FUNCTIONS) {
+        for row in table.rows().filter(|row| row.own.period > 0).take(TOP_FUNCTIONS) {
             let function = cell(&row.values[0]);
             writeln!(
                 out,
                 "{:>7}  {}",
-                percent(row.own.percent_of(tally.whole(first))),
+                percent(row.own.percent_of(Layout::default().whole(&tally, first))),
                 shorten(&function, style.room().min(120).saturating_sub(9))
             )?;
         }

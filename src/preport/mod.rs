@@ -27,7 +27,7 @@ use self::options::{Format, View};
 use crate::cli;
 
 pub fn main() -> ExitCode {
-    cli::run(|options| report(&options))
+    cli::run(<Options as clap::Parser>::try_parse(), |options| report(&options))
 }
 
 pub fn report(options: &Options) -> Result<u8> {

@@ -104,6 +104,8 @@ pub fn table(options: &Options, selection: &Selection) -> Result<()> {
     let (keys, measures, order) =
         (complete_keys(selection, &options.table.keys())?, &selection.measures, options.order());
     let tally = tally(selection, &keys)?;
+    // Time without samples cannot be placed in time.
+    let tally = if keys.contains(&Key::TIME) { tally } else { tally.with_unsampled(selection) };
     let tables: Vec<_> =
         measures.iter().map(|measure| Table::new(selection, &tally, measure, &keys, order)).collect();
     let has_plain_rows = keys[0] != Key::TIME
@@ -309,7 +311,9 @@ pub fn flamegraph(options: &Options, mut selection: Selection, path: &Path) -> R
     if stacks.tree.branches[0].total.period == 0 {
         bail!("there are no samples to draw");
     }
-    let stacks = if options.output.reverse { stacks.reversed(thinnest(&stacks))? } else { stacks };
+    let mut stacks = if options.output.reverse { stacks.reversed(thinnest(&stacks))? } else { stacks };
+    let tally = tally.with_unsampled(&selection);
+    stacks.add_unsampled(&tally, &selection.measures[0]);
     let caption = Caption { is_inverted: options.output.reverse, ..sheets::caption(&selection, &tally) };
     let graph = FlameGraph::new(&stacks)?;
     write_to(Some(path), |out| graph.write(out, &selection.measures[0], &caption))?;

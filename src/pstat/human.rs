@@ -6,13 +6,20 @@ use precord_record::count::{Count, Method, Place};
 use precord_report::render::text::{safe, width};
 use precord_report::render::units;
 
-use super::measurement::{Entry, Measurement};
+use super::measurement::{Entry, Figure, Measurement};
 use super::schema::Schema;
 
 /// With commas in the whole part, if it is a number.
 pub fn grouped(number: &str) -> String {
     let (whole, fraction) = number.split_at(number.find('.').unwrap_or(number.len()));
     whole.parse().map_or(number.into(), |whole| units::count(whole) + fraction)
+}
+
+pub fn for_people(figure: &Figure, decimals: usize) -> String {
+    match figure.lower_bound(decimals) {
+        Some(least) => format!(">={}", grouped(&least)),
+        None => grouped(&figure.text(decimals)),
+    }
 }
 
 pub fn write(
@@ -67,8 +74,12 @@ pub fn write(
         }
         let (value, unit, name) = event.zip(figure).map_or_else(Default::default, |(event, figure)| {
             (
-                grouped(&figure.text(schema.decimals(event))),
-                if figure.value.is_some() { schema.unit(event).1 } else { "" },
+                for_people(figure, schema.decimals(event)),
+                if figure.value.is_some() || figure.lower_bound(0).is_some() {
+                    schema.unit(event).1
+                } else {
+                    ""
+                },
                 &schema.events[event].name[..],
             )
         });

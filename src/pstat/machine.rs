@@ -159,8 +159,13 @@ impl Context<'_> {
             fields.extend(metric.map_or_else(Default::default, |(column, value)| {
                 [csv::text(&column.name), format!("{value:.6}")]
             }));
-            fields.push(match event.map(|event| &self.schema.events[event].method) {
-                Some(Method::Unsupported(cause)) => cause.brief(),
+            let least =
+                event.and_then(|event| line.figures[event].lower_bound(3 * self.schema.decimals(event)));
+            fields.push(match (event.map(|event| &self.schema.events[event].method), least) {
+                (Some(Method::Unsupported(cause)), _) => cause.brief(),
+                (_, Some(least)) => {
+                    format!("at least {least}: the kernel detached the counters from a program")
+                }
                 _ => String::new(),
             });
             write_separated(out, &fields, ",")?;

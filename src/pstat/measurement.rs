@@ -100,11 +100,16 @@ impl Schema {
         let raws: Option<Vec<_>> = by_run.collect();
         let values: Option<Vec<_>> =
             raws.as_ref().and_then(|raws| raws.iter().map(|raw| Count::from(*raw).value()).collect());
-        let Some((raws, values)) = raws.zip(values) else {
-            let count = if matches!(self.events[event].method, Method::Unsupported(_)) {
-                Count::Unsupported
-            } else {
-                Count::NotCounted
+        let Some((raws, values)) = raws.as_ref().zip(values) else {
+            let least = |raw: &Raw| match Count::from(*raw) {
+                Count::AtLeast(value) => Some(value),
+                count => count.value(),
+            };
+            let least: Option<Vec<_>> = raws.and_then(|raws| raws.iter().map(least).collect());
+            let count = match (&self.events[event].method, least) {
+                (Method::Unsupported(_), _) => Count::Unsupported,
+                (_, Some(least)) => Count::AtLeast(mean_and_spread(&least).0 * self.unit(event).0),
+                (_, None) => Count::NotCounted,
             };
             return Figure { count, value: None, spread: None, share: None };
         };
@@ -214,12 +219,17 @@ impl Figure {
         }
     }
 
+    /// A count that is known to be too low is shown only where it can be marked.
+    pub fn lower_bound(&self, decimals: usize) -> Option<String> {
+        if let Count::AtLeast(value) = self.count { Some(format!("{value:.decimals$}")) } else { None }
+    }
+
     /// (nanoseconds on a counter, that in percent of the time enabled).
     pub fn running(&self) -> (u64, f64) {
         match self.count {
             Count::Exact { running, .. } => (running, 100.0),
             Count::Scaled { running, share, .. } => (running, 100.0 * share),
-            Count::NotCounted => (0, 0.0),
+            Count::AtLeast(_) | Count::NotCounted => (0, 0.0),
             Count::Unsupported => (0, 100.0),
         }
     }

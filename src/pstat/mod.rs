@@ -33,7 +33,7 @@ use crate::cli::{self, usage};
 const TICK: Duration = Duration::from_millis(50);
 
 pub fn main() -> ExitCode {
-    cli::run(|options: Options| {
+    cli::run(cli::target::parse_with_loose_ids(|options: &Options| &options.target), |options| {
         if options.list {
             return cli::event_list::print();
         }

@@ -179,19 +179,6 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
             );
         }
     }
-    let clock = schema.events.iter().position(|event| event.spec.unit() == precord_format::Unit::Nanoseconds);
-    let counted_ms = clock.and_then(|clock| {
-        measurement.lines.iter().map(|line| line.figures[clock].value).sum::<Option<f64>>()
-    });
-    let used_ms = measurement.cpu_time.map(|time| time.both() as f64 / 1e6);
-    if let Some((counted, used)) =
-        counted_ms.zip(used_ms).filter(|(counted, used)| *used > 2.0 * counted + 20.0)
-    {
-        let text = format!(
-            "Only {counted:.0} of {used:.0} ms of CPU time were counted: the kernel detaches counters from setuid programs"
-        );
-        add(text, "use sudo pstat -a");
-    }
     remarks.iter().for_each(|remark| add(remark.clone(), ""));
     notes
 }

@@ -7,7 +7,7 @@ use precord_report::render::csv;
 use precord_report::render::text::{safe, width};
 use serde_json::json;
 
-use super::human::grouped;
+use super::human::{for_people, grouped};
 use super::machine::{Context, time_of, write_object, write_separated};
 use super::measurement::{Line, Measurement};
 use super::schema::{Derivation, Schema};
@@ -101,7 +101,10 @@ impl<'a> Wide<'a> {
         }
         for line in &measurement.lines {
             let cell = |column: &Column| {
-                let text = self.cell(line, *column).map_or("-".into(), |cell| grouped(&cell));
+                let text = match *column {
+                    Column::Event(event) => for_people(&line.figures[event], self.schema.decimals(event)),
+                    Column::Metric(_) => self.cell(line, *column).map_or("-".into(), |cell| grouped(&cell)),
+                };
                 let figure =
                     if let Column::Event(event) = column { Some(&line.figures[*event]) } else { None };
                 let estimate = if figure.is_some_and(|figure| matches!(figure.count, Count::Scaled { .. })) {

@@ -19,6 +19,9 @@ use crate::sys::poll::Poller;
 use crate::sys::ring::Ring;
 use crate::sys::system::{self, page_size};
 
+/// A mapping with a long path.
+const LARGEST_TASK_RECORD: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Content {
     Tasks,
@@ -36,7 +39,7 @@ fn map(owner: &EventFd, mut bytes: usize) -> Result<Ring, Error> {
     loop {
         match Ring::map(owner, bytes.max(page_size())) {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error.into()),
-            Err(_) if bytes <= page_size() => return Err(Error::LockedMemory(page_size() >> 10)),
+            Err(_) if bytes <= page_size() => return Err(Error::LockedMemoryForCounts),
             Err(_) => bytes /= 2,
             Ok(ring) => return Ok(ring),
         }
@@ -98,12 +101,12 @@ impl Feeds {
             if *content == Content::Switches {
                 start.apply_to(&mut attr);
                 attr.set_context_switch(1);
-            } else if is_inherited {
+            } else {
+                // Only a program that is never mapped shows that the kernel has detached its counters.
+                attr.set_mmap(1);
                 attr.set_task(1);
                 attr.set_comm(1);
                 attr.set_comm_exec(1);
-            } else {
-                continue;
             }
             let fd = open("the event for task records", &attr, Scope::Task(tid), Some(*cpu))?;
             fd.send_records_to(owner)?;
@@ -128,7 +131,7 @@ impl Feeds {
         let bytes = if family < FAVOURED { 1 << share.clamp(1, 512 << 10).ilog2() } else { 0 };
         for (counted, fd) in slots {
             match self.add(Content::Counts { family, counted }, fd, bytes) {
-                Err(Error::LockedMemory(_)) => return Ok(false),
+                Err(Error::LockedMemoryForCounts) => return Ok(false),
                 result => result?,
             }
         }
@@ -164,6 +167,9 @@ impl Books {
                 });
                 // A loss at the very end is never reported.
                 *has_lost |= free < 64;
+                if feed.content == Content::Tasks && free < LARGEST_TASK_RECORD {
+                    self.ledger.note_gap();
+                }
             }
             for record in self.sorter.end_round() {
                 match (&record.body, self.feeds.all[record.source.0].content) {

@@ -12,6 +12,7 @@ use super::ledger::{Ledger, Share};
 use super::switches::Switches;
 use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
 use crate::event::{Cause, Group, Refusal, SwapGuardPlan};
+use crate::kernel::WHY_DETACHED;
 use crate::live::Error;
 use crate::sys::event_fd::Scope;
 use crate::sys::system;
@@ -28,6 +29,8 @@ pub struct Row {
     /// By event. `None` where it was not counted.
     pub raws: Vec<Option<Raw>>,
 }
+
+const MOST_DESCRIPTORS_FOR_EXECS: usize = 4096;
 
 struct Site {
     place: Place,
@@ -81,7 +84,7 @@ impl Counting {
             let mut counting =
                 Self::attach(events.clone(), target, &threads, breakdown, is_live, by_task.is_some())?;
             let mut newcomers =
-                if matches!(target.who, Who::Processes(_)) { target.threads() } else { Vec::new() };
+                if matches!(target.who, Who::Processes { .. }) { target.threads() } else { Vec::new() };
             newcomers.retain(|thread| !threads.contains(thread));
             if !newcomers.is_empty() {
                 std::thread::sleep(PATIENCE);
@@ -111,8 +114,9 @@ impl Counting {
         let is_launched = matches!(target.who, Who::Command(_));
         let start = if is_launched { Start::AtExec } else { Start::WhenEnabled };
         let places = target.cpus.iter().map(|&cpu| (cpu, breakdown.place_of(cpu))).collect();
+        let remarks = events.iter().filter_map(|event| event.probed.remark_on_cores(&event.spec));
         let mut counting = Self {
-            remarks: events.iter().filter_map(|event| event.probed.remark_on_cores(&event.spec)).collect(),
+            remarks: remarks.chain(target.remark_on_forbidden()).collect(),
             guard_plan: SwapGuardPlan::for_events(events.iter().map(|event| (&event.spec, &event.probed))),
             events,
             breakdown,
@@ -135,7 +139,9 @@ impl Counting {
         let has_newcomers = is_inherited && breakdown.is_by_task();
         let has_reports = !has_newcomers || exit_reports::do_arrive(cpus[0]);
         let is_live = has_newcomers && (is_live || !has_reports);
-        let mut feeds = (wants_switches || breakdown.is_by_task())
+        // The records of tasks also tell of setuid programs. That alone is not worth any number of descriptors.
+        let can_follow_cheaply = threads.len() * cpus.len() <= MOST_DESCRIPTORS_FOR_EXECS;
+        let mut feeds = (wants_switches || breakdown.is_by_task() || can_follow_cheaply)
             .then(|| {
                 Feeds::new(
                     &cpus,
@@ -276,6 +282,13 @@ impl Counting {
         }
 
         let mut remarks = Vec::new();
+        if let Some((_, name)) = ledger.detached.first() {
+            for row in rows.values_mut().filter(|_| !self.breakdown.is_by_task()) {
+                row.raws.iter_mut().flatten().for_each(|raw| *raw = raw.as_partial());
+            }
+            remarks.push(format!("{name} was not counted: {WHY_DETACHED}; use sudo pstat -a"));
+        }
+        ledger.detached.retain(|(tid, _)| procfs::is_alive(*tid));
         if std::mem::take(&mut ledger.has_lost_switches) {
             let from_records = rows
                 .values_mut()

@@ -7,13 +7,23 @@ pub struct Raw {
     pub value: u64,
     pub enabled: u64,
     pub running: u64,
+    pub coverage: Coverage,
+}
+
+/// How much of its target a count is of. A sum is as bad as its worst part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coverage {
+    #[default]
+    Whole,
+    /// The kernel detached the counters from a program.
+    Partial,
     /// A pinned event that cannot have a counter is stopped for good, and can no longer be read.
-    pub is_unreadable: bool,
+    Unreadable,
 }
 
 impl From<Reading> for Raw {
     fn from(Reading { value, enabled, running, .. }: Reading) -> Self {
-        Self { value, enabled, running, is_unreadable: false }
+        Self { value, enabled, running, coverage: Coverage::Whole }
     }
 }
 
@@ -25,21 +35,25 @@ impl std::ops::Add for Raw {
             value: self.value + other.value,
             enabled: self.enabled + other.enabled,
             running: self.running + other.running,
-            is_unreadable: self.is_unreadable || other.is_unreadable,
+            coverage: self.coverage.max(other.coverage),
         }
     }
 }
 
 impl Raw {
-    pub const UNREADABLE: Self = Self { value: 0, enabled: 0, running: 0, is_unreadable: true };
+    pub const UNREADABLE: Self = Self { value: 0, enabled: 0, running: 0, coverage: Coverage::Unreadable };
 
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),
             enabled: self.enabled.saturating_sub(earlier.enabled),
             running: self.running.saturating_sub(earlier.running),
-            is_unreadable: self.is_unreadable,
+            coverage: self.coverage,
         }
+    }
+
+    pub fn as_partial(self) -> Self {
+        Self { coverage: self.coverage.max(Coverage::Partial), ..self }
     }
 
     /// The kernel updates the two times a moment apart, which is not multiplexing.
@@ -65,15 +79,20 @@ pub enum Count {
         running: u64,
         share: f64,
     },
+    /// A part of the target was not counted.
+    AtLeast(f64),
     /// It never got a counter, or its records were lost.
     NotCounted,
     Unsupported,
 }
 
 impl From<Raw> for Count {
-    fn from(raw @ Raw { value, enabled, running, is_unreadable }: Raw) -> Self {
+    fn from(raw @ Raw { value, enabled, running, coverage }: Raw) -> Self {
         match running {
-            _ if is_unreadable => Self::NotCounted,
+            _ if coverage == Coverage::Unreadable => Self::NotCounted,
+            _ if coverage == Coverage::Partial => Self::from(Raw { coverage: Coverage::Whole, ..raw })
+                .value()
+                .map_or(Self::NotCounted, Self::AtLeast),
             // That includes a thread that did not run: it really caused no events.
             _ if raw.is_exact() => Self::Exact { value, running },
             0 => Self::NotCounted,
@@ -91,7 +110,7 @@ impl Count {
         match self {
             Self::Exact { value, .. } => Some(value as f64),
             Self::Scaled { estimate, .. } => Some(estimate),
-            Self::NotCounted | Self::Unsupported => None,
+            Self::AtLeast(_) | Self::NotCounted | Self::Unsupported => None,
         }
     }
 }
@@ -101,7 +120,7 @@ mod tests {
     use super::*;
 
     fn raw(value: u64, enabled: u64, running: u64) -> Raw {
-        Raw { value, enabled, running, is_unreadable: false }
+        Raw { value, enabled, running, coverage: Coverage::Whole }
     }
 
     #[test]

@@ -76,6 +76,7 @@ impl Layout {
 pub struct Parser {
     layouts: Vec<Layout>,
     sources: HashMap<u64, SourceId>,
+    source_of_later_events: Option<SourceId>,
 }
 
 impl Parser {
@@ -90,6 +91,11 @@ impl Parser {
         }
     }
 
+    /// For the samples of events that are opened while records are being parsed.
+    pub fn set_source_of_later_events(&mut self, source: SourceId) {
+        self.source_of_later_events = Some(source);
+    }
+
     pub fn source_of(&self, id: u64) -> Option<SourceId> {
         self.sources.get(&id).copied()
     }
@@ -98,7 +104,7 @@ impl Parser {
         let [first, _, ..] = &self.layouts[..] else { return self.layouts.first().map(|_| SourceId(0)) };
         // The records that perf makes up have the id 0.
         let made_up = (kind != abi::PERF_RECORD_SAMPLE).then_some(SourceId(0));
-        first.id_in(kind, body).and_then(|id| self.source_of(id)).or(made_up)
+        first.id_in(kind, body).and_then(|id| self.source_of(id)).or(made_up).or(self.source_of_later_events)
     }
 
     /// The time that `parse` would find, at less cost.

@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{CallGraph, Event, EventId, Rate, Unit};
 
+use super::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD};
 use super::machine::ARCH;
 use super::rings::RingKind;
 use super::{Error, Options, precision};
@@ -20,8 +21,6 @@ const DEFAULT_FREQUENCY: u64 = 999;
 /// Page faults come a million a second, which is more than the rings can take with stacks. It is a prime
 /// so that it does not keep step with a loop.
 const DEFAULT_FAULT_PERIOD: u64 = 97;
-/// The kernel's timers do not fire faster.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
 const IN_EVERY_RECORD: u32 =
     abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU;
@@ -32,6 +31,18 @@ pub struct Member {
     pub probed: Probed,
     pub source: Source,
     pub ring: RingKind,
+    pub clock_role: Option<ClockRole>,
+}
+
+/// An event that only tells how long the target ran, where the sampled events cannot.
+///
+/// A clock's events take turns that overlap. A hardware event's enabled time includes the CPUs that it does not
+/// count on, and can come out short if it is inherited.
+#[derive(Clone, Copy)]
+pub struct Presence {
+    pub attr: perf_event_attr,
+    /// Otherwise one event follows each task everywhere.
+    pub is_by_cpu: bool,
 }
 
 pub struct Attrs {
@@ -39,9 +50,9 @@ pub struct Attrs {
     pub groups: Vec<Vec<Member>>,
     pub events: Vec<Event>,
     pub off_cpu: Option<EventId>,
-    /// For tasks with hardware events: an event that tells how long they ran on each CPU. The events' own enabled
-    /// time includes the CPUs that they do not count on, and can come out short for inherited ones.
-    pub presence: Option<perf_event_attr>,
+    /// The clock whose samples are kept fair, if there is one.
+    pub clock: Option<(EventId, ClockPlan)>,
+    pub presence: Option<Presence>,
     /// Whether reading an event tells how many of its records were lost.
     pub counts_losses: bool,
     /// Where we did something other than the usual.
@@ -90,6 +101,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
         groups: Vec::new(),
         events: Vec::new(),
         off_cpu: None,
+        clock: None,
         presence: None,
         counts_losses: false,
         remarks: Vec::new(),
@@ -125,14 +137,12 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
     if options.off_cpu {
         builder.add_off_cpu(&named("context-switches")?.members[0])?;
     }
-    let is_confined = |member: &Member| {
-        member.spec.is_hardware() && (target.are_cpus_chosen || member.probed.only_on.is_some())
-    };
-    let may_multiplex = builder.attrs.members().filter(|member| member.spec.is_hardware()).count() > 1;
-    if target.is_of_tasks() && (may_multiplex || builder.attrs.members().any(is_confined)) {
-        builder.attrs.presence = Some(builder.with_basics(dummy_attr(), true));
-    }
+    builder.add_presence();
     Ok(builder.attrs)
+}
+
+fn highest_rate() -> u64 {
+    procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX)
 }
 
 impl Builder<'_> {
@@ -161,6 +171,7 @@ impl Builder<'_> {
             probed: Probed::everywhere(attr),
             source: Source::Tasks,
             ring,
+            clock_role: None,
         }]);
     }
 
@@ -192,14 +203,14 @@ impl Builder<'_> {
     }
 
     fn rate_of(&mut self, spec: &EventSpec) -> Result<Rate, Error> {
-        let limit = procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX);
+        let limit = highest_rate();
         let is_clock = spec.unit() == Unit::Nanoseconds;
         let is_occurrence = [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT];
         Ok(match spec.rate.or(self.options.rate) {
-            Some(Rate::Period(period)) if is_clock && period < SHORTEST_CLOCK_PERIOD => {
+            Some(Rate::Period(period)) if is_clock && period < SHORTEST_PERIOD => {
                 let name = &spec.name;
                 return Err(Error::Unusable(format!(
-                    "the period of {name} is in nanoseconds, and the kernel's shortest is {SHORTEST_CLOCK_PERIOD}; \
+                    "the period of {name} is in nanoseconds, and the kernel's shortest is {SHORTEST_PERIOD}; \
                      for {period} samples a second, type -F {period}"
                 )));
             }
@@ -282,10 +293,48 @@ impl Builder<'_> {
         for ((spec, rate), probed) in group.members.iter().zip(rates).zip(self.probe(&requests)?) {
             let source = Source::Samples(EventId(self.attrs.events.len() as u32));
             self.add_event(spec, rate, &probed);
-            members.push(Member { spec: spec.clone(), probed, source, ring: RingKind::Samples });
+            members.push(Member {
+                spec: spec.clone(),
+                probed,
+                source,
+                ring: RingKind::Samples,
+                clock_role: None,
+            });
         }
-        self.attrs.groups.push(members);
+        match &members[..] {
+            [only] if self.add_fair_clock(only) => {}
+            _ => self.attrs.groups.push(members),
+        }
         Ok(())
+    }
+
+    /// Returns false for all but the first clock that is sampled by frequency. A period that the user gave stays exact.
+    fn add_fair_clock(&mut self, member: &Member) -> bool {
+        let (attr, spec) = (member.probed.variants[0].attr, &member.spec);
+        let is_plain_clock =
+            spec.unit() == Unit::Nanoseconds && attr.freq() != 0 && !spec.modifiers.read_in_samples;
+        let (Source::Samples(event), None, true) = (member.source, &self.attrs.clock, is_plain_clock) else {
+            return false;
+        };
+        let Some(plan) = ClockPlan::new(attr, highest_rate()) else { return false };
+        for (turn, attr) in plan.turns.into_iter().enumerate() {
+            let (probed, clock_role) = (Probed::everywhere(attr), Some(ClockRole::Turn(turn)));
+            self.attrs.groups.push(vec![Member { probed, clock_role, ..member.clone() }]);
+        }
+        self.attrs.clock = Some((event, plan));
+        true
+    }
+
+    fn add_presence(&mut self) {
+        let hardware: Vec<_> = self.attrs.members().filter(|member| member.spec.is_hardware()).collect();
+        let is_confined =
+            self.target.are_cpus_chosen || hardware.iter().any(|member| member.probed.only_on.is_some());
+        let may_be_scaled =
+            self.target.is_of_tasks() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
+        if may_be_scaled || self.attrs.clock.is_some() {
+            let is_by_cpu = is_confined || !self.target.is_of_tasks();
+            self.attrs.presence = Some(Presence { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
+        }
     }
 
     /// Describes an event as it has opened.
@@ -343,6 +392,7 @@ impl Builder<'_> {
                     probed: probed.remove(0),
                     source: Source::SwitchStacks,
                     ring: RingKind::SwitchStacks,
+                    clock_role: None,
                 };
                 self.attrs.groups.push(vec![member]);
                 true

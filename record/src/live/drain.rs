@@ -1,4 +1,4 @@
-//! The thread that empties the rings. It does nothing else, so that it is never late.
+//! The thread that empties the rings. Apart from that it only steers the clock, so that it is never late.
 
 use std::io::PipeReader;
 use std::os::fd::AsFd;
@@ -10,6 +10,7 @@ use precord_format::LossKind;
 
 use super::courtesy::Courtesy;
 use super::crew::Crew;
+use super::open::Events;
 use super::rings::{self, CpuRing, RingKind};
 use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
 use crate::sys::poll::Poller;
@@ -49,7 +50,7 @@ pub struct Shared {
 
 pub struct Drain {
     pub rings: Vec<CpuRing>,
-    pub parser: Parser,
+    pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     /// Hangs up to end the wait at once.
     pub alarm: PipeReader,
@@ -75,17 +76,21 @@ impl Drain {
         loop {
             poller.wait(interval)?;
             let is_last = self.shared.is_stopping.load(Ordering::Acquire);
-            let mut round = vec![Record::made_up(system::now(), Thread::default(), Body::Tick)];
+            let begun = system::now();
+            let mut round = vec![Record::made_up(begun, Thread::default(), Body::Tick)];
             for (ring, &side_band) in self.rings.iter_mut().zip(&side_bands) {
-                empty(ring, side_band, &self.parser, &self.shared, &mut round);
+                empty(ring, side_band, &self.events.parser, &self.shared, &mut round);
             }
             interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
-            courtesy.step_aside(round[0].time, &round);
+            if let Some(mut clock) = self.events.clock() {
+                self.shared.queued_bytes.fetch_sub(clock.follow(&mut round, &self.rings), Ordering::Relaxed);
+            }
+            courtesy.step_aside(begun, &round);
             if is_last {
                 let may_owe = self.rings.iter().any(|ring| ring.ring.may_owe_losses());
                 self.shared.has_unreported_overflow.store(may_owe, Ordering::Release);
             }
-            if !self.crew.deal(round[0].time, round, &self.shared.queued_bytes) || is_last {
+            if !self.crew.deal(begun, round, &self.shared.queued_bytes) || is_last {
                 return Ok(());
             }
         }

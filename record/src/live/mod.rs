@@ -4,8 +4,10 @@
 //! `machine` describe what was there before. A `session` runs the threads: `drain` empties the rings for the
 //! `crew`, in which each `worker` feeds a pipeline, which finds binaries through `locate` and writes to an `output`.
 //! `courtesy` keeps those threads out of the target's way, and `swap_guards` keep a parent's samples from leaving with its children.
+//! `clock` keeps a clock's samples fair to loops and to young threads.
 
 mod attrs;
+mod clock;
 mod courtesy;
 mod crew;
 mod drain;
@@ -36,6 +38,11 @@ pub enum Error {
          user's other recorders, or ask for less with -m or --call-graph dwarf,8192"
     )]
     LockedMemory(usize),
+    #[error(
+        "cannot lock a page of memory for each CPU's records; raise ulimit -l or kernel.perf_event_mlock_kb, or stop \
+         this user's other profilers"
+    )]
+    LockedMemoryForCounts,
     #[error("{0}")]
     Unusable(String),
     #[error("cannot write the recording: {0}")]

@@ -59,6 +59,10 @@ impl Prepared {
                 .remarks
                 .push("one thread unwinds, because a group with :S needs its samples in one order".into());
         }
+        if target.descendant_count() > 0 {
+            attrs.remarks.push(format!("watching {}", target.describe()));
+        }
+        attrs.doubts.extend(target.remark_on_forbidden());
         let mut run = machine::describe(options, target, cpus.len(), ring_bytes);
         run.properties.extend(attrs.meanings);
         let plan = Plan {
@@ -121,7 +125,7 @@ impl Prepared {
 
         let (alarm, wake) = io::pipe()?;
         let drain =
-            Drain { rings, parser: events.parser.clone(), shared: shared.clone(), alarm, crew: crew.clone() };
+            Drain { rings, events: events.clone(), shared: shared.clone(), alarm, crew: crew.clone() };
         let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
         if news.recv().is_err() {
             return Err(join(worker)

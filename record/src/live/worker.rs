@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Remark, Totals, Unit};
+use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Rate, Remark, Totals, Unit};
 
 use super::Error;
 use super::courtesy::Courtesy;
@@ -17,7 +17,7 @@ use super::locate::ProcLocator;
 use super::open::{Events, SourceTotal};
 use super::swap_guards::SwapGuards;
 use crate::event::why_no_counter;
-use crate::kernel::{Body, Record, Sorter};
+use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
 use crate::sample::{Journal, Pipeline, Plan, Share, Source};
 use crate::sys::system;
 use crate::target::procfs;
@@ -54,7 +54,9 @@ struct Worker {
     /// What rings have reported, without saying of which events, and has not been written.
     overflow: u64,
     /// Once is enough to tell of setuid programs.
-    may_remark: bool,
+    detach_watch: Option<DetachWatch>,
+    /// By event, the periods of all samples, where old ones are dropped from the file.
+    sampled: Option<Vec<u64>>,
     /// One of several sees too little of the target to tell which CPUs are free.
     courtesy: Option<Courtesy>,
     swap_guards: Option<SwapGuards>,
@@ -115,6 +117,13 @@ impl Worker {
         let courtesy = (share.count == 1).then(Courtesy::default);
         let swap_guards = (share.index == 0 && briefing.is_of_tasks)
             .then(|| SwapGuards::new(briefing.events.guard_plan.clone()));
+        let detach_watch = (share.index == 0 && briefing.is_of_tasks).then(DetachWatch::default);
+        // The samples of a group with `:S` stand for their readings, and not for their periods.
+        let has_own_periods = briefing.events.sources.iter().all(|source| {
+            !matches!(source, Source::Samples(event) if briefing.plan.events[event.0 as usize].rate == Rate::Measured)
+        });
+        let sampled = (briefing.plan.keep_last.is_some() && has_own_periods)
+            .then(|| vec![0; briefing.plan.events.len()]);
         let may_multiplex = share.index == 0 && briefing.events.hardware.len() > 1;
         if share.index == 0 {
             for text in std::mem::take(&mut briefing.doubts) {
@@ -134,7 +143,8 @@ impl Worker {
             swap_guards,
             counter_times_due: may_multiplex.then_some(Duration::ZERO),
             overflow: 0,
-            may_remark: share.index == 0,
+            detach_watch,
+            sampled,
         })
     }
 
@@ -181,25 +191,22 @@ impl Worker {
         if let Some(guards) = &mut self.swap_guards {
             guards.watch(record);
         }
-        match record.body {
-            Body::Lost { kind: LossKind::RingFull, count } if self.briefing.shared.counts_losses => {
-                self.overflow += count;
-                return Ok(());
-            }
-            Body::Exit
-                if record.thread.tid.0 == record.thread.pid.0
-                    && self.may_remark
-                    && procfs::has_raised_privileges(record.thread.tid) =>
-            {
-                let name = String::from_utf8_lossy(&procfs::name(record.thread.tid).unwrap_or_default())
-                    .into_owned();
-                let text = format!(
-                    "Sampling of {name} stopped as it started: it is setuid or has capabilities, so the kernel detached the events; use sudo precord -a"
-                );
-                self.pipeline.remark(Remark { is_doubt: true, text });
-                self.may_remark = false;
-            }
-            _ => {}
+        if let Some(name) = self.detach_watch.as_mut().and_then(|watch| watch.handle(record)) {
+            let text =
+                format!("Sampling of {name} stopped as it started: {WHY_DETACHED}; use sudo precord -a");
+            self.pipeline.remark(Remark { is_doubt: true, text });
+            self.detach_watch = None;
+        }
+        if let Source::Samples(event) = self.briefing.events.sources[record.source.0]
+            && let (Body::Sample(sample), Some(sums)) = (&record.body, &mut self.sampled)
+        {
+            sums[event.0 as usize] += sample.period;
+        }
+        if let Body::Lost { kind: LossKind::RingFull, count } = record.body
+            && self.briefing.shared.counts_losses
+        {
+            self.overflow += count;
+            return Ok(());
         }
         self.pipeline.handle(record)
     }
@@ -225,9 +232,17 @@ impl Worker {
                 *known += count;
             }
         }
-        let sampled =
-            events.sources.iter().zip(readings).filter(|(source, _)| matches!(source, Source::Samples(_)));
-        sampled.map(|(_, reading)| Some(reading?.total)).collect()
+        // What is left was lost by the clock's fast events, which come and go unread.
+        if let Some(event) = events.clock_event {
+            self.pipeline.note_loss(Source::Samples(event), LossKind::RingFull, overflow);
+        }
+        let mut totals = vec![None; plan.events.len()];
+        for (source, reading) in events.sources.iter().zip(readings) {
+            if let Source::Samples(event) = source {
+                totals[event.0 as usize] = reading.map(|reading| reading.total);
+            }
+        }
+        totals
     }
 
     fn write_counter_times(&mut self, totals: &[Option<EventTotal>]) -> Result<(), Error> {
@@ -269,6 +284,9 @@ impl Worker {
         let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
         self.write_counter_times(&events)?;
         self.remark_on_missing_counters(&events);
+        if let Some(sums) = self.sampled.take() {
+            self.pipeline.write(Chunk::SampledTotals(sums))?;
+        }
         let survivors = self
             .pipeline
             .living_threads()

@@ -66,6 +66,12 @@ impl EventFd {
         check(unsafe { ioctl(self.file.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// It discards the period that this event has begun. Inherited copies that exist keep their own period.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: this ioctl reads one u64 through the pointer.
+        check(unsafe { libc::ioctl(self.file.as_raw_fd(), abi::PERIOD as _, &period) }).map(drop)
+    }
+
     pub fn send_records_to(&self, ring_owner: &Self) -> io::Result<()> {
         // SAFETY: this ioctl takes a descriptor, and `ring_owner` keeps it open.
         check(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), ring_owner.file.as_raw_fd()) }).map(drop)

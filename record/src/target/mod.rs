@@ -1,6 +1,8 @@
 //! What to watch.
 
 #[cfg(target_os = "linux")]
+mod descendants;
+#[cfg(target_os = "linux")]
 pub mod procfs;
 #[cfg(target_os = "linux")]
 mod resolve;

@@ -72,17 +72,12 @@ pub fn own_tid() -> std::io::Result<Tid> {
     Ok(Tid(tid.ok_or(std::io::ErrorKind::InvalidData)?))
 }
 
-/// Whether it is running, and not merely on its way out, a setuid, setgid or capable program.
-pub fn has_raised_privileges(tid: Tid) -> bool {
-    const EXITING: u64 = 4;
-    let flags = stat_fields(&format!("/proc/{}/stat", tid.0))
-        .and_then(|fields| fields.get(9 - 3)?.parse::<u64>().ok());
-    let ids_differ = |field| {
-        status_field(tid.0, field)
-            .is_some_and(|ids| ids.split_whitespace().next() != ids.split_whitespace().nth(1))
-    };
-    flags.is_some_and(|flags| flags & EXITING == 0)
-        && (!may_inspect(tid) || ids_differ("Uid") || ids_differ("Gid"))
+pub fn has_living_thread(pid: Pid) -> bool {
+    is_alive(Tid(pid.0)) || threads(pid).into_iter().any(is_alive)
+}
+
+pub fn parent_of(pid: Pid) -> Option<Pid> {
+    stat_fields(&format!("/proc/{}/stat", pid.0))?.get(4 - 3)?.parse().ok().map(Pid)
 }
 
 pub fn age(pid: Pid) -> Option<Duration> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use precord_format::{CpuTime, Pid, Tid};
 
+use super::descendants::Descendants;
 use super::{parse_cpu_list, procfs};
 use crate::kernel::Thread;
 use crate::sys::event_fd::Scope;
@@ -19,7 +20,11 @@ pub enum Who {
     /// A child that has not yet called exec, with all that it starts.
     Command(Pid),
     /// Running processes, with all that they start.
-    Processes(Vec<Pid>),
+    Processes {
+        pids: Vec<Pid>,
+        /// Those that they had started when they were named, if those are watched too.
+        descendants: Option<Descendants>,
+    },
     /// These threads alone.
     Threads(Vec<Thread>),
     Everyone,
@@ -27,12 +32,14 @@ pub enum Who {
 }
 
 impl Who {
-    pub fn processes(ids: &[u32]) -> Result<Self, TargetError> {
+    pub fn processes(ids: &[u32], with_descendants: bool) -> Result<Self, TargetError> {
         let mut pids: Vec<_> = find(ids, "process")?.iter().map(|thread| thread.pid).collect();
         pids.dedup();
-        match pids.iter().find(|pid| !procfs::threads(**pid).into_iter().any(procfs::is_alive)) {
+        match pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
             Some(pid) => Err(TargetError(format!("process {} has exited", pid.0))),
-            None => Ok(Self::Processes(pids)),
+            None => {
+                Ok(Self::Processes { descendants: with_descendants.then(|| Descendants::of(&pids)), pids })
+            }
         }
     }
 
@@ -123,21 +130,45 @@ impl Target {
         };
         let who = match &self.who {
             Who::Command(_) => return String::new(),
-            Who::Processes(pids) if pids.len() == 1 => {
+            Who::Processes { pids, .. } if pids.len() == 1 => {
                 format!("process {}{}", pids[0].0, named(pids[0].0).unwrap_or_default())
             }
-            Who::Processes(pids) => format!("processes {}", list(&mut pids.iter().map(|pid| pid.0))),
+            Who::Processes { pids, .. } => format!("processes {}", list(&mut pids.iter().map(|pid| pid.0))),
             Who::Threads(threads) => {
                 format!("thread {}", list(&mut threads.iter().map(|thread| thread.tid.0)))
             }
             Who::Everyone => "the whole machine".into(),
             Who::Cgroup(path, _) => format!("cgroup {}", path.display()),
         };
+        let who = match self.descendant_count() {
+            0 => who,
+            1 => format!("{who} and 1 descendant"),
+            count => format!("{who} and {count} descendants"),
+        };
         if self.are_cpus_chosen {
             format!("{who} on CPU {}", list(&mut self.cpus.iter().copied()))
         } else {
             who
         }
+    }
+
+    /// How many processes it had started already that are watched with it.
+    pub fn descendant_count(&self) -> usize {
+        match &self.who {
+            Who::Processes { descendants: Some(descendants), .. } => descendants.watchable.len(),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn remark_on_forbidden(&self) -> Option<String> {
+        let Who::Processes { descendants: Some(Descendants { forbidden: count @ 1.., .. }), .. } = &self.who
+        else {
+            return None;
+        };
+        let are = if *count == 1 { "is" } else { "are" };
+        Some(format!(
+            "{count} of the target's descendants {are} left out, being another user's or having raised privileges; run with sudo"
+        ))
     }
 
     /// The scope of a target that is watched CPU by CPU, and not task by task.
@@ -161,7 +192,7 @@ impl Target {
 
     /// Whether events pass to the threads and processes that the target starts.
     pub(crate) fn is_inherited(&self) -> bool {
-        matches!(self.who, Who::Command(_) | Who::Processes(_))
+        matches!(self.who, Who::Command(_) | Who::Processes { .. })
     }
 
     /// The threads that it has now.
@@ -169,7 +200,7 @@ impl Target {
         match &self.who {
             Who::Command(pid) => vec![Thread { pid: *pid, tid: Tid(pid.0) }],
             Who::Threads(threads) => threads.clone(),
-            Who::Processes(_) | Who::Everyone | Who::Cgroup(..) => self.threads_of_its_processes(),
+            Who::Processes { .. } | Who::Everyone | Who::Cgroup(..) => self.threads_of_its_processes(),
         }
     }
 
@@ -177,7 +208,9 @@ impl Target {
     pub(crate) fn threads_of_its_processes(&self) -> Vec<Thread> {
         let mut pids = match &self.who {
             Who::Command(_) => return self.threads(),
-            Who::Processes(pids) => pids.clone(),
+            Who::Processes { pids, descendants: None } => pids.clone(),
+            // Some may have been started since they were named.
+            Who::Processes { pids, .. } => [pids.clone(), Descendants::of(pids).watchable].concat(),
             Who::Threads(threads) => threads.iter().map(|thread| thread.pid).collect(),
             Who::Everyone | Who::Cgroup(..) => procfs::processes(),
         };
@@ -196,7 +229,7 @@ impl Target {
         };
         pids.retain(|pid| pid.0 != std::process::id());
         Some(Self {
-            who: Who::Processes(pids),
+            who: Who::Processes { pids, descendants: None },
             cpus: self.cpus.clone(),
             are_cpus_chosen: self.are_cpus_chosen,
         })
@@ -204,11 +237,8 @@ impl Target {
 
     /// Whether it consisted of running tasks, and they have all exited.
     pub fn is_gone(&self) -> bool {
-        let has_life = |pid: &Pid| {
-            procfs::is_alive(Tid(pid.0)) || procfs::threads(*pid).into_iter().any(procfs::is_alive)
-        };
         match &self.who {
-            Who::Processes(pids) => !pids.iter().any(has_life),
+            Who::Processes { pids, .. } => !pids.iter().copied().any(procfs::has_living_thread),
             Who::Threads(threads) => !threads.iter().any(|thread| procfs::is_alive(thread.tid)),
             _ => false,
         }
@@ -218,7 +248,13 @@ impl Target {
     pub fn cpu_time(&self) -> Option<CpuTime> {
         let parts: Vec<_> = match &self.who {
             Who::Command(pid) => vec![procfs::process_cpu_time(*pid)],
-            Who::Processes(pids) => pids.iter().map(|pid| procfs::process_cpu_time(*pid)).collect(),
+            Who::Processes { pids, descendants } => {
+                // One that has gone meanwhile is in its parent's time.
+                let living =
+                    descendants.as_ref().map(|_| Descendants::of(pids).watchable).unwrap_or_default();
+                let of_descendants = living.into_iter().filter_map(procfs::process_cpu_time).map(Some);
+                pids.iter().copied().map(procfs::process_cpu_time).chain(of_descendants).collect()
+            }
             Who::Threads(threads) => {
                 threads.iter().map(|thread| procfs::thread_cpu_time(thread.tid)).collect()
             }

@@ -30,6 +30,7 @@ impl Assembler {
             events: Vec::new(),
             totals: None,
             counter_times: Vec::new(),
+            sampled_totals: Vec::new(),
             losses: Vec::new(),
             remarks: Vec::new(),
             is_finished: false,
@@ -189,6 +190,7 @@ impl Assembler {
                 recording.counter_times =
                     times.iter().take(ids.events.len()).filter_map(renumbered).collect();
             }
+            Chunk::SampledTotals(sums) => recording.sampled_totals = sums,
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Mappings(_) | Chunk::Names(_) | Chunk::Samples(_) => {}

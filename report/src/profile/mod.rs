@@ -78,6 +78,8 @@ pub struct Recording {
     pub totals: Option<Totals>,
     /// With the profile's event ids.
     counter_times: Vec<CounterTime>,
+    /// In the order of `events`.
+    sampled_totals: Vec<u64>,
     /// With the profile's event ids.
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
@@ -135,9 +137,26 @@ impl Recording {
 
     /// The event's own count, scaled as its samples are. `None` unless it is of the same stretch as those.
     pub fn counted(&self, event: EventId) -> Option<u64> {
-        let index = self.events.iter().position(|(_, id)| *id == event)?;
-        let total = (*self.totals.as_ref().filter(|_| !self.is_trimmed)?.events.get(index)?)?;
+        self.counted_in_whole_run(event).filter(|_| !self.is_trimmed)
+    }
+
+    pub fn counted_in_whole_run(&self, event: EventId) -> Option<u64> {
+        let total = (*self.totals.as_ref()?.events.get(self.index_of(event)?)?)?;
         Some(self.scaled(event, total.value))
+    }
+
+    /// For a trimmed recording: what its samples stood for, the dropped ones too.
+    pub fn sampled_in_whole_run(&self, event: EventId) -> Option<u64> {
+        Some(self.scaled(event, *self.sampled_totals.get(self.index_of(event)?)?))
+    }
+
+    /// The event as this recording opened it.
+    pub fn opened(&self, event: EventId) -> Option<&Event> {
+        Some(&self.events[self.index_of(event)?].0)
+    }
+
+    fn index_of(&self, event: EventId) -> Option<usize> {
+        self.events.iter().position(|(_, id)| *id == event)
     }
 
     pub fn clock(&self) -> Option<(EventId, EventTotal)> {

@@ -36,8 +36,10 @@ pub fn join(tables: &[Table], ratios: &[Ratio], order: Order) -> Vec<JoinedRow> 
                 if order == Order::Total { row.total } else { row.own };
         }
     }
-    let mut rows: Vec<_> =
-        joined.into_values().filter(|row| row.weights.iter().any(|weight| weight.samples > 0)).collect();
+    let mut rows: Vec<_> = joined
+        .into_values()
+        .filter(|row| row.weights.iter().any(|weight| *weight != Weight::default()))
+        .collect();
     for row in &mut rows {
         let ratio = |ratio: &Ratio| {
             let (above, below) = (row.weights[ratio.over.0], row.weights[ratio.over.1]);

@@ -143,6 +143,15 @@ impl Stacks {
         Self { tree: grower.tree.finish(), labels }
     }
 
+    /// Puts the CPU time that has no samples beside the outermost frames.
+    pub fn add_unsampled(&mut self, tally: &Tally, measure: &Measure) {
+        for (name, weight) in tally.unsampled_of(measure) {
+            let branch = self.tree.child(Tree::ROOT, self.labels.id(name, Kind::Remark));
+            (self.tree.branches[branch].own, self.tree.branches[branch].total) = (weight, weight);
+            self.tree.branches[Tree::ROOT].total += weight;
+        }
+    }
+
     pub fn label(&self, branch: usize) -> &Label {
         &self.labels.all[self.tree.branches[branch].label as usize]
     }

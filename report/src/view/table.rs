@@ -162,6 +162,12 @@ impl Table {
                 row(profile, keys, group, &labels.values[label], own, total)
             }));
         }
+        rows.extend(
+            tally
+                .unsampled_of(measure)
+                .zip(1..)
+                .map(|((name, weight), number)| unsampled_row(keys, name, weight, number)),
+        );
         let heading_keys = heading_keys(keys);
         Self {
             measure: measure.clone(),
@@ -186,6 +192,14 @@ fn row(profile: &Profile, keys: &[Key], group: &[u64], label: &[u64], own: Weigh
         if *key == Key::SYM && picked == NONE { NO_STACK.into() } else { (key.show)(profile, picked) }
     };
     Row { values: keys.iter().zip(&identity).map(show).collect(), identity, own, total }
+}
+
+/// Its name stands in the column of functions, or else in the last. It belongs to no thread.
+fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
+    let named = keys.iter().position(|key| *key == Key::SYM).unwrap_or(keys.len() - 1);
+    let (mut values, mut identity) = (vec![Value::Empty; keys.len()], vec![NONE - 1; keys.len()]);
+    (values[named], identity[named]) = (name.into(), NONE - 1 - number);
+    Row { values, identity, own: weight, total: weight }
 }
 
 fn heading_keys(keys: &[Key]) -> usize {

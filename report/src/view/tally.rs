@@ -5,6 +5,7 @@ use std::ops::{AddAssign, Range};
 use foldhash::HashMap;
 use precord_format::{EventId, Sample, StackId};
 
+use super::coverage::{UnsampledRow, unsampled_rows};
 use super::keys::Pick;
 use super::{Error, Key, Measure, Selection, State};
 use crate::parallel;
@@ -92,6 +93,8 @@ pub struct Tally {
     unfiltered: Vec<Weight>,
     /// The time of the last sample, kept or not.
     pub end: u64,
+    /// Empty unless the view shows them. They then count in the whole.
+    pub unsampled: Vec<UnsampledRow>,
 }
 
 impl Tally {
@@ -210,6 +213,16 @@ impl Tally {
         let mut entries = sums.entries;
         entries.sort_unstable_by_key(Entry::key);
         Self { groups, entries, ..self.emptied() }
+    }
+
+    /// For the views that show the CPU time without samples as rows.
+    pub fn with_unsampled(self, selection: &Selection) -> Self {
+        Self { unsampled: unsampled_rows(selection, &self), ..self }
+    }
+
+    pub fn unsampled_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = (&'static str, Weight)> {
+        let rows = self.unsampled.iter().filter(|row| measure.events == [row.event]);
+        rows.map(|row| (row.name, Weight { period: row.period, samples: 0 }))
     }
 
     /// As if the filters had kept nothing.

@@ -3,7 +3,7 @@
 use precord_format::{LossKind, Rate};
 
 use super::counters::{lost_share, multiplexed};
-use super::coverage::{kernel_left_out, shortfall, unwatched};
+use super::coverage::{few_samples, kernel_left_out, unsampled, unwatched};
 use super::explain::Adviser;
 use super::{Measure, Selection, Tally, frame_notes};
 use crate::profile::{Profile, Recording};
@@ -71,7 +71,8 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         let mut own = losses(profile, tally, measure);
         own.extend(multiplexed(profile, measure));
         own.extend(missing_blocked_time(selection, measure));
-        own.extend(shortfall(profile, tally, measure));
+        own.extend(unsampled(profile, tally, measure));
+        own.extend(few_samples(profile, tally, measure));
         own.extend(frame_notes::all(&adviser, tally, measure));
         for note in own.iter_mut().filter(|_| selection.measures.len() > 1) {
             note.text = format!("{}: {}", measure.name, note.text);

@@ -22,6 +22,8 @@ pub struct Member {
     pub has_exited: bool,
     /// It was gone before it could be given counters, and no report will come.
     pub is_missed: bool,
+    /// It ran on without counters.
+    pub is_detached: bool,
     pub last_cpu: Option<u32>,
     pub switches: Switches,
 }
@@ -48,6 +50,7 @@ impl Member {
             taken,
             has_exited: false,
             is_missed: false,
+            is_detached: false,
             last_cpu: None,
             switches: Switches::default(),
         }
@@ -105,12 +108,15 @@ impl Member {
             && self.taken.iter().any(|taken| taken.enabled > 0)
             && new.iter().all(|raw| *raw == Raw::default());
         self.taken.clone_from(&self.known);
-        if is_over && self.switches.switches == 0 {
+        if is_over && self.switches.switches == 0 && !self.is_detached {
             return None;
         }
         let mut raws =
             if self.is_missed || self.is_unknown() { vec![None; new.len()] } else { counted(&new, events) };
         std::mem::take(&mut self.switches).put_into(&mut raws, events);
+        if self.is_detached {
+            raws.iter_mut().flatten().for_each(|raw| *raw = raw.as_partial());
+        }
         Some(raws)
     }
 }

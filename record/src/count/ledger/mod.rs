@@ -19,7 +19,7 @@ use super::counter_set::{Counted, CounterSet, Reach, Start};
 use super::switches::Switches;
 use super::{CountedEvent, Method, Raw};
 use crate::event::{Cause, Refusal};
-use crate::kernel::{Body, Record, Switch, Thread};
+use crate::kernel::{Body, DetachWatch, Record, Switch, Thread};
 use crate::sys::event_fd::Scope;
 
 /// What one thread did since the last take. `None` is what could not be attributed.
@@ -53,6 +53,10 @@ pub struct Ledger {
     /// Whether records of threads, or of their last counts, never came.
     pub has_lost_threads: bool,
     pub lacks_descriptors: bool,
+    /// `None` once records may have been lost, since a missing mapping would look like a detach.
+    detach_watch: Option<DetachWatch>,
+    /// The programs whose counters the kernel has detached, with their names, until they are seen to have ended.
+    pub detached: Vec<(Tid, String)>,
 }
 
 impl Ledger {
@@ -71,6 +75,8 @@ impl Ledger {
             has_lost_switches: false,
             has_lost_threads: false,
             lacks_descriptors: false,
+            detach_watch: Some(DetachWatch::default()),
+            detached: Vec::new(),
         }
     }
 
@@ -122,8 +128,16 @@ impl Ledger {
         }
     }
 
+    pub fn note_gap(&mut self) {
+        self.detach_watch = None;
+    }
+
     pub fn handle(&mut self, record: &Record) {
         let thread = record.thread;
+        if let Some(name) = self.detach_watch.as_mut().and_then(|watch| watch.handle(record)) {
+            self.detached.push((thread.tid, name));
+            self.member(thread).is_detached = true;
+        }
         match &record.body {
             Body::Fork { parent } => {
                 let parent = self.member(*parent);

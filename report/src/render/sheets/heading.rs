@@ -81,6 +81,10 @@ pub fn title(selection: &Selection) -> String {
     }
 }
 
+fn unsampled_period(tally: &Tally, measure: &Measure) -> u64 {
+    tally.unsampled_of(measure).map(|(_, weight)| weight.period).sum()
+}
+
 fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     let (whole, kept) = (tally.whole(measure), tally.kept(measure));
     let rate = if selection.profile.recordings.len() == 1 {
@@ -94,6 +98,9 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     let samples = if measure.has_off_cpu { "" } else { &samples };
     let mut summary =
         format!("{}{rate}: {samples}{}{events}", measure.name, amount(whole.period, measure.unit));
+    if let unsampled @ 1.. = unsampled_period(tally, measure) {
+        summary += &format!(", and {} without samples", amount(unsampled, measure.unit));
+    }
     if selection.is_narrowed() {
         summary += &format!(
             "; the filters keep {} ({})",
@@ -115,6 +122,7 @@ pub fn document(selection: &Selection, tally: &Tally, sheet: Sheet) -> Document 
         json!({
             "name": measure.name, "unit": unit, "samples": whole.samples, "period": whole.period,
             "kept_samples": kept.samples, "kept_period": kept.period,
+            "unsampled_period": unsampled_period(tally, measure),
         })
     };
     let facts = [

@@ -44,7 +44,9 @@ impl Layout {
     }
 
     pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
-        if self.is_relative { tally.kept(measure) } else { tally.whole(measure) }
+        let mut whole = if self.is_relative { tally.kept(measure) } else { tally.whole(measure) };
+        whole += tally.unsampled_of(measure).map(|(_, weight)| weight).sum();
+        whole
     }
 }
 

@@ -58,7 +58,7 @@ pub fn sheet(tables: &[Table], keys: &[Key], tally: &Tally, order: Order, layout
         };
         lines.extend((tables.len() > 1).then(|| Line::Heading(table.measure.name.clone())));
         let is_wanted = |row: &&Row| {
-            let is_caller_only = row.own.samples == 0 && order == Order::Own;
+            let is_caller_only = row.own == Weight::default() && order == Order::Own;
             cost(row).percent_of(whole) >= layout.percent_limit && !(is_caller_only && layout.hides_callers)
         };
         let (sections, rows) = limits(table, layout.room.map(|room| room / tables.len()));
@@ -69,8 +69,8 @@ pub fn sheet(tables: &[Table], keys: &[Key], tally: &Tally, order: Order, layout
                 lines.push(Line::Heading(heading(table, section, whole)));
             }
             lines.extend(shown.iter().map(|shown| row(shown)));
-            let rest = section.rows.iter().filter(|row| row.own.samples > 0).count()
-                - shown.iter().filter(|row| row.own.samples > 0).count();
+            let rest = section.rows.iter().filter(|row| row.own != Weight::default()).count()
+                - shown.iter().filter(|row| row.own != Weight::default()).count();
             let shown: Weight = shown.iter().map(|row| row.own).sum();
             let share = section.subtotal.percent_of(whole) - shown.percent_of(whole);
             if rest > 0 && (heading_keys == 0 || share >= 0.5) {
@@ -113,6 +113,7 @@ pub fn left_out(number: usize, what: &str, share: f64, tells_how: bool) -> Line 
 fn heading(table: &Table, section: &Section, whole: Weight) -> String {
     let values = &section.rows[0].values;
     let what = match table.heading_keys {
+        _ if section.subtotal.samples == 0 => "without samples".into(),
         2 => format!("{} (tid {})", cell(&values[1]), cell(&values[0])),
         _ => format!("{} {}", table.keys[0].title.to_lowercase(), cell(&values[0])),
     };

@@ -1,0 +1,71 @@
+//! The periods of a fast clock, and what its samples weigh.
+//!
+//! A thread is sampled at the multiples of its period, and the periods are spread evenly from half the mean to one
+//! and a half. So over many threads, some ages get more samples than others. The weights make up for that.
+
+use precord_format::Timestamp;
+
+/// Draws are this far apart at least. Rings fill sooner under a short period, which would then be drawn away sooner.
+const DRAW_NS: u64 = 10_000_000;
+/// Steps of this size spread any run of draws evenly.
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+/// From this many mean periods on, every age gets its share to within 1%.
+const EVEN_FROM: f64 = 100.0;
+
+pub struct FastPeriod {
+    mean: u64,
+    /// From 0 to 1.
+    place: f64,
+    drawn: Timestamp,
+}
+
+impl FastPeriod {
+    pub fn new(mean: u64) -> Self {
+        Self { mean, place: fastrand::f64(), drawn: Timestamp(0) }
+    }
+
+    pub fn current(&self) -> u64 {
+        (self.mean as f64 * (0.5 + self.place)) as u64
+    }
+
+    /// Returns whether there is a new one.
+    pub fn draw_if_due(&mut self, now: Timestamp) -> bool {
+        let is_due = now.0.saturating_sub(self.drawn.0) >= DRAW_NS;
+        if is_due {
+            (self.place, self.drawn) = ((self.place + GOLDEN_RATIO).fract(), now);
+        }
+        is_due
+    }
+
+    /// Of a sample that was taken when its thread had run for `age` on that CPU.
+    pub fn weight(&self, period: u64, age: u64) -> u64 {
+        let age = (age as f64 / self.mean as f64).max(0.5);
+        // The periods that have their `tick`th sample at this age, with the time that those samples stand for.
+        let ticks = (age / 1.5).ceil() as u32..=(age / 0.5) as u32;
+        let coverage =
+            if age < EVEN_FROM { ticks.map(|tick| age / f64::from(tick * tick)).sum() } else { 1.0 };
+        // No sample comes before half the mean. The half of the threads that are sampled soonest stand for that time.
+        let before_any_sample = if age < 1.0 { self.mean } else { 0 };
+        (period as f64 / coverage) as u64 + before_any_sample
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn over_many_threads_the_samples_up_to_any_age_add_up_to_it() {
+        const THREADS: u64 = 2000;
+        for age in [250_000, 300_000, 370_000, 400_000, 800_000, 5_100_000, 40_000_000] {
+            let (mut periods, mut sum) = (FastPeriod::new(250_000), 0);
+            for thread in 1..=THREADS {
+                assert!(periods.draw_if_due(Timestamp(thread * DRAW_NS)));
+                let period = periods.current();
+                sum += (1..=age / period).map(|tick| periods.weight(period, tick * period)).sum::<u64>();
+            }
+            let found = sum as f64 / (THREADS * age) as f64;
+            assert!((found - 1.0).abs() < 0.01, "{found} of {age}");
+        }
+    }
+}

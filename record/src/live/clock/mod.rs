@@ -1,0 +1,197 @@
+//! Makes a clock's samples fair.
+//!
+//! A plain clock event samples at multiples of one period, counted from each thread's birth. So it never sees a
+//! thread's first period, and it sees a loop that keeps step with it at one point. The period of an inherited
+//! event cannot be changed, so the `plan` has several events for one clock:
+//!
+//! - Two with unrelated periods take `turns` on each CPU.
+//! - While threads are short-lived, their parent gets a faster one, whose `fast_period` is drawn anew for later children.
+//!   `young` follows the threads, and says which event samples each.
+
+mod fast_period;
+mod plan;
+mod turns;
+mod young;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use perf_event_open_sys::bindings::perf_event_attr;
+use precord_format::Tid;
+
+use self::fast_period::FastPeriod;
+pub use self::plan::{ClockPlan, ClockRole, SHORTEST_PERIOD};
+use self::turns::Turns;
+use self::young::{FastClockId, YoungThreads};
+use super::rings::{self, CpuRing, RingKind};
+use crate::event::{SwapGuard, SwapGuardPlan};
+use crate::kernel::{Body, Record};
+use crate::sys::event_fd::{EventFd, Scope};
+use crate::sys::system;
+
+struct CpuClock {
+    turns: Turns,
+    /// By turn: one for each thread that was there at the start.
+    events: [Vec<Arc<EventFd>>; 2],
+}
+
+impl CpuClock {
+    fn set_enabled(&self, turn: usize, enabled: bool) {
+        for event in &self.events[turn] {
+            // It fails only for a thread that has gone.
+            let _ = event.set_enabled(enabled);
+        }
+    }
+}
+
+/// The faster events on one parent, one for each CPU.
+struct FastClock {
+    events: Vec<EventFd>,
+    /// A child that swapped events with the parent would take the originals with it when it exits.
+    _guard: SwapGuard,
+}
+
+pub struct Clock {
+    plan: ClockPlan,
+    /// By `SourceId`.
+    roles: Vec<Option<ClockRole>>,
+    by_cpu: BTreeMap<u32, CpuClock>,
+    threads: YoungThreads,
+    fast_clocks: BTreeMap<FastClockId, FastClock>,
+    fast_period: FastPeriod,
+    is_paused: bool,
+    random: fastrand::Rng,
+}
+
+impl Clock {
+    pub fn new(plan: ClockPlan, roles: Vec<Option<ClockRole>>) -> Self {
+        Self {
+            threads: YoungThreads::new(plan.fast.is_some()),
+            fast_period: FastPeriod::new(plan.fast.map_or(0, |attr| attr.sample_period)),
+            plan,
+            roles,
+            by_cpu: BTreeMap::new(),
+            fast_clocks: BTreeMap::new(),
+            is_paused: false,
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    pub fn add_event(&mut self, turn: usize, cpu: u32, event: Arc<EventFd>) {
+        let new = || CpuClock { turns: Turns::new(self.random.fork()), events: Default::default() };
+        self.by_cpu.entry(cpu).or_insert_with(new).events[turn].push(event);
+    }
+
+    /// Returns the events that the caller is to disable or enable.
+    pub fn set_paused(&mut self, is_paused: bool) -> Vec<Arc<EventFd>> {
+        self.is_paused = is_paused;
+        if is_paused {
+            self.fast_clocks.clear();
+            self.threads.close_fast_clocks(system::now());
+        }
+        let of_cpu = |cpu: &CpuClock| match is_paused {
+            true => cpu.events.concat(),
+            false => cpu.events[cpu.turns.current()].clone(),
+        };
+        self.by_cpu.values().flat_map(of_cpu).collect()
+    }
+
+    /// Takes one pass over the rings. Drops the samples of time that another event covers, and returns their size.
+    pub fn follow(&mut self, round: &mut Vec<Record>, rings: &[CpuRing]) -> usize {
+        let has_births = round.iter().any(|record| matches!(record.body, Body::Fork { .. }));
+        round.sort_by_key(|record| record.time);
+        let mut dropped_bytes = 0;
+        round.retain_mut(|record| {
+            let is_kept = self.judge(record);
+            dropped_bytes += if is_kept { 0 } else { record.size_in_memory() };
+            is_kept
+        });
+        self.threads.end_round();
+        if !self.is_paused {
+            self.take_turns(has_births);
+            self.tend_fast_clocks(has_births, rings);
+        }
+        dropped_bytes
+    }
+
+    /// Returns whether to keep the record.
+    fn judge(&mut self, record: &mut Record) -> bool {
+        let (tid, time, cpu) = (record.thread.tid, record.time, record.cpu.unwrap_or(0));
+        match (&mut record.body, self.roles.get(record.source.0).copied().flatten()) {
+            (Body::Sample(_), Some(ClockRole::Turn(turn))) => {
+                let is_its_turn = self.by_cpu.get_mut(&cpu).is_some_and(|cpu| cpu.turns.accepts(turn, time));
+                is_its_turn && self.threads.accepts_regular_sample(tid, time)
+            }
+            (Body::Sample(sample), Some(ClockRole::Fast)) => {
+                let Some(sampled) = self.threads.add_fast_sample(tid, cpu, sample.period) else {
+                    return false;
+                };
+                // Ticks in the kernel leave no samples if it is excluded. The count is a little late.
+                let counted = std::mem::take(&mut sample.readings).first().map_or(0, |reading| reading.value);
+                let ticks = (counted + sample.period / 4) / sample.period.max(1);
+                sample.period = self.fast_period.weight(sample.period, sampled.max(ticks * sample.period));
+                true
+            }
+            (Body::Fork { parent }, _) if self.plan.is_inherited => {
+                self.threads.note_birth(tid, parent.tid, time);
+                true
+            }
+            (Body::Exit, _) if self.plan.is_inherited => {
+                self.threads.note_exit(tid);
+                true
+            }
+            _ => true,
+        }
+    }
+
+    fn take_turns(&mut self, has_births: bool) {
+        let now = system::now();
+        for cpu in self.by_cpu.values_mut() {
+            let current = cpu.turns.current();
+            if cpu.turns.is_over(cpu.events[0].len() + self.threads.born_and_living()) {
+                // Both run for a moment, so that no time is lost however long this takes.
+                cpu.set_enabled(1 - current, true);
+                cpu.turns.change(system::now());
+                cpu.set_enabled(current, false);
+            } else if has_births && cpu.turns.has_just_changed(now) {
+                // A thread that was being born during the change can have inherited both events disabled.
+                cpu.set_enabled(current, true);
+            }
+        }
+    }
+
+    fn tend_fast_clocks(&mut self, has_births: bool, rings: &[CpuRing]) {
+        let Some(mut attr) = self.plan.fast else { return };
+        if !self.threads.needs_fast_clocks() {
+            self.fast_clocks.clear();
+            self.threads.close_fast_clocks(system::now());
+        }
+        for id in self.threads.take_orphaned_fast_clocks(system::now()) {
+            self.fast_clocks.remove(&id);
+        }
+        if has_births && self.fast_period.draw_if_due(system::now()) {
+            // This reaches only the children that are born later.
+            for event in self.fast_clocks.values().flat_map(|clock| &clock.events) {
+                let _ = event.set_period(self.fast_period.current());
+            }
+        }
+        attr.sample_period = self.fast_period.current();
+        for parent in self.threads.take_parents_in_need() {
+            // If it is refused, the report still shows the time that has no samples.
+            if let Some(clock) = self.open_fast_clock(&attr, parent, rings) {
+                let opened = system::now();
+                self.fast_clocks.insert(self.threads.note_fast_clock(parent, opened), clock);
+            }
+        }
+    }
+
+    fn open_fast_clock(&self, attr: &perf_event_attr, parent: Tid, rings: &[CpuRing]) -> Option<FastClock> {
+        let guard = SwapGuardPlan::default().open(Scope::Task(parent)).ok()?;
+        let open = |&cpu: &u32| {
+            let event = EventFd::open(attr, Scope::Task(parent), Some(cpu), None).ok()?;
+            event.send_records_to(&rings::find(rings, cpu, RingKind::Samples)?.owner).ok()?;
+            Some(event)
+        };
+        Some(FastClock { events: self.by_cpu.keys().map(open).collect::<Option<_>>()?, _guard: guard })
+    }
+}

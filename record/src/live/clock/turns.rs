@@ -1,0 +1,78 @@
+//! Which of two events samples a CPU.
+//!
+//! A disabled clock keeps what is left of its period. So each event resumes at a point of the program that
+//! the other's period has chosen, and a loop cannot keep step with the two.
+
+use precord_format::Timestamp;
+
+/// The length of a turn, for a program with few threads.
+const SAMPLES: std::ops::RangeInclusive<usize> = 10..=30;
+/// A change interrupts the program once for each thread, even for one that sleeps. So turns get longer with
+/// their number. With more than this, one change would take longer than a small ring can wait.
+const MOST_THREADS: usize = 256;
+
+pub struct Turns {
+    current: usize,
+    since: Timestamp,
+    samples: usize,
+    length: usize,
+    random: fastrand::Rng,
+}
+
+impl Turns {
+    pub fn new(mut random: fastrand::Rng) -> Self {
+        Self { current: 0, since: Timestamp(0), samples: 0, length: random.usize(SAMPLES), random }
+    }
+
+    pub fn current(&self) -> usize {
+        self.current
+    }
+
+    /// Whether it was that event's turn when it took a sample.
+    pub fn accepts(&mut self, turn: usize, time: Timestamp) -> bool {
+        let is_current = turn == self.current;
+        self.samples += usize::from(is_current);
+        is_current == (time >= self.since)
+    }
+
+    pub fn is_over(&self, threads: usize) -> bool {
+        threads <= MOST_THREADS && self.samples >= self.length * threads.div_ceil(2)
+    }
+
+    /// The next event must be enabled by `now`.
+    pub fn change(&mut self, now: Timestamp) {
+        (self.current, self.since) = (1 - self.current, now);
+        (self.samples, self.length) = (0, self.random.usize(SAMPLES));
+    }
+
+    /// Whether a fork that was under way at the last change may be reported only now.
+    pub fn has_just_changed(&self, now: Timestamp) -> bool {
+        const LONGEST_FORK_NS: u64 = 200_000_000;
+        now.0.saturating_sub(self.since.0) < LONGEST_FORK_NS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn while_both_events_run_each_moment_belongs_to_one() {
+        let mut turns = Turns::new(fastrand::Rng::with_seed(1));
+        turns.change(Timestamp(100));
+        let accepted =
+            [(0, 99), (1, 99), (0, 100), (1, 100)].map(|(turn, time)| turns.accepts(turn, Timestamp(time)));
+        assert_eq!(accepted, [true, false, false, true]);
+    }
+
+    #[test]
+    fn turns_get_longer_with_the_number_of_threads() {
+        let length_for = |threads| {
+            let mut turns = Turns::new(fastrand::Rng::with_seed(1));
+            (1..100_000).find(|_| turns.accepts(0, Timestamp(1)) && turns.is_over(threads))
+        };
+        let short = length_for(1).unwrap();
+        assert!(SAMPLES.contains(&short));
+        assert_eq!([length_for(100), length_for(1000)], [Some(50 * short), None]);
+    }
+}
