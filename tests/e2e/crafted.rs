@@ -17,6 +17,7 @@ pub struct Crafted {
     node_ids: HashMap<StackNode, StackId>,
     samples: Vec<Sample>,
     cpu_time: Option<CpuTime>,
+    losses: Vec<Loss>,
     /// The time of the next sample.
     pub now: u64,
     pub host: String,
@@ -121,6 +122,15 @@ impl Crafted {
         self.cpu_time = Some(cpu_time);
     }
 
+    /// The first event has counted so much.
+    pub fn count(&mut self, value: u64) {
+        self.cpu_time = Some(CpuTime { user_ns: value, kernel_ns: 0 });
+    }
+
+    pub fn lose(&mut self, kind: LossKind, count: u64) {
+        self.losses.push(Loss { time: Timestamp(self.now), kind, event: Some(EventId(0)), count });
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let (recorder, target, kernel, boot_id, properties) = Default::default();
         let (command, host, arch, call_graph) = (
@@ -189,6 +199,7 @@ impl Crafted {
             Chunk::Modules(Table { first: 0, rows: vec![Module::new(ModuleKind::File, &self.path[..])] }),
             Chunk::Frames(Table { first: 0, rows: ids.map(frame).collect() }),
             Chunk::Stacks(Table { first: StackId::FIRST_NODE.0, rows: self.nodes.clone() }),
+            Chunk::Losses(self.losses.clone()),
         ];
         let samples = self.samples.chunks(500).map(|samples| Chunk::Samples(samples.to_vec()));
         let counted = |cpu: CpuTime| {

@@ -94,6 +94,6 @@ fn a_parent_of_many_short_tasks_keeps_its_samples() {
 fn threads_too_short_to_be_sampled_are_noticed() {
     let sandbox = sandbox!();
     sandbox.build("swarm.c");
-    sandbox.ok("precord -F 20 -e cpu-clock ./swarm 1500 1000");
+    sandbox.ok("precord -F 10 -e cpu-clock ./swarm 1500 1000");
     assert!(sandbox.note("", "unsampled").unwrap().contains("raise -F"));
 }

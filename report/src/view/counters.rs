@@ -24,6 +24,8 @@ pub fn multiplexed(profile: &Profile, measure: &Measure) -> Option<Note> {
 pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64) -> Option<f64> {
     /// Beyond this, unfinished periods no longer excuse what is missing.
     const MOST_THREADS: usize = 20;
+    /// The kernel discards unfinished periods as it tunes them. In the emulator that came to four.
+    const DISCARDED_PERIODS: usize = 4;
     let kept = tally.whole(measure);
     let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
     // By frequency, the kernel starts at a period of 1. A burst of those samples can fill a ring, and weighs nothing.
@@ -36,7 +38,7 @@ pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64
         return (lost > 0).then_some(by_number);
     };
     let mean = kept.period as f64 / kept.samples as f64;
-    let unfinished = mean * (profile.threads.len() - 1).min(MOST_THREADS) as f64;
+    let unfinished = mean * (DISCARDED_PERIODS + (profile.threads.len() - 1).min(MOST_THREADS)) as f64;
     let missing = counted as f64 - kept.period as f64 - unfinished;
     (lost > 0 && missing >= mean).then(|| by_number.min(100.0 * missing / counted as f64))
 }

@@ -223,6 +223,8 @@ pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Optio
     };
     let has_blocked_time = profile.events.iter().any(|event| event.name == super::OFF_CPU);
     let remedy = match profile.recordings.iter().all(was_mostly_idle) {
+        // It did run, and other notes say why that was not seen.
+        false if profile.recordings.iter().any(|one| one.unwatched_cpu_time().is_some()) => String::new(),
         true if has_blocked_time => "the program mostly waited, and --event off-cpu shows where".into(),
         true => "the program mostly waited, so record with --off-cpu to see where".into(),
         false => format!("record for longer, or {}", faster(measure.rate)),
