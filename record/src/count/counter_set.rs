@@ -183,15 +183,19 @@ impl CounterSet {
             event.only_on().is_none() && raw.is_some_and(|raw| !raw.is_exact())
         };
         let is_multiplexed = all.iter().zip(events).any(has_waited);
-        let run_time = self.run_time.as_ref().filter(|_| is_multiplexed).and_then(read);
+        let run_time = self.run_time.as_ref().and_then(read).map_or(0, |time| time.running);
         for (raw, event) in all.iter_mut().zip(events) {
             let Some(raw) = raw else { continue };
             let is_confined = !times.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());
             if is_confined {
                 let there = times.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
                 raw.enabled = there.map(|(_, time)| time).sum::<u64>().max(raw.running);
-            } else if let Some(run_time) = run_time.filter(|_| event.spec.is_hardware()) {
-                raw.enabled = raw.enabled.max(run_time.running);
+            } else if event.spec.is_hardware() {
+                // Joining two types of core can hide the wait. Before Linux 6.2, the two clocks differ by a little.
+                let hides_a_wait = event.probed.variants.len() > 1 && raw.running < run_time - run_time / 50;
+                if is_multiplexed || hides_a_wait {
+                    raw.enabled = raw.enabled.max(run_time);
+                }
             }
         }
         all
