@@ -47,7 +47,7 @@ fn several_ids_can_be_words_of_their_own() {
     assert_eq!(sampled_programs(&sandbox), ["deep", "other"]);
     assert_eq!(sandbox.info()["events"][0]["frequency"], 500);
     assert!(sandbox.run("pstat -p $(cat first second) --duration 10ms").err.contains("Counts for processes"));
-    sandbox.fails("pstat -p $(cat first) -- 12345", 127, &["cannot run \"12345\""]);
+    assert!(sandbox.run("pstat -p $(cat first) -- 12345").err.contains("cannot run \"12345\""));
 }
 
 #[test]

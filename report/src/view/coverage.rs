@@ -174,6 +174,15 @@ fn faster(rate: Rate) -> &'static str {
     if let Rate::Period(_) = rate { "lower -c" } else { "raise -F" }
 }
 
+/// A trimmed recording knows only the threads of its last part, in which a clock cannot have counted more than this.
+fn most_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
+    let kept = recording
+        .duration()
+        .zip(recording.run.as_ref())
+        .filter(|_| recording.is_trimmed && unit == Unit::Nanoseconds);
+    kept.map_or(f64::MAX, |(duration, run)| duration as f64 * f64::from(run.cpus))
+}
+
 /// What the counter saw and no sample stands for, apart from the kernel's time and lost samples, which have their own notes.
 pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
     let id = measure.events[0];
@@ -184,7 +193,9 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let was_throttled =
         profile.recordings.iter().flat_map(|one| &one.losses).any(|loss| loss.kind == LossKind::Throttled);
     // Each leaves a period unfinished on each CPU that it ran on, and most run on few.
-    let threads_can_explain = 2.0 * (profile.threads.len() - 1) as f64 * gap.period >= missed;
+    let by_threads = 2.0 * (profile.threads.len() - 1) as f64 * gap.period;
+    let threads_can_explain =
+        by_threads >= missed.min(most_in_kept_part(&profile.recordings[0], measure.unit));
     let (cause, remedy) = if was_throttled {
         (", because the kernel throttled sampling", "")
     } else if threads_can_explain {
