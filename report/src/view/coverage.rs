@@ -199,7 +199,13 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let (cause, remedy) = if was_throttled {
         (", because the kernel throttled sampling", "")
     } else if threads_can_explain {
-        (", because each of many short threads left a period unfinished", faster(profile[id].rate))
+        let is_cycles = (profile[id].attr_type, profile[id].attr_config.0) == (0, 0);
+        let remedy = if is_cycles {
+            "record with -e cpu-clock, which is fair to them"
+        } else {
+            faster(profile[id].rate)
+        };
+        (", because each of many short threads left a period unfinished", remedy)
     } else {
         ("", "")
     };
