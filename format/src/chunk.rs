@@ -1,12 +1,10 @@
-use bincode::{Decode, Encode};
-
 use crate::{
-    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Mapping, Module, Names, Remark, Run, Sample,
-    StackNode, Task, TaskChange, Totals,
+    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Module, Names, Remark, Run, Sample, StackNode,
+    Task, TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table<T> {
     pub first: u32,
     pub rows: Vec<T>,
@@ -23,7 +21,6 @@ pub enum Chunk {
     Stacks(Table<StackNode>),
     Samples(Vec<Sample>),
     Losses(Vec<Loss>),
-    Mappings(Vec<Mapping>),
     Image(Image),
     Names(Names),
     Totals(Totals),
@@ -48,7 +45,6 @@ codes! {
         Stacks = 7,
         Samples = 8,
         Losses = 9,
-        Mappings = 10,
         Image = 11,
         Names = 12,
         Totals = 13,
@@ -66,8 +62,7 @@ impl ChunkKind {
     pub(crate) fn is_required(self) -> bool {
         !matches!(
             self,
-            Self::Mappings
-                | Self::Image
+            Self::Image
                 | Self::Names
                 | Self::Totals
                 | Self::Code
@@ -91,7 +86,6 @@ impl Chunk {
             Self::Stacks(_) => ChunkKind::Stacks,
             Self::Samples(_) => ChunkKind::Samples,
             Self::Losses(_) => ChunkKind::Losses,
-            Self::Mappings(_) => ChunkKind::Mappings,
             Self::Image(_) => ChunkKind::Image,
             Self::Names(_) => ChunkKind::Names,
             Self::Totals(_) => ChunkKind::Totals,

@@ -27,6 +27,8 @@ codes! {
         Unmapped = 6,
         /// Stands for all of the kernel, in an event that leaves it out. A sample's interrupt comes late, and can land there.
         Skid = 7,
+        /// An interpreter's functions. They have no addresses, so each offset only numbers a function and line.
+        Interpreted = 8,
     }
 }
 
@@ -83,17 +85,6 @@ impl Module {
     }
 }
 
-/// A range of a process's memory that a stack passed through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Mapping {
-    pub pid: Pid,
-    pub time: Timestamp,
-    pub start: u64,
-    pub length: u64,
-    pub module: ModuleId,
-    pub offset: FileOffset,
-}
-
 /// The bytes of a module that has no file, such as the vdso.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Image {
@@ -127,8 +118,10 @@ codes! {
         FramePointer = 4,
         /// By following the callee's instructions to its return.
         Instructions = 5,
-/// Beyond the copy of the stack: from the running thread, a moment after the sample.
-ReadLater = 6,
+        /// Beyond the copy of the stack: from the running thread, a moment after the sample.
+        ReadLater = 6,
+        /// The sample's source gave the frame as it is.
+        Given = 7,
     }
 }
 

@@ -8,9 +8,9 @@ use crate::columns::Transform::{Delta, Fresh, Plain};
 use crate::columns::{ColumnReader, ColumnWriter};
 use crate::names::NamesHead;
 use crate::{
-    AddressName, Chunk, ChunkKind, Error, EventId, FileOffset, Frame, FrameId, FrameKind, Location, ModuleId,
-    Names, Sample, SampleFlags, StackId, StackNode, StringId, Symbol, Table, TaskId, Timestamp, UnwindMethod,
-    limits,
+    AddressName, Chunk, ChunkKind, Error, EventId, Field, Fields, FileOffset, Frame, FrameId, FrameKind,
+    Location, ModuleId, Names, Sample, SampleFlags, StackId, StackNode, StringId, Symbol, Table, TaskId,
+    Timestamp, UnwindMethod, limits, version1,
 };
 
 fn config() -> impl Config {
@@ -27,6 +27,23 @@ pub struct Output {
 impl Output {
     pub fn record(&mut self, value: &impl Encode) -> Result<(), Error> {
         bincode::encode_into_std_write(value, &mut self.bytes, config()).map(drop).map_err(Error::malformed)
+    }
+
+    /// Each row follows its own length, so that a later release can add fields to it.
+    fn rows(&mut self, rows: &[impl Encode]) -> Result<(), Error> {
+        self.record(&rows.len())?;
+        let mut encoded = Self::default();
+        for row in rows {
+            encoded.bytes.clear();
+            encoded.record(row)?;
+            self.record(&encoded.bytes)?;
+        }
+        Ok(())
+    }
+
+    fn table(&mut self, table: &Table<impl Encode>) -> Result<(), Error> {
+        self.record(&table.first)?;
+        self.rows(&table.rows)
     }
 
     pub fn section(&mut self, bytes: &[u8]) {
@@ -50,28 +67,50 @@ impl<'a> Input<'a> {
     }
 
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8], Error> {
-        self.0.split_off(..count).ok_or_else(|| Error::malformed("a column is cut short"))
+        self.0.split_off(..count).ok_or_else(|| Error::malformed("a row or a column is cut short"))
+    }
+
+    /// What follows the known fields of a sized row is ignored.
+    fn rows<T: Decode<()>>(&mut self, are_sized: bool) -> Result<Vec<T>, Error> {
+        if !are_sized {
+            return self.record();
+        }
+        let count: usize = self.record()?;
+        Error::check(
+            count.saturating_mul(size_of::<T>()),
+            limits::DECODED_BYTES,
+            "decoded bytes in a chunk",
+        )?;
+        let mut rows = Vec::new();
+        for _ in 0..count {
+            let length = self.record()?;
+            rows.push(Input(self.bytes(length)?).record()?);
+        }
+        Ok(rows)
+    }
+
+    fn table<T: Decode<()>>(&mut self, has_sized_rows: bool) -> Result<Table<T>, Error> {
+        checked(Table { first: self.record()?, rows: self.rows(has_sized_rows)? })
     }
 }
 
 pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
     match chunk {
         Chunk::Run(run) => out.record(run),
-        Chunk::Events(table) => out.record(table),
-        Chunk::Tasks(table) => out.record(table),
-        Chunk::TaskChanges(changes) => out.record(changes),
-        Chunk::Modules(table) => out.record(table),
+        Chunk::Events(table) => out.table(table),
+        Chunk::Tasks(table) => out.table(table),
+        Chunk::TaskChanges(changes) => out.rows(changes),
+        Chunk::Modules(table) => out.table(table),
         Chunk::Frames(table) => encode_frames(table, out),
         Chunk::Stacks(table) => encode_stacks(table, out),
         Chunk::Samples(samples) => encode_samples(samples, out),
-        Chunk::Losses(losses) => out.record(losses),
-        Chunk::Mappings(mappings) => out.record(mappings),
+        Chunk::Losses(losses) => out.rows(losses),
         Chunk::Image(image) => out.record(image),
         Chunk::Names(names) => encode_names(names, out),
         Chunk::Totals(totals) => out.record(totals),
         Chunk::End => Ok(()),
         Chunk::Remark(remark) => out.record(remark),
-        Chunk::CounterTimes(times) => out.record(times),
+        Chunk::CounterTimes(times) => out.rows(times),
         Chunk::SampledTotals(sums) => out.record(sums),
         Chunk::Code(code) => out.record(code),
         Chunk::Excerpt(excerpt) => out.record(excerpt),
@@ -79,25 +118,28 @@ pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
 }
 
 /// Bytes after the known fields are ignored: that is where a later release adds its own.
-pub fn decode(kind: ChunkKind, bytes: &[u8]) -> Result<Chunk, Error> {
+pub fn decode(kind: ChunkKind, has_sized_rows: bool, bytes: &[u8]) -> Result<Chunk, Error> {
     let input = &mut Input(bytes);
     Ok(match kind {
         ChunkKind::Run => Chunk::Run(input.record()?),
-        ChunkKind::Events => Chunk::Events(checked(input.record()?)?),
-        ChunkKind::Tasks => Chunk::Tasks(checked(input.record()?)?),
-        ChunkKind::TaskChanges => Chunk::TaskChanges(input.record()?),
-        ChunkKind::Modules => Chunk::Modules(checked(input.record()?)?),
+        ChunkKind::Events if has_sized_rows => Chunk::Events(input.table(true)?),
+        ChunkKind::Events => {
+            let Table { first, rows } = input.table::<version1::EventRow>(false)?;
+            Chunk::Events(Table { first, rows: rows.into_iter().map(Into::into).collect() })
+        }
+        ChunkKind::Tasks => Chunk::Tasks(input.table(has_sized_rows)?),
+        ChunkKind::TaskChanges => Chunk::TaskChanges(input.rows(has_sized_rows)?),
+        ChunkKind::Modules => Chunk::Modules(input.table(has_sized_rows)?),
         ChunkKind::Frames => Chunk::Frames(checked(decode_frames(input)?)?),
         ChunkKind::Stacks => Chunk::Stacks(checked(decode_stacks(input)?)?),
         ChunkKind::Samples => Chunk::Samples(decode_samples(input)?),
-        ChunkKind::Losses => Chunk::Losses(input.record()?),
-        ChunkKind::Mappings => Chunk::Mappings(input.record()?),
+        ChunkKind::Losses => Chunk::Losses(input.rows(has_sized_rows)?),
         ChunkKind::Image => Chunk::Image(input.record()?),
         ChunkKind::Names => Chunk::Names(decode_names(input)?),
         ChunkKind::Totals => Chunk::Totals(input.record()?),
         ChunkKind::End => Chunk::End,
         ChunkKind::Remark => Chunk::Remark(input.record()?),
-        ChunkKind::CounterTimes => Chunk::CounterTimes(input.record()?),
+        ChunkKind::CounterTimes => Chunk::CounterTimes(input.rows(has_sized_rows)?),
         ChunkKind::SampledTotals => Chunk::SampledTotals(input.record()?),
         ChunkKind::Code => Chunk::Code(input.record()?),
         ChunkKind::Excerpt => Chunk::Excerpt(input.record()?),
@@ -163,25 +205,27 @@ fn decode_stacks(input: &mut Input) -> Result<Table<StackNode>, Error> {
 }
 
 fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
-    ColumnWriter::new(samples)
+    let mut columns = ColumnWriter::new(samples)
         .column(1, Plain, |sample| sample.event.0.into())
         .column(2, Delta, |sample| sample.task.0.into())
         .column(3, Plain, |sample| sample.cpu.map_or(0, |cpu| u64::from(cpu) + 1))
         .column(4, Delta, |sample| sample.time.0)
         .column(5, Delta, |sample| sample.period)
         .column(6, Plain, |sample| sample.stack.0.into())
-        .rare_column(7, Plain, |sample| sample.flags.0.into())
-        .rare_column(8, Delta, |sample| sample.data_address)
-        .rare_column(9, Plain, |sample| sample.span)
-        .write(out)
+        .rare_column(7, Plain, |sample| sample.flags.0.into());
+    for field in Field::ALL {
+        // Neighbouring samples mostly touch neighbouring addresses.
+        let transform = if field == Field::DataAddress { Delta } else { Plain };
+        columns = columns.rare_column(field as u8, transform, |sample| sample.fields.get(field).unwrap_or(0));
+    }
+    columns.write(out)
 }
 
 fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
     let columns = ColumnReader::read(input)?;
     let (event, task, cpu) = (columns.narrow_column(1)?, columns.narrow_column(2)?, columns.column(3)?);
     let (time, period, stack) = (columns.column(4)?, columns.column(5)?, columns.narrow_column(6)?);
-    let (flags, data_address) = (columns.narrow_column(7)?, columns.rare_column(8)?);
-    let span = columns.rare_column(9)?;
+    let flags = columns.narrow_column(7)?;
     let rows = (0..columns.rows()).map(|row| Sample {
         event: EventId(event[row]),
         task: TaskId(task[row]),
@@ -190,10 +234,15 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
         period: period[row],
         stack: StackId(stack[row]),
         flags: SampleFlags(flags[row]),
-        data_address: data_address.get(row).copied().unwrap_or(0),
-        span: span.get(row).copied().unwrap_or(0),
+        fields: Fields::default(),
     });
-    Ok(rows.collect())
+    let mut samples: Vec<_> = rows.collect();
+    for field in Field::ALL {
+        for (sample, value) in samples.iter_mut().zip(columns.rare_column(field as u8)?) {
+            sample.fields = sample.fields.with(field, value);
+        }
+    }
+    Ok(samples)
 }
 
 fn encode_names(names: &Names, out: &mut Output) -> Result<(), Error> {

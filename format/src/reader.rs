@@ -58,7 +58,8 @@ impl<R: Read> Reader<R> {
                 _ => Error::NotARecording(bytes.to_vec()),
             });
         };
-        let [version, inverse] = [2, 3].map(|word| u32::from_le_bytes(header.as_chunks().0[word]));
+        let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]);
+        let (version, inverse) = (word(2), word(3));
         let intact = header.starts_with(&MAGIC) && version == !inverse;
         if intact && version > VERSION {
             return Err(Error::NewerVersion(version));
@@ -166,6 +167,6 @@ impl Decoder {
         if size.map_err(Error::malformed)? != self.raw.len() {
             return Err(Error::malformed("it is shorter than its header says"));
         }
-        payload::decode(packed.kind, &self.raw)
+        payload::decode(packed.kind, packed.header.has_sized_rows, &self.raw)
     }
 }

@@ -1,4 +1,4 @@
-use crate::{EventId, StackId, TaskId, Timestamp};
+use crate::{EventId, Field, Fields, StackId, TaskId, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SampleFlags(pub u32);
@@ -24,22 +24,22 @@ pub struct Sample {
     pub period: u64,
     pub stack: StackId,
     pub flags: SampleFlags,
-    /// Zero where there is none.
-    pub data_address: u64,
-    /// For time off the CPU that is a sum of several absences: the nanoseconds from `time` over which they are
-    /// spread. Otherwise zero.
-    pub span: u64,
+    pub fields: Fields,
 }
 
 /// Time off the CPU is a stretch, and not a moment.
 impl Sample {
     pub fn stretch(&self) -> std::ops::Range<u64> {
-        self.time.0..self.time.0.saturating_add(self.span.max(self.period))
+        self.time.0..self.time.0.saturating_add(self.length())
+    }
+
+    fn length(&self) -> u64 {
+        self.fields.get(Field::Span).unwrap_or(0).max(self.period)
     }
 
     /// How much of the period lies before that time, if it is spread evenly over the stretch.
     pub fn period_before(&self, time: u64) -> u64 {
-        let length = self.span.max(self.period);
+        let length = self.length();
         let passed = time.saturating_sub(self.time.0).min(length);
         if length == self.period {
             return passed;

@@ -48,6 +48,7 @@ impl<W: Write> Writer<W> {
         let header = ChunkHeader {
             kind: chunk.kind() as u16,
             required: chunk.kind().is_required(),
+            has_sized_rows: true,
             segment,
             stored_bytes: stored.len() as u32,
             raw_bytes: raw.bytes.len() as u32,

@@ -27,8 +27,7 @@ fn samples() -> impl Strategy<Value = Chunk> {
             period: fields.4,
             stack: StackId(fields.5),
             flags: SampleFlags(fields.6),
-            data_address: fields.7,
-            span: fields.8,
+            fields: Fields::default().with(Field::DataAddress, fields.7).with(Field::Span, fields.8),
         },
     );
     vec(sample, 0..200).prop_map(Chunk::Samples)
@@ -212,8 +211,8 @@ proptest! {
     }
 
     #[test]
-    fn a_payload_that_decodes_can_be_written_again(kind in 1..18u16, raw in vec(prop_oneof![0..4u8, any::<u8>()], 0..80)) {
-        if let Ok((chunks, _)) = read(&file(&forged(kind, 1, &raw, raw.len()))) {
+    fn a_payload_that_decodes_can_be_written_again(kind in 1..20u16, flags in 0..4u16, raw in vec(prop_oneof![0..4u8, any::<u8>()], 0..80)) {
+        if let Ok((chunks, _)) = read(&file(&forged(kind, flags, &raw, raw.len()))) {
             prop_assert_eq!(read(&write(&chunks).0).unwrap().0, chunks);
         }
     }
@@ -229,6 +228,16 @@ fn later_releases_can_add_optional_chunks_fields_and_codes() {
     assert_eq!(
         read(&file(&forged(9, 1, &one_loss_of_kind_77_and_more, 7))).unwrap().0[0].1,
         Chunk::Losses(vec![loss])
+    );
+}
+
+#[test]
+fn a_row_can_grow_without_a_new_version() {
+    let two_losses_with_more_fields = [2, 6, 5, 77, 0, 9, 0xaa, 0xbb, 5, 6, 77, 0, 3, 0xcc];
+    let loss = |time, count| Loss { time: Timestamp(time), kind: LossKind::Other, event: None, count };
+    assert_eq!(
+        read(&file(&forged(9, 3, &two_losses_with_more_fields, 14))).unwrap().0[0].1,
+        Chunk::Losses(vec![loss(5, 9), loss(6, 3)])
     );
 }
 

@@ -66,7 +66,9 @@ pub fn recording(bytes: &[u8]) {
         let stored = zstd::bulk::compress(payload, -7).expect("memory to compress in");
         let (sizes, checksum) =
             ([stored.len(), payload.len()].map(|size| size as u32), crc32fast::hash(&stored));
-        let header = [0xc552_50f7, kind.into(), segment.into(), sizes[0], sizes[1], checksum];
+        // The top bit of the kind stands for the flag of sized rows.
+        let kind_and_flags = u32::from(kind & 0x7f) | u32::from(kind >> 7) << 17;
+        let header = [0xc552_50f7, kind_and_flags, segment.into(), sizes[0], sizes[1], checksum];
         let header = header.map(u32::to_le_bytes).concat();
         file.extend([&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat());
     }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use precord_record::count::metrics::{METRICS, role_of_generic};
+use precord_record::count::metrics::{CLOCK, METRICS};
 use precord_report::render::flamegraph::{Caption, FlameGraph, thinnest};
 use precord_report::render::sheets::annotate::Annotator;
 use precord_report::render::sheets::{self, Layout, describe_filter};
@@ -82,14 +82,15 @@ fn ratios(selection: &Selection) -> Vec<Ratio> {
         selection.measures.iter().map(|measure| &selection.profile[measure.events[0]]).collect();
     let find = |role: &str| {
         events.iter().position(|event| {
-            role_of_generic(event.attr_type, event.attr_config.0).is_some_and(|own| own == role)
+            event
+                .generic_name
+                .as_ref()
+                .is_some_and(|own| if own.ends_with("-clock") { CLOCK } else { own } == role)
         })
     };
     let ratio = |metric: &precord_record::count::metrics::Metric| {
         let over @ (above, below) = (find(metric.beside)?, find(metric.denominator()?)?);
-        // The upper half of a generic event's config is its type of core.
-        let reach =
-            |index: usize| (events[index].user, events[index].kernel, events[index].attr_config.0 >> 32);
+        let reach = |index: usize| (events[index].user, events[index].kernel, &events[index].core_type);
         let is_alike = reach(above) == reach(below);
         is_alike.then(|| Ratio {
             name: metric.name.into(),

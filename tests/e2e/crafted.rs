@@ -28,18 +28,14 @@ pub struct Crafted {
 impl Crafted {
     /// Events are (name, type, config).
     pub fn of(events: &[(&str, u32, u64)]) -> Self {
-        let event = |&(name, attr_type, config): &(&str, u32, u64)| Event {
-            name: name.into(),
-            unit: if name.contains("cpu") { Unit::Nanoseconds } else { Unit::Events },
-            rate: Rate::Frequency(1000),
-            attr_type,
-            attr_config: (config, 0, 0),
-            precision: 0,
-            user: true,
-            kernel: true,
-            kernel_refused: false,
-            has_data_addresses: false,
-            fallback: None,
+        let event = |&(name, attr_type, config): &(&str, u32, u64)| {
+            let kind = match name {
+                "off-cpu" => EventKind::BlockedTime,
+                "cpu-clock" => EventKind::CpuTime,
+                _ => EventKind::Counter,
+            };
+            let generic_name = precord_record::event::name_of(attr_type, config);
+            Event { generic_name, ..Event::new(name, kind, Rate::Frequency(1000)) }
         };
         Self {
             events: events.iter().map(event).collect(),

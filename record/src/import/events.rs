@@ -1,7 +1,7 @@
 //! perf's attrs as our events.
 
 use perf_event_open_sys::bindings as abi;
-use precord_format::{Arch, CallGraph, Event, EventId, Rate, Run, Timestamp, Unit};
+use precord_format::{Arch, CallGraph, Event, EventId, EventKind, Field, Rate, Run, Timestamp};
 
 use super::Error;
 use super::header::{Attr, Header};
@@ -65,22 +65,22 @@ impl Attr {
     }
 
     fn event(&self) -> Event {
+        let rate = match self.layout.period {
+            0 => Rate::Measured,
+            frequency if self.is(FREQUENCY) => Rate::Frequency(frequency),
+            period => Rate::Period(period),
+        };
+        let kind = if self.is_clock() { EventKind::CpuTime } else { EventKind::Counter };
+        let generic_name = name_of(self.kind, self.config.0);
+        let pmu = if generic_name.is_some() { self.config.0 >> abi::PERF_PMU_TYPE_SHIFT } else { 0 };
         Event {
-            name: self.name.clone().unwrap_or_else(|| self.derived_name()),
-            unit: if self.is_clock() { Unit::Nanoseconds } else { Unit::Events },
-            rate: match self.layout.period {
-                0 => Rate::Measured,
-                frequency if self.is(FREQUENCY) => Rate::Frequency(frequency),
-                period => Rate::Period(period),
-            },
-            attr_type: self.kind,
-            attr_config: self.config,
+            generic_name,
+            core_type: (pmu != 0).then(|| format!("PMU {pmu}")),
             precision: if self.kind == abi::PERF_TYPE_SOFTWARE { 0 } else { self.precision() },
             user: !self.is(EXCLUDE_USER),
             kernel: !self.is(EXCLUDE_KERNEL),
-            kernel_refused: false,
-            has_data_addresses: self.samples(abi::PERF_SAMPLE_ADDR),
-            fallback: None,
+            fields: if self.samples(abi::PERF_SAMPLE_ADDR) { vec![Field::DataAddress] } else { Vec::new() },
+            ..Event::new(self.name.clone().unwrap_or_else(|| self.derived_name()), kind, rate)
         }
     }
 }

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
-use precord_format::{BinaryFile, BuildId, Contents, Module, ModuleKind, NameProblem, Timestamp};
+use precord_elf::{BinaryFile, Contents, ElfIdentity, is_same_build, open_regular};
+use precord_format::{BuildId, Module, ModuleKind, NameProblem, Timestamp};
 
 use super::header::Header;
 use crate::kernel::{FileIdentity, Map, Thread, running};
-use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_binary, open_regular};
+use crate::sample::{Located, Locator, MapPlace};
 
 /// Gives the path of a file with the module's build id.
 pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
@@ -34,10 +35,6 @@ pub struct ImportLocator {
 
 fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
-}
-
-fn is_same(a: &BuildId, b: &BuildId) -> bool {
-    a.0.starts_with(&b.0) || b.0.starts_with(&a.0)
 }
 
 impl ImportLocator {
@@ -65,7 +62,7 @@ impl ImportLocator {
     /// For a file without a known build id: the same inode, unchanged since.
     fn open_by_inode(&self, path: &Path, identity: &FileIdentity) -> Result<BinaryFile, NameProblem> {
         let FileIdentity::Inode { inode, .. } = *identity else { return Err(NameProblem::NoBuildId) };
-        let file = open_binary(path)
+        let file = BinaryFile::open(path)
             .ok()
             .filter(|_| self.is_this_host != Some(false))
             .ok_or(NameProblem::NoBuildId)?;
@@ -82,9 +79,8 @@ impl ImportLocator {
     fn locate_binary(&self, map: &Map, module: Module) -> Located {
         const LARGEST_VDSO: u64 = 1 << 20;
         let file = match module.build_id {
-            Some(_) => {
-                (self.find)(&module).and_then(|path| open_binary(&path).map_err(|_| NameProblem::Unreadable))
-            }
+            Some(_) => (self.find)(&module)
+                .and_then(|path| BinaryFile::open(&path).map_err(|_| NameProblem::Unreadable)),
             None => self.open_by_inode(path_of(&module.path), &map.identity),
         };
         let version = file.as_ref().ok().map(|file| file.version);
@@ -99,10 +95,10 @@ impl ImportLocator {
             Err(problem) => self.own_vdso(map, &module).unwrap_or(Contents::Unavailable(problem)),
         };
         let is_other_build = |elf: &ElfIdentity| match (&module.build_id, &elf.build_id) {
-            (Some(wanted), found) => !found.as_ref().is_some_and(|found| is_same(wanted, found)),
+            (Some(wanted), found) => !found.as_ref().is_some_and(|found| is_same_build(wanted, found)),
             (None, _) => false,
         };
-        match (identify(&contents), contents) {
+        match (ElfIdentity::of(&contents), contents) {
             // It has been overwritten since it was found.
             (Some(elf), _) if is_other_build(&elf) => Located::unavailable(module, NameProblem::Changed),
             (Some(elf), contents) => Located { module: elf.describe(module, version), contents, root: None },
@@ -116,8 +112,8 @@ impl ImportLocator {
     fn own_vdso(&self, map: &Map, module: &Module) -> Option<Contents> {
         (module.kind == ModuleKind::Vdso && map.start >= 1 << 32).then_some(())?;
         let contents = Contents::Image(crate::vdso_image()?.into());
-        let own = identify(&contents)?.build_id?;
-        module.build_id.as_ref().map_or(self.is_this_kernel, |id| is_same(id, &own)).then_some(contents)
+        let own = ElfIdentity::of(&contents)?.build_id?;
+        module.build_id.as_ref().map_or(self.is_this_kernel, |id| is_same_build(id, &own)).then_some(contents)
     }
 
     fn locate_kernel(&mut self, map: &Map, mut module: Module) -> Located {
@@ -138,7 +134,7 @@ impl ImportLocator {
             ends.into_iter().any(|end| end.abs_diff(map.start.wrapping_add(map.length)) <= 4096)
         };
         self.is_this_kernel = match (&module.build_id, &ours.identity) {
-            (Some(theirs), FileIdentity::BuildId(ours)) => is_same(theirs, ours),
+            (Some(theirs), FileIdentity::BuildId(ours)) => is_same_build(theirs, ours),
             _ => {
                 here == Some(map.offset)
                     && self.is_this_host != Some(false)
@@ -210,7 +206,8 @@ impl Locator for ImportLocator {
     }
 
     fn jitdump(&mut self, _: Thread, map: &Map) -> Option<Arc<File>> {
-        let (file, metadata) = open_regular(path_of(&map.path)).ok()?;
+        let file = open_regular(path_of(&map.path)).ok()?;
+        let metadata = file.metadata().ok()?;
         matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino())
             .then(|| Arc::new(file))
     }

@@ -1,7 +1,7 @@
 //! What exactly to ask the kernel for.
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
-use precord_format::{CallGraph, Event, EventId, Rate, Unit};
+use precord_format::{CallGraph, Event, EventId, EventKind, Field, Rate, Unit};
 
 use super::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD};
 use super::machine::ARCH;
@@ -343,11 +343,6 @@ impl Builder<'_> {
         let precision =
             probed.variants.iter().map(|variant| variant.attr.precise_ip() as u8).min().unwrap_or(0);
         let generic_name = name_of(attr.type_, attr.config);
-        // A generic event's upper half names its type of core. Reports divide only events of the same cores.
-        let config = match probed.only_on {
-            None if generic_name.is_some() => attr.config & u64::from(u32::MAX),
-            _ => attr.config,
-        };
         let is_sampled = rate != Rate::Measured;
         let has_data_addresses = self.options.data_addresses
             && (!spec.is_hardware()
@@ -361,21 +356,19 @@ impl Builder<'_> {
                 .push(format!("{name} is sampled without precision, which this machine cannot give it"));
         }
         self.attrs.doubts.extend(probed.remark_on_cores(spec));
-        if let Some(meaning) = generic_name.and_then(|generic| self.processor.meaning_of(&generic)) {
+        if let Some(meaning) = generic_name.as_ref().and_then(|generic| self.processor.meaning_of(generic)) {
             self.attrs.meanings.push((name.clone(), meaning.into()));
         }
+        let kind = if spec.unit() == Unit::Nanoseconds { EventKind::CpuTime } else { EventKind::Counter };
         self.attrs.events.push(Event {
-            name,
-            unit: spec.unit(),
-            rate,
-            attr_type: attr.type_,
-            attr_config: (config, attr.config1, attr.config2),
+            generic_name,
+            core_type: probed.only_on.clone(),
             precision,
             user: attr.exclude_user() == 0,
             kernel: attr.exclude_kernel() == 0,
             kernel_refused: probed.kernel_refused,
-            has_data_addresses,
-            fallback: None,
+            fields: if has_data_addresses { vec![Field::DataAddress] } else { Vec::new() },
+            ..Event::new(name, kind, rate)
         });
     }
 
@@ -407,17 +400,9 @@ impl Builder<'_> {
         };
         self.attrs.off_cpu = Some(EventId(self.attrs.events.len() as u32));
         self.attrs.events.push(Event {
-            name: "off-cpu".into(),
-            unit: Unit::Nanoseconds,
-            rate: Rate::Measured,
-            attr_type: abi::PERF_TYPE_SOFTWARE,
-            attr_config: (abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), 0, 0),
-            precision: 0,
-            user: true,
             kernel: has_stacks,
-            kernel_refused: false,
-            has_data_addresses: false,
-            fallback: None,
+            fields: vec![Field::Span],
+            ..Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured)
         });
         Ok(())
     }

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use precord_format::{Contents, FileVersion, Module, ModuleKind, NameProblem, Timestamp};
+use precord_elf::{BinaryFile, Contents, ElfIdentity, FileVersion, open_regular};
+use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::sample::{ElfIdentity, Located, Locator, MapPlace, identify, open_binary, open_regular};
+use crate::sample::{Located, Locator, MapPlace};
 use crate::sys::system;
 use crate::target::procfs;
 use crate::unwind::UserPosition;
@@ -72,7 +73,7 @@ impl ProcLocator {
         let mut problem =
             if map.path.ends_with(b" (deleted)") { NameProblem::Deleted } else { NameProblem::Missing };
         for (index, (candidate, root)) in candidates.into_iter().enumerate() {
-            let file = match open_binary(&candidate) {
+            let file = match BinaryFile::open(&candidate) {
                 Ok(opened) => opened,
                 Err(error) if index == 0 && error.kind() == std::io::ErrorKind::PermissionDenied => {
                     problem = NameProblem::Unreadable;
@@ -82,12 +83,9 @@ impl ProcLocator {
             };
             let version = file.version;
             let contents = Contents::File(file);
-            let elf = identify(&contents);
+            let elf = ElfIdentity::of(&contents);
             let is_it = match (&map.identity, &elf) {
-                // The kernel passes on no more than 20 bytes of an id.
-                (FileIdentity::BuildId(wanted), Some(ElfIdentity { build_id: Some(found), .. })) => {
-                    found.0.starts_with(&wanted.0)
-                }
+                (FileIdentity::BuildId(wanted), Some(elf)) => elf.is_build(wanted),
                 // Not the device: btrfs and overlayfs report one here and another to stat.
                 (FileIdentity::Inode { inode, .. }, None) => version.inode == *inode,
                 (FileIdentity::Inode { inode, .. }, Some(_)) => {
@@ -144,7 +142,7 @@ impl Locator for ProcLocator {
                 let contents = image.map_or(Contents::Unavailable(NameProblem::Missing), |image| {
                     Contents::Image(image.into())
                 });
-                match identify(&contents) {
+                match ElfIdentity::of(&contents) {
                     Some(elf) => Located { module: elf.describe(module, None), contents, root: None },
                     None => Located::unavailable(module, NameProblem::Missing),
                 }
@@ -176,8 +174,8 @@ impl Locator for ProcLocator {
         let is_it = |metadata: &Metadata| matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino());
         candidates
             .filter_map(|path| open_regular(&path).ok())
-            .find(|(_, metadata)| is_it(metadata))
-            .map(|(file, _)| Arc::new(file))
+            .find(|file| file.metadata().is_ok_and(|metadata| is_it(&metadata)))
+            .map(Arc::new)
     }
 
     fn present(&self) -> Option<Timestamp> {

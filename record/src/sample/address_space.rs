@@ -1,11 +1,10 @@
 //! What code is where in one process. The kernel reports no unmapping: a new mapping replaces the old.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use precord_format::{FileOffset, ModuleKind, SegmentId, Timestamp};
+use precord_format::{FileOffset, ModuleKind, Timestamp};
 
 use super::binary::{Binary, Usage};
 
@@ -18,8 +17,6 @@ pub struct Region {
     pub binary: Rc<Binary>,
     _usage: Usage,
     pub mapped: Timestamp,
-    /// The segment that last wrote this mapping down.
-    pub written_in: Cell<Option<SegmentId>>,
 }
 
 impl Region {
@@ -30,7 +27,7 @@ impl Region {
             _ => start.wrapping_sub(binary.module().base),
         };
         let end = start.saturating_add(length);
-        Self { start, end, offset, _usage: binary.usage(), binary, mapped, written_in: Cell::new(None) }
+        Self { start, end, offset, _usage: binary.usage(), binary, mapped }
     }
 
     pub fn offset_of(&self, address: u64) -> FileOffset {
@@ -90,7 +87,6 @@ impl AddressSpace {
             let is_run = later.binary.jit.is_some() && Rc::ptr_eq(&later.binary, &earlier.binary);
             if is_run {
                 earlier.end = later.end;
-                earlier.written_in.set(None);
             }
             is_run
         });
@@ -107,8 +103,7 @@ impl AddressSpace {
 
     /// The copy that a child process starts with.
     pub fn fork(&self) -> Self {
-        let copy = |region: &Region| Region { written_in: Cell::new(None), ..region.clone() };
-        Self { regions: self.regions.iter().map(copy).collect(), version: self.version }
+        Self { regions: self.regions.clone(), version: self.version }
     }
 
     /// Changes whenever its code does. It is 0 while there is none.

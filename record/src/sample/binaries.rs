@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use precord_format::{Contents, Module, ModuleKind, NameProblem, Timestamp};
+use precord_elf::Contents;
+use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use super::binary::{Binary, Located};
 use super::jit::JitWatch;

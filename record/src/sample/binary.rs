@@ -7,10 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use precord_format::{
-    Contents, FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, NameRequest, SegmentId,
-    StackEnd,
-};
+use precord_elf::{Contents, NameRequest};
+use precord_format::{FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd};
 
 use super::elf;
 use super::jit::JitWatch;
@@ -130,11 +128,11 @@ impl Binary {
     /// `None` if the file has been overwritten, so that what was read may be of another build.
     pub fn read<T>(&self, read: impl FnOnce(&Contents) -> Option<T>) -> Option<T> {
         let contents = self.contents.borrow();
-        read(&contents).filter(|_| elf::is_intact(&contents, self.module.build_id.as_ref()))
+        read(&contents).filter(|_| contents.are_intact(self.module.build_id.as_ref()))
     }
 
     fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
-        self.read(|contents| Some(elf::bytes_at(contents, offset))).unwrap_or_default()
+        self.read(|contents| Some(contents.bytes_at(offset))).unwrap_or_default()
     }
 
     /// Only x86-64 asks. A call is `e8` and a distance, or `ff` with /2 and an operand of some length.

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use precord_format::{JitFiles, Timestamp};
+use precord_elf::JitFiles;
+use precord_format::Timestamp;
 
 /// Beyond this, the older half of the notes on a perf map's growth is thinned out.
 const MOST_LENGTHS: usize = 100_000;

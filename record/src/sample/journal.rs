@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use precord_format::{Chunk, Error, NameRequest, Names, SegmentId, Writer};
+use precord_elf::NameRequest;
+use precord_format::{Chunk, Error, Names, SegmentId, Writer};
 
 /// Answers with the names of the addresses.
 pub type Namer = Box<dyn FnMut(Vec<NameRequest>) -> Vec<Names> + Send>;

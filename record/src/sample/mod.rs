@@ -26,7 +26,6 @@ mod stack;
 mod tasks;
 
 pub use binary::Located;
-pub use elf::{ElfIdentity, identify, open_binary, open_regular};
 pub use jit::MapPlace;
 pub use journal::{Journal, Namer, Sink};
 pub use locator::Locator;

@@ -8,11 +8,11 @@ use std::rc::{Rc, Weak};
 use std::sync::{self, Arc};
 
 use foldhash::HashMap;
-use precord_format::{BinaryFile, Contents, FileVersion, Pid, Timestamp};
+use precord_elf::{BinaryFile, Contents};
+use precord_format::{Pid, Timestamp};
 use rustix::process::{Resource, getrlimit};
 
 use super::binary::Binary;
-use super::elf;
 use super::jit::JitWatch;
 use super::plan::Share;
 use crate::kernel::Map;
@@ -105,11 +105,10 @@ impl OpenFiles {
     pub fn is_current(&self, binary: &Binary) -> bool {
         let open = self.binaries.get(&std::ptr::from_ref(binary));
         let Some(Source { file, .. }) = open.and_then(|open| open.source.as_ref()) else { return false };
-        let metadata = match binary.contents() {
-            Contents::File(BinaryFile { handle: Some(handle), .. }) => handle.metadata(),
-            _ => fs::metadata(&file.path),
-        };
-        metadata.is_ok_and(|now| FileVersion::of(&now) == file.version)
+        match binary.contents() {
+            Contents::File(open) => open.is_unchanged(),
+            _ => file.is_unchanged(),
+        }
     }
 
     pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitWatch)) {
@@ -137,7 +136,9 @@ impl OpenFiles {
             let size = source.file.version.size;
             let largest = if binary.is_recurring() { LARGEST_REPEATED_COPY } else { LARGEST_COPY };
             if size <= largest.min(room)
-                && let Some(bytes) = binary.read(elf::all_bytes)
+                && let Contents::File(file) = binary.contents()
+                && let Ok(bytes) = file.read_all()
+                && file.is_unchanged()
             {
                 binary.set_contents(Contents::Image(bytes.into()));
                 source.copied_bytes = size;

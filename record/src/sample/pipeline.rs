@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, Error, Loss, LossKind, Remark, Run, Sample, SegmentId, Table, Timestamp, Totals, limits,
+    Chunk, Error, Field, Fields, Loss, LossKind, Remark, Run, Sample, SegmentId, Table, Timestamp, Totals,
+    limits,
 };
 
 use super::binaries::Binaries;
@@ -208,9 +209,9 @@ impl Pipeline {
         match (source, &mut self.off_cpu) {
             (Source::Samples(event), _) => {
                 let (first, task) = (self.segment.unwritten_samples(), sampled.state.id(&mut self.segment));
-                let (period, data_address) = (raw.period, raw.data_address);
-                let sample =
-                    Sample { event, task, cpu, time, period, stack, data_address, ..Sample::default() };
+                let (period, fields) =
+                    (raw.period, Fields::default().with(Field::DataAddress, raw.data_address));
+                let sample = Sample { event, task, cpu, time, period, stack, fields, ..Sample::default() };
                 if raw.readings.is_empty() {
                     self.segment.add_sample(sample);
                 } else {

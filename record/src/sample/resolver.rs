@@ -112,11 +112,6 @@ impl Resolver {
             };
             space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
         };
-        segment.intern_stack(
-            (sampled.thread.pid, user.version()),
-            (frames, end),
-            &mut sampled.state.recent,
-            place,
-        )
+        segment.intern_stack(user.version(), (frames, end), &mut sampled.state.recent, place)
     }
 }

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use precord_elf::{Contents, NameRequest};
 use precord_format::{
-    Chunk, Contents, FileOffset, Frame, FrameId, Image, Loss, Mapping, ModuleId, ModuleKind, NameRequest,
-    Pid, Remark, Sample, SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind,
-    TaskId, Timestamp, UnwindMethod, limits,
+    Chunk, FileOffset, Frame, FrameId, Image, Loss, ModuleId, ModuleKind, Remark, Sample, SegmentId,
+    StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Timestamp, UnwindMethod,
+    limits,
 };
 
 use super::address_space::Region;
@@ -68,7 +69,6 @@ pub struct Segment {
     changes: Vec<TaskChange>,
     /// The places in `changes` of the names that no sample has been taken under yet.
     unused_names: HashMap<TaskId, usize>,
-    mappings: Vec<Mapping>,
     samples: Vec<Sample>,
     pub chains: KnownChains,
     pub losses: Vec<Loss>,
@@ -96,7 +96,7 @@ impl Segment {
 
     /// The rows that are held only until they are written.
     pub fn unwritten_rows(&self) -> usize {
-        self.samples.len().max(self.changes.len()).max(self.mappings.len())
+        self.samples.len().max(self.changes.len())
     }
 
     pub fn add_task(&mut self, task: Task) -> TaskId {
@@ -157,7 +157,7 @@ impl Segment {
     /// `frames` are innermost first. `place` is asked only about those that `recent` does not share.
     pub fn intern_stack<'a>(
         &mut self,
-        (pid, version): (Pid, u32),
+        version: u32,
         (frames, end): (&[RuntimeFrame], StackEnd),
         recent: &mut RecentStack,
         place: impl Fn(usize) -> &'a Region,
@@ -172,10 +172,6 @@ impl Segment {
         for (index, &runtime) in frames[..frames.len() - shared].iter().enumerate().rev() {
             let region = place(index);
             let module = self.module_id(&region.binary);
-            if region.written_in.replace(Some(self.id)) != Some(self.id) && region.end != u64::MAX {
-                let (time, start, offset) = (rounded(region.mapped), region.start, FileOffset(region.offset));
-                self.mappings.push(Mapping { pid, time, start, length: region.end - start, module, offset });
-            }
             let frame = Frame {
                 module,
                 offset: region.offset_of(runtime.address),
@@ -238,7 +234,6 @@ impl Segment {
         chunks.extend(self.tasks.take_new(ROWS, Task::clone).into_iter().map(Chunk::Tasks));
         chunks.extend(self.changes.chunks(ROWS).map(|rows| Chunk::TaskChanges(rows.to_vec())));
         chunks.extend(self.take_modules());
-        chunks.extend(self.mappings.chunks(ROWS).map(|rows| Chunk::Mappings(rows.to_vec())));
         chunks.extend(self.frames.take_new(ROWS, Frame::clone).into_iter().map(Chunk::Frames));
         let stacks = self.nodes.take_new(ROWS, StackNode::clone).into_iter();
         chunks.extend(
@@ -249,7 +244,6 @@ impl Segment {
         chunks.extend(self.remarks.drain(..).map(Chunk::Remark));
         self.changes.clear();
         self.unused_names.clear();
-        self.mappings.clear();
         self.samples.clear();
         self.losses.clear();
         chunks

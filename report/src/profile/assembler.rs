@@ -4,8 +4,8 @@ use std::fs::File;
 
 use foldhash::HashMap;
 use precord_format::{
-    Chunk, ChunkKind, CounterTime, Decoder, Error, Event, Item, Loss, ModuleId, Packed, Rate, SegmentId,
-    Timestamp, Unit,
+    Chunk, ChunkKind, CounterTime, Decoder, Error, Event, EventKind, Item, Loss, ModuleId, Packed, Rate,
+    SegmentId, Timestamp,
 };
 
 use super::load::{SegmentIds, UNKNOWN_BINARY, UNKNOWN_FRAME, UNKNOWN_THREAD, check_memory, skip_to};
@@ -108,7 +108,6 @@ impl Assembler {
             Chunk::TaskChanges(rows) => rows.len(),
             Chunk::Losses(rows) => rows.len(),
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
-            Chunk::Mappings(rows) => 2 * rows.len(),
             _ => 0,
         };
         self.spent += (32 * rows + packed.decompressed_size()) as u64;
@@ -193,7 +192,7 @@ impl Assembler {
             Chunk::SampledTotals(sums) => recording.sampled_totals = sums,
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
-            Chunk::Mappings(_) | Chunk::Names(_) | Chunk::Samples(_) => {}
+            Chunk::Names(_) | Chunk::Samples(_) => {}
         }
         Ok(())
     }
@@ -232,17 +231,5 @@ impl Assembler {
 }
 
 fn unknown_event(index: usize) -> Event {
-    Event {
-        name: format!("[damaged event {}]", index + 1),
-        unit: Unit::Other,
-        rate: Rate::Measured,
-        attr_type: u32::MAX,
-        attr_config: (0, 0, 0),
-        precision: 0,
-        user: true,
-        kernel: true,
-        kernel_refused: false,
-        has_data_addresses: false,
-        fallback: None,
-    }
+    Event::new(format!("[damaged event {}]", index + 1), EventKind::Other, Rate::Measured)
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use foldhash::HashMap;
+use precord_elf::{Contents, NameRequest};
 use precord_format::{
-    AddressName, Contents, Decoder, Error, ModuleId, ModuleKind, NameProblem, NameRequest, NameSource, Names,
-    StackId,
+    AddressName, Decoder, Error, ModuleId, ModuleKind, NameProblem, NameSource, Names, StackId,
 };
 
 use super::load::check_memory;
@@ -146,7 +146,7 @@ impl Profile {
                 Contents::Unavailable(NameProblem::OtherKernel)
             }
             (ModuleKind::Jit, _) => Contents::Unavailable(NameProblem::NoJitMap),
-            (ModuleKind::Unmapped | ModuleKind::Skid | ModuleKind::Other, _) => {
+            (ModuleKind::Unmapped | ModuleKind::Skid | ModuleKind::Interpreted | ModuleKind::Other, _) => {
                 Contents::Unavailable(NameProblem::Unmapped)
             }
         }

@@ -48,7 +48,7 @@ fn describe_event(event: &Event) -> String {
         _ => {}
     }
     parts.extend((event.precision > 0).then(|| format!("precision {}", event.precision)));
-    parts.extend(event.has_data_addresses.then(|| "with data addresses".into()));
+    parts.extend(event.has(precord_format::Field::DataAddress).then(|| "with data addresses".into()));
     parts.extend(
         event
             .fallback

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use precord_format::{Chunk, Code, Contents, Excerpt, FileOffset, ModuleId, ModuleKind, NameRequest, Symbol};
+use precord_elf::{Contents, NameRequest};
+use precord_format::{Chunk, Code, Excerpt, FileOffset, ModuleId, ModuleKind, Symbol};
 
 use super::{Search, Symbolizer, open_regular};
 use crate::profile::{BinaryId, Profile};

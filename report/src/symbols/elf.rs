@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use object::{Object, ObjectSegment};
-use precord_format::{
-    CodeRange, FileOffset, Module, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp,
-};
+use precord_elf::NameRequest;
+use precord_format::{CodeRange, FileOffset, Module, NameProblem, NameSource, Names, Symbol, Timestamp};
 
 use super::ElfAddress;
 use super::bounds::Bounds;

@@ -94,9 +94,7 @@ impl ElfFile {
         object::File::parse(self.bytes())
     }
 
-    /// Recordings that came through the kernel or perf have an id's first 20 bytes, perhaps padded.
     pub fn has_build_id(&self, wanted: &BuildId) -> bool {
-        let padded = |id: &BuildId| id.0.iter().copied().chain([0; 20]).take(20).collect::<Vec<_>>();
-        self.build_id.as_ref().is_some_and(|own| padded(own) == padded(wanted))
+        self.build_id.as_ref().is_some_and(|own| precord_elf::is_same_build(own, wanted))
     }
 }

@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 
-use precord_format::{
-    FileOffset, JitFiles, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp, limits,
-};
+use precord_elf::{JitFiles, NameRequest};
+use precord_format::{FileOffset, NameProblem, NameSource, Names, Symbol, Timestamp, limits};
 
 use super::demangle::bounded;
 use super::embed::{Embedder, nameless};

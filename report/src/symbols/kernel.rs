@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use precord_format::{
-    FileOffset, ModuleKind, NameProblem, NameRequest, NameSource, Names, Symbol, Timestamp,
-};
+use precord_elf::NameRequest;
+use precord_format::{FileOffset, ModuleKind, NameProblem, NameSource, Names, Symbol, Timestamp};
 
 use super::demangle::demangle;
 use super::embed::{Embedder, nameless};
@@ -119,7 +118,8 @@ impl KernelSymbols {
 
 #[cfg(test)]
 mod tests {
-    use precord_format::{Contents, Module, ModuleId};
+    use precord_elf::Contents;
+    use precord_format::{Module, ModuleId};
 
     use super::*;
 

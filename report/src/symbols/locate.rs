@@ -80,9 +80,7 @@ impl Search {
             index
         };
         let index = std::iter::once(()).flat_map(move |()| self.index.get_or_init(build));
-        index
-            .filter(move |(own, _)| own.0.starts_with(&id.0) || id.0.starts_with(&own.0))
-            .map(|(_, path)| path.clone())
+        index.filter(move |(own, _)| precord_elf::is_same_build(own, id)).map(|(_, path)| path.clone())
     }
 
     /// A file with the module's code, as opposed to its debug information alone.

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use precord_format::FileVersion;
+use precord_elf::FileVersion;
 use typed_arena::Arena;
 
 use super::file::{ElfFile, open_regular};

@@ -6,9 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use precord_format::{
-    BinaryFile, Contents, FileVersion, Module, ModuleKind, NameProblem, NameRequest, NameSource, Names,
-};
+use precord_elf::{BinaryFile, Contents, FileVersion, NameRequest};
+use precord_format::{Module, ModuleKind, NameProblem, NameSource, Names};
 
 use super::cache::Cache;
 use super::elf::{Binary, Files};

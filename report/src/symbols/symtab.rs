@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind, elf};
 
-use precord_format::go_functions;
+use precord_elf::go_functions;
 
 use super::ElfAddress;
 use super::file::section;

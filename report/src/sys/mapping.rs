@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use memmap2::{Mmap, MmapOptions};
-use precord_format::FileVersion;
+use precord_elf::FileVersion;
 
 pub struct Mapping {
     memory: Mmap,

@@ -199,7 +199,7 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let (cause, remedy) = if was_throttled {
         (", because the kernel throttled sampling", "")
     } else if threads_can_explain {
-        let is_cycles = (profile[id].attr_type, profile[id].attr_config.0) == (0, 0);
+        let is_cycles = profile[id].generic_name.as_deref() == Some("cycles");
         let remedy = if is_cycles {
             "record with -e cpu-clock, which is fair to them"
         } else {

@@ -62,7 +62,7 @@ fn address(_: &Profile, address: u64) -> Value {
 }
 
 fn data_address(sample: &Sample, granule: u64) -> u64 {
-    if sample.data_address == 0 { NONE } else { sample.data_address - sample.data_address % granule }
+    sample.fields.get(precord_format::Field::DataAddress).map_or(NONE, |address| address - address % granule)
 }
 
 fn page(selection: &Selection, sample: &Sample) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use precord_format::{EventId, Rate, Sample, StackId, TaskId, Timestamp, Unit};
+use precord_format::{EventId, Field, Rate, Sample, StackId, TaskId, Timestamp, Unit};
 use regex::Regex;
 
 use super::lookup::{
@@ -113,7 +113,8 @@ impl<'a> Selection<'a> {
         match &self.filter.time {
             Some(time) if State::of(sample) != State::Running => {
                 let (start, end) = (sample.time.0.max(time.start), sample.stretch().end.min(time.end));
-                Sample { time: Timestamp(start), period, span: end.saturating_sub(start), ..*sample }
+                let fields = sample.fields.with(Field::Span, end.saturating_sub(start));
+                Sample { time: Timestamp(start), period, fields, ..*sample }
             }
             _ => *sample,
         }
@@ -131,7 +132,8 @@ impl<'a> Selection<'a> {
             }
             let end = time.saturating_add(self.interval - time % self.interval);
             let until_end = if number < MOST_STEPS { stretch.period_before(end) } else { stretch.period };
-            let step = Sample { time: Timestamp(time), period: until_end - done, span: 0, ..stretch };
+            let fields = stretch.fields.with(Field::Span, 0);
+            let step = Sample { time: Timestamp(time), period: until_end - done, fields, ..stretch };
             (time, done) = (end, until_end);
             Some(step)
         });

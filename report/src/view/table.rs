@@ -50,7 +50,8 @@ pub enum Order {
 pub fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec<Key>, Error> {
     let profile = selection.profile;
     if let Some(key) = wanted.iter().find(|key| {
-        key.needs_data_addresses() && !profile.events.iter().any(|event| event.has_data_addresses)
+        key.needs_data_addresses()
+            && !profile.events.iter().any(|event| event.has(precord_format::Field::DataAddress))
     }) {
         return Err(Error::Unanswerable(format!(
             "--sort {} needs data addresses, which were not recorded; record with -d",

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use precord_format::{Sample, Timestamp};
+use precord_format::{Field, Sample, Timestamp};
 
 /// The shortest step that a view chooses.
 const FINEST_GRAIN_NS: u64 = 1_000_000;
@@ -76,7 +76,8 @@ impl Burst {
         for sum in self.sums.drain(..) {
             // Whole microseconds, like times, take less room in the file.
             let span = if sum.period == length { 0 } else { length.next_multiple_of(1000) };
-            emit(Sample { time: Timestamp(self.time.start), span, ..sum });
+            let fields = sum.fields.with(Field::Span, span);
+            emit(Sample { time: Timestamp(self.time.start), fields, ..sum });
         }
     }
 }

@@ -148,13 +148,10 @@ impl<'a> Totals<'a> {
     /// The scheduler's CPU time, if the measure is cycles without the kernel's. Unlike a clock, that counter
     /// stops in the kernel, so its total would hide whatever time was added there.
     pub fn cpu_time_beside(&self, measure: &Measure) -> Option<Total> {
-        const HARDWARE: u32 = 0;
-        const CYCLES: u32 = 0;
         /// The scheduler may keep its accounts by ticks.
         const TICK_NS: f64 = 1e6;
         let is_user_cycles = |(event, id): &(precord_format::Event, EventId)| {
-            // On a hybrid processor, the upper half of the config names the type of core.
-            let is_cycles = event.attr_type == HARDWARE && event.attr_config.0 as u32 == CYCLES;
+            let is_cycles = event.generic_name.as_deref() == Some("cycles");
             *id == measure.events[0] && is_cycles && event.kernel_refused
         };
         if self.is_narrowed || !self.recordings.iter().flat_map(|one| &one.events).any(is_user_cycles) {

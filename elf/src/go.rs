@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use precord_format::limits;
+
 fn word<const BYTES: usize>(bytes: &[u8], at: u64) -> Option<u64> {
     let bytes = bytes.get(usize::try_from(at).ok()?..)?.first_chunk::<BYTES>()?;
     Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
@@ -14,6 +16,7 @@ pub fn go_functions<'a>(
     section: impl Fn(&str) -> Option<(u64, &'a [u8])>,
 ) -> Option<impl Iterator<Item = (Range<u64>, &'a [u8])>> {
     let (address, table) = section(".gopclntab").or_else(|| section(".data.rel.ro.gopclntab"))?;
+    // The magic number of Go 1.18 or 1.20, two bytes of padding, the size of an instruction, and that of a pointer.
     let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, _, 8, ..] = table else { return None };
     let header = |index: u64| word::<8>(table, 8 * index);
     let part = |index| table.get(usize::try_from(header(index)?).ok()?..);
@@ -26,9 +29,11 @@ pub fn go_functions<'a>(
     };
     let text = header(3).filter(|text| *text != 0).or_else(in_module)?;
     Some((0..count).map_while(move |index| {
-        let [start, function, end] = [0, 4, 8].map(|field| word::<4>(entries, 8 * index + field));
+        // An entry is the function's start and the place of its description. The next entry's start is its end.
+        let field = |offset: u64| word::<4>(entries, 8 * index + offset);
+        let (start, function, end) = (field(0), field(4), field(8));
         let name = names.get(word::<4>(entries, function? + 4)? as usize..)?;
-        let name = name[..name.len().min(crate::limits::NAME_BYTES)].split(|byte| *byte == 0).next()?;
+        let name = name[..name.len().min(limits::NAME_BYTES)].split(|byte| *byte == 0).next()?;
         Some((text.checked_add(start?)?..text.checked_add(end?)?, name))
     }))
 }

@@ -1,0 +1,68 @@
+//! What a recorder asks of whoever names its addresses. The answer is `Names`.
+
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+
+use precord_format::{BuildId, FileOffset, Module, ModuleId, NameProblem, Timestamp};
+
+use crate::{BinaryFile, ElfIdentity};
+
+/// A way to a module's bytes that outlasts the process, and the file's name.
+#[derive(Clone, Debug)]
+pub enum Contents {
+    File(BinaryFile),
+    Image(Arc<[u8]>),
+    /// What a JIT's runtime wrote about its code.
+    Jit(JitFiles),
+    /// The kernel has no file: its names come from the running system.
+    RunningKernel,
+    /// Nobody has looked yet. A file with the same build id will do.
+    Unsought,
+    Unavailable(NameProblem),
+}
+
+impl Contents {
+    /// Whether they are still those of the build that was found. Ask after reading from them.
+    pub fn are_intact(&self, build_id: Option<&BuildId>) -> bool {
+        let Self::File(file) = self else { return true };
+        file.is_unchanged()
+            || build_id.is_some_and(|id| ElfIdentity::of(self).is_some_and(|now| now.is_build(id)))
+    }
+
+    /// Enough bytes for some instructions, or for most entries of an unwind table. Fewer at the end of the file.
+    pub fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
+        const BYTES: usize = 256;
+        match self {
+            Self::File(file) => {
+                let mut bytes = vec![0; BYTES];
+                let count = file.reader_at(offset.0).and_then(|mut reader| reader.read(&mut bytes));
+                bytes.truncate(count.unwrap_or(0));
+                bytes
+            }
+            Self::Image(image) => {
+                image.get(offset.0 as usize..).unwrap_or_default().iter().take(BYTES).copied().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct JitFiles {
+    pub dump: Option<Arc<File>>,
+    pub map: Option<Arc<File>>,
+    /// A perf map has no times. These are (time, length): what lies past that length was written later.
+    pub map_lengths: Vec<(Timestamp, u64)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NameRequest {
+    pub id: ModuleId,
+    pub module: Module,
+    pub contents: Contents,
+    /// The root directory of the process, where that is not ours. Its debug files are found there.
+    pub root: Option<Arc<File>>,
+    /// Ascending, without repeats.
+    pub offsets: Vec<FileOffset>,
+}

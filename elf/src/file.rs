@@ -1,0 +1,96 @@
+//! A binary's file. It is read and not mapped, because it can be cut short while we use it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Opening a device can have effects, and opening a pipe can block.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+#[derive(Clone, Debug)]
+pub struct BinaryFile {
+    /// `None` if too many files are open. It is then opened by its path each time.
+    pub handle: Option<Arc<File>>,
+    /// Where the recorder found it, which for a container is not the module's path.
+    pub path: PathBuf,
+    pub version: FileVersion,
+}
+
+impl BinaryFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = open_regular(path)?;
+        let version = FileVersion::of(&file.metadata()?);
+        Ok(Self { handle: Some(Arc::new(file)), path: path.into(), version })
+    }
+
+    pub fn reader_at(&self, position: u64) -> io::Result<FileReader> {
+        let file = match &self.handle {
+            Some(handle) => handle.clone(),
+            None => Arc::new(open_regular(&self.path)?),
+        };
+        Ok(FileReader { file, position })
+    }
+
+    pub fn read_all(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.version.size as usize];
+        self.reader_at(0)?.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Whether it has not been written to or replaced since it was opened.
+    pub fn is_unchanged(&self) -> bool {
+        let metadata = match &self.handle {
+            Some(handle) => handle.metadata(),
+            None => fs::metadata(&self.path),
+        };
+        metadata.is_ok_and(|now| FileVersion::of(&now) == self.version)
+    }
+}
+
+/// Changes when a file is written to or replaced, and not when it is renamed or deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileVersion {
+    pub inode: u64,
+    pub size: u64,
+    /// Since 1970.
+    pub modified_ns: u64,
+}
+
+impl FileVersion {
+    pub fn of(metadata: &Metadata) -> Self {
+        let modified_ns = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
+        Self { inode: metadata.ino(), size: metadata.len(), modified_ns: modified_ns as u64 }
+    }
+}
+
+/// Reads a file without moving the position that its other users share.
+pub struct FileReader {
+    file: Arc<File>,
+    position: u64,
+}
+
+impl Read for FileReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for FileReader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.position = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::End(offset) => self.file.metadata()?.len().saturating_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
+        };
+        Ok(self.position)
+    }
+}
