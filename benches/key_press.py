@@ -3,57 +3,97 @@
 
 usage: benches/key_press.py RECORDING    (with preport on the PATH)
 """
-import fcntl, os, pty, select, statistics, struct, subprocess, sys, termios, time
+import fcntl
+import os
+import pty
+import select
+import statistics
+import struct
+import subprocess
+import sys
+import termios
+import time
 
 ROUNDS = 5
+# A screen is taken to be whole once the program has written nothing for this long.
 QUIET_SECONDS = 0.1
-# Every pane, then the keys that change the selection, which each pane must follow.
+# The keys of each step. The last three change the selection, which every pane must then follow.
 STEPS = {
-    "move": "jjjGg", "sort": "oo", "search": "/std\rn\x1b", "callers": "2j\r", "trees": "3jll4jll", "flame graph": "5jj\r\x1b",
-    "source": "1a", "inlined functions": "1ii", "pick a thread": "6 1345x", "pick a time": "6l[lllllllllllllllllll]1345x",
+    "move": "jjjGg",
+    "sort": "oo",
+    "search": "/std\rn\x1b",
+    "callers": "2j\r",
+    "trees": "3jll4jll",
+    "flame graph": "5jj\r\x1b",
+    "source": "1a",
+    "inlined functions": "1ii",
+    "pick a thread": "6 1345x",
+    "pick a time": "6l[lllllllllllllllllll]1345x",
 }
 
 
-def seconds_to_screen(terminal, since):
-    """Every key redraws, and even an unchanged screen writes its closing codes."""
-    wait, last = 60, None
-    while select.select([terminal], [], [], wait)[0]:
+def read_screen(terminal: int) -> float:
+    """Returns the time of its last byte. Every key gets some output, even if the screen stays the same."""
+    if not select.select([terminal], [], [], 60)[0]:
+        sys.exit("preport drew nothing for a minute")
+    while True:
         os.read(terminal, 1 << 16)
-        wait, last = QUIET_SECONDS, time.perf_counter()
-    return last - since
+        last_byte = time.perf_counter()
+        if not select.select([terminal], [], [], QUIET_SECONDS)[0]:
+            return last_byte
 
 
-def session(recording):
-    terminal, its_side = pty.openpty()
-    fcntl.ioctl(its_side, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
-    take_terminal = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+def seconds_for_key(terminal: int, key: str) -> float:
+    start = time.perf_counter()
+    os.write(terminal, key.encode())
+    return read_screen(terminal) - start
+
+
+def take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def slowest_keys(recording: str) -> dict[str, float]:
+    """Runs the terminal UI once, and returns the seconds of each step's slowest key."""
+    terminal, program_side = pty.openpty()
+    fcntl.ioctl(program_side, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
     program = subprocess.Popen(
-        ["preport", "tui", recording], stdin=its_side, stdout=its_side, start_new_session=True, preexec_fn=take_terminal
+        ["preport", "tui", recording],
+        stdin=program_side,
+        stdout=program_side,
+        start_new_session=True,
+        preexec_fn=take_terminal,
     )
-    seconds_to_screen(terminal, time.perf_counter())
-
-    def press(key):
-        start = time.perf_counter()
-        os.write(terminal, key.encode())
-        return seconds_to_screen(terminal, start)
-
-    slowest = {step: max(map(press, keys)) for step, keys in STEPS.items()}
+    read_screen(terminal)
+    slowest = {step: max(seconds_for_key(terminal, key) for key in keys) for step, keys in STEPS.items()}
     program.terminate()
     program.wait()
     return slowest
 
 
-def plain_table(recording):
+def seconds_for_table(recording: str) -> float:
     start = time.perf_counter()
     subprocess.run(["preport", "-q", recording], stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 
 
-recording = sys.argv[1]
-rounds = [(session(recording), plain_table(recording)) for _ in range(ROUNDS)]
-table = statistics.median(table for _, table in rounds)
-print(f"The slowest key of each step, over {ROUNDS} sessions. Plain preport takes {1000 * table:.0f} ms.")
-for step in STEPS:
-    times = [slowest[step] for slowest, _ in rounds]
-    median = statistics.median(times)
-    print(f"{step:18} median {1000 * median:5.1f} ms  worst {1000 * max(times):5.1f} ms  {median / table:.2f} of plain preport")
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    runs, tables = [], []
+    for _ in range(ROUNDS):
+        runs.append(slowest_keys(sys.argv[1]))
+        tables.append(seconds_for_table(sys.argv[1]))
+    table = statistics.median(tables)
+    print(f"The slowest key of each step, over {ROUNDS} runs. Plain preport takes {1000 * table:.0f} ms.")
+    for step in STEPS:
+        times = [run[step] for run in runs]
+        median = statistics.median(times)
+        print(
+            f"{step:18} median {1000 * median:5.1f} ms  worst {1000 * max(times):5.1f} ms"
+            f"  {median / table:.2f} of plain preport"
+        )
+
+
+if __name__ == "__main__":
+    main()

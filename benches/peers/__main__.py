@@ -1,29 +1,58 @@
 """Runs precord and preport in turn with perf and samply, and prints medians, spreads and ratios.
 
 usage: python3 benches/peers [--rounds N] [--keep FOLDER] [PART...]    (as root, with the programs on the PATH)
-"""
-import argparse, os, platform, tempfile
 
-import recording, reporting, tools
+The parts are in `recording` and `reporting`. They take their command lines from `tools`, run them with `measure`,
+and print with `results`.
+"""
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+
+import recording
+import reporting
+import tools
 from measure import output
 
-PARTS = {part.__name__: part for part in [
-    recording.slowdown, recording.fast_sampling, recording.stack_copy, recording.own_cpu, recording.replay,
-    recording.start_up, recording.sizes, recording.memory, reporting.exit_to_picture, reporting.million, reporting.scaling,
-]}
+# Each takes the number of rounds.
+PARTS: dict[str, Callable[[int], None]] = {
+    "slowdown": recording.slowdown,
+    "fast_sampling": recording.fast_sampling,
+    "stack_copy": recording.stack_copy,
+    "own_cpu": recording.own_cpu,
+    "replay": recording.replay,
+    "start_up": recording.start_up,
+    "sizes": recording.sizes,
+    "memory": recording.memory,
+    "exit_to_picture": reporting.exit_to_picture,
+    "million": reporting.million,
+    "scaling": reporting.scaling,
+}
 
-parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all unless given")
-parser.add_argument("--rounds", type=int, default=7)
-parser.add_argument("--keep", metavar="FOLDER", help="work there, and use its large recordings again")
-options = parser.parse_args()
-for part in set(options.parts) - set(PARTS):
-    parser.error(f"there is no part {part}")
 
-with tempfile.TemporaryDirectory() as scratch:
-    os.makedirs(options.keep or scratch, exist_ok=True)
-    os.chdir(options.keep or scratch)
-    tools.build()
-    print(f"{os.cpu_count()} CPUs, {platform.machine()}, Linux {platform.release()}, {output('perf --version').strip()}")
-    for part in options.parts or PARTS:
-        PARTS[part](options.rounds)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all unless given")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--keep", metavar="FOLDER", help="work there, and use its large recordings again")
+    options = parser.parse_args()
+    for part in options.parts:
+        if part not in PARTS:
+            parser.error(f"there is no part {part}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or scratch
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        tools.check_programs()
+        tools.build_workloads()
+        perf_version = output("perf --version").strip()
+        print(f"{os.cpu_count()} CPUs, {platform.machine()}, Linux {platform.release()}, {perf_version}")
+        for part in options.parts or PARTS:
+            PARTS[part](options.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,68 +1,93 @@
-"""Runs commands in turn, and prints medians, spreads and ratios."""
-import os, statistics, subprocess, time
+"""Runs shell commands, and measures their time and memory."""
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass
 class Cost:
-    wall: float
-    own_cpu: float  # Of the process that was started, without its children.
-    peak_mb: float  # Of the largest process.
-    ended: float
+    wall_seconds: float
+    # Of the process that was started, without its children.
+    own_cpu_seconds: float
+    # In seconds since 1970.
+    end_time: float
+    # Of the largest process. Only `run_with_peak_memory` measures it.
+    peak_mb: float = 0
 
 
-def run(command, watch=None):
-    """`watch` is given the pid every few milliseconds."""
-    with open("errors.txt", "w+") as errors:
+@dataclass
+class Span:
+    """In seconds since 1970."""
+
+    start: float
+    end: float
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """Reads the clock that clock_getcpuclockid(3) would give. Python has no binding for that function."""
+    scheduler_clock = 2
+    return time.clock_gettime(~pid << 3 | scheduler_clock)
+
+
+def run_arguments(arguments: list[str], watch: Callable[[int], None] | None = None) -> Cost:
+    # WNOWAIT leaves the process a zombie, so that its clock can still be read.
+    exited = os.WEXITED | os.WNOWAIT
+    with open("errors.txt", "w") as errors:
         start = time.time()
-        # A small parent, since a child's peak memory starts at its parent's.
-        shell = ["sh", "-c", f"exec /usr/bin/time -f %M -o peak.txt sh -c \"$0\"", command]
-        process = subprocess.Popen(shell if watch == "peak" else ["sh", "-c", f"exec {command}"],
-                                   stdout=subprocess.DEVNULL, stderr=errors)
-        has_exited = lambda flags: os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | flags)
-        while callable(watch) and not has_exited(os.WNOHANG):
+        process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=errors)
+        while watch and not os.waitid(os.P_PID, process.pid, exited | os.WNOHANG):
             watch(process.pid)
             time.sleep(0.005)
-        has_exited(0)
-        ended, own_cpu = time.time(), time.clock_gettime(~process.pid << 3 | 2)
-        if process.wait() != 0:
-            raise SystemExit(f"{command} failed:\n{open('errors.txt').read()[-2000:]}")
-    return Cost(ended - start, own_cpu, int(open("peak.txt").read()) / 1000 if watch == "peak" else 0, ended)
+        os.waitid(os.P_PID, process.pid, exited)
+        end = time.time()
+        cost = Cost(end - start, cpu_seconds_of(process.pid), end)
+    if process.wait() != 0:
+        raise SystemExit(f"{arguments[-1]} failed:\n{Path('errors.txt').read_text()[-2000:]}")
+    return cost
 
 
-def output(command):
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True).stdout
+def run(command: str, watch: Callable[[int], None] | None = None) -> Cost:
+    """Runs one program. `watch` is called with its pid every few milliseconds."""
+    return run_arguments(["sh", "-c", f"exec {command}"], watch)
 
 
-def in_turn(rounds, contenders):
-    """{name: function} to {name: [result]}. The order rotates, so that none always follows the same one."""
-    names, results = list(contenders), {name: [] for name in contenders}
-    for shift in range(rounds):
-        for name in names[shift % len(names):] + names[:shift % len(names)]:
-            results[name].append(contenders[name]())
+def run_with_peak_memory(pipeline: str) -> Cost:
+    """A child's peak memory starts at its parent's. So GNU time, which is small, is the parent in place of Python."""
+    cost = run_arguments(["sh", "-c", 'exec /usr/bin/time -f %M -o peak.txt sh -c "$0"', pipeline])
+    cost.peak_mb = int(Path("peak.txt").read_text()) / 1000
+    return cost
+
+
+def output(command: str) -> str:
+    return subprocess.check_output(command, shell=True, stderr=subprocess.DEVNULL, text=True)
+
+
+SPAN_FILE = Path("times.txt")
+
+
+def timed(work: str) -> str:
+    """A command that does the work and writes its span. That leaves out what a recorder does before and after."""
+    return f"bash -c 'start=$EPOCHREALTIME; {work} > /dev/null; echo $start $EPOCHREALTIME > {SPAN_FILE}'"
+
+
+def last_span() -> Span:
+    """Of the last `timed` command. bash writes the locale's decimal mark."""
+    start, end = SPAN_FILE.read_text().replace(",", ".").split()
+    return Span(float(start), float(end))
+
+
+def in_turn(rounds: int, commands: Mapping[str, str], measure: Callable[[str, str], Result]) -> dict[str, list[Result]]:
+    """Calls `measure` with each name and command, once a round. The order rotates, so that none is always first."""
+    names = list(commands)
+    results: dict[str, list[Result]] = {name: [] for name in names}
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            results[name].append(measure(name, commands[name]))
     return results
-
-
-def show(title, unit, results, value=lambda result: result, has_ratios=True):
-    """The first contender is ours."""
-    print(f"\n{title}")
-    values = {name: [value(result) for result in own] for name, own in results.items()}
-    ours = statistics.median(next(iter(values.values())))
-    for index, (name, own) in enumerate(values.items()):
-        median = statistics.median(own)
-        spread = f"({min(own):.4g} to {max(own):.4g})" if len(own) > 1 else ""
-        ratio = f"{median / ours:.3g} times the first" if has_ratios and index > 0 else ""
-        print(f"  {name:28} {median:9.4g} {unit:8} {spread:22} {ratio}".rstrip(), flush=True)
-
-
-def show_with_intervals(title, unit, results):
-    """For results that are paired by round. The interval is that of the median, at 95%, by order statistics."""
-    def describe(values):
-        values, outside = sorted(values), max(int(len(values) / 2 - 0.98 * len(values) ** 0.5) - 1, 0)
-        return f"{statistics.median(values):6.1f} {unit} ({values[outside]:.1f} to {values[-1 - outside]:.1f})"
-
-    print(f"\n{title}")
-    ours = next(iter(results.values()))
-    for name, own in results.items():
-        excess = "" if own is ours else f"the first's excess: {describe([a - b for a, b in zip(ours, own)])}"
-        print(f"  {name:28} {describe(own):30} {excess}".rstrip(), flush=True)

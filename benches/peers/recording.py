@@ -1,126 +1,184 @@
 """What recording costs."""
-import collections, os, pathlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
 
-from measure import in_turn, output, run, show, show_with_intervals
-from tools import COMPILE, DEEP, PERF_RECORD, PYTHON, ROOT, forget_recordings, info, recorders, samples, without_names
-
-
-def timed(work):
-    """The program's own start and end, whatever the recorder does before and after."""
-    return f"bash -c 'start=$EPOCHREALTIME; {work} > /dev/null; echo $start $EPOCHREALTIME > times.txt'"
-
-
-def times():
-    return [float(time.replace(",", ".")) for time in open("times.txt").read().split()]
-
+from measure import SPAN_FILE, in_turn, last_span, output, run, timed
+from results import Results, show, show_paired
+from tools import (
+    COMPILE,
+    DEEP,
+    PERF_RECORD,
+    PYTHON,
+    ROOT,
+    delete_recordings,
+    info,
+    recorders,
+    samples,
+    some_recorders,
+    without_names,
+)
 
 SHORT_WORKS = {"deep 40": "./deep 40 500", "CPython": f"{PYTHON} 30"}
 
 
-def chosen(hz, names):
-    return {name: line for name, line in recorders(hz).items() if name in names}
+@dataclass
+class SampleCounts:
+    """Sums over precord's recordings."""
+
+    kept: int = 0
+    complete: int = 0
+    lost_or_skipped: int = 0
+    skipped: int = 0
+
+    def add_last_recording(self) -> None:
+        facts = info()
+        self.kept += facts["samples"]
+        self.complete += facts["complete_stacks"]
+        self.lost_or_skipped += facts["lost_samples"]
+        for note in facts["notes"]:
+            if "skipped them" in note["text"]:
+                self.skipped += int(note["text"].split()[0].replace(",", ""))
+
+    def show(self) -> None:
+        print(
+            f"  precord kept {self.kept:,} samples, {100 * self.complete / self.kept:.2f}% with complete stacks."
+            f" It lost {self.lost_or_skipped - self.skipped}, and the kernel skipped {self.skipped}."
+        )
 
 
-def slowdown_at(rounds, hz, lines, works=SHORT_WORKS):
-    """Many short runs, each against the bare one of its round: a virtual machine's speed drifts by more than is measured."""
-    for title, work in works.items():
-        counts = collections.Counter()
+def slowdown_of(title: str, hz: int, commands: dict[str, str], rounds: int) -> None:
+    """A virtual machine's speed drifts by more than the slowdown. So each of many short runs is compared with
+    the run without a recorder in the same round."""
+    counts = SampleCounts()
 
-        def seconds(name, recorder):
-            forget_recordings()
-            run(f"{recorder} {timed(work)}")
-            if name == "precord":
-                facts = info()
-                counts.update({key: facts[key] for key in ["samples", "lost_samples", "complete_stacks"]})
-                counts["skipped"] += sum(int(note["text"].split()[0].replace(",", "")) for note in facts["notes"] if "skipped them" in note["text"])
-            start, end = times()
-            return end - start
+    def seconds(name: str, recorder: str) -> float:
+        delete_recordings()
+        run(f"{recorder} {timed(SHORT_WORKS[title])}")
+        if name == "precord":
+            counts.add_last_recording()
+        span = last_span()
+        return span.end - span.start
 
-        results = in_turn(8 * rounds, {name: lambda pair=(name, line): seconds(*pair) for name, line in (lines | {"alone": ""}).items()})
-        alone = results.pop("alone")
-        percents = {name: [100 * (own / bare - 1) for own, bare in zip(all, alone)] for name, all in results.items()}
-        show_with_intervals(f"Slowdown of {title} at {hz} Hz, over {len(alone)} rounds", "%", percents)
-        print(f"  precord kept {counts['samples']:,} samples, {100 * counts['complete_stacks'] / counts['samples']:.2f}% with complete stacks. "
-              f"It lost {counts['lost_samples'] - counts['skipped']}, and the kernel skipped {counts['skipped']}.")
-
-
-def slowdown(rounds):
-    slowdown_at(rounds, 999, chosen(999, ["precord", "perf -g"]))
+    results = in_turn(8 * rounds, commands | {"alone": ""}, seconds)
+    alone = results.pop("alone")
+    percents: Results = {}
+    for name, times in results.items():
+        percents[name] = [100 * (recorded / bare - 1) for recorded, bare in zip(times, alone)]
+    show_paired(f"Slowdown of {title} at {hz} Hz, over {len(alone)} rounds", "%", percents)
+    counts.show()
 
 
-def fast_sampling(rounds):
-    slowdown_at(rounds, 10000, chosen(10000, ["precord", "perf dwarf", "samply"]))
+def slowdown(rounds: int) -> None:
+    for title in SHORT_WORKS:
+        slowdown_of(title, 999, some_recorders(999, ["precord", "perf -g"]), rounds)
 
 
-def stack_copy(rounds):
+def fast_sampling(rounds: int) -> None:
+    for title in SHORT_WORKS:
+        slowdown_of(title, 10000, some_recorders(10000, ["precord", "perf dwarf", "samply"]), rounds)
+
+
+def stack_copy(rounds: int) -> None:
     """How much of the slowdown is the kernel's copy of the stack."""
-    lines = {f"precord, {how}": f"precord -F 10000 --call-graph {how} --" for how in ["dwarf,8192", "fp"]}
-    slowdown_at(rounds, 10000, chosen(10000, ["precord"]) | lines | chosen(10000, ["perf -g"]), {"deep 40": SHORT_WORKS["deep 40"]})
+    usual = recorders(10000)
+    commands = {
+        "precord": usual["precord"],
+        "precord, dwarf,8192": "precord -F 10000 --call-graph dwarf,8192 --",
+        "precord, fp": "precord -F 10000 --call-graph fp --",
+        "perf -g": usual["perf -g"],
+    }
+    slowdown_of("deep 40", 10000, commands, rounds)
 
 
-def own_cpu(rounds):
-    lines = {name: line for name, line in recorders(10000).items() if name != "perf -g"}
-    bare = {f"{name}, no names": without_names(line) for name, line in lines.items() if name != "perf dwarf"}
+def own_cpu(rounds: int) -> None:
+    def microseconds_a_sample(name: str, command: str) -> float:
+        delete_recordings()
+        return 1e6 * run(command).own_cpu_seconds / samples(name)
+
+    named = some_recorders(10000, ["precord", "perf dwarf", "samply"])
+    unnamed = {}
+    for name, recorder in some_recorders(10000, ["precord", "samply"]).items():
+        unnamed[f"{name}, no names"] = without_names(recorder)
     for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
-        def microseconds(name, recorder):
-            forget_recordings()
-            return 1e6 * run(f"{recorder} {work}").own_cpu / samples(name)
-
-        for contenders in [lines, bare]:
-            results = in_turn(rounds, {name: lambda pair=(name, line): microseconds(*pair) for name, line in contenders.items()})
+        for contenders in [named, unnamed]:
+            commands = {name: f"{recorder} {work}" for name, recorder in contenders.items()}
+            results = in_turn(rounds, commands, microseconds_a_sample)
             show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
 
 
-def replay(rounds):
-    """At the default rate, at which one stack shares less with the one before."""
+def replay(rounds: int) -> None:
+    """Uses the default rate, which is the harder case: successive stacks share less than at a high rate."""
     bench = f"cargo bench -q --locked --manifest-path {ROOT}/Cargo.toml -p precord-record --bench replay --"
-    rates = {}
+    cpus: Results = {}
     for title, work in {"deep 40": DEEP, "CPython": PYTHON, "g++": COMPILE}.items():
-        file = os.path.abspath(f"replay-{len(rates)}.perf")
+        file = os.path.abspath(f"replay-{len(cpus)}.perf")
         if not os.path.exists(file):
-            output(f"{PERF_RECORD} -z -F 999 -m 4096 --call-graph dwarf,65528 -o {file} bash -c 'for i in 1 2 3; do {work} & done; wait'")
-        rates[title] = [int(rate) / 999 for rate in output(f"{bench} {f'{file} ' * rounds}").split()]
-    show("Busy CPUs at 999 Hz that one unwinding thread carries, by replay", "CPUs", rates, has_ratios=False)
+            three_at_once = f"bash -c 'for i in 1 2 3; do {work} & done; wait'"
+            output(f"{PERF_RECORD} -z -F 999 -m 4096 --call-graph dwarf,65528 -o {file} {three_at_once}")
+        samples_a_second = output(f"{bench} {' '.join([file] * rounds)}").split()
+        cpus[title] = [int(rate) / 999 for rate in samples_a_second]
+    show("Busy CPUs at 999 Hz that one unwinding thread carries, by replay", "CPUs", cpus, has_ratios=False)
 
 
-def start_up(rounds):
-    contenders = {name: lambda line=line: run(f"{line} true") for name, line in recorders(999).items()}
-    show("Recording `true`", "ms", in_turn(3 * rounds, contenders), lambda cost: 1e3 * cost.wall)
+def start_up(rounds: int) -> None:
+    def milliseconds(_name: str, recorder: str) -> float:
+        return 1e3 * run(f"{recorder} true").wall_seconds
+
+    show("Recording `true`", "ms", in_turn(3 * rounds, recorders(999), milliseconds))
 
 
-def sizes(_rounds):
-    works = {"templates": "./templates 200", "CPython": PYTHON, "g++": COMPILE}
-    for title, work in works.items():
-        lines, size = recorders(999), os.path.getsize
-        forget_recordings()
-        output(f"{lines['precord']} {work}; {lines['perf dwarf']} {work}")
-        whole = {"precord": [size("precord.data") / samples("precord")], "perf dwarf": [size("dwarf.perf") / samples("perf dwarf")]}
-        show(f"The file of {title}, with our names", "B/sample", whole)
-        if "samply" in lines:
-            output(f"{without_names(lines['precord'])} {work}; {lines['samply']} {work}")
-            bare = {"precord": [size("precord.data") / samples("precord")], "samply": [size("samply.json.gz") / samples("samply")]}
-            show("Samples and stacks alone", "B/sample", bare)
+def bytes_a_sample(files: dict[str, str]) -> Results:
+    """`files` has each recorder's last file, by the recorder's name."""
+    return {name: [os.path.getsize(file) / samples(name)] for name, file in files.items()}
 
 
-def memory(_rounds):
+def sizes(_rounds: int) -> None:
+    commands = recorders(999)
+    for title, work in {"templates": "./templates 200", "CPython": PYTHON, "g++": COMPILE}.items():
+        delete_recordings()
+        output(f"{commands['precord']} {work}; {commands['perf dwarf']} {work}")
+        with_names = bytes_a_sample({"precord": "precord.data", "perf dwarf": "dwarf.perf"})
+        show(f"The file of {title}, with our names", "B/sample", with_names)
+        if "samply" in commands:
+            output(f"{without_names(commands['precord'])} {work}; {commands['samply']} {work}")
+            unnamed = bytes_a_sample({"precord": "precord.data", "samply": "samply.json.gz"})
+            show("Samples and stacks alone", "B/sample", unnamed)
+
+
+def anonymous_mb(pid: int) -> float:
+    for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+        if line.startswith("RssAnon:"):
+            return int(line.split()[1]) * 1024 / 1e6
+    # A process that is exiting has no such line.
+    return 0
+
+
+def peak_mb(options: str, work: str, only_during_work: bool) -> float:
+    readings = []
+
+    def watch(pid: int) -> None:
+        megabytes = anonymous_mb(pid)
+        work_has_ended = SPAN_FILE.exists()
+        if not (only_during_work and work_has_ended):
+            readings.append(megabytes)
+
+    SPAN_FILE.unlink(missing_ok=True)
+    run(f"precord {options} {timed(work)}", watch)
+    return max(readings)
+
+
+def memory(_rounds: int) -> None:
     cargo = f"cargo build -q --locked --manifest-path {ROOT}/Cargo.toml -p precord-format --release --target-dir cargo"
     for title, options, work in [
         ("-a over a cargo build", "-a", f"rm -rf cargo; {cargo}"),
         ("maze for 2 s at 10 kHz", "-F 10000", "./maze 2"),
         ("maze for 20 s at 10 kHz", "-F 10000", "./maze 20"),
     ]:
-        def peak_mb(options, is_counted):
-            """Names are also embedded during a long run, so sampling is measured without them."""
-            sizes = []
-
-            def watch(pid):
-                status = dict(line.split(":", 1) for line in open(f"/proc/{pid}/status"))
-                sizes.append(int(status.get("RssAnon", "0").split()[0]) * 1024 / 1e6 if is_counted() else 0)
-
-            pathlib.Path("times.txt").unlink(missing_ok=True)
-            run(f"precord {options} {timed(work)}", watch)
-            return [max(sizes)]
-
-        peaks = {"sampling": peak_mb(f"{options} --no-symbols", lambda: not os.path.exists("times.txt")),
-                 "with embedding": peak_mb(f"{options} -q", lambda: True)}
-        show(f"The recorder's memory beside rings and mapped files: {title}, {info()['samples']:,} samples", "MB", peaks, has_ratios=False)
+        peaks = {
+            # A long run embeds names as it goes, so sampling alone is measured without names.
+            "sampling": [peak_mb(f"{options} --no-symbols", work, only_during_work=True)],
+            "with embedding": [peak_mb(f"{options} -q", work, only_during_work=False)],
+        }
+        heading = f"The recorder's memory beside rings and mapped files: {title}, {info()['samples']:,} samples"
+        show(heading, "MB", peaks, has_ratios=False)

@@ -1,75 +1,113 @@
 """The profilers' command lines, and the work that they are given."""
-import gzip, json, os, pathlib, shutil, sys
+import gzip
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from measure import output
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "testdata/workloads"
 PYTHON = f"{sys.executable} {WORKLOADS}/stdlib_job.py"
 DEEP = "./deep 40 2000"
 COMPILE = f"g++ -O2 -g -c {WORKLOADS}/templates.cpp"
 PERF_RECORD = "perf record -q --no-bpf-event -N"
-SCRIPT_TO_SVG = "perf script -i {} | inferno-collapse-perf | inferno-flamegraph > perf.svg"
 
 
-def build():
+def check_programs() -> None:
     for program in ["precord", "preport", "perf", "inferno-flamegraph", "/usr/bin/time"]:
         if not shutil.which(program):
             raise SystemExit(f"{program} is not installed, or not on the PATH")
-    for name, command in {
-        "deep": "cc deep.c", "maze": "cc maze.c", "swarm": "cc swarm.c", "templates": "c++ templates.cpp",
+
+
+def build_workloads() -> None:
+    compilers = {
+        "deep": "cc deep.c",
+        "maze": "cc maze.c",
+        "swarm": "cc swarm.c",
+        "templates": "c++ templates.cpp",
         "templates-fp": "c++ -fno-omit-frame-pointer templates.cpp",
-    }.items():
+    }
+    for name, compiler in compilers.items():
         if not os.path.exists(name):
-            output(f"cd {WORKLOADS} && {command} -O2 -g -pthread -o {os.path.abspath(name)}")
+            output(f"cd {WORKLOADS} && {compiler} -O2 -g -pthread -o {os.path.abspath(name)}")
 
 
-def samply():
+def samply_record() -> str:
     record = "samply record --save-only --unstable-presymbolicate -o samply.json.gz"
-    if int(open("/proc/sys/kernel/perf_event_paranoid").read()) <= 1:
+    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
+    if int(paranoid.read_text()) <= 1:
         return record
-    # It refuses to start otherwise, even as root. Only it sees the other number.
-    pathlib.Path("one").write_text("1\n")
-    return f"""unshare -m sh -c 'mount --bind one /proc/sys/kernel/perf_event_paranoid && exec "$@"' - {record}"""
+    # samply refuses to start above level 1, even as root. A private mount shows it a 1, and changes no setting.
+    Path("one").write_text("1\n")
+    return f"""unshare -m sh -c 'mount --bind one {paranoid} && exec "$@"' - {record}"""
 
 
-def recorders(hz):
-    found = {
+def recorders(hz: int) -> dict[str, str]:
+    """By name, the command line that goes before the work. samply is left out if it is not installed."""
+    commands = {
         "precord": f"precord -F {hz} --",
         "perf -g": f"{PERF_RECORD} -F {hz} -g -o fp.perf --",
         "perf dwarf": f"{PERF_RECORD} -F {hz} --call-graph dwarf -o dwarf.perf --",
     }
-    return found | ({"samply": f"{samply()} -r {hz} --"} if shutil.which("samply") else {})
+    if shutil.which("samply"):
+        commands["samply"] = f"{samply_record()} -r {hz} --"
+    return commands
 
 
-def without_names(recorder):
+def some_recorders(hz: int, names: list[str]) -> dict[str, str]:
+    return {name: command for name, command in recorders(hz).items() if name in names}
+
+
+def without_names(recorder: str) -> str:
     return recorder.replace("precord ", "precord --no-symbols ").replace(" --unstable-presymbolicate", "")
 
 
-def forget_recordings():
-    """Or a recorder would be charged for deleting the last one, and the next for writing it back."""
+def perf_flame_graph(arguments: str) -> str:
+    return f"perf script -i {arguments} | inferno-collapse-perf | inferno-flamegraph > perf.svg"
+
+
+def delete_recordings() -> None:
+    """Otherwise a recorder would pay for deleting its last file, and the next for that file's write-back to disk."""
     for name in ["precord.data", "fp.perf", "dwarf.perf", "samply.json.gz", "samply.json.syms.json"]:
-        pathlib.Path(name).unlink(missing_ok=True)
+        Path(name).unlink(missing_ok=True)
 
 
-def info(file="precord.data"):
+def info(file: str = "precord.data") -> Any:
     return json.loads(output(f"preport info --format json {file}"))
 
 
-def samples(recorder):
-    if recorder.startswith("precord"):
-        return info()["samples"]
-    if recorder.startswith("samply"):
-        return sum(thread["samples"]["length"] for thread in json.load(gzip.open("samply.json.gz"))["threads"])
-    stats = output(f"perf report --stats -i {'fp' if recorder == 'perf -g' else 'dwarf'}.perf")
-    return int(stats.split("SAMPLE events:")[1].split()[0])
+def samples(recorder_name: str) -> int:
+    """How many are in that recorder's last file."""
+    if recorder_name.startswith("precord"):
+        return int(info()["samples"])
+    if recorder_name.startswith("samply"):
+        with gzip.open("samply.json.gz") as file:
+            return sum(thread["samples"]["length"] for thread in json.load(file)["threads"])
+    perf_file = "fp.perf" if recorder_name == "perf -g" else "dwarf.perf"
+    statistics = output(f"perf report --stats -i {perf_file}")
+    return int(statistics.split("SAMPLE events:")[1].split()[0])
 
 
-def many_samples(name, at_least):
+@dataclass
+class Recordings:
+    """The names of two files of the same work."""
+
+    ours: str
+    perfs: str
+
+
+def many_samples(name: str, at_least: int) -> Recordings:
     """Records `templates` on every CPU, with precord and with perf. The files are kept for the next run."""
-    seconds = at_least * 1.25 / 15000 / os.cpu_count()
-    work = lambda program: f"sh -c 'for cpu in $(seq $(nproc)); do timeout {seconds} ./{program} 999999 & done; wait'"
-    if not os.path.exists(f"{name}.perf"):
-        output(f"precord -F 15000 -o {name}.data {work('templates-fp')}")
-        output(f"{PERF_RECORD} -F 15000 -g -o {name}.perf {work('templates-fp')}")
-    return f"{name}.data", f"{name}.perf"
+    files = Recordings(f"{name}.data", f"{name}.perf")
+    hz, margin = 15000, 1.25
+    seconds = at_least * margin / hz / (os.cpu_count() or 1)
+    work = f"sh -c 'for cpu in $(seq $(nproc)); do timeout {seconds} ./templates-fp 999999 & done; wait'"
+    if not os.path.exists(files.perfs):
+        output(f"precord -F {hz} -o {files.ours} {work}")
+        output(f"{PERF_RECORD} -F {hz} -g -o {files.perfs} {work}")
+    return files

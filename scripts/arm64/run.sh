@@ -1,6 +1,11 @@
 #!/bin/bash
 # run.sh 'SHELL COMMAND': runs it in the guest, with $RIG/bin on its PATH, and exits with its status
-# (125 if the guest reported none). Settings: KERNEL=linux-6.12|linux-6.1 CPU SMP ICOUNT LIMIT
+# (125 if the guest reported none). These variables change the guest:
+#   KERNEL   linux-6.12 or linux-6.1
+#   CPU      QEMU's model of processor
+#   SMP      the number of CPUs
+#   ICOUNT   QEMU's -icount, which makes the guest's time follow its instructions; empty turns that off
+#   LIMIT    the seconds after which the guest is killed
 set -euo pipefail
 . "$(dirname "$0")/env.sh"
 work=$(mktemp -d "$RIG/run.XXXX")
