@@ -28,33 +28,36 @@ const VIEWS: [&str; 16] = [
     "diff FILE",
 ];
 
-struct Bench {
+/// One temporary file, and the parsed command line of each view of it. Parsing those for each input would be slow.
+struct Harness {
     file: NamedTempFile,
     views: Vec<Options>,
 }
 
 thread_local! {
-    static BENCH: LazyCell<Bench> = LazyCell::new(|| {
+    static HARNESS: LazyCell<Harness> = LazyCell::new(|| {
         let file = NamedTempFile::new().expect("a temporary file");
         let path = file.path().to_string_lossy();
         let options = |view: &str| {
             let line = format!("preport {view} FILE -q -o /dev/null --symfs /dev");
             Options::parse_from(line.split(' ').map(|word| if word == "FILE" { &path } else { word }))
         };
-        Bench { views: VIEWS.map(options).into(), file }
+        Harness { views: VIEWS.map(options).into(), file }
     });
 }
 
 fn show(view: u8, file: &[u8]) {
-    BENCH.with(|bench| {
-        std::fs::write(&bench.file, file).expect("room for a temporary file");
+    HARNESS.with(|harness| {
+        std::fs::write(&harness.file, file).expect("room for a temporary file");
         // An error is a right answer to most of these.
-        let _ = report(&bench.views[usize::from(view) % VIEWS.len()]);
+        let _ = report(&harness.views[usize::from(view) % VIEWS.len()]);
     });
 }
 
-/// A byte that picks the view, and then a file, or else chunks as (kind, segment, payload). Those get their
-/// compression and checksums here, since no mutation would survive them.
+/// The first byte picks the view. The rest is a whole file if it starts like one.
+///
+/// Otherwise it is a list of chunks, each as its kind, its segment and its payload. Those are compressed and get
+/// their checksums here, because the reader would reject any mutation of a finished chunk.
 pub fn recording(bytes: &[u8]) {
     let Some((&view, mut chunks)) = bytes.split_first() else { return };
     if chunks.starts_with(&MAGIC[..4]) {
@@ -62,19 +65,31 @@ pub fn recording(bytes: &[u8]) {
     }
     let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &(!VERSION).to_le_bytes()].concat();
     while let Some(&[kind, segment]) = chunks.split_off(..2) {
-        let payload = take_part(&mut chunks);
-        let stored = zstd::bulk::compress(payload, -7).expect("memory to compress in");
-        let (sizes, checksum) =
-            ([stored.len(), payload.len()].map(|size| size as u32), crc32fast::hash(&stored));
-        // The top bit of the kind stands for the flag of sized rows.
-        let kind_and_flags = u32::from(kind & 0x7f) | u32::from(kind >> 7) << 17;
-        let header = [0xc552_50f7, kind_and_flags, segment.into(), sizes[0], sizes[1], checksum];
-        let header = header.map(u32::to_le_bytes).concat();
-        file.extend([&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat());
+        file.extend(chunk(kind, segment, take_part(&mut chunks)));
     }
     show(view, &file);
 }
 
+/// A chunk with its header, as docs/format.md lays it out.
+fn chunk(kind: u8, segment: u8, payload: &[u8]) -> Vec<u8> {
+    const CHUNK_MAGIC: u32 = 0xc552_50f7;
+    const FAST_LEVEL: i32 = -7;
+    let stored = zstd::bulk::compress(payload, FAST_LEVEL).expect("memory to compress in");
+    // The top bit of the kind stands for the flag of sized rows.
+    let kind_and_flags = u32::from(kind & 0x7f) | u32::from(kind >> 7) << 17;
+    let fields = [
+        CHUNK_MAGIC,
+        kind_and_flags,
+        segment.into(),
+        stored.len() as u32,
+        payload.len() as u32,
+        crc32fast::hash(&stored),
+    ];
+    let header = fields.map(u32::to_le_bytes).concat();
+    [&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat()
+}
+
+/// The length picks the view, so that a real perf.data can serve as an input unchanged.
 pub fn perf_data(bytes: &[u8]) {
     show(bytes.len() as u8, bytes);
 }

@@ -1,5 +1,8 @@
 //! One function for each parser of ours. None may panic, hang or take much memory, whatever the bytes.
 //!
+//! `files` takes whole recordings, `names` what JIT runtimes write, `syntax` what users type, and `unwinder` stacks
+//! with their tables.
+//!
 //! `inputs/NAME` holds a target's seeds, and every input that has ever made it fail.
 
 mod files;

@@ -3,6 +3,7 @@
 use precord_format::{FileOffset, Timestamp};
 use precord_report::symbols::jit::History;
 
+/// The addresses to find names for. Some are inside the code that the seeds describe.
 const WANTED: [FileOffset; 5] =
     [FileOffset(0), FileOffset(0x1010), FileOffset(0x1020), FileOffset(0x2008), FileOffset(u64::MAX)];
 
@@ -16,7 +17,8 @@ fn check(read: impl FnOnce(&mut History)) {
 }
 
 pub fn perf_map(bytes: &[u8]) {
-    check(|history| history.read_map(bytes, &[(Timestamp(5), 12), (Timestamp(9), 40)]));
+    let lengths_over_time = [(Timestamp(5), 12), (Timestamp(9), 40)];
+    check(|history| history.read_map(bytes, &lengths_over_time));
 }
 
 pub fn jitdump(bytes: &[u8]) {

@@ -7,6 +7,7 @@ use precord_record::count::Formula;
 use precord_record::event::Catalog;
 use tempfile::TempDir;
 
+/// The files under /sys of a made-up machine, with their contents.
 const SYSFS: [(&str, &str); 9] = [
     ("bus/event_source/devices/cpu/type", "4"),
     ("bus/event_source/devices/cpu/format/event", "config:0-7,32-35"),

@@ -13,16 +13,20 @@ fn check(name: &str, target: fn(&[u8]), cases: u32) {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("inputs").join(name)).unwrap();
     let mut inputs: Vec<_> = folder.map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect();
     inputs.sort();
-    inputs.iter().for_each(|input| target(input));
+    for input in &inputs {
+        target(input);
+    }
 
     let byte = prop_oneof![any::<u8>(), select(&[0, 1, 0x7f, 0x80, 0xfd, 0xff][..])];
+    // An edit overwrites a few bytes, from some place on, with one value.
     let edits = prop::collection::vec((any::<Index>(), byte, 1..9usize), 1..4);
     let config =
         Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let mutated = |(mut input, edits): (Vec<u8>, Vec<(Index, u8, usize)>)| {
         for (at, byte, length) in edits {
             let at = at.index(input.len());
-            input[at..].iter_mut().take(length).for_each(|old| *old = byte);
+            let end = input.len().min(at + length);
+            input[at..end].fill(byte);
         }
         target(&input);
         Ok(())

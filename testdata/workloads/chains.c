@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define APART __attribute__((noinline))
+#define NOINLINE __attribute__((noinline))
 // Keeps the call before it from being a jump, and the memory from being optimized away.
 #define KEEP(pointer) __asm__ volatile("" : : "r"(pointer) : "memory")
 
-APART void spin(long rounds) {
+NOINLINE void spin(long rounds) {
     for (long i = 0; i < rounds; i++) KEEP(i);
 }
 
@@ -18,16 +18,16 @@ static inline __attribute__((always_inline)) void inlined(void) {
     KEEP(0);
 }
 
-APART void plain(void) { inlined(); }
+NOINLINE void plain(void) { inlined(); }
 
 static volatile sig_atomic_t is_handled;
 
-APART void handler(int signal) {
+NOINLINE void handler(int signal) {
     spin(150000000);
     is_handled = signal;
 }
 
-APART void interrupted(void) {
+NOINLINE void interrupted(void) {
     timer_t timer;
     struct itimerspec soon = {.it_value.tv_nsec = 20000000};
     signal(SIGALRM, handler);
@@ -36,7 +36,7 @@ APART void interrupted(void) {
     while (!is_handled) {}
 }
 
-APART void realigned(int size) {
+NOINLINE void realigned(int size) {
     _Alignas(128) char aligned[128];
     char *more = alloca(size);
     KEEP(aligned);
@@ -45,27 +45,27 @@ APART void realigned(int size) {
     KEEP(more);
 }
 
-APART int compare(const void *a, const void *b) {
+NOINLINE int compare(const void *a, const void *b) {
     spin(3000000);
     return *(const int *)a - *(const int *)b;
 }
 
-APART void sorter(void) {
+NOINLINE void sorter(void) {
     int numbers[16];
     for (int i = 0; i < 16; i++) numbers[i] = i * 7 % 16;
     qsort(numbers, 16, sizeof *numbers, compare);
     KEEP(numbers);
 }
 
-APART void clocked(void) {
+NOINLINE void clocked(void) {
     struct timespec now;
     for (int i = 0; i < 2000000; i++) clock_gettime(CLOCK_MONOTONIC, &now);
 }
 
-APART __attribute__((cold)) void rarely(void) { KEEP(0); }
+NOINLINE __attribute__((cold)) void rarely(void) { KEEP(0); }
 
 // gcc moves this loop out to unlikely.cold.
-APART void unlikely(int count) {
+NOINLINE void unlikely(int count) {
     if (count > 0) {
         rarely();
         for (long i = 0; i < 100000000; i++) KEEP(i);
@@ -73,7 +73,7 @@ APART void unlikely(int count) {
     KEEP(0);
 }
 
-APART void middle(int count) {
+NOINLINE void middle(int count) {
     plain();
     interrupted();
     realigned(100 * count);
@@ -83,7 +83,7 @@ APART void middle(int count) {
     KEEP(0);
 }
 
-APART void outer(int count) {
+NOINLINE void outer(int count) {
     middle(count);
     KEEP(0);
 }

@@ -34,17 +34,20 @@ int main(int argc, char **argv) {
     FILE *file = fopen(is_silent ? "/dev/null" : path, "w+");
     puts(path);
     if (is_dump) {
+        // The header: magic, version, size, machine, padding, pid, time and flags.
         fwrite((uint32_t[]){0x4A695444, 1, 40, 62, 0, getpid(), 0, 0, 0, 0}, 40, 1, file);
+        // A runtime announces its jitdump by mapping it as code.
         mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0);
     }
     void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (uint64_t turn = 1; turn <= 2; turn++) {
         const char *name = argv[turn + 1];
         uint64_t at = (uint64_t)code, size = 56 + strlen(name) + 1 + sizeof CODE;
-        // A perf map has no times, so the recorder can place a line only to within its own pace.
+        // A perf map has no times. The recorder dates a line by when it saw the file grow, so leave a gap.
         usleep(300000);
         memcpy(code, CODE, sizeof CODE);
         if (is_dump) {
+            // JIT_CODE_LOAD: type and size, time, pid and tid, two addresses, code size and index.
             fwrite((uint64_t[]){size << 32, now(CLOCK_MONOTONIC), 0, at, at, sizeof CODE, turn}, 56, 1, file);
             fwrite(name, strlen(name) + 1, 1, file);
             fwrite(CODE, sizeof CODE, 1, file);

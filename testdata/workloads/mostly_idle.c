@@ -1,4 +1,4 @@
-// Works for 0.3 ms in every 10 and starts a short thread each time, until it has worked for so long.
+// Works for 0.3 ms in every 10 and starts a short thread each time, until it has worked for the given time.
 // usage: mostly_idle MILLISECONDS    It begins once a file called `go` exists, and prints the seconds that it worked.
 #include <pthread.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 // Loads each library in turn, calls its main, and unloads it, so that all take the same address.
-// usage: plugins LIBRARY...    stdout: the address of each main
+// usage: plugins LIBRARY...    stderr: the address of each main
 #include <dlfcn.h>
 #include <stdio.h>
 

@@ -18,6 +18,7 @@ __attribute__((noinline)) void VERSIONED(VERSION, first)(long milliseconds) {
         for (volatile int i = 0; i < 100000; i++) {}
 }
 
+// Its count differs by one, so that the compiler cannot merge the two functions.
 __attribute__((noinline)) void VERSIONED(VERSION, second)(long milliseconds) {
     while (now_ms() < milliseconds)
         for (volatile int i = 0; i < 100001; i++) {}

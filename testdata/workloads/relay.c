@@ -1,5 +1,5 @@
 // Two threads on one CPU each touch 2,000 fresh pages. The second wakes the first and hands it the CPU, and the
-// kernel then trades their inherited counters.
+// kernel then swaps their perf contexts, which hold their inherited counters.
 // usage: relay [PROGRAM ARGUMENT...]    at the end, a third thread calls exec on that
 #define _GNU_SOURCE
 #include <pthread.h>

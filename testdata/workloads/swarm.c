@@ -1,4 +1,4 @@
-// Many short threads, four at a time. Each touches 10 fresh pages and then spins.
+// Many short threads, four at a time. Each is named "mayfly", touches 10 fresh pages and then spins.
 // usage: swarm THREADS [MICROSECONDS_EACH]
 #define _GNU_SOURCE
 #include <pthread.h>

@@ -1,4 +1,4 @@
-// Uses so much CPU time in its own code, and then so much in the kernel.
+// Uses a given CPU time in its own code, and then a given time in the kernel.
 // usage: two_modes USER_MILLISECONDS KERNEL_MILLISECONDS
 #include <fcntl.h>
 #include <stdlib.h>

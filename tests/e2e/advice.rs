@@ -1,22 +1,32 @@
 //! A note's remedy fits the program, and following it makes the note go away.
 
 use crate::crafted::Crafted;
-use crate::sandbox::{Sandbox, has};
+use crate::machine::has;
+use crate::sandbox::Sandbox;
 
-/// The share of the note of this kind, or 0, and its remedy.
-fn note(sandbox: &Sandbox, arguments: &str, kind: &str) -> (f64, String) {
+#[derive(Default)]
+struct Note {
+    percent: f64,
+    remedy: String,
+}
+
+/// The report's note of this kind. If there is none, its share is 0.
+fn note(sandbox: &Sandbox, arguments: &str, kind: &str) -> Note {
     let report = sandbox.json(arguments);
     match report["notes"].as_array().unwrap().iter().find(|note| note["kind"] == kind) {
-        Some(note) => (note["percent"].as_f64().unwrap(), note["remedy"].as_str().unwrap().into()),
-        None => (0.0, String::new()),
+        Some(note) => Note {
+            percent: note["percent"].as_f64().unwrap(),
+            remedy: note["remedy"].as_str().unwrap().into(),
+        },
+        None => Note::default(),
     }
 }
 
 /// The options in the remedy of a note that is about most of the samples.
 #[track_caller]
 fn advised_options(sandbox: &Sandbox, arguments: &str, kind: &str) -> String {
-    let (share, remedy) = note(sandbox, arguments, kind);
-    assert!(share > 50.0, "{kind}: {share}%");
+    let Note { percent, remedy } = note(sandbox, arguments, kind);
+    assert!(percent > 50.0, "{kind}: {percent}%");
     let options = remedy.split([' ', ',']).filter(|word| word.starts_with('-'));
     options.collect::<Vec<_>>().join(" ")
 }
@@ -38,7 +48,7 @@ fn node_is_told_its_own_option_even_under_another_title() {
     let options = advised_options(&sandbox, GENERATED, "unnamed");
     assert!(!sandbox.ok("preport info").contains("-fasynchronous") && !options.contains("-XX"), "{options}");
     record_runtime(&sandbox, &format!("node {options} hot.js"));
-    assert!(note(&sandbox, GENERATED, "unnamed").0 < 5.0);
+    assert!(note(&sandbox, GENERATED, "unnamed").percent < 5.0);
 }
 
 #[test]
@@ -54,7 +64,10 @@ fn java_is_told_all_of_its_options_at_once() {
         assert_eq!(advised_options(&sandbox, GENERATED, "cut_stacks"), "-XX:+PreserveFramePointer");
     }
     record_runtime(&sandbox, &format!("java {options} Hot"));
-    assert!(note(&sandbox, GENERATED, "unnamed").0 < 5.0 && note(&sandbox, GENERATED, "cut_stacks").0 < 5.0);
+    assert!(
+        note(&sandbox, GENERATED, "unnamed").percent < 5.0
+            && note(&sandbox, GENERATED, "cut_stacks").percent < 5.0
+    );
 }
 
 #[test]
@@ -105,11 +118,11 @@ fn a_default_release_build_of_rust_is_told_how_to_get_lines() {
     let build_and_record =
         "cargo build -q --offline --release --target-dir out && precord out/release/chains";
     sandbox.ok(build_and_record);
-    let (share, remedy) = note(&sandbox, "--dso chains", "no_lines");
+    let Note { percent, remedy } = note(&sandbox, "--dso chains", "no_lines");
     let setting = remedy.split([' ', ',']).find(|word| word.contains('=')).unwrap();
-    assert!(share > 90.0 && sandbox.ok("preport").contains("inlined functions count as their callers"));
+    assert!(percent > 90.0 && sandbox.ok("preport").contains("inlined functions count as their callers"));
     sandbox.ok(&format!("{setting} {build_and_record}"));
-    assert_eq!(note(&sandbox, "--dso chains", "no_lines").0, 0.0);
+    assert_eq!(note(&sandbox, "--dso chains", "no_lines").percent, 0.0);
 }
 
 #[test]
@@ -120,11 +133,11 @@ fn a_missing_dwo_is_named_in_the_report_and_can_be_supplied() {
     sandbox.ok("mkdir moved && mv chains.dwo moved && precord ./chains");
     assert!(sandbox.ok("preport").contains("(chains.dwo) is missing"));
     let option = advised_options(&sandbox, "--dso chains", "no_lines");
-    assert_eq!(note(&sandbox, &format!("--dso chains {option} moved"), "no_lines").0, 0.0);
+    assert_eq!(note(&sandbox, &format!("--dso chains {option} moved"), "no_lines").percent, 0.0);
 }
 
 #[test]
-fn a_small_doubt_is_left_to_info() {
+fn a_note_on_under_half_a_percent_is_only_in_info() {
     for (cut, is_in_report) in [(4, false), (5, true)] {
         let sandbox =
             Crafted::clock().thread(1, "app").run("main", 1000 - cut).without_stack(cut).in_sandbox();

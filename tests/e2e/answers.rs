@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use precord_format::{Chunk, Decoder, Item, Reader};
 use serde_json::Value;
 
 use crate::sandbox::Sandbox;
 
+/// A row of CSV, by column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row(pub BTreeMap<String, String>);
 
@@ -41,8 +43,8 @@ pub fn find<'a>(rows: &'a [Row], wanted: &[(&str, &str)]) -> &'a Row {
     found.unwrap_or_else(|| panic!("no row with {wanted:?} in {:#?}", &rows[..rows.len().min(12)]))
 }
 
-/// Four standard deviations of a share of `samples`, in points, and two more for a virtual machine's
-/// timers, which also count the time that the host takes away.
+/// Compares two percentages. The tolerance is four standard deviations of a share of that many samples. It has
+/// two more points for a virtual machine, whose timers also count the time that the host takes away.
 #[track_caller]
 pub fn assert_share(found: f64, expected: f64, samples: f64) {
     let tolerance = 4.0 * (expected * (100.0 - expected) / samples).sqrt() + 2.0;
@@ -52,6 +54,7 @@ pub fn assert_share(found: f64, expected: f64, samples: f64) {
     );
 }
 
+/// Folded stacks, each with its period.
 pub struct Folded(pub Vec<(String, f64)>);
 
 impl Folded {
@@ -63,20 +66,16 @@ impl Folded {
     #[track_caller]
     pub fn assert_chain(&self, among: &str, chain: &str, percent: f64) {
         let is_right = |stack: &str| stack.contains(chain) && !stack.contains("[truncated]");
-        let (all, right) = (
-            self.sum(|stack| stack.contains(among)),
-            self.sum(|stack| stack.contains(among) && is_right(stack)),
-        );
-        let wrong: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(stack, _)| all == 0.0 || stack.contains(among) && !is_right(stack))
-            .take(6)
-            .collect();
+        let all = self.sum(|stack| stack.contains(among));
+        assert!(all > 0.0, "no stack has {among}; some are: {:#?}", &self.0[..self.0.len().min(6)]);
+        let right = self.sum(|stack| stack.contains(among) && is_right(stack));
+        let wrong: Vec<_> =
+            self.0.iter().filter(|(stack, _)| stack.contains(among) && !is_right(stack)).take(6).collect();
         assert!(100.0 * right / all >= percent, "only {right} of {all} have {chain}; others: {wrong:#?}");
     }
 }
 
+/// Most of these run `preport` with the given arguments, and parse its output.
 impl Sandbox {
     #[track_caller]
     pub fn csv(&self, arguments: &str) -> Vec<Row> {
@@ -107,6 +106,17 @@ impl Sandbox {
                 .unwrap()
         };
         Folded(self.ok(&format!("preport {arguments} --format folded")).lines().map(line).collect())
+    }
+
+    /// Every chunk of precord.data.
+    pub fn chunks(&self) -> Vec<Chunk> {
+        let bytes = std::fs::read(self.path("precord.data")).unwrap();
+        let mut reader = Reader::new(&bytes[..]).unwrap();
+        let mut chunks = Vec::new();
+        while let Some(Item::Chunk(packed)) = reader.next_item().unwrap() {
+            chunks.push(Decoder::default().decode(&packed).unwrap());
+        }
+        chunks
     }
 
     /// The note of this kind, as it is shown.

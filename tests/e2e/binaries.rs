@@ -1,19 +1,22 @@
-//! The program's files are let go of when it has done with them, and are named all the same.
+//! The recorder closes a program's files once the program has done with them, and still names its samples.
 
 use std::fs;
 
-use precord_format::{Chunk, Decoder, Item, Reader};
+use precord_format::Chunk;
 
 use crate::answers::find;
+use crate::machine::can_run;
 use crate::sandbox::{Background, Sandbox, wait_until};
 
-/// Large enough not to be copied, so that the recorder depends on the file itself.
+/// Appends 2 MB to the file that follows. The recorder copies a small binary, but must keep a large one open.
 const PAD: &str = "head -c 2000000 /dev/zero >>";
 
-fn for_root_and_user(check: impl Fn(&Sandbox)) {
-    check(&sandbox!(root));
-    check(&sandbox!(user));
-}
+/// Shell functions for a script that the recorder has started.
+const FUNCTIONS: &str = r#"
+recorder_holds() { ls -l /proc/$PPID/fd 2> /dev/null | grep -q "/$1"; }
+# Field 14 is the user time, in hundredths of a second.
+wait_for_50_ms_of_cpu() { until [ $(cut -d ' ' -f 14 /proc/$1/stat) -ge 5 ]; do sleep 0.01; done; }
+"#;
 
 /// The files that a process has open or mapped.
 fn files_of(process: &Background) -> String {
@@ -27,9 +30,12 @@ fn files_of(process: &Background) -> String {
 
 /// Records a script, and returns once that has run. The recording goes on until `finish`.
 fn record(sandbox: &Sandbox, options: &str, script: &str) -> Background {
-    sandbox.write("script", format!("set -e\n{script}\ntouch ran\nuntil [ -e stop ]; do sleep 0.05; done\n"));
+    sandbox.write(
+        "script",
+        format!("set -e\n{FUNCTIONS}\n{script}\ntouch ran\nuntil [ -e stop ]; do sleep 0.05; done\n"),
+    );
     let recorder = sandbox.start(&format!("precord -q {options} sh script"));
-    wait_until("the script has run", || sandbox.path("ran").exists());
+    sandbox.wait_for_file("ran");
     recorder
 }
 
@@ -41,11 +47,19 @@ fn finish(sandbox: &Sandbox, mut recorder: Background) {
 
 #[test]
 fn a_deleted_binary_is_closed_while_the_recording_goes_on_and_keeps_its_names() {
-    for_root_and_user(|sandbox| {
+    for sandbox in &user_and_root!() {
         sandbox.build("deep.c");
-        // Each run is on its own, and the second and third find the binary loaded.
+        // The file is closed after each run. By the third, the recorder has its debug information cached.
         let script = format!(
-            "cat deep > gone; chmod +x gone; {PAD} gone; for n in 1 2 3; do ./gone $n 60 > /dev/null; sleep 0.2; done; rm gone"
+            "cat deep > gone; chmod +x gone; {PAD} gone
+            for depth in 1 2 3; do
+                ./gone $depth 999999 &
+                until recorder_holds gone; do sleep 0.01; done
+                wait_for_50_ms_of_cpu $!
+                kill $!; wait
+                while recorder_holds gone; do sleep 0.01; done
+            done
+            rm gone"
         );
         for options in ["", "-o - > precord.data"] {
             let recorder = record(sandbox, options, &script);
@@ -53,18 +67,17 @@ fn a_deleted_binary_is_closed_while_the_recording_goes_on_and_keeps_its_names() 
             finish(sandbox, recorder);
             sandbox.folded("--dso gone").assert_chain("", ";main;descend;descend;", 95.0);
         }
-    });
+    }
 }
 
 #[test]
 fn a_file_system_can_be_unmounted_once_its_programs_have_exited() {
     let sandbox = sandbox!(root);
-    needs!(sandbox.run("unshare -m true").status == 0, "a mount namespace");
+    needs!(can_run("unshare -m true"), "a mount namespace");
     sandbox.build("deep.c");
-    sandbox.ok(&format!(
-        "mkdir disk; objcopy --only-keep-debug deep deep.debug; objcopy -S --add-gnu-debuglink=deep.debug deep; {PAD} deep"
-    ));
-    // Through a pipe, the binary and its debug file stay loaded.
+    sandbox.ok("objcopy --only-keep-debug deep deep.debug && objcopy -S --add-gnu-debuglink=deep.debug deep");
+    sandbox.ok(&format!("mkdir disk; {PAD} deep"));
+    // A recording to a pipe is named every second, so the recorder has the debug file open too.
     sandbox.write(
         "script",
         "mount -t tmpfs none disk; mv deep deep.debug disk; disk/deep 1 200\n\
@@ -75,18 +88,24 @@ fn a_file_system_can_be_unmounted_once_its_programs_have_exited() {
 }
 
 #[test]
-fn a_container_is_let_go_of_while_another_runs_the_same_binaries() {
+fn a_containers_files_are_closed_while_another_runs_the_same_binaries() {
     let sandbox = sandbox!(root);
-    needs!(sandbox.run("unshare -m true").status == 0, "a mount namespace");
+    needs!(can_run("unshare -m true"), "a mount namespace");
     sandbox.build("deep.c");
     sandbox.ok(&format!("mkdir box; {PAD} deep"));
     sandbox.write(
         "container",
-        "mount -t tmpfs none box; cp -p deep box; stat -c %d box > device$1; echo $$ > pid$1; exec box/deep 1 999999",
+        "mount -t tmpfs none box; cp -p deep box
+        stat -c %d box > device$1; echo $$ > pid$1
+        exec box/deep 1 999999",
     );
-    let start =
-        |n| format!("unshare -m sh container {n} & until [ -s pid{n} ]; do sleep 0.05; done; sleep 0.3");
+    let start = |n| {
+        format!(
+            "unshare -m sh container {n} & until [ -s pid{n} ]; do sleep 0.05; done; wait_for_50_ms_of_cpu $!"
+        )
+    };
     let recorder = record(&sandbox, "", &format!("{}\n{}", start(1), start(2)));
+    // Each container has a file system of its own, which its device number identifies.
     let holds = |container: u32| {
         let devices =
             sandbox.run(&format!("stat -Lc %d /proc/{0}/fd/* /proc/{0}/fd/*/$PWD/box", recorder.pid())).out;
@@ -105,7 +124,7 @@ fn a_container_is_let_go_of_while_another_runs_the_same_binaries() {
 #[test]
 fn the_files_of_a_jit_are_closed_when_it_exits() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
-    for_root_and_user(|sandbox| {
+    for sandbox in &user_and_root!() {
         sandbox.build("jit.c");
         let script = "./jit map a b > map & ./jit dump c d > dump; wait; rm $(cat map dump)";
         let recorder = record(sandbox, "", script);
@@ -118,7 +137,7 @@ fn the_files_of_a_jit_are_closed_when_it_exits() {
         for name in ["a", "b", "c", "d"] {
             assert!(find(&rows, &[("sym", name)]).number("total_percent") > 5.0);
         }
-    });
+    }
 }
 
 #[test]
@@ -126,8 +145,8 @@ fn files_are_closed_even_if_the_record_of_the_exit_is_lost() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok(&format!("{PAD} deep"));
-    // The flood fills the ring of task records.
-    let script = "taskset -pc 0 $$ > /dev/null; ./deep 1 999999 & until ls -l /proc/$PPID/fd | grep -q /deep; do :; done\n\
+    // While the recorder is stopped, 700 short processes fill its ring. The exit of `deep` then finds no room.
+    let script = "taskset -pc 0 $$ > /dev/null; ./deep 1 999999 & until recorder_holds deep; do :; done\n\
                   kill -STOP $PPID; for i in $(seq 700); do /bin/true; done; kill $!; wait; kill -CONT $PPID";
     let recorder = record(&sandbox, "", script);
     wait_until("it has let go", || !files_of(&recorder).contains("/deep"));
@@ -137,7 +156,7 @@ fn files_are_closed_even_if_the_record_of_the_exit_is_lost() {
 
 #[test]
 fn more_libraries_than_open_files_are_all_named_and_unwound() {
-    for_root_and_user(|sandbox| {
+    for sandbox in &user_and_root!() {
         sandbox.build("libraries.c");
         sandbox.build_with("libraries.c", "library", "cc -O2 -shared -fPIC -DLIBRARY -Wl,--build-id");
         let library = fs::read(sandbox.path("library")).unwrap();
@@ -152,12 +171,12 @@ fn more_libraries_than_open_files_are_all_named_and_unwound() {
         // Start-up code has no symbol with a size.
         assert!(named.len() > 200 && unnamed.len() < named.len() / 50, "{} and {unnamed:?}", named.len());
         sandbox.folded("").assert_chain(";work;", ";main;work;", 99.0);
-    });
+    }
 }
 
 #[test]
 fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
-    for_root_and_user(|sandbox| {
+    for sandbox in &user_and_root!() {
         for (build_id, is_large, output, overwrite) in [
             ("sha1", false, "-o - > precord.data", "cp new app"),
             ("sha1", false, "", ": > app"),
@@ -171,9 +190,16 @@ fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
             }
             let pad = if is_large { PAD } else { ": >>" };
             sandbox.ok(&format!("cp old app; {pad} app"));
-            // The pause has the first run named, so that the binary is loaded when it changes.
-            let script = format!("./app first 100; sleep 0.2; ./app second 300; {overwrite}");
-            sandbox.ok(&format!("precord -e cpu-clock {output} sh -c '{script}'"));
+            // The first run is named before the second starts, so that the binary is cached when it changes.
+            let script = format!(
+                "./app first 100; until [ -e go ]; do sleep 0.05; done; ./app second 300; {overwrite}"
+            );
+            sandbox.ok("rm -f go precord.data");
+            let mut recorder = sandbox.start(&format!("precord -q -e cpu-clock {output} sh -c '{script}'"));
+            sandbox.wait_for_samples("precord.data", 20);
+            wait_until("it has closed the binary", || !files_of(&recorder).contains("/app"));
+            sandbox.write("go", "");
+            assert_eq!(recorder.wait(), Some(0));
             let rows = sandbox.csv("--dso app --sort sym --no-children");
             let case = format!("{build_id} {is_large} {output} {overwrite}: {rows:?}");
             let is_right = |name: &str| {
@@ -190,11 +216,11 @@ fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
                 assert_eq!(&rows[0]["sym"], "old_second", "{case}");
             }
         }
-    });
+    }
 }
 
 #[test]
-fn two_builds_of_one_second_without_build_ids_keep_their_own_names() {
+fn two_builds_with_the_same_second_as_their_time_and_no_build_ids_keep_their_own_names() {
     let sandbox = sandbox!();
     for version in ["old", "new"] {
         sandbox.build_with("rebuilt.c", version, &format!("cc -O2 -DVERSION={version} -Wl,--build-id=none"));
@@ -213,10 +239,9 @@ fn a_thread_that_is_renamed_all_the_time_keeps_only_the_names_that_matter() {
     let rename = "while [ $((i += 1)) -le 30000 ]; do printf request-$i > /proc/self/comm; done";
     sandbox.ok(&format!("precord -e cpu-clock sh -c '{rename}'"));
     assert_eq!(&sandbox.csv("threads")[0]["comm"], "request-30000");
-    let bytes = fs::read(sandbox.path("precord.data")).unwrap();
-    let (mut reader, mut names) = (Reader::new(&bytes[..]).unwrap(), 0);
-    while let Some(Item::Chunk(packed)) = reader.next_item().unwrap() {
-        if let Chunk::TaskChanges(changes) = Decoder::default().decode(&packed).unwrap() {
+    let mut names = 0;
+    for chunk in sandbox.chunks() {
+        if let Chunk::TaskChanges(changes) = chunk {
             names += changes.len();
         }
     }
@@ -228,12 +253,12 @@ fn a_thread_that_is_renamed_all_the_time_keeps_only_the_names_that_matter() {
 
 #[test]
 fn mappings_that_are_gone_are_forgotten() {
-    for_root_and_user(|sandbox| {
+    for sandbox in &user_and_root!() {
         sandbox.build("churn.c");
         let printed = sandbox.ok("precord -e cpu-clock ./churn 400000");
         let kib: Vec<i64> = printed.lines().map(|line| line.parse().unwrap()).collect();
-        // The second half's regions alone would take 12 MB.
+        // If the recorder kept the second half's mappings, it would grow by 12 MB.
         assert!(kib[0] > 0 && kib[1] - kib[0] < 8000, "{kib:?}");
         sandbox.folded("").assert_chain(";afterwards;", ";main;afterwards;", 99.0);
-    });
+    }
 }

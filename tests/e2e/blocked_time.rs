@@ -1,6 +1,6 @@
-//! Blocked time is where it happened, and is never time that ran.
+//! Blocked time is placed at the time of the wait, and never includes time on the CPU.
 
-use precord_format::{Chunk, Decoder, Item, Reader};
+use precord_format::Chunk;
 
 use crate::answers::find;
 use crate::crafted::{Crafted, MS};
@@ -10,17 +10,15 @@ fn numbers(line: &str) -> Vec<f64> {
     line.split_whitespace().map(|number| number.parse().unwrap()).collect()
 }
 
-/// On the clock that programs read.
+/// In nanoseconds of CLOCK_MONOTONIC, which the workloads print too.
 fn start_of_recording(sandbox: &Sandbox) -> f64 {
-    let bytes = std::fs::read(sandbox.path("precord.data")).unwrap();
-    let Some(Item::Chunk(first)) = Reader::new(&bytes[..]).unwrap().next_item().unwrap() else { panic!() };
-    let Chunk::Run(run) = Decoder::default().decode(&first).unwrap() else { panic!() };
+    let Chunk::Run(run) = sandbox.chunks().remove(0) else { panic!("the first chunk is not the run") };
     run.start.0 as f64
 }
 
 #[test]
 fn each_step_and_window_has_the_waits_that_the_program_saw_in_it() {
-    for sandbox in [sandbox!(root), sandbox!(user)] {
+    for sandbox in user_and_root!() {
         sandbox.build("steady.c");
         let sleeps: Vec<_> = sandbox.ok("precord --off-cpu ./steady 350").lines().map(numbers).collect();
         let origin = start_of_recording(&sandbox);
@@ -29,7 +27,8 @@ fn each_step_and_window_has_the_waits_that_the_program_saw_in_it() {
                 |sleep: &Vec<f64>| (sleep[1].min(origin + to) - sleep[0].max(origin + from)).max(0.0);
             sleeps.iter().map(overlap).sum()
         };
-        // The program's figure includes its way into and out of the kernel. Ours includes preemption.
+        // The program's sleeps include its way into and out of the kernel, so our waiting time can only be less.
+        // All our blocked time, which includes preemption, must come close to them.
         let steps = sandbox.csv("timeline -e off-cpu --interval 100ms");
         let by_state = sandbox.csv("-e off-cpu --sort time,state --interval 100ms");
         for step in &steps[1..13] {
@@ -58,7 +57,8 @@ fn each_step_and_window_has_the_waits_that_the_program_saw_in_it() {
 
 #[test]
 fn running_time_is_not_charged_as_waiting_after_switches_are_lost() {
-    for (sandbox, has_stacks) in [(sandbox!(root), true), (sandbox!(user), false)] {
+    for sandbox in user_and_root!() {
+        let has_stacks = sandbox.is_root();
         sandbox.build("lost_switches.c");
         let printed = numbers(&sandbox.ok("precord --off-cpu taskset -c 0 ./lost_switches"));
         let (could_wait, after_the_loss) = (printed[0], printed[1]);

@@ -5,12 +5,21 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::answers::{Row, find, parse_csv};
-use crate::sandbox::{Sandbox, has_pmu, wait_until};
+use crate::machine::{has_cpus_0_and_1, has_pmu};
+use crate::sandbox::{Sandbox, closed_pipe};
 
-/// (what the program printed, pstat's rows).
-fn count(sandbox: &Sandbox, arguments: &str) -> (String, Vec<Row>) {
+/// A command that tells `service.c` to do its work, and runs until that is done.
+pub const RUN_SERVICE: &str = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
+
+struct Counted {
+    /// What the program printed.
+    printed: String,
+    rows: Vec<Row>,
+}
+
+fn count(sandbox: &Sandbox, arguments: &str) -> Counted {
     let printed = sandbox.ok(&format!("pstat --format csv -o counts.csv {arguments}"));
-    (printed, parse_csv(&sandbox.read("counts.csv")))
+    Counted { printed, rows: parse_csv(&sandbox.read("counts.csv")) }
 }
 
 /// The sums over all intervals.
@@ -30,12 +39,12 @@ fn each_thread_gets_its_own_pages_with_and_without_intervals() {
     for arguments in
         ["./faults 12", "-I 20 ./faults 12", "sh -c './faults 12; :'", "-I 20 sh -c './faults 12; :'"]
     {
-        let (printed, rows) = count(&sandbox, &format!("--per-thread -e page-faults,task-clock {arguments}"));
+        let Counted { printed, rows } =
+            count(&sandbox, &format!("--per-thread -e page-faults,task-clock {arguments}"));
         let faults = by_scope(&rows, "page-faults");
         assert_eq!(printed.lines().count(), 12);
-        for [name, tid, pages] in
-            printed.lines().map(|line| <[_; 3]>::try_from(line.split(' ').collect::<Vec<_>>()).unwrap())
-        {
+        for line in printed.lines() {
+            let [name, tid, pages] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
             // In an interval, a thread may still have had the name that it was born with.
             let own: f64 = faults
                 .iter()
@@ -48,10 +57,10 @@ fn each_thread_gets_its_own_pages_with_and_without_intervals() {
                 "{arguments}: {name} has {own}"
             );
         }
-        assert!(
-            arguments.starts_with("-I")
-                || rows[0]["scope"].starts_with("toucher-11-") && rows[0].number("share_percent") > 15.0
-        );
+        if !arguments.starts_with("-I") {
+            let busiest = &rows[0];
+            assert!(busiest["scope"].starts_with("toucher-11-") && busiest.number("share_percent") > 15.0);
+        }
     }
 }
 
@@ -59,7 +68,7 @@ fn each_thread_gets_its_own_pages_with_and_without_intervals() {
 fn threads_that_share_a_cpu_are_not_taken_for_multiplexed() {
     let sandbox = sandbox!(user);
     sandbox.build("relay.c");
-    let (_, rows) = count(&sandbox, "--per-thread -e page-faults sh -c './relay; :'");
+    let rows = count(&sandbox, "--per-thread -e page-faults sh -c './relay; :'").rows;
     let runners = rows.iter().filter(|row| row["scope"].starts_with("runner-"));
     let counts: Vec<_> = runners.map(|row| row.number("value")).collect();
     assert!(counts.len() == 2 && counts.iter().all(|count| (2000.0..2030.0).contains(count)), "{rows:?}");
@@ -68,7 +77,9 @@ fn threads_that_share_a_cpu_are_not_taken_for_multiplexed() {
 #[test]
 fn a_parent_that_its_child_outlives_is_not_shown_as_idle() {
     let sandbox = sandbox!(user);
-    let (_, rows) = count(&sandbox, "--per-process -e page-faults sh -c 'sleep 2 >&- 2>&- & sleep 0.1'");
+    let parent = "sleep 600 >&- 2>&- & echo $! > child; until grep -q sleep /proc/$!/comm; do :; done";
+    let rows = count(&sandbox, &format!("--per-process -e page-faults sh -c '{parent}'")).rows;
+    sandbox.ok("kill $(cat child)");
     assert!(rows.len() >= 3 && rows.iter().all(|row| &row["value"] != "0"), "{rows:?}");
 }
 
@@ -76,11 +87,10 @@ fn a_parent_that_its_child_outlives_is_not_shown_as_idle() {
 fn threads_without_descriptors_are_not_shown_as_idle() {
     let sandbox = sandbox!();
     let work = "for i in $(seq 60); do sleep 0.5 & done; wait";
-    let cpus = "$(getconf _NPROCESSORS_ONLN)";
-    let told = sandbox.ok(&format!(
-        "ulimit -n $((30 + 4 * {cpus})); pstat --per-process -I 100 -e page-faults --format csv -o counts.csv sh -c '{work}' 2>&1"
-    ));
-    assert!(told.contains("ulimit -n"), "{told}");
+    let limit = "ulimit -n $((30 + 4 * $(getconf _NPROCESSORS_ONLN)))";
+    let pstat = "pstat --per-process -I 100 -e page-faults --format csv -o counts.csv";
+    let said = sandbox.stderr(&format!("{limit}; {pstat} sh -c '{work}'"));
+    assert!(said.contains("ulimit -n"), "{said}");
     let rows = parse_csv(&sandbox.read("counts.csv"));
     // Those that got counters are truly idle while they sleep.
     let idle: Vec<_> = rows.into_iter().filter(|row| &row["value"] == "0").collect();
@@ -91,7 +101,7 @@ fn threads_without_descriptors_are_not_shown_as_idle() {
 fn thousands_of_short_threads_are_all_counted() {
     let sandbox = sandbox!(user);
     sandbox.build("swarm.c");
-    let (_, rows) = count(&sandbox, "--per-thread -e page-faults,task-clock ./swarm 4000");
+    let rows = count(&sandbox, "--per-thread -e page-faults,task-clock ./swarm 4000").rows;
     let threads: Vec<_> = rows
         .iter()
         .filter(|row| row["scope"].starts_with("mayfly-") && row["event"].starts_with("page-faults"))
@@ -104,8 +114,9 @@ fn thousands_of_short_threads_are_all_counted() {
 fn intervals_add_up_to_the_totals() {
     let sandbox = sandbox!();
     sandbox.build("faults.c");
-    let (_, rows) =
-        count(&sandbox, "--per-process -I 10 --summary -e page-faults sh -c './faults 6; ./faults 8; :'");
+    let rows =
+        count(&sandbox, "--per-process -I 10 --summary -e page-faults sh -c './faults 6; ./faults 8; :'")
+            .rows;
     let (totals, intervals): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row["time"].is_empty());
     assert_eq!(
         by_scope(&totals, "page-faults").values().sum::<f64>(),
@@ -123,10 +134,12 @@ fn attaching_takes_in_threads_that_start_later() {
     let sandbox = sandbox!(user);
     sandbox.build("service.c");
     let service = sandbox.start("./service 20 quiet > touchers");
-    wait_until("it is ready", || sandbox.path("ready").exists());
-    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
-    let (_, rows) = count(&sandbox, &format!("--per-thread -e page-faults -p {} {timer}", service.pid()));
-    assert_eq!(rows.iter().filter(|row| row["scope"].starts_with("worker-") && (100.0..130.0).contains(&row.number("value"))).count(), 28);
+    sandbox.wait_for_file("ready");
+    let rows =
+        count(&sandbox, &format!("--per-thread -e page-faults -p {} {RUN_SERVICE}", service.pid())).rows;
+    let workers: Vec<_> = rows.iter().filter(|row| row["scope"].starts_with("worker-")).collect();
+    assert_eq!(workers.len(), 28);
+    assert!(workers.iter().all(|row| (100.0..130.0).contains(&row.number("value"))), "{workers:?}");
     assert_eq!(rows.len(), 29);
 }
 
@@ -134,7 +147,8 @@ fn attaching_takes_in_threads_that_start_later() {
 fn an_ordinary_user_gets_true_context_switches() {
     let sandbox = sandbox!(user);
     sandbox.build("pingpong.c");
-    let (printed, rows) = count(&sandbox, "--per-thread -e context-switches ./pingpong 1000");
+    let Counted { printed, rows } = count(&sandbox, "--per-thread -e context-switches ./pingpong 1000");
+    assert_eq!(printed.lines().count(), 2);
     for line in printed.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
         let row = rows
             .iter()
@@ -145,10 +159,15 @@ fn an_ordinary_user_gets_true_context_switches() {
             "{line:?} {row:?}"
         );
     }
-    needs!(sandbox.run("taskset -c 0 true && taskset -c 1 true").status == 0, "CPUs 0 and 1");
+}
+
+#[test]
+fn an_ordinary_user_gets_true_migrations() {
+    needs!(has_cpus_0_and_1(), "CPUs 0 and 1");
+    let sandbox = sandbox!(user);
     let hops = "taskset -c 0 taskset -c 1 taskset -c 0 taskset -c 1 true";
     assert!(
-        (3.0..=6.0).contains(&count(&sandbox, &format!("-e cpu-migrations {hops}")).1[0].number("value"))
+        (3.0..=6.0).contains(&count(&sandbox, &format!("-e cpu-migrations {hops}")).rows[0].number("value"))
     );
 }
 
@@ -157,9 +176,8 @@ fn an_ordinary_user_gets_the_switches_of_a_running_program() {
     let sandbox = sandbox!(user);
     sandbox.build("service.c");
     let service = sandbox.start("./service 20 quiet > touchers");
-    wait_until("it is ready", || sandbox.path("ready").exists());
-    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
-    let (_, rows) = count(&sandbox, &format!("-e context-switches -p {} {timer}", service.pid()));
+    sandbox.wait_for_file("ready");
+    let rows = count(&sandbox, &format!("-e context-switches -p {} {RUN_SERVICE}", service.pid())).rows;
     // Each of its 28 workers sleeps once.
     assert!(rows[0].number("value") >= 28.0, "{rows:?}");
 }
@@ -180,13 +198,8 @@ fn lines_have_perfs_fields_in_perfs_order() {
         ("-r 2", &[], &with_variance),
     ] {
         let run = |format| {
-            sandbox
-                .run(&format!("pstat {format} {mode} -e task-clock sleep 0.01"))
-                .err
-                .lines()
-                .next()
-                .unwrap()
-                .to_owned()
+            let counts = sandbox.stderr(&format!("pstat {format} {mode} -e task-clock sleep 0.01"));
+            counts.lines().next().unwrap().to_owned()
         };
         let object: Value = serde_json::from_str(&run("-j")).unwrap();
         assert_eq!(
@@ -210,15 +223,15 @@ fn lines_have_perfs_fields_in_perfs_order() {
 fn metrics_come_in_every_output() {
     let sandbox = sandbox!();
     sandbox.build("faults.c");
-    let metric = "--metric 'thousands=page-faults/1e3 - 1' ./faults 4";
-    assert!(
-        (9.0..9.5)
-            .contains(&find(&count(&sandbox, metric).1, &[("metric", "thousands")]).number("metric_value"))
-    );
-    assert!((9.0..9.5).contains(&count(&sandbox, &format!("--wide {metric}")).1[0].number("thousands")));
+    // The program faults a little over 10,000 times. The offset gives a number that is nowhere else in the output.
+    let metric = "--metric 'offset=page-faults/1e3 + 701 - 2' ./faults 4";
+    let rows = count(&sandbox, metric).rows;
+    assert!((709.0..709.5).contains(&find(&rows, &[("metric", "offset")]).number("metric_value")));
+    let wide_rows = count(&sandbox, &format!("--wide {metric}")).rows;
+    assert!((709.0..709.5).contains(&wide_rows[0].number("offset")));
     for output in ["", "-x,", "-j", "-I 10s", "--per-process", "--wide", "--metric-only -j", "-r 2"] {
-        let text = sandbox.run(&format!("pstat {output} {metric}")).err;
-        assert!(text.contains("thousands") && text.contains("9."), "{output}: {text}");
+        let text = sandbox.stderr(&format!("pstat {output} {metric}"));
+        assert!(text.contains("offset") && text.contains("709."), "{output}: {text}");
     }
 }
 
@@ -247,7 +260,7 @@ fn hardware_counters_give_ipc() {
     needs!(has_pmu(), "a PMU");
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    let (_, rows) = count(&sandbox, "-e cycles,instructions ./deep 1 100");
+    let rows = count(&sandbox, "-e cycles,instructions ./deep 1 100").rows;
     let instructions = find(&rows, &[("metric", "IPC")]);
     assert!(
         instructions.number("value") > 2e8 && (0.05..10.0).contains(&instructions.number("metric_value"))
@@ -266,6 +279,6 @@ fn mistakes_get_one_line_and_the_status_is_the_commands() {
     assert_eq!(sandbox.run("pstat -x, -e cs -o counts --append sh -c 'exit 7'").status, 7);
     assert!(sandbox.read("counts").starts_with("earlier\n") && sandbox.read("counts").lines().count() == 2);
     assert_eq!(sandbox.run("pstat sh -c 'kill $$'").status, 143);
-    sandbox.ok("{ pstat -e cs -I 10 -o - sh -c 'sleep 0.3; exit 7'; echo $? > status; } | true");
-    assert_eq!(sandbox.read("status"), "7\n");
+    let mut unread = sandbox.command("pstat -e cs -I 10 -o - sh -c 'sleep 0.05; exit 7'");
+    assert_eq!(unread.stdout(closed_pipe()).output().unwrap().status.code(), Some(7));
 }

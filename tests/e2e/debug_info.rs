@@ -3,17 +3,20 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
-use crate::sandbox::{Sandbox, has, wait_until};
+use crate::machine::{can_build, has};
+use crate::sandbox::{Sandbox, wait_until};
 use crate::terminal::Terminal;
-use crate::toolchains::{assert_chains, can_build};
+use crate::toolchains::assert_chains;
 
 /// Builds `chains` in the sandbox, moves its debug information about, and records it.
 fn check(tools: &[&str], compiler: &str, rearrange: &str, has_inlines: bool) {
     needs!(tools.iter().all(|tool| has(tool)), "{}", tools.join(" and "));
     let sandbox = sandbox!();
-    needs!(can_build(&sandbox, compiler), "`{compiler}` to work");
+    needs!(can_build(compiler), "`{compiler}` to work");
     sandbox.copy("workloads/chains.c");
-    sandbox.ok(&format!("{compiler} -O2 -c chains.c && {compiler} -o chains chains.o && {rearrange} && precord -F 2000 ./chains"));
+    sandbox.ok(&format!("{compiler} -O2 -c chains.c && {compiler} -o chains chains.o"));
+    sandbox.ok(rearrange);
+    sandbox.ok("precord -F 2000 ./chains");
     assert_chains(&sandbox, "", has_inlines);
 }
 
@@ -21,8 +24,10 @@ const SPLIT_OFF: &str = "objcopy --only-keep-debug chains chains.debug && strip 
 
 #[test]
 fn a_debuglink_is_followed_and_checked_by_its_crc() {
+    // The right file goes into `.debug`, and a wrong one takes its place beside the binary.
     let link = format!(
-        "{SPLIT_OFF} && objcopy --add-gnu-debuglink=chains.debug chains && mkdir .debug && mv chains.debug .debug && cp empty chains.debug"
+        "{SPLIT_OFF} && objcopy --add-gnu-debuglink=chains.debug chains &&
+        mkdir .debug && mv chains.debug .debug && cp /bin/true chains.debug"
     );
     check(&["objcopy"], "cc -g -Wl,--build-id=none", &link, true);
 }
@@ -33,7 +38,7 @@ fn sections_compressed_with_zstd() {
 }
 
 #[test]
-fn what_dwz_moved_to_its_common_file() {
+fn dwarf_that_dwz_moved_to_a_common_file() {
     check(
         &["dwz"],
         "cc -g",
@@ -67,20 +72,22 @@ fn split_dwarf_in_a_package() {
 
 #[test]
 fn mini_debug_info() {
-    let embed = "objcopy --only-keep-debug chains mini && strip -g mini && xz mini && strip chains && objcopy --add-section .gnu_debugdata=mini.xz chains";
+    let embed = "objcopy --only-keep-debug chains mini && strip -g mini && xz mini &&
+        strip chains && objcopy --add-section .gnu_debugdata=mini.xz chains";
     check(&["objcopy", "xz"], "cc -g", embed, false);
 }
 
 /// A recording of a stripped `chains`, whose debug file is in `debug/` and which is itself gone.
 fn recorded_in_production(sandbox: &Sandbox) {
     // lld gives code an address that differs from its offset, which the debug file alone does not tell.
-    let linker = if can_build(sandbox, "cc -fuse-ld=lld") { "-fuse-ld=lld" } else { "" };
+    let linker = if can_build("cc -fuse-ld=lld") { "-fuse-ld=lld" } else { "" };
     sandbox.build_with("chains.c", "chains", &format!("cc -O2 -g -Wl,--build-id {linker}"));
-    sandbox.ok(&format!("{SPLIT_OFF} && mkdir debug && mv chains.debug debug/any-name && precord -F 2000 ./chains && rm chains"));
+    sandbox.ok(&format!("{SPLIT_OFF} && mkdir debug && mv chains.debug debug/any-name"));
+    sandbox.ok("precord -F 2000 ./chains && rm chains");
 }
 
 #[test]
-fn a_stripped_binary_is_named_later_elsewhere_and_packed_for_good() {
+fn a_stripped_binary_is_named_later_elsewhere_and_packed_with_its_names() {
     let sandbox = sandbox!();
     recorded_in_production(&sandbox);
     let unnamed = sandbox.csv("--dso chains --no-children");
@@ -124,7 +131,8 @@ fn debuginfod_serves_names_and_the_cache_keeps_them() {
 fn a_server_that_hangs_or_lies_costs_a_warning() {
     let sandbox = sandbox!();
     recorded_in_production(&sandbox);
-    let [silent, liar] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let liar = TcpListener::bind("127.0.0.1:0").unwrap();
     let urls = format!("http://{} http://{}", silent.local_addr().unwrap(), liar.local_addr().unwrap());
     let other_program = std::fs::read("/bin/sh").unwrap();
     std::thread::spawn(move || {

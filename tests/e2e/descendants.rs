@@ -3,12 +3,13 @@
 use crate::answers::{find, parse_csv};
 use crate::sandbox::{Background, Sandbox, wait_until};
 
-/// A shell that waits for two busy children.
-fn start_parent(sandbox: &Sandbox, script: &str) -> Background {
+/// A shell that waits for two busy children, whose pids are in the files `first` and `second`.
+fn start_parent(sandbox: &Sandbox, first_child: &str) -> Background {
     sandbox.build("deep.c");
     sandbox.ok("cp deep other");
-    let parent = sandbox
-        .start(&format!("sh -c '{script} & echo $! > first; ./other 1 999999 & echo $! > second; wait'"));
+    let parent = sandbox.start(&format!(
+        "sh -c '{first_child} & echo $! > first; ./other 1 999999 & echo $! > second; wait'"
+    ));
     let both_run = "grep -q deep /proc/$(cat first)/comm && grep -q other /proc/$(cat second)/comm";
     wait_until("both run", || sandbox.run(both_run).status == 0);
     parent
@@ -21,6 +22,7 @@ fn sampled_programs(sandbox: &Sandbox) -> Vec<String> {
     names
 }
 
+/// A command that runs until the growing recording has samples of both children.
 const TIMER: &str =
     "sh -c 'until preport --sort comm 2>&1 | grep -c \"deep$\\|other$\" | grep -q 2; do sleep 0.1; done'";
 
@@ -28,7 +30,7 @@ const TIMER: &str =
 fn a_running_parents_descendants_are_watched_unless_the_user_says_otherwise() {
     let sandbox = sandbox!(user);
     let parent = start_parent(&sandbox, "./deep 1 999999");
-    let said = sandbox.run(&format!("precord -p {} {TIMER}", parent.pid())).err;
+    let said = sandbox.stderr(&format!("precord -p {} {TIMER}", parent.pid()));
     assert!(said.contains("(sh) and 2 descendants"), "{said}");
     assert_eq!(sampled_programs(&sandbox), ["deep", "other"]);
     let cpu_time = |options: &str| {
@@ -66,7 +68,7 @@ fn descendants_that_may_not_be_watched_are_counted() {
     ));
     let parent = start_parent(&sandbox, "secret/deep 1 999999");
     for program in ["precord", "pstat"] {
-        let said = sandbox.run(&format!("{program} -p {} sleep 0.01", parent.pid())).err;
+        let said = sandbox.stderr(&format!("{program} -p {} sleep 0.01", parent.pid()));
         assert!(
             said.contains("and 1 descendant") && said.contains("1 of the target's descendants is left out"),
             "{said}"
@@ -80,7 +82,7 @@ fn counts_that_lack_a_detached_program_are_marked_in_every_format() {
     sandbox.build("deep.c");
     root.ok(&format!("cd {}; cp deep secret; chmod 711 secret", sandbox.path("").display()));
     let count = |options: &str| {
-        sandbox.run(&format!("pstat -e task-clock {options} sh -c './deep 1 20; ./secret 1 20; :'")).err
+        sandbox.stderr(&format!("pstat -e task-clock {options} sh -c './deep 1 20; ./secret 1 20; :'"))
     };
     for options in ["", "--wide", "-r 2"] {
         let table = count(options);

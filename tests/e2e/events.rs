@@ -1,7 +1,8 @@
 //! Events other than the default, and blocked time.
 
 use crate::answers::find;
-use crate::sandbox::{Sandbox, has_pmu};
+use crate::machine::{can_run, has_breakpoints, has_linux, has_pmu, perf_can_sample};
+use crate::sandbox::Sandbox;
 
 #[test]
 fn faults_are_charged_to_their_code_and_their_memory() {
@@ -23,7 +24,7 @@ fn faults_are_charged_to_their_code_and_their_memory() {
 #[test]
 fn a_breakpoint_counts_each_write() {
     let sandbox = sandbox!();
-    needs!(std::path::Path::new("/sys/bus/event_source/devices/breakpoint").exists(), "hardware breakpoints");
+    needs!(has_breakpoints(), "hardware breakpoints");
     sandbox.build("writes.c");
     sandbox.ok("precord -e mem:0x10000000/8:w --call-graph none ./writes 1234");
     let row = &sandbox.csv("--sort sym")[0];
@@ -34,17 +35,11 @@ fn a_breakpoint_counts_each_write() {
 #[test]
 fn a_tracepoint_is_sampled_or_says_how_to_mount_tracefs() {
     let sandbox = sandbox!(root);
-    let in_namespace = |mount: &str, then: &str| {
-        format!("unshare -m sh -c 'mount -t {mount} none /sys/kernel/tracing && {then}'")
-    };
-    needs!(
-        sandbox.run(&in_namespace("tracefs", "ls /sys/kernel/tracing/events/sched")).status == 0,
-        "tracefs in a mount namespace"
-    );
-    sandbox.ok(&in_namespace(
-        "tracefs",
-        "precord -e sched:sched_process_f*k sh -c \"/bin/true; /bin/true; /bin/true; :\"",
-    ));
+    let with_tracefs =
+        |command: &str| format!("unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing && {command}'");
+    needs!(can_run(&with_tracefs("ls /sys/kernel/tracing/events/sched")), "tracefs in a mount namespace");
+    sandbox
+        .ok(&with_tracefs("precord -e sched:sched_process_f*k sh -c \"/bin/true; /bin/true; /bin/true; :\""));
     assert!(sandbox.info()["events"][0]["name"] == "sched:sched_process_fork" && sandbox.samples() == 3.0);
     let hidden = "unshare -m sh -c 'mount -t tmpfs none /sys/kernel && precord -e sched:sched_switch true'";
     sandbox.fails(hidden, 2, &["mount -t tracefs"]);
@@ -73,8 +68,8 @@ fn several_events_go_into_one_file() {
 fn a_leaders_samples_carry_its_groups_counts() {
     let sandbox = sandbox!(root);
     sandbox.build("faults.c");
-    let outcome = sandbox.run("precord -e '{cpu-clock,page-faults}:S' ./faults 16");
-    needs!(!outcome.err.contains("before Linux 6.12"), "Linux 6.12");
+    needs!(has_linux(6, 12), "Linux 6.12");
+    sandbox.ok("precord -e '{cpu-clock,page-faults}:S' ./faults 16");
     let rows = sandbox.csv("--event page-faults --sort comm");
     // What a thread counts after its last sample on each CPU is in no sample.
     let faults = find(&rows, &[("comm", "toucher-15")]).number("period");
@@ -103,10 +98,7 @@ fn events_that_an_ordinary_user_cannot_have_are_refused_with_a_remedy() {
 #[test]
 fn pointer_chasing_takes_most_cache_misses() {
     let sandbox = sandbox!();
-    needs!(
-        has_pmu() && sandbox.run("precord -e cache-misses:u true").status == 0,
-        "a PMU that samples cache-misses"
-    );
+    needs!(has_pmu() && perf_can_sample("cache-misses:u"), "a PMU that samples cache-misses");
     sandbox.build("chase.c");
     sandbox.ok("precord -e cache-misses:u ./chase");
     assert!(find(&sandbox.csv("--sort sym"), &[("sym", "chase")]).number("self_percent") > 80.0);
@@ -169,7 +161,8 @@ fn a_long_wait_is_spread_over_its_steps_and_a_longer_one_fails_a_diff() {
     assert!(steps.len() >= 9 && steps.iter().all(|step| step.number("period") <= 1.5e8), "{steps:?}");
     for event in ["off-cpu", "wall"] {
         let status = |files| sandbox.run(&format!("preport diff {files} -e {event} --fail-above 20")).status;
-        assert_eq!(["old precord.data", "old old"].map(status), [3, 0]);
+        assert_eq!(status("old precord.data"), 3);
+        assert_eq!(status("old old"), 0);
     }
 }
 

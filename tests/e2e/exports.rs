@@ -3,7 +3,8 @@
 use std::io::Read;
 
 use crate::crafted::{Crafted, MS, service};
-use crate::sandbox::{Sandbox, has};
+use crate::machine::perf_can_sample;
+use crate::sandbox::Sandbox;
 
 /// Decompressed, if it is gzipped.
 fn contents(sandbox: &Sandbox, name: &str) -> String {
@@ -56,7 +57,7 @@ fn firefoxs_tables_give_back_each_threads_stacks() {
     assert_eq!(found, sandbox.folded("").0.into_iter().collect());
 }
 
-/// Runs it with 500 MB of data, and returns its last bytes.
+/// Runs `preport` with its memory limited to 500 MB, and returns the last bytes of its output.
 #[track_caller]
 fn within_500_mb(sandbox: &Sandbox, arguments: &str) -> String {
     sandbox.ok(&format!("ulimit -d 500000; preport {arguments} > out && tail -c 20 out"))
@@ -82,9 +83,10 @@ fn what_cannot_be_held_is_refused_before_the_output_is_touched() {
     assert_eq!(sandbox.read("kept.svg"), "earlier");
 
     let stack = ["f"; 9000];
-    let copies = (1..=2000).fold(Crafted::clock().thread(0, "app").sample(0, &stack, 1, MS), |all, tid| {
-        all.thread(tid, format!("thread{tid}")).repeat_last_sample()
-    });
+    let mut copies = Crafted::clock().thread(0, "app").sample(0, &stack, 1, MS);
+    for tid in 1..=2000 {
+        copies = copies.thread(tid, format!("thread{tid}")).repeat_last_sample();
+    }
     let sandbox = copies.in_sandbox();
     for view in ["--format svg", "--format folded", "--format firefox", "-g"] {
         sandbox.fails(&format!("ulimit -d 500000; preport {view}"), 1, &["limit of 16,000,000 frames"]);
@@ -92,6 +94,7 @@ fn what_cannot_be_held_is_refused_before_the_output_is_touched() {
     assert!(within_500_mb(&sandbox, "--format svg --split none").contains("</svg>"));
 }
 
+/// The outputs that people pass on to others.
 const SHARED: [&str; 7] = [
     "--format svg",
     "--format pprof",
@@ -110,7 +113,8 @@ fn shared_files_name_only_the_program_unless_asked() {
     let sandbox = crafted.in_sandbox();
     for export in SHARED {
         sandbox.ok(&format!("preport {export} > plain && preport {export} --with-args > full"));
-        let [plain, full] = ["plain", "full"].map(|name| contents(&sandbox, name));
+        let plain = contents(&sandbox, "plain");
+        let full = contents(&sandbox, "full");
         assert!(plain.contains("app") && plain.contains("GC Thread") && !plain.contains("acme"), "{export}");
         assert!(full.contains("app serve acme"), "{export}");
     }
@@ -121,7 +125,12 @@ fn shared_files_name_only_the_program_unless_asked() {
 #[test]
 fn recordings_and_counts_mask_secrets_but_the_program_gets_them() {
     let sandbox = sandbox!();
-    sandbox.write("job", "echo \"$1\"; printf 'j pwd=%s' \"${1#*=}\" > /proc/$$/comm; i=0; while [ $((i += 1)) -lt 30000 ]; do :; done");
+    // It prints its first argument, puts the password in its own name, and runs long enough to be sampled.
+    let job = r#"
+        echo "$1"
+        printf 'j pwd=%s' "${1#*=}" > /proc/$$/comm
+        while [ $((i += 1)) -lt 30000 ]; do :; done"#;
+    sandbox.write("job", job);
     let command = "sh job --password=hunter22 https://me:hunter22@example.org";
     assert_eq!(sandbox.ok(&format!("precord {command}")), "--password=hunter22\n");
     let shown = sandbox.ok("preport; preport info --format json; preport --with-args --format firefox");
@@ -132,7 +141,7 @@ fn recordings_and_counts_mask_secrets_but_the_program_gets_them() {
 
 #[test]
 fn a_perf_data_is_masked_and_shared_by_its_programs_name() {
-    needs!(has("perf"), "perf");
+    needs!(perf_can_sample("cpu-clock"), "perf");
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok("perf record -q -e cpu-clock --no-bpf-event -o perf.data ./deep 1 '50 --token=hunter22'");

@@ -4,15 +4,7 @@ use precord_format::{CpuTime, LossKind};
 
 use crate::answers::{assert_share, find};
 use crate::crafted::{Crafted, MS};
-use crate::sandbox::{Sandbox, is_root, wait_until};
-
-/// For an ordinary user and, if we are root, for root.
-macro_rules! for_each_user {
-    () => {{
-        let as_root = is_root().then(Sandbox::new);
-        as_root.into_iter().chain([sandbox!(user)])
-    }};
-}
+use crate::sandbox::{Sandbox, wait_until};
 
 /// In nanoseconds, with all that it called.
 fn time_in(sandbox: &Sandbox, function: &str) -> f64 {
@@ -20,8 +12,8 @@ fn time_in(sandbox: &Sandbox, function: &str) -> f64 {
 }
 
 #[test]
-fn young_threads_and_processes_get_their_shares() {
-    for sandbox in for_each_user!() {
+fn short_lived_threads_and_processes_get_their_shares() {
+    for sandbox in user_and_root!() {
         sandbox.build("per_request.c");
         for (work, samples) in [
             ("threads 300 800 4300", 1500.0),
@@ -32,7 +24,8 @@ fn young_threads_and_processes_get_their_shares() {
                 sandbox.ok(&format!("precord -e cpu-clock --call-graph dwarf,4096 ./per_request {work}"));
             let truth: Vec<f64> =
                 printed.lines().map(|line| line.split_once(' ').unwrap().1.parse().unwrap()).collect();
-            let [parse, respond] = ["parse", "respond"].map(|function| time_in(&sandbox, function));
+            let parse = time_in(&sandbox, "parse");
+            let respond = time_in(&sandbox, "respond");
             assert_share(
                 100.0 * parse / (parse + respond),
                 100.0 * truth[0] / (truth[0] + truth[1]),
@@ -44,10 +37,11 @@ fn young_threads_and_processes_get_their_shares() {
 
 #[test]
 fn a_loop_in_step_with_the_rate_gets_its_shares() {
-    for sandbox in for_each_user!() {
+    for sandbox in user_and_root!() {
         sandbox.build("in_step.c");
         sandbox.ok("precord -e cpu-clock ./in_step 1001.001 1000");
-        let [first, second] = ["first_half", "second_half"].map(|function| time_in(&sandbox, function));
+        let first = time_in(&sandbox, "first_half");
+        let second = time_in(&sandbox, "second_half");
         assert_share(100.0 * first / (first + second), 50.0, 500.0);
     }
 }
@@ -119,7 +113,7 @@ fn time_without_samples_is_a_row_of_the_table_and_the_flame_graph() {
 }
 
 #[test]
-fn a_gap_is_told_of_beside_a_loss_and_is_not_blamed_on_one_long_thread() {
+fn unsampled_time_gets_a_note_beside_a_loss_and_is_not_blamed_on_one_long_thread() {
     let mut crafted = Crafted::clock().thread(100, "app").run("main>parse", 500);
     crafted.count(1000 * MS);
     crafted.lose(LossKind::RingFull, 100);
@@ -129,7 +123,7 @@ fn a_gap_is_told_of_beside_a_loss_and_is_not_blamed_on_one_long_thread() {
 }
 
 #[test]
-fn a_gap_is_told_of_for_wall_time_and_in_a_trimmed_recording() {
+fn unsampled_time_gets_a_note_for_wall_time_and_in_a_trimmed_recording() {
     let sandbox = sandbox!();
     sandbox.build("per_request.c");
     // With a fixed period, no thread lives long enough for a sample.

@@ -1,10 +1,11 @@
 //! Generated code: its names over time, and the native frames on both sides of it.
 
 use crate::answers::{Row, assert_share, find};
-use crate::sandbox::{Sandbox, has};
+use crate::machine::{can_run, has};
+use crate::sandbox::Sandbox;
 
 /// Records, and removes the file that the workload wrote.
-pub fn record_jit(sandbox: &Sandbox, command: &str) {
+fn record_jit(sandbox: &Sandbox, command: &str) {
     sandbox.build("jit.c");
     sandbox.ok(&format!("rm \"$(precord {command})\""));
 }
@@ -30,9 +31,9 @@ fn code_that_is_replaced_has_each_name_in_its_time() {
 fn a_map_is_found_by_the_pid_that_the_process_sees() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!(root);
-    needs!(sandbox.run("unshare -mpf true").status == 0, "mount and pid namespaces");
+    needs!(can_run("unshare -mpf true"), "mount and pid namespaces");
     sandbox.build("jit.c");
-    sandbox.ok("precord unshare -mpf sh -c 'mount -t tmpfs none /tmp; ./jit map first second; sleep 0.2'");
+    sandbox.ok("precord unshare -mpf sh -c 'mount -t tmpfs none /tmp; ./jit map first second; :'");
     find(&sandbox.csv(""), &[("sym", "second")]);
 }
 
@@ -40,7 +41,8 @@ fn a_map_is_found_by_the_pid_that_the_process_sees() {
 fn another_users_map_is_not_believed() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!(root);
-    let plant = "echo 0 ffffffffffff planted > fake; chown 61999 fake; mv fake /tmp/perf-$$.map; echo /tmp/perf-$$.map";
+    let plant = "echo 0 ffffffffffff planted > fake; chown 61999 fake
+        mv fake /tmp/perf-$$.map; echo /tmp/perf-$$.map";
     record_jit(&sandbox, &format!("sh -c '{plant}; exec ./jit silent first second > /dev/null'"));
     assert!(sandbox.csv("--dso '[jit]' --no-children").iter().all(|row| row["sym"].starts_with("[jit]+0x")));
 }

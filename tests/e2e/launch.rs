@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::sandbox::has_pmu;
+use crate::machine::has_pmu;
 use crate::terminal::Terminal;
 
 #[test]
@@ -19,7 +19,8 @@ fn streams_and_exit_status_are_the_programs_own() {
 #[test]
 fn the_program_inherits_nothing_of_ours() {
     let sandbox = sandbox!();
-    let look = "sh -c 'grep -E \"^Sig(Blk|Ign)\" /proc/self/status; ls /proc/self/fd; ulimit -n; ulimit -l; nice; env | sort'";
+    let look = "sh -c 'grep -E \"^Sig(Blk|Ign)\" /proc/self/status
+        ls /proc/self/fd; ulimit -n; ulimit -l; nice; env | sort'";
     assert_eq!(
         sandbox.ok(&format!("ulimit -Sn 500; precord {look}")),
         sandbox.ok(&format!("ulimit -Sn 500; {look}"))
@@ -29,7 +30,7 @@ fn the_program_inherits_nothing_of_ours() {
 #[test]
 fn an_ignored_sigpipe_and_closed_streams_reach_the_program() {
     const SIGPIPE: u64 = 1 << 12;
-    for sandbox in [sandbox!(), sandbox!(user)] {
+    for sandbox in user_and_root!() {
         sandbox.write(
             "look",
             "for n in 0 1 2; do [ -e /proc/$$/fd/$n ] || closed=$closed$n; done\n\

@@ -1,7 +1,13 @@
 //! Tests that run the built programs on workloads with known answers.
+//!
+//! A test first asks `machine` whether it can run here. It then runs shell commands in a `sandbox`, or on a
+//! pseudo-`terminal`. Its recording is either of a program in testdata/workloads, or `crafted` sample by sample.
+//! `answers` parses what the programs print. Each of the other modules holds the tests of one topic.
 
 #![cfg(test)]
 
+#[macro_use]
+mod machine;
 #[macro_use]
 mod sandbox;
 mod answers;
@@ -26,9 +32,10 @@ mod perf_data;
 mod processors;
 mod recordings;
 mod shares;
+mod skid;
 mod stacks;
-mod strangers;
 mod targets;
 mod toolchains;
 mod tui;
+mod untrusted;
 mod views;

@@ -3,14 +3,15 @@
 use rustix::process::Signal;
 
 use crate::answers::find;
-use crate::sandbox::{Sandbox, has, wait_until};
+use crate::machine::{can_run, has};
+use crate::sandbox::{Sandbox, wait_until};
 
 /// Runs `deep` until there is a file "stop", and then creates "survived".
 const PROGRAM: &str = "sh -c 'until [ -e stop ]; do ./deep 1 50 > /dev/null; done; touch survived'";
 
 fn assert_it_survives(sandbox: &Sandbox) {
     sandbox.write("stop", "");
-    wait_until("the program ends by itself", || sandbox.path("survived").exists());
+    sandbox.wait_for_file("survived");
 }
 
 #[test]
@@ -38,12 +39,16 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok("objcopy --only-keep-debug deep slow.debug && objcopy -S --add-gnu-debuglink=slow.debug deep");
-    // Whoever opens a file under a lease waits for its holder, who gets SIGIO.
-    sandbox.write(
-        "hold.py",
-        "import fcntl, signal\nsignal.signal(signal.SIGIO, lambda *_: open('asked', 'w'))\nfile = open('slow.debug', 'r+')\n\
-         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)\nopen('held', 'w')\nwhile True: signal.pause()",
-    );
+    // A lease on the debug file makes the recorder wait when it opens that. The lease's holder then gets SIGIO.
+    let hold = [
+        "import fcntl, signal",
+        "signal.signal(signal.SIGIO, lambda *_: open('asked', 'w'))",
+        "file = open('slow.debug', 'r+')",
+        "fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)",
+        "open('held', 'w')",
+        "while True: signal.pause()",
+    ];
+    sandbox.write("hold.py", hold.join("\n"));
     let holder = sandbox.start("python3 hold.py");
     wait_until("it holds the lease", || sandbox.path("held").exists());
     let mut recorder = sandbox.start(&format!("precord -q {PROGRAM}"));
@@ -99,14 +104,20 @@ fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
     sandbox.build("faults.c");
     let stopped_meanwhile =
         "RECORD sh -c './faults 4; kill -STOP $PPID; ./faults 8; kill -CONT $PPID; ./faults 4'";
+    // The program runs until the recorder is blocked in a write to the pipe, and then floods it with samples.
+    sandbox.write(
+        "flood",
+        "until grep -qs pipe_w /proc/$PPID/task/*/wchan; do ./faults 3; done; ./faults 12; touch done",
+    );
     // The pipe has room for one more page, and nothing reads it until the program has ended.
-    let stalled_output = "{ head -c 61440 /dev/zero; RECORD -o - sh -c './faults 6; sleep 1; ./faults 12; touch done'; } | \
+    let stalled_output = "{ head -c 61440 /dev/zero; RECORD -o - sh flood; } | \
                           { until [ -e done ]; do sleep 0.05; done; tail -c +61441 > precord.data; }";
     for script in ["RECORD -m 32 ./faults 8", stopped_meanwhile, stalled_output] {
         sandbox.ok(&script.replace("RECORD", "precord -e page-faults -c 1"));
         let info = sandbox.info();
-        let [kept, lost, counted] = [&info["samples"], &info["lost_samples"], &info["events"][0]["count"]]
-            .map(|number| number.as_u64().unwrap());
+        let kept = info["samples"].as_u64().unwrap();
+        let lost = info["lost_samples"].as_u64().unwrap();
+        let counted = info["events"][0]["count"].as_u64().unwrap();
         assert!(lost > 0 && kept + lost == counted, "{script}: {kept} + {lost} is not {counted}");
         assert!(sandbox.note("", "lost_samples").unwrap().contains("raise -c"));
     }
@@ -144,7 +155,7 @@ fn ten_thousand_threads_and_a_chain_of_execs() {
 fn a_reused_pid_is_another_process() {
     let sandbox = sandbox!(root);
     needs!(
-        sandbox.run("unshare -pf --mount-proc sh -c 'echo 9 > /proc/sys/kernel/ns_last_pid'").status == 0,
+        can_run("unshare -pf --mount-proc sh -c 'echo 9 > /proc/sys/kernel/ns_last_pid'"),
         "a pid namespace"
     );
     sandbox.build("deep.c");
@@ -158,15 +169,22 @@ fn a_reused_pid_is_another_process() {
 }
 
 #[test]
-fn a_setuid_program_and_a_child_that_outlives_the_command_are_explained() {
+fn a_setuid_program_is_explained() {
     let (root, sandbox) = (sandbox!(root), sandbox!(user));
     sandbox.build("deep.c");
+    let honours_setuid =
+        "grep -q 'NoNewPrivs:.0' /proc/self/status && findmnt -no OPTIONS -T . | grep -qv nosuid";
+    needs!(can_run(honours_setuid), "a temporary directory that honours setuid");
     root.ok(&format!("chmod u+s {}", sandbox.path("deep").display()));
     sandbox.ok("precord ./deep 1 300");
-    needs!(sandbox.samples() < 50.0, "a temporary directory that honours setuid");
+    assert!(sandbox.samples() < 50.0);
     assert!(sandbox.note("", "remark").unwrap().contains("deep stopped as it started: it is setuid"));
     assert!(sandbox.run("pstat ./deep 1 300").err.contains("setuid"));
+}
 
+#[test]
+fn a_child_that_outlives_the_command_is_explained_and_runs_on() {
+    let sandbox = sandbox!(user);
     sandbox.ok("precord sh -c '(until [ -e stop ]; do sleep 0.05; done; touch survived) > /dev/null 2>&1 &'");
     assert!(sandbox.note("", "remark").unwrap().contains("ran on"));
     assert_it_survives(&sandbox);

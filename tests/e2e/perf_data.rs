@@ -5,33 +5,37 @@ use std::io::Read;
 
 use crate::answers::find;
 use crate::crafted::service;
-use crate::sandbox::{Sandbox, has, wait_until};
+use crate::machine::{has, perf_can_sample};
+use crate::sandbox::{Sandbox, wait_until};
 use crate::terminal::Terminal;
+
+/// Sorted lines of event, pid, tid, samples and period, with tabs between them.
+fn counts_by_thread(sandbox: &Sandbox) -> Vec<String> {
+    #[derive(Default)]
+    struct Sums {
+        samples: u64,
+        period: u64,
+    }
+    let mut by_thread = BTreeMap::<String, Sums>::new();
+    for row in sandbox.csv("--sort pid,tid") {
+        let sums = by_thread.entry([&row["event"], &row["pid"], &row["tid"]].join("\t")).or_default();
+        sums.samples += row["samples"].parse::<u64>().unwrap();
+        sums.period += row["period"].parse::<u64>().unwrap();
+    }
+    by_thread.iter().map(|(thread, sums)| format!("{thread}\t{}\t{}", sums.samples, sums.period)).collect()
+}
 
 /// PERF_DATA_SAMPLES names a folder of `NAME.data`, most with a `NAME.expected.tsv` of perf's own counts.
 #[test]
 fn public_recordings_give_perfs_counts() {
-    let folder =
-        std::env::var_os("PERF_DATA_SAMPLES").map(std::path::PathBuf::from).filter(|folder| folder.is_dir());
-    needs!(folder.is_some(), "a folder of recordings in PERF_DATA_SAMPLES");
+    let folder = std::path::PathBuf::from(std::env::var_os("PERF_DATA_SAMPLES").unwrap_or_default());
+    needs!(folder.is_dir(), "a folder of recordings in PERF_DATA_SAMPLES");
     let sandbox = Sandbox::new();
-    let files = std::fs::read_dir(folder.unwrap()).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> =
-        files.filter(|path| path.extension().is_some_and(|ending| ending == "data")).collect();
-    assert!(!files.is_empty());
-    for path in files {
+    let mut compared = 0;
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    for path in paths.filter(|path| path.extension().is_some_and(|ending| ending == "data")) {
         sandbox.write("perf.data", std::fs::read(&path).unwrap());
-        let mut found = BTreeMap::<_, (u64, u64)>::new();
-        for row in sandbox.csv("--sort pid,tid") {
-            let sums =
-                found.entry(["event", "pid", "tid"].map(|column| &row[column]).join("\t")).or_default();
-            *sums = (
-                sums.0 + row["samples"].parse::<u64>().unwrap(),
-                sums.1 + row["period"].parse::<u64>().unwrap(),
-            );
-        }
-        let found: Vec<_> =
-            found.iter().map(|(key, (samples, period))| format!("{key}\t{samples}\t{period}")).collect();
+        let found = counts_by_thread(&sandbox);
         assert!(!found.is_empty() && sandbox.info()["finished"] == true, "{path:?}");
         assert_eq!(
             sandbox.ok("cat perf.data | preport - --format folded"),
@@ -42,20 +46,18 @@ fn public_recordings_give_perfs_counts() {
             let mut expected: Vec<_> = expected.lines().skip(1).collect();
             expected.sort_unstable();
             assert_eq!(found, expected, "{path:?}");
+            compared += 1;
         }
     }
+    assert!(compared > 0);
 }
 
 const PERF: &str = "perf record -q --no-bpf-event -N -F 999 -o perf.data";
 
-fn has_perf(sandbox: &Sandbox) -> bool {
-    has("perf") && sandbox.run(&format!("{PERF} -e cpu-clock -o probe true")).status == 0
-}
-
 #[test]
 fn fresh_recordings_give_perf_reports_counts() {
     let sandbox = sandbox!();
-    needs!(has_perf(&sandbox), "perf");
+    needs!(perf_can_sample("cpu-clock"), "perf");
     sandbox.build("split.c");
     for options in [
         "-e cpu-clock -g",
@@ -66,17 +68,17 @@ fn fresh_recordings_give_perf_reports_counts() {
     ] {
         let piped = if options.contains("-o -") { "> perf.data" } else { "" };
         sandbox.ok(&format!("rm -f perf.data; {PERF} {options} sh -c './split 0.3 >&2' {piped}"));
-        let theirs = sandbox.ok("perf report -i perf.data --stdio --no-inline --no-children -g none -t , --fields sample,sym --dsos split");
+        let columns = "--no-inline --no-children -g none -t , --fields sample,sym";
+        let theirs = sandbox.ok(&format!("perf report -i perf.data --stdio {columns} --dsos split"));
         let theirs: Vec<_> = theirs
             .lines()
             .filter_map(|line| line.split_once(",[.] "))
             .map(|(samples, name)| (name.trim(), samples.trim()))
+            .filter(|(name, _)| ["parse", "compress", "checksum"].contains(name))
             .collect();
         let ours = sandbox.csv("--no-inline --sort sym --dso split --no-children");
         assert!(theirs.len() >= 3, "{options}");
-        for (name, samples) in
-            theirs.into_iter().filter(|(name, _)| ["parse", "compress", "checksum"].contains(name))
-        {
+        for (name, samples) in theirs {
             find(&ours, &[("sym", name), ("samples", samples)]);
         }
         if options.contains("dwarf") {
@@ -88,14 +90,15 @@ fn fresh_recordings_give_perf_reports_counts() {
 #[test]
 fn what_perf_lost_is_counted_once() {
     let sandbox = sandbox!();
-    needs!(has_perf(&sandbox), "perf");
+    needs!(perf_can_sample("cpu-clock"), "perf");
     sandbox.build("faults.c");
     let work = "sh -c 'kill -STOP $PPID; ./faults 2; kill -CONT $PPID' > /dev/null";
     sandbox.ok(&format!(
         "perf record -q --no-bpf-event -N -e page-faults:u -c 1 -m 8 --call-graph dwarf {work}"
     ));
     let info = sandbox.info();
-    let [kept, lost] = ["samples", "lost_samples"].map(|field| info[field].as_u64().unwrap());
+    let kept = info["samples"].as_u64().unwrap();
+    let lost = info["lost_samples"].as_u64().unwrap();
     assert!(lost > 2500 && (3000..4000).contains(&(kept + lost)), "{info}");
     assert!(!sandbox.ok("preport").contains("skipped"));
 }
@@ -103,9 +106,11 @@ fn what_perf_lost_is_counted_once() {
 #[test]
 fn a_perf_data_is_packed_small_and_never_named_by_another_build() {
     let sandbox = sandbox!();
-    needs!(has_perf(&sandbox), "perf");
+    needs!(perf_can_sample("cpu-clock"), "perf");
     sandbox.build("deep.c");
-    sandbox.ok(&format!("{PERF} -e cpu-clock --call-graph dwarf ./deep 2 300 && {PERF} -e cpu-clock -o - ./deep 2 50 > piped; preport pack -o packed"));
+    sandbox.ok(&format!("{PERF} -e cpu-clock --call-graph dwarf ./deep 2 300"));
+    sandbox.ok(&format!("{PERF} -e cpu-clock -o - ./deep 2 50 > piped"));
+    sandbox.ok("preport pack -o packed");
     let size = |name| sandbox.path(name).metadata().unwrap().len();
     assert!(
         size("packed") * 50 < size("perf.data") && sandbox.ok("preport info").contains("records skipped: ")
@@ -120,7 +125,7 @@ fn a_perf_data_is_packed_small_and_never_named_by_another_build() {
 #[test]
 fn a_recording_whose_perf_was_killed_is_read_as_far_as_it_goes() {
     let sandbox = sandbox!();
-    needs!(has_perf(&sandbox), "perf");
+    needs!(perf_can_sample("cpu-clock"), "perf");
     sandbox.build("deep.c");
     let perf = sandbox.start(&format!("{PERF} -e cpu-clock --call-graph dwarf ./deep 2 999999"));
     wait_until("perf has written", || {
@@ -141,7 +146,7 @@ fn perf_data_that_cannot_be_read_says_what_it_is() {
 }
 
 #[test]
-fn pprof_reads_our_numbers() {
+fn pprof_is_gzipped_and_is_not_written_to_a_terminal() {
     let sandbox = service().in_sandbox();
     sandbox.ok("preport --format pprof -o profile.pb.gz");
     let mut raw = Vec::new();
@@ -151,8 +156,13 @@ fn pprof_reads_our_numbers() {
     assert!(raw.windows(11).any(|bytes| bytes == b"nanoseconds"));
     let mut terminal = Terminal::run(&sandbox, "preport --format pprof", 120, 10);
     assert!(terminal.finish() == Some(1) && terminal.screen().contains("-o"));
+}
 
+#[test]
+fn pprof_reads_our_numbers() {
     needs!(has("go"), "go");
+    let sandbox = service().in_sandbox();
+    sandbox.ok("preport --format pprof -o profile.pb.gz");
     let words = |arguments: &str| {
         sandbox
             .ok(&format!("go tool pprof -unit ms {arguments} profile.pb.gz"))
@@ -188,33 +198,19 @@ fn the_firefox_tables_are_consistent_and_hold_our_numbers() {
     let profile: serde_json::Value = serde_json::from_str(&sandbox.ok("preport --format firefox")).unwrap();
     let mut by_function = BTreeMap::<_, f64>::new();
     for thread in profile["threads"].as_array().unwrap() {
-        for table in ["samples", "stackTable", "frameTable", "funcTable", "resourceTable"]
-            .map(|table| thread[table].as_object().unwrap())
-        {
-            assert!(
-                table
-                    .values()
-                    .filter_map(|column| column.as_array())
-                    .all(|column| column.len() == table["length"])
-            );
+        for name in ["samples", "stackTable", "frameTable", "funcTable", "resourceTable"] {
+            let table = thread[name].as_object().unwrap();
+            let mut columns = table.values().filter_map(|column| column.as_array());
+            assert!(columns.all(|column| column.len() == table["length"]), "{name}");
         }
-        let follow = |table: &str, column: &str, index: &serde_json::Value| {
-            &thread[table][column][index.as_u64().unwrap() as usize]
-        };
-        for (stack, weight) in thread["samples"]["stack"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .zip(thread["samples"]["weight"].as_array().unwrap())
-        {
-            let name = follow(
-                "funcTable",
-                "name",
-                follow("frameTable", "func", follow("stackTable", "frame", stack)),
-            );
-            *by_function
-                .entry(thread["stringArray"][name.as_u64().unwrap() as usize].as_str().unwrap())
-                .or_default() += weight.as_f64().unwrap();
+        let index = |value: &serde_json::Value| value.as_u64().unwrap() as usize;
+        let samples = &thread["samples"];
+        for sample in 0..index(&samples["length"]) {
+            let stack = index(&samples["stack"][sample]);
+            let frame = index(&thread["stackTable"]["frame"][stack]);
+            let function = index(&thread["frameTable"]["func"][frame]);
+            let name = thread["stringArray"][index(&thread["funcTable"]["name"][function])].as_str().unwrap();
+            *by_function.entry(name).or_default() += samples["weight"][sample].as_f64().unwrap();
         }
     }
     assert_eq!(

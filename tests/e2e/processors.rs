@@ -1,9 +1,10 @@
 //! Hardware events, on models of the drivers. `tests/drivers` has the models.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::answers::{Row, find, parse_csv};
-use crate::sandbox::{Outcome, Sandbox, is_root};
+use crate::machine::{has_cpus_0_and_1, has_linux, is_root, paranoid};
+use crate::sandbox::{Outcome, Sandbox};
 
 const MODELS: [&str; 5] = ["skylake", "alder-lake", "zen4", "neoverse", "mixed-arm-6.1"];
 
@@ -19,8 +20,8 @@ struct Model {
 /// Each of the named models, as root if we are root, and as an ordinary user.
 macro_rules! models {
     ($names:expr) => {{
-        needs!(crate::sandbox::paranoid() == 2, "perf_event_paranoid = 2");
-        needs!(Sandbox::new().run("taskset -c 0 true && taskset -c 1 true").status == 0, "CPUs 0 and 1");
+        needs!(paranoid() == 2, "perf_event_paranoid = 2");
+        needs!(has_cpus_0_and_1(), "CPUs 0 and 1");
         let rights = [true, false].into_iter().filter(|wants_root| is_root() || !wants_root);
         rights.flat_map(|is_root| $names.map(|name| Model::new(name, is_root)))
     }};
@@ -118,6 +119,7 @@ fn by_default_events_are_sampled_on_every_core_without_precision() {
 #[test]
 fn the_best_precision_is_what_the_driver_really_gives() {
     for model in models!(MODELS) {
+        // The precision of each event alone, and the group that the two together open as.
         let (cycles, misses, group) = match (model.name, model.is_root) {
             ("skylake", _) => (3, 0, "cycles:ppp+cache-misses"),
             ("alder-lake", _) => (3, 3, "cycles:ppp+cache-misses:pp"),
@@ -189,8 +191,8 @@ fn the_manuals_groups_and_codes_open_as_written() {
                 model.assert_groups(groups);
             }
         }
-        let outcome = model.run("precord -e {cycles,cache-misses}:S true");
-        if !outcome.err.contains("before Linux 6.12") {
+        if has_linux(6, 12) {
+            model.ok("precord -e {cycles,cache-misses}:S true");
             model.assert_groups(&["cycles+cache-misses"]);
         }
         let nine = ["branches"; 9].join(",");
@@ -290,9 +292,9 @@ fn an_event_that_gets_no_counter_says_so_and_names_the_watchdog() {
             );
             assert!(!text.contains("record for longer"), "{text}");
         }
-        // Unless it is pinned, it has a true 0 for an interval in which the program did not run.
         let said = model.ok(&format!("pstat -e {six} ./split 0.01"));
         assert!(said.contains("<not counted>  cycles") && said.contains("NMI watchdog"), "{said}");
+        // A pinned group that gets no counters never counts, not even a 0 while the program sleeps.
         let said = model.ok(&format!("pstat -I 10 -e {six}:D sleep 0.1"));
         let lines: Vec<_> = said.lines().filter(|line| line.contains(" cycles")).collect();
         assert!(lines.len() > 1 && lines.iter().all(|line| line.contains("<not counted>")), "{said}");
@@ -304,7 +306,7 @@ fn an_event_that_gets_no_counter_says_so_and_names_the_watchdog() {
 }
 
 #[test]
-fn the_guard_against_swaps_has_a_hardware_event_too() {
+fn the_context_swap_guard_has_a_hardware_event_too() {
     for model in models!(["mixed-arm-6.1"]) {
         model.ok(
             "precord sh -c 'for i in $(seq 12); do sleep 0; done; until grep -q idle model/log; do :; done'",
@@ -315,6 +317,7 @@ fn the_guard_against_swaps_has_a_hardware_event_too() {
 
 #[test]
 fn samples_that_skid_into_the_kernel_are_one_row_under_their_caller() {
+    needs!(is_root(), "root");
     for model in models!(["skylake"]).filter(|model| model.is_root) {
         model.ok("MODEL_SKID=1 precord -e cycles:u dd if=/dev/urandom of=/dev/null bs=1M count=40");
         let rows = model.sandbox.csv("--sort sym --dso [kernel]");
@@ -323,35 +326,5 @@ fn samples_that_skid_into_the_kernel_are_one_row_under_their_caller() {
         assert_eq!(own, ["[skid into the kernel]"]);
         assert!(find(&rows, &[("sym", "[skid into the kernel]")]).number("self_percent") > 50.0);
         model.sandbox.folded("").assert_chain("read;[skid into", "__libc_start_main", 90.0);
-    }
-}
-
-/// By time, the functions of each sample that counts as complete.
-fn complete_stacks(sandbox: &Sandbox, file: &str) -> BTreeMap<String, Vec<String>> {
-    let script = sandbox.ok(&format!("preport {file} --format script"));
-    let function = |line: &str| line.split_whitespace().nth(1).unwrap().split('+').next().unwrap().to_owned();
-    let sample = |text: &str| {
-        let (heading, frames) = text.split_once('\n').unwrap();
-        (heading.split_whitespace().nth(2).unwrap().to_owned(), frames.lines().map(function).collect())
-    };
-    script.split_terminator("\n\n").filter(|text| !text.contains("[truncated]")).map(sample).collect()
-}
-
-#[test]
-fn a_precise_sample_has_the_right_stack_or_is_cut_and_says_why() {
-    const SAMPLES: usize = 1000;
-    needs!(cfg!(target_arch = "x86_64"), "x86-64");
-    let sandbox = Sandbox::new();
-    sandbox.build("skid.c");
-    sandbox.build("short_calls.c");
-    sandbox.ok(&format!("./skid {SAMPLES} ./short_calls"));
-    let truth = complete_stacks(&sandbox, "truth.data");
-    assert!(truth.len() > SAMPLES * 99 / 100);
-    for file in ["address.data", "registers.data"] {
-        let complete = complete_stacks(&sandbox, file);
-        let wrong: Vec<_> = complete.iter().filter(|(time, stack)| truth.get(*time) != Some(stack)).collect();
-        assert!(wrong.len() < SAMPLES / 200, "{file}: {wrong:?}");
-        assert!(complete.values().filter(|stack| stack[0] == "long_loop").count() > SAMPLES / 20, "{file}");
-        assert!(sandbox.note(file, "cut_stacks").unwrap().contains("precise sampling"));
     }
 }

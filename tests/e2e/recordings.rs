@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::sandbox::{Sandbox, testdata};
+use crate::sandbox::{Sandbox, closed_pipe, testdata};
 use crate::terminal::Terminal;
 
 /// `split 1`, as `precord.data`.
@@ -124,10 +124,8 @@ fn tables_fit_the_terminal_and_obey_no_color() {
 fn a_closed_pipe_is_no_error() {
     let sandbox = split();
     for format in ["table", "csv", "json", "folded"] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
         let output =
-            sandbox.command(&format!("preport -q --format {format}")).stdout(writer).output().unwrap();
+            sandbox.command(&format!("preport -q --format {format}")).stdout(closed_pipe()).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }

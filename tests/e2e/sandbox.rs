@@ -12,54 +12,38 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-/// Ends a test that this machine cannot run, and says so past the harness's capture of output.
-macro_rules! needs {
-    ($is_met:expr, $($what:tt)+) => {
-        let is_met: bool = $is_met;
-        if !is_met {
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            let line = format!("SKIPPED {test}: needs {}\n", format!($($what)+));
-            std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
-            return;
-        }
-    };
-}
+use crate::machine::is_root;
 
-/// A sandbox for a test that opens perf events.
+/// A sandbox for a test that opens perf events. It skips the test if the machine does not allow that.
+///
+/// `sandbox!()` runs commands as ourselves, `sandbox!(root)` as root, and `sandbox!(user)` as an ordinary user.
 macro_rules! sandbox {
     () => {{
         needs!(
-            $crate::sandbox::is_root() || $crate::sandbox::paranoid() <= 2,
+            $crate::machine::is_root() || $crate::machine::paranoid() <= 2,
             "root or perf_event_paranoid <= 2"
         );
         $crate::sandbox::Sandbox::new()
     }};
     (root) => {{
-        needs!($crate::sandbox::is_root(), "root");
+        needs!($crate::machine::is_root(), "root");
         $crate::sandbox::Sandbox::new()
     }};
     (user) => {{
-        needs!($crate::sandbox::paranoid() == 2, "perf_event_paranoid = 2");
+        needs!($crate::machine::paranoid() == 2, "perf_event_paranoid = 2");
         $crate::sandbox::Sandbox::new().for_ordinary_user()
     }};
 }
 
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-pub fn paranoid() -> i32 {
-    fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .map_or(4, |level| level.trim().parse().unwrap())
-}
-
-pub fn has_pmu() -> bool {
-    precord_record::event::Catalog::of_this_machine().has_hardware_counters()
-}
-
-pub fn has(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .any(|directory| directory.join(program).is_file())
+/// A sandbox for an ordinary user and, if we are root, another for root.
+macro_rules! user_and_root {
+    () => {{
+        let mut sandboxes = vec![sandbox!(user)];
+        if $crate::machine::is_root() {
+            sandboxes.push($crate::sandbox::Sandbox::new());
+        }
+        sandboxes
+    }};
 }
 
 pub fn testdata(name: &str) -> PathBuf {
@@ -74,6 +58,12 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// The standard output of a program whose reader has gone.
+pub fn closed_pipe() -> std::io::PipeWriter {
+    let (_reader, writer) = std::io::pipe().unwrap();
+    writer
 }
 
 #[derive(Debug)]
@@ -95,6 +85,7 @@ impl Background {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
     }
 
+    /// Its exit status, or `None` if a signal killed it.
     pub fn wait(&mut self) -> Option<i32> {
         wait_until("it exits", || self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()
@@ -114,9 +105,10 @@ impl Drop for Background {
 pub struct Sandbox {
     directory: tempfile::TempDir,
     user: Option<u32>,
-    /// The programs are reached through these, since another user may not get into the build directory.
-    programs: Vec<File>,
-    /// Under a shared lock. Unless root runs them, all tests draw on one user's allowance of locked memory.
+    /// Another user may not get into the build directory. So `.bin` links to the programs through these
+    /// descriptors, which every command inherits.
+    _programs: Vec<File>,
+    /// Tests that run as one user share that user's allowance of locked memory. Each holds a shared lock on this.
     allowance: File,
 }
 
@@ -124,40 +116,48 @@ impl Sandbox {
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
-        fs::create_dir(directory.path().join(".bin")).unwrap();
-        let link = |path: &str| {
-            let (path, file) = (Path::new(path), File::open(path).unwrap());
-            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).unwrap();
-            let link = directory.path().join(".bin").join(path.file_name().unwrap());
-            std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), link).unwrap();
-            file
-        };
-        let programs =
+        let bin = directory.path().join(".bin");
+        fs::create_dir(&bin).unwrap();
+        let mut programs = Vec::new();
+        for path in
             [env!("CARGO_BIN_EXE_precord"), env!("CARGO_BIN_EXE_preport"), env!("CARGO_BIN_EXE_pstat")]
-                .map(link)
-                .into();
+        {
+            let file = File::open(path).unwrap();
+            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).unwrap();
+            let link = bin.join(Path::new(path).file_name().unwrap());
+            std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), link).unwrap();
+            programs.push(file);
+        }
         let allowance = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("allowance")).unwrap();
         allowance.lock_shared().unwrap();
-        Self { directory, user: None, programs, allowance }
+        Self { directory, user: None, _programs: programs, allowance }
     }
 
+    /// Waits until no other test draws on this user's allowance of locked memory.
     pub fn with_the_whole_allowance(self) -> Self {
         if self.user.is_none() {
-            self.allowance.unlock().and_then(|()| self.allowance.lock()).unwrap();
+            self.allowance.unlock().unwrap();
+            self.allowance.lock().unwrap();
         }
         self
     }
 
-    /// Each gets a user of its own, because the allowance of locked memory is by user.
+    /// If we are root, each sandbox gets a user of its own, and so its own allowance of locked memory.
     pub fn for_ordinary_user(self) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(61_000);
         Self { user: is_root().then(|| NEXT.fetch_add(1, Ordering::Relaxed)), ..self }
+    }
+
+    /// Whether its commands run as root.
+    pub fn is_root(&self) -> bool {
+        is_root() && self.user.is_none()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
 
+    /// A file that does not exist yet reads as empty.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -182,7 +182,7 @@ impl Sandbox {
         );
     }
 
-    /// The result is kept between tests and runs.
+    /// Builds a workload into the sandbox as `name`. The result is cached between tests and runs.
     pub fn build_with(&self, source: &str, name: &str, compiler: &str) {
         static BUILDING: Mutex<()> = Mutex::new(());
         let source = testdata("workloads").join(source);
@@ -193,22 +193,16 @@ impl Sandbox {
         if !built.exists() {
             let partial = built.with_extension(std::process::id().to_string());
             let script = format!("{compiler} -o \"$1\" \"$0\"");
-            assert!(
-                Command::new("sh")
-                    .args(["-c", &script])
-                    .args([&source, &partial])
-                    .status()
-                    .unwrap()
-                    .success()
-            );
+            let status = Command::new("sh").args(["-c", &script]).args([&source, &partial]).status().unwrap();
+            assert!(status.success(), "`{compiler}` cannot build {source:?}");
             fs::rename(partial, &built).unwrap();
         }
-        // A file that this process had open for writing could be held by another test's fork, and not run.
+        // If this process wrote the copy, another test's fork could inherit the open file. Running the copy would
+        // then fail with "Text file busy".
         assert!(Command::new("cp").arg(built).arg(self.path(name)).status().unwrap().success());
     }
 
     pub fn command(&self, script: &str) -> Command {
-        assert!(!self.programs.is_empty());
         let mut command = Command::new("sh");
         let path = format!("{}:{}", self.path(".bin").display(), std::env::var("PATH").unwrap());
         command.args(["-c", script]).current_dir(&self.directory).env("PATH", path).stdin(Stdio::null());
@@ -235,12 +229,20 @@ impl Sandbox {
         }
     }
 
-    /// Its standard output.
+    /// Checks that it succeeds, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {
         let outcome = self.run(script);
         assert_eq!(outcome.status, 0, "{script}: {outcome:?}");
         outcome.out
+    }
+
+    /// Checks that it succeeds, and returns its standard error.
+    #[track_caller]
+    pub fn stderr(&self, script: &str) -> String {
+        let outcome = self.run(script);
+        assert_eq!(outcome.status, 0, "{script}: {outcome:?}");
+        outcome.err
     }
 
     /// Checks that it fails with one line that holds each of the phrases.
@@ -254,6 +256,11 @@ impl Sandbox {
 
     pub fn start(&self, command: &str) -> Background {
         Background(self.command(&format!("exec {command}")).process_group(0).spawn().unwrap())
+    }
+
+    #[track_caller]
+    pub fn wait_for_file(&self, name: &str) {
+        wait_until(&format!("there is a file {name}"), || self.path(name).exists());
     }
 
     /// Waits until a growing recording holds this many samples.

@@ -1,8 +1,9 @@
 //! A function that takes 40% shows as 40%, for anyone.
 
 use crate::answers::{assert_share, find};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, wait_until};
 
+/// `split` prints the CPU time of each function in each thread, which the report must match.
 fn check_split(sandbox: &Sandbox, prefix: &str) {
     sandbox.build("split.c");
     let printed = sandbox.ok(&format!("{prefix} precord -e cpu-clock ./split 1.5"));
@@ -46,9 +47,14 @@ fn an_ordinary_user_is_told_how_much_time_was_in_the_kernel() {
 }
 
 #[test]
-fn kernel_time_of_a_child_that_still_runs_is_told_of() {
+fn kernel_time_of_a_child_that_still_runs_gets_a_note() {
     let sandbox = sandbox!(user);
-    sandbox.ok("precord -e cpu-clock --duration 500ms sh -c 'timeout 2 dd if=/dev/zero of=/dev/null bs=1M >&- 2>&-; :'");
+    let busy_in_the_kernel = "dd if=/dev/zero of=/dev/null bs=1M";
+    let _recorder =
+        sandbox.start(&format!("precord -q -e cpu-clock --duration 1s sh -c '{busy_in_the_kernel}; :'"));
+    wait_until("the recording is finished", || {
+        sandbox.run("preport info --format json").out.contains("\n  \"finished\": true")
+    });
     assert!(sandbox.note("", "kernel_not_sampled").is_some() && sandbox.info()["kernel_ns"].is_null());
 }
 
@@ -56,7 +62,8 @@ fn kernel_time_of_a_child_that_still_runs_is_told_of() {
 fn children_are_followed_through_fork_and_exec() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    sandbox.ok("cp deep other; precord sh -c './deep 1 100; (exec ./other 1 100); i=0; (while [ $i -lt 60000 ]; do i=$((i+1)); done); :'");
+    let subshell = "(while [ $((i += 1)) -lt 60000 ]; do :; done)";
+    sandbox.ok(&format!("cp deep other; precord sh -c './deep 1 100; (exec ./other 1 100); {subshell}; :'"));
     let rows = sandbox.csv("--sort pid,comm,dso,sym");
     let pids =
         ["deep", "other"].map(|name| &find(&rows, &[("comm", name), ("dso", name), ("sym", "leaf")])["pid"]);
@@ -71,9 +78,8 @@ fn a_thread_that_calls_exec_ends_there() {
     sandbox.build("relay.c");
     sandbox.ok("precord --off-cpu ./relay sleep 1");
     let rows = sandbox.csv("threads");
-    let [before, after] =
-        ["successor", "sleep"].map(|name| find(&rows, &[("comm", name)]).number("lifetime_ns"));
-    assert!(before < after, "{rows:?}");
+    let lifetime = |name| find(&rows, &[("comm", name)]).number("lifetime_ns");
+    assert!(lifetime("successor") < lifetime("sleep"), "{rows:?}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Whole stacks without frame pointers, and names that outlast the binary.
 
 use crate::answers::find;
-use crate::sandbox::has;
+use crate::machine::has;
 
 #[test]
 fn a_deep_stack_reaches_its_root_and_recursion_counts_once() {

@@ -3,17 +3,16 @@
 use rustix::process::Signal;
 
 use crate::answers::find;
+use crate::counting::RUN_SERVICE;
+use crate::machine::{can_run, has_cpus_0_and_1};
 use crate::sandbox::{Background, Sandbox, wait_until};
+use crate::terminal::Terminal;
 
-/// Returns once the program's main loop is running.
+/// Starts a command that runs `deep`, and returns once that has loaded libc.
 pub fn start_deep(sandbox: &Sandbox, command: &str) -> Background {
     let program = sandbox.start(command);
-    wait_until("it runs", || {
-        sandbox
-            .run(&format!("grep -q libc /proc/{0}/maps && grep -q deep /proc/{0}/comm", program.pid()))
-            .status
-            == 0
-    });
+    let has_started = format!("grep -q deep /proc/{0}/comm && grep -q libc /proc/{0}/maps", program.pid());
+    wait_until("it runs", || sandbox.run(&has_started).status == 0);
     program
 }
 
@@ -31,9 +30,9 @@ fn threads_that_start_during_an_attach_are_neither_missed_nor_sampled_twice() {
     let sandbox = sandbox!(root);
     sandbox.build("service.c");
     let mut service = sandbox.start("./service 1000 > touchers");
-    wait_until("it is ready", || sandbox.path("ready").exists());
-    let timer = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
-    sandbox.ok(&format!("precord -e page-faults -c 1 --call-graph none -m 32M -p {} {timer}", service.pid()));
+    sandbox.wait_for_file("ready");
+    let options = "-e page-faults -c 1 --call-graph none -m 32M";
+    sandbox.ok(&format!("precord {options} -p {} {RUN_SERVICE}", service.pid()));
     let rows = sandbox.csv("--sort tid --symbols touch_hundred");
     assert_eq!(rows.len().to_string(), sandbox.read("touchers").trim());
     assert!(rows.iter().all(|row| &row["comm"] == "worker" && &row["samples"] == "100"));
@@ -52,17 +51,16 @@ fn a_deleted_executable_is_named_even_for_an_ordinary_user() {
 
 #[test]
 fn a_deleted_library_is_named_for_root_and_explained_to_others() {
-    for (sandbox, is_root) in [(sandbox!(root), true), (sandbox!(user), false)] {
+    for sandbox in user_and_root!() {
         sandbox.build_with("deep.c", "libdeep.so", "cc -O2 -shared -fPIC -Wl,--build-id");
         sandbox.ok("cc -o deep -L. -ldeep -Wl,-rpath,$PWD");
         let program = start_deep(&sandbox, "./deep 3 999999");
         sandbox.ok("rm libdeep.so");
         record_until_sampled(&sandbox, &format!("-p {}", program.pid()));
-        match is_root {
-            true => assert_eq!(&sandbox.csv("")[0]["sym"], "leaf"),
-            false => assert!(
-                sandbox.note("", "unnamed").unwrap().contains("only root can reach a deleted library")
-            ),
+        if sandbox.is_root() {
+            assert_eq!(&sandbox.csv("")[0]["sym"], "leaf");
+        } else {
+            assert!(sandbox.note("", "unnamed").unwrap().contains("only root can reach a deleted library"));
         }
     }
 }
@@ -70,7 +68,7 @@ fn a_deleted_library_is_named_for_root_and_explained_to_others() {
 #[test]
 fn a_program_in_its_own_namespaces_is_named_from_outside() {
     let sandbox = sandbox!(root);
-    needs!(sandbox.run("unshare -mpf true").status == 0, "mount and pid namespaces");
+    needs!(can_run("unshare -mpf true"), "mount and pid namespaces");
     sandbox.build("deep.c");
     // From outside, another program has that path.
     sandbox.ok("mkdir box; cp /bin/true box/app");
@@ -83,32 +81,39 @@ fn a_program_in_its_own_namespaces_is_named_from_outside() {
 fn the_whole_machine_names_short_lived_processes() {
     let sandbox = sandbox!(root);
     sandbox.build("deep.c");
-    sandbox.ok("mv deep mayfly-process; precord -a -e cpu-clock sh -c 'for i in $(seq 200); do ./mayfly-process 1 2; done'");
+    sandbox.ok("mv deep mayfly-process");
+    sandbox.ok("precord -a -e cpu-clock sh -c 'for i in $(seq 200); do ./mayfly-process 1 2; done'");
     let rows = sandbox.csv("--comm mayfly-process --sort dso,sym");
     assert!(find(&rows, &[("dso", "mayfly-process"), ("sym", "leaf")]).number("samples") > 50.0);
     assert!(rows.iter().all(|row| &row["dso"] != "[unknown]"), "{rows:?}");
 }
 
 #[test]
-fn chosen_cpus_and_cgroups_leave_out_the_rest() {
+fn chosen_cpus_leave_out_the_rest() {
     let sandbox = sandbox!(root);
     sandbox.build("deep.c");
-    needs!(sandbox.run("taskset -c 1 true").status == 0, "CPU 1");
+    needs!(has_cpus_0_and_1(), "CPUs 0 and 1");
     sandbox.ok("taskset -c 1 precord -e cpu-clock -C 1 ./deep 1 50");
     assert!(sandbox.csv("--sort cpu").iter().all(|row| &row["cpu"] == "1"));
     find(&sandbox.csv(""), &[("comm", "deep"), ("sym", "leaf")]);
+}
 
+#[test]
+fn a_cgroup_leaves_out_the_rest() {
+    let sandbox = sandbox!(root);
+    sandbox.build("deep.c");
     let name = format!("precord-test-{}", std::process::id());
     let made = sandbox.run(&format!(
         "cd $(awk '$3 == \"cgroup2\" {{print $2; exit}}' /proc/mounts) && mkdir {name} && echo $PWD/{name}"
     ));
     needs!(made.status == 0, "a writable cgroup2 hierarchy");
     let group = made.out.trim();
-    let work = format!(
-        "sh -c './deep 1 50; cp deep inside; sh -c \"echo \\$\\$ > {group}/cgroup.procs; exec ./inside 1 50\"'"
+    sandbox.write(
+        "work",
+        format!("./deep 1 50; cp deep inside; echo $$ > {group}/cgroup.procs; exec ./inside 1 50"),
     );
-    let outcome = sandbox
-        .run(&format!("precord -e cpu-clock -G {name} {work}; status=$?; rmdir {group}; exit $status"));
+    let outcome = sandbox.run(&format!("precord -e cpu-clock -G {name} sh work"));
+    std::fs::remove_dir(group).unwrap();
     assert_eq!(outcome.status, 0, "{outcome:?}");
     let rows = sandbox.csv("--sort comm --symbols leaf");
     assert_eq!(rows.iter().map(|row| &row["comm"]).collect::<Vec<_>>(), ["inside"]);
@@ -118,17 +123,21 @@ fn chosen_cpus_and_cgroups_leave_out_the_rest() {
 fn sampling_waits_for_its_signal_and_pauses_on_another() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    let step = |signal, name| {
-        format!(
-            "kill -{signal} $PPID; until ! grep -q \"^ShdPnd.*[28]00$\" /proc/$PPID/status; do :; done; sleep 0.3; ./{name} 1 50"
-        )
-    };
     sandbox.ok("for name in before during after; do cp deep $name; done");
-    sandbox.ok(&format!(
-        "precord --delay -1 sh -c './before 1 50; {}; {}'",
-        step("USR2", "during"),
-        step("USR1", "after")
-    ));
+    let program =
+        "for name in before during after; do ./$name 1 50 > /dev/null; echo $name ran; read go; done";
+    // On a terminal, the status line shows when a signal has taken effect.
+    let mut terminal =
+        Terminal::run(&sandbox, &format!("exec precord --delay -1 sh -c '{program}'"), 120, 24);
+    terminal.wait_for("before ran");
+    terminal.signal(Signal::USR2);
+    terminal.wait_for("Ctrl-C stops");
+    terminal.type_in("\n");
+    terminal.wait_for("during ran");
+    terminal.signal(Signal::USR1);
+    terminal.wait_for("paused (SIGUSR2 resumes)");
+    terminal.type_in("\n\n");
+    assert_eq!(terminal.finish(), Some(0));
     assert_eq!(
         sandbox.csv("--sort comm --symbols leaf").iter().map(|row| &row["comm"]).collect::<Vec<_>>(),
         ["during"]
@@ -150,7 +159,9 @@ fn a_duration_ends_the_recording_and_not_the_program() {
 fn keep_last_drops_the_beginning_and_keeps_the_names() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    sandbox.ok("cp deep early; mv deep late; precord --keep-last 1s sh -c './early 1 50; sleep 2; ./late 1 50'; rm late");
+    sandbox.ok("cp deep early; mv deep late");
+    // Time itself is under test here. A busy machine only makes `early` older.
+    sandbox.ok("precord --keep-last 1s sh -c './early 1 50; sleep 2; ./late 1 50' && rm late");
     assert_eq!(
         sandbox.csv("--sort comm --symbols leaf").iter().map(|row| &row["comm"]).collect::<Vec<_>>(),
         ["late"]
@@ -175,18 +186,21 @@ fn a_recording_goes_through_a_pipe_and_the_programs_output_stays_out_of_it() {
 
 #[test]
 fn several_unwinding_threads_give_the_same_counts_as_one() {
-    let sandbox = sandbox!();
+    let sandbox = sandbox!(root);
     sandbox.build("faults.c");
-    let counts = |threads: u32| {
-        sandbox.ok(&format!("precord --unwind-threads {threads} -e page-faults:u -c 1 --call-graph dwarf,2048 -m 8M sh -c './faults 3; exec ./faults 3'"));
-        let rows = sandbox.csv("--sort tid,sym --symbols touch_pages --no-children");
-        let rows: Vec<_> = rows.iter().map(|row| (row["comm"].to_owned(), row.number("samples"))).collect();
-        sandbox.folded("").assert_chain(";touch_pages;", ";toucher;touch_pages;", 100.0);
+    // All the samples take 8 MB. They fit in one ring, so none is lost however late the recorder runs.
+    let options = "-e page-faults:u -c 1 --call-graph dwarf,1024 -m 16M";
+    for threads in [1, 3] {
+        sandbox
+            .ok(&format!("precord --unwind-threads {threads} {options} sh -c './faults 2; exec ./faults 2'"));
         let info = sandbox.info();
         assert_eq!(info["recordings"][0]["segments"], threads);
-        (rows, info["threads"].clone(), info["lost_samples"] == 0)
-    };
-    let (one, several) = (counts(1), counts(3));
-    needs!(one.2 && several.2, "rings that are large enough to lose nothing");
-    assert_eq!((one.0.len(), &one), (6, &several));
+        assert_eq!(info["lost_samples"], 0);
+        // Two processes, each with a main thread and two others.
+        assert_eq!(info["threads"], 6);
+        let rows = sandbox.csv("--sort tid,sym --symbols touch_pages --no-children");
+        let counts: Vec<_> = rows.iter().map(|row| format!("{} {}", &row["comm"], &row["samples"])).collect();
+        assert_eq!(counts, ["toucher-1 2000", "toucher-1 2000", "toucher-0 1000", "toucher-0 1000"]);
+        sandbox.folded("").assert_chain(";touch_pages;", ";toucher;touch_pages;", 100.0);
+    }
 }

@@ -14,6 +14,7 @@ pub struct Terminal {
     /// Keeps the terminal open, so that its modes can be looked at after the program has gone.
     slave: File,
     pub parser: vt100::Parser,
+    /// All that the program has written, with its escape sequences.
     pub written: Vec<u8>,
     program: Background,
 }
@@ -66,7 +67,11 @@ impl Terminal {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
-    /// Returns when the program has ended.
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        self.program.signal(signal);
+    }
+
+    /// Closes the terminal, and waits for the program to end.
     pub fn hang_up(mut self) {
         drop((self.master, self.slave));
         wait_until("it exits", || self.program.0.try_wait().unwrap().is_some());
@@ -74,14 +79,17 @@ impl Terminal {
 
     /// Its exit status, once the terminal has been checked to be as the shell left it.
     pub fn finish(&mut self) -> Option<i32> {
-        wait_until("it exits", || !self.screen().is_empty() && self.program.0.try_wait().unwrap().is_some());
+        wait_until("it exits", || {
+            // A program whose output nobody reads would block.
+            self.screen();
+            self.program.0.try_wait().unwrap().is_some()
+        });
         self.screen();
-        let (screen, modes) = (self.parser.screen(), tcgetattr(&self.slave).unwrap().local_modes);
-        assert!(
-            !screen.alternate_screen()
-                && !screen.hide_cursor()
-                && modes.contains(LocalModes::ICANON | LocalModes::ECHO)
-        );
+        let screen = self.parser.screen();
+        assert!(!screen.alternate_screen());
+        assert!(!screen.hide_cursor());
+        let modes = tcgetattr(&self.slave).unwrap().local_modes;
+        assert!(modes.contains(LocalModes::ICANON | LocalModes::ECHO));
         assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
         self.program.wait()
     }

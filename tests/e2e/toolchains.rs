@@ -1,18 +1,10 @@
 //! One workload, built every way, gives the same call chains.
 
 use crate::answers::find;
-use crate::sandbox::{Sandbox, has};
+use crate::machine::{can_build, can_run, has, has_breakpoints};
+use crate::sandbox::Sandbox;
 
-/// Whether the compiler can build anything with these options.
-pub fn can_build(sandbox: &Sandbox, compiler: &str) -> bool {
-    sandbox
-        .run(&format!(
-            "echo 'int main(void) {{ return 0; }}' > empty.c && {compiler} -o empty empty.c && ./empty"
-        ))
-        .status
-        == 0
-}
-
+/// Checks a recording of `chains.c`: each of its busy functions stands under the callers that the source gives it.
 pub fn assert_chains(sandbox: &Sandbox, arguments: &str, has_inlines: bool) {
     let folded = sandbox.folded(arguments);
     let start = ";main;outer;middle;";
@@ -31,7 +23,7 @@ pub fn assert_chains(sandbox: &Sandbox, arguments: &str, has_inlines: bool) {
 
 fn check(compiler: &str) {
     let sandbox = sandbox!();
-    needs!(can_build(&sandbox, compiler), "`{compiler}` to work");
+    needs!(can_build(compiler), "`{compiler}` to work");
     sandbox.build_with("chains.c", "chains", &format!("{compiler} -O2 -fomit-frame-pointer"));
     sandbox.ok("precord -F 2000 ./chains");
     assert_chains(&sandbox, "", compiler.contains(" -g"));
@@ -90,11 +82,14 @@ fn rust_in_both_manglings_with_lto_and_async() {
         );
         sandbox.ok("precord ./chains");
         let folded = sandbox.folded("");
-        let links = match options.contains("line-tables") {
-            true => [";chains::main;chains::outer;chains.rs::{async", ";chains.rs::inlined;chains::spin;"],
-            false => [";chains::main;chains::outer;chains::task::{", ";chains::inlined;chains::spin;"],
+        let chains = if options.contains("line-tables") {
+            [";chains::main;chains::outer;chains.rs::{async", ";chains.rs::inlined;chains::spin;"]
+        } else {
+            [";chains::main;chains::outer;chains::task::{", ";chains::inlined;chains::spin;"]
         };
-        links.iter().for_each(|link| folded.assert_chain(";chains::spin;", link, 99.0));
+        for chain in chains {
+            folded.assert_chain(";chains::spin;", chain, 99.0);
+        }
         if options.contains("v0") {
             sandbox.ok("preport --flamegraph flame.svg");
             assert!(sandbox.read("flame.svg").contains("<title>chains::generic::&lt;[u8; 4]&gt; ("));
@@ -122,8 +117,9 @@ fn go_with_its_scheduler_and_garbage_collector_stripped_or_not() {
 
 #[test]
 fn a_32_bit_program_is_named() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!();
-    needs!(can_build(&sandbox, "gcc -m32"), "gcc -m32, and a kernel that runs its programs");
+    needs!(can_build("gcc -m32"), "gcc -m32, and a kernel that runs its programs");
     sandbox.build_with("deep.c", "deep", "gcc -m32 -O2 -g");
     sandbox.ok("precord ./deep 1 100");
     assert!(
@@ -134,16 +130,13 @@ fn a_32_bit_program_is_named() {
 #[test]
 fn stubs_are_named_after_their_targets_with_every_linker() {
     let sandbox = sandbox!();
-    needs!(
-        cfg!(target_arch = "x86_64")
-            && std::path::Path::new("/sys/bus/event_source/devices/breakpoint").exists(),
-        "x86-64 with hardware breakpoints"
-    );
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    needs!(has_breakpoints(), "hardware breakpoints");
     let call_often = "#include <pthread.h>\nint main(void) { for (long i = 0; i < 10; i++) \
                       __asm__ volatile(\"\" : : \"r\"(pthread_getspecific(0))); }";
     sandbox.write("stub.c", call_often);
     for linker in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
-        needs!(can_build(&sandbox, &format!("cc {linker}")), "`cc {linker}` to work");
+        needs!(can_build(&format!("cc {linker}")), "`cc {linker}` to work");
         sandbox.ok(&format!("cc -O1 -no-pie {linker} -o stub stub.c"));
         // A breakpoint, since on some processors a timer never stops at a lone jump.
         let stub = sandbox
@@ -164,8 +157,9 @@ fn libraries_that_take_turns_at_one_address_keep_their_own_names() {
             &format!("cc -O2 -shared -fPIC -Dleaf={name}_leaf"),
         );
     }
-    let addresses = sandbox.run("precord -q ./plugins ./first.so ./other.so").err;
-    assert_eq!(addresses.lines().next(), addresses.lines().nth(1));
+    let printed = sandbox.stderr("precord -q ./plugins ./first.so ./other.so");
+    let addresses: Vec<_> = printed.lines().collect();
+    assert_eq!(addresses[0], addresses[1]);
     let rows = sandbox.csv("--sort dso,sym");
     for name in ["first", "other"] {
         assert!(
@@ -181,14 +175,15 @@ fn bpf_programs_are_named_whether_loaded_before_or_during() {
     let sandbox = sandbox!(root);
     sandbox.build("bpf.c");
     needs!(
-        sandbox.run("touch stop; ./bpf && grep -q 1 /proc/sys/net/core/bpf_jit_kallsyms").status == 0,
+        sandbox.run("touch stop; ./bpf").status == 0
+            && can_run("grep -q 1 /proc/sys/net/core/bpf_jit_kallsyms"),
         "a kernel that compiles BPF"
     );
     let is_busy_on_top = || sandbox.csv("--sort sym")[0]["sym"].ends_with("_busy");
     sandbox.ok("precord ./bpf; rm stop ready");
     assert!(is_busy_on_top());
     let program = sandbox.start("./bpf");
-    crate::sandbox::wait_until("it is loaded", || sandbox.path("ready").exists());
+    sandbox.wait_for_file("ready");
     crate::targets::record_until_sampled(&sandbox, &format!("-p {}", program.pid()));
     assert!(is_busy_on_top());
 }

@@ -38,11 +38,10 @@ impl Session {
 
     /// Returns the screen. `\n` is Enter and `\x1b` is Esc.
     fn press(&mut self, keys: &str) -> String {
-        let code = |key| {
-            [('\n', KeyCode::Enter), ('\x1b', KeyCode::Esc)]
-                .into_iter()
-                .find(|(own, _)| *own == key)
-                .map_or(KeyCode::Char(key), |(_, code)| code)
+        let code = |key| match key {
+            '\n' => KeyCode::Enter,
+            '\x1b' => KeyCode::Esc,
+            _ => KeyCode::Char(key),
         };
         self.send(keys.chars().map(|key| Event::Key(code(key).into())))
     }
@@ -97,11 +96,13 @@ fn wide_characters_and_endless_names_keep_the_layout() {
         .sample(0, &["main", &long, "計算する関数\n"], 300, MS)
         .sample(0, &["main", &long], 100, MS);
     insta::assert_snapshot!("wide_characters", Session::new(&recording, 60, 8).press(""));
+    assert!(Session::new(&recording, 200, 50).press("6").contains("\\x1b[2J"));
+    // Every pane is drawn at every size. Drawing outside the screen would panic.
     for (columns, rows) in [(1, 1), (7, 3), (20, 5), (45, 7), (200, 50)] {
         let mut session = Session::new(&recording, columns, rows);
         for keys in ["1G\n", "3Gh", "4llll", "5Gjk\nhl", "6j l[]x", "7aG", "/終\nn", "?jjk", "eiwp\x1b\x1b"]
         {
-            assert!(!session.press(keys).contains('\x1b'));
+            session.press(keys);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use crate::answers::{Row, find, parse_csv};
 use crate::crafted::{Crafted, MS, service};
-use crate::sandbox::{Sandbox, has};
+use crate::machine::has;
+use crate::sandbox::{Sandbox, closed_pipe};
 
 /// The rows, after checking that CSV and JSON have the same, and that the table shows each one's name.
 #[track_caller]
@@ -24,6 +25,7 @@ fn rows(sandbox: &Sandbox, arguments: &str, name_column: &str) -> Vec<Row> {
     csv
 }
 
+/// The named columns of each row, joined by spaces.
 fn columns(rows: &[Row], names: &[&str]) -> Vec<String> {
     rows.iter().map(|row| names.iter().map(|name| &row[*name]).collect::<Vec<_>>().join(" ")).collect()
 }
@@ -101,15 +103,24 @@ fn call_trees_go_down_and_up() {
     assert_eq!(tree("-g graph,25,callee"), ["0 hash 1 900", "1 walk 3 600", "4 work 1 600", "0 parse 1 600"]);
     assert!(sandbox.ok("preport -g precord.data").contains("├─walk ×3"));
 
-    let twigs =
-        (0..50).fold(service(), |all, twig| all.run(&format!("work>sweep>twig{twig}"), 1)).in_sandbox();
-    let count = |arguments| (twigs.csv(arguments).len(), twigs.note(arguments, "pruned").is_some());
-    assert_eq!(["-g", "-g --top 30", "-g --top 0"].map(count), [(16, true), (16, true), (66, false)]);
+    let mut twigs = service();
+    for twig in 0..50 {
+        twigs = twigs.run(&format!("work>sweep>twig{twig}"), 1);
+    }
+    let twigs = twigs.in_sandbox();
+    for (arguments, rows, is_pruned) in
+        [("-g", 16, true), ("-g --top 30", 16, true), ("-g --top 0", 66, false)]
+    {
+        assert_eq!(twigs.csv(arguments).len(), rows, "{arguments}");
+        assert_eq!(twigs.note(arguments, "pruned").is_some(), is_pruned, "{arguments}");
+    }
     assert!(twigs.ok("preport -g --top 3").contains("further rows are left out"));
     assert!(twigs.ok("preport -g").contains("under 1% are"));
     assert!(twigs.ok("preport -g --comm worker-1").contains("under 1% of this tree are"));
-    let even =
-        (0..50).fold(Crafted::clock().thread(1, "app"), |all, leaf| all.run(&format!("main>leaf{leaf}"), 2));
+    let mut even = Crafted::clock().thread(1, "app");
+    for leaf in 0..50 {
+        even = even.run(&format!("main>leaf{leaf}"), 2);
+    }
     assert_eq!(even.in_sandbox().csv("-g callee --top 10").len(), 10);
 }
 
@@ -179,6 +190,7 @@ fn annotate_shows_lines_and_instructions_and_packs_them_only_when_asked() {
     let sandbox = sandbox!();
     sandbox.copy("workloads/deep.c");
     sandbox.ok("touch -d yesterday deep.c; cc -O2 -g -Wl,--build-id -o deep deep.c && precord ./deep 1 150");
+    // In deep.c, lines 9 to 11 are the loop in `leaf`, and line 19 is the call in `descend`.
     let in_the_loop = |rows: &[Row]| {
         rows.iter()
             .filter(|row| ["9", "10", "11"].contains(&&row["line"]))
@@ -259,11 +271,11 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
             && sandbox.note("diff old old --vs new new", "single_runs").is_none()
     );
 
-    assert_eq!(
-        ["old new --fail-above 10", "old new --fail-above 24", "new old --fail-above 0"]
-            .map(|arguments| sandbox.run(&format!("preport diff {arguments}")).status),
-        [3, 0, 0]
-    );
+    for (arguments, status) in
+        [("old new --fail-above 10", 3), ("old new --fail-above 24", 0), ("new old --fail-above 0", 0)]
+    {
+        assert_eq!(sandbox.run(&format!("preport diff {arguments}")).status, status, "{arguments}");
+    }
     assert!(
         sandbox.ok("preport diff old gone --flamegraph -").contains("<title>hash [2.00 s → 0] (2,000 ms")
     );
@@ -278,9 +290,8 @@ fn diff_skips_an_event_without_samples_and_fails_even_if_nobody_reads_it() {
         let hybrid = Crafted::of(&[("atom/cycles/", 0, 0), ("core/cycles/", 0, 0)]).thread(1, "app");
         sandbox.write(name, hybrid.sample(1, &["parse"], samples, 1000).bytes());
     }
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let status = sandbox.command("preport diff old new --fail-above 10 2> /dev/null").stdout(writer).status();
+    let status =
+        sandbox.command("preport diff old new --fail-above 10 2> /dev/null").stdout(closed_pipe()).status();
     assert_eq!(status.unwrap().code(), Some(3));
 }
 

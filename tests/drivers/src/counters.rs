@@ -1,8 +1,9 @@
 //! Which groups get counters, and for how much of the time.
 
-/// For each event, the counters that can take it.
+/// For each event, a bit mask of the counters that can take it.
 pub type Needs = Vec<u64>;
 
+/// Whether each event can have a counter of its own.
 pub fn fit(needs: &[u64]) -> bool {
     fn assign(needs: &[u64], taken: u64) -> bool {
         let Some((first, rest)) = needs.split_first() else { return true };
@@ -15,7 +16,8 @@ pub fn fit(needs: &[u64]) -> bool {
     needs.iter().filter(general).count() <= all.count_ones() as usize && assign(needs, 0)
 }
 
-/// The kernel schedules the flexible groups in order until one does not fit, and rotates that order at each tick.
+/// The share of the time that a group is on the counters. Groups that are not pinned are called flexible.
+/// The kernel schedules those in order until one does not fit, and rotates that order at each tick.
 pub fn share_of(group: usize, flexible: &[Needs], pinned: &Needs) -> f64 {
     let runs_in_turn = |first: usize| {
         let mut scheduled = pinned.clone();

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 use crate::machines::{CoreType, Driver, EVENTS_OF_ALL, Machine};
 
-/// A bit for each general counter, from 0, and for each fixed one, from here.
+/// In a mask of counters, the general ones start at bit 0 and the fixed ones at this bit.
 const FIRST_FIXED: u32 = 32;
 
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub struct HardwareEvent {
     pub precision: u64,
     /// The counters that can take it.
     pub counters: u64,
-    /// AMD's precise events belong to another PMU.
+    /// AMD's precise events belong to another PMU, that of Instruction-Based Sampling.
     pub is_ibs: bool,
     /// It opens, and then gives no samples.
     pub is_starved: bool,
@@ -30,29 +30,35 @@ pub fn init(
     let is_generic = [abi::PERF_TYPE_HARDWARE, abi::PERF_TYPE_HW_CACHE].contains(&attr.type_);
     let is_raw =
         attr.type_ == abi::PERF_TYPE_RAW || machine.core_types.iter().any(|core| core.kind == attr.type_);
-    (is_generic || is_raw).then(|| {
-        let core_type = find_pmu(machine, attr, is_generic, cpu).ok_or(ENOENT)?;
-        let name = if is_generic { generic_name(attr) } else { format!("r{:x}", attr.config) };
-        let mut event = plain(core_type, name);
-        if attr.precise_ip() > 0 {
-            make_precise(machine.driver, attr, &mut event)?;
-        }
-        let lists = |events: &str| events.split(' ').any(|one| one == event.name);
-        match is_generic {
-            true if lists(core_type.invalid_events) => Err(EINVAL),
-            true if !lists(EVENTS_OF_ALL) && !lists(core_type.events) => Err(ENOENT),
-            _ => Ok(event),
-        }
-    })
+    if !is_generic && !is_raw {
+        return None;
+    }
+    let Some(core_type) = find_pmu(machine, attr, is_generic, cpu) else { return Some(Err(ENOENT)) };
+    let name = if is_generic { generic_name(attr) } else { format!("r{:x}", attr.config) };
+    let mut event = without_precision(core_type, name);
+    if attr.precise_ip() > 0
+        && let Err(errno) = make_precise(machine.driver, attr, &mut event)
+    {
+        return Some(Err(errno));
+    }
+    let is_among = |events: &str| events.split(' ').any(|name| name == event.name);
+    if is_generic && is_among(core_type.invalid_events) {
+        return Some(Err(EINVAL));
+    }
+    if is_generic && !is_among(EVENTS_OF_ALL) && !is_among(core_type.events) {
+        return Some(Err(ENOENT));
+    }
+    Some(Ok(event))
 }
 
-pub fn plain(core_type: &'static CoreType, name: String) -> HardwareEvent {
+pub fn without_precision(core_type: &'static CoreType, name: String) -> HardwareEvent {
     let fixed = core_type.fixed_counters.iter().position(|event| *event == name);
-    let counters = general(core_type) | fixed.map_or(0, |index| 1 << (FIRST_FIXED + index as u32));
+    let counters =
+        general_counter_mask(core_type) | fixed.map_or(0, |index| 1 << (FIRST_FIXED + index as u32));
     HardwareEvent { name, core_type, precision: 0, counters, is_ibs: false, is_starved: false }
 }
 
-fn general(core_type: &CoreType) -> u64 {
+fn general_counter_mask(core_type: &CoreType) -> u64 {
     (1 << core_type.general_counters) - 1
 }
 
@@ -75,6 +81,7 @@ fn find_pmu(
 }
 
 fn make_precise(driver: Driver, attr: &perf_event_attr, event: &mut HardwareEvent) -> Result<(), c_int> {
+    /// The events that Skylake's Precise Event-Based Sampling supports.
     const SKYLAKE_PEBS: &str = "cycles instructions branches branch-misses branch-loads branch-load-misses \
         L1-dcache-loads L1-dcache-stores dTLB-loads dTLB-stores r1cd r82d0 r1c4";
     event.precision = attr.precise_ip();

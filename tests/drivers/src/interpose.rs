@@ -21,8 +21,8 @@ macro_rules! real {
 
 type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 
-/// With the process that it belongs to. A child has a copy, whose lock another thread may have held at the fork.
 static KERNEL: Mutex<Option<Kernel>> = Mutex::new(None);
+/// The process that may use `KERNEL`. A forked child must not: another thread may have held the lock at the fork.
 static OWNER: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
 
 thread_local! {
@@ -40,7 +40,7 @@ fn with_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     Some(result)
 }
 
-/// For the calls that every program makes, the profiled one too.
+/// Does not start the model. It is for `read` and `close`, which the profiled program calls too.
 fn with_started_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     OWNER.get().and_then(|_| with_kernel(work))
 }
@@ -89,7 +89,8 @@ unsafe extern "C" fn syscall(
         let (cpu, leader) = (u32::try_from(c as c_int).ok(), Some(d as c_int).filter(|leader| *leader >= 0));
         kernel.open(Call { attr, pid: b as c_int, cpu, leader, flags: e })
     };
-    match (number == libc::SYS_perf_event_open).then(|| with_kernel(open)).flatten() {
+    let answer = if number == libc::SYS_perf_event_open { with_kernel(open) } else { None };
+    match answer {
         Some(Ok(fd)) => fd.into(),
         Some(Err(errno)) => {
             // SAFETY: each thread has an errno.
@@ -116,7 +117,9 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize 
     let adjust = |kernel: &mut Kernel| {
         let mut words: Vec<_> = bytes.iter().copied().map(u64::from_ne_bytes).collect();
         let count = kernel.adjust_reading(fd, &mut words);
-        bytes.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_ne_bytes());
+        for (bytes, word) in bytes.iter_mut().zip(words) {
+            *bytes = word.to_ne_bytes();
+        }
         8 * count as isize
     };
     with_started_kernel(adjust).unwrap_or(count)
@@ -132,10 +135,12 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
 /// The model's file in place of the machine's, or else the same path.
 fn replaced(path: &CStr) -> CString {
     let bytes = path.to_bytes();
-    let in_folder =
-        |kernel: &mut Kernel| CString::new([kernel.folder.as_os_str().as_bytes(), bytes].concat()).ok();
-    let is_replaced = REPLACED.iter().any(|start| bytes.starts_with(start.as_bytes()));
-    is_replaced.then(|| with_kernel(in_folder)).flatten().flatten().unwrap_or_else(|| path.into())
+    if REPLACED.iter().any(|start| bytes.starts_with(start.as_bytes()))
+        && let Some(folder) = with_kernel(|kernel| kernel.folder.clone())
+    {
+        return CString::new([folder.as_os_str().as_bytes(), bytes].concat()).expect("a path has no NUL");
+    }
+    path.into()
 }
 
 #[unsafe(no_mangle)]

@@ -26,7 +26,7 @@ pub struct Call {
 struct Event {
     call: Call,
     hardware: HardwareEvent,
-    /// Its own descriptor, if it has no leader.
+    /// Its leader's descriptor, or its own if it has no leader.
     group: c_int,
 }
 
@@ -75,19 +75,29 @@ impl Kernel {
         }
         // Permissions are checked before the driver is asked.
         let fd = interpose::open_real(stand_in)?;
-        let event = initialized.map(|hardware| Event { call, hardware, group: call.leader.unwrap_or(fd) });
-        let event =
-            event.and_then(|event| if self.is_valid_in_group(&event) { Ok(event) } else { Err(EINVAL) });
-        let event = event.inspect_err(|_| interpose::close_real(fd))?;
+        let event = match initialized.and_then(|hardware| self.join_group(call, hardware, fd)) {
+            Ok(event) => event,
+            Err(errno) => {
+                interpose::close_real(fd);
+                return Err(errno);
+            }
+        };
         let (group, is_starved) = (event.group, event.hardware.is_starved);
         if !event.will_run() && call.attr.inherit() == 0 {
             self.log(&format!("idle {}", event.hardware.name));
         }
         self.events.insert(fd, event);
         if is_starved || !fit(&[self.watchdog(&self.events[&fd]), self.needs_of(group)].concat()) {
-            self.members_of(group).for_each(|(fd, _)| interpose::stop_samples(fd));
+            for (member, _) in self.members_of(group) {
+                interpose::stop_samples(member);
+            }
         }
         Ok(fd)
+    }
+
+    fn join_group(&self, call: Call, hardware: HardwareEvent, fd: c_int) -> Result<Event, c_int> {
+        let event = Event { call, hardware, group: call.leader.unwrap_or(fd) };
+        if self.is_valid_in_group(&event) { Ok(event) } else { Err(EINVAL) }
     }
 
     pub fn close(&mut self, fd: c_int) {
@@ -103,8 +113,9 @@ impl Kernel {
         on_counters.map(|(_, event)| event.hardware.counters).collect()
     }
 
+    /// What the NMI watchdog holds on that event's type of core.
     fn watchdog(&self, beside: &Event) -> Needs {
-        let cycles = driver::plain(beside.hardware.core_type, "cycles".into());
+        let cycles = driver::without_precision(beside.hardware.core_type, "cycles".into());
         if self.machine.has_nmi_watchdog { vec![cycles.counters] } else { Vec::new() }
     }
 
@@ -123,7 +134,7 @@ impl Kernel {
         fit(&needs)
     }
 
-    /// `None` for a pinned group that found no counters.
+    /// The share of the time that it is on a counter. `None` is for a pinned group that found no counters.
     fn share_of(&self, event: &Event) -> Option<f64> {
         let is_rival = |fd: c_int, other: &Event| {
             fd == other.group
@@ -134,7 +145,9 @@ impl Kernel {
         let (mut pinned, mut flexible, mut own) = (self.watchdog(event), Vec::new(), None);
         for (&group, leader) in self.events.iter().filter(|(fd, other)| is_rival(**fd, other)) {
             if leader.call.attr.pinned() == 0 {
-                own = own.or((group == event.group).then_some(flexible.len()));
+                if group == event.group {
+                    own = Some(flexible.len());
+                }
                 flexible.push(self.needs_of(group));
                 continue;
             }
@@ -142,7 +155,9 @@ impl Kernel {
             if group == event.group {
                 return fit(&with_it).then_some(1.0);
             }
-            pinned = if fit(&with_it) { with_it } else { pinned };
+            if fit(&with_it) {
+                pinned = with_it;
+            }
         }
         Some(own.map_or(1.0, |own| share_of(own, &flexible, &pinned)))
     }
@@ -159,10 +174,12 @@ impl Kernel {
             self.log(&format!("{} {}", event.hardware.core_type.pmu, names.join("+")));
         }
         let Some(share) = self.share_of(event) else { return 0 };
-        // The programs always ask for both times. A group's counts follow those, and are left as they are.
-        let is_of_group = event.call.attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) != 0;
-        for index in if is_of_group { &[2][..] } else { &[0, 2] } {
-            words[*index] = (words[*index] as f64 * share) as u64;
+        // The programs always ask for both times. A single event reads as its count, the time enabled and the time
+        // running. A group has its size in place of the count; its members' counts follow, and are left as they are.
+        let scale = |word: u64| (word as f64 * share) as u64;
+        words[2] = scale(words[2]);
+        if event.call.attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) == 0 {
+            words[0] = scale(words[0]);
         }
         words.len()
     }

@@ -1,5 +1,6 @@
 //! Each machine's counters, and the generic events that its driver knows.
 
+/// Each variant names the code in Linux that it follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Driver {
     /// `intel_skl_pebs_event_constraints`
@@ -19,7 +20,7 @@ pub struct CoreType {
     /// On a machine with several types, each has one CPU.
     pub cpu: Option<u32>,
     pub general_counters: u32,
-    /// The one event that each further counter takes.
+    /// For each fixed counter, the one event that it takes.
     pub fixed_counters: &'static [&'static str],
     /// Generic events, apart from those that all have. Others give ENOENT.
     pub events: &'static str,

@@ -1,4 +1,4 @@
-//! Files and text from strangers, and what a recording must not give away.
+//! Files and text that cannot be trusted, and what a recording must not give away.
 
 use precord_format::{Chunk, FrameId, SegmentId, StackId, StackNode, Table, Writer};
 
@@ -42,9 +42,11 @@ fn small_files_that_ask_for_much_are_refused_under_a_memory_cap() {
         let mut writer = Writer::new(Vec::new());
         let rows: Vec<_> =
             (64..60_000).map(|id| StackNode { parent: StackId(parent(id)), frame: FrameId(0) }).collect();
-        (0..segments).for_each(|segment| {
-            writer.write(SegmentId(segment), &Chunk::Stacks(Table { first: 64, rows: rows.clone() })).unwrap()
-        });
+        for segment in 0..segments {
+            writer
+                .write(SegmentId(segment), &Chunk::Stacks(Table { first: 64, rows: rows.clone() }))
+                .unwrap();
+        }
         writer.flush().unwrap();
         writer.into_sink()
     };
@@ -60,10 +62,19 @@ fn paths_in_a_recording_lead_to_no_pipe_and_embed_no_file() {
     let mut crafted = service();
     crafted.path = sandbox.path("secret").to_str().unwrap().into();
     sandbox.write("precord.data", crafted.bytes());
-    sandbox.ok("mkfifo secret secret.c && timeout 60 preport annotate --asm hash && timeout 60 preport annotate hash && rm secret.c");
+    sandbox.ok("mkfifo secret secret.c");
+    // Opening either pipe would block for ever.
+    sandbox.ok("timeout 60 preport annotate --asm hash && timeout 60 preport annotate hash");
+    sandbox.ok("rm secret.c");
     sandbox.write("secret.c", "password\n".repeat(100));
+    assert!(sandbox.ok("preport annotate hash").contains("password"));
     sandbox.ok("preport pack --with-code -o packed && rm secret.c");
     assert!(!sandbox.ok("preport annotate hash packed").contains("password"));
+}
+
+fn can_mislead_a_terminal(character: char) -> bool {
+    const RIGHT_TO_LEFT_OVERRIDE: char = '\u{202e}';
+    character == RIGHT_TO_LEFT_OVERRIDE || (character.is_control() && character != '\n' && character != '\t')
 }
 
 #[test]
@@ -93,17 +104,16 @@ fn text_stays_text_in_every_output() {
         "callers main",
         "diff precord.data precord.data",
     ] {
-        for format in ["table", "csv", "json", "svg"]
-            .into_iter()
-            .chain(["folded", "script", "firefox"].into_iter().filter(|_| view.is_empty()))
-        {
+        let mut formats = vec!["table", "csv", "json", "svg"];
+        if view.is_empty() {
+            formats.extend(["folded", "script", "firefox"]);
+        }
+        for format in formats {
             let text = sandbox.ok(&format!("preport {view} --format {format}"));
-            assert!(
-                !text.contains(|character: char| character.is_control() && !"\n\t".contains(character)
-                    || character == '\u{202e}'),
-                "{view} {format}"
-            );
-            assert!(format != "svg" || !text.contains("<script>") && !text.contains("&<"), "{view}");
+            assert!(!text.is_empty() && !text.contains(can_mislead_a_terminal), "{view} {format}");
+            if format == "svg" {
+                assert!(!text.contains("<script>") && !text.contains("&<"), "{view}");
+            }
         }
     }
     let (json, csv) = (sandbox.json("-s sym"), sandbox.csv("-s comm,sym"));
@@ -125,21 +135,21 @@ fn text_stays_text_in_every_output() {
 #[test]
 fn pstat_keeps_a_threads_name_in_its_field() {
     let sandbox = sandbox!();
-    let rename = "sh -c 'printf \"=a,\\\"\\033\" > /proc/$$/comm'";
-    for format in ["-x,", "--format csv", "--wide -x,"] {
-        assert!(
-            sandbox
-                .run(&format!("pstat --per-thread -e task-clock {format} {rename}"))
-                .err
-                .contains("\"'=a,\"\"\\x1b-"),
-            "{format}"
-        );
-    }
-    for format in ["", "-j", "--wide"] {
-        assert!(
-            !sandbox.run(&format!("pstat --per-thread {format} {rename}")).err.contains('\x1b'),
-            "{format}"
-        );
+    // The name starts like a formula, and has a comma, a quote and an escape character.
+    sandbox.write("rename", r#"printf '=a,"\033' > /proc/$$/comm"#);
+    let in_csv = r#""'=a,""\x1b-"#;
+    let in_table = r#"=a,"\x1b-"#;
+    let in_json = r#""=a,\"\u001b-"#;
+    for (format, shown) in [
+        ("-x,", in_csv),
+        ("--format csv", in_csv),
+        ("--wide -x,", in_csv),
+        ("", in_table),
+        ("--wide", in_table),
+        ("-j", in_json),
+    ] {
+        let counts = sandbox.stderr(&format!("pstat --per-thread -e task-clock {format} sh rename"));
+        assert!(counts.contains(shown) && !counts.contains('\x1b'), "{format}: {counts}");
     }
 }
 
@@ -151,11 +161,8 @@ fn a_recording_holds_neither_stack_memory_nor_the_environment() {
     for how in ["dwarf", "fp"] {
         sandbox
             .ok(&format!("cc -O1 -o secret secret.c && TOKEN=hunter22 precord --call-graph {how} ./secret"));
-        let bytes = std::fs::read(sandbox.path("precord.data")).unwrap();
-        let (mut reader, mut contents) = (precord_format::Reader::new(&bytes[..]).unwrap(), String::new());
-        while let Some(precord_format::Item::Chunk(packed)) = reader.next_item().unwrap() {
-            contents += &format!("{:?}", precord_format::Decoder::default().decode(&packed).unwrap());
-        }
+        let contents = format!("{:?}", sandbox.chunks());
+        // As text, as a list of bytes, and as one word.
         let spellings = [
             "hunter22".into(),
             format!("{:?}", b"hunter22").replace(['[', ']'], ""),
@@ -172,7 +179,8 @@ fn a_recording_holds_neither_stack_memory_nor_the_environment() {
 #[test]
 fn root_does_not_write_through_another_users_link() {
     let sandbox = sandbox!(root);
-    sandbox.ok("precord -o good true; mkdir real; echo precious > real/file; ln -s real/file link; ln -s real folder; chown -h 61999 link folder");
+    sandbox.ok("precord -o good true; mkdir real; echo precious > real/file");
+    sandbox.ok("ln -s real/file link; ln -s real folder; chown -h 61999 link folder");
     for command in [
         "precord -o link true",
         "precord -o folder/file true",
