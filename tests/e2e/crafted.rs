@@ -8,10 +8,16 @@ use crate::sandbox::Sandbox;
 
 pub const MS: u64 = 1_000_000;
 
+struct Thread {
+    task: Task,
+    name: Vec<u8>,
+}
+
+/// A recording of one process with one binary. Each function is one address, whose line is ten times its number.
 #[derive(Default)]
 pub struct Crafted {
     events: Vec<Event>,
-    threads: Vec<(Task, Vec<u8>)>,
+    threads: Vec<Thread>,
     functions: Vec<String>,
     nodes: Vec<StackNode>,
     node_ids: HashMap<StackNode, StackId>,
@@ -25,20 +31,26 @@ pub struct Crafted {
     pub arguments: Vec<String>,
 }
 
+/// The name may have a PMU and modifiers around a generic event, as in `core/cycles/u`.
+fn event(name: &str) -> Event {
+    let generic_names = ["cpu-clock", "page-faults", "cycles", "instructions", "cache-misses"];
+    let generic_name = generic_names.into_iter().find(|generic| name.contains(generic));
+    let kind = match generic_name {
+        Some("cpu-clock") => EventKind::CpuTime,
+        None if name == "off-cpu" => EventKind::BlockedTime,
+        _ => EventKind::Counter,
+    };
+    Event { generic_name: generic_name.map(String::from), ..Event::new(name, kind, Rate::Frequency(1000)) }
+}
+
+fn offset_of(function: u32) -> FileOffset {
+    FileOffset(0x1000 + 16 * u64::from(function))
+}
+
 impl Crafted {
-    /// Events are (name, type, config).
-    pub fn of(events: &[(&str, u32, u64)]) -> Self {
-        let event = |&(name, attr_type, config): &(&str, u32, u64)| {
-            let kind = match name {
-                "off-cpu" => EventKind::BlockedTime,
-                "cpu-clock" => EventKind::CpuTime,
-                _ => EventKind::Counter,
-            };
-            let generic_name = precord_record::event::name_of(attr_type, config);
-            Event { generic_name, ..Event::new(name, kind, Rate::Frequency(1000)) }
-        };
+    pub fn of(events: &[&str]) -> Self {
         Self {
-            events: events.iter().map(event).collect(),
+            events: events.iter().map(|name| event(name)).collect(),
             host: "alpha".into(),
             path: "/nowhere/app".into(),
             ..Self::default()
@@ -46,13 +58,13 @@ impl Crafted {
     }
 
     pub fn clock() -> Self {
-        Self::of(&[("cpu-clock", 1, 0)])
+        Self::of(&["cpu-clock"])
     }
 
     /// Later samples are this thread's.
     pub fn thread(mut self, tid: u32, name: impl AsRef<[u8]>) -> Self {
-        self.threads
-            .push((Task { pid: Pid(100), tid: Tid(tid), start: Timestamp(self.now) }, name.as_ref().into()));
+        let task = Task { pid: Pid(100), tid: Tid(tid), start: Timestamp(self.now) };
+        self.threads.push(Thread { task, name: name.as_ref().into() });
         self
     }
 
@@ -61,13 +73,19 @@ impl Crafted {
         self.sample(0, &stack.split('>').collect::<Vec<_>>(), milliseconds, MS)
     }
 
+    fn frame_of(&mut self, function: &str) -> FrameId {
+        if let Some(known) = self.functions.iter().position(|known| known == function) {
+            return FrameId(known as u32);
+        }
+        self.functions.push(function.to_owned());
+        FrameId(self.functions.len() as u32 - 1)
+    }
+
+    /// Adds `count` samples, a millisecond apart. `event` is an index into the events, and the stack is outermost first.
     pub fn sample(mut self, event: u32, functions: &[&str], count: u64, period: u64) -> Self {
         let mut stack = StackId::empty(StackEnd::Root);
         for function in functions {
-            let known =
-                self.functions.iter().position(|known| known == function).unwrap_or(self.functions.len());
-            self.functions.extend((known == self.functions.len()).then(|| function.to_string()));
-            let node = StackNode { parent: stack, frame: FrameId(known as u32) };
+            let node = StackNode { parent: stack, frame: self.frame_of(function) };
             stack = *self.node_ids.entry(node).or_insert_with(|| {
                 self.nodes.push(node);
                 StackId(StackId::FIRST_NODE.0 + self.nodes.len() as u32 - 1)
@@ -104,7 +122,7 @@ impl Crafted {
         self
     }
 
-    /// Now, and in the latest thread.
+    /// Adds a copy of the last sample, at the current time and in the latest thread.
     pub fn repeat_last_sample(mut self) -> Self {
         let (task, time) = (TaskId(self.threads.len() as u32 - 1), Timestamp(self.now));
         self.samples.push(Sample { task, time, ..*self.samples.last().unwrap() });
@@ -118,7 +136,7 @@ impl Crafted {
         self.cpu_time = Some(cpu_time);
     }
 
-    /// The first event has counted so much.
+    /// Sets the total that the first event has counted, with or without samples.
     pub fn count(&mut self, value: u64) {
         self.cpu_time = Some(CpuTime { user_ns: value, kernel_ns: 0 });
     }
@@ -127,92 +145,106 @@ impl Crafted {
         self.losses.push(Loss { time: Timestamp(self.now), kind, event: Some(EventId(0)), count });
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
-        let (recorder, target, kernel, boot_id, properties) = Default::default();
-        let (command, host, arch, call_graph) = (
-            [&self.path].into_iter().chain(&self.arguments).map(|word| word.clone().into()).collect(),
-            self.host.clone(),
-            Arch::X86_64,
-            CallGraph::Dwarf,
-        );
-        let run = Run {
-            recorder,
-            command,
-            target,
-            host,
-            kernel,
-            boot_id,
-            arch,
+    fn run_chunk(&self) -> Chunk {
+        let words = std::iter::once(&self.path).chain(&self.arguments);
+        Chunk::Run(Run {
+            recorder: Default::default(),
+            command: words.map(|word| word.clone().into()).collect(),
+            target: Default::default(),
+            host: self.host.clone(),
+            kernel: Default::default(),
+            boot_id: Default::default(),
+            arch: Arch::X86_64,
             cpus: 2,
             page_size: 4096,
             start: Timestamp(0),
             start_unix: 0,
-            call_graph,
+            call_graph: CallGraph::Dwarf,
             stack_bytes: 65528,
-            properties,
+            properties: Default::default(),
+        })
+    }
+
+    fn thread_names_chunk(&self) -> Chunk {
+        let mut changes = Vec::new();
+        for (id, thread) in (0..).zip(&self.threads) {
+            changes.push(TaskChange {
+                task: TaskId(id),
+                time: thread.task.start,
+                kind: TaskChangeKind::Named,
+                name: thread.name.clone(),
+            });
+        }
+        Chunk::TaskChanges(changes)
+    }
+
+    fn frames_chunk(&self) -> Chunk {
+        let frame = |function| Frame {
+            module: ModuleId(0),
+            offset: offset_of(function),
+            kind: FrameKind::Exact,
+            method: UnwindMethod::Tables,
         };
-        let ids = 0..self.functions.len() as u32;
-        let offset = |id: u32| FileOffset(0x1000 + 16 * u64::from(id));
-        let file = StringId(ids.end);
-        let names = Names {
+        Chunk::Frames(Table { first: 0, rows: (0..self.functions.len() as u32).map(frame).collect() })
+    }
+
+    fn function_names_chunk(&self) -> Chunk {
+        let functions = self.functions.len() as u32;
+        let mut strings = self.functions.clone();
+        strings.push(format!("{}.c", self.path));
+        let file = Some(StringId(functions));
+        let address = |id| AddressName {
+            offset: offset_of(id),
+            since: Timestamp(0),
+            symbol: None,
+            locations: id..id + 1,
+        };
+        let location = |id| Location { function: StringId(id), file, line: 10 * (id + 1) };
+        Chunk::Names(Names {
             module: ModuleId(0),
             source: NameSource::Dwarf,
             origin: String::new(),
             problem: None,
             detail: String::new(),
-            strings: [&self.functions[..], &[format!("{}.c", self.path)]].concat(),
-            addresses: ids
-                .clone()
-                .map(|id| AddressName {
-                    offset: offset(id),
-                    since: Timestamp(0),
-                    symbol: None,
-                    locations: id..id + 1,
-                })
-                .collect(),
-            locations: ids
-                .clone()
-                .map(|id| Location { function: StringId(id), file: Some(file), line: 10 * (id + 1) })
-                .collect(),
-        };
-        let name = |((task, name), id): (&(Task, Vec<u8>), u32)| TaskChange {
-            task: TaskId(id),
-            time: task.start,
-            kind: TaskChangeKind::Named,
-            name: name.clone(),
-        };
-        let frame = |id| Frame {
-            module: ModuleId(0),
-            offset: offset(id),
-            kind: FrameKind::Exact,
-            method: UnwindMethod::Tables,
-        };
-        let tables = [
-            Chunk::Run(run),
+            strings,
+            addresses: (0..functions).map(address).collect(),
+            locations: (0..functions).map(location).collect(),
+        })
+    }
+
+    fn totals_chunk(&self) -> Chunk {
+        let mut events = Vec::new();
+        if let Some(cpu_time) = self.cpu_time {
+            let value = cpu_time.both();
+            events.push(Some(EventTotal { value, enabled_ns: value, running_ns: value }));
+        }
+        Chunk::Totals(Totals { end: Timestamp(self.now), events, cpu_time: self.cpu_time, exit: None })
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut chunks = vec![
+            self.run_chunk(),
             Chunk::Events(Table { first: 0, rows: self.events.clone() }),
-            Chunk::Tasks(Table { first: 0, rows: self.threads.iter().map(|(task, _)| *task).collect() }),
-            Chunk::TaskChanges(self.threads.iter().zip(0..).map(name).collect()),
+            Chunk::Tasks(Table { first: 0, rows: self.threads.iter().map(|thread| thread.task).collect() }),
+            self.thread_names_chunk(),
             Chunk::Modules(Table { first: 0, rows: vec![Module::new(ModuleKind::File, &self.path[..])] }),
-            Chunk::Frames(Table { first: 0, rows: ids.map(frame).collect() }),
+            self.frames_chunk(),
             Chunk::Stacks(Table { first: StackId::FIRST_NODE.0, rows: self.nodes.clone() }),
             Chunk::Losses(self.losses.clone()),
         ];
-        let samples = self.samples.chunks(500).map(|samples| Chunk::Samples(samples.to_vec()));
-        let counted = |cpu: CpuTime| {
-            Some(EventTotal { value: cpu.both(), enabled_ns: cpu.both(), running_ns: cpu.both() })
-        };
-        let events = self.cpu_time.map(counted).into_iter().collect();
-        let totals = Totals { end: Timestamp(self.now), events, cpu_time: self.cpu_time, exit: None };
+        for samples in self.samples.chunks(500) {
+            chunks.push(Chunk::Samples(samples.to_vec()));
+        }
+        chunks.extend([self.function_names_chunk(), self.totals_chunk(), Chunk::End]);
         let mut writer = Writer::new(Vec::new());
-        for chunk in
-            tables.into_iter().chain(samples).chain([Chunk::Names(names), Chunk::Totals(totals), Chunk::End])
-        {
-            writer.write(SegmentId(0), &chunk).unwrap();
+        for chunk in &chunks {
+            writer.write(SegmentId(0), chunk).unwrap();
         }
         writer.flush().unwrap();
         writer.into_sink()
     }
 
+    /// A new sandbox that has this recording as precord.data.
     pub fn in_sandbox(&self) -> Sandbox {
         let sandbox = Sandbox::new();
         sandbox.write("precord.data", self.bytes());
@@ -220,7 +252,7 @@ impl Crafted {
     }
 }
 
-/// Two seconds. A pool of two workers, whose second tid is then reused.
+/// Two seconds of a main thread and two workers. A thread `cleaner` then gets the second worker's tid.
 pub fn service() -> Crafted {
     let main = Crafted::clock().thread(100, "app").run("main>load>parse", 400).run("main>load>read", 100);
     let first = main

@@ -137,7 +137,7 @@ fn unsampled_time_gets_a_note_for_wall_time_and_in_a_trimmed_recording() {
 #[test]
 fn losses_are_judged_by_their_weight() {
     let note_for = |counted| {
-        let mut crafted = Crafted::of(&[("cycles", 0, 0)]).thread(100, "app").sample(0, &["main"], 100, MS);
+        let mut crafted = Crafted::of(&["cycles"]).thread(100, "app").sample(0, &["main"], 100, MS);
         crafted.count(counted);
         crafted.lose(LossKind::RingFull, 25);
         crafted.in_sandbox().note("", "lost_samples")

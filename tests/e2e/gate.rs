@@ -70,14 +70,14 @@ fn time_without_samples_counts_in_the_total() {
     // A file without counts is not compared with another's.
     assert_verdict(&gate(app().run("main", 1000), clock(3000), ""), 0, "passed");
 
-    let cycles = |kernel_ms| with_kernel_time(Crafted::of(&[("cycles", 0, 0)]), kernel_ms);
+    let cycles = |kernel_ms| with_kernel_time(Crafted::of(&["cycles"]), kernel_ms);
     assert_verdict(&gate(cycles(0), cycles(3000), ""), 3, "the total of CPU time");
     assert_verdict(&gate(cycles(0), cycles(0), ""), 0, "the total of cycles, and the total of CPU time");
 }
 
 #[test]
 fn every_shared_event_is_shown_and_one_is_judged() {
-    let (clock, faults, misses) = (("cpu-clock", 1, 0), ("page-faults", 1, 2), ("cache-misses", 0, 3));
+    let (clock, faults, misses) = ("cpu-clock", "page-faults", "cache-misses");
     let old = Crafted::of(&[misses, clock, faults]).thread(1, "app").sample(0, &["main"], 500, 1);
     let old = old.sample(1, &["main"], 1000, MS).sample(2, &["main"], 500, 10);
     let new = Crafted::of(&[clock, faults]).thread(1, "app").run("main", 1000).sample(1, &["main"], 2000, 10);

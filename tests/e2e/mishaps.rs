@@ -57,7 +57,11 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     });
     recorder.signal(Signal::INT);
     wait_until("it is naming", || sandbox.path("asked").exists());
-    recorder.signal(Signal::INT);
+    // Two signals in quick succession count as one, so one more may not be enough.
+    wait_until("it gives up on the names", || {
+        recorder.signal(Signal::INT);
+        recorder.0.try_wait().unwrap().is_some()
+    });
     assert_eq!(recorder.wait(), Some(130));
     drop(holder);
     assert_it_survives(&sandbox);

@@ -144,7 +144,7 @@ fn a_reused_tid_is_another_thread_and_pools_merge() {
 
 #[test]
 fn events_stand_side_by_side_with_the_ratios_that_their_samples_support() {
-    let crafted = Crafted::of(&[("cycles", 0, 0), ("instructions", 0, 1)]).thread(1, "app");
+    let crafted = Crafted::of(&["cycles", "instructions"]).thread(1, "app");
     let crafted = crafted
         .sample(0, &["slow"], 300, 1000)
         .sample(1, &["slow"], 50, 3000)
@@ -279,7 +279,7 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
     assert!(
         sandbox.ok("preport diff old gone --flamegraph -").contains("<title>hash [2.00 s → 0] (2,000 ms")
     );
-    sandbox.write("faults", Crafted::of(&[("page-faults", 1, 2)]).thread(1, "app").run("main", 9).bytes());
+    sandbox.write("faults", Crafted::of(&["page-faults"]).thread(1, "app").run("main", 9).bytes());
     sandbox.fails("preport diff old faults", 1, &["page-faults", "cpu-clock", "different events"]);
 }
 
@@ -287,7 +287,7 @@ fn diff_compares_absolute_cost_whatever_the_rate() {
 fn diff_skips_an_event_without_samples_and_fails_even_if_nobody_reads_it() {
     let sandbox = Sandbox::new();
     for (name, samples) in [("old", 1000), ("new", 2000)] {
-        let hybrid = Crafted::of(&[("atom/cycles/", 0, 0), ("core/cycles/", 0, 0)]).thread(1, "app");
+        let hybrid = Crafted::of(&["atom/cycles/", "core/cycles/"]).thread(1, "app");
         sandbox.write(name, hybrid.sample(1, &["parse"], samples, 1000).bytes());
     }
     let status =
@@ -346,7 +346,7 @@ fn a_question_without_an_answer_gets_one_line_with_the_near_matches() {
 #[test]
 fn pprof_has_a_period_and_type_names_that_pyroscope_takes() {
     needs!(has("go"), "go");
-    let events = [("cpu-clock:u", 1, 0), ("cache-misses:u", 0, 3), ("cache-misses/u/", 0, 3)];
+    let events = ["cpu-clock:u", "cache-misses:u", "cache-misses/u/"];
     let sandbox = Crafted::of(&events).thread(1, "app").run("main>parse", 5).in_sandbox();
     let raw = sandbox.ok("preport --format pprof -o out && HOME=$PWD go tool pprof -raw out");
     for line in [
