@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use precord_record::count::{Method, try_counting};
-use precord_record::event::{Catalog, Cause, generic_events};
+use precord_record::event::{Catalog, generic_events};
 use precord_report::render::text::{safe, wrap};
 
 use super::destination::write_to;
@@ -37,10 +37,7 @@ fn status(catalog: &Catalog, name: &str) -> (String, Option<String>) {
         Ok((Method::SwitchRecords | Method::MigrationRecords, _)) => {
             ("pstat only", Some("it is counted from switch records; sampling it needs sudo".into()))
         }
-        Ok((Method::Unsupported(Cause::NotOnThisCpu), _)) => {
-            ("no", Some("this processor does not have the event".into()))
-        }
-        Ok((Method::Unsupported(cause), _)) => ("no", Some(cause.brief())),
+        Ok((Method::Unsupported(cause), _)) => ("no", Some(cause.footnote())),
         Err(refusal) => ("denied", Some(refusal.cause.to_string())),
     };
     (status.into(), why)

@@ -66,18 +66,25 @@ pub fn run<Options: clap::Parser>(
     }))
 }
 
+/// clap's explanation and tips, without its labels and its summary of the usage.
 fn in_one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
-    let paragraphs = text
-        .split("\n\n")
-        .take_while(|text| !text.starts_with("Usage:") && !text.starts_with("For more information"));
-    let joined = |text: &str| {
-        text.lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with("tip: to pass"))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    let parts: Vec<_> = paragraphs.map(joined).filter(|part| !part.is_empty()).collect();
-    parts.join("; ").trim_start_matches("error: ").replace("tip: ", "")
+    let mut parts = Vec::new();
+    for paragraph in text.trim_start_matches("error: ").split("\n\n") {
+        if paragraph.starts_with("Usage:") || paragraph.starts_with("For more information") {
+            break;
+        }
+        let mut lines = Vec::new();
+        for line in paragraph.lines().map(str::trim) {
+            // clap offers to pass any unknown option as a value, which is hardly ever what was meant.
+            if !line.starts_with("tip: to pass") {
+                lines.push(line.trim_start_matches("tip: "));
+            }
+        }
+        let part = lines.join(" ");
+        if !part.is_empty() {
+            parts.push(part);
+        }
+    }
+    parts.join("; ")
 }

@@ -162,7 +162,7 @@ impl Context<'_> {
             let least =
                 event.and_then(|event| line.figures[event].lower_bound(3 * self.schema.decimals(event)));
             fields.push(match (event.map(|event| &self.schema.events[event].method), least) {
-                (Some(Method::Unsupported(cause)), _) => cause.brief(),
+                (Some(Method::Unsupported(cause)), _) => cause.reason(),
                 (_, Some(least)) => {
                     format!("at least {least}: the kernel detached the counters from a program")
                 }

@@ -146,7 +146,7 @@ fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<
     let figures = || measurement.lines.iter().flat_map(|line| line.figures.iter().zip(&schema.events));
     for event in &schema.events {
         if let Method::Unsupported(cause) = &event.method {
-            add(format!("<not supported>: {}", cause.brief().replace("that event", "the event")), "");
+            add(format!("<not supported>: {}", cause.footnote()), "");
         }
     }
     if schema.events.iter().any(|event| event.kernel_refused) {

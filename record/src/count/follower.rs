@@ -13,7 +13,7 @@ use super::counter_set::{Counted, CounterSet, Start, stamp_records};
 use super::ledger::Ledger;
 use crate::event::{Refusal, SwapGuard, dummy_attr};
 use crate::kernel::{Body, Layout, Parser, Record, Sorter, SourceId, Thread};
-use crate::live::Error;
+use super::Error;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::sys::poll::Poller;
 use crate::sys::ring::Ring;
@@ -39,7 +39,7 @@ fn map(owner: &EventFd, mut bytes: usize) -> Result<Ring, Error> {
     loop {
         match Ring::map(owner, bytes.max(page_size())) {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error.into()),
-            Err(_) if bytes <= page_size() => return Err(Error::LockedMemoryForCounts),
+            Err(_) if bytes <= page_size() => return Err(Error::LockedMemory),
             Err(_) => bytes /= 2,
             Ok(ring) => return Ok(ring),
         }
@@ -131,7 +131,7 @@ impl Feeds {
         let bytes = if family < FAVOURED { 1 << share.clamp(1, 512 << 10).ilog2() } else { 0 };
         for (counted, fd) in slots {
             match self.add(Content::Counts { family, counted }, fd, bytes) {
-                Err(Error::LockedMemoryForCounts) => return Ok(false),
+                Err(Error::LockedMemory) => return Ok(false),
                 result => result?,
             }
         }

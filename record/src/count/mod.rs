@@ -8,6 +8,8 @@
 #[cfg(target_os = "linux")]
 mod counter_set;
 #[cfg(target_os = "linux")]
+mod error;
+#[cfg(target_os = "linux")]
 mod exit_reports;
 #[cfg(target_os = "linux")]
 mod follower;
@@ -24,6 +26,8 @@ mod session;
 mod switches;
 mod value;
 
+#[cfg(target_os = "linux")]
+pub use error::Error;
 pub use formula::Formula;
 pub use place::{Breakdown, Place};
 #[cfg(target_os = "linux")]

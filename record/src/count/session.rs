@@ -13,7 +13,7 @@ use super::switches::Switches;
 use super::{Breakdown, CountedEvent, Method, Place, Raw, exit_reports, plan};
 use crate::event::{Cause, Group, Refusal, SwapGuardPlan};
 use crate::kernel::WHY_DETACHED;
-use crate::live::Error;
+use super::Error;
 use crate::sys::event_fd::Scope;
 use crate::sys::system;
 use crate::target::{Target, Who, online_cpus, procfs};
@@ -67,9 +67,7 @@ impl Counting {
         const PATIENCE: Duration = Duration::from_millis(10);
         system::raise_limits()?;
         if breakdown.is_by_task() && target.are_cpus_chosen {
-            return Err(Error::Unusable(
-                "threads are counted wherever they run; use -C with -A, or leave it out".into(),
-            ));
+            return Err(Error::ThreadsOnChosenCpus);
         }
         // Even where tasks are counted one by one, it takes the right to watch the whole machine.
         let events = plan::plan(groups, target)?;
@@ -135,7 +133,7 @@ impl Counting {
             .iter()
             .any(|event| matches!(event.method, Method::SwitchRecords | Method::MigrationRecords));
         let is_inherited = target.is_inherited();
-        let cpus = online_cpus().map_err(|error| Error::Unusable(error.to_string()))?;
+        let cpus = online_cpus()?;
         let has_newcomers = is_inherited && breakdown.is_by_task();
         let has_reports = !has_newcomers || exit_reports::do_arrive(cpus[0]);
         let is_live = has_newcomers && (is_live || !has_reports);
@@ -196,7 +194,7 @@ impl Counting {
             }
         }
         if families == 0 && counting.sites.is_empty() {
-            return Err(Error::Unusable(Cause::TargetGone.to_string()));
+            return Err(Error::TargetGone);
         }
         if !has_all_rings {
             counting.remarks.push("ulimit -l is too low for so many threads: those that start later may lack their first moments".into());

@@ -60,14 +60,10 @@ pub enum Cause {
 
 impl Cause {
     pub(super) fn only_in_kernel(was_denied: bool) -> Self {
-        match was_denied {
-            true => Self::Paranoid {
-                level: Machine::now().paranoid,
-                needs: 1,
-                forbids: "events that happen in the kernel",
-            },
-            false => Self::ExcludedByModifier,
+        if !was_denied {
+            return Self::ExcludedByModifier;
         }
+        Self::Paranoid { level: Machine::now().paranoid, needs: 1, forbids: "events that happen in the kernel" }
     }
 
     /// Whether the hardware lacks it, as opposed to its being forbidden or asked for wrongly.
@@ -75,61 +71,89 @@ impl Cause {
         matches!(self, Self::NoPmu | Self::NotOnThisCpu | Self::CannotSample)
     }
 
-    /// The cause without the remedy.
-    pub fn brief(&self) -> String {
-        let mut text = self.to_string();
-        text.truncate(text.find(';').unwrap_or(text.len()));
-        text
+    /// What is wrong, without what to do about it.
+    pub fn reason(&self) -> String {
+        let reason = match self {
+            Self::Paranoid { level, forbids, .. } => {
+                return format!("kernel.perf_event_paranoid is {level}, which forbids {forbids}");
+            }
+            Self::RateLimit { wanted, limit } => {
+                return format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
+            }
+            Self::NotOurs(tid) => return format!("task {tid} belongs to another user or has raised privileges"),
+            Self::NoPmu => "this machine exposes no PMU (no hardware counters)",
+            Self::NotOnThisCpu => "this processor does not have that event",
+            Self::CannotSample => "this machine can count that event but not sample it",
+            Self::ExcludedByModifier => "it happens only in the kernel, which its modifiers leave out",
+            Self::Seccomp => "a seccomp filter blocks perf_event_open, as containers do by default",
+            Self::SecurityPolicy => "a security module or kernel lockdown forbids it",
+            Self::NoPerfEvents => "this kernel or sandbox has no perf events",
+            Self::Precision => "this machine cannot sample it that precisely",
+            Self::LeaderSampling => "before Linux 6.12, :S cannot follow a program's threads",
+            Self::GroupTooLarge => "its group does not fit the counters, or mixes PMUs",
+            Self::PreciseGroup => "its group does not fit the counters at that precision",
+            Self::NeedsWholeCpus => "it measures a part of the machine and not a program",
+            Self::NoBreakpointLeft => "the processor's breakpoint registers, usually four, are all taken",
+            Self::BadBreakpoint => "the processor cannot watch that",
+            Self::Busy => "another program has the counters to itself",
+            Self::OpenFiles => "too many open files (one is needed for each event, thread and CPU)",
+            Self::TargetGone => "the target has exited",
+            Self::Other(text) => text,
+        };
+        reason.into()
+    }
+
+    /// The reason, worded for a footnote that stands for several events.
+    pub fn footnote(&self) -> String {
+        match self {
+            Self::NotOnThisCpu => "this processor does not have the event".into(),
+            _ => self.reason(),
+        }
+    }
+
+    /// What the user can do about it.
+    pub fn remedy(&self) -> Option<String> {
+        let remedy = match self {
+            Self::Paranoid { needs, .. } => {
+                return Some(format!("run with sudo, or type: sudo sysctl kernel.perf_event_paranoid={needs}"));
+            }
+            Self::RateLimit { wanted, limit } => {
+                return Some(format!("try -F {limit}, or type: sudo sysctl kernel.perf_event_max_sample_rate={wanted}"));
+            }
+            Self::NotOurs(_) => "run with sudo",
+            Self::NoPmu => "try -e cpu-clock or -e page-faults",
+            Self::NotOnThisCpu => "--list shows the events that work here",
+            Self::CannotSample => "try pstat, or -e cpu-clock",
+            Self::ExcludedByModifier => "drop the :u",
+            Self::Seccomp => {
+                "start the container with --cap-add PERFMON or --security-opt seccomp=unconfined, or profile it \
+                 from the host"
+            }
+            Self::SecurityPolicy => "see the kernel log (dmesg)",
+            Self::NoPerfEvents => "it needs CONFIG_PERF_EVENTS",
+            Self::Precision => "use :P for the best that it can do",
+            Self::LeaderSampling => "drop the :S, or use -a",
+            Self::GroupTooLarge => "use smaller groups",
+            Self::PreciseGroup => "use :P, or a smaller group",
+            Self::NeedsWholeCpus => "use -a",
+            Self::NoBreakpointLeft => "use fewer",
+            Self::BadBreakpoint => {
+                "use a length of 1, 2, 4 or 8, an address that is a multiple of it, and :w, :rw or :x"
+            }
+            Self::Busy => "stop it, or try -e cpu-clock",
+            Self::OpenFiles => "raise ulimit -Hn, or use -a",
+            Self::TargetGone | Self::Other(_) => return None,
+        };
+        Some(remedy.into())
     }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Paranoid { level, needs, forbids } => {
-                return write!(
-                    f,
-                    "kernel.perf_event_paranoid is {level}, which forbids {forbids}; run with sudo, or type: \
-                     sudo sysctl kernel.perf_event_paranoid={needs}"
-                );
-            }
-            Self::RateLimit { wanted, limit } => {
-                return write!(
-                    f,
-                    "{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}; try -F {limit}, or type: \
-                     sudo sysctl kernel.perf_event_max_sample_rate={wanted}"
-                );
-            }
-            Self::NotOurs(tid) => {
-                return write!(f, "task {tid} belongs to another user or has raised privileges; run with sudo");
-            }
-            Self::NoPmu => "this machine exposes no PMU (no hardware counters); try -e cpu-clock or -e page-faults",
-            Self::NotOnThisCpu => "this processor does not have that event; --list shows the events that work here",
-            Self::CannotSample => "this machine can count that event but not sample it; try pstat, or -e cpu-clock",
-            Self::ExcludedByModifier => "it happens only in the kernel, which its modifiers leave out; drop the :u",
-            Self::Seccomp => {
-                "a seccomp filter blocks perf_event_open, as containers do by default; start the container with \
-                 --cap-add PERFMON or --security-opt seccomp=unconfined, or profile it from the host"
-            }
-            Self::SecurityPolicy => "a security module or kernel lockdown forbids it; see the kernel log (dmesg)",
-            Self::NoPerfEvents => "this kernel or sandbox has no perf events; it needs CONFIG_PERF_EVENTS",
-            Self::Precision => "this machine cannot sample it that precisely; use :P for the best that it can do",
-            Self::LeaderSampling => "before Linux 6.12, :S cannot follow a program's threads; drop the :S, or use -a",
-            Self::GroupTooLarge => "its group does not fit the counters, or mixes PMUs; use smaller groups",
-            Self::PreciseGroup => "its group does not fit the counters at that precision; use :P, or a smaller group",
-            Self::NeedsWholeCpus => "it measures a part of the machine and not a program; use -a",
-            Self::NoBreakpointLeft => "the processor's breakpoint registers, usually four, are all taken; use fewer",
-            Self::BadBreakpoint => {
-                "the processor cannot watch that; use a length of 1, 2, 4 or 8, an address that is a multiple of it, \
-                 and :w, :rw or :x"
-            }
-            Self::Busy => "another program has the counters to itself; stop it, or try -e cpu-clock",
-            Self::OpenFiles => {
-                "too many open files (one is needed for each event, thread and CPU); raise ulimit -Hn, or use -a"
-            }
-            Self::TargetGone => "the target has exited",
-            Self::Other(text) => text,
-        })
+        match self.remedy() {
+            Some(remedy) => write!(f, "{}; {remedy}", self.reason()),
+            None => f.write_str(&self.reason()),
+        }
     }
 }
 
@@ -230,11 +254,11 @@ mod tests {
         is_filtered: false,
     };
 
-    fn message(event: &str, scope: Scope, errno: i32, machine: Machine) -> String {
+    fn cause_of(event: &str, scope: Scope, errno: i32, machine: Machine) -> Cause {
         let mut attr = Catalog::under("/nonexistent".as_ref()).parse(event).unwrap()[0].members[0].attr();
         attr.set_freq(1);
         attr.sample_period = if event.starts_with("cpu-clock") { 999 } else { 100 };
-        diagnose(&attr, scope, &io::Error::from_raw_os_error(errno), &machine).to_string()
+        diagnose(&attr, scope, &io::Error::from_raw_os_error(errno), &machine)
     }
 
     #[test]
@@ -256,10 +280,10 @@ mod tests {
             ("cycles", ThisThread, EMFILE, USER, "open files", "ulimit -Hn"),
             ("mem:0x1001:w", ThisThread, EINVAL, USER, "cannot watch", "multiple"),
         ];
-        for (event, scope, errno, machine, cause, remedy) in cases {
-            let message = message(event, scope, errno, machine);
-            let (before, after) = message.split_once(';').unwrap();
-            assert!(before.contains(cause) && after.contains(remedy), "{event}: {message}");
+        for (event, scope, errno, machine, reason, remedy) in cases {
+            let cause = cause_of(event, scope, errno, machine);
+            assert!(cause.reason().contains(reason), "{event}: {cause}");
+            assert!(cause.remedy().unwrap().contains(remedy), "{event}: {cause}");
         }
     }
 }

@@ -110,12 +110,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
     };
     let mut builder =
         Builder { options, target, processor: catalog.processor(), read_format: read_format.into(), attrs };
-    let named = |name| {
-        catalog
-            .parse(name)
-            .map(|mut groups| groups.remove(0))
-            .map_err(|error| Error::Unusable(error.to_string()))
-    };
+    let named = |name| catalog.parse(name).map(|mut groups| groups.remove(0));
 
     builder.add_task_records();
     for group in &options.groups {
@@ -127,7 +122,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
         match builder.add_group(&named(first_choice)?) {
             Err(Error::Refused(refusal)) if refusal.cause.is_lack_of_hardware() => {
                 builder.add_group(&named("cpu-clock")?)?;
-                let why = refusal.cause.brief();
+                let why = refusal.cause.reason();
                 builder.attrs.remarks.push(format!("sampling cpu-clock instead of cycles: {why}"));
                 builder.attrs.events[0].fallback = Some(format!("cycles: {why}"));
             }
@@ -208,11 +203,7 @@ impl Builder<'_> {
         let is_occurrence = [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT];
         Ok(match spec.rate.or(self.options.rate) {
             Some(Rate::Period(period)) if is_clock && period < SHORTEST_PERIOD => {
-                let name = &spec.name;
-                return Err(Error::Unusable(format!(
-                    "the period of {name} is in nanoseconds, and the kernel's shortest is {SHORTEST_PERIOD}; \
-                     for {period} samples a second, type -F {period}"
-                )));
+                return Err(Error::PeriodTooShort { event: spec.name.clone(), period });
             }
             Some(rate) => rate,
             None if spec
@@ -257,11 +248,8 @@ impl Builder<'_> {
             fields |= abi::PERF_SAMPLE_CALLCHAIN;
         }
         if self.options.call_graph == CallGraph::Dwarf {
-            let unsupported = || {
-                Error::Unusable("stacks are unwound on x86-64 and aarch64 only; try --call-graph fp".into())
-            };
             fields |= abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
-            attr.sample_regs_user = Architecture::of(ARCH).ok_or_else(unsupported)?.perf_register_mask();
+            attr.sample_regs_user = Architecture::of(ARCH).ok_or(Error::NoUnwinder)?.perf_register_mask();
             attr.sample_stack_user = self.options.stack_bytes;
             attr.set_exclude_callchain_user(1);
         }

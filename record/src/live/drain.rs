@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use precord_format::LossKind;
 
-use super::courtesy::Courtesy;
-use super::crew::Crew;
+use super::cpu_avoidance::CpuAvoidance;
+use super::worker_pool::WorkerPool;
 use super::open::Events;
 use super::rings::{self, CpuRing, RingKind};
 use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
@@ -54,7 +54,7 @@ pub struct Drain {
     pub shared: Arc<Shared>,
     /// Hangs up to end the wait at once.
     pub alarm: PipeReader,
-    pub crew: Crew,
+    pub workers: WorkerPool,
 }
 
 impl Drain {
@@ -72,7 +72,7 @@ impl Drain {
         };
         let side_bands: Vec<_> = self.rings.iter().map(side_band_of).collect();
 
-        let (mut interval, mut courtesy) = (BUSY_INTERVAL, Courtesy::default());
+        let (mut interval, mut cpu_avoidance) = (BUSY_INTERVAL, CpuAvoidance::default());
         loop {
             poller.wait(interval)?;
             let is_last = self.shared.is_stopping.load(Ordering::Acquire);
@@ -85,12 +85,12 @@ impl Drain {
             if let Some(mut clock) = self.events.clock() {
                 self.shared.queued_bytes.fetch_sub(clock.follow(&mut round, &self.rings), Ordering::Relaxed);
             }
-            courtesy.step_aside(begun, &round);
+            cpu_avoidance.move_off_busy_cpu(begun, &round);
             if is_last {
                 let may_owe = self.rings.iter().any(|ring| ring.ring.may_owe_losses());
                 self.shared.has_unreported_overflow.store(may_owe, Ordering::Release);
             }
-            if !self.crew.deal(begun, round, &self.shared.queued_bytes) || is_last {
+            if !self.workers.distribute(begun, round, &self.shared.queued_bytes) || is_last {
                 return Ok(());
             }
         }

@@ -8,9 +8,9 @@
 
 mod attrs;
 mod clock;
-mod courtesy;
-mod crew;
+mod cpu_avoidance;
 mod drain;
+mod error;
 mod locate;
 mod machine;
 mod open;
@@ -22,31 +22,9 @@ mod session;
 mod snapshot;
 mod swap_guards;
 mod worker;
+mod worker_pool;
 
+pub use error::Error;
 pub use options::{MAX_STACK_BYTES, Options};
 pub use output::Output;
 pub use session::{Prepared, Progress, Session};
-
-use crate::event::Refusal;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error(
-        "cannot lock {0} KiB of memory for each CPU's ring; raise ulimit -l or kernel.perf_event_mlock_kb, stop this \
-         user's other recorders, or ask for less with -m or --call-graph dwarf,8192"
-    )]
-    LockedMemory(usize),
-    #[error(
-        "cannot lock a page of memory for each CPU's records; raise ulimit -l or kernel.perf_event_mlock_kb, or stop \
-         this user's other profilers"
-    )]
-    LockedMemoryForCounts,
-    #[error("{0}")]
-    Unusable(String),
-    #[error("cannot write the recording: {0}")]
-    Write(#[from] precord_format::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-}

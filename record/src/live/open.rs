@@ -90,7 +90,7 @@ impl Events {
             events.clock_event = Some(*event);
         }
         // A task can map a library, or return from a wait, on a CPU that is not sampled.
-        let all_cpus = online_cpus().map_err(|error| Error::Unusable(error.to_string()))?;
+        let all_cpus = online_cpus()?;
         let open_all = |events: &mut Self, scope: Scope, is_sampled: bool| {
             for (group, &first) in attrs.groups.iter().zip(&first_sources) {
                 let cpus = match group[0].ring {
@@ -144,7 +144,7 @@ impl Events {
             }
         }
         if events.by_id.is_empty() {
-            return Err(Error::Unusable(Cause::TargetGone.to_string()));
+            return Err(Error::TargetGone);
         }
         Ok(events)
     }

@@ -55,10 +55,7 @@ impl Sizes {
         let samples =
             options.ring_bytes.unwrap_or(useful.max(ALLOWANCE)).next_power_of_two().max(page_size());
         if samples < smallest {
-            let (kib, pages) = (samples >> 10, smallest / page_size());
-            return Err(Error::Unusable(format!(
-                "a ring of {kib} KiB cannot hold two samples with their stacks; use -m {pages} or more, or a smaller --call-graph dwarf,BYTES"
-            )));
+            return Err(Error::RingTooSmall { kib: samples >> 10, needed_pages: smallest / page_size() });
         }
         let others = [
             (RingKind::Tasks, 256 << 10),
@@ -106,7 +103,7 @@ pub fn allocate(cpus: &[u32], mut sizes: Sizes) -> Result<Vec<CpuRing>, Error> {
                 if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::OutOfMemory) =>
             {
                 if !sizes.shrink() {
-                    return Err(Error::LockedMemory(sizes.smallest >> 10));
+                    return Err(Error::LockedMemory { kib: sizes.smallest >> 10 });
                 }
             }
             result => return result,

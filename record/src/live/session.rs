@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use precord_format::{CpuTime, Exit, Totals};
 
-use super::crew::{self, Crew, Message};
+use super::worker_pool::{self, WorkerPool, Message};
 use super::drain::{Drain, Shared};
 use super::open::Events;
 use super::rings::{self, CpuRing, Sizes};
@@ -38,7 +38,7 @@ impl Prepared {
     pub fn open(options: &Options, target: &Target, catalog: &Catalog) -> Result<Self, Error> {
         system::raise_limits()?;
         let mut attrs = attrs::choose(options, target, catalog)?;
-        let cpus = online_cpus().map_err(|error| Error::Unusable(error.to_string()))?;
+        let cpus = online_cpus()?;
         let rings = rings::allocate(&cpus, Sizes::wanted(options, &attrs, cpus.len())?)?;
         let ring_bytes = rings[0].ring.capacity();
         if options.ring_bytes.is_some_and(|wanted| ring_bytes < wanted) {
@@ -53,7 +53,7 @@ impl Prepared {
             }
             other => other,
         })?;
-        let unwind_threads = crew::size_for(options, &attrs, cpus.len());
+        let unwind_threads = worker_pool::size_for(options, &attrs, cpus.len());
         if options.unwind_threads > Some(unwind_threads) {
             attrs
                 .remarks
@@ -108,7 +108,7 @@ impl Prepared {
             Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() }),
             Arc::<Counters>::default(),
         );
-        let (crew, inboxes) = Crew::new(unwind_threads);
+        let (workers, inboxes) = WorkerPool::new(unwind_threads);
         // It says when the first worker is ready, and hangs up when all are done.
         let (ready, news) = mpsc::channel::<()>();
         let briefing = Briefing {
@@ -125,14 +125,12 @@ impl Prepared {
 
         let (alarm, wake) = io::pipe()?;
         let drain =
-            Drain { rings, events: events.clone(), shared: shared.clone(), alarm, crew: crew.clone() };
+            Drain { rings, events: events.clone(), shared: shared.clone(), alarm, workers: workers.clone() };
         let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
         if news.recv().is_err() {
-            return Err(join(worker)
-                .err()
-                .unwrap_or_else(|| Error::Unusable("the recorder did not start".into())));
+            return Err(join(worker).err().unwrap_or(Error::DidNotStart));
         }
-        let session = Session { events, shared, counters, crew, wake, drain, worker, news };
+        let session = Session { events, shared, counters, workers, wake, drain, worker, news };
         match (start_paused, is_launched) {
             (true, _) => {}
             (false, true) => session.note_paused(false),
@@ -153,7 +151,7 @@ pub struct Session {
     events: Arc<Events>,
     shared: Arc<Shared>,
     counters: Arc<Counters>,
-    crew: Crew,
+    workers: WorkerPool,
     wake: PipeWriter,
     drain: JoinHandle<io::Result<()>>,
     worker: JoinHandle<Result<bool, Error>>,
@@ -181,7 +179,7 @@ impl Session {
 
     fn note_paused(&self, is_paused: bool) {
         let record = Record::made_up(system::now(), Thread::default(), Body::Paused(is_paused));
-        self.crew.tell_all(|| Message::Extra(record.clone()));
+        self.workers.broadcast(|| Message::Extra(record.clone()));
     }
 
     /// Stops sampling and finishes the file. `cpu_time` is what the target used while it was recorded.
@@ -200,15 +198,13 @@ impl Session {
         self.shared.is_stopping.store(true, Ordering::Release);
         drop(self.wake);
         let drained = join(self.drain);
-        self.crew.tell_all(|| Message::Finish(Totals { end, events: Vec::new(), cpu_time, exit }));
+        self.workers.broadcast(|| Message::Finish(Totals { end, events: Vec::new(), cpu_time, exit }));
         let mut hurried: Option<Instant> = None;
         while self.news.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
             hurried = hurried.or_else(|| give_up().then(Instant::now));
             self.shared.is_hurried.store(hurried.is_some(), Ordering::Relaxed);
             if hurried.is_some_and(|since| since.elapsed() > PATIENCE) {
-                return Err(Error::Unusable(
-                    "the output takes nothing, so the recording is left unfinished".into(),
-                ));
+                return Err(Error::OutputStalled);
             }
         }
         let has_names = join(self.worker)?;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Rate, Remark, Totals, Unit};
 
 use super::Error;
-use super::courtesy::Courtesy;
-use super::crew::Message;
+use super::cpu_avoidance::CpuAvoidance;
+use super::worker_pool::Message;
 use super::drain::Shared;
 use super::locate::ProcLocator;
 use super::open::{Events, SourceTotal};
@@ -58,7 +58,7 @@ struct Worker {
     /// By event, the periods of all samples, where old ones are dropped from the file.
     sampled: Option<Vec<u64>>,
     /// One of several sees too little of the target to tell which CPUs are free.
-    courtesy: Option<Courtesy>,
+    cpu_avoidance: Option<CpuAvoidance>,
     swap_guards: Option<SwapGuards>,
     /// How far into the recording the counters' times are next written, so that a growing or cut file is scaled too.
     counter_times_due: Option<Duration>,
@@ -114,7 +114,7 @@ impl Worker {
         let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
         std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
         let known_losses = vec![0; briefing.events.sources.len()];
-        let courtesy = (share.count == 1).then(Courtesy::default);
+        let cpu_avoidance = (share.count == 1).then(CpuAvoidance::default);
         let swap_guards = (share.index == 0 && briefing.is_of_tasks)
             .then(|| SwapGuards::new(briefing.events.guard_plan.clone()));
         let detach_watch = (share.index == 0 && briefing.is_of_tasks).then(DetachWatch::default);
@@ -139,7 +139,7 @@ impl Worker {
             pipeline,
             briefing,
             known_losses,
-            courtesy,
+            cpu_avoidance,
             swap_guards,
             counter_times_due: may_multiplex.then_some(Duration::ZERO),
             overflow: 0,
@@ -153,10 +153,10 @@ impl Worker {
         let started = Instant::now();
         let (mut flushed, mut told) = (started, [0; 2]);
         loop {
-            match messages.recv().map_err(|_| Error::Unusable("the recording was abandoned".into()))? {
+            match messages.recv().map_err(|_| Error::Abandoned)? {
                 Message::Extra(record) => sorter.push(record),
                 Message::Round(begun, records) => {
-                    self.courtesy.iter_mut().for_each(|courtesy| courtesy.step_aside(begun, &records));
+                    if let Some(avoidance) = &mut self.cpu_avoidance { avoidance.move_off_busy_cpu(begun, &records); }
                     records.into_iter().for_each(|record| sorter.push(record));
                     self.pipeline.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;

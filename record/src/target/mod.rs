@@ -2,13 +2,15 @@
 
 #[cfg(target_os = "linux")]
 mod descendants;
+mod error;
 #[cfg(target_os = "linux")]
 pub mod procfs;
 #[cfg(target_os = "linux")]
 mod resolve;
 
+pub use error::TargetError;
 #[cfg(target_os = "linux")]
-pub use resolve::{Target, TargetError, Who, online_cpus};
+pub use resolve::{Target, Who, online_cpus};
 
 /// No machine has more, and it keeps `0-4000000000` from filling memory.
 const MAX_CPU: u32 = 1 << 16;

@@ -7,13 +7,9 @@ use std::path::{Path, PathBuf};
 use precord_format::{CpuTime, Pid, Tid};
 
 use super::descendants::Descendants;
-use super::{parse_cpu_list, procfs};
+use super::{TargetError, parse_cpu_list, procfs};
 use crate::kernel::Thread;
 use crate::sys::event_fd::Scope;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct TargetError(String);
 
 #[derive(Debug)]
 pub enum Who {
@@ -33,10 +29,10 @@ pub enum Who {
 
 impl Who {
     pub fn processes(ids: &[u32], with_descendants: bool) -> Result<Self, TargetError> {
-        let mut pids: Vec<_> = find(ids, "process")?.iter().map(|thread| thread.pid).collect();
+        let mut pids: Vec<_> = find(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
         pids.dedup();
         match pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
-            Some(pid) => Err(TargetError(format!("process {} has exited", pid.0))),
+            Some(pid) => Err(TargetError::ProcessExited(pid.0)),
             None => {
                 Ok(Self::Processes { descendants: with_descendants.then(|| Descendants::of(&pids)), pids })
             }
@@ -44,7 +40,7 @@ impl Who {
     }
 
     pub fn threads(ids: &[u32]) -> Result<Self, TargetError> {
-        find(ids, "thread").map(Self::Threads)
+        find(ids, TargetError::NoSuchThread).map(Self::Threads)
     }
 
     /// A directory, or a name under the hierarchy that has the perf_event controller.
@@ -63,12 +59,12 @@ impl Who {
             })
         });
         let root =
-            root.ok_or_else(|| TargetError("no cgroup hierarchy with perf events is mounted".into()))?;
+            root.ok_or(TargetError::NoCgroupHierarchy)?;
         let path = root.join(name.strip_prefix(root).or(name.strip_prefix("/")).unwrap_or(name));
         let is_cgroup = fs::metadata(path.join("cgroup.procs"));
         match is_cgroup.and_then(|_| File::open(&path)) {
             Ok(directory) => Ok(Self::Cgroup(path, directory)),
-            Err(error) => Err(TargetError(format!("cannot open the cgroup {path:?}: {error}"))),
+            Err(error) => Err(TargetError::Cgroup { path, error }),
         }
     }
 }
@@ -82,10 +78,10 @@ fn processes_in(cgroup: &Path) -> Vec<Pid> {
         .collect()
 }
 
-fn find(ids: &[u32], what: &str) -> Result<Vec<Thread>, TargetError> {
+fn find(ids: &[u32], not_found: fn(u32) -> TargetError) -> Result<Vec<Thread>, TargetError> {
     let thread = |&id: &u32| match procfs::process_of(Tid(id)) {
         Some(pid) => Ok(Thread { pid, tid: Tid(id) }),
-        None => Err(TargetError(format!("there is no {what} {id}"))),
+        None => Err(not_found(id)),
     };
     let mut threads = ids.iter().map(thread).collect::<Result<Vec<_>, _>>()?;
     threads.sort_by_key(|thread| (thread.pid, thread.tid));
@@ -97,7 +93,7 @@ pub fn online_cpus() -> Result<Vec<u32>, TargetError> {
     const ONLINE: &str = "/sys/devices/system/cpu/online";
     let list =
         fs::read_to_string(ONLINE).map_err(|error| error.to_string()).and_then(|list| parse_cpu_list(&list));
-    list.map_err(|problem| TargetError(format!("cannot read {ONLINE}: {problem}; is sysfs mounted?")))
+    list.map_err(|problem| TargetError::UnknownCpus { path: ONLINE, problem })
 }
 
 #[derive(Debug)]
@@ -111,11 +107,8 @@ pub struct Target {
 impl Target {
     pub fn new(who: Who, chosen_cpus: Option<Vec<u32>>) -> Result<Self, TargetError> {
         let online = online_cpus()?;
-        if let Some(cpu) = chosen_cpus.iter().flatten().find(|cpu| !online.contains(cpu)) {
-            return Err(TargetError(format!(
-                "CPU {cpu} is not online; the highest is {}",
-                online[online.len() - 1]
-            )));
+        if let Some(&cpu) = chosen_cpus.iter().flatten().find(|cpu| !online.contains(cpu)) {
+            return Err(TargetError::CpuOffline { cpu, highest: online[online.len() - 1] });
         }
         Ok(Self { who, are_cpus_chosen: chosen_cpus.is_some(), cpus: chosen_cpus.unwrap_or(online) })
     }

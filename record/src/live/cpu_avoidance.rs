@@ -11,20 +11,20 @@ use crate::kernel::{Body, Record};
 /// Where the target's threads hop about, following them would cost more than it saves.
 const REST_NS: u64 = 100_000_000;
 
-pub struct Courtesy {
+pub struct CpuAvoidance {
     recorder: Pid,
     next_try: Timestamp,
 }
 
-impl Default for Courtesy {
+impl Default for CpuAvoidance {
     fn default() -> Self {
         Self { recorder: Pid(std::process::id()), next_try: Timestamp(0) }
     }
 }
 
-impl Courtesy {
+impl CpuAvoidance {
     /// Moves the calling thread once, and leaves it free to run anywhere afterwards.
-    pub fn step_aside(&mut self, now: Timestamp, round: &[Record]) {
+    pub fn move_off_busy_cpu(&mut self, now: Timestamp, round: &[Record]) {
         let is_targets = |record: &&Record| {
             matches!(record.body, Body::Sample(_))
                 && record.thread.tid != Tid(0)
@@ -57,7 +57,7 @@ mod tests {
             Record::made_up(Timestamp(0), Thread { pid: Pid(0), tid: Tid(1) }, Body::Sample(Box::default()));
         for _ in 0..10 {
             let cpu = Some(sched_getcpu() as u32);
-            Courtesy::default().step_aside(Timestamp(0), &[Record { cpu, ..sample.clone() }]);
+            CpuAvoidance::default().move_off_busy_cpu(Timestamp(0), &[Record { cpu, ..sample.clone() }]);
             assert_eq!(sched_getaffinity(None).unwrap(), allowed);
         }
     }

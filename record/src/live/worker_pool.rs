@@ -31,21 +31,21 @@ pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
 }
 
 #[derive(Clone)]
-pub struct Crew(Vec<Sender<Message>>);
+pub struct WorkerPool(Vec<Sender<Message>>);
 
-impl Crew {
+impl WorkerPool {
     pub fn new(size: u32) -> (Self, Vec<Receiver<Message>>) {
         let (senders, inboxes) = (0..size).map(|_| mpsc::channel()).unzip();
         (Self(senders), inboxes)
     }
 
     /// A thread that has failed says why when it is joined.
-    pub fn tell_all(&self, message: impl Fn() -> Message) {
+    pub fn broadcast(&self, message: impl Fn() -> Message) {
         self.0.iter().for_each(|worker| _ = worker.send(message()));
     }
 
     /// Returns whether all are still there.
-    pub fn deal(&self, begun: Timestamp, round: Vec<Record>, queued_bytes: &AtomicUsize) -> bool {
+    pub fn distribute(&self, begun: Timestamp, round: Vec<Record>, queued_bytes: &AtomicUsize) -> bool {
         if let [only] = &self.0[..] {
             return only.send(Message::Round(begun, round)).is_ok();
         }
