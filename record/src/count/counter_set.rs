@@ -167,7 +167,8 @@ impl CounterSet {
 
     /// By event. `None` for one that has no slot here.
     pub fn read(&self, events: &[CountedEvent]) -> Vec<Option<Raw>> {
-        let read = |fd: &EventFd| fd.read().ok().and_then(|all| all.first().copied()).map(Raw::from);
+        let read =
+            |fd: &EventFd| crate::kernel::read_event(fd).and_then(|all| all.first().copied()).map(Raw::from);
         let times: Vec<_> =
             self.presence.iter().filter_map(|(cpu, fd)| Some((*cpu, read(fd)?.running))).collect();
         let mut all = vec![None::<Raw>; events.len()];

@@ -1,3 +1,5 @@
+//! A cursor over bytes that may be cut short.
+
 /// Little-endian fields, taken from the front. `None` means that the bytes ran out.
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes<'a>(pub &'a [u8]);

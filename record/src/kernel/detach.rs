@@ -22,8 +22,12 @@ impl DetachWatch {
     pub fn handle(&mut self, record: &Record) -> Option<String> {
         let tid = record.thread.tid;
         match &record.body {
-            Body::Name { name, exec: true } => _ = self.starting.insert(tid, name.clone()),
-            Body::Map(_) => _ = self.starting.remove(&tid),
+            Body::Name { name, exec: true } => {
+                self.starting.insert(tid, name.clone());
+            }
+            Body::Map(_) => {
+                self.starting.remove(&tid);
+            }
             Body::Gap => self.starting.clear(),
             Body::Exit => {
                 return self.starting.remove(&tid).map(|name| String::from_utf8_lossy(&name).into());

@@ -1,16 +1,31 @@
 //! The kernel's records, as values. They are the same in a ring and in a perf.data.
+//!
+//! - `parse` takes `bytes` to a `record`, by the `layout` of its event. A counter's value is a `reading`.
+//! - `order` sorts the records of all CPUs by time.
+//! - `thread_tree` follows who was born of whom, and `detach` notices a program that the kernel hides from us.
+//! - `running` describes the running kernel's own code, for which no records come.
 
 mod bytes;
 mod detach;
+mod layout;
 mod order;
 mod parse;
+#[cfg(test)]
+mod parse_tests;
+mod reading;
 mod record;
 pub mod running;
+mod thread_tree;
 
 pub(crate) use bytes::Bytes;
 pub use detach::{DetachWatch, WHY_DETACHED};
+pub use layout::Layout;
 pub use order::{Sorter, Timed};
-pub use parse::{Layout, Parser, parse_readings};
+pub use parse::Parser;
+pub use reading::Reading;
+#[cfg(target_os = "linux")]
+pub(crate) use reading::read_event;
 pub use record::{
-    Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, StackBytes, Switch, Thread, UserState,
+    Body, FileIdentity, Map, RawSample, Record, SourceId, StackBytes, Switch, Thread, UserState,
 };
+pub use thread_tree::{Serial, ThreadNode, ThreadTree};

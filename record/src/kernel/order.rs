@@ -1,3 +1,5 @@
+//! Puts the records of all CPUs in order of time.
+
 use precord_format::Timestamp;
 
 use super::Record;
@@ -12,13 +14,11 @@ impl Timed for Record {
     }
 }
 
-/// Puts the records of all CPUs in order of time.
-///
 /// A round is one pass over all rings. A record can be older than those of the round before it only if it
 /// was still being written, so whatever is no later than the previous round's newest can be released.
 pub struct Sorter<T = Record> {
     waiting: Vec<T>,
-    /// The newest time of the rounds that have ended.
+    /// Records up to this time can be released: it is the newest of the rounds that have ended.
     horizon: Timestamp,
 }
 

@@ -4,74 +4,15 @@ use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
 use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
 
+use super::reading::take_readings;
 use super::{
-    Body, Bytes, FileIdentity, Map, RawSample, Reading, Record, SourceId, StackBytes, Switch, Thread,
+    Body, Bytes, FileIdentity, Layout, Map, RawSample, Record, SourceId, StackBytes, Switch, Thread,
     UserState,
 };
 
 const PROT_EXEC: u32 = 4;
 
-/// The parts of a `perf_event_attr` that decide what its records look like.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Layout {
-    pub sample_type: u64,
-    pub read_format: u64,
-    pub branch_sample_type: u64,
-    pub user_registers: u64,
-    pub sample_id_all: bool,
-    /// For samples that do not state their own.
-    pub period: u64,
-    /// These two are only for events whose samples come by an interrupt, some instructions late.
-    pub is_precise: bool,
-    pub excludes_kernel: bool,
-}
-
-impl Layout {
-    pub fn of(attr: &abi::perf_event_attr) -> Self {
-        Self {
-            sample_type: attr.sample_type,
-            read_format: attr.read_format,
-            branch_sample_type: attr.branch_sample_type,
-            user_registers: attr.sample_regs_user,
-            sample_id_all: attr.sample_id_all() != 0,
-            period: attr.sample_period,
-            is_precise: Self::has_skid(attr.type_) && attr.precise_ip() > 0,
-            excludes_kernel: Self::has_skid(attr.type_) && attr.exclude_kernel() != 0,
-        }
-    }
-
-    /// Whether the samples of an event with this `type` come by a counter's interrupt.
-    pub fn has_skid(kind: u32) -> bool {
-        ![abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT].contains(&kind)
-    }
-
-    fn has(&self, field: impl Into<u64>) -> bool {
-        self.sample_type & field.into() != 0
-    }
-
-    fn words_of(&self, fields: impl Into<u64>) -> usize {
-        (self.sample_type & fields.into()).count_ones() as usize
-    }
-
-    /// The event's id is at the same place for every event of a recording, or nothing could be parsed.
-    fn id_in(&self, kind: u32, body: &[u8]) -> Option<u64> {
-        let words = body.as_chunks().0;
-        let index = match (kind == abi::PERF_RECORD_SAMPLE, self.has(abi::PERF_SAMPLE_IDENTIFIER)) {
-            (false, _) if !self.sample_id_all => return None,
-            (_, false) if !self.has(abi::PERF_SAMPLE_ID) => return None,
-            (true, true) => 0,
-            (true, false) => self.words_of(
-                abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR,
-            ),
-            (false, true) => words.len().checked_sub(1)?,
-            (false, false) => words
-                .len()
-                .checked_sub(1 + self.words_of(abi::PERF_SAMPLE_STREAM_ID | abi::PERF_SAMPLE_CPU))?,
-        };
-        words.get(index).copied().map(u64::from_le_bytes)
-    }
-}
-
+/// Knows the layout of each event, and which ids are whose.
 #[derive(Clone, Debug, Default)]
 pub struct Parser {
     layouts: Vec<Layout>,
@@ -101,10 +42,16 @@ impl Parser {
     }
 
     fn source_in(&self, kind: u32, body: &[u8]) -> Option<SourceId> {
-        let [first, _, ..] = &self.layouts[..] else { return self.layouts.first().map(|_| SourceId(0)) };
-        // The records that perf makes up have the id 0.
-        let made_up = (kind != abi::PERF_RECORD_SAMPLE).then_some(SourceId(0));
-        first.id_in(kind, body).and_then(|id| self.source_of(id)).or(made_up).or(self.source_of_later_events)
+        let first = self.layouts.first()?;
+        if self.layouts.len() == 1 {
+            return Some(SourceId(0));
+        }
+        match first.id_in(kind, body).and_then(|id| self.source_of(id)) {
+            Some(source) => Some(source),
+            None if kind == abi::PERF_RECORD_SAMPLE => self.source_of_later_events,
+            // The records that perf makes up have the id 0.
+            None => Some(SourceId(0)),
+        }
     }
 
     /// The time that `parse` would find, at less cost.
@@ -115,10 +62,8 @@ impl Parser {
             return self.parse(record).map(|record| record.time);
         }
         let layout = &self.layouts[self.source_in(kind, bytes.0)?.0];
-        bytes.take(
-            8 * layout.words_of(abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID)
-                as u64,
-        )?;
+        let before_time = abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID;
+        bytes.take(8 * layout.words_of(before_time) as u64)?;
         bytes.u64_if(layout.has(abi::PERF_SAMPLE_TIME)).map(Timestamp)
     }
 
@@ -139,12 +84,13 @@ impl Parser {
             record.body = Body::Sample(parse_sample(layout, misc, bytes, &mut record, keep)?);
         } else {
             parse_trailer(layout, &mut bytes, &mut record)?;
-            record.body = parse_other(layout, kind, misc, bytes, &mut record)?;
+            record.body = parse_side_band(layout, kind, misc, bytes, &mut record)?;
         }
         Some(record)
     }
 }
 
+/// A pid and a tid, read as one word.
 fn thread(word: u64) -> Thread {
     Thread { pid: Pid(word as u32), tid: Tid((word >> 32) as u32) }
 }
@@ -168,10 +114,12 @@ fn parse_sample(
     let data_address = field(abi::PERF_SAMPLE_ADDR)?;
     let id = identifier | field(abi::PERF_SAMPLE_ID)?;
     field(abi::PERF_SAMPLE_STREAM_ID)?;
-    record.cpu = Some(field(abi::PERF_SAMPLE_CPU)? as u32).filter(|_| layout.has(abi::PERF_SAMPLE_CPU));
+    if layout.has(abi::PERF_SAMPLE_CPU) {
+        record.cpu = Some(bytes.u64()? as u32);
+    }
     let period = if layout.has(abi::PERF_SAMPLE_PERIOD) { bytes.u64()? } else { layout.period };
 
-    // Filled in where it will stay: moving it there afterwards took as long as parsing it.
+    // Boxed first and filled in afterwards, because moving the finished struct costs as much as parsing it.
     let mut sample = Box::new(RawSample {
         id,
         ip,
@@ -206,11 +154,13 @@ fn skip_raw_and_branches(layout: &Layout, bytes: &mut Bytes) -> Option<()> {
         let with = |flag: u32| layout.branch_sample_type & u64::from(flag) != 0;
         let branches = bytes.u64()?;
         bytes.u64_if(with(abi::PERF_SAMPLE_BRANCH_HW_INDEX))?;
-        bytes.take(branches.checked_mul(if with(abi::PERF_SAMPLE_BRANCH_COUNTERS) { 32 } else { 24 })?)?;
+        let bytes_a_branch = if with(abi::PERF_SAMPLE_BRANCH_COUNTERS) { 32 } else { 24 };
+        bytes.take(branches.checked_mul(bytes_a_branch)?)?;
     }
     Some(())
 }
 
+/// `Some(None)` for a kernel thread, which has no user state.
 fn take_user_state(
     layout: &Layout,
     bytes: &mut Bytes,
@@ -235,26 +185,6 @@ fn take_user_state(
     Some(Some(user))
 }
 
-pub fn parse_readings(read_format: u64, bytes: &[u8]) -> Option<Vec<Reading>> {
-    take_readings(read_format, &mut Bytes(bytes))
-}
-
-fn take_readings(read_format: u64, bytes: &mut Bytes) -> Option<Vec<Reading>> {
-    let has = |flag: u32| read_format & u64::from(flag) != 0;
-    let value_or_members = bytes.u64()?;
-    let enabled = bytes.u64_if(has(abi::PERF_FORMAT_TOTAL_TIME_ENABLED))?;
-    let running = bytes.u64_if(has(abi::PERF_FORMAT_TOTAL_TIME_RUNNING))?;
-    let rest = |value, bytes: &mut Bytes| {
-        let (id, lost) = (bytes.u64_if(has(abi::PERF_FORMAT_ID))?, bytes.u64_if(has(abi::PERF_FORMAT_LOST))?);
-        Some(Reading { value, enabled, running, id, lost })
-    };
-    if has(abi::PERF_FORMAT_GROUP) {
-        (0..value_or_members).map(|_| rest(bytes.u64()?, bytes)).collect()
-    } else {
-        Some(vec![rest(value_or_members, bytes)?])
-    }
-}
-
 /// Takes who, when and where from the end of a record that is not a sample.
 fn parse_trailer(layout: &Layout, bytes: &mut Bytes, record: &mut Record) -> Option<()> {
     if !layout.sample_id_all {
@@ -266,7 +196,8 @@ fn parse_trailer(layout: &Layout, bytes: &mut Bytes, record: &mut Record) -> Opt
         | ids
         | abi::PERF_SAMPLE_CPU
         | abi::PERF_SAMPLE_IDENTIFIER;
-    let mut trailer = Bytes(bytes.0.split_off(bytes.0.len().checked_sub(8 * layout.words_of(all))?..)?);
+    let start = bytes.0.len().checked_sub(8 * layout.words_of(all))?;
+    let mut trailer = Bytes(bytes.0.split_off(start..)?);
     record.thread = thread(trailer.u64_if(layout.has(abi::PERF_SAMPLE_TID))?);
     record.time = Timestamp(trailer.u64_if(layout.has(abi::PERF_SAMPLE_TIME))?);
     trailer.take(8 * layout.words_of(ids) as u64)?;
@@ -276,28 +207,19 @@ fn parse_trailer(layout: &Layout, bytes: &mut Bytes, record: &mut Record) -> Opt
     Some(())
 }
 
-fn parse_other(layout: &Layout, kind: u32, misc: u32, mut bytes: Bytes, record: &mut Record) -> Option<Body> {
+fn parse_side_band(
+    layout: &Layout,
+    kind: u32,
+    misc: u32,
+    mut bytes: Bytes,
+    record: &mut Record,
+) -> Option<Body> {
     Some(match kind {
         abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
             record.thread = thread(bytes.u64()?);
             Body::Map(Box::new(parse_map(kind, misc, bytes)?))
         }
-        abi::PERF_RECORD_KSYMBOL => {
-            let (start, length, _kind, flags) =
-                (bytes.u64()?, bytes.u32()?.into(), bytes.u16()?, bytes.u16()?);
-            // The program may be unloaded before names are read, so its name goes with it.
-            let path = [b"[bpf]/", bytes.c_string()].concat();
-            let map = Map {
-                start,
-                length,
-                offset: 0,
-                path,
-                identity: FileIdentity::Unknown,
-                executable: true,
-                in_kernel: true,
-            };
-            if flags == 0 { Body::Map(Box::new(map)) } else { Body::Other(kind) }
-        }
+        abi::PERF_RECORD_KSYMBOL => parse_kernel_symbol(bytes)?,
         abi::PERF_RECORD_COMM => {
             record.thread = thread(bytes.u64()?);
             Body::Name { name: bytes.c_string().to_vec(), exec: misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 }
@@ -310,29 +232,61 @@ fn parse_other(layout: &Layout, kind: u32, misc: u32, mut bytes: Bytes, record: 
             let parent = Thread { pid: Pid(parent_pid), tid: Tid(parent_tid) };
             if kind == abi::PERF_RECORD_FORK { Body::Fork { parent } } else { Body::Exit }
         }
-        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Body::Switch(match misc {
-            _ if misc & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::In,
-            _ if misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT == 0 => Switch::Waits,
-            _ => Switch::Preempted,
-        }),
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Body::Switch(switch(misc)),
         abi::PERF_RECORD_READ => {
             record.thread = thread(bytes.u64()?);
             Body::Counts(take_readings(layout.read_format, &mut bytes)?)
         }
-        abi::PERF_RECORD_LOST => Body::Lost { kind: LossKind::RingFull, count: bytes.words(2)?[1] },
+        abi::PERF_RECORD_LOST => {
+            let _id = bytes.u64()?;
+            Body::Lost { kind: LossKind::RingFull, count: bytes.u64()? }
+        }
         abi::PERF_RECORD_LOST_SAMPLES => Body::Lost { kind: LossKind::Skipped, count: bytes.u64()? },
         abi::PERF_RECORD_THROTTLE => Body::Lost { kind: LossKind::Throttled, count: 1 },
         other => Body::Other(other),
     })
 }
 
+fn switch(misc: u32) -> Switch {
+    if misc & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 {
+        Switch::In
+    } else if misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT == 0 {
+        Switch::Waits
+    } else {
+        Switch::Preempted
+    }
+}
+
+/// The kernel has loaded or unloaded a piece of code, such as a BPF program.
+fn parse_kernel_symbol(mut bytes: Bytes) -> Option<Body> {
+    let start = bytes.u64()?;
+    let length = bytes.u32()?.into();
+    let _symbol_type = bytes.u16()?;
+    let is_unloaded = bytes.u16()? != 0;
+    if is_unloaded {
+        return Some(Body::Other(abi::PERF_RECORD_KSYMBOL));
+    }
+    // The program may be gone before kallsyms is read, so its name is kept in the path.
+    let path = [b"[bpf]/", bytes.c_string()].concat();
+    let identity = FileIdentity::Unknown;
+    Some(Body::Map(Box::new(Map {
+        start,
+        length,
+        offset: 0,
+        path,
+        identity,
+        executable: true,
+        in_kernel: true,
+    })))
+}
+
 fn parse_map(kind: u32, misc: u32, mut bytes: Bytes) -> Option<Map> {
     let (start, length, offset) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
-    let (identity, executable) = if kind == abi::PERF_RECORD_MMAP {
-        (FileIdentity::Unknown, misc & abi::PERF_RECORD_MISC_MMAP_DATA == 0)
-    } else {
+    let mut identity = FileIdentity::Unknown;
+    let mut executable = misc & abi::PERF_RECORD_MISC_MMAP_DATA == 0;
+    if kind == abi::PERF_RECORD_MMAP2 {
         let mut file = Bytes(bytes.take(24)?);
-        let identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
             let size = file.u32()? & 0xff;
             FileIdentity::BuildId(BuildId(file.take(size.min(20).into())?.to_vec()))
         } else {
@@ -340,11 +294,10 @@ fn parse_map(kind: u32, misc: u32, mut bytes: Bytes) -> Option<Map> {
         };
         let (protection, _flags) = (bytes.u32()?, bytes.u32()?);
         // Early versions of MMAP2 leave the protection at zero.
-        (
-            identity,
-            protection & PROT_EXEC != 0 || protection == 0 && misc & abi::PERF_RECORD_MISC_MMAP_DATA == 0,
-        )
-    };
+        if protection != 0 {
+            executable = protection & PROT_EXEC != 0;
+        }
+    }
     let path = bytes.c_string().to_vec();
     Some(Map { start, length, offset, path, identity, executable, in_kernel: in_kernel(misc) })
 }

@@ -1,4 +1,8 @@
+//! What a record says, whichever layout it came in.
+
 use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
+
+use super::Reading;
 
 /// Which `perf_event_attr` a record was made under, as an index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,22 +29,21 @@ impl Record {
         Self { time, source: SourceId(0), thread, cpu: None, body }
     }
 
-    /// Zero for the kinds that we make up ourselves, which are few.
+    /// What it counts for in the queue to the workers. The kinds that we make up ourselves are few, and count as zero.
     pub fn size_in_memory(&self) -> usize {
-        let of_user = |user: &UserState| 8 * user.registers.len() + user.stack.size();
-        size_of::<Self>()
-            + match &self.body {
-                Body::Sample(sample) => {
-                    size_of::<RawSample>()
-                        + 8 * sample.call_chain.len()
-                        + sample.user.as_ref().map_or(0, of_user)
-                }
-                Body::Map(map) => size_of::<Map>() + map.path.len(),
-                Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
-                    return 0;
-                }
-                _ => 0,
+        let on_heap = match &self.body {
+            Body::Sample(sample) => {
+                let user =
+                    sample.user.as_ref().map_or(0, |user| 8 * user.registers.len() + user.stack.size());
+                size_of::<RawSample>() + 8 * sample.call_chain.len() + user
             }
+            Body::Map(map) => size_of::<Map>() + map.path.len(),
+            Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
+                return 0;
+            }
+            _ => 0,
+        };
+        size_of::<Self>() + on_heap
     }
 }
 
@@ -65,7 +68,7 @@ pub enum Body {
     },
     /// From here on, records of mappings and tasks may be missing.
     Gap,
-    /// From here to then, switch records may be missing.
+    /// From the record's time to `until`, switch records may be missing.
     SwitchGap {
         until: Timestamp,
     },
@@ -79,8 +82,11 @@ pub enum Body {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
+    /// The thread has got a CPU.
     In,
+    /// It has left the CPU to wait for something.
     Waits,
+    /// It has left the CPU, and could have run on.
     Preempted,
 }
 
@@ -115,11 +121,12 @@ pub struct UserState {
     pub stack_is_full: bool,
 }
 
+/// The copy of a stack that came with a sample.
 #[derive(Clone, Debug)]
 pub enum StackBytes {
     Owned(Vec<u8>),
     #[cfg(target_os = "linux")]
-    Lent(std::sync::Arc<crate::sys::loan::Loan>),
+    Borrowed(std::sync::Arc<crate::sys::borrowed_stack::BorrowedStack>),
 }
 
 impl Default for StackBytes {
@@ -133,10 +140,11 @@ impl StackBytes {
         match self {
             Self::Owned(bytes) => bytes.len(),
             #[cfg(target_os = "linux")]
-            Self::Lent(loan) => loan.size(),
+            Self::Borrowed(stack) => stack.size(),
         }
     }
 
+    /// Brings these offsets into the cache together, ahead of a stack walk.
     pub fn prefetch(&self, offsets: impl Iterator<Item = usize>) {
         match self {
             Self::Owned(bytes) => {
@@ -145,7 +153,7 @@ impl StackBytes {
                 );
             }
             #[cfg(target_os = "linux")]
-            Self::Lent(loan) => loan.prefetch(offsets),
+            Self::Borrowed(stack) => stack.prefetch(offsets),
         }
     }
 
@@ -154,20 +162,12 @@ impl StackBytes {
         match self {
             Self::Owned(bytes) => bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes),
             #[cfg(target_os = "linux")]
-            Self::Lent(loan) => loan.word(offset),
+            Self::Borrowed(stack) => stack.word(offset),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    pub value: u64,
-    pub enabled: u64,
-    pub running: u64,
-    pub id: u64,
-    pub lost: u64,
-}
-
+/// What tells a mapped file from another of the same path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FileIdentity {
     BuildId(BuildId),

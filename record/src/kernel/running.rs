@@ -31,7 +31,9 @@ pub fn modules() -> Vec<Map> {
 /// It reads no further than the symbol, which is quick for those at the start of the kernel.
 pub fn symbol_address(name: &str) -> Option<u64> {
     let mut lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
-    u64::from_str_radix(lines.find(|line| line.rsplit(' ').next() == Some(name))?.split(' ').next()?, 16).ok()
+    // Each line is `ADDRESS TYPE NAME`.
+    let line = lines.find(|line| line.rsplit(' ').next() == Some(name))?;
+    u64::from_str_radix(line.split(' ').next()?, 16).ok()
 }
 
 /// The file holds ELF notes.

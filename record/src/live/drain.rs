@@ -9,9 +9,9 @@ use std::time::Duration;
 use precord_format::LossKind;
 
 use super::cpu_avoidance::CpuAvoidance;
-use super::worker_pool::WorkerPool;
 use super::open::Events;
 use super::rings::{self, CpuRing, RingKind};
+use super::worker_pool::WorkerPool;
 use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
 use crate::sys::poll::Poller;
 use crate::sys::system;
@@ -87,7 +87,7 @@ impl Drain {
             }
             cpu_avoidance.move_off_busy_cpu(begun, &round);
             if is_last {
-                let may_owe = self.rings.iter().any(|ring| ring.ring.may_owe_losses());
+                let may_owe = self.rings.iter().any(|ring| ring.ring.may_have_unreported_losses());
                 self.shared.has_unreported_overflow.store(may_owe, Ordering::Release);
             }
             if !self.workers.distribute(begun, round, &self.shared.queued_bytes) || is_last {
@@ -106,7 +106,7 @@ fn empty(ring: &mut CpuRing, side_band: SideBand, parser: &Parser, shared: &Shar
             Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
         };
         let keep =
-            |stack: &[u8]| lend(stack).map_or_else(|| StackBytes::Owned(stack.into()), StackBytes::Lent);
+            |stack: &[u8]| lend(stack).map_or_else(|| StackBytes::Owned(stack.into()), StackBytes::Borrowed);
         let record = parser.parse_keeping(bytes, keep).unwrap_or_else(unreadable);
         newest = record.time;
         // Stacks of switches give way first, then samples, and mappings only if the worker has stalled.

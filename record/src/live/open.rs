@@ -10,7 +10,7 @@ use super::attrs::{Attrs, Member, Presence};
 use super::clock::{Clock, ClockRole};
 use super::rings::{self, CpuRing, RingKind};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
-use crate::kernel::{Layout, Parser, SourceId};
+use crate::kernel::{Layout, Parser, SourceId, read_event};
 use crate::sample::Source;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::target::{Target, Who, online_cpus};
@@ -226,7 +226,7 @@ impl Events {
     pub fn read(&self) -> Vec<Option<SourceTotal>> {
         let mut time_on = HashMap::<Option<u32>, u64>::default();
         for (cpu, fd) in &self.presence {
-            let running = fd.read().ok().and_then(|all| Some(all.first()?.running));
+            let running = read_event(fd).and_then(|all| Some(all.first()?.running));
             *time_on.entry(*cpu).or_default() += running.unwrap_or(0);
         }
         (0..self.sources.len()).map(|source| self.read_source(SourceId(source), &time_on)).collect()
@@ -236,7 +236,7 @@ impl Events {
         let mut sum = SourceTotal::default();
         let (mut enabled_by_thread, mut cpus) = (HashMap::<Tid, u64>::default(), HashSet::default());
         for opened in self.opened.iter().filter(|opened| opened.source == source) {
-            let reading = opened.fd.read().ok()?.into_iter().find(|reading| reading.id == opened.id)?;
+            let reading = read_event(&opened.fd)?.into_iter().find(|reading| reading.id == opened.id)?;
             sum.total.value += reading.value;
             sum.total.running_ns += reading.running;
             sum.lost_records += reading.lost;

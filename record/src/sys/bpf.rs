@@ -10,7 +10,7 @@ const MAX_FUNCTIONS: usize = 256;
 /// `struct bpf_prog_info`, up to the last field that we use.
 #[repr(C)]
 struct ProgramInfo {
-    before: [u64; 13],
+    earlier_fields: [u64; 13],
     address_count: u32,
     length_count: u32,
     addresses: *mut u64,
@@ -27,8 +27,10 @@ unsafe fn bpf(command: i32, attr: &mut [u64; 2]) -> Option<i32> {
 
 /// (start, length) of each compiled function. Empty without CAP_SYS_ADMIN.
 pub fn code_ranges() -> Vec<(u64, u64)> {
-    let (mut ranges, mut id) = (Vec::new(), 0);
+    let mut ranges = Vec::new();
+    let mut id = 0;
     loop {
+        // The low half of the first word is the id to start after, and the kernel puts the next in the high half.
         let mut attr = [id, 0];
         // SAFETY: this command takes no pointers.
         if unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.is_none() {
@@ -36,29 +38,28 @@ pub fn code_ranges() -> Vec<(u64, u64)> {
         }
         id = attr[0] >> 32;
         // SAFETY: this command takes no pointers, and returns a new descriptor.
-        let Some(program) =
-            (unsafe { bpf(PROG_GET_FD_BY_ID, &mut [id, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) })
-        else {
-            continue;
-        };
-        let (mut addresses, mut lengths, room) =
-            ([0; MAX_FUNCTIONS], [0; MAX_FUNCTIONS], MAX_FUNCTIONS as u32);
-        let mut info = ProgramInfo {
-            before: [0; 13],
-            address_count: room,
-            length_count: room,
-            addresses: addresses.as_mut_ptr(),
-            lengths: lengths.as_mut_ptr(),
-        };
-        let fd_and_size = program.as_raw_fd() as u64 | (size_of::<ProgramInfo>() as u64) << 32;
-        // SAFETY: `info` has the stated size, and its two arrays have room for the counts that it states.
-        if unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, &raw mut info as u64]) }.is_some() {
-            ranges.extend(
-                addresses
-                    .into_iter()
-                    .zip(lengths.map(u64::from))
-                    .filter(|(start, length)| *start != 0 && *length != 0),
-            );
+        let program = unsafe { bpf(PROG_GET_FD_BY_ID, &mut [id, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) };
+        if let Some(program) = program {
+            ranges.extend(functions_of(&program));
         }
     }
+}
+
+fn functions_of(program: &OwnedFd) -> Vec<(u64, u64)> {
+    let mut addresses = [0; MAX_FUNCTIONS];
+    let mut lengths = [0; MAX_FUNCTIONS];
+    let mut info = ProgramInfo {
+        earlier_fields: [0; 13],
+        address_count: MAX_FUNCTIONS as u32,
+        length_count: MAX_FUNCTIONS as u32,
+        addresses: addresses.as_mut_ptr(),
+        lengths: lengths.as_mut_ptr(),
+    };
+    let fd_and_size = program.as_raw_fd() as u64 | (size_of::<ProgramInfo>() as u64) << 32;
+    // SAFETY: `info` has the stated size, and its two arrays have room for the counts that it states.
+    if unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, &raw mut info as u64]) }.is_none() {
+        return Vec::new();
+    }
+    let functions = addresses.into_iter().zip(lengths.map(u64::from));
+    functions.filter(|(start, length)| *start != 0 && *length != 0).collect()
 }

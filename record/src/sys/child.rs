@@ -48,9 +48,10 @@ impl LaunchError {
 pub struct HeldChild {
     pid: Pid,
     program: OsString,
-    gate: PipeWriter,
+    /// The child waits for one byte from this pipe.
+    release_writer: PipeWriter,
     /// Closed by a successful exec; carries errno otherwise.
-    verdict: PipeReader,
+    exec_error_reader: PipeReader,
 }
 
 impl HeldChild {
@@ -60,8 +61,8 @@ impl HeldChild {
         let arguments: Vec<_> =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
         let argv: Vec<_> = arguments.iter().map(|word| word.as_ptr()).chain([null()]).collect();
-        let (gate_out, gate) = io::pipe()?;
-        let (verdict, verdict_in) = io::pipe()?;
+        let (release_reader, release_writer) = io::pipe()?;
+        let (exec_error_reader, exec_error_writer) = io::pipe()?;
         let startup = Startup::of_this_process();
         let on_sigpipe = if startup.ignores_sigpipe { libc::SIG_IGN } else { libc::SIG_DFL };
 
@@ -70,12 +71,12 @@ impl HeldChild {
         let pid = unsafe {
             let pid = check(libc::fork())?;
             if pid == 0 {
-                libc::close(gate.as_raw_fd());
-                if libc::read(gate_out.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) == 1 {
-                    let _ = signals.inheritance.limits.apply();
-                    libc::signal(libc::SIGCHLD, signals.inheritance.child_handler);
+                libc::close(release_writer.as_raw_fd());
+                if libc::read(release_reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) == 1 {
+                    let _ = signals.original.limits.apply();
+                    libc::signal(libc::SIGCHLD, signals.original.sigchld_handler);
                     libc::signal(libc::SIGPIPE, on_sigpipe);
-                    libc::sigprocmask(libc::SIG_SETMASK, &signals.inheritance.mask, null_mut());
+                    libc::sigprocmask(libc::SIG_SETMASK, &signals.original.mask, null_mut());
                     for (number, stream) in streams.iter().enumerate() {
                         if let Some(stream) = stream {
                             libc::dup2(stream.as_raw_fd(), number as i32);
@@ -85,13 +86,13 @@ impl HeldChild {
                     }
                     libc::execvp(argv[0], argv.as_ptr());
                     let errno = (*libc::__errno_location()).to_ne_bytes();
-                    libc::write(verdict_in.as_raw_fd(), errno.as_ptr().cast(), errno.len());
+                    libc::write(exec_error_writer.as_raw_fd(), errno.as_ptr().cast(), errno.len());
                 }
                 libc::_exit(127);
             }
             pid
         };
-        Ok(Self { pid: Pid(pid as u32), program, gate, verdict })
+        Ok(Self { pid: Pid(pid as u32), program, release_writer, exec_error_reader })
     }
 
     pub fn pid(&self) -> Pid {
@@ -101,7 +102,11 @@ impl HeldChild {
     /// Returns once the command is running.
     pub fn release(mut self) -> Result<Child, LaunchError> {
         let mut errno = Vec::new();
-        let error = match self.gate.write_all(&[1]).and_then(|()| self.verdict.read_to_end(&mut errno)) {
+        let error = match self
+            .release_writer
+            .write_all(&[1])
+            .and_then(|()| self.exec_error_reader.read_to_end(&mut errno))
+        {
             Err(error) => error,
             Ok(_) => match errno.first_chunk() {
                 Some(errno) => io::Error::from_raw_os_error(i32::from_ne_bytes(*errno)),
@@ -139,9 +144,10 @@ impl Child {
         let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
         // SAFETY: both pointers are to live values of the right types.
         if check(unsafe { libc::wait4(self.pid.0 as i32, &mut status, libc::WNOHANG, &mut usage) })? != 0 {
-            let exit = match libc::WIFSIGNALED(status) {
-                true => Exit::Signal(libc::WTERMSIG(status) as u8),
-                false => Exit::Code(libc::WEXITSTATUS(status) as u8),
+            let exit = if libc::WIFSIGNALED(status) {
+                Exit::Signal(libc::WTERMSIG(status) as u8)
+            } else {
+                Exit::Code(libc::WEXITSTATUS(status) as u8)
             };
             let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
             let cpu_time = CpuTime { user_ns: ns(usage.ru_utime), kernel_ns: ns(usage.ru_stime) };

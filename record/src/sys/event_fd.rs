@@ -1,4 +1,7 @@
 //! One open perf event.
+//!
+//! Every event is opened, read and closed here, through libc and never by a raw system call: the tests preload
+//! models of PMU drivers, which intercept those functions.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,7 +12,6 @@ use perf_event_open_sys::ioctls;
 use precord_format::Tid;
 
 use super::check;
-use crate::kernel::{Reading, parse_readings};
 
 /// Whose activity an event measures.
 #[derive(Clone, Copy, Debug)]
@@ -72,17 +74,21 @@ impl EventFd {
         check(unsafe { libc::ioctl(self.file.as_raw_fd(), abi::PERIOD as _, &period) }).map(drop)
     }
 
+    /// Both events must be on the same CPU, and have the same clock.
     pub fn send_records_to(&self, ring_owner: &Self) -> io::Result<()> {
         // SAFETY: this ioctl takes a descriptor, and `ring_owner` keeps it open.
         check(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), ring_owner.file.as_raw_fd()) }).map(drop)
     }
 
-    /// The sum over the event and its inherited copies, living and dead: one reading, or one for each
-    /// member if it was opened to read as a group.
-    pub fn read(&self) -> io::Result<Vec<Reading>> {
-        let mut buffer = [0; 4096];
-        let size = (&self.file).read(&mut buffer)?;
-        parse_readings(self.read_format, &buffer[..size]).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    /// The `PERF_FORMAT_*` flags that it was opened with.
+    pub fn read_format(&self) -> u64 {
+        self.read_format
+    }
+
+    /// The event's counts, laid out as its `read_format` says.
+    pub fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let size = (&self.file).read(buffer)?;
+        Ok(&buffer[..size])
     }
 }
 

@@ -1,11 +1,15 @@
-//! Safe wrappers around Linux. All of this crate's unsafe code is here.
+//! Safe wrappers around Linux. All of this crate's unsafe code is here, and it imports nothing from the other modules.
+//!
+//! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
+//! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
+//! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
 
 #![allow(unsafe_code)]
 
+pub mod borrowed_stack;
 pub mod bpf;
 pub mod child;
 pub mod event_fd;
-pub mod loan;
 pub mod poll;
 pub mod ring;
 pub mod signals;

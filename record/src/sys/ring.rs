@@ -10,30 +10,33 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use super::borrowed_stack::BorrowedStack;
 use super::event_fd::EventFd;
-use super::loan::Loan;
 use super::system::page_size;
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 const RECORD_HEADER_BYTES: usize = 8;
+/// A smaller ring holds so few samples with their stacks that it needs all its room.
+const SMALLEST_TO_BORROW_FROM: usize = 2 << 20;
 
-/// A control page, then a power of two of data pages.
+/// A control page, then a power of two of data pages. The kernel writes at the head, up to the tail.
+/// Both positions grow for ever, and are taken modulo the capacity.
 pub struct Ring {
     memory: Arc<MmapRaw>,
     data_start: usize,
-    /// The position of the next record. The tail stays behind it while there are loans.
+    /// The position of the next record to read. The tail stays behind it while stacks are borrowed.
     next: u64,
     /// Each with the position of its record, oldest first.
-    loans: VecDeque<(u64, Arc<Loan>)>,
+    borrowed: VecDeque<(u64, Arc<BorrowedStack>)>,
     /// Holds a record that straddles the end.
     joined: Vec<u8>,
     /// How many bytes were free when it last had records.
     last_free: usize,
 }
 
-/// Keeps a part of the record in hand in the ring, if there is room for that.
-pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Arc<Loan>>;
+/// Keeps a part of the current record in the ring. `None` if the ring cannot spare the room.
+pub type BorrowStack<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Arc<BorrowedStack>>;
 
 impl Ring {
     pub fn map(owner: &EventFd, data_bytes: usize) -> io::Result<Self> {
@@ -46,7 +49,7 @@ impl Ring {
             memory: memory.into(),
             data_start: page_size(),
             next: 0,
-            loans: VecDeque::new(),
+            borrowed: VecDeque::new(),
             joined: Vec::new(),
             last_free: usize::MAX,
         };
@@ -58,57 +61,73 @@ impl Ring {
         self.memory.len() - self.data_start
     }
 
-    /// Hands over each record that is there now, header included. Returns how many bytes were free when
-    /// the ring was fullest. That can be at any release, if this thread was held up meanwhile.
-    pub fn drain(&mut self, mut each: impl FnMut(&[u8], Lend)) -> usize {
+    /// Hands over each record that is there now, header included. Returns how many bytes were free when the ring
+    /// was fullest. The kernel writes on while this runs, so that is checked each time that the tail moves.
+    pub fn drain(&mut self, mut each: impl FnMut(&[u8], BorrowStack)) -> usize {
         let head = self.position(HEAD).load(Ordering::Acquire);
-        let (mut tail, mut used) = (self.position(TAIL).load(Ordering::Relaxed), 0);
-        let (has_records, may_lend) = (head != self.next, self.settle_loans(head));
-        let (mut joined, mut loans) = (std::mem::take(&mut self.joined), std::mem::take(&mut self.loans));
+        let mut tail = self.position(TAIL).load(Ordering::Relaxed);
+        let mut most_used = 0;
+        let has_records = head != self.next;
+        let may_borrow = self.reclaim_borrowed(head);
+        let mut joined = std::mem::take(&mut self.joined);
+        let mut borrowed = std::mem::take(&mut self.borrowed);
         while head.wrapping_sub(self.next) >= RECORD_HEADER_BYTES as u64 {
-            // Records are multiples of 8 bytes long, so a header never straddles the end.
-            let header = self.data(self.next, RECORD_HEADER_BYTES).0;
-            let size = header.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]) as usize);
+            let size = self.size_of_next_record();
             if size < RECORD_HEADER_BYTES || size > self.capacity() {
                 // There is no way to find the next record. Give up what is there rather than stall.
-                (self.next, used) = (head, self.capacity());
+                self.next = head;
+                most_used = self.capacity();
                 break;
             }
             if head.wrapping_sub(self.next) < size as u64 {
                 break;
             }
-            let lend = &mut |part: &[u8]| {
-                let loan = Arc::new(may_lend.then(|| Loan::new(&self.memory, part))??);
-                loans.push_back((self.next, loan.clone()));
-                Some(loan)
+            let borrow = &mut |stack: &[u8]| {
+                if !may_borrow {
+                    return None;
+                }
+                let stack = Arc::new(BorrowedStack::new(&self.memory, stack)?);
+                borrowed.push_back((self.next, stack.clone()));
+                Some(stack)
             };
             match self.data(self.next, size) {
-                (whole, []) => each(whole, lend),
+                (whole, []) => each(whole, borrow),
                 (front, back) => {
                     joined.clear();
                     joined.extend_from_slice(front);
                     joined.extend_from_slice(back);
-                    each(&joined, lend);
+                    each(&joined, borrow);
                 }
             }
             self.next = self.next.wrapping_add(size as u64);
-            if !may_lend {
-                (used, tail) = (used.max(self.written_since(tail)), self.next);
-                self.position(TAIL).store(self.next, Ordering::Release);
+            if !may_borrow {
+                most_used = most_used.max(self.written_since(tail));
+                tail = self.next;
+                self.position(TAIL).store(tail, Ordering::Release);
             }
         }
-        (self.joined, self.loans) = (joined, loans);
-        let used = used.max(self.written_since(tail));
+        self.joined = joined;
+        self.borrowed = borrowed;
+        most_used = most_used.max(self.written_since(tail));
         self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
-        let free = self.capacity().saturating_sub(used);
-        self.last_free = if has_records { free } else { self.last_free };
+        let free = self.capacity().saturating_sub(most_used);
+        if has_records {
+            self.last_free = free;
+        }
         free
     }
 
-    /// The kernel tells of the records that did not fit only before the next one that does.
-    pub fn may_owe_losses(&self) -> bool {
-        // No record is larger than either.
-        self.last_free <= usize::from(u16::MAX).min(self.capacity() / 2)
+    /// Whether it was nearly full at its last record. The kernel reports the records that did not fit only
+    /// before the next one that does.
+    pub fn may_have_unreported_losses(&self) -> bool {
+        let largest_record = usize::from(u16::MAX).min(self.capacity() / 2);
+        self.last_free <= largest_record
+    }
+
+    fn size_of_next_record(&self) -> usize {
+        // Records are multiples of 8 bytes long, so a header never straddles the end.
+        let (header, _) = self.data(self.next, RECORD_HEADER_BYTES);
+        header.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]) as usize)
     }
 
     fn written_since(&self, position: u64) -> usize {
@@ -116,20 +135,21 @@ impl Ring {
     }
 
     fn oldest_needed(&self) -> u64 {
-        self.loans.front().map_or(self.next, |(position, _)| *position)
+        self.borrowed.front().map_or(self.next, |(position, _)| *position)
     }
 
-    /// Returns whether there is room for more. If not, there are none left.
-    fn settle_loans(&mut self, head: u64) -> bool {
-        /// A smaller ring holds so few samples with their stacks that it needs all its room.
-        const SMALLEST_TO_LEND: usize = 2 << 20;
-        while self.loans.pop_front_if(|(_, loan)| Arc::strong_count(loan) == 1).is_some() {}
-        let has_room = self.capacity() >= SMALLEST_TO_LEND
+    /// Forgets the stacks that their readers have dropped, and copies out the others if room is short.
+    /// Returns whether more stacks may be borrowed.
+    fn reclaim_borrowed(&mut self, head: u64) -> bool {
+        while self.borrowed.pop_front_if(|(_, stack)| Arc::strong_count(stack) == 1).is_some() {}
+        let has_room = self.capacity() >= SMALLEST_TO_BORROW_FROM
             && head.wrapping_sub(self.oldest_needed()) <= self.capacity() as u64 / 4;
         if !has_room {
-            self.loans.drain(..).for_each(|(_, loan)| loan.recall());
+            for (_, stack) in self.borrowed.drain(..) {
+                stack.copy_out();
+            }
         }
-        // The borrowers' last reads, and the copies, come before the tail moves.
+        // The readers' last reads, and the copies, come before the tail moves.
         fence(Ordering::SeqCst);
         has_room
     }
@@ -175,6 +195,26 @@ mod tests {
             // SAFETY: `at` is inside the data pages, and no slice of them is alive.
             unsafe { ring.memory.as_mut_ptr().add(ring.data_start + at).write(byte) };
         }
+    }
+
+    /// Writes a record with this body, as the kernel does, while other threads may be reading the ring.
+    fn produce_atomically(ring: &Ring, body: &[u64]) {
+        let size = 8 + 8 * body.len() as u64;
+        let head = ring.position(HEAD).load(Ordering::Relaxed);
+        assert!(head + size - ring.position(TAIL).load(Ordering::Acquire) <= ring.capacity() as u64);
+        for (index, word) in [size << 48].iter().chain(body).enumerate() {
+            let at = ring.data_start + (head as usize + 8 * index) % ring.capacity();
+            // SAFETY: `at` is an aligned word inside the data pages, which other threads only load atomically.
+            let slot = unsafe { AtomicU64::from_ptr(ring.memory.as_mut_ptr().add(at).cast()) };
+            slot.store(*word, Ordering::Relaxed);
+        }
+        ring.position(HEAD).store(head + size, Ordering::Release);
+    }
+
+    fn borrow_body_of_next(ring: &mut Ring) -> Arc<BorrowedStack> {
+        let mut stack = None;
+        ring.drain(|record, borrow| stack = borrow(&record[8..]));
+        stack.unwrap()
     }
 
     fn record(size: u16, seed: u8) -> Vec<u8> {
@@ -225,27 +265,58 @@ mod tests {
         for seed in 0..ring.capacity() / 512 {
             produce(&ring, &record(512, seed as u8));
         }
-        assert_eq!([(); 2].map(|()| ring.drain(|_, _| {})), [0, ring.capacity()]);
-        assert!(ring.may_owe_losses());
+        assert_eq!(ring.drain(|_, _| {}), 0);
+        assert_eq!(ring.drain(|_, _| {}), ring.capacity());
+        assert!(ring.may_have_unreported_losses());
         produce(&ring, &record(512, 0));
         assert_eq!(ring.drain(|_, _| {}), ring.capacity() - 512);
-        assert!(!ring.may_owe_losses());
+        assert!(!ring.may_have_unreported_losses());
     }
 
     #[test]
-    fn a_loan_holds_its_place_until_the_ring_needs_it_and_reads_the_same_afterwards() {
-        let (mut ring, first, mut loan) = (ring_of(2 << 20), record(64, 1), None);
+    fn a_borrowed_stack_holds_its_room_until_the_ring_needs_it_and_reads_the_same_afterwards() {
+        let mut ring = ring_of(SMALLEST_TO_BORROW_FROM);
+        let first = record(64, 1);
         produce(&ring, &first);
-        ring.drain(|record, lend| loan = lend(&record[8..]));
+        let stack = borrow_body_of_next(&mut ring);
         assert_eq!(ring.position(TAIL).load(Ordering::Relaxed), 0);
         for _ in 0..100 {
-            let words = [0, 3, 48, 49].map(|offset| loan.as_ref().unwrap().word(offset));
-            assert_eq!(
-                words,
-                [8, 11, 56, 57].map(|at| first[at..].first_chunk().copied().map(u64::from_le_bytes))
-            );
+            for offset in [0, 3, 48, 49] {
+                let expected = first[8 + offset..].first_chunk().copied().map(u64::from_le_bytes);
+                assert_eq!(stack.word(offset), expected);
+            }
             produce(&ring, &record(32 << 10, 2));
             assert!(ring.drain(|_, _| {}) > ring.capacity() / 2);
+        }
+    }
+
+    #[test]
+    fn a_borrowed_stack_reads_the_same_while_another_thread_overwrites_the_ring() {
+        const FILLER: u64 = u64::MAX;
+        let mut ring = ring_of(SMALLEST_TO_BORROW_FROM);
+        for lap in 0..20 {
+            let expected: Vec<u64> = (0..511).map(|index| lap << 32 | index).collect();
+            produce_atomically(&ring, &expected);
+            let stack = borrow_body_of_next(&mut ring);
+            std::thread::scope(|scope| {
+                let writer = scope.spawn(|| {
+                    for _ in 0..ring.capacity() / 4096 {
+                        produce_atomically(&ring, &[FILLER; 511]);
+                        assert_ne!(ring.drain(|_, _| {}), 0, "the reader has held up the writer");
+                    }
+                });
+                loop {
+                    let is_overwritten = writer.is_finished();
+                    for (index, word) in expected.iter().enumerate() {
+                        assert_eq!(stack.word(8 * index), Some(*word));
+                    }
+                    if is_overwritten {
+                        break;
+                    }
+                }
+            });
+            let first_word = lap as usize * 4096 + 8;
+            assert_eq!(ring.data(first_word as u64, 8).0, FILLER.to_ne_bytes());
         }
     }
 

@@ -11,6 +11,7 @@ use libc::{c_int, signalfd_siginfo, sigset_t};
 
 use super::check;
 use super::poll::Poller;
+use super::system::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -28,18 +29,18 @@ pub enum Signal {
 
 pub struct Signals {
     file: File,
-    pub(super) inheritance: Inheritance,
+    pub(super) original: OriginalState,
 }
 
 /// What this process started with and has changed since. A launched command gets it back.
-pub(super) struct Inheritance {
+pub(super) struct OriginalState {
     pub mask: sigset_t,
-    pub child_handler: libc::sighandler_t,
-    pub limits: super::system::Limits,
+    pub sigchld_handler: libc::sighandler_t,
+    pub limits: Limits,
 }
 
 impl Signals {
-    /// Call before any thread is started: threads inherit the mask.
+    /// Blocks the signals, so that they can be read from a descriptor. Call it before any thread is started: threads inherit the mask.
     pub fn take_over() -> io::Result<Self> {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
         // With SIGXFSZ blocked, a write past the file size limit fails like any other.
@@ -56,14 +57,10 @@ impl Signals {
             File::from_raw_fd(check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?)
         };
         // SAFETY: the default action runs no code of ours. Were SIGCHLD ignored, exit statuses would be discarded.
-        let child_handler = unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
+        let sigchld_handler = unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
         Ok(Self {
             file,
-            inheritance: Inheritance {
-                mask: original_mask,
-                child_handler,
-                limits: super::system::Limits::now()?,
-            },
+            original: OriginalState { mask: original_mask, sigchld_handler, limits: Limits::now() },
         })
     }
 
