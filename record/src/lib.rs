@@ -3,7 +3,7 @@
 //! In the order that data passes through them:
 //!
 //! - `event` turns names into attrs, and `target` says whom to open them on.
-//! - `live` opens them and empties their rings, through `sys`. Or `import` reads a perf.data.
+//! - `live` opens them and empties their `rings`, through `sys`. Or `import` reads a perf.data.
 //! - `kernel` parses the records and puts them in order.
 //! - `sample` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
@@ -15,6 +15,8 @@ pub mod import;
 pub mod kernel;
 #[cfg(target_os = "linux")]
 pub mod live;
+#[cfg(target_os = "linux")]
+mod rings;
 pub mod sample;
 pub mod secrets;
 #[cfg(target_os = "linux")]

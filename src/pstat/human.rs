@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use precord_record::count::{Count, Method, Place};
+use precord_record::count::{Count, Method, RowKey};
 use precord_report::render::text::{safe, width};
 use precord_report::render::units;
 
@@ -36,7 +36,7 @@ pub fn write(
         };
         writeln!(out, "\n Counts for {}{runs}:\n", safe(target))?;
     }
-    let is_broken_down = measurement.lines.iter().any(|line| line.place != Place::Whole);
+    let is_broken_down = measurement.lines.iter().any(|line| line.key != RowKey::Whole);
     let labels = measurement.label_width();
     let names = schema.events.iter().map(|event| width(&safe(&event.name))).max().unwrap_or(0);
     let units = (0..schema.events.len()).map(|event| width(schema.unit(event).1)).max().unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use precord_record::count::{Method, Place};
+use precord_record::count::{Method, RowKey};
 use precord_report::render::{csv, json};
 use serde_json::json;
 
@@ -50,7 +50,7 @@ impl Context<'_> {
         for Entry { line, event, metric } in measurement.entries(self.schema) {
             let mut fields: Vec<_> =
                 time_of(measurement).or(self.has_intervals.then(|| "summary".into())).into_iter().collect();
-            fields.extend((line.place != Place::Whole).then(|| csv::text(&line.label)));
+            fields.extend((line.key != RowKey::Whole).then(|| csv::text(&line.label)));
             fields.extend(line.has_cpu_count().then(|| line.cpus.to_string()));
             let counted = event.map(|event| (event, &line.figures[event]));
             fields.extend(counted.map_or_else(Default::default, |(event, figure)| {
@@ -86,12 +86,12 @@ impl Context<'_> {
     pub fn json_prefix(&self, measurement: &Measurement, line: &Line) -> Vec<(&'static str, String)> {
         let mut fields: Vec<_> = time_of(measurement).map(|time| ("interval", time)).into_iter().collect();
         let label = json!(line.label).to_string();
-        fields.extend(match line.place {
-            Place::Whole => None,
-            Place::Cpu(cpu) => Some(("cpu", format!("\"{cpu}\""))),
-            Place::Core { .. } => Some(("core", label)),
-            Place::Socket(_) => Some(("socket", label)),
-            Place::Thread { .. } | Place::Process { .. } | Place::Unattributed => {
+        fields.extend(match line.key {
+            RowKey::Whole => None,
+            RowKey::Cpu(cpu) => Some(("cpu", format!("\"{cpu}\""))),
+            RowKey::Core { .. } => Some(("core", label)),
+            RowKey::Socket(_) => Some(("socket", label)),
+            RowKey::Thread { .. } | RowKey::Process { .. } | RowKey::Unattributed => {
                 Some((self.task_key, label))
             }
         });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use precord_format::CpuTime;
-use precord_record::count::{Count, Method, Place, Raw, Row};
+use precord_record::count::{Count, Method, RawCount, Row, RowKey};
 use precord_report::render::text::{safe, width};
 
 use super::schema::{MetricColumn, Schema};
@@ -22,7 +22,7 @@ pub struct Figure {
 
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub place: Place,
+    pub key: RowKey,
     pub label: String,
     pub cpus: usize,
     /// By event.
@@ -53,24 +53,24 @@ impl Schema {
     /// The mean of the runs.
     pub fn measure(&self, runs: &[Run], time: Option<Duration>) -> Measurement {
         // Ids differ from run to run, so then tasks go by their names.
-        let mut by_place = BTreeMap::<_, (&Row, Vec<Vec<Option<Raw>>>)>::new();
+        let mut by_place = BTreeMap::<_, (&Row, Vec<Vec<Option<RawCount>>>)>::new();
         for (index, row) in
             runs.iter().enumerate().flat_map(|(index, run)| run.rows.iter().map(move |row| (index, row)))
         {
             let key = if runs.len() > 1 && !row.name.is_empty() {
-                (Place::Whole, &row.name[..])
+                (RowKey::Whole, &row.name[..])
             } else {
-                (row.place, "")
+                (row.key, "")
             };
-            let (last, by_run) = by_place
-                .entry(key)
-                .or_insert_with(|| (row, vec![vec![Some(Raw::default()); self.events.len()]; runs.len()]));
+            let (last, by_run) = by_place.entry(key).or_insert_with(|| {
+                (row, vec![vec![Some(RawCount::default()); self.events.len()]; runs.len()])
+            });
             *last = row;
             add_counts(&mut by_run[index], row);
         }
         let (elapsed, elapsed_spread) =
             mean_and_spread(&runs.iter().map(|run| run.elapsed.as_secs_f64()).collect::<Vec<_>>());
-        let line = |(row, by_run): (&Row, Vec<Vec<Option<Raw>>>)| {
+        let line = |(row, by_run): (&Row, Vec<Vec<Option<RawCount>>>)| {
             let figures: Vec<_> = (0..self.events.len())
                 .map(|event| self.figure(event, by_run.iter().map(|raws| raws[event])))
                 .collect();
@@ -81,10 +81,10 @@ impl Schema {
                 .collect();
             let metrics =
                 self.metrics.iter().map(|column| self.work_out(column, &counts, elapsed * 1e9)).collect();
-            Line { place: row.place, label: label(row, runs.len() > 1), cpus: row.cpus, figures, metrics }
+            Line { key: row.key, label: label(row, runs.len() > 1), cpus: row.cpus, figures, metrics }
         };
         let mut lines: Vec<_> = by_place.into_values().map(line).collect();
-        if lines.iter().any(|line| !matches!(line.place, Place::Whole)) {
+        if lines.iter().any(|line| !matches!(line.key, RowKey::Whole)) {
             add_shares(&mut lines, self.events.len());
         }
         let mean = |part: fn(CpuTime) -> u64| {
@@ -96,12 +96,12 @@ impl Schema {
         Measurement { time, elapsed, elapsed_spread, cpu_time, runs: runs.len(), lines }
     }
 
-    fn figure(&self, event: usize, by_run: impl Iterator<Item = Option<Raw>>) -> Figure {
+    fn figure(&self, event: usize, by_run: impl Iterator<Item = Option<RawCount>>) -> Figure {
         let raws: Option<Vec<_>> = by_run.collect();
         let values: Option<Vec<_>> =
             raws.as_ref().and_then(|raws| raws.iter().map(|raw| Count::from(*raw).value()).collect());
         let Some((raws, values)) = raws.as_ref().zip(values) else {
-            let least = |raw: &Raw| match Count::from(*raw) {
+            let least = |raw: &RawCount| match Count::from(*raw) {
                 Count::AtLeast(value) => Some(value),
                 count => count.value(),
             };
@@ -114,17 +114,21 @@ impl Schema {
             return Figure { count, value: None, spread: None, share: None };
         };
         let (mean, spread) = mean_and_spread(&values);
-        let (sum, runs) = (raws.iter().fold(Raw::default(), |sum, raw| sum + *raw), raws.len() as u64);
-        let count =
-            Raw { value: sum.value / runs, enabled: sum.enabled / runs, running: sum.running / runs, ..sum }
-                .into();
+        let (sum, runs) = (raws.iter().fold(RawCount::default(), |sum, raw| sum + *raw), raws.len() as u64);
+        let count = RawCount {
+            value: sum.value / runs,
+            enabled: sum.enabled / runs,
+            running: sum.running / runs,
+            ..sum
+        }
+        .into();
         Figure { count, value: Some(mean * self.unit(event).0), spread, share: None }
     }
 }
 
 /// A sum with a part that was not counted is not counted either.
-pub fn add_counts(sums: &mut [Option<Raw>], row: &Row) {
-    sums.iter_mut().zip(&row.raws).for_each(|(sum, raw)| *sum = sum.zip(*raw).map(|(sum, raw)| sum + raw));
+pub fn add_counts(sums: &mut [Option<RawCount>], row: &Row) {
+    sums.iter_mut().zip(&row.counts).for_each(|(sum, raw)| *sum = sum.zip(*raw).map(|(sum, raw)| sum + raw));
 }
 
 fn mean_and_spread(values: &[f64]) -> (f64, Option<f64>) {
@@ -149,25 +153,25 @@ fn add_shares(lines: &mut [Line], events: usize) {
 }
 
 fn label(row: &Row, is_by_name: bool) -> String {
-    match row.place {
-        Place::Whole => String::new(),
-        Place::Thread { .. } | Place::Process { .. } if is_by_name => row.name.clone(),
-        Place::Thread { tid, .. } => format!("{}-{}", row.name, tid.0),
-        Place::Process { pid, .. } => format!("{}-{}", row.name, pid.0),
-        Place::Unattributed => "[unattributed]".into(),
-        Place::Cpu(cpu) => format!("CPU{cpu}"),
-        Place::Core { socket, die, core } => format!("S{socket}-D{die}-C{core}"),
-        Place::Socket(socket) => format!("S{socket}"),
+    match row.key {
+        RowKey::Whole => String::new(),
+        RowKey::Thread { .. } | RowKey::Process { .. } if is_by_name => row.name.clone(),
+        RowKey::Thread { tid, .. } => format!("{}-{}", row.name, tid.0),
+        RowKey::Process { pid, .. } => format!("{}-{}", row.name, pid.0),
+        RowKey::Unattributed => "[unattributed]".into(),
+        RowKey::Cpu(cpu) => format!("CPU{cpu}"),
+        RowKey::Core { socket, die, core } => format!("S{socket}-D{die}-C{core}"),
+        RowKey::Socket(socket) => format!("S{socket}"),
     }
 }
 
 impl Line {
     pub fn is_of_task(&self) -> bool {
-        matches!(self.place, Place::Thread { .. } | Place::Process { .. } | Place::Unattributed)
+        matches!(self.key, RowKey::Thread { .. } | RowKey::Process { .. } | RowKey::Unattributed)
     }
 
     pub fn has_cpu_count(&self) -> bool {
-        matches!(self.place, Place::Core { .. } | Place::Socket(_))
+        matches!(self.key, RowKey::Core { .. } | RowKey::Socket(_))
     }
 }
 
@@ -198,7 +202,7 @@ impl Measurement {
             }
             order.extend(lines.into_iter().map(|line| (line, event)));
         }
-        order.sort_by_key(|(line, _)| line.has_cpu_count().then_some(line.place));
+        order.sort_by_key(|(line, _)| line.has_cpu_count().then_some(line.key));
         let mut entries = Vec::new();
         for (line, event) in order {
             let own = schema.metrics.iter().zip(&line.metrics).filter(|(column, _)| column.event == event);

@@ -116,7 +116,7 @@ impl Counter<'_> {
             rows.retain(|row| {
                 target.is_of_tasks()
                     || row.name.is_empty()
-                    || row.raws.iter().flatten().any(|raw| raw.value > 0)
+                    || row.counts.iter().flatten().any(|raw| raw.value > 0)
             });
             if options.interval.is_none() || options.summary {
                 rows.iter().for_each(|row| add_to(&mut totals, row));
@@ -179,10 +179,10 @@ fn wait(watch: &mut Watch, due: Option<Instant>) -> Result<bool> {
     Ok(true)
 }
 
-fn add_to(totals: &mut BTreeMap<precord_record::count::Place, Row>, row: &Row) {
+fn add_to(totals: &mut BTreeMap<precord_record::count::RowKey, Row>, row: &Row) {
     let add = |total: &mut Row| {
         total.name.clone_from(&row.name);
-        add_counts(&mut total.raws, row);
+        add_counts(&mut total.counts, row);
     };
-    totals.entry(row.place).and_modify(add).or_insert_with(|| row.clone());
+    totals.entry(row.key).and_modify(add).or_insert_with(|| row.clone());
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use precord_record::count::{Count, Method, Place};
+use precord_record::count::{Count, Method, RowKey};
 use precord_report::render::csv;
 use precord_report::render::text::{safe, width};
 use serde_json::json;
@@ -69,7 +69,7 @@ impl<'a> Wide<'a> {
         measurement: &Measurement,
         has_header: bool,
     ) -> io::Result<()> {
-        let has_labels = measurement.lines.iter().any(|line| line.place != Place::Whole);
+        let has_labels = measurement.lines.iter().any(|line| line.key != RowKey::Whole);
         let labels = measurement.label_width();
         let mut write_row = |time: Option<String>, label: &str, share: String, cells: Vec<String>| {
             let mut text = time.map(|time| format!("{time:>9} ")).unwrap_or_default();

@@ -2,12 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
-use super::{CountedEvent, Method, Raw};
+use super::{CountedEvent, Method, RawCount};
 use crate::event::{Refusal, Variant, dummy_attr};
+use crate::kernel::read_event;
+use crate::rings::stamp_records;
 use crate::sys::event_fd::{EventFd, Scope};
+
+/// A quarter of the smallest ring.
+const EXIT_REPORT_WAKEUP_BYTES: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -16,17 +22,6 @@ pub enum Start {
     WhenEnabled,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
-    Alone,
-    Descendants,
-    /// And each of them reports its own count when it exits.
-    DescendantsReporting,
-}
-
-/// A quarter of the smallest ring.
-const REPORTS_WAKE_BYTES: u32 = 1024;
-
 impl Start {
     pub fn apply_to(self, attr: &mut perf_event_attr) {
         attr.set_disabled((self != Self::Now).into());
@@ -34,23 +29,22 @@ impl Start {
     }
 }
 
-/// What the records that pstat reads end with.
-pub fn stamp_records(attr: &mut perf_event_attr) {
-    attr.sample_type = (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU).into();
+/// Whether the threads and processes that a task starts are counted with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inheritance {
+    None,
+    Descendants,
+    /// Each descendant also reports its own counts when it exits.
+    DescendantsWithExitReports,
+}
+
+/// Gives the records and readings of all our events one layout.
+pub fn set_layout(attr: &mut perf_event_attr) {
+    stamp_records(attr);
     attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-    attr.clockid = libc::CLOCK_MONOTONIC;
-    attr.set_use_clockid(1);
-    attr.set_sample_id_all(1);
 }
 
-/// One event on one type of core.
-pub struct Slot {
-    pub event: usize,
-    pub fd: EventFd,
-    is_leader: bool,
-}
-
-/// What a counter tells of.
+/// What a descriptor counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counted {
     /// The event with this index.
@@ -59,146 +53,185 @@ pub enum Counted {
     TimeOnCpu(u32),
 }
 
-pub struct CounterSet {
-    pub slots: Vec<Slot>,
-    /// By CPU, for a task whose counters work on only some CPUs: the time that it spent there. The counters' own
-    /// enabled time is that on all CPUs, which would make them look multiplexed.
-    presence: Vec<(u32, EventFd)>,
-    is_on_one_cpu: bool,
-    /// For inherited hardware events that follow their tasks everywhere: the time that those ran. Linux 7.3 can
-    /// leave out of an inherited event's enabled time a part of what it spent waiting for a counter.
-    run_time: Option<EventFd>,
+/// Where and how a set is opened.
+#[derive(Clone, Copy)]
+pub struct CounterOptions<'a> {
+    pub scope: Scope<'a>,
+    /// `None` to follow a task to every CPU.
+    pub cpu: Option<u32>,
+    pub start: Start,
+    pub inheritance: Inheritance,
 }
 
-/// Opens counters on one task or CPU.
-struct Opener<'a> {
-    scope: Scope<'a>,
-    start: Start,
-    reach: Reach,
-}
-
-impl Opener<'_> {
+impl CounterOptions<'_> {
     fn open(
         &self,
         name: &str,
         mut attr: perf_event_attr,
         cpu: Option<u32>,
         leader: Option<&EventFd>,
-    ) -> Result<EventFd, Refusal> {
-        stamp_records(&mut attr);
-        if leader.is_some() { Start::Now } else { self.start }.apply_to(&mut attr);
-        attr.set_inherit((self.reach != Reach::Alone).into());
-        if self.reach == Reach::DescendantsReporting {
+    ) -> Result<Arc<EventFd>, Refusal> {
+        set_layout(&mut attr);
+        // A group's members run whenever its leader does.
+        let start = if leader.is_some() { Start::Now } else { self.start };
+        start.apply_to(&mut attr);
+        attr.set_inherit((self.inheritance != Inheritance::None).into());
+        if self.inheritance == Inheritance::DescendantsWithExitReports {
             attr.set_inherit_stat(1);
             attr.set_watermark(1);
-            attr.wakeup_events = REPORTS_WAKE_BYTES;
+            attr.wakeup_events = EXIT_REPORT_WAKEUP_BYTES;
         }
-        EventFd::open(&attr, self.scope, cpu, leader)
-            .map_err(|error| Refusal::of(name, &attr, self.scope, &error))
+        match EventFd::open(&attr, self.scope, cpu, leader) {
+            Ok(fd) => Ok(Arc::new(fd)),
+            Err(error) => Err(Refusal::of(name, &attr, self.scope, &error)),
+        }
+    }
+
+    /// A dummy event never waits for a counter, so its running time is how long its tasks ran.
+    fn open_timer(&self, cpu: Option<u32>) -> Result<Arc<EventFd>, Refusal> {
+        self.open("a helper event", dummy_attr(), cpu, None)
+    }
+
+    /// The CPUs to open a variant on.
+    fn cpus_for(&self, variant: &Variant) -> Vec<Option<u32>> {
+        match self.cpu {
+            Some(cpu) if !variant.works_on(cpu) => Vec::new(),
+            None if variant.needs_cpu => variant.cpus.iter().flatten().copied().map(Some).collect(),
+            cpu => vec![cpu],
+        }
+    }
+
+    /// The CPUs on which a task's time has to be measured apart.
+    fn cpus_to_time(&self, events: &[CountedEvent]) -> BTreeSet<u32> {
+        match (self.scope, self.cpu) {
+            (Scope::AllTasks | Scope::Cgroup(_), _) => BTreeSet::new(),
+            (_, Some(cpu)) => BTreeSet::from([cpu]),
+            (_, None) => {
+                let confined = events.iter().filter(|event| event.only_on().is_some());
+                let variants = confined.flat_map(|event| &event.probed.variants);
+                variants.flat_map(|variant| variant.cpus.iter().flatten().copied()).collect()
+            }
+        }
     }
 }
 
-/// The CPUs to open a variant on, for a set that is on `cpu` or follows its task everywhere.
-fn cpus_for(variant: &Variant, cpu: Option<u32>) -> Vec<Option<u32>> {
-    match cpu {
-        Some(cpu) if !variant.works_on(cpu) => Vec::new(),
-        None if variant.needs_cpu => variant.cpus.iter().flatten().copied().map(Some).collect(),
-        cpu => vec![cpu],
-    }
+/// One event on one type of core.
+struct Counter {
+    /// An index into the events.
+    event: usize,
+    fd: Arc<EventFd>,
+    is_leader: bool,
+}
+
+pub struct CounterSet {
+    counters: Vec<Counter>,
+    is_on_one_cpu: bool,
+    /// By CPU, for a task whose counters work on only some CPUs: the time that it spent there. The counters' own
+    /// enabled time is that on all CPUs, which would make them look multiplexed.
+    cpu_timers: Vec<(u32, Arc<EventFd>)>,
+    /// For inherited hardware events that follow their tasks everywhere: the time that those ran. Linux 7.3 can
+    /// leave out of an inherited event's enabled time a part of what it spent waiting for a counter.
+    run_timer: Option<Arc<EventFd>>,
+}
+
+fn read_count(fd: &EventFd) -> Option<RawCount> {
+    read_event(fd)?.first().copied().map(RawCount::from)
 }
 
 impl CounterSet {
-    pub fn open(
-        events: &[CountedEvent],
-        scope: Scope,
-        cpu: Option<u32>,
-        start: Start,
-        reach: Reach,
-    ) -> Result<Self, Refusal> {
-        let opener = Opener { scope, start, reach };
-        let mut slots = Vec::<Slot>::new();
+    pub fn open(events: &[CountedEvent], options: CounterOptions) -> Result<Self, Refusal> {
+        let mut counters = Vec::<Counter>::new();
         let counted: Vec<_> =
             events.iter().enumerate().filter(|(_, event)| event.method == Method::Counter).collect();
         for group in counted.chunk_by(|(_, a), (_, b)| a.group == b.group) {
             // A group cannot span PMUs, so there is one for each type of core.
-            for (number, variant) in group[0].1.probed.variants.iter().enumerate() {
-                for cpu in cpus_for(variant, cpu) {
-                    let first = slots.len();
+            let (_, leader) = group[0];
+            for (core_type, variant) in leader.probed.variants.iter().enumerate() {
+                for cpu in options.cpus_for(variant) {
+                    let first = counters.len();
                     for &(index, event) in group {
-                        let leader = slots.get(first).map(|leader| &leader.fd);
-                        let fd = opener.open(&event.name, event.probed.variants[number].attr, cpu, leader)?;
-                        slots.push(Slot { event: index, fd, is_leader: slots.len() == first });
+                        let leader = counters.get(first).map(|leader| &*leader.fd);
+                        let fd =
+                            options.open(&event.name, event.probed.variants[core_type].attr, cpu, leader)?;
+                        counters.push(Counter { event: index, fd, is_leader: counters.len() == first });
                     }
                 }
             }
         }
 
-        let mut timed_cpus = BTreeSet::new();
-        match (scope, cpu) {
-            (Scope::AllTasks | Scope::Cgroup(_), _) => {}
-            (_, Some(cpu)) => timed_cpus.extend([cpu]),
-            (_, None) => {
-                let confined = events.iter().filter(|event| event.only_on().is_some());
-                let variants = confined.flat_map(|event| &event.probed.variants);
-                timed_cpus.extend(variants.flat_map(|variant| variant.cpus.iter().flatten()));
-            }
+        let mut cpu_timers = Vec::new();
+        for cpu in options.cpus_to_time(events) {
+            cpu_timers.push((cpu, options.open_timer(Some(cpu))?));
         }
-        let time_on = |cpu| Ok((cpu, opener.open("a helper event", dummy_attr(), Some(cpu), None)?));
-        let presence = timed_cpus.into_iter().map(time_on).collect::<Result<_, Refusal>>()?;
         let has_hardware = counted.iter().any(|(_, event)| event.spec.is_hardware());
-        let needs_run_time = has_hardware && cpu.is_none() && reach != Reach::Alone;
-        let run_time =
-            needs_run_time.then(|| opener.open("a helper event", dummy_attr(), None, None)).transpose()?;
-        Ok(Self { slots, presence, is_on_one_cpu: cpu.is_some(), run_time })
+        let mut run_timer = None;
+        if has_hardware && options.cpu.is_none() && options.inheritance != Inheritance::None {
+            run_timer = Some(options.open_timer(None)?);
+        }
+        Ok(Self { counters, is_on_one_cpu: options.cpu.is_some(), cpu_timers, run_timer })
     }
 
-    pub fn descriptors(&self) -> impl Iterator<Item = (Counted, &EventFd)> {
-        let counters = self.slots.iter().map(|slot| (Counted::Event(slot.event), &slot.fd));
-        counters.chain(self.presence.iter().map(|(cpu, fd)| (Counted::TimeOnCpu(*cpu), fd)))
+    /// Those that send exit reports, if the set was opened for that.
+    pub fn descriptors(&self) -> impl Iterator<Item = (Counted, &Arc<EventFd>)> {
+        let counters = self.counters.iter().map(|counter| (Counted::Event(counter.event), &counter.fd));
+        counters.chain(self.cpu_timers.iter().map(|(cpu, fd)| (Counted::TimeOnCpu(*cpu), fd)))
     }
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        let leaders: Vec<_> = self.slots.iter().filter(|slot| slot.is_leader).map(|slot| &slot.fd).collect();
-        let presence: Vec<_> = self.presence.iter().map(|(_, fd)| fd).chain(&self.run_time).collect();
-        // The presence must lie within the counters' time, or they would seem to have missed a part of it.
-        let in_order = if enabled { [leaders, presence] } else { [presence, leaders] };
-        in_order.iter().flatten().try_for_each(|fd| fd.set_enabled(enabled))
+        let leaders = self.counters.iter().filter(|counter| counter.is_leader).map(|counter| &counter.fd);
+        let timers = self.cpu_timers.iter().map(|(_, fd)| fd).chain(&self.run_timer);
+        // The timers start last and stop first, or the counters would seem to have missed a part of the time.
+        if enabled {
+            leaders.chain(timers).try_for_each(|fd| fd.set_enabled(true))
+        } else {
+            timers.chain(leaders).try_for_each(|fd| fd.set_enabled(false))
+        }
     }
 
-    /// By event. `None` for one that has no slot here.
-    pub fn read(&self, events: &[CountedEvent]) -> Vec<Option<Raw>> {
-        let read =
-            |fd: &EventFd| crate::kernel::read_event(fd).and_then(|all| all.first().copied()).map(Raw::from);
-        let times: Vec<_> =
-            self.presence.iter().filter_map(|(cpu, fd)| Some((*cpu, read(fd)?.running))).collect();
-        let mut all = vec![None::<Raw>; events.len()];
-        for slot in &self.slots {
-            let raw = read(&slot.fd).unwrap_or(Raw::UNREADABLE);
-            all[slot.event] = Some(match all[slot.event] {
-                None => raw,
-                Some(other) if events[slot.event].spec.is_uncore => other + raw,
-                Some(other) => other.with_elsewhere(raw),
+    /// By event. `None` for one that has no counter here.
+    pub fn read(&self, events: &[CountedEvent]) -> Vec<Option<RawCount>> {
+        // The timers are read first, so that they cover no more time than the counters.
+        let time_by_cpu: Vec<_> =
+            self.cpu_timers.iter().filter_map(|(cpu, fd)| Some((*cpu, read_count(fd)?.running))).collect();
+        let mut counts = vec![None::<RawCount>; events.len()];
+        for counter in &self.counters {
+            let count = read_count(&counter.fd).unwrap_or(RawCount::UNREADABLE);
+            counts[counter.event] = Some(match counts[counter.event] {
+                None => count,
+                Some(other) if events[counter.event].spec.is_uncore => other + count,
+                Some(other) => other.join_other_cpus(count),
             });
         }
-        let has_waited = |(raw, event): (&Option<Raw>, &CountedEvent)| {
-            event.only_on().is_none() && raw.is_some_and(|raw| !raw.is_exact())
-        };
-        let is_multiplexed = all.iter().zip(events).any(has_waited);
-        let run_time = self.run_time.as_ref().and_then(read).map_or(0, |time| time.running);
-        for (raw, event) in all.iter_mut().zip(events) {
-            let Some(raw) = raw else { continue };
-            let is_confined = !times.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());
+        self.correct_enabled_times(&mut counts, events, &time_by_cpu);
+        counts
+    }
+
+    fn correct_enabled_times(
+        &self,
+        counts: &mut [Option<RawCount>],
+        events: &[CountedEvent],
+        time_by_cpu: &[(u32, u64)],
+    ) {
+        let is_multiplexed = counts
+            .iter()
+            .zip(events)
+            .any(|(count, event)| event.only_on().is_none() && count.is_some_and(|count| !count.is_exact()));
+        let run_time = self.run_timer.as_deref().and_then(read_count).map_or(0, |timer| timer.running);
+        for (count, event) in counts.iter_mut().zip(events) {
+            let Some(count) = count else { continue };
+            let is_confined = !time_by_cpu.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());
             if is_confined {
-                let there = times.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
-                raw.enabled = there.map(|(_, time)| time).sum::<u64>().max(raw.running);
+                let on_its_cpus = time_by_cpu.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
+                count.enabled = on_its_cpus.map(|(_, time)| time).sum::<u64>().max(count.running);
             } else if event.spec.is_hardware() {
-                // Joining two types of core can hide the wait. Before Linux 6.2, the two clocks differ by a little.
-                let hides_a_wait = event.probed.variants.len() > 1 && raw.running < run_time - run_time / 50;
+                // Joining two types of core can hide that one of them waited for a counter. The 2% is for kernels
+                // before 6.2, which time hardware and software events by clocks that differ a little.
+                let hides_a_wait =
+                    event.probed.variants.len() > 1 && count.running < run_time - run_time / 50;
                 if is_multiplexed || hides_a_wait {
-                    raw.enabled = raw.enabled.max(run_time);
+                    count.enabled = count.enabled.max(run_time);
                 }
             }
         }
-        all
     }
 }

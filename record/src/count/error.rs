@@ -1,6 +1,7 @@
 //! Why counting could not be started.
 
 use crate::event::{Cause, Refusal};
+use crate::rings::OpenError;
 use crate::target::TargetError;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,4 +21,14 @@ pub enum Error {
     LockedMemory,
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl From<OpenError> for Error {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Refused(refusal) => Self::Refused(refusal),
+            OpenError::LockedMemory => Self::LockedMemory,
+            OpenError::Io(error) => Self::Io(error),
+        }
+    }
 }

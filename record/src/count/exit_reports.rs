@@ -11,13 +11,14 @@ use crate::sys::system::page_size;
 use crate::target::procfs;
 
 /// Tries it on a thread of our own. An exit is reported for each CPU, so any one will do.
-pub fn do_arrive(cpu: u32) -> bool {
+pub fn are_sent(cpu: u32) -> bool {
     probe(cpu).unwrap_or(false)
 }
 
 fn probe(cpu: u32) -> io::Result<bool> {
-    const PATIENCE: Duration = Duration::from_secs(1);
-    let _anchor = EventFd::open(&dummy_attr(), Scope::ThisThread, None, None)?;
+    const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+    // Without a context-swap guard, the thread could exit with our event instead of its own copy, and send no report.
+    let _guard = EventFd::open(&dummy_attr(), Scope::ThisThread, None, None)?;
     let mut attr = dummy_attr();
     attr.set_inherit(1);
     attr.set_inherit_stat(1);
@@ -27,7 +28,7 @@ fn probe(cpu: u32) -> io::Result<bool> {
     let tid = thread.join().map_err(|_| io::ErrorKind::Other)??;
     // Joining returns a little before the kernel is done with the thread.
     let start = Instant::now();
-    while procfs::is_alive(tid) && start.elapsed() < PATIENCE {
+    while procfs::is_alive(tid) && start.elapsed() < EXIT_TIMEOUT {
         std::thread::sleep(Duration::from_micros(50));
     }
     let mut has_arrived = false;

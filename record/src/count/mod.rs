@@ -1,37 +1,46 @@
 //! Counting events without sampling them.
 //!
-//! `plan` decides how each event can be counted, and `counter_set` opens them at one place. A `session`
-//! reads those sets as a whole or by `place`. To count by thread it keeps a `ledger`, which the `follower` thread feeds
-//! from the kernel's records, and asks `exit_reports` whether this kernel sends a thread's last counts. `switches` are
-//! counted from records where no counter may. `value` scales what is read, and `metrics` and `formula` work out what it means.
+//! - `plan` decides how each event can be counted.
+//! - `attach` opens a `counter_set` on each of the target's threads or CPUs.
+//! - The `side_band` reader empties its `side_band_rings`, and counts `switches` where no counter may.
+//! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports`
+//!   finds out which of that module's two strategies this kernel needs.
+//! - A `session` reads all of this as one `row` for each thread, CPU or other part, or fails with an `error`.
+//! - `value` scales a count, and `metrics` and `formula` work out what the counts mean.
 
+#[cfg(target_os = "linux")]
+mod attach;
 #[cfg(target_os = "linux")]
 mod counter_set;
 #[cfg(target_os = "linux")]
 mod error;
 #[cfg(target_os = "linux")]
 mod exit_reports;
-#[cfg(target_os = "linux")]
-mod follower;
 mod formula;
-#[cfg(target_os = "linux")]
-mod ledger;
 pub mod metrics;
-mod place;
+#[cfg(target_os = "linux")]
+mod per_thread;
 #[cfg(target_os = "linux")]
 mod plan;
+mod row;
 #[cfg(target_os = "linux")]
 mod session;
 #[cfg(target_os = "linux")]
+mod side_band;
+#[cfg(target_os = "linux")]
+mod side_band_rings;
+#[cfg(target_os = "linux")]
 mod switches;
+#[cfg(target_os = "linux")]
+mod thread_counters;
 mod value;
 
 #[cfg(target_os = "linux")]
 pub use error::Error;
 pub use formula::Formula;
-pub use place::{Breakdown, Place};
 #[cfg(target_os = "linux")]
 pub use plan::{CountedEvent, Method, try_counting};
+pub use row::{Breakdown, Row, RowKey};
 #[cfg(target_os = "linux")]
-pub use session::{Counting, Row};
-pub use value::{Count, Raw};
+pub use session::Counting;
+pub use value::{Count, RawCount};

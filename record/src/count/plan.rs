@@ -9,7 +9,8 @@ use crate::target::{Target, online_cpus};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Method {
     Counter,
-    /// The kernel denies ordinary users these two counters, and yet tells them of every switch.
+    /// The kernel denies ordinary users the counters of switches and migrations, and yet sends them a record of
+    /// every switch. So these two are counted from those records.
     SwitchRecords,
     MigrationRecords,
     Unsupported(Cause),
@@ -21,6 +22,7 @@ pub struct CountedEvent {
     /// With the type of core if only some count it, and with `:u` if the kernel had to be left out.
     pub name: String,
     pub method: Method,
+    /// The kernel's share was wanted, and had to be left out.
     pub kernel_refused: bool,
     /// It has no variants unless the method is a counter.
     pub(super) probed: Probed,
@@ -34,7 +36,7 @@ impl CountedEvent {
         self.probed.only_on.as_deref()
     }
 
-    fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {
+    pub(super) fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {
         // The clocks run on in the kernel whatever is excluded.
         let kernel_refused = probed.kernel_refused && spec.unit() != precord_format::Unit::Nanoseconds;
         let label = probed.label(spec);

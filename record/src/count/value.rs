@@ -1,9 +1,11 @@
+//! A count as the kernel keeps it, and as it is shown.
+
 use crate::kernel::Reading;
 
 /// A counter as the kernel keeps it. With more events than the processor has counters, each is `running`
 /// for only a part of the time that it is `enabled`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Raw {
+pub struct RawCount {
     pub value: u64,
     pub enabled: u64,
     pub running: u64,
@@ -21,13 +23,13 @@ pub enum Coverage {
     Unreadable,
 }
 
-impl From<Reading> for Raw {
+impl From<Reading> for RawCount {
     fn from(Reading { value, enabled, running, .. }: Reading) -> Self {
         Self { value, enabled, running, coverage: Coverage::Whole }
     }
 }
 
-impl std::ops::Add for Raw {
+impl std::ops::Add for RawCount {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -40,7 +42,7 @@ impl std::ops::Add for Raw {
     }
 }
 
-impl Raw {
+impl RawCount {
     pub const UNREADABLE: Self = Self { value: 0, enabled: 0, running: 0, coverage: Coverage::Unreadable };
 
     pub fn since(self, earlier: Self) -> Self {
@@ -56,14 +58,15 @@ impl Raw {
         Self { coverage: self.coverage.max(Coverage::Partial), ..self }
     }
 
-    /// The kernel updates the two times a moment apart, which is not multiplexing.
+    /// Whether it was on a counter all the time. The kernel updates the two times a moment apart,
+    /// which is not multiplexing.
     pub fn is_exact(self) -> bool {
         self.enabled.saturating_sub(self.running) <= self.enabled / 100_000
     }
 
     /// One task's counts on two CPUs, or two types of core. It was on one or the other, so neither is scaled up for the
     /// time on the other.
-    pub fn with_elsewhere(self, other: Self) -> Self {
+    pub fn join_other_cpus(self, other: Self) -> Self {
         Self { enabled: self.enabled.max(other.enabled), ..self + other }
     }
 }
@@ -74,6 +77,7 @@ pub enum Count {
         value: u64,
         running: u64,
     },
+    /// It was on a counter for only this `share` of the time.
     Scaled {
         estimate: f64,
         running: u64,
@@ -86,17 +90,18 @@ pub enum Count {
     Unsupported,
 }
 
-impl From<Raw> for Count {
-    fn from(raw @ Raw { value, enabled, running, coverage }: Raw) -> Self {
-        match running {
-            _ if coverage == Coverage::Unreadable => Self::NotCounted,
-            _ if coverage == Coverage::Partial => Self::from(Raw { coverage: Coverage::Whole, ..raw })
-                .value()
-                .map_or(Self::NotCounted, Self::AtLeast),
+impl From<RawCount> for Count {
+    fn from(raw @ RawCount { value, enabled, running, coverage }: RawCount) -> Self {
+        match coverage {
+            Coverage::Unreadable => Self::NotCounted,
+            Coverage::Partial => {
+                let counted_part = Self::from(RawCount { coverage: Coverage::Whole, ..raw });
+                counted_part.value().map_or(Self::NotCounted, Self::AtLeast)
+            }
             // That includes a thread that did not run: it really caused no events.
-            _ if raw.is_exact() => Self::Exact { value, running },
-            0 => Self::NotCounted,
-            _ => Self::Scaled {
+            Coverage::Whole if raw.is_exact() => Self::Exact { value, running },
+            Coverage::Whole if running == 0 => Self::NotCounted,
+            Coverage::Whole => Self::Scaled {
                 estimate: value as f64 * enabled as f64 / running as f64,
                 running,
                 share: running as f64 / enabled as f64,
@@ -119,8 +124,8 @@ impl Count {
 mod tests {
     use super::*;
 
-    fn raw(value: u64, enabled: u64, running: u64) -> Raw {
-        Raw { value, enabled, running, coverage: Coverage::Whole }
+    fn raw(value: u64, enabled: u64, running: u64) -> RawCount {
+        RawCount { value, enabled, running, coverage: Coverage::Whole }
     }
 
     #[test]
@@ -130,13 +135,13 @@ mod tests {
         assert_eq!(count(0, 0, 0), Count::Exact { value: 0, running: 0 });
         assert_eq!(count(5, 100, 25), Count::Scaled { estimate: 20.0, running: 25, share: 0.25 });
         assert_eq!(count(0, 100, 0), Count::NotCounted);
-        assert_eq!(Count::from(Raw::UNREADABLE.since(Raw::UNREADABLE)), Count::NotCounted);
-        assert_eq!(Count::from(raw(5, 100, 100) + Raw::UNREADABLE), Count::NotCounted);
+        assert_eq!(Count::from(RawCount::UNREADABLE.since(RawCount::UNREADABLE)), Count::NotCounted);
+        assert_eq!(Count::from(raw(5, 100, 100) + RawCount::UNREADABLE), Count::NotCounted);
     }
 
     #[test]
     fn a_core_type_that_was_hardly_used_adds_no_phantom_counts() {
-        let both = raw(990, 100, 99).with_elsewhere(raw(50, 100, 1));
+        let both = raw(990, 100, 99).join_other_cpus(raw(50, 100, 1));
         assert_eq!(Count::from(both).value(), Some(1040.0));
     }
 }

@@ -63,7 +63,11 @@ impl Cause {
         if !was_denied {
             return Self::ExcludedByModifier;
         }
-        Self::Paranoid { level: Machine::now().paranoid, needs: 1, forbids: "events that happen in the kernel" }
+        Self::Paranoid {
+            level: Machine::now().paranoid,
+            needs: 1,
+            forbids: "events that happen in the kernel",
+        }
     }
 
     /// Whether the hardware lacks it, as opposed to its being forbidden or asked for wrongly.
@@ -80,7 +84,9 @@ impl Cause {
             Self::RateLimit { wanted, limit } => {
                 return format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
             }
-            Self::NotOurs(tid) => return format!("task {tid} belongs to another user or has raised privileges"),
+            Self::NotOurs(tid) => {
+                return format!("task {tid} belongs to another user or has raised privileges");
+            }
             Self::NoPmu => "this machine exposes no PMU (no hardware counters)",
             Self::NotOnThisCpu => "this processor does not have that event",
             Self::CannotSample => "this machine can count that event but not sample it",
@@ -115,10 +121,14 @@ impl Cause {
     pub fn remedy(&self) -> Option<String> {
         let remedy = match self {
             Self::Paranoid { needs, .. } => {
-                return Some(format!("run with sudo, or type: sudo sysctl kernel.perf_event_paranoid={needs}"));
+                return Some(format!(
+                    "run with sudo, or type: sudo sysctl kernel.perf_event_paranoid={needs}"
+                ));
             }
             Self::RateLimit { wanted, limit } => {
-                return Some(format!("try -F {limit}, or type: sudo sysctl kernel.perf_event_max_sample_rate={wanted}"));
+                return Some(format!(
+                    "try -F {limit}, or type: sudo sysctl kernel.perf_event_max_sample_rate={wanted}"
+                ));
             }
             Self::NotOurs(_) => "run with sudo",
             Self::NoPmu => "try -e cpu-clock or -e page-faults",

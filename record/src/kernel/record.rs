@@ -14,6 +14,13 @@ pub struct Thread {
     pub tid: Tid,
 }
 
+impl Thread {
+    /// Whether it is the thread that its process is named and numbered after.
+    pub fn is_main(self) -> bool {
+        self.tid.0 == self.pid.0
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Record {
     pub time: Timestamp,

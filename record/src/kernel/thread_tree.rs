@@ -53,7 +53,7 @@ impl<T> Default for ThreadTree<T> {
 impl<T> ThreadTree<T> {
     /// An earlier thread with the same tid stays, and can be found only by its serial.
     pub fn add(&mut self, thread: Thread, parent: Option<Serial>, state: T) -> &mut ThreadNode<T> {
-        let serial = Serial(self.next_serial);
+        let serial = self.next_serial();
         self.next_serial += 1;
         self.by_tid.insert(thread.tid, serial);
         self.living_children += usize::from(parent.is_some());
@@ -104,6 +104,11 @@ impl<T> ThreadTree<T> {
             self.by_tid.remove(&node.thread.tid);
         }
         Some(node)
+    }
+
+    /// The serial that the next thread to be added will get.
+    pub fn next_serial(&self) -> Serial {
+        Serial(self.next_serial)
     }
 
     /// How many threads were seen to be born, and have not exited.

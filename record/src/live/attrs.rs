@@ -5,15 +5,15 @@ use precord_format::{CallGraph, Event, EventId, EventKind, Field, Rate, Unit};
 
 use super::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD};
 use super::machine::ARCH;
-use super::rings::RingKind;
 use super::{Error, Options, precision};
 use crate::event::{
     Catalog, Cause, Encoding, EventSpec, Group, Probed, Processor, Refusal, Request, SwapGuardPlan,
     dummy_attr, name_of, probe_group,
 };
+use crate::rings::{RingKind, ask_for_task_records, stamp_records};
 use crate::sample::Source;
 use crate::sys::event_fd::EventFd;
-use crate::target::{Target, Who, procfs};
+use crate::target::{Target, procfs};
 use crate::unwind::Architecture;
 
 /// Not 1000, so that sampling does not keep step with the program's own timers.
@@ -21,9 +21,6 @@ const DEFAULT_FREQUENCY: u64 = 999;
 /// Page faults come a million a second, which is more than the rings can take with stacks. It is a prime
 /// so that it does not keep step with a loop.
 const DEFAULT_FAULT_PERIOD: u64 = 97;
-
-const IN_EVERY_RECORD: u32 =
-    abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU;
 
 #[derive(Clone)]
 pub struct Member {
@@ -39,7 +36,7 @@ pub struct Member {
 /// A clock's events take turns that overlap. A hardware event's enabled time includes the CPUs that it does not
 /// count on, and can come out short if it is inherited.
 #[derive(Clone, Copy)]
-pub struct Presence {
+pub struct RunTimer {
     pub attr: perf_event_attr,
     /// Otherwise one event follows each task everywhere.
     pub is_by_cpu: bool,
@@ -52,7 +49,7 @@ pub struct Attrs {
     pub off_cpu: Option<EventId>,
     /// The clock whose samples are kept fair, if there is one.
     pub clock: Option<(EventId, ClockPlan)>,
-    pub presence: Option<Presence>,
+    pub run_timer: Option<RunTimer>,
     /// Whether reading an event tells how many of its records were lost.
     pub counts_losses: bool,
     /// Where we did something other than the usual.
@@ -102,7 +99,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
         events: Vec::new(),
         off_cpu: None,
         clock: None,
-        presence: None,
+        run_timer: None,
         counts_losses: false,
         remarks: Vec::new(),
         doubts: Vec::new(),
@@ -132,7 +129,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
     if options.off_cpu {
         builder.add_off_cpu(&named("context-switches")?.members[0])?;
     }
-    builder.add_presence();
+    builder.add_run_timer();
     Ok(builder.attrs)
 }
 
@@ -142,15 +139,12 @@ fn highest_rate() -> u64 {
 
 impl Builder<'_> {
     fn with_basics(&self, mut attr: perf_event_attr, is_sampled: bool) -> perf_event_attr {
-        attr.sample_type = IN_EVERY_RECORD.into();
+        stamp_records(&mut attr);
+        attr.sample_type |= u64::from(abi::PERF_SAMPLE_IDENTIFIER);
         attr.read_format = self.read_format;
-        attr.clockid = libc::CLOCK_MONOTONIC;
-        attr.set_use_clockid(1);
-        attr.set_sample_id_all(1);
         attr.set_inherit(self.target.is_inherited().into());
         attr.set_disabled(1);
-        let starts_at_exec =
-            matches!(self.target.who, Who::Command(_)) && !(is_sampled && self.options.start_paused);
+        let starts_at_exec = self.target.is_launched() && !(is_sampled && self.options.start_paused);
         attr.set_enable_on_exec(starts_at_exec.into());
         attr
     }
@@ -175,11 +169,8 @@ impl Builder<'_> {
             EventFd::open(attr, crate::sys::event_fd::Scope::ThisThread, None, None).is_ok()
         };
         let mut attr = self.with_basics(dummy_attr(), false);
-        attr.set_mmap(1);
+        ask_for_task_records(&mut attr);
         attr.set_mmap2(1);
-        attr.set_comm(1);
-        attr.set_comm_exec(1);
-        attr.set_task(1);
         // Under -t, threads that start later are not sampled, but what they map is needed.
         attr.set_inherit(self.target.is_of_tasks().into());
 
@@ -313,7 +304,7 @@ impl Builder<'_> {
         true
     }
 
-    fn add_presence(&mut self) {
+    fn add_run_timer(&mut self) {
         let hardware: Vec<_> = self.attrs.members().filter(|member| member.spec.is_hardware()).collect();
         let is_confined =
             self.target.are_cpus_chosen || hardware.iter().any(|member| member.probed.only_on.is_some());
@@ -321,7 +312,7 @@ impl Builder<'_> {
             self.target.is_of_tasks() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
         if may_be_scaled || self.attrs.clock.is_some() {
             let is_by_cpu = is_confined || !self.target.is_of_tasks();
-            self.attrs.presence = Some(Presence { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
+            self.attrs.run_timer = Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
         }
     }
 

@@ -8,41 +8,66 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 
 use crate::kernel::{Body, Record};
 
-/// Where the target's threads hop about, following them would cost more than it saves.
-const REST_NS: u64 = 100_000_000;
+/// Where the target's threads change CPUs all the time, keeping out of their way would cost more than it saves.
+const LEAST_NS_BETWEEN_MOVES: u64 = 100_000_000;
 
 pub struct CpuAvoidance {
     recorder: Pid,
-    next_try: Timestamp,
+    next_move: Timestamp,
 }
 
 impl Default for CpuAvoidance {
     fn default() -> Self {
-        Self { recorder: Pid(std::process::id()), next_try: Timestamp(0) }
+        Self { recorder: Pid(std::process::id()), next_move: Timestamp(0) }
     }
 }
 
 impl CpuAvoidance {
-    /// Moves the calling thread once, and leaves it free to run anywhere afterwards.
+    /// Moves the calling thread if the target was sampled on its CPU. Afterwards it is free to run anywhere again.
     pub fn move_off_busy_cpu(&mut self, now: Timestamp, round: &[Record]) {
-        let is_targets = |record: &&Record| {
-            matches!(record.body, Body::Sample(_))
-                && record.thread.tid != Tid(0)
-                && record.thread.pid != self.recorder
-        };
-        let busy = round.iter().filter(is_targets).filter_map(|record| Some(record.cpu? as usize));
-        let here = sched_getcpu();
-        if now < self.next_try || !busy.clone().any(|cpu| cpu == here) {
-            return;
-        }
-        let Ok(allowed) = sched_getaffinity(None) else { return };
-        let mut free = allowed;
-        busy.filter(|cpu| *cpu < CpuSet::MAX_CPU).for_each(|cpu| free.unset(cpu));
-        if free.count() > 0 {
-            let _ = sched_setaffinity(None, &free).and_then(|()| sched_setaffinity(None, &allowed));
-            self.next_try = Timestamp(now.0 + REST_NS);
+        let allowed = || sched_getaffinity(None).ok();
+        if let Some(chosen) = self.choose_move(now, round, sched_getcpu(), allowed) {
+            let _ =
+                sched_setaffinity(None, &chosen.free).and_then(|()| sched_setaffinity(None, &chosen.allowed));
         }
     }
+
+    /// `allowed` takes a system call, so it is asked only if the thread is in the way.
+    fn choose_move(
+        &mut self,
+        now: Timestamp,
+        round: &[Record],
+        here: usize,
+        allowed: impl FnOnce() -> Option<CpuSet>,
+    ) -> Option<Move> {
+        let busy_cpus = || round.iter().filter_map(|record| self.busy_cpu(record));
+        if now < self.next_move || !busy_cpus().any(|cpu| cpu == here) {
+            return None;
+        }
+        let allowed = allowed()?;
+        let mut free = allowed;
+        for cpu in busy_cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+            free.unset(cpu);
+        }
+        if free.count() == 0 {
+            return None;
+        }
+        self.next_move = Timestamp(now.0 + LEAST_NS_BETWEEN_MOVES);
+        Some(Move { free, allowed })
+    }
+
+    /// The CPU of a sample, unless that is of the idle task or of the recorder itself.
+    fn busy_cpu(&self, record: &Record) -> Option<usize> {
+        let is_of_target = record.thread.tid != Tid(0) && record.thread.pid != self.recorder;
+        if is_of_target && matches!(record.body, Body::Sample(_)) { Some(record.cpu? as usize) } else { None }
+    }
+}
+
+struct Move {
+    /// The CPUs to move to.
+    free: CpuSet,
+    /// The affinity to restore afterwards.
+    allowed: CpuSet,
 }
 
 #[cfg(test)]
@@ -50,15 +75,52 @@ mod tests {
     use super::*;
     use crate::kernel::Thread;
 
-    #[test]
-    fn a_thread_that_has_stepped_aside_may_still_run_anywhere() {
-        let allowed = sched_getaffinity(None).unwrap();
-        let sample =
-            Record::made_up(Timestamp(0), Thread { pid: Pid(0), tid: Tid(1) }, Body::Sample(Box::default()));
-        for _ in 0..10 {
-            let cpu = Some(sched_getcpu() as u32);
-            CpuAvoidance::default().move_off_busy_cpu(Timestamp(0), &[Record { cpu, ..sample.clone() }]);
-            assert_eq!(sched_getaffinity(None).unwrap(), allowed);
+    const TARGET: Thread = Thread { pid: Pid(u32::MAX), tid: Tid(u32::MAX) };
+
+    fn sample(thread: Thread, cpu: u32) -> Record {
+        Record { cpu: Some(cpu), ..Record::made_up(Timestamp(0), thread, Body::Sample(Box::default())) }
+    }
+
+    /// The CPUs that a thread on CPU 0 moves to, if it may run on CPUs 0 to 2.
+    fn destinations(avoidance: &mut CpuAvoidance, now: u64, round: &[Record]) -> Vec<usize> {
+        let mut allowed = CpuSet::new();
+        for cpu in 0..3 {
+            allowed.set(cpu);
         }
+        let Some(chosen) = avoidance.choose_move(Timestamp(now), round, 0, || Some(allowed)) else {
+            return Vec::new();
+        };
+        assert_eq!(chosen.allowed, allowed);
+        (0..CpuSet::MAX_CPU).filter(|cpu| chosen.free.is_set(*cpu)).collect()
+    }
+
+    #[test]
+    fn a_thread_on_the_targets_cpu_moves_to_those_that_are_allowed_and_free() {
+        let round = [sample(TARGET, 0), sample(TARGET, 2), sample(TARGET, 100_000)];
+        assert_eq!(destinations(&mut CpuAvoidance::default(), 0, &round), [1]);
+    }
+
+    #[test]
+    fn it_stays_if_it_is_not_in_the_way_or_no_cpu_is_free() {
+        let mut avoidance = CpuAvoidance::default();
+        let idle = Thread::default();
+        let recorder = Thread { pid: avoidance.recorder, ..TARGET };
+        assert_eq!(
+            destinations(&mut avoidance, 0, &[sample(TARGET, 1), sample(idle, 0), sample(recorder, 0)]),
+            []
+        );
+        assert_eq!(
+            destinations(&mut avoidance, 0, &[sample(TARGET, 0), sample(TARGET, 1), sample(TARGET, 2)]),
+            []
+        );
+    }
+
+    #[test]
+    fn it_waits_between_two_moves() {
+        let mut avoidance = CpuAvoidance::default();
+        let round = [sample(TARGET, 0)];
+        assert_eq!(destinations(&mut avoidance, 0, &round), [1, 2]);
+        assert_eq!(destinations(&mut avoidance, LEAST_NS_BETWEEN_MOVES - 1, &round), []);
+        assert_eq!(destinations(&mut avoidance, LEAST_NS_BETWEEN_MOVES, &round), [1, 2]);
     }
 }

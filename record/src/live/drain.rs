@@ -1,19 +1,17 @@
-//! The thread that empties the rings. Apart from that it only steers the clock, so that it is never late.
+//! What the drain thread does. Beside emptying the rings it only steers the clock, so that it is never late.
 
-use std::io::PipeReader;
-use std::os::fd::AsFd;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use precord_format::LossKind;
+use precord_format::{LossKind, Timestamp};
 
 use super::cpu_avoidance::CpuAvoidance;
 use super::open::Events;
-use super::rings::{self, CpuRing, RingKind};
 use super::worker_pool::WorkerPool;
-use crate::kernel::{Body, Parser, Record, StackBytes, Thread};
-use crate::sys::poll::Poller;
+use crate::kernel::{Body, Record, Thread};
+use crate::rings::{self, CpuRing, DrainThread, RingKind};
 use crate::sys::system;
 
 /// Short, so that a mapped file is opened before its process can exit or delete it. At the default rate a
@@ -26,19 +24,13 @@ const LARGEST_TASK_RECORD: usize = 4096 + 128;
 /// With the report of a loss that the kernel may put before it.
 const LARGEST_SWITCH_RECORD: usize = 128;
 
-/// Which records a ring carries beside samples.
-#[derive(Clone, Copy)]
-struct SideBand {
-    has_tasks: bool,
-    has_switches: bool,
-}
-
+/// What the session, the drain thread and the workers tell each other.
 #[derive(Default)]
 pub struct Shared {
+    /// The size of the records that have been drained, and that the workers have not got to.
     pub queued_bytes: AtomicUsize,
-    /// Samples that the worker has not got to may take this much memory. Further ones are dropped and counted.
+    /// Above this, samples are dropped and counted.
     pub queue_limit: usize,
-    pub is_stopping: AtomicBool,
     /// The user will not wait for the names.
     pub is_hurried: AtomicBool,
     /// Whether the kernel counts each event's losses. If not, all that we have is a ring's total, which says
@@ -48,113 +40,139 @@ pub struct Shared {
     pub has_unreported_overflow: AtomicBool,
 }
 
-pub struct Drain {
-    pub rings: Vec<CpuRing>,
-    pub events: Arc<Events>,
-    pub shared: Arc<Shared>,
-    /// Hangs up to end the wait at once.
-    pub alarm: PipeReader,
-    pub workers: WorkerPool,
+/// Which records a ring carries, if not its own kind alone: where memory is short, the ring of samples has them all.
+#[derive(Clone, Copy)]
+struct Contents {
+    has_tasks: bool,
+    has_switches: bool,
+}
+
+struct Drain {
+    rings: Vec<CpuRing>,
+    /// For each of the rings.
+    contents: Vec<Contents>,
+    events: Arc<Events>,
+    shared: Arc<Shared>,
+    workers: WorkerPool,
+    cpu_avoidance: CpuAvoidance,
+}
+
+pub fn spawn(
+    rings: Vec<CpuRing>,
+    events: Arc<Events>,
+    shared: Arc<Shared>,
+    workers: WorkerPool,
+) -> io::Result<DrainThread> {
+    let contents_of = |ring: &CpuRing| {
+        let carries = |kind| rings::find(&rings, ring.cpu, kind).is_some_and(|found| found.kind == ring.kind);
+        Contents { has_tasks: carries(RingKind::Tasks), has_switches: carries(RingKind::Switches) }
+    };
+    let contents = rings.iter().map(contents_of).collect();
+    let owners = rings.iter().map(|cpu| cpu.ring.owner.clone()).collect();
+    let mut drain =
+        Drain { rings, contents, events, shared, workers, cpu_avoidance: CpuAvoidance::default() };
+    DrainThread::spawn(owners, BUSY_INTERVAL, move |is_last| drain.run_round(is_last))
 }
 
 impl Drain {
-    pub fn run(mut self) -> std::io::Result<()> {
-        system::prefer_prompt_wakeups();
-        let mut poller = Poller::default();
-        poller.add(self.alarm.as_fd());
-        self.rings.iter().for_each(|ring| poller.add(ring.owner.as_fd()));
-        let carries = |ring: &CpuRing, kind| {
-            rings::find(&self.rings, ring.cpu, kind).is_some_and(|found| found.kind == ring.kind)
-        };
-        let side_band_of = |ring| SideBand {
-            has_tasks: carries(ring, RingKind::Tasks),
-            has_switches: carries(ring, RingKind::Switches),
-        };
-        let side_bands: Vec<_> = self.rings.iter().map(side_band_of).collect();
-
-        let (mut interval, mut cpu_avoidance) = (BUSY_INTERVAL, CpuAvoidance::default());
-        loop {
-            poller.wait(interval)?;
-            let is_last = self.shared.is_stopping.load(Ordering::Acquire);
-            let begun = system::now();
-            let mut round = vec![Record::made_up(begun, Thread::default(), Body::Tick)];
-            for (ring, &side_band) in self.rings.iter_mut().zip(&side_bands) {
-                empty(ring, side_band, &self.events.parser, &self.shared, &mut round);
-            }
-            interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
-            if let Some(mut clock) = self.events.clock() {
-                self.shared.queued_bytes.fetch_sub(clock.follow(&mut round, &self.rings), Ordering::Relaxed);
-            }
-            cpu_avoidance.move_off_busy_cpu(begun, &round);
-            if is_last {
-                let may_owe = self.rings.iter().any(|ring| ring.ring.may_have_unreported_losses());
-                self.shared.has_unreported_overflow.store(may_owe, Ordering::Release);
-            }
-            if !self.workers.distribute(begun, round, &self.shared.queued_bytes) || is_last {
-                return Ok(());
-            }
+    /// One pass over all rings. Returns the longest wait for the next, or `None` if a worker has failed.
+    fn run_round(&mut self, is_last: bool) -> Option<Duration> {
+        let begun = system::now();
+        let mut round = vec![Record::made_up(begun, Thread::default(), Body::Tick)];
+        for (ring, &contents) in self.rings.iter_mut().zip(&self.contents) {
+            let mut queue = Queue::new(&mut round, &self.shared, ring.kind);
+            let drained = ring.ring.drain(&self.events.parser, begun, |record| queue.offer(record));
+            queue.mark_gaps(contents, drained);
         }
+        let interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
+        if let Some(mut clock) = self.events.clock() {
+            let dropped_bytes = clock.handle_round(&mut round, &self.rings);
+            self.shared.queued_bytes.fetch_sub(dropped_bytes, Ordering::Relaxed);
+        }
+        self.cpu_avoidance.move_off_busy_cpu(begun, &round);
+        if is_last {
+            let may_have_lost = self.rings.iter().any(|cpu| cpu.ring.may_have_unreported_losses());
+            self.shared.has_unreported_overflow.store(may_have_lost, Ordering::Release);
+        }
+        self.workers.distribute(begun, round, &self.shared.queued_bytes).then_some(interval)
     }
 }
 
-fn empty(ring: &mut CpuRing, side_band: SideBand, parser: &Parser, shared: &Shared, round: &mut Vec<Record>) {
-    let mut newest = round[0].time;
-    let holds_samples = matches!(ring.kind, RingKind::Samples | RingKind::SwitchStacks);
-    let (mut has_dropped_tasks, mut first_dropped_switch) = (false, None);
-    let free = ring.ring.drain(|bytes, lend| {
-        let unreadable = || {
-            Record::made_up(newest, Thread::default(), Body::Lost { kind: LossKind::Unreadable, count: 1 })
-        };
-        let keep =
-            |stack: &[u8]| lend(stack).map_or_else(|| StackBytes::Owned(stack.into()), StackBytes::Borrowed);
-        let record = parser.parse_keeping(bytes, keep).unwrap_or_else(unreadable);
-        newest = record.time;
-        // Stacks of switches give way first, then samples, and mappings only if the worker has stalled.
-        let (room, loss) = match &record.body {
-            Body::Sample(_) if ring.kind == RingKind::SwitchStacks => {
-                (shared.queue_limit / 2, LossKind::QueueFull)
+/// Adds one ring's records to a round while the workers' queue has room, and counts the others as lost.
+struct Queue<'a> {
+    round: &'a mut Vec<Record>,
+    shared: &'a Shared,
+    ring_kind: RingKind,
+    has_dropped_tasks: bool,
+    first_dropped_switch: Option<Timestamp>,
+}
+
+impl<'a> Queue<'a> {
+    fn new(round: &'a mut Vec<Record>, shared: &'a Shared, ring_kind: RingKind) -> Self {
+        Self { round, shared, ring_kind, has_dropped_tasks: false, first_dropped_switch: None }
+    }
+
+    fn offer(&mut self, mut record: Record) {
+        // Stacks of switches give way first, then samples, and mappings only if the workers have stalled.
+        let limit = match &mut record.body {
+            Body::Sample(_) if self.ring_kind == RingKind::SwitchStacks => self.shared.queue_limit / 2,
+            Body::Sample(_) => self.shared.queue_limit,
+            Body::Lost { kind, .. } => {
+                let holds_samples = matches!(self.ring_kind, RingKind::Samples | RingKind::SwitchStacks);
+                // Where the kernel does not say which event lost them, only the ring tells that they were no samples.
+                if *kind == LossKind::RingFull && !holds_samples && !self.shared.counts_losses {
+                    *kind = LossKind::TaskRecords;
+                }
+                self.round.push(record);
+                return;
             }
-            Body::Sample(_) => (shared.queue_limit, LossKind::QueueFull),
-            Body::Lost { .. } => {
-                return round.push(if holds_samples || shared.counts_losses {
-                    record
-                } else {
-                    as_loss_of_tasks(record)
-                });
-            }
-            _ => (2 * shared.queue_limit, LossKind::TaskRecords),
+            _ => 2 * self.shared.queue_limit,
         };
-        if shared.queued_bytes.load(Ordering::Relaxed) <= room {
-            shared.queued_bytes.fetch_add(record.size_in_memory(), Ordering::Relaxed);
-            return round.push(record);
-        }
-        if matches!(record.body, Body::Switch(_)) {
-            first_dropped_switch.get_or_insert(record.time);
+        if self.shared.queued_bytes.load(Ordering::Relaxed) <= limit {
+            self.shared.queued_bytes.fetch_add(record.size_in_memory(), Ordering::Relaxed);
+            self.round.push(record);
         } else {
-            has_dropped_tasks |= loss == LossKind::TaskRecords;
+            self.count_as_lost(record);
         }
-        match round.last_mut() {
-            Some(Record { source, body: Body::Lost { kind, count }, .. })
-                if (*source, *kind) == (record.source, loss) =>
-            {
-                *count += 1
-            }
-            _ => round.push(Record { body: Body::Lost { kind: loss, count: 1 }, ..record }),
-        }
-    });
-    // The kernel reports a loss only later. By then, samples would have been named by stale mappings.
-    if has_dropped_tasks || side_band.has_tasks && free < LARGEST_TASK_RECORD {
-        round.push(Record::made_up(newest, Thread::default(), Body::Gap));
     }
-    let was_full = side_band.has_switches && free < LARGEST_SWITCH_RECORD;
-    if let Some(since) = first_dropped_switch.or(was_full.then_some(newest)) {
-        round.push(Record::made_up(since, Thread::default(), Body::SwitchGap { until: system::now() }));
-    }
-}
 
-fn as_loss_of_tasks(mut record: Record) -> Record {
-    if let Body::Lost { kind: kind @ LossKind::RingFull, .. } = &mut record.body {
-        *kind = LossKind::TaskRecords;
+    fn count_as_lost(&mut self, record: Record) {
+        let loss = match record.body {
+            Body::Sample(_) => LossKind::QueueFull,
+            Body::Switch(_) => {
+                self.first_dropped_switch.get_or_insert(record.time);
+                LossKind::TaskRecords
+            }
+            _ => {
+                self.has_dropped_tasks = true;
+                LossKind::TaskRecords
+            }
+        };
+        if let Some(Record { source, body: Body::Lost { kind, count }, .. }) = self.round.last_mut()
+            && *source == record.source
+            && *kind == loss
+        {
+            *count += 1;
+        } else {
+            self.round.push(Record { body: Body::Lost { kind: loss, count: 1 }, ..record });
+        }
     }
-    record
+
+    /// Says at once where records may be missing. The kernel reports a loss only later, and by then samples would
+    /// have been named by stale mappings.
+    fn mark_gaps(self, contents: Contents, drained: rings::Drained) {
+        if self.has_dropped_tasks || contents.has_tasks && drained.free_bytes < LARGEST_TASK_RECORD {
+            self.round.push(Record::made_up(drained.last_time, Thread::default(), Body::Gap));
+        }
+        if self.first_dropped_switch.is_some()
+            || contents.has_switches && drained.free_bytes < LARGEST_SWITCH_RECORD
+        {
+            let since = self.first_dropped_switch.unwrap_or(drained.last_time);
+            self.round.push(Record::made_up(
+                since,
+                Thread::default(),
+                Body::SwitchGap { until: system::now() },
+            ));
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! Sampling a running target.
 //!
-//! `options` become `attrs`, each with its `precision`, which `open` opens on each task and CPU, writing to `rings`. `snapshot` and
-//! `machine` describe what was there before. A `session` runs the threads: `drain` empties the rings for the
-//! `crew`, in which each `worker` feeds a pipeline, which finds binaries through `locate` and writes to an `output`.
-//! `courtesy` keeps those threads out of the target's way, and `swap_guards` keep a parent's samples from leaving with its children.
-//! `clock` keeps a clock's samples fair to loops and to young threads.
+//! - `options` become `attrs`, each with its `precision`. `open` opens them on each task and CPU, with rings of the
+//!   `ring_sizes` that are allowed.
+//! - `machine` and `snapshot` describe what was there before the recording.
+//! - A `session` runs the threads, or fails with an `error`.
+//! - `drain` empties the rings, lets the `clock` keep its samples fair, and hands the records to the `worker_pool`.
+//! - Each `worker` unwinds and records its share. It finds binaries through `locate`, and writes to the `output`.
+//!
+//! Beside that path, `cpu_avoidance` keeps our threads off the target's CPUs, and `swap_guards` keeps a parent's
+//! samples from leaving with its children.
 
 mod attrs;
 mod clock;
@@ -17,7 +21,7 @@ mod open;
 mod options;
 mod output;
 mod precision;
-mod rings;
+mod ring_sizes;
 mod session;
 mod snapshot;
 mod swap_guards;

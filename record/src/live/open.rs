@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashSet};
 use precord_format::{EventId, EventTotal, Tid};
 
 use super::Error;
-use super::attrs::{Attrs, Member, Presence};
+use super::attrs::{Attrs, Member};
 use super::clock::{Clock, ClockRole};
-use super::rings::{self, CpuRing, RingKind};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
 use crate::kernel::{Layout, Parser, SourceId, read_event};
+use crate::rings::{self, CpuRing, RingKind};
 use crate::sample::Source;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::target::{Target, Who, online_cpus};
@@ -23,7 +23,8 @@ struct Opened {
     fd: Arc<EventFd>,
     id: u64,
     source: SourceId,
-    /// Whether pausing and resuming go through it. The clock looks after its own events.
+    /// Whether pausing and resuming go through it. That is so for the leader of a group, except for the clock's
+    /// events, of which the clock chooses one.
     is_leader: bool,
     /// `None` on a whole CPU.
     thread: Option<Tid>,
@@ -42,8 +43,8 @@ pub struct Events {
     opened: Vec<Opened>,
     /// Those that the events were opened on.
     threads: HashSet<Tid>,
-    /// With their CPUs, if they have any.
-    presence: Vec<(Option<u32>, Arc<EventFd>)>,
+    /// The events of `Attrs::run_timer`, each with its CPU if it is bound to one.
+    run_timers: Vec<(Option<u32>, Arc<EventFd>)>,
     clock: Option<Mutex<Clock>>,
     /// The event that the clock samples.
     pub clock_event: Option<EventId>,
@@ -53,100 +54,124 @@ pub struct Events {
     pub parser: Parser,
     /// By `SourceId`.
     pub sources: Vec<Source>,
+    /// By the kernel's id, the events that are sampled.
     pub by_id: HashMap<u64, EventId>,
     /// Whether some thread may have both an inherited event and its own.
     pub may_overlap: bool,
 }
 
+/// What is the same for each of the target's threads.
+struct Context<'a> {
+    attrs: &'a Attrs,
+    target: &'a Target,
+    rings: &'a [CpuRing],
+    online_cpus: Vec<u32>,
+}
+
 impl Events {
     pub fn open(attrs: &Attrs, target: &Target, rings: &[CpuRing]) -> Result<Self, Error> {
         let mut events = Self { guard_plan: attrs.guard_plan(), ..Self::default() };
-        let mut first_sources = Vec::new();
-        for group in &attrs.groups {
-            first_sources.push(SourceId(events.sources.len()));
-            for member in group {
-                let most_precise =
-                    member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
-                events
-                    .parser
-                    .add_source(most_precise.map(|variant| Layout::of(&variant.attr)).unwrap_or_default());
-                events.sources.push(member.source);
-                if let Source::Samples(event) = member.source
-                    && member.spec.is_hardware()
-                {
-                    events.hardware.push(event);
-                }
+        events.add_sources(attrs);
+        let context = Context { attrs, target, rings, online_cpus: online_cpus()? };
+        match target.cpu_scope() {
+            Some(scope) => events.open_on(scope, true, &context)?,
+            None => events.open_on_threads(&context)?,
+        }
+        Ok(events)
+    }
+
+    /// Each member is a source, in the order of `Attrs::members`. The fast clocks are one more.
+    fn add_sources(&mut self, attrs: &Attrs) {
+        for member in attrs.members() {
+            let most_precise = member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
+            self.parser.add_source(most_precise.map(|variant| Layout::of(&variant.attr)).unwrap_or_default());
+            self.sources.push(member.source);
+            if let Source::Samples(event) = member.source
+                && member.spec.is_hardware()
+            {
+                self.hardware.push(event);
             }
         }
         if let Some((event, plan)) = &attrs.clock {
             let mut roles: Vec<_> = attrs.members().map(|member| member.clock_role).collect();
             if let Some(attr) = &plan.fast {
-                let source = events.parser.add_source(Layout::of(attr));
-                events.parser.set_source_of_later_events(source);
-                events.sources.push(Source::Samples(*event));
+                let source = self.parser.add_source(Layout::of(attr));
+                self.parser.set_source_of_later_events(source);
+                self.sources.push(Source::Samples(*event));
                 roles.push(Some(ClockRole::Fast));
             }
-            events.clock = Some(Clock::new(plan.clone(), roles).into());
-            events.clock_event = Some(*event);
+            self.clock = Some(Clock::new(plan.clone(), roles).into());
+            self.clock_event = Some(*event);
         }
-        // A task can map a library, or return from a wait, on a CPU that is not sampled.
-        let all_cpus = online_cpus()?;
-        let open_all = |events: &mut Self, scope: Scope, is_sampled: bool| {
-            for (group, &first) in attrs.groups.iter().zip(&first_sources) {
-                let cpus = match group[0].ring {
-                    RingKind::Tasks => &all_cpus,
-                    _ if !is_sampled => continue,
-                    RingKind::Switches => &all_cpus,
-                    RingKind::Samples | RingKind::SwitchStacks => &target.cpus,
-                };
-                // A process maps its files before it is moved into the cgroup, too.
-                let scope = if matches!(scope, Scope::Cgroup(_)) && group[0].ring == RingKind::Tasks {
-                    Scope::AllTasks
-                } else {
-                    scope
-                };
-                cpus.iter().try_for_each(|&cpu| events.open_group(group, first, scope, cpu, rings))?;
-            }
-            // A thread that a later scan finds has mostly inherited one, and must not be timed twice.
-            if is_sampled
-                && !events.may_overlap
-                && let Some(Presence { attr, is_by_cpu }) = attrs.presence
-            {
-                let cpus =
-                    if is_by_cpu { target.cpus.iter().copied().map(Some).collect() } else { vec![None] };
-                for cpu in cpus {
-                    let refused = |error| Refusal::of(&attrs.events[0].name, &attr, scope, &error);
-                    events
-                        .presence
-                        .push((cpu, EventFd::open(&attr, scope, cpu, None).map_err(refused)?.into()));
-                }
-            }
-            Ok(())
-        };
+    }
 
-        if let Some(scope) = target.cpu_scope() {
-            open_all(&mut events, scope, true)?;
-            return Ok(events);
-        }
+    /// Scans the target until it has no new threads.
+    fn open_on_threads(&mut self, context: &Context) -> Result<(), Error> {
         for scan in 0..MAX_SCANS {
-            let mut threads = target.threads_of_its_processes();
-            threads.retain(|thread| events.threads.insert(thread.tid));
+            let mut threads = context.target.threads_of_its_processes();
+            threads.retain(|thread| self.threads.insert(thread.tid));
             if threads.is_empty() {
                 break;
             }
-            events.may_overlap = scan > 0;
+            self.may_overlap = scan > 0;
             for thread in threads {
-                let is_sampled = !matches!(&target.who, Who::Threads(chosen) if !chosen.contains(&thread));
-                match open_all(&mut events, Scope::Task(thread.tid), is_sampled) {
+                let is_sampled = match &context.target.who {
+                    Who::Threads(chosen) => chosen.contains(&thread),
+                    _ => true,
+                };
+                match self.open_on(Scope::Task(thread.tid), is_sampled, context) {
                     Err(Error::Refused(Refusal { cause: Cause::TargetGone, .. })) => {}
                     result => result?,
                 }
             }
         }
-        if events.by_id.is_empty() {
-            return Err(Error::TargetGone);
+        if self.by_id.is_empty() { Err(Error::TargetGone) } else { Ok(()) }
+    }
+
+    /// A scope that is not sampled gets only the event for task records.
+    fn open_on(&mut self, scope: Scope, is_sampled: bool, context: &Context) -> Result<(), Error> {
+        let mut next_source = 0;
+        for group in &context.attrs.groups {
+            let first_source = SourceId(next_source);
+            next_source += group.len();
+            let ring = group[0].ring;
+            if !is_sampled && ring != RingKind::Tasks {
+                continue;
+            }
+            let cpus = match ring {
+                // A task can map a library, or return from a wait, on a CPU that is not sampled.
+                RingKind::Tasks | RingKind::Switches => &context.online_cpus,
+                RingKind::Samples | RingKind::SwitchStacks => &context.target.cpus,
+            };
+            let scope = match scope {
+                // A process can map its files before it is moved into the cgroup.
+                Scope::Cgroup(_) if ring == RingKind::Tasks => Scope::AllTasks,
+                scope => scope,
+            };
+            for &cpu in cpus {
+                self.open_group(group, first_source, scope, cpu, context.rings)?;
+            }
         }
-        Ok(events)
+        // A thread that a later scan finds has mostly inherited a timer, and must not be timed twice.
+        if is_sampled && !self.may_overlap {
+            self.open_run_timers(scope, context)?;
+        }
+        Ok(())
+    }
+
+    fn open_run_timers(&mut self, scope: Scope, context: &Context) -> Result<(), Refusal> {
+        let Some(timer) = &context.attrs.run_timer else { return Ok(()) };
+        let cpus = if timer.is_by_cpu {
+            context.target.cpus.iter().copied().map(Some).collect()
+        } else {
+            vec![None]
+        };
+        for cpu in cpus {
+            let fd = EventFd::open(&timer.attr, scope, cpu, None)
+                .map_err(|error| Refusal::of(&context.attrs.events[0].name, &timer.attr, scope, &error))?;
+            self.run_timers.push((cpu, Arc::new(fd)));
+        }
+        Ok(())
     }
 
     fn open_group(
@@ -164,7 +189,7 @@ impl Events {
                 EventFd::open(&attr, scope, Some(cpu), leader.map(|index: usize| &*self.opened[index].fd))
                     .map_err(|error| Refusal::of(&member.spec.name, &attr, scope, &error))?;
             if let Some(ring) = rings::find(rings, cpu, member.ring) {
-                fd.send_records_to(&ring.owner)?;
+                ring.collect_from(&fd)?;
             }
             let (id, source) = (fd.id()?, SourceId(source));
             self.parser.add_id(id, source);
@@ -172,7 +197,8 @@ impl Events {
                 self.by_id.insert(id, event);
             }
             let thread = if let Scope::Task(tid) = scope { Some(tid) } else { None };
-            let (fd, is_leader) = (Arc::new(fd), leader.is_none() && member.clock_role.is_none());
+            let fd = Arc::new(fd);
+            let is_leader = leader.is_none() && member.clock_role.is_none();
             if let (Some(ClockRole::Turn(turn)), Some(mut clock)) = (member.clock_role, self.clock()) {
                 clock.add_event(turn, cpu, fd.clone());
             }
@@ -210,8 +236,8 @@ impl Events {
         if let Some(clock) = &mut clock {
             events.extend(clock.set_paused(!enabled));
         }
-        events.extend(self.presence.iter().map(|(_, fd)| fd.clone()));
-        // The presence must lie within the others' time, or they would seem to have missed a part of it.
+        events.extend(self.run_timers.iter().map(|(_, fd)| fd.clone()));
+        // The timers start last and stop first, or the other events would seem to have missed a part of the time.
         if !enabled {
             events.reverse();
         }
@@ -224,17 +250,22 @@ impl Events {
 
     /// By `SourceId`. `None` if it could not be read. Each of the clock's sources has the total of all.
     pub fn read(&self) -> Vec<Option<SourceTotal>> {
-        let mut time_on = HashMap::<Option<u32>, u64>::default();
-        for (cpu, fd) in &self.presence {
+        let mut run_time_by_cpu = HashMap::<Option<u32>, u64>::default();
+        for (cpu, fd) in &self.run_timers {
             let running = read_event(fd).and_then(|all| Some(all.first()?.running));
-            *time_on.entry(*cpu).or_default() += running.unwrap_or(0);
+            *run_time_by_cpu.entry(*cpu).or_default() += running.unwrap_or(0);
         }
-        (0..self.sources.len()).map(|source| self.read_source(SourceId(source), &time_on)).collect()
+        (0..self.sources.len()).map(|source| self.read_source(SourceId(source), &run_time_by_cpu)).collect()
     }
 
-    fn read_source(&self, source: SourceId, time_on: &HashMap<Option<u32>, u64>) -> Option<SourceTotal> {
+    fn read_source(
+        &self,
+        source: SourceId,
+        run_time_by_cpu: &HashMap<Option<u32>, u64>,
+    ) -> Option<SourceTotal> {
         let mut sum = SourceTotal::default();
-        let (mut enabled_by_thread, mut cpus) = (HashMap::<Tid, u64>::default(), HashSet::default());
+        let mut enabled_by_thread = HashMap::<Tid, u64>::default();
+        let mut cpus = HashSet::default();
         for opened in self.opened.iter().filter(|opened| opened.source == source) {
             let reading = read_event(&opened.fd)?.into_iter().find(|reading| reading.id == opened.id)?;
             sum.total.value += reading.value;
@@ -251,16 +282,17 @@ impl Events {
             }
         }
         let mut enabled = sum.total.enabled_ns + enabled_by_thread.values().sum::<u64>();
-        if !time_on.is_empty() {
-            enabled = time_on
+        if !run_time_by_cpu.is_empty() {
+            enabled = run_time_by_cpu
                 .iter()
                 .filter(|(cpu, _)| cpu.is_none() || cpus.contains(*cpu))
                 .map(|(_, time)| time)
                 .sum();
         }
         sum.total.enabled_ns = enabled.max(sum.total.running_ns);
+        // The clock's events take turns, so none of them has counted the whole time.
         if self.clock_event.map(Source::Samples) == Some(self.sources[source.0]) {
-            let all = time_on.values().sum();
+            let all = run_time_by_cpu.values().sum();
             sum.total = EventTotal { value: all, enabled_ns: all, running_ns: all };
         }
         Some(sum)

@@ -1,3 +1,5 @@
+//! What the user has asked to be recorded.
+
 use std::time::Duration;
 
 use precord_format::{CallGraph, Rate};

@@ -1,24 +1,25 @@
 //! A recording, from opening the events to the end mark.
 
-use std::io::{self, PipeWriter};
+use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use precord_format::{CpuTime, Exit, Totals};
 
-use super::worker_pool::{self, WorkerPool, Message};
-use super::drain::{Drain, Shared};
+use super::drain::{self, Shared};
 use super::open::Events;
-use super::rings::{self, CpuRing, Sizes};
+use super::ring_sizes::RingSizes;
 use super::worker::{self, Briefing, Counters, join};
+use super::worker_pool::{self, Message, WorkerPool};
 use super::{Error, Options, attrs, machine, snapshot};
 use crate::event::{Catalog, Refusal};
 use crate::kernel::{Body, Record, Thread};
+use crate::rings::{CpuRing, DrainThread};
 use crate::sample::{Journal, Namer, Plan, Share, Sink};
 use crate::sys::system;
-use crate::target::{Target, Who, online_cpus};
+use crate::target::{Target, online_cpus};
 
 /// The events are open, and nothing is sampled yet.
 pub struct Prepared {
@@ -39,7 +40,7 @@ impl Prepared {
         system::raise_limits()?;
         let mut attrs = attrs::choose(options, target, catalog)?;
         let cpus = online_cpus()?;
-        let rings = rings::allocate(&cpus, Sizes::wanted(options, &attrs, cpus.len())?)?;
+        let rings = RingSizes::wanted(options, &attrs, cpus.len())?.open(&cpus)?;
         let ring_bytes = rings[0].ring.capacity();
         if options.ring_bytes.is_some_and(|wanted| ring_bytes < wanted) {
             attrs
@@ -93,7 +94,7 @@ impl Prepared {
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
         let Self { mut plan, events, rings, counts_losses, start_paused, unwind_threads, doubts, .. } = self;
         let events = Arc::new(events);
-        let is_launched = matches!(target.who, Who::Command(_));
+        let is_launched = target.is_launched();
         if !is_launched {
             // Before /proc is read, so that nothing falls between the two.
             events.set_following_tasks(true)?;
@@ -104,13 +105,10 @@ impl Prepared {
 
         let journal = Journal::new(sink, namer)?;
         let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
-        let (shared, counters) = (
-            Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() }),
-            Arc::<Counters>::default(),
-        );
+        let shared = Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() });
+        let counters = Arc::<Counters>::default();
         let (workers, inboxes) = WorkerPool::new(unwind_threads);
-        // It says when the first worker is ready, and hangs up when all are done.
-        let (ready, news) = mpsc::channel::<()>();
+        let (ready, worker_state) = mpsc::channel::<()>();
         let briefing = Briefing {
             plan,
             existing: existing.into(),
@@ -123,18 +121,19 @@ impl Prepared {
         };
         let worker = worker::spawn(move || worker::lead(briefing, journal, inboxes, || _ = ready.send(())))?;
 
-        let (alarm, wake) = io::pipe()?;
-        let drain =
-            Drain { rings, events: events.clone(), shared: shared.clone(), alarm, workers: workers.clone() };
-        let drain = thread::Builder::new().name("drain".into()).spawn(move || drain.run())?;
-        if news.recv().is_err() {
+        let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone())?;
+        if worker_state.recv().is_err() {
             return Err(join(worker).err().unwrap_or(Error::DidNotStart));
         }
-        let session = Session { events, shared, counters, workers, wake, drain, worker, news };
-        match (start_paused, is_launched) {
-            (true, _) => {}
-            (false, true) => session.note_paused(false),
-            (false, false) => session.set_paused(false)?,
+        let session = Session { events, shared, counters, workers, drain, worker, worker_state };
+        if start_paused {
+            return Ok(session);
+        }
+        if is_launched {
+            // The kernel enables the events at the exec.
+            session.note_paused(false);
+        } else {
+            session.set_paused(false)?;
         }
         Ok(session)
     }
@@ -152,22 +151,25 @@ pub struct Session {
     shared: Arc<Shared>,
     counters: Arc<Counters>,
     workers: WorkerPool,
-    wake: PipeWriter,
-    drain: JoinHandle<io::Result<()>>,
+    drain: DrainThread,
     worker: JoinHandle<Result<bool, Error>>,
-    news: mpsc::Receiver<()>,
+    /// It gets one message when the workers are ready, and is disconnected when they are done.
+    worker_state: mpsc::Receiver<()>,
 }
 
 impl Session {
     pub fn progress(&self) -> Progress {
         let Counters { samples, lost, bytes } = &*self.counters;
-        let [samples, lost, bytes] = [samples, lost, bytes].map(|counter| counter.load(Ordering::Relaxed));
-        Progress { samples, lost, bytes }
+        Progress {
+            samples: samples.load(Ordering::Relaxed),
+            lost: lost.load(Ordering::Relaxed),
+            bytes: bytes.load(Ordering::Relaxed),
+        }
     }
 
     /// If so, `stop` tells why.
     pub fn has_failed(&self) -> bool {
-        self.worker.is_finished() || self.drain.is_finished()
+        self.worker.is_finished() || self.drain.has_ended()
     }
 
     /// Mappings and tasks are followed all the while.
@@ -185,29 +187,32 @@ impl Session {
     /// Stops sampling and finishes the file. `cpu_time` is what the target used while it was recorded.
     /// Returns whether the names are in; `give_up` is asked several times a second.
     pub fn stop(
-        self,
+        mut self,
         exit: Option<Exit>,
         cpu_time: Option<CpuTime>,
         mut give_up: impl FnMut() -> bool,
     ) -> Result<bool, Error> {
         /// After giving up, this is long enough to write the samples to any output that takes them at all.
-        const PATIENCE: Duration = Duration::from_secs(3);
+        const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
         self.set_paused(true)?;
         self.events.set_following_tasks(false)?;
         let end = system::now();
-        self.shared.is_stopping.store(true, Ordering::Release);
-        drop(self.wake);
-        let drained = join(self.drain);
+        let drained = self.drain.stop();
         self.workers.broadcast(|| Message::Finish(Totals { end, events: Vec::new(), cpu_time, exit }));
-        let mut hurried: Option<Instant> = None;
-        while self.news.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
-            hurried = hurried.or_else(|| give_up().then(Instant::now));
-            self.shared.is_hurried.store(hurried.is_some(), Ordering::Relaxed);
-            if hurried.is_some_and(|since| since.elapsed() > PATIENCE) {
+        let mut given_up_at: Option<Instant> = None;
+        while self.worker_state.recv_timeout(Duration::from_millis(50))
+            == Err(mpsc::RecvTimeoutError::Timeout)
+        {
+            if given_up_at.is_none() && give_up() {
+                given_up_at = Some(Instant::now());
+                self.shared.is_hurried.store(true, Ordering::Relaxed);
+            }
+            if given_up_at.is_some_and(|since| since.elapsed() > WRITE_TIMEOUT) {
                 return Err(Error::OutputStalled);
             }
         }
         let has_names = join(self.worker)?;
-        Ok(drained.map(|()| has_names)?)
+        drained?;
+        Ok(has_names)
     }
 }

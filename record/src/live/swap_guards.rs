@@ -1,49 +1,45 @@
 //! Keeps the samples of a thread that starts one short task after another.
 //!
-//! A child that has swapped events with its parent exits with the period that the parent had begun. A parent that
-//! loses each period that way is never sampled. A guard makes switches slower, so only such parents get one.
-
-use foldhash::HashMap;
-use precord_format::Tid;
+//! When the kernel switches from a parent to its child, it may swap their events instead of stopping one set and
+//! starting the other. The child then exits with the period that the parent had begun, and a parent that loses each
+//! period that way is never sampled. A context-swap guard prevents that but makes switches slower, so only a thread
+//! with several exited children gets one.
 
 use crate::event::{SwapGuard, SwapGuardPlan};
-use crate::kernel::{Body, Record};
+use crate::kernel::{Body, Record, ThreadTree};
 use crate::sys::event_fd::Scope;
 
 const EXITS_TO_GUARD: u32 = 8;
 
 #[derive(Default)]
-struct Parent {
-    exits: u32,
-    guard: Option<SwapGuard>,
+struct GuardState {
+    exited_children: u32,
+    _guard: Option<SwapGuard>,
 }
 
 pub struct SwapGuards {
     plan: SwapGuardPlan,
-    parent_of: HashMap<Tid, Tid>,
-    parents: HashMap<Tid, Parent>,
+    threads: ThreadTree<GuardState>,
 }
 
 impl SwapGuards {
     pub fn new(plan: SwapGuardPlan) -> Self {
-        Self { plan, parent_of: HashMap::default(), parents: HashMap::default() }
+        Self { plan, threads: ThreadTree::default() }
     }
 
     pub fn watch(&mut self, record: &Record) {
-        let tid = record.thread.tid;
         match &record.body {
-            Body::Fork { parent } => {
-                self.parent_of.insert(tid, parent.tid);
-                self.parents.entry(parent.tid).or_default();
-            }
+            Body::Fork { parent } => self.threads.note_birth(record.thread, *parent, GuardState::default()),
             Body::Exit => {
-                self.parents.remove(&tid);
-                let Some(tid) = self.parent_of.remove(&tid) else { return };
-                let Some(parent) = self.parents.get_mut(&tid) else { return };
-                parent.exits = parent.exits.saturating_add(1);
-                if parent.exits == EXITS_TO_GUARD {
+                let exited =
+                    self.threads.serial_of(record.thread.tid).and_then(|serial| self.threads.remove(serial));
+                let Some(parent) = exited.and_then(|child| self.threads.get_mut(child.parent()?)) else {
+                    return;
+                };
+                parent.state.exited_children = parent.state.exited_children.saturating_add(1);
+                if parent.state.exited_children == EXITS_TO_GUARD {
                     // If this is refused, the report still tells of the time that has no samples.
-                    parent.guard = self.plan.open(Scope::Task(tid)).ok();
+                    parent.state._guard = self.plan.open(Scope::Task(parent.thread.tid)).ok();
                 }
             }
             _ => {}

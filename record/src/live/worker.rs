@@ -11,11 +11,11 @@ use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Rate, Re
 
 use super::Error;
 use super::cpu_avoidance::CpuAvoidance;
-use super::worker_pool::Message;
 use super::drain::Shared;
 use super::locate::ProcLocator;
 use super::open::{Events, SourceTotal};
 use super::swap_guards::SwapGuards;
+use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
 use crate::sample::{Journal, Pipeline, Plan, Share, Source};
@@ -156,7 +156,9 @@ impl Worker {
             match messages.recv().map_err(|_| Error::Abandoned)? {
                 Message::Extra(record) => sorter.push(record),
                 Message::Round(begun, records) => {
-                    if let Some(avoidance) = &mut self.cpu_avoidance { avoidance.move_off_busy_cpu(begun, &records); }
+                    if let Some(avoidance) = &mut self.cpu_avoidance {
+                        avoidance.move_off_busy_cpu(begun, &records);
+                    }
                     records.into_iter().for_each(|record| sorter.push(record));
                     self.pipeline.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;

@@ -18,11 +18,13 @@ pub enum Message {
     Finish(Totals),
 }
 
+/// How many threads unwind.
 pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
-    /// Well under what one thread takes of a compiler's stacks, which are the most varied that we have measured.
+    /// Well under what one thread can unwind of a compiler's stacks, which are the most varied that we have measured.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
     const CPUS_A_THREAD: usize = 16;
-    // Old segments are dropped in one order, and counts that are read in samples can be those of a CPU.
+    // `--keep-last` drops segments in the order of one writer. With `:S`, a sample's weight is the difference from
+    // the reading before it, which can be in another thread's sample.
     if options.keep_last.is_some() || options.groups.iter().any(|group| group.is_leader_sampled()) {
         return 1;
     }
@@ -39,31 +41,34 @@ impl WorkerPool {
         (Self(senders), inboxes)
     }
 
-    /// A thread that has failed says why when it is joined.
     pub fn broadcast(&self, message: impl Fn() -> Message) {
-        self.0.iter().for_each(|worker| _ = worker.send(message()));
+        for worker in &self.0 {
+            // A worker that has failed says why when it is joined.
+            let _ = worker.send(message());
+        }
     }
 
-    /// Returns whether all are still there.
+    /// Gives each worker its part of a round. Returns false if one of them has failed.
     pub fn distribute(&self, begun: Timestamp, round: Vec<Record>, queued_bytes: &AtomicUsize) -> bool {
         if let [only] = &self.0[..] {
             return only.send(Message::Round(begun, round)).is_ok();
         }
-        let mut hands = vec![Vec::new(); self.0.len()];
+        let workers = self.0.len();
+        let mut parts = vec![Vec::new(); workers];
         for record in round {
-            let first = match record.body {
+            match record.body {
                 Body::Sample(_) | Body::Switch(_) => {
-                    Share::index_of(record.thread.tid, hands.len() as u32) as usize
+                    parts[Share::index_of(record.thread.tid, workers as u32) as usize].push(record);
                 }
-                Body::Lost { .. } => 0,
+                Body::Lost { .. } => parts[0].push(record),
                 _ => {
-                    queued_bytes.fetch_add((hands.len() - 1) * record.size_in_memory(), Ordering::Relaxed);
-                    hands[1..].iter_mut().for_each(|hand| hand.push(record.clone()));
-                    0
+                    queued_bytes.fetch_add((workers - 1) * record.size_in_memory(), Ordering::Relaxed);
+                    for part in &mut parts {
+                        part.push(record.clone());
+                    }
                 }
-            };
-            hands[first].push(record);
+            }
         }
-        self.0.iter().zip(hands).all(|(worker, hand)| worker.send(Message::Round(begun, hand)).is_ok())
+        self.0.iter().zip(parts).all(|(worker, part)| worker.send(Message::Round(begun, part)).is_ok())
     }
 }

@@ -29,7 +29,8 @@ pub enum Who {
 
 impl Who {
     pub fn processes(ids: &[u32], with_descendants: bool) -> Result<Self, TargetError> {
-        let mut pids: Vec<_> = find(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
+        let mut pids: Vec<_> =
+            find(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
         pids.dedup();
         match pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
             Some(pid) => Err(TargetError::ProcessExited(pid.0)),
@@ -58,8 +59,7 @@ impl Who {
                 _ => None,
             })
         });
-        let root =
-            root.ok_or(TargetError::NoCgroupHierarchy)?;
+        let root = root.ok_or(TargetError::NoCgroupHierarchy)?;
         let path = root.join(name.strip_prefix(root).or(name.strip_prefix("/")).unwrap_or(name));
         let is_cgroup = fs::metadata(path.join("cgroup.procs"));
         match is_cgroup.and_then(|_| File::open(&path)) {
@@ -173,6 +173,12 @@ impl Target {
         }
     }
 
+    /// Whether it is a command that we have started.
+    pub fn is_launched(&self) -> bool {
+        matches!(self.who, Who::Command(_))
+    }
+
+    /// Whether it is watched task by task, and not CPU by CPU.
     pub fn is_of_tasks(&self) -> bool {
         self.cpu_scope().is_none()
     }
@@ -214,7 +220,7 @@ impl Target {
     }
 
     /// The same tasks, to be watched one by one, and not through their CPUs.
-    pub fn by_task(&self) -> Option<Self> {
+    pub fn as_tasks(&self) -> Option<Self> {
         let mut pids = match &self.who {
             Who::Everyone => procfs::processes(),
             Who::Cgroup(path, _) => processes_in(path),

@@ -5,7 +5,8 @@
 
 use precord_format::Timestamp;
 
-/// Draws are this far apart at least. Rings fill sooner under a short period, which would then be drawn away sooner.
+/// The least time between two draws. A draw at every round would be unfair: a short period fills the rings sooner,
+/// and would be replaced sooner.
 const DRAW_NS: u64 = 10_000_000;
 /// Steps of this size spread any run of draws evenly.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
@@ -14,25 +15,26 @@ const EVEN_FROM: f64 = 100.0;
 
 pub struct FastPeriod {
     mean: u64,
-    /// From 0 to 1.
-    place: f64,
+    /// Where the current period lies between the shortest and the longest, from 0 to 1.
+    fraction: f64,
     drawn: Timestamp,
 }
 
 impl FastPeriod {
     pub fn new(mean: u64) -> Self {
-        Self { mean, place: fastrand::f64(), drawn: Timestamp(0) }
+        Self { mean, fraction: fastrand::f64(), drawn: Timestamp(0) }
     }
 
     pub fn current(&self) -> u64 {
-        (self.mean as f64 * (0.5 + self.place)) as u64
+        (self.mean as f64 * (0.5 + self.fraction)) as u64
     }
 
     /// Returns whether there is a new one.
     pub fn draw_if_due(&mut self, now: Timestamp) -> bool {
         let is_due = now.0.saturating_sub(self.drawn.0) >= DRAW_NS;
         if is_due {
-            (self.place, self.drawn) = ((self.place + GOLDEN_RATIO).fract(), now);
+            self.fraction = (self.fraction + GOLDEN_RATIO).fract();
+            self.drawn = now;
         }
         is_due
     }
@@ -40,7 +42,8 @@ impl FastPeriod {
     /// Of a sample that was taken when its thread had run for `age` on that CPU.
     pub fn weight(&self, period: u64, age: u64) -> u64 {
         let age = (age as f64 / self.mean as f64).max(0.5);
-        // The periods that have their `tick`th sample at this age, with the time that those samples stand for.
+        // A thread has its nth sample at this age if its period is age / n, so only some n are possible. Their sum
+        // is how much sampled time falls at this age for each unit of real time.
         let ticks = (age / 1.5).ceil() as u32..=(age / 0.5) as u32;
         let coverage =
             if age < EVEN_FROM { ticks.map(|tick| age / f64::from(tick * tick)).sum() } else { 1.0 };

@@ -23,9 +23,9 @@ use self::fast_period::FastPeriod;
 pub use self::plan::{ClockPlan, ClockRole, SHORTEST_PERIOD};
 use self::turns::Turns;
 use self::young::{FastClockId, YoungThreads};
-use super::rings::{self, CpuRing, RingKind};
 use crate::event::{SwapGuard, SwapGuardPlan};
 use crate::kernel::{Body, Record};
+use crate::rings::{self, CpuRing, RingKind};
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::sys::system;
 
@@ -47,7 +47,7 @@ impl CpuClock {
 /// The faster events on one parent, one for each CPU.
 struct FastClock {
     events: Vec<EventFd>,
-    /// A child that swapped events with the parent would take the originals with it when it exits.
+    /// Without it, the kernel could swap a child's copies with the parent's originals, which would then exit with the child.
     _guard: SwapGuard,
 }
 
@@ -89,33 +89,39 @@ impl Clock {
             self.fast_clocks.clear();
             self.threads.close_fast_clocks(system::now());
         }
-        let of_cpu = |cpu: &CpuClock| match is_paused {
-            true => cpu.events.concat(),
-            false => cpu.events[cpu.turns.current()].clone(),
-        };
-        self.by_cpu.values().flat_map(of_cpu).collect()
+        let mut events = Vec::new();
+        for cpu in self.by_cpu.values() {
+            if is_paused {
+                events.extend(cpu.events.concat());
+            } else {
+                events.extend_from_slice(&cpu.events[cpu.turns.current()]);
+            }
+        }
+        events
     }
 
-    /// Takes one pass over the rings. Drops the samples of time that another event covers, and returns their size.
-    pub fn follow(&mut self, round: &mut Vec<Record>, rings: &[CpuRing]) -> usize {
+    /// For the records of one pass over the rings. Drops the samples of time that another event covers, and returns their size.
+    pub fn handle_round(&mut self, round: &mut Vec<Record>, rings: &[CpuRing]) -> usize {
         let has_births = round.iter().any(|record| matches!(record.body, Body::Fork { .. }));
         round.sort_by_key(|record| record.time);
         let mut dropped_bytes = 0;
         round.retain_mut(|record| {
-            let is_kept = self.judge(record);
-            dropped_bytes += if is_kept { 0 } else { record.size_in_memory() };
+            let is_kept = self.handle(record);
+            if !is_kept {
+                dropped_bytes += record.size_in_memory();
+            }
             is_kept
         });
         self.threads.end_round();
         if !self.is_paused {
             self.take_turns(has_births);
-            self.tend_fast_clocks(has_births, rings);
+            self.update_fast_clocks(has_births, rings);
         }
         dropped_bytes
     }
 
-    /// Returns whether to keep the record.
-    fn judge(&mut self, record: &mut Record) -> bool {
+    /// Returns whether to keep the record. A fast clock's sample is given its weight.
+    fn handle(&mut self, record: &mut Record) -> bool {
         let (tid, time, cpu) = (record.thread.tid, record.time, record.cpu.unwrap_or(0));
         match (&mut record.body, self.roles.get(record.source.0).copied().flatten()) {
             (Body::Sample(_), Some(ClockRole::Turn(turn))) => {
@@ -126,14 +132,15 @@ impl Clock {
                 let Some(sampled) = self.threads.add_fast_sample(tid, cpu, sample.period) else {
                     return false;
                 };
-                // Ticks in the kernel leave no samples if it is excluded. The count is a little late.
+                // If the kernel is excluded, ticks that land in it leave no samples, so the samples understate the
+                // thread's age. Its count has all the ticks. That is read just after the tick, hence the rounding.
                 let counted = std::mem::take(&mut sample.readings).first().map_or(0, |reading| reading.value);
                 let ticks = (counted + sample.period / 4) / sample.period.max(1);
                 sample.period = self.fast_period.weight(sample.period, sampled.max(ticks * sample.period));
                 true
             }
             (Body::Fork { parent }, _) if self.plan.is_inherited => {
-                self.threads.note_birth(tid, parent.tid, time);
+                self.threads.note_birth(record.thread, *parent, time);
                 true
             }
             (Body::Exit, _) if self.plan.is_inherited => {
@@ -148,7 +155,7 @@ impl Clock {
         let now = system::now();
         for cpu in self.by_cpu.values_mut() {
             let current = cpu.turns.current();
-            if cpu.turns.is_over(cpu.events[0].len() + self.threads.born_and_living()) {
+            if cpu.turns.is_over(cpu.events[0].len() + self.threads.living_children()) {
                 // Both run for a moment, so that no time is lost however long this takes.
                 cpu.set_enabled(1 - current, true);
                 cpu.turns.change(system::now());
@@ -160,7 +167,7 @@ impl Clock {
         }
     }
 
-    fn tend_fast_clocks(&mut self, has_births: bool, rings: &[CpuRing]) {
+    fn update_fast_clocks(&mut self, has_births: bool, rings: &[CpuRing]) {
         let Some(mut attr) = self.plan.fast else { return };
         if !self.threads.needs_fast_clocks() {
             self.fast_clocks.clear();
@@ -189,7 +196,7 @@ impl Clock {
         let guard = SwapGuardPlan::default().open(Scope::Task(parent)).ok()?;
         let open = |&cpu: &u32| {
             let event = EventFd::open(attr, Scope::Task(parent), Some(cpu), None).ok()?;
-            event.send_records_to(&rings::find(rings, cpu, RingKind::Samples)?.owner).ok()?;
+            rings::find(rings, cpu, RingKind::Samples)?.collect_from(&event).ok()?;
             Some(event)
         };
         Some(FastClock { events: self.by_cpu.keys().map(open).collect::<Option<_>>()?, _guard: guard })

@@ -5,13 +5,14 @@
 
 use precord_format::Timestamp;
 
-/// The length of a turn, for a program with few threads.
+/// The length of a turn in samples, for a program with few threads.
 const SAMPLES: std::ops::RangeInclusive<usize> = 10..=30;
 /// A change interrupts the program once for each thread, even for one that sleeps. So turns get longer with
 /// their number. With more than this, one change would take longer than a small ring can wait.
 const MOST_THREADS: usize = 256;
 
 pub struct Turns {
+    /// Whose turn it is: 0 or 1.
     current: usize,
     since: Timestamp,
     samples: usize,
@@ -28,7 +29,7 @@ impl Turns {
         self.current
     }
 
-    /// Whether it was that event's turn when it took a sample.
+    /// Counts a sample. Returns whether it was that event's turn when it took the sample.
     pub fn accepts(&mut self, turn: usize, time: Timestamp) -> bool {
         let is_current = turn == self.current;
         self.samples += usize::from(is_current);
@@ -41,8 +42,10 @@ impl Turns {
 
     /// The next event must be enabled by `now`.
     pub fn change(&mut self, now: Timestamp) {
-        (self.current, self.since) = (1 - self.current, now);
-        (self.samples, self.length) = (0, self.random.usize(SAMPLES));
+        self.current = 1 - self.current;
+        self.since = now;
+        self.samples = 0;
+        self.length = self.random.usize(SAMPLES);
     }
 
     /// Whether a fork that was under way at the last change may be reported only now.

@@ -7,13 +7,15 @@
 use foldhash::HashMap;
 use precord_format::{Tid, Timestamp};
 
-/// A thread is young for so many regular periods. The one that goes unsampled is then 2% of it.
+use crate::kernel::{Serial, Thread, ThreadTree};
+
+/// A thread is young for this many regular periods. After that, its unsampled first period is under 2% of its time.
 const YOUTH: u32 = 50;
-/// A parent gets a fast clock once so many of its children have exited young.
+/// A parent gets a fast clock once this many of its children have exited young.
 const YOUNG_EXITS: u32 = 3;
-/// Each young exit adds `YOUTH` to the need for fast clocks, and each regular period takes 1 away.
-const NEED_TO_OPEN: u32 = 2 * YOUTH;
-const HIGHEST_NEED: u32 = 4 * YOUTH;
+/// The `demand` from which fast clocks are opened. They are closed when it is back at 0.
+const DEMAND_TO_OPEN: u32 = 2 * YOUTH;
+const HIGHEST_DEMAND: u32 = 4 * YOUTH;
 const MOST_FAST_CLOCKS: usize = 64;
 /// A fork that ends this soon after a fast clock was opened may have begun before.
 const FORK_NS: u64 = 1_000_000;
@@ -21,34 +23,36 @@ const FORK_NS: u64 = 1_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FastClockId(u64);
 
-struct Span {
+struct Lifetime {
     opened: Timestamp,
     closed: Option<Timestamp>,
 }
 
 #[derive(Default)]
-struct Thread {
-    /// `None` if it was there at the start.
-    parent: Option<Tid>,
+struct ThreadState {
     /// In regular periods.
     age: u32,
+    /// How many of its children have exited young.
     young_exits: u32,
+    /// The fast clock that was opened on it, for its children.
     own_clock: Option<FastClockId>,
     inherited_clock: Option<FastClockId>,
-    /// Whether it has that clock for sure.
+    /// Whether it has that clock for sure. It may not, if it was being born while the clock was opened.
     has_inherited: bool,
     /// For each CPU on which the fast clock has sampled it, the sum of those samples' periods.
     sampled_on: Vec<(u32, u64)>,
 }
 
+#[derive(Default)]
 pub struct YoungThreads {
     may_have_fast_clocks: bool,
-    threads: HashMap<Tid, Thread>,
-    born_and_living: usize,
-    /// Those of this round, and of the one before. A sample can arrive a round after its thread's exit.
-    exits: [Vec<Tid>; 2],
-    need: u32,
-    clocks: HashMap<FastClockId, Span>,
+    threads: ThreadTree<ThreadState>,
+    /// An exited thread is kept for one more round, because its last samples can arrive that late.
+    exited_this_round: Vec<Serial>,
+    exited_last_round: Vec<Serial>,
+    /// How much fast clocks are needed. Each young exit adds `YOUTH`, and each regular sample takes 1 away.
+    demand: u32,
+    clocks: HashMap<FastClockId, Lifetime>,
     next_id: u64,
     parents_in_need: Vec<Tid>,
     orphaned_clocks: Vec<FastClockId>,
@@ -56,75 +60,69 @@ pub struct YoungThreads {
 
 impl YoungThreads {
     pub fn new(may_have_fast_clocks: bool) -> Self {
-        Self {
-            may_have_fast_clocks,
-            threads: HashMap::default(),
-            born_and_living: 0,
-            exits: Default::default(),
-            need: 0,
-            clocks: HashMap::default(),
-            next_id: 0,
-            parents_in_need: Vec::new(),
-            orphaned_clocks: Vec::new(),
-        }
+        Self { may_have_fast_clocks, ..Self::default() }
     }
 
-    pub fn born_and_living(&self) -> usize {
-        self.born_and_living
+    /// How many threads were born during the recording, and have not exited.
+    pub fn living_children(&self) -> usize {
+        self.threads.living_children()
     }
 
     /// The open clock that the thread's children inherit.
     fn clock_for_children_of(&self, tid: Tid) -> Option<FastClockId> {
-        let thread = self.threads.get(&tid)?;
-        let is_open = |id: &FastClockId| self.clocks.get(id).is_some_and(|span| span.closed.is_none());
+        let thread = &self.threads.find(tid)?.state;
+        let is_open = |id: &FastClockId| self.clocks.get(id).is_some_and(|clock| clock.closed.is_none());
         thread.own_clock.filter(is_open).or(thread.inherited_clock.filter(is_open))
     }
 
-    pub fn note_birth(&mut self, tid: Tid, parent: Tid, time: Timestamp) {
-        let inherited_clock = self.clock_for_children_of(parent);
-        let of_parent = self.threads.entry(parent).or_default();
-        let has_inherited = match inherited_clock {
-            Some(id) if of_parent.own_clock == Some(id) => time.0 > self.clocks[&id].opened.0 + FORK_NS,
-            Some(_) => of_parent.has_inherited,
-            None => false,
-        };
-        let thread = Thread { parent: Some(parent), inherited_clock, has_inherited, ..Thread::default() };
-        // The tid may be one that has just been freed.
-        self.exits.iter_mut().for_each(|exits| exits.retain(|exited| *exited != tid));
-        let earlier = self.threads.insert(tid, thread);
-        self.born_and_living += usize::from(earlier.is_none_or(|earlier| earlier.parent.is_none()));
+    pub fn note_birth(&mut self, child: Thread, parent: Thread, time: Timestamp) {
+        let mut state =
+            ThreadState { inherited_clock: self.clock_for_children_of(parent.tid), ..ThreadState::default() };
+        if let Some(id) = state.inherited_clock
+            && let Some(parent) = self.threads.find(parent.tid)
+        {
+            state.has_inherited = if parent.state.own_clock == Some(id) {
+                time.0 > self.clocks[&id].opened.0 + FORK_NS
+            } else {
+                parent.state.has_inherited
+            };
+        }
+        self.threads.note_birth(child, parent, state);
     }
 
     pub fn note_exit(&mut self, tid: Tid) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        self.exits[0].push(tid);
+        let Some(thread) = self.threads.note_exit(tid) else { return };
+        self.exited_this_round.push(thread.serial);
         // The period of a thread's events cannot be changed once it has gone.
-        self.orphaned_clocks.extend(thread.own_clock);
-        let Some(parent) = thread.parent.take() else { return };
-        self.born_and_living -= 1;
-        if thread.age >= YOUTH || !self.may_have_fast_clocks {
+        if let Some(id) = thread.state.own_clock {
+            self.orphaned_clocks.push(id);
+        }
+        let Some(parent) = thread.parent() else { return };
+        if thread.state.age >= YOUTH || !self.may_have_fast_clocks {
             return;
         }
-        self.need = (self.need + YOUTH).min(HIGHEST_NEED);
-        let Some(of_parent) = self.threads.get_mut(&parent) else { return };
-        of_parent.young_exits = of_parent.young_exits.saturating_add(1);
-        if of_parent.young_exits >= YOUNG_EXITS && self.need >= NEED_TO_OPEN {
-            self.parents_in_need.push(parent);
+        self.demand = (self.demand + YOUTH).min(HIGHEST_DEMAND);
+        let Some(parent) = self.threads.get_mut(parent) else { return };
+        parent.state.young_exits = parent.state.young_exits.saturating_add(1);
+        if parent.state.young_exits >= YOUNG_EXITS && self.demand >= DEMAND_TO_OPEN {
+            self.parents_in_need.push(parent.thread.tid);
         }
     }
 
+    /// Ages the thread by one period. Returns false if a fast clock samples it at that time.
     pub fn accepts_regular_sample(&mut self, tid: Tid, time: Timestamp) -> bool {
-        self.need = self.need.saturating_sub(1);
-        let Some(thread) = self.threads.get_mut(&tid) else { return true };
+        self.demand = self.demand.saturating_sub(1);
+        let Some(node) = self.threads.find_mut(tid) else { return true };
+        let thread = &mut node.state;
         thread.age = thread.age.saturating_add(1);
-        let span = thread.inherited_clock.and_then(|id| self.clocks.get(&id));
-        let is_clock_open = span.is_some_and(|span| span.closed.is_none_or(|closed| time < closed));
+        let clock = thread.inherited_clock.and_then(|id| self.clocks.get(&id));
+        let is_clock_open = clock.is_some_and(|clock| clock.closed.is_none_or(|closed| time < closed));
         !(thread.has_inherited && is_clock_open && thread.age <= YOUTH)
     }
 
     /// The sum of the fast clock's periods for this thread and CPU. `None` if the regular events sample the thread.
     pub fn add_fast_sample(&mut self, tid: Tid, cpu: u32, period: u64) -> Option<u64> {
-        let thread = self.threads.get_mut(&tid)?;
+        let thread = &mut self.threads.find_mut(tid)?.state;
         if thread.inherited_clock.is_none() || thread.own_clock.is_some() || thread.age >= YOUTH {
             return None;
         }
@@ -138,48 +136,53 @@ impl YoungThreads {
     }
 
     pub fn end_round(&mut self) {
-        for tid in self.exits[1].drain(..) {
-            self.threads.remove(&tid);
+        for serial in self.exited_last_round.drain(..) {
+            self.threads.remove(serial);
         }
-        self.exits.swap(0, 1);
+        std::mem::swap(&mut self.exited_this_round, &mut self.exited_last_round);
         // All samples from before they were closed have come by now.
-        self.clocks.retain(|_, span| span.closed.is_none());
+        self.clocks.retain(|_, clock| clock.closed.is_none());
     }
 
     pub fn needs_fast_clocks(&self) -> bool {
-        self.need > 0
+        self.demand > 0
     }
 
+    /// The threads that should get a fast clock now.
     pub fn take_parents_in_need(&mut self) -> Vec<Tid> {
         let mut parents = std::mem::take(&mut self.parents_in_need);
         parents.sort_unstable();
         parents.dedup();
         parents.retain(|parent| self.clock_for_children_of(*parent).is_none());
-        parents.truncate(if self.need > 0 { MOST_FAST_CLOCKS.saturating_sub(self.clocks.len()) } else { 0 });
+        let room =
+            if self.needs_fast_clocks() { MOST_FAST_CLOCKS.saturating_sub(self.clocks.len()) } else { 0 };
+        parents.truncate(room);
         parents
     }
 
     pub fn note_fast_clock(&mut self, parent: Tid, opened: Timestamp) -> FastClockId {
         let id = FastClockId(self.next_id);
         self.next_id += 1;
-        self.clocks.insert(id, Span { opened, closed: None });
-        self.threads.entry(parent).or_default().own_clock = Some(id);
+        self.clocks.insert(id, Lifetime { opened, closed: None });
+        if let Some(parent) = self.threads.find_mut(parent) {
+            parent.state.own_clock = Some(id);
+        }
         id
     }
 
     /// Those whose parents have exited. They count as closed from `now`.
     pub fn take_orphaned_fast_clocks(&mut self, now: Timestamp) -> Vec<FastClockId> {
         for id in &self.orphaned_clocks {
-            if let Some(span) = self.clocks.get_mut(id) {
-                span.closed.get_or_insert(now);
+            if let Some(clock) = self.clocks.get_mut(id) {
+                clock.closed.get_or_insert(now);
             }
         }
         std::mem::take(&mut self.orphaned_clocks)
     }
 
     pub fn close_fast_clocks(&mut self, now: Timestamp) {
-        for span in self.clocks.values_mut() {
-            span.closed.get_or_insert(now);
+        for clock in self.clocks.values_mut() {
+            clock.closed.get_or_insert(now);
         }
     }
 }
@@ -192,10 +195,14 @@ mod tests {
     const CHILD: Tid = Tid(100);
     const LATER: Timestamp = Timestamp(10 * FORK_NS);
 
+    fn thread(tid: Tid) -> Thread {
+        Thread { tid, ..Thread::default() }
+    }
+
     fn after_children_of_age(age: u32) -> YoungThreads {
         let mut threads = YoungThreads::new(true);
         for tid in (2..).map(Tid).take(YOUNG_EXITS as usize) {
-            threads.note_birth(tid, PARENT, Timestamp(0));
+            threads.note_birth(thread(tid), thread(PARENT), Timestamp(0));
             assert!((0..age).all(|_| threads.accepts_regular_sample(tid, Timestamp(0))));
             threads.note_exit(tid);
         }
@@ -205,7 +212,7 @@ mod tests {
     fn with_a_fast_clock() -> YoungThreads {
         let mut threads = after_children_of_age(5);
         threads.note_fast_clock(PARENT, Timestamp(0));
-        threads.note_birth(CHILD, PARENT, LATER);
+        threads.note_birth(thread(CHILD), thread(PARENT), LATER);
         threads
     }
 
@@ -240,7 +247,9 @@ mod tests {
     fn fast_clocks_end_once_the_work_is_steady_and_the_regular_events_take_over() {
         let mut threads = with_a_fast_clock();
         assert!(threads.needs_fast_clocks());
-        (0..HIGHEST_NEED).for_each(|_| _ = threads.accepts_regular_sample(PARENT, LATER));
+        for _ in 0..HIGHEST_DEMAND {
+            threads.accepts_regular_sample(PARENT, LATER);
+        }
         assert!(!threads.needs_fast_clocks());
         threads.close_fast_clocks(LATER);
         assert_eq!(
@@ -252,7 +261,8 @@ mod tests {
     #[test]
     fn exited_threads_are_forgotten() {
         let mut threads = after_children_of_age(0);
-        (0..2).for_each(|_| threads.end_round());
-        assert_eq!((threads.threads.len(), threads.born_and_living()), (1, 0));
+        threads.end_round();
+        threads.end_round();
+        assert_eq!((threads.threads.iter().count(), threads.living_children()), (1, 0));
     }
 }

@@ -1,0 +1,102 @@
+//! The kernel's counters behind the per-thread counts.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use precord_format::Tid;
+
+use super::counter_set::{CounterOptions, CounterSet, Inheritance, Start};
+use super::per_thread::{Counters, RootId};
+use super::{CountedEvent, RawCount};
+use crate::event::{Cause, SwapGuard};
+use crate::kernel::Serial;
+use crate::sys::event_fd::Scope;
+
+/// The counters that a root's descendants inherit.
+pub struct InheritedCounters {
+    /// With exit reports there is one for each CPU: the kernel gives an inherited counter a ring only if it is
+    /// bound to a CPU.
+    pub sets: Vec<CounterSet>,
+    /// Without it, the kernel would swap threads' counters, and the exit reports would be of the wrong threads.
+    pub _swap_guard: Option<SwapGuard>,
+}
+
+pub struct ThreadCounters {
+    events: Vec<CountedEvent>,
+    /// By `RootId`.
+    inherited: Vec<InheritedCounters>,
+    own: BTreeMap<Serial, CounterSet>,
+    /// Whether a thread gets counters of its own when it is born.
+    opens_at_birth: bool,
+    /// Whether a thread went without its own counters because of `ulimit -n`.
+    pub lacks_descriptors: bool,
+}
+
+impl ThreadCounters {
+    pub fn new(events: Vec<CountedEvent>, opens_at_birth: bool) -> Self {
+        Self { events, inherited: Vec::new(), own: BTreeMap::new(), opens_at_birth, lacks_descriptors: false }
+    }
+
+    /// In the order of `PerThreadCounts::add_root`.
+    pub fn add_root(&mut self, serial: Serial, inherited: InheritedCounters, own: Option<CounterSet>) {
+        self.inherited.push(inherited);
+        if let Some(own) = own {
+            self.own.insert(serial, own);
+        }
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
+        let inherited = self.inherited.iter().flat_map(|counters| &counters.sets);
+        // A thread's own counters start last and stop first, so that they never show more than the inherited ones.
+        if enabled {
+            inherited.chain(self.own.values()).try_for_each(|set| set.set_enabled(true))
+        } else {
+            self.opens_at_birth = false;
+            self.own.values().chain(inherited).try_for_each(|set| set.set_enabled(false))
+        }
+    }
+}
+
+impl Counters for ThreadCounters {
+    fn open_own(&mut self, serial: Serial, tid: Tid) {
+        if !self.opens_at_birth {
+            return;
+        }
+        let options = CounterOptions {
+            scope: Scope::Task(tid),
+            cpu: None,
+            start: Start::Now,
+            inheritance: Inheritance::None,
+        };
+        match CounterSet::open(&self.events, options) {
+            Ok(set) => {
+                self.own.insert(serial, set);
+            }
+            // Any other refusal is of a thread that has gone already.
+            Err(refusal) => self.lacks_descriptors |= refusal.cause == Cause::OpenFiles,
+        }
+    }
+
+    fn has_own(&self, serial: Serial) -> bool {
+        self.own.contains_key(&serial)
+    }
+
+    fn read_own(&self, serial: Serial) -> Option<Vec<RawCount>> {
+        let counts = self.own.get(&serial)?.read(&self.events);
+        Some(counts.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    fn close_own(&mut self, serial: Serial) {
+        self.own.remove(&serial);
+    }
+
+    fn read_inherited(&self, root: RootId) -> Vec<RawCount> {
+        let mut sums = vec![RawCount::default(); self.events.len()];
+        for set in &self.inherited[root.0].sets {
+            for (sum, count) in sums.iter_mut().zip(set.read(&self.events)) {
+                *sum = *sum + count.unwrap_or_default();
+            }
+        }
+        sums
+    }
+}

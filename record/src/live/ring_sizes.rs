@@ -1,0 +1,100 @@
+//! The rings of every CPU, as large as is useful and allowed.
+
+use precord_format::CallGraph;
+
+use super::attrs::Attrs;
+use super::{Error, Options};
+use crate::rings::{CpuRing, OpenError, RingKind};
+use crate::sys::system::page_size;
+
+/// The sizes for one CPU.
+pub struct RingSizes {
+    /// In bytes. The ring of samples comes first.
+    rings: Vec<(RingKind, usize)>,
+    /// Below this, the ring of samples cannot hold two.
+    smallest: usize,
+}
+
+/// Every user may lock this much for each CPU, whatever `ulimit -l` says.
+const ALLOWANCE: usize = 512 << 10;
+const SMALLEST_SIDE_RING: usize = 64 << 10;
+
+impl RingSizes {
+    pub fn wanted(options: &Options, attrs: &Attrs, cpus: usize) -> Result<Self, Error> {
+        /// How long the drain thread may be kept off the CPU without a loss.
+        const SLACK_SECONDS: f64 = 0.06;
+        let sample_bytes = if options.call_graph == CallGraph::Dwarf {
+            (options.stack_bytes as usize + 1024).min(1 << 16)
+        } else {
+            1024
+        };
+        let smallest = (2 * sample_bytes).next_power_of_two().max(page_size());
+        let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE, 32 << 20);
+        let useful =
+            (attrs.samples_a_second() * SLACK_SECONDS * sample_bytes as f64).min(ceiling as f64) as usize;
+        let samples =
+            options.ring_bytes.unwrap_or(useful.max(ALLOWANCE)).next_power_of_two().max(page_size());
+        if samples < smallest {
+            return Err(Error::RingTooSmall { kib: samples >> 10, needed_pages: smallest / page_size() });
+        }
+        let others = [
+            (RingKind::Tasks, 256 << 10),
+            (RingKind::Switches, 2 << 20),
+            (RingKind::SwitchStacks, ceiling.min(16 << 20)),
+        ];
+        let mut rings = vec![(RingKind::Samples, samples)];
+        for (kind, bytes) in others {
+            if attrs.members().any(|member| member.ring == kind) {
+                rings.push((kind, bytes));
+            }
+        }
+        Ok(Self { rings, smallest })
+    }
+
+    /// Gives up what is least missed. False if nothing is left to give.
+    fn shrink(&mut self) -> bool {
+        let floor = |kind| match kind {
+            RingKind::Samples | RingKind::SwitchStacks => ALLOWANCE,
+            RingKind::Tasks | RingKind::Switches => SMALLEST_SIDE_RING.max(page_size()),
+        };
+        let roomy = self.rings.iter_mut().filter(|(kind, bytes)| *bytes > floor(*kind));
+        if let Some((_, bytes)) = roomy.max_by_key(|(_, bytes)| *bytes) {
+            *bytes /= 2;
+        } else if self.rings.len() > 1 {
+            self.rings.pop();
+        } else if self.rings[0].1 > self.smallest {
+            self.rings[0].1 /= 2;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The rings of these CPUs, shrunk until the limit on locked memory allows them all.
+    pub fn open(mut self, cpus: &[u32]) -> Result<Vec<CpuRing>, Error> {
+        loop {
+            match self.try_open(cpus) {
+                Ok(rings) => return Ok(rings),
+                Err(OpenError::Refused(refusal)) => return Err(refusal.into()),
+                Err(OpenError::Io(error)) => return Err(error.into()),
+                Err(OpenError::LockedMemory) => {
+                    if !self.shrink() {
+                        return Err(Error::LockedMemory { kib: self.smallest >> 10 });
+                    }
+                }
+            }
+        }
+    }
+
+    fn try_open(&self, cpus: &[u32]) -> Result<Vec<CpuRing>, OpenError> {
+        let mut rings = Vec::new();
+        for &cpu in cpus {
+            for &(kind, bytes) in &self.rings {
+                // Early enough to leave most of the ring as slack. Each wake-up costs the program an interrupt.
+                let wakeup_bytes = if bytes > ALLOWANCE { bytes / 6 } else { bytes / 4 };
+                rings.push(CpuRing::open(cpu, kind, bytes, wakeup_bytes)?);
+            }
+        }
+        Ok(rings)
+    }
+}

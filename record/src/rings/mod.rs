@@ -1,0 +1,16 @@
+//! The rings that the kernel writes records into. Sampling and counting both use them.
+//!
+//! - `attrs` asks an event for the records that describe tasks.
+//! - A `cpu_ring` collects one kind of record from all the events on one CPU.
+//! - An `event_ring` is the buffer under that, read as parsed records. Any event can have one.
+//! - The `drain_thread` waits until rings have filled, and has them read.
+
+mod attrs;
+mod cpu_ring;
+mod drain_thread;
+mod event_ring;
+
+pub use attrs::{ask_for_task_records, stamp_records};
+pub use cpu_ring::{CpuRing, RingKind, find};
+pub use drain_thread::DrainThread;
+pub use event_ring::{Drained, EventRing, OpenError};
