@@ -12,7 +12,7 @@ const NAME: &str = r"(?:[\w.-]*(?:password|passwd|passphrase|requirepass|secret|
 /// A value within an argument, such as a shell's script.
 const WORD: &str = r#"(?:"[^"\x00]*"|'[^'\x00]*'|[^\x00\s])+"#;
 
-/// These see all the arguments at once, each with a NUL before it. The one group that takes part is the secret.
+/// These see all the arguments at once, each with a NUL before it. The first capture group that matches is the secret.
 const PATTERNS: [&str; 14] = [
     r"(-----BEGIN [a-z ]*PRIVATE KEY-----[^\x00]*)",
     // A whole argument. Its value may hold spaces.

@@ -51,15 +51,55 @@ const SOFTWARE: [Row; 12] = [
     ("cgroup-switches", &[], "context switches to a thread of another cgroup"),
 ];
 
-/// (spellings, description, operations that it has as a bit mask). The first spelling is ours.
-const CACHES: [(&[&str], &str, u8); 7] = [
-    (&["L1-dcache", "l1-d", "l1d", "L1-data"], "the level 1 data cache", 0b111),
-    (&["L1-icache", "l1-i", "l1i", "L1-instruction"], "the level 1 instruction cache", 0b101),
-    (&["LLC", "L2"], "the last-level cache", 0b111),
-    (&["dTLB", "d-tlb", "Data-TLB"], "the cache of data address translations", 0b111),
-    (&["iTLB", "i-tlb", "Instruction-TLB"], "the cache of instruction address translations", 0b001),
-    (&["branch", "bpu", "btb", "bpc"], "the branch predictor", 0b001),
-    (&["node"], "this NUMA node's memory", 0b111),
+struct Cache {
+    /// The first is the one that we print.
+    spellings: &'static [&'static str],
+    description: &'static str,
+    /// Indices into `OPERATIONS`.
+    operations: &'static [usize],
+}
+
+const LOAD: usize = 0;
+const STORE: usize = 1;
+const PREFETCH: usize = 2;
+
+/// In the order of the kernel's numbers, as are the operations and results.
+const CACHES: [Cache; 7] = [
+    Cache {
+        spellings: &["L1-dcache", "l1-d", "l1d", "L1-data"],
+        description: "the level 1 data cache",
+        operations: &[LOAD, STORE, PREFETCH],
+    },
+    Cache {
+        spellings: &["L1-icache", "l1-i", "l1i", "L1-instruction"],
+        description: "the level 1 instruction cache",
+        operations: &[LOAD, PREFETCH],
+    },
+    Cache {
+        spellings: &["LLC", "L2"],
+        description: "the last-level cache",
+        operations: &[LOAD, STORE, PREFETCH],
+    },
+    Cache {
+        spellings: &["dTLB", "d-tlb", "Data-TLB"],
+        description: "the cache of data address translations",
+        operations: &[LOAD, STORE, PREFETCH],
+    },
+    Cache {
+        spellings: &["iTLB", "i-tlb", "Instruction-TLB"],
+        description: "the cache of instruction address translations",
+        operations: &[LOAD],
+    },
+    Cache {
+        spellings: &["branch", "bpu", "btb", "bpc"],
+        description: "the branch predictor",
+        operations: &[LOAD],
+    },
+    Cache {
+        spellings: &["node"],
+        description: "this NUMA node's memory",
+        operations: &[LOAD, STORE, PREFETCH],
+    },
 ];
 /// The singular, the plural, then other spellings.
 const OPERATIONS: [&[&str]; 3] = [
@@ -70,7 +110,9 @@ const OPERATIONS: [&[&str]; 3] = [
 const RESULTS: [&[&str]; 2] = [&["refs", "reference", "ops", "access"], &["misses", "miss"]];
 
 fn cache_encoding(cache: usize, operation: usize, result: usize) -> Option<Encoding> {
-    (CACHES[cache].2 & 1 << operation != 0)
+    CACHES[cache]
+        .operations
+        .contains(&operation)
         .then(|| Encoding::new(PERF_TYPE_HW_CACHE, (cache | operation << 8 | result << 16) as u64))
 }
 
@@ -84,7 +126,7 @@ pub fn generic_events() -> Vec<GenericEvent> {
             meaning: meaning.into(),
         }));
     }
-    for (cache, (spellings, description, _)) in CACHES.iter().enumerate() {
+    for (cache, Cache { spellings, description, .. }) in CACHES.iter().enumerate() {
         for (operation, words) in OPERATIONS.iter().enumerate() {
             let (name, one, many) = (spellings[0], words[0], words[1]);
             let accesses = (format!("{name}-{many}"), format!("{many} that reached {description}"));
@@ -119,20 +161,27 @@ pub(super) fn look_up(name: &str) -> Option<Encoding> {
         .or_else(|| look_up_cache(&name))
 }
 
-/// CACHE[-OPERATION][-RESULT]; loads and accesses unless said.
+/// CACHE[-OPERATION][-RESULT]. Left out, the operation is a load and the result is an access.
 fn look_up_cache(mut name: &str) -> Option<Encoding> {
-    fn take<'a>(text: &mut &str, choices: impl IntoIterator<Item = &'a [&'a str]>) -> Option<usize> {
-        choices.into_iter().position(|spellings| {
-            let rest = spellings.iter().find_map(|word| {
-                let (head, rest) = text.split_at_checked(word.len())?;
-                head.eq_ignore_ascii_case(word).then_some(())?;
-                if rest.is_empty() { Some(rest) } else { rest.strip_prefix('-') }
-            });
-            rest.map(|rest| *text = rest).is_some()
-        })
+    let cache = take_word(&mut name, &CACHES.map(|cache| cache.spellings))?;
+    let operation = take_word(&mut name, &OPERATIONS).unwrap_or(LOAD);
+    let result = take_word(&mut name, &RESULTS).unwrap_or(0);
+    if name.is_empty() { cache_encoding(cache, operation, result) } else { None }
+}
+
+/// If the text starts with a spelling of one of the choices, removes that and the hyphen after it, and returns
+/// the choice's index.
+fn take_word(text: &mut &str, choices: &[&[&str]]) -> Option<usize> {
+    for (index, spellings) in choices.iter().enumerate() {
+        for word in *spellings {
+            if let Some((start, rest)) = text.split_at_checked(word.len())
+                && start.eq_ignore_ascii_case(word)
+                && (rest.is_empty() || rest.starts_with('-'))
+            {
+                *text = rest.strip_prefix('-').unwrap_or(rest);
+                return Some(index);
+            }
+        }
     }
-    let cache = take(&mut name, CACHES.map(|cache| cache.0))?;
-    let operation = take(&mut name, OPERATIONS).unwrap_or(0);
-    let result = take(&mut name, RESULTS).unwrap_or(0);
-    cache_encoding(cache, operation, result).filter(|_| name.is_empty())
+    None
 }

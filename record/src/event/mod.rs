@@ -1,12 +1,11 @@
 //! From an event's name to something that the kernel will open.
 //!
-//! `parse` reads perf's syntax into a `spec` with its `modifiers`, looking names up in `generic`, `pmu` and `tracepoint`.
-//! `probe` finds the nearest attr that the kernel accepts, and `refusal` explains a no. `processor` knows what
-//! no probe can show. `inherit` works around how the kernel hands events to new tasks.
+//! - `parse` reads perf's syntax into a `spec` with its `modifiers`. It looks names up in `generic`, `pmu` and `tracepoint`.
+//! - `probe` finds the nearest attr that the kernel accepts, and `refusal` explains why there is none.
+//! - `processor` knows what no probe can show.
+//! - `swap_guard` keeps the kernel from moving inherited events between threads.
 
 mod generic;
-#[cfg(target_os = "linux")]
-mod inherit;
 mod modifiers;
 mod parse;
 mod pmu;
@@ -16,13 +15,13 @@ mod processor;
 #[cfg(target_os = "linux")]
 mod refusal;
 mod spec;
+#[cfg(target_os = "linux")]
+mod swap_guard;
 #[cfg(test)]
 mod tests;
 mod tracepoint;
 
 pub use generic::{GenericEvent, generic_events, name_of};
-#[cfg(target_os = "linux")]
-pub(crate) use inherit::{SwapGuard, SwapGuardPlan, dummy_attr};
 pub use modifiers::{Modifiers, Precision};
 pub use parse::{Catalog, ParseError};
 #[cfg(target_os = "linux")]
@@ -31,3 +30,5 @@ pub use processor::{PreciseSampling, Processor};
 #[cfg(target_os = "linux")]
 pub use refusal::{Cause, Refusal, why_no_counter};
 pub use spec::{Encoding, EventSpec, Group};
+#[cfg(target_os = "linux")]
+pub(crate) use swap_guard::{SwapGuard, SwapGuardPlan, dummy_attr};

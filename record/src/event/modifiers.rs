@@ -23,7 +23,7 @@ pub struct Modifiers {
     pub read_in_samples: bool,
     pub pinned: bool,
     pub exclusive: bool,
-    /// Whether the event's name ends with some, rather than having them all from its group.
+    /// Whether the event's own name ends with modifiers. It can also have them from its group.
     pub(super) are_written: bool,
 }
 
@@ -57,13 +57,13 @@ impl Modifiers {
         Ok(())
     }
 
-    /// Whether the user chose where to count. If not, everywhere that is allowed.
-    pub fn choose_privilege(&self) -> bool {
+    /// Whether the user gave `u`, `k` or `h`. If not, the event counts at every level that is allowed.
+    pub fn names_privilege_levels(&self) -> bool {
         self.user || self.kernel || self.hypervisor
     }
 
     pub(super) fn apply_to(&self, attr: &mut perf_event_attr) {
-        if self.choose_privilege() {
+        if self.names_privilege_levels() {
             attr.set_exclude_user((!self.user).into());
             attr.set_exclude_kernel((!self.kernel).into());
             attr.set_exclude_hv((!self.hypervisor).into());

@@ -19,6 +19,12 @@ pub struct ParseError {
     problem: String,
 }
 
+impl ParseError {
+    fn new(text: &str, problem: String) -> Self {
+        Self { text: text.chars().take(200).collect(), problem }
+    }
+}
+
 /// The events that a machine has.
 pub struct Catalog {
     sysfs: PathBuf,
@@ -59,27 +65,26 @@ impl Catalog {
 
     /// A list such as `cycles:u, {branches,branch-misses}, cpu/event=0x3c/`.
     pub fn parse(&self, list: &str) -> Result<Vec<Group>, ParseError> {
-        let blame = |text: &str| {
-            let text = text.chars().take(200).collect();
-            move |problem| ParseError { text, problem }
-        };
         if list.len() > MAX_TEXT_BYTES {
-            return Err(blame(list)(format!("the list is over the limit of {MAX_TEXT_BYTES} bytes")));
+            return Err(ParseError::new(
+                list,
+                format!("the list is over the limit of {MAX_TEXT_BYTES} bytes"),
+            ));
         }
         let mut groups = Vec::new();
-        for item in split_list(list).map_err(blame(list))? {
+        for item in split_list(list).map_err(|problem| ParseError::new(list, problem))? {
             let Some((inside, after)) = item.strip_prefix('{').and_then(|rest| rest.rsplit_once('}')) else {
-                let specs = self.event(item).map_err(blame(item))?;
+                let specs = self.event(item).map_err(|problem| ParseError::new(item, problem))?;
                 groups.extend(specs.into_iter().map(|spec| Group { members: vec![spec] }));
                 continue;
             };
             let mut members = Vec::new();
-            for member in split_list(inside).map_err(blame(item))? {
-                members.extend(self.event(member).map_err(blame(member))?);
+            for member in split_list(inside).map_err(|problem| ParseError::new(item, problem))? {
+                members.extend(self.event(member).map_err(|problem| ParseError::new(member, problem))?);
             }
             let letters = after.trim().trim_start_matches(':');
             for (index, member) in members.iter_mut().enumerate() {
-                member.modifiers.add(letters).map_err(blame(item))?;
+                member.modifiers.add(letters).map_err(|problem| ParseError::new(item, problem))?;
                 // The kernel takes these from a leader only.
                 member.modifiers.pinned &= index == 0;
                 member.modifiers.exclusive &= index == 0;
@@ -185,14 +190,19 @@ pub(super) fn suggestion(wrong: &str, candidates: impl IntoIterator<Item = Strin
 /// Splits at the commas that are outside `{...}` and `/.../`.
 fn split_list(list: &str) -> Result<Vec<&str>, String> {
     let mut items = Vec::new();
-    let (mut start, mut member, mut in_group, mut in_terms) = (0, 0, false, false);
+    // Where the current item began, and where its current event did, which differs inside a group.
+    let (mut start, mut member) = (0, 0);
+    let (mut in_group, mut in_terms) = (false, false);
     for (at, character) in list.char_indices() {
         match character {
             // In mem:ADDR/LEN the slash stands alone.
             '/' if !list[member..].trim_start().starts_with("mem:") => in_terms = !in_terms,
             _ if in_terms => {}
             '{' if in_group => return Err("groups cannot be nested".into()),
-            '{' => (in_group, member) = (true, at + 1),
+            '{' => {
+                in_group = true;
+                member = at + 1;
+            }
             '}' if !in_group => {
                 return Err("it has a } without a {; the shell may need the group in quotes".into());
             }
@@ -298,7 +308,8 @@ fn set_term(pmu: &Pmu, encoding: &mut Encoding, term: &str, value: Option<&str>)
         } else {
             event
         };
-        (encoding.kind, encoding.config[0]) = (event.kind, event.config[0]);
+        encoding.kind = event.kind;
+        encoding.config[0] = event.config[0];
     } else {
         let hint = suggestion(term, pmu.event_names());
         return Err(format!(
@@ -312,7 +323,7 @@ fn set_term(pmu: &Pmu, encoding: &mut Encoding, term: &str, value: Option<&str>)
 
 /// ADDR[/LEN][:ACCESS][:MODIFIERS]
 fn breakpoint(text: &str) -> Result<(Encoding, &str), String> {
-    let (place, rest) = text.split_once(':').unwrap_or((text, ""));
+    let (location, rest) = text.split_once(':').unwrap_or((text, ""));
     let (access, letters) = match rest.split_once(':') {
         Some(both) => both,
         None if rest.chars().all(|letter| "rwx".contains(letter)) => (rest, ""),
@@ -325,7 +336,7 @@ fn breakpoint(text: &str) -> Result<(Encoding, &str), String> {
         _ => Err(format!("{letter:?} is not an access; these are r, w and x")),
     })?;
     let (address, length) =
-        place.split_once('/').map_or((place, None), |(address, length)| (address, Some(length)));
+        location.split_once('/').map_or((location, None), |(address, length)| (address, Some(length)));
     let usual_length = if access == abi::HW_BREAKPOINT_X && cfg!(target_arch = "x86_64") { 8 } else { 4 };
     let encoding = Encoding {
         kind: abi::PERF_TYPE_BREAKPOINT,

@@ -75,7 +75,9 @@ impl Pmu {
         let term = self.term_names().into_iter().find(|one| one.eq_ignore_ascii_case(term))?;
         let format = self.read(&format!("format/{term}"))?;
         let (field, bits) = format.split_once(':')?;
-        let (field, bits) = (&mut encoding.config[config_index(field)?], parse_cpu_list(bits).ok()?);
+        let field = &mut encoding.config[config_index(field)?];
+        // A list of bits is written like one of CPUs.
+        let bits = parse_cpu_list(bits).ok()?;
         let mut rest = value;
         for bit in bits.iter().filter(|bit| **bit < 64) {
             *field = *field & !(1 << bit) | (rest & 1) << bit;

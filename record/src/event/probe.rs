@@ -110,6 +110,7 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
     if let Some(member) = group.iter().position(|request| request.spec.is_uncore && is_of_task) {
         return Err(refuse(member, Cause::NeedsWholeCpus));
     }
+    // The member with the most types of core decides which are tried.
     let widest = group
         .iter()
         .map(|request| request.spec)
@@ -128,7 +129,9 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
                     probed.variants.push(Variant { attr: member.attr, cpus: pmu.cpus.clone(), needs_cpu });
                     probed.kernel_refused |= member.kernel_refused;
                 }
-                core_types.extend(pmu.core_type.as_deref());
+                if let Some(core_type) = &pmu.core_type {
+                    core_types.push(core_type.as_str());
+                }
             }
             Outcome::Lacks(members) => lacks.push(members),
             Outcome::DoesNotFit(member) => {
@@ -142,6 +145,7 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
     }
 
     if probed[0].variants.is_empty() {
+        // Blame a member that every type of core lacks. If there is none, it is the combination that fails.
         let Some(last) = lacks.pop() else { return Err(refuse(0, Cause::NotOnThisCpu)) };
         let lacks_it = |others: &[MemberRefusal], member| others.iter().any(|other| other.member == member);
         let nowhere = last.into_iter().find(|one| lacks.iter().all(|others| lacks_it(others, one.member)));
@@ -237,7 +241,7 @@ fn open_on_core_type(
     }
 }
 
-/// Gives up only what the user did not ask for by name.
+/// Retries with less, such as without the kernel or with lower precision, but never without what the user asked for.
 fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Result<Opened, Refusal> {
     let Request { spec, mut attr } = request;
     let mut denial = None;
@@ -254,8 +258,8 @@ fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Res
             Err(error) => error,
         };
         let is_unsupported = matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EOPNOTSUPP));
-        let may_choose = !spec.modifiers.choose_privilege() && attr.exclude_kernel() == 0;
-        if error.kind() == io::ErrorKind::PermissionDenied && may_choose {
+        let may_drop_kernel = !spec.modifiers.names_privilege_levels() && attr.exclude_kernel() == 0;
+        if error.kind() == io::ErrorKind::PermissionDenied && may_drop_kernel {
             denial = Some((error, attr));
             attr.set_exclude_kernel(1);
             attr.set_exclude_hv(1);

@@ -178,6 +178,7 @@ pub fn why_no_counter() -> (&'static str, &'static str) {
     }
 }
 
+/// The settings and rights that explain a refusal.
 struct Machine {
     paranoid: i64,
     max_rate: u64,
@@ -185,13 +186,16 @@ struct Machine {
     /// Has CAP_SYS_ADMIN. CAP_PERFMON does not lift Debian's level 3.
     is_admin: bool,
     has_perfmon: bool,
+    /// Has a seccomp filter.
     is_filtered: bool,
 }
 
 impl Machine {
     fn now() -> Self {
+        const CAP_SYS_ADMIN: u32 = 21;
+        const CAP_PERFMON: u32 = 38;
         let status = |field| procfs::status_field("self", field).unwrap_or_default();
-        // Capabilities inside a user namespace count for nothing here.
+        // Capabilities inside a user namespace count for nothing here. Only the outermost maps every uid.
         let is_outermost =
             std::fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
         let capabilities =
@@ -200,8 +204,8 @@ impl Machine {
             paranoid: procfs::kernel_setting("perf_event_paranoid").unwrap_or(2),
             max_rate: procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX),
             has_pmu: Catalog::of_this_machine().has_hardware_counters(),
-            is_admin: capabilities & 1 << 21 != 0,
-            has_perfmon: capabilities & 1 << 38 != 0,
+            is_admin: capabilities & 1 << CAP_SYS_ADMIN != 0,
+            has_perfmon: capabilities & 1 << CAP_PERFMON != 0,
             is_filtered: status("Seccomp") == "2",
         }
     }

@@ -1,3 +1,5 @@
+//! An event as the user named it, before the kernel has been asked.
+
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{Rate, Unit};
 
@@ -6,6 +8,7 @@ use super::{Modifiers, Precision};
 /// How one PMU knows an event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Encoding {
+    /// The attr's `type`.
     pub kind: u32,
     /// `config` to `config3`. A breakpoint keeps its address and length in the second and third.
     pub config: [u64; 4],
@@ -80,10 +83,8 @@ impl EventSpec {
     }
 
     pub fn unit(&self) -> Unit {
-        match self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK]) {
-            true => Unit::Nanoseconds,
-            false => Unit::Events,
-        }
+        let is_clock = self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK]);
+        if is_clock { Unit::Nanoseconds } else { Unit::Events }
     }
 
     /// With the kernel excluded, such an event opens and then counts nothing.
@@ -107,8 +108,8 @@ impl EventSpec {
 
     /// A name for it, with `u` added to the modifiers as perf does when the kernel had to be left out.
     pub fn without_kernel(&self, name: &str) -> String {
-        let has_place = name.ends_with('/') || self.modifiers.are_written;
-        format!("{name}{}u", if has_place { "" } else { ":" })
+        let ends_with_modifiers = name.ends_with('/') || self.modifiers.are_written;
+        format!("{name}{}u", if ends_with_modifiers { "" } else { ":" })
     }
 }
 

@@ -19,7 +19,11 @@ pub fn find(mounts: &[PathBuf], system: &str, event: &str) -> Result<Vec<(String
                 continue;
             }
             match fs::read_to_string(events.join(system).join(&name).join("id")) {
-                Ok(id) => found.extend(id.trim().parse().ok().map(|id| (format!("{system}:{name}"), id))),
+                Ok(id) => {
+                    if let Ok(id) = id.trim().parse() {
+                        found.push((format!("{system}:{name}"), id));
+                    }
+                }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     return Err(forbidden(&events));
                 }
@@ -54,9 +58,14 @@ fn forbidden(events: &Path) -> String {
     format!("this user may not read {}, where tracepoints are listed; run with sudo", events.display())
 }
 
+/// `*` in the pattern stands for any text.
 fn matches(pattern: &str, name: &str) -> bool {
     let mut parts = pattern.split('*');
     let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
     let Some(last) = parts.next_back() else { return rest.is_empty() };
-    parts.all(|part| rest.split_once(part).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+    for part in parts {
+        let Some((_, after)) = rest.split_once(part) else { return false };
+        rest = after;
+    }
+    rest.ends_with(last)
 }

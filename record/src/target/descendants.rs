@@ -22,7 +22,8 @@ impl Descendants {
             }
         }
         let mut seen: HashSet<_> = roots.iter().copied().chain([Pid(std::process::id())]).collect();
-        let (mut pending, mut found) = (roots.to_vec(), Self::default());
+        let mut pending = roots.to_vec();
+        let mut found = Self::default();
         while let Some(parent) = pending.pop() {
             for &pid in children.get(&parent).into_iter().flatten().filter(|pid| seen.insert(**pid)) {
                 pending.push(pid);

@@ -1,4 +1,7 @@
 //! What to watch.
+//!
+//! `resolve` turns what the user named into tasks and CPUs, or an `error`. It finds a process's `descendants`, and
+//! all else that it knows of running tasks, in `procfs`.
 
 #[cfg(target_os = "linux")]
 mod descendants;

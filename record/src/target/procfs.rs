@@ -50,15 +50,47 @@ pub fn may_inspect(tid: Tid) -> bool {
     !link.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
 
-/// The fields of `stat` from the state on, which is field 3. The name before it can hold anything.
-fn stat_fields(path: &str) -> Option<Vec<String>> {
-    let stat = fs::read(path).ok()?;
-    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+/// The line in a task's `stat` file.
+struct Stat {
+    /// The fields after the name, which can hold anything, spaces included.
+    after_name: String,
+}
+
+/// Fields of `stat`, by their numbers in proc(5).
+const STATE: usize = 3;
+const PARENT: usize = 4;
+const USER_TICKS: usize = 14;
+const KERNEL_TICKS: usize = 15;
+const CHILDRENS_USER_TICKS: usize = 16;
+const CHILDRENS_KERNEL_TICKS: usize = 17;
+const START_TICKS: usize = 22;
+
+impl Stat {
+    fn of_process(pid: Pid) -> Option<Self> {
+        Self::read(&format!("/proc/{}/stat", pid.0))
+    }
+
+    fn of_thread(tid: Tid) -> Option<Self> {
+        Self::read(&format!("/proc/{0}/task/{0}/stat", tid.0))
+    }
+
+    fn read(path: &str) -> Option<Self> {
+        let stat = fs::read(path).ok()?;
+        Some(Self { after_name: String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.into() })
+    }
+
+    fn field<T: FromStr>(&self, number: usize) -> Option<T> {
+        self.after_name.split(' ').nth(number - STATE)?.parse().ok()
+    }
+
+    fn nanoseconds(&self, number: usize) -> Option<u64> {
+        Some(self.field::<u64>(number)? * nanoseconds_per_tick())
+    }
 }
 
 /// `R` if it runs or could, `Z` if it has exited and not been waited for, and so on.
 pub fn state(tid: Tid) -> Option<char> {
-    stat_fields(&format!("/proc/{0}/task/{0}/stat", tid.0))?.first()?.chars().next()
+    Stat::of_thread(tid)?.field(STATE)
 }
 
 pub fn is_alive(tid: Tid) -> bool {
@@ -77,32 +109,27 @@ pub fn has_living_thread(pid: Pid) -> bool {
 }
 
 pub fn parent_of(pid: Pid) -> Option<Pid> {
-    stat_fields(&format!("/proc/{}/stat", pid.0))?.get(4 - 3)?.parse().ok().map(Pid)
+    Stat::of_process(pid)?.field(PARENT).map(Pid)
 }
 
 pub fn age(pid: Pid) -> Option<Duration> {
-    let started: u64 = stat_fields(&format!("/proc/{}/stat", pid.0))?.get(22 - 3)?.parse().ok()?;
+    let started = Duration::from_nanos(Stat::of_process(pid)?.nanoseconds(START_TICKS)?);
     let uptime = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
-    Some(
-        Duration::try_from_secs_f64(uptime)
-            .ok()?
-            .saturating_sub(Duration::from_nanos(started * nanoseconds_per_tick())),
-    )
+    Some(Duration::try_from_secs_f64(uptime).ok()?.saturating_sub(started))
 }
 
-fn cpu_time(path: &str, with_children: bool) -> Option<CpuTime> {
-    let fields = stat_fields(path)?;
-    let ns = |field: usize| Some(fields.get(field - 3)?.parse::<u64>().ok()? * nanoseconds_per_tick());
-    let children = |field| if with_children { ns(field) } else { Some(0) };
-    Some(CpuTime { user_ns: ns(14)? + children(16)?, kernel_ns: ns(15)? + children(17)? })
-}
-
+/// With that of the children that it has waited for.
 pub fn process_cpu_time(pid: Pid) -> Option<CpuTime> {
-    cpu_time(&format!("/proc/{}/stat", pid.0), true)
+    let stat = Stat::of_process(pid)?;
+    Some(CpuTime {
+        user_ns: stat.nanoseconds(USER_TICKS)? + stat.nanoseconds(CHILDRENS_USER_TICKS)?,
+        kernel_ns: stat.nanoseconds(KERNEL_TICKS)? + stat.nanoseconds(CHILDRENS_KERNEL_TICKS)?,
+    })
 }
 
 pub fn thread_cpu_time(tid: Tid) -> Option<CpuTime> {
-    cpu_time(&format!("/proc/{0}/task/{0}/stat", tid.0), false)
+    let stat = Stat::of_thread(tid)?;
+    Some(CpuTime { user_ns: stat.nanoseconds(USER_TICKS)?, kernel_ns: stat.nanoseconds(KERNEL_TICKS)? })
 }
 
 /// Any living thread's view will do. The main thread's is empty once it has exited.

@@ -18,7 +18,7 @@ pub enum Who {
     /// Running processes, with all that they start.
     Processes {
         pids: Vec<Pid>,
-        /// Those that they had started when they were named, if those are watched too.
+        /// The processes that they had started already. `None` with `--no-descendants`.
         descendants: Option<Descendants>,
     },
     /// These threads alone.
@@ -32,12 +32,10 @@ impl Who {
         let mut pids: Vec<_> =
             find(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
         pids.dedup();
-        match pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
-            Some(pid) => Err(TargetError::ProcessExited(pid.0)),
-            None => {
-                Ok(Self::Processes { descendants: with_descendants.then(|| Descendants::of(&pids)), pids })
-            }
+        if let Some(pid) = pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
+            return Err(TargetError::ProcessExited(pid.0));
         }
+        Ok(Self::Processes { descendants: with_descendants.then(|| Descendants::of(&pids)), pids })
     }
 
     pub fn threads(ids: &[u32]) -> Result<Self, TargetError> {
@@ -46,27 +44,28 @@ impl Who {
 
     /// A directory, or a name under the hierarchy that has the perf_event controller.
     pub fn cgroup(name: &Path) -> Result<Self, TargetError> {
-        let mounts = fs::read("/proc/self/mounts").unwrap_or_default();
-        let mounts = String::from_utf8_lossy(&mounts);
-        let mounts: Vec<Vec<_>> = mounts.lines().map(|line| line.split(' ').collect()).collect();
-        let root = ["cgroup", "cgroup2"].iter().find_map(|wanted| {
-            mounts.iter().find_map(|fields| match fields[..] {
-                [_, path, kind, options, ..]
-                    if kind == *wanted && (kind == "cgroup2" || options.contains("perf_event")) =>
-                {
-                    Some(Path::new(path))
-                }
-                _ => None,
-            })
-        });
-        let root = root.ok_or(TargetError::NoCgroupHierarchy)?;
-        let path = root.join(name.strip_prefix(root).or(name.strip_prefix("/")).unwrap_or(name));
+        let root = cgroup_root().ok_or(TargetError::NoCgroupHierarchy)?;
+        let path = root.join(name.strip_prefix(&root).or(name.strip_prefix("/")).unwrap_or(name));
         let is_cgroup = fs::metadata(path.join("cgroup.procs"));
         match is_cgroup.and_then(|_| File::open(&path)) {
             Ok(directory) => Ok(Self::Cgroup(path, directory)),
             Err(error) => Err(TargetError::Cgroup { path, error }),
         }
     }
+}
+
+/// Where the perf_event controller is mounted. It is in version 2's hierarchy unless one of version 1 has it.
+fn cgroup_root() -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mounts").ok()?;
+    let mut version_2 = None;
+    for line in String::from_utf8_lossy(&mounts).lines() {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, path, "cgroup", options, ..] if options.contains("perf_event") => return Some(path.into()),
+            [_, path, "cgroup2", ..] if version_2.is_none() => version_2 = Some(path.into()),
+            _ => {}
+        }
+    }
+    version_2
 }
 
 fn processes_in(cgroup: &Path) -> Vec<Pid> {
@@ -153,6 +152,7 @@ impl Target {
         }
     }
 
+    /// For the user, if some descendants may not be watched.
     pub(crate) fn remark_on_forbidden(&self) -> Option<String> {
         let Who::Processes { descendants: Some(Descendants { forbidden: count @ 1.., .. }), .. } = &self.who
         else {
@@ -185,8 +185,11 @@ impl Target {
 
     /// A scope on which to try whether an event opens.
     pub(crate) fn trial_scope(&self) -> Scope<'_> {
-        let living = || self.threads().into_iter().find(|thread| procfs::is_alive(thread.tid));
-        self.cpu_scope().or_else(|| Some(Scope::Task(living()?.tid))).unwrap_or(Scope::ThisThread)
+        if let Some(scope) = self.cpu_scope() {
+            return scope;
+        }
+        let living = self.threads().into_iter().find(|thread| procfs::is_alive(thread.tid));
+        living.map_or(Scope::ThisThread, |thread| Scope::Task(thread.tid))
     }
 
     /// Whether events pass to the threads and processes that the target starts.
@@ -259,8 +262,11 @@ impl Target {
             }
             Who::Everyone | Who::Cgroup(..) => return None,
         };
-        parts.into_iter().try_fold(CpuTime::default(), |sum, part| {
-            Some(CpuTime { user_ns: sum.user_ns + part?.user_ns, kernel_ns: sum.kernel_ns + part?.kernel_ns })
-        })
+        let mut sum = CpuTime::default();
+        for part in parts {
+            sum.user_ns += part?.user_ns;
+            sum.kernel_ns += part?.kernel_ns;
+        }
+        Some(sum)
     }
 }

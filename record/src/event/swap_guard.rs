@@ -1,7 +1,8 @@
-//! Works around how the kernel hands events to new tasks.
+//! Context-swap guards.
 //!
-//! When it switches between a parent and its child, or two siblings, it may swap their inherited events
-//! instead of stopping the one set and starting the other.
+//! When the kernel switches between a parent and its child, or two siblings, it may swap their inherited events
+//! instead of stopping one set and starting the other. It does so only if both have exactly the same events. So one
+//! more event on the parent, which is not inherited, prevents it.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -34,7 +35,8 @@ pub struct SwapGuard {
 /// What a `SwapGuard` must hold to protect some events.
 #[derive(Clone, Debug, Default)]
 pub struct SwapGuardPlan {
-    /// An attr and a CPU. Before Linux 6.2, a task's hardware events are swapped apart from its software events.
+    /// An attr and a CPU for a second event. Before Linux 6.2, a task's hardware events are swapped apart from its
+    /// software events, and need a hardware event to guard them.
     hardware: Option<(perf_event_attr, Option<u32>)>,
 }
 
@@ -56,15 +58,18 @@ impl SwapGuardPlan {
     }
 
     pub fn open(&self, scope: Scope) -> Result<SwapGuard, Refusal> {
-        let open = |(attr, cpu)| {
+        let open = |attr, cpu| {
             EventFd::open(&attr, scope, cpu, None)
                 .map_err(|error| Refusal::of("a helper event", &attr, scope, &error))
         };
-        let events = [(dummy_attr(), None)].into_iter().chain(self.hardware).map(open);
-        Ok(SwapGuard { _events: events.collect::<Result<_, _>>()? })
+        let mut events = vec![open(dummy_attr(), None)?];
+        if let Some((attr, cpu)) = self.hardware {
+            events.push(open(attr, cpu)?);
+        }
+        Ok(SwapGuard { _events: events })
     }
 
-    /// Enables events that were opened on these threads. Returns when the first of two passes was done.
+    /// Enables events that were opened on these threads. It takes two passes, and returns the time after the first.
     ///
     /// A task that is being born while `enable` runs inherits disabled events, so it needs the second pass.
     /// Until then it must not swap them with its parent, which would pass them on.
@@ -74,13 +79,13 @@ impl SwapGuardPlan {
         enable: impl Fn() -> io::Result<()>,
     ) -> io::Result<Instant> {
         /// Long enough for a fork that is under way to finish.
-        const BIRTH: Duration = Duration::from_millis(2);
+        const LONGEST_FORK: Duration = Duration::from_millis(2);
         let guards: Vec<_> = threads.map(|tid| self.open(Scope::Task(tid))).collect();
         enable()?;
         let enabled = Instant::now();
         // Events on whole CPUs have no threads, and are not inherited.
         if !guards.is_empty() {
-            std::thread::sleep(BIRTH);
+            std::thread::sleep(LONGEST_FORK);
             enable()?;
         }
         Ok(enabled)
