@@ -17,59 +17,93 @@ Also:
   cycles:u  cycles:k         user space or the kernel alone; :p to :ppp and :P for precision
   '{cycles,instructions}'    a group, which is always counted together";
 
-/// (a word or two, the explanation if it needs one).
-fn status(catalog: &Catalog, name: &str) -> (String, Option<String>) {
-    let Some(spec) =
-        catalog.parse(name).ok().and_then(|groups| groups.into_iter().next()?.members.into_iter().next())
-    else {
-        return ("no".into(), None);
-    };
-    let in_kernel =
-        || Some("to include the kernel, run with sudo or set kernel.perf_event_paranoid=1".into());
-    let counted = try_counting(&spec);
-    if let Some(cores) = counted.as_ref().ok().and_then(|event| event.only_on()) {
-        return (cores.into(), Some("only that type of core has the event".into()));
+/// Whether an event works here.
+struct Status {
+    /// A word or two, for its column.
+    short: String,
+    /// For the legend below the table.
+    explanation: Option<String>,
+}
+
+impl Status {
+    fn plain(short: &str) -> Self {
+        Self { short: short.into(), explanation: None }
     }
-    let (status, why) = match counted.map(|event| (event.method, event.kernel_refused)) {
-        Ok((Method::Counter, _)) if spec.is_uncore => ("with -a", None),
-        Ok((Method::Counter, false)) => ("yes", None),
-        Ok((Method::Counter, true)) => ("user only", in_kernel()),
-        Ok((Method::SwitchRecords | Method::MigrationRecords, _)) => {
-            ("pstat only", Some("it is counted from switch records; sampling it needs sudo".into()))
+
+    fn explained(short: &str, explanation: impl ToString) -> Self {
+        Self { short: short.into(), explanation: Some(explanation.to_string()) }
+    }
+
+    fn of(catalog: &Catalog, name: &str) -> Self {
+        let groups = catalog.parse(name).unwrap_or_default();
+        let Some(spec) = groups.first().and_then(|group| group.members.first()) else {
+            return Self::plain("no");
+        };
+        let event = match try_counting(spec) {
+            Ok(event) => event,
+            Err(refusal) => return Self::explained("denied", refusal.cause),
+        };
+        if let Some(cores) = event.only_on() {
+            return Self::explained(cores, "only that type of core has the event");
         }
-        Ok((Method::Unsupported(cause), _)) => ("no", Some(cause.footnote())),
-        Err(refusal) => ("denied", Some(refusal.cause.to_string())),
-    };
-    (status.into(), why)
+        match &event.method {
+            Method::Counter if spec.is_uncore => Self::plain("with -a"),
+            Method::Counter if event.kernel_refused => Self::explained(
+                "user only",
+                "to include the kernel, run with sudo or set kernel.perf_event_paranoid=1",
+            ),
+            Method::Counter => Self::plain("yes"),
+            Method::SwitchRecords | Method::MigrationRecords => {
+                Self::explained("pstat only", "it is counted from switch records; sampling it needs sudo")
+            }
+            Method::Unsupported(cause) => Self::explained("no", cause.footnote()),
+        }
+    }
+}
+
+/// Each event's name, and what it counts.
+fn events(catalog: &Catalog) -> Vec<(String, String)> {
+    let processor = catalog.processor();
+    let mut events = Vec::new();
+    for event in generic_events() {
+        if matches!(&event.name[..], "dummy" | "bpf-output") {
+            continue;
+        }
+        let mut meaning = processor.meaning_of(&event.name).map_or(event.meaning, String::from);
+        for alias in event.aliases {
+            meaning += &format!(" (also: {alias})");
+        }
+        events.push((event.name, meaning));
+    }
+    for (name, terms) in catalog.named_events() {
+        events.push((name, format!("this PMU's event {terms}")));
+    }
+    events
 }
 
 pub fn print() -> Result<u8> {
+    /// Where the last column starts.
+    const INDENT: usize = 39;
     let catalog = Catalog::of_this_machine();
-    let processor = catalog.processor();
-    let generic =
-        generic_events().into_iter().filter(|event| !["dummy", "bpf-output"].contains(&&event.name[..]));
-    let generic = generic.map(|event| {
-        let meaning = processor.meaning_of(&event.name).map_or(event.meaning, String::from);
-        (
-            event.name,
-            event.aliases.iter().fold(meaning, |meaning, alias| format!("{meaning} (also: {alias})")),
-        )
-    });
-    let named =
-        catalog.named_events().into_iter().map(|(name, terms)| (name, format!("this PMU's event {terms}")));
     let room = terminal::style(std::io::stdout()).room();
     write_to(None, |out| {
-        const INDENT: usize = 39;
         let mut legend = Vec::new();
         writeln!(out, "{:26} {:11} What it counts", "Event", "Works here")?;
-        for (name, meaning) in generic.chain(named) {
-            let (status, why) = status(&catalog, &name);
-            legend.extend(why.map(|why| format!("{status}: {why}")).filter(|line| !legend.contains(line)));
+        for (name, meaning) in events(&catalog) {
+            let status = Status::of(&catalog, &name);
+            if let Some(explanation) = status.explanation {
+                let line = format!("{}: {explanation}", status.short);
+                if !legend.contains(&line) {
+                    legend.push(line);
+                }
+            }
             let meaning =
                 wrap(&safe(&meaning), room.saturating_sub(INDENT).max(20)).join(&format!("\n{:INDENT$}", ""));
-            writeln!(out, "{:26} {status:11} {meaning}", safe(&name))?;
+            writeln!(out, "{:26} {:11} {meaning}", safe(&name), status.short)?;
         }
-        legend.iter().try_for_each(|line| write!(out, "\n{}", wrap(line, room).join("\n")))?;
+        for line in &legend {
+            write!(out, "\n{}", wrap(line, room).join("\n"))?;
+        }
         writeln!(out, "\n{OTHER_FORMS}")
     })?;
     Ok(0)

@@ -1,3 +1,5 @@
+//! Keeps an output from being redirected by another user's symbolic link.
+
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
@@ -11,8 +13,11 @@ pub fn refuse_foreign_links(path: &Path) -> io::Result<()> {
     for _ in 0..40 {
         let Some(link) = path.ancestors().filter(|part| part.is_symlink()).last() else { break };
         let owner = fs::symlink_metadata(link)?.uid();
-        let is_trusted = owner == 0 || owner == user || link != path && Some(owner) == sudo_user;
-        if !is_trusted && (link == path || user == 0) {
+        let is_directory = link != path;
+        // Anyone's link may lead to the directory, except that root follows only those of the user who ran sudo.
+        let is_trusted =
+            owner == 0 || owner == user || is_directory && (user != 0 || Some(owner) == sudo_user);
+        if !is_trusted {
             return Err(io::Error::other(format!(
                 "{link:?} is a symbolic link of another user ({owner}); name the real path"
             )));

@@ -1,4 +1,9 @@
 //! What the programs share: how they read options, talk and fail.
+//!
+//! - `target` has the options that say what to measure, and `quantity` parses numbers, times and sizes.
+//! - `watch` waits until measuring is over, while `progress` shows a bar if naming addresses takes long.
+//! - `destination` opens an output, unless `links` finds it unsafe. `terminal` knows how wide it is.
+//! - `event_list` is `--list`.
 
 /// A line on standard error. If nobody is listening there, that is no reason to stop.
 macro_rules! say {
@@ -16,6 +21,7 @@ pub mod progress;
 pub mod quantity;
 pub mod target;
 pub mod terminal;
+pub mod watch;
 
 use std::io;
 use std::process::ExitCode;
@@ -24,7 +30,7 @@ use precord_record::LaunchError;
 
 /// A mistake on the command line that the option parser cannot see.
 #[derive(Debug)]
-pub struct Usage(pub String);
+struct Usage(String);
 
 impl std::fmt::Display for Usage {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -34,6 +40,7 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// An error that exits with the status 2, as the option parser's do.
 pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }

@@ -10,9 +10,10 @@ use precord_report::render::text::safe;
 use precord_report::render::units::bytes;
 use precord_report::symbols::{Debuginfod, Progress};
 
-const PATIENCE: Duration = Duration::from_millis(400);
-/// A log has no bar. It gets one line, once a server has kept us this long.
-const PATIENCE_OF_A_LOG: Duration = Duration::from_secs(10);
+/// How long the work goes on before the bar appears.
+const DELAY: Duration = Duration::from_millis(400);
+/// Where standard error is no terminal there is no bar, only one line once a server has kept us waiting this long.
+const DELAY_IN_A_LOG: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct NamingBar {
@@ -50,27 +51,27 @@ impl NamingBar {
     }
 
     fn draw_until(&self, done: &mpsc::Receiver<()>, client: Option<&Debuginfod>) {
-        let is_over = |patience| done.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
+        let is_over = |timeout| done.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout);
         let started = Instant::now();
-        if is_over(PATIENCE) {
+        if is_over(DELAY) {
             return;
         }
         self.bar.set_draw_target(ProgressDrawTarget::stderr());
-        let mut owes_log_a_line = !io::stderr().is_terminal();
+        let mut needs_log_line = !io::stderr().is_terminal();
         loop {
             let activity = client.map(Debuginfod::activity).unwrap_or_default();
             if let Some(server) = activity.servers.first() {
                 self.bar.set_style(style("debuginfod (Ctrl-C skips it) {elapsed} {prefix}"));
                 self.bar.set_prefix(format!("{} from {}", bytes(activity.received_bytes), safe(server)));
-                if owes_log_a_line && started.elapsed() > PATIENCE_OF_A_LOG {
+                if needs_log_line && started.elapsed() > DELAY_IN_A_LOG {
                     say!("preport: waiting for debuginfod server {server}");
-                    owes_log_a_line = false;
+                    needs_log_line = false;
                 }
             } else {
                 self.bar.set_style(style("reading symbols [{bar:20}] {pos}/{len} {elapsed} {wide_msg}"));
             }
             self.bar.tick();
-            if is_over(PATIENCE / 4) {
+            if is_over(DELAY / 4) {
                 return;
             }
         }

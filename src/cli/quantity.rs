@@ -5,44 +5,53 @@ use std::time::Duration;
 /// The number, and the unit after it in lower case.
 fn split(text: &str) -> Result<(f64, String), String> {
     let text = text.trim();
-    let is_digit = |character: char| character.is_ascii_digit() || ".,_".contains(character);
-    let mut end = text.find(|character| !is_digit(character)).unwrap_or(text.len());
-    if let Some(exponent) = text[end..]
-        .strip_prefix(['e', 'E'])
-        .filter(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
+    let is_digit = |character: char| character.is_ascii_digit();
+    let mut unit = text.trim_start_matches(|character| is_digit(character) || ".,_".contains(character));
+    if let Some(exponent) = unit.strip_prefix(['e', 'E'])
+        && exponent.starts_with(is_digit)
     {
-        end = text.len() - exponent.trim_start_matches(|digit: char| digit.is_ascii_digit()).len();
+        unit = exponent.trim_start_matches(is_digit);
     }
-    let (number, unit) = text.split_at(end);
-    let mut groups = number.split('.').next().unwrap_or_default().split(',');
-    let is_grouped = groups.next().is_some_and(|first| !first.is_empty() && !first.starts_with('0'))
-        && groups.all(|group| group.len() == 3);
-    if number.contains(',') && (!is_grouped || number.rfind(',') > number.find('.').or(Some(usize::MAX))) {
+    let number = &text[..text.len() - unit.len()];
+    if number.contains(',') && !has_commas_between_thousands(number) {
         return Err(format!("the comma is ambiguous; for a fraction, type {}", text.replace(',', ".")));
     }
     let number = number.replace([',', '_'], "").parse().map_err(|_| "it is not a positive number")?;
     Ok((number, unit.trim().to_lowercase()))
 }
 
+/// In many languages a comma is the decimal point, so any other comma is refused.
+fn has_commas_between_thousands(number: &str) -> bool {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let mut groups = whole.split(',');
+    groups.next().is_some_and(|first| !first.is_empty() && !first.starts_with('0'))
+        && groups.all(|group| group.len() == 3)
+        && !fraction.contains(',')
+}
+
 fn whole(value: f64) -> Result<u64, String> {
-    match value {
-        _ if value < 1.0 => Err("it must be at least 1".into()),
-        _ if value >= i64::MAX as f64 => Err("it is too large".into()),
-        _ if (value - value.round()).abs() > 1e-6 => Err("it must be a whole number".into()),
-        _ => Ok(value.round() as u64),
+    if value < 1.0 {
+        Err("it must be at least 1".into())
+    } else if value >= i64::MAX as f64 {
+        Err("it is too large".into())
+    } else if (value - value.round()).abs() > 1e-6 {
+        Err("it must be a whole number".into())
+    } else {
+        Ok(value.round() as u64)
     }
+}
+
+/// 1 for k, 2 for m and 3 for g.
+fn power_of(prefix: &str) -> Option<i32> {
+    ["", "k", "m", "g"].iter().position(|known| *known == prefix).map(|power| power as i32)
 }
 
 /// `1000`, `1,000`, `10k`, `2.5M`, `1e6`.
 pub fn count(text: &str) -> Result<u64, String> {
     let (number, unit) = split(text)?;
-    let power = ["", "k", "m", "g"].iter().position(|known| *known == unit);
-    whole(
-        number
-            * 1000f64
-                .powi(power.ok_or_else(|| format!("{unit:?} is not a multiplier; these are k, M and G"))?
-                    as i32),
-    )
+    let power =
+        power_of(&unit).ok_or_else(|| format!("{unit:?} is not a multiplier; these are k, M and G"))?;
+    whole(number * 1000f64.powi(power))
 }
 
 /// A count, with or without `Hz`.
@@ -53,11 +62,9 @@ pub fn frequency(text: &str) -> Result<u64, String> {
 /// `64k`, `8M`, `8MiB`: powers of 1024. A bare number is in units of `bare` bytes.
 pub fn bytes(text: &str, bare: u64) -> Result<u64, String> {
     let (number, unit) = split(text)?;
-    let power = ["", "k", "m", "g"]
-        .iter()
-        .position(|known| *known == unit.trim_end_matches("ib").trim_end_matches('b'));
+    let power = power_of(unit.trim_end_matches("ib").trim_end_matches('b'));
     let power = power.ok_or_else(|| format!("{unit:?} is not a size; these are B, K, M and G"))?;
-    whole(number * if unit.is_empty() { bare as f64 } else { 1024f64.powi(power as i32) })
+    whole(number * if unit.is_empty() { bare as f64 } else { 1024f64.powi(power) })
 }
 
 /// `500ms`, `1.5s`, `2m`, `1h30m`. A bare number is in units of `bare`.
@@ -92,9 +99,8 @@ pub fn time(text: &str, bare: Duration) -> Result<Duration, String> {
 
 /// A time above zero. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    Some(time(text, Duration::from_secs(1))?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| "it must be more than 0".into())
+    let time = time(text, Duration::from_secs(1))?;
+    if time.is_zero() { Err("it must be more than 0".into()) } else { Ok(time) }
 }
 
 /// `5` or `5%`.
@@ -103,6 +109,7 @@ pub fn percentage(text: &str) -> Result<f64, String> {
     if unit.is_empty() || unit == "%" { Ok(number) } else { Err("it is not a percentage".into()) }
 }
 
+/// Pids, tids or CPUs, as one option gave them.
 #[derive(Clone, Debug, Default)]
 pub struct Ids(pub Vec<u32>);
 

@@ -1,3 +1,5 @@
+//! What the terminal can show.
+
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 

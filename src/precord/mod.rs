@@ -16,10 +16,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use precord_format::CpuTime;
 use precord_record::event::Catalog;
-use precord_record::live::{Output, Prepared, Session};
+use precord_record::live::{Output, Prepared, Progress, Session};
 use precord_record::sample::Namer;
-use precord_record::target::Who;
-use precord_record::{Child, HeldChild, Signal, Signals};
+use precord_record::{HeldChild, Signal, Signals};
 use precord_report::render::units::{bytes, count};
 use precord_report::symbols::Symbolizer;
 
@@ -29,7 +28,7 @@ use self::status_line::StatusLine;
 use self::top::{HeldOutput, Top};
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
-use crate::cli::target::Watch;
+use crate::cli::watch::Watch;
 use crate::cli::{self, usage};
 
 pub const DEFAULT_FILE: &str = "precord.data";
@@ -56,11 +55,14 @@ fn record(options: Options) -> Result<u8> {
     if output.is_standard_output() {
         streams = Some([None, Some(std::io::stderr().as_fd().try_clone_to_owned()?), None]);
     }
-    let (catalog, is_streamed) = (Catalog::of_this_machine(), output.path().is_none() || options.top);
+    let catalog = Catalog::of_this_machine();
+    let is_streamed = output.path().is_none() || options.top;
     let for_recorder = options.for_recorder(&catalog, is_streamed)?;
     let (target, child) = options.target.prepare(&signals, &streams.unwrap_or_default())?;
     let prepared = Prepared::open(&for_recorder, &target, &catalog)?;
-    prepared.remarks.iter().for_each(|remark| options.tell(remark));
+    for remark in &prepared.remarks {
+        options.tell(remark);
+    }
 
     let (screen, sink) = match output.sink()? {
         sink if options.top => {
@@ -73,40 +75,51 @@ fn record(options: Options) -> Result<u8> {
     let session = prepared.start(&target, sink, namer)?;
     let cpu_time_before = target.cpu_time();
     let child = child.map(HeldChild::release).transpose()?;
-    let moved = output.commit().err().zip(output.path().map(Path::to_owned));
-    if let Some((error, path)) = &moved {
+    let mut final_name = name.to_owned();
+    if let Err(error) = output.commit()
+        && let Some(path) = output.path()
+    {
         say!("precord: cannot replace {name:?} ({error}); recording to {path:?}");
+        final_name = path.to_owned();
     }
 
-    let (mut watch, mut top) = (Watch::new(&signals, &target, child, None), screen.map(top::Pending::show));
-    supervise(&options, &session, &mut watch, &|| {
-        top.as_ref().is_some_and(Top::has_quit) || output.is_abandoned()
-    })?;
-    let finished =
-        stop(session, &mut watch, cpu_time_before, Some(&bar).filter(|_| !options.quiet && !options.top));
+    let mut watch = Watch::new(&signals, &target, child, None);
+    let mut top = screen.map(top::Pending::show);
+    let is_unwanted = || top.as_ref().is_some_and(Top::has_quit) || output.is_abandoned();
+    supervise(&options, &session, &mut watch, &is_unwanted)?;
+    let shown_bar = if options.quiet || options.top { None } else { Some(&bar) };
+    let finished = stop(session, &mut watch, cpu_time_before, shown_bar);
     if let Some(top) = &mut top {
         // What the target left behind stays on the screen until the user has seen enough.
         while finished.is_ok() && !top.has_quit() && watch.interruption.is_none() {
-            signals.wait(TICK / 4)?.into_iter().for_each(|signal| watch.note(signal));
+            if let Some(signal) = signals.wait(TICK / 4)? {
+                watch.note(signal);
+            }
         }
         top.close()?;
     }
-    match (&finished, output.path()) {
-        (Err(error), _) => say!("precord: {error}; what was written before can be read"),
-        (Ok(has_names), Some(path)) if !options.quiet => {
-            if !has_names {
-                options.tell("stopped before the names were embedded; preport will look for the binaries");
-            }
-            let name = moved.as_ref().map_or(name, |(_, path)| path);
-            if let Err(error) = summary::print(path, name, *has_names && !options.no_symbols) {
-                say!("precord: cannot read {name:?} for a summary: {error}");
-            }
-        }
-        _ => {}
+    match &finished {
+        Ok(has_names) => print_summary(&options, &output, &final_name, *has_names),
+        Err(error) => say!("precord: {error}; what was written before can be read"),
     }
     let status = watch.finish(|text| options.tell(&text))?;
-    held.map(HeldOutput::show).transpose()?;
+    if let Some(held) = held {
+        held.show()?;
+    }
     Ok(status.max(finished.is_err().into()))
+}
+
+fn print_summary(options: &Options, output: &Output, name: &Path, has_names: bool) {
+    let Some(path) = output.path() else { return };
+    if options.quiet {
+        return;
+    }
+    if !has_names {
+        options.tell("stopped before the names were embedded; preport will look for the binaries");
+    }
+    if let Err(error) = summary::print(path, name, has_names && !options.no_symbols) {
+        say!("precord: cannot read {name:?} for a summary: {error}");
+    }
 }
 
 impl Options {
@@ -124,13 +137,15 @@ fn stop(
     cpu_time_before: Option<CpuTime>,
     bar: Option<&NamingBar>,
 ) -> Result<bool> {
-    let ended = watch.child.as_mut().map(Child::ended).transpose()?.flatten();
-    let of_command =
-        ended.filter(|_| matches!(watch.target.who, Who::Command(_))).map(|ended| ended.cpu_time);
+    let ended = watch.ended()?;
+    let of_command = ended.filter(|_| watch.target.is_launched()).map(|ended| ended.cpu_time);
     let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
     let (signals, was_interrupted) = (watch.signals, watch.interruption.is_some());
+    // The interruption that ended the recording is not one of naming too. That takes a second one.
     let give_up = || {
-        std::iter::from_fn(|| signals.pending()).for_each(|signal| watch.note(signal));
+        while let Some(signal) = signals.pending() {
+            watch.note(signal);
+        }
         watch.is_hurried || !was_interrupted && watch.interruption.is_some()
     };
     let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, give_up);
@@ -161,20 +176,20 @@ fn supervise(
     let started = Instant::now();
     let delay = options.delay.unwrap_or_default();
     let mut is_paused = !delay.is_zero();
-    let mut resume_at =
-        Some(delay).filter(|delay| is_paused && *delay != UNTIL_RESUMED).map(|delay| started + delay);
+    let mut resume_at = if is_paused && delay != UNTIL_RESUMED { Some(started + delay) } else { None };
     watch.deadline = options.target.duration.map(|duration| resume_at.unwrap_or(started) + duration);
     let mut line = StatusLine::default();
     while !watch.is_over()? && !session.has_failed() && !is_unwanted() {
         let until_resumed = resume_at.map_or(TICK, |at| at.saturating_duration_since(Instant::now()));
-        let is_due = resume_at.is_some_and(|at| at <= Instant::now());
-        match if is_due {
+        let signal = if until_resumed.is_zero() {
             Some(Signal::Resume)
         } else {
-            watch.signals.wait(watch.patience(TICK.min(until_resumed)))?
-        } {
+            watch.wait_for_signal(TICK.min(until_resumed))?
+        };
+        match signal {
             Some(signal @ (Signal::Pause | Signal::Resume)) => {
-                (is_paused, resume_at) = (signal == Signal::Pause, None);
+                is_paused = signal == Signal::Pause;
+                resume_at = None;
                 session.set_paused(is_paused)?;
             }
             Some(Signal::Suspend) => {
@@ -183,20 +198,18 @@ fn supervise(
             }
             Some(signal) => watch.note(signal),
             None if options.quiet || options.top => {}
-            None => {
-                let progress = session.progress();
-                // A few are lost whenever the kernel starts a hardware event at a period of 1, and weigh nothing.
-                let lost = if progress.lost > 16 + progress.samples / 200 {
-                    format!(", {} lost", count(progress.lost))
-                } else {
-                    String::new()
-                };
-                let state = if is_paused { "paused (SIGUSR2 resumes)" } else { "Ctrl-C stops" };
-                let (seconds, samples, size) =
-                    (started.elapsed().as_secs_f64(), count(progress.samples), bytes(progress.bytes));
-                line.show(&format!("precord: {seconds:.1} s, {samples} samples{lost}, {size}; {state}"));
-            }
+            None => line.show(&describe(session.progress(), started.elapsed(), is_paused)),
         }
     }
     Ok(())
+}
+
+fn describe(progress: Progress, elapsed: Duration, is_paused: bool) -> String {
+    let mut text = format!("precord: {:.1} s, {} samples", elapsed.as_secs_f64(), count(progress.samples));
+    // A few are lost whenever the kernel starts a hardware event at a period of 1, and weigh nothing.
+    if progress.lost > 16 + progress.samples / 200 {
+        text += &format!(", {} lost", count(progress.lost));
+    }
+    let state = if is_paused { "paused (SIGUSR2 resumes)" } else { "Ctrl-C stops" };
+    format!("{text}, {}; {state}", bytes(progress.bytes))
 }

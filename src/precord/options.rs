@@ -1,3 +1,5 @@
+//! precord's command line.
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -95,13 +97,15 @@ pub struct Options {
 pub const UNTIL_RESUMED: Duration = Duration::MAX;
 
 fn frequency(text: &str) -> Result<u64, String> {
-    match text.trim().eq_ignore_ascii_case("max") {
-        true => procfs::kernel_setting("perf_event_max_sample_rate")
-            .ok_or_else(|| "the kernel states no limit".into()),
-        false => quantity::frequency(text),
+    if text.trim().eq_ignore_ascii_case("max") {
+        procfs::kernel_setting("perf_event_max_sample_rate")
+            .ok_or_else(|| "the kernel states no limit".into())
+    } else {
+        quantity::frequency(text)
     }
 }
 
+/// The method, and how many bytes of each stack it copies.
 fn call_graph(text: &str) -> Result<(CallGraph, u32), String> {
     let text = text.to_lowercase();
     let (how, size) = text.split_once(',').map_or((&text[..], None), |(how, size)| (how, Some(size)));
@@ -122,9 +126,8 @@ fn delay(text: &str) -> Result<Duration, String> {
 }
 
 fn kept_time(text: &str) -> Result<Duration, String> {
-    Some(quantity::duration(text)?)
-        .filter(|time| time.as_millis() >= 100)
-        .ok_or_else(|| "it must be at least 100ms".into())
+    let time = quantity::duration(text)?;
+    if time.as_millis() >= 100 { Ok(time) } else { Err("it must be at least 100ms".into()) }
 }
 
 fn ring_bytes(text: &str) -> Result<usize, String> {
@@ -134,11 +137,12 @@ fn ring_bytes(text: &str) -> Result<usize, String> {
 
 impl Options {
     pub fn for_recorder(&self, catalog: &Catalog, is_streamed: bool) -> Result<live::Options> {
+        let (call_graph, stack_bytes) = self.call_graph;
         Ok(live::Options {
             groups: parse_events(&self.events, catalog)?,
             rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
-            call_graph: self.call_graph.0,
-            stack_bytes: self.call_graph.1,
+            call_graph,
+            stack_bytes,
             ring_bytes: self.ring_bytes,
             unwind_threads: self.unwind_threads,
             data_addresses: self.data,

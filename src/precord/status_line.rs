@@ -33,7 +33,9 @@ impl StatusLine {
         let Some((columns, rows)) = size else { return };
         // Down and up again, which scrolls if the cursor is on the last row. A vertical tab keeps its column.
         let make_room = if self.taken.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
-        let (text, last_free) = (keep_start(text, columns - 1), rows - 1);
+        let text = keep_start(text, columns - 1);
+        let last_free = rows - 1;
+        // Confine scrolling to the rows above, go to the last row, erase it, and write.
         send(&format!(
             "{make_room}{SAVE_CURSOR}\x1b[1;{last_free}r\x1b[{rows};1H\x1b[2K{text}{RESTORE_CURSOR}"
         ));

@@ -9,6 +9,7 @@ use precord_report::render::text::{safe, width};
 
 use super::schema::{MetricColumn, Schema};
 
+/// One event's count on one line.
 #[derive(Clone, Debug)]
 pub struct Figure {
     pub count: Count,
@@ -16,10 +17,11 @@ pub struct Figure {
     pub value: Option<f64>,
     /// The standard error of the mean of several runs, in percent of it.
     pub spread: Option<f64>,
-    /// Of all places, in percent.
+    /// Of the sum over all lines, in percent.
     pub share: Option<f64>,
 }
 
+/// The figures of one thread, CPU or other part of the target.
 #[derive(Clone, Debug)]
 pub struct Line {
     pub key: RowKey,
@@ -34,6 +36,7 @@ pub struct Line {
 pub struct Measurement {
     /// The end of the interval, if this is one.
     pub time: Option<Duration>,
+    /// In seconds.
     pub elapsed: f64,
     pub elapsed_spread: Option<f64>,
     pub cpu_time: Option<CpuTime>,
@@ -49,106 +52,144 @@ pub struct Run {
     pub cpu_time: Option<CpuTime>,
 }
 
+/// The counts of one line, in each of the runs.
+struct Series<'a> {
+    /// The latest row, which has the latest name.
+    row: &'a Row,
+    /// By run, then by event.
+    counts: Vec<Vec<Option<RawCount>>>,
+}
+
 impl Schema {
     /// The mean of the runs.
     pub fn measure(&self, runs: &[Run], time: Option<Duration>) -> Measurement {
-        // Ids differ from run to run, so then tasks go by their names.
-        let mut by_place = BTreeMap::<_, (&Row, Vec<Vec<Option<RawCount>>>)>::new();
-        for (index, row) in
-            runs.iter().enumerate().flat_map(|(index, run)| run.rows.iter().map(move |row| (index, row)))
-        {
-            let key = if runs.len() > 1 && !row.name.is_empty() {
-                (RowKey::Whole, &row.name[..])
-            } else {
-                (row.key, "")
-            };
-            let (last, by_run) = by_place.entry(key).or_insert_with(|| {
-                (row, vec![vec![Some(RawCount::default()); self.events.len()]; runs.len()])
-            });
-            *last = row;
-            add_counts(&mut by_run[index], row);
-        }
-        let (elapsed, elapsed_spread) =
-            mean_and_spread(&runs.iter().map(|run| run.elapsed.as_secs_f64()).collect::<Vec<_>>());
-        let line = |(row, by_run): (&Row, Vec<Vec<Option<RawCount>>>)| {
-            let figures: Vec<_> = (0..self.events.len())
-                .map(|event| self.figure(event, by_run.iter().map(|raws| raws[event])))
-                .collect();
-            let counts: Vec<_> = figures
-                .iter()
-                .enumerate()
-                .map(|(event, figure)| Some(figure.value? / self.unit(event).0))
-                .collect();
-            let metrics =
-                self.metrics.iter().map(|column| self.work_out(column, &counts, elapsed * 1e9)).collect();
-            Line { key: row.key, label: label(row, runs.len() > 1), cpus: row.cpus, figures, metrics }
-        };
-        let mut lines: Vec<_> = by_place.into_values().map(line).collect();
-        if lines.iter().any(|line| !matches!(line.key, RowKey::Whole)) {
+        let seconds: Vec<_> = runs.iter().map(|run| run.elapsed.as_secs_f64()).collect();
+        let (elapsed, elapsed_spread) = mean_and_spread(&seconds);
+        let mut lines: Vec<_> =
+            self.series_of(runs).iter().map(|series| self.line(series, elapsed)).collect();
+        if lines.iter().any(|line| line.key != RowKey::Whole) {
             add_shares(&mut lines, self.events.len());
         }
-        let mean = |part: fn(CpuTime) -> u64| {
-            Some(runs.iter().map(|run| run.cpu_time.map(part)).sum::<Option<u64>>()? / runs.len() as u64)
-        };
-        let cpu_time = mean(|time| time.user_ns)
-            .zip(mean(|time| time.kernel_ns))
-            .map(|(user_ns, kernel_ns)| CpuTime { user_ns, kernel_ns });
-        Measurement { time, elapsed, elapsed_spread, cpu_time, runs: runs.len(), lines }
+        if lines.iter().any(Line::is_of_task) {
+            let first_count =
+                |line: &Line| line.figures.iter().find_map(|figure| figure.value).unwrap_or(0.0);
+            lines.sort_by(|a, b| first_count(b).total_cmp(&first_count(a)));
+        }
+        Measurement { time, elapsed, elapsed_spread, cpu_time: mean_cpu_time(runs), runs: runs.len(), lines }
     }
 
-    fn figure(&self, event: usize, by_run: impl Iterator<Item = Option<RawCount>>) -> Figure {
-        let raws: Option<Vec<_>> = by_run.collect();
-        let values: Option<Vec<_>> =
-            raws.as_ref().and_then(|raws| raws.iter().map(|raw| Count::from(*raw).value()).collect());
-        let Some((raws, values)) = raws.as_ref().zip(values) else {
-            let least = |raw: &RawCount| match Count::from(*raw) {
-                Count::AtLeast(value) => Some(value),
-                count => count.value(),
-            };
-            let least: Option<Vec<_>> = raws.and_then(|raws| raws.iter().map(least).collect());
-            let count = match (&self.events[event].method, least) {
-                (Method::Unsupported(_), _) => Count::Unsupported,
-                (_, Some(least)) => Count::AtLeast(mean_and_spread(&least).0 * self.unit(event).0),
-                (_, None) => Count::NotCounted,
-            };
-            return Figure { count, value: None, spread: None, share: None };
-        };
-        let (mean, spread) = mean_and_spread(&values);
-        let (sum, runs) = (raws.iter().fold(RawCount::default(), |sum, raw| sum + *raw), raws.len() as u64);
-        let count = RawCount {
-            value: sum.value / runs,
-            enabled: sum.enabled / runs,
-            running: sum.running / runs,
-            ..sum
+    fn series_of<'a>(&self, runs: &'a [Run]) -> Vec<Series<'a>> {
+        let mut by_line = BTreeMap::new();
+        for (index, run) in runs.iter().enumerate() {
+            for row in &run.rows {
+                // Ids differ from run to run, so then tasks go by their names.
+                let is_by_name = runs.len() > 1 && !row.name.is_empty();
+                let key = if is_by_name { (RowKey::Whole, &row.name[..]) } else { (row.key, "") };
+                let zeros = || vec![vec![Some(RawCount::default()); self.events.len()]; runs.len()];
+                let series = by_line.entry(key).or_insert_with(|| Series { row, counts: zeros() });
+                series.row = row;
+                add_counts(&mut series.counts[index], row);
+            }
         }
-        .into();
-        Figure { count, value: Some(mean * self.unit(event).0), spread, share: None }
+        by_line.into_values().collect()
     }
+
+    fn line(&self, series: &Series, elapsed_seconds: f64) -> Line {
+        let mut figures = Vec::new();
+        let mut unscaled_counts = Vec::new();
+        for event in 0..self.events.len() {
+            let by_run: Option<Vec<_>> = series.counts.iter().map(|counts| counts[event]).collect();
+            let figure = self.figure(event, by_run.as_deref());
+            unscaled_counts.push(figure.value.map(|value| value / self.unit(event).0));
+            figures.push(figure);
+        }
+        let metrics =
+            self.metrics.iter().map(|column| self.work_out(column, &unscaled_counts, elapsed_seconds * 1e9));
+        let Row { key, cpus, .. } = *series.row;
+        Line {
+            key,
+            label: label(series.row, series.counts.len() > 1),
+            cpus,
+            figures,
+            metrics: metrics.collect(),
+        }
+    }
+
+    /// `by_run` is `None` if the event is missing from any run.
+    fn figure(&self, event: usize, by_run: Option<&[RawCount]>) -> Figure {
+        if let Some(by_run) = by_run
+            && let Some(values) =
+                by_run.iter().map(|count| Count::from(*count).value()).collect::<Option<Vec<_>>>()
+        {
+            let (mean, spread) = mean_and_spread(&values);
+            let value = Some(mean * self.unit(event).0);
+            return Figure { count: mean_count(by_run).into(), value, spread, share: None };
+        }
+        let count = if matches!(self.events[event].method, Method::Unsupported(_)) {
+            Count::Unsupported
+        } else if let Some(least) = by_run.and_then(mean_lower_bound) {
+            Count::AtLeast(least * self.unit(event).0)
+        } else {
+            Count::NotCounted
+        };
+        Figure { count, value: None, spread: None, share: None }
+    }
+}
+
+fn mean_count(by_run: &[RawCount]) -> RawCount {
+    let sum = by_run.iter().fold(RawCount::default(), |sum, count| sum + *count);
+    let runs = by_run.len() as u64;
+    RawCount { value: sum.value / runs, enabled: sum.enabled / runs, running: sum.running / runs, ..sum }
+}
+
+fn mean_lower_bound(by_run: &[RawCount]) -> Option<f64> {
+    let mut sum = 0.0;
+    for count in by_run {
+        sum += match Count::from(*count) {
+            Count::AtLeast(value) => value,
+            count => count.value()?,
+        };
+    }
+    Some(sum / by_run.len() as f64)
+}
+
+fn mean_cpu_time(runs: &[Run]) -> Option<CpuTime> {
+    let mut sum = CpuTime::default();
+    for run in runs {
+        sum.user_ns += run.cpu_time?.user_ns;
+        sum.kernel_ns += run.cpu_time?.kernel_ns;
+    }
+    Some(CpuTime { user_ns: sum.user_ns / runs.len() as u64, kernel_ns: sum.kernel_ns / runs.len() as u64 })
 }
 
 /// A sum with a part that was not counted is not counted either.
 pub fn add_counts(sums: &mut [Option<RawCount>], row: &Row) {
-    sums.iter_mut().zip(&row.counts).for_each(|(sum, raw)| *sum = sum.zip(*raw).map(|(sum, raw)| sum + raw));
+    for (sum, count) in sums.iter_mut().zip(&row.counts) {
+        *sum = sum.zip(*count).map(|(sum, count)| sum + count);
+    }
 }
 
+/// The spread is the standard error in percent of the mean. One value has none.
 fn mean_and_spread(values: &[f64]) -> (f64, Option<f64>) {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
-    let error =
-        (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
-    (mean, (values.len() > 1).then_some(if mean > 0.0 { 100.0 * error / mean } else { 0.0 }))
+    if values.len() < 2 {
+        return (mean, None);
+    }
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let error = (variance / count).sqrt();
+    (mean, Some(if mean > 0.0 { 100.0 * error / mean } else { 0.0 }))
 }
 
 fn add_shares(lines: &mut [Line], events: usize) {
     for event in 0..events {
-        let all: f64 = lines.iter().filter_map(|line| line.figures[event].value).sum();
-        for figure in lines.iter_mut().map(|line| &mut line.figures[event]).filter(|_| all > 0.0) {
-            figure.share = figure.value.map(|value| 100.0 * value / all);
+        let total: f64 = lines.iter().filter_map(|line| line.figures[event].value).sum();
+        if total > 0.0 {
+            for line in lines.iter_mut() {
+                let figure = &mut line.figures[event];
+                figure.share = figure.value.map(|value| 100.0 * value / total);
+            }
         }
-    }
-    let busyness = |line: &Line| line.figures.iter().find_map(|figure| figure.value).unwrap_or(0.0);
-    if lines.iter().any(Line::is_of_task) {
-        lines.sort_by(|a, b| busyness(b).total_cmp(&busyness(a)));
     }
 }
 
@@ -170,6 +211,7 @@ impl Line {
         matches!(self.key, RowKey::Thread { .. } | RowKey::Process { .. } | RowKey::Unattributed)
     }
 
+    /// Whether perf prints how many CPUs it is of.
     pub fn has_cpu_count(&self) -> bool {
         matches!(self.key, RowKey::Core { .. } | RowKey::Socket(_))
     }
@@ -182,7 +224,21 @@ pub struct Entry<'a> {
     pub metric: Option<(&'a MetricColumn, f64)>,
 }
 
+impl Entry<'_> {
+    pub fn figure(&self) -> Option<&Figure> {
+        self.event.map(|event| &self.line.figures[event])
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.figure().is_some_and(|figure| figure.count == Count::Unsupported)
+    }
+}
+
 impl Measurement {
+    pub fn is_broken_down(&self) -> bool {
+        self.lines.iter().any(|line| line.key != RowKey::Whole)
+    }
+
     pub fn label_width(&self) -> usize {
         /// A thread's name and tid. Intervals must line up with each other, whichever threads they have.
         const OF_A_TASK: usize = 23;
@@ -193,25 +249,41 @@ impl Measurement {
 
     /// In perf's order: by event, except that a core or socket keeps its events together.
     pub fn entries<'a>(&'a self, schema: &'a Schema) -> Vec<Entry<'a>> {
+        // `None` stands for the metrics that belong to no event, which come last.
         let mut order = Vec::new();
         for event in (0..schema.events.len()).map(Some).chain([None]) {
             let mut lines: Vec<_> = self.lines.iter().collect();
-            if let Some(event) = event.filter(|_| lines.iter().any(|line| line.is_of_task())) {
+            if let Some(event) = event
+                && self.lines.iter().any(Line::is_of_task)
+            {
                 let value = |line: &Line| line.figures[event].value.unwrap_or(0.0);
                 lines.sort_by(|a, b| value(b).total_cmp(&value(a)));
             }
             order.extend(lines.into_iter().map(|line| (line, event)));
         }
-        order.sort_by_key(|(line, _)| line.has_cpu_count().then_some(line.key));
+        if self.lines.iter().any(Line::has_cpu_count) {
+            order.sort_by_key(|(line, _)| line.key);
+        }
         let mut entries = Vec::new();
         for (line, event) in order {
-            let own = schema.metrics.iter().zip(&line.metrics).filter(|(column, _)| column.event == event);
-            let mut metrics = own.filter_map(|(column, value)| Some((column, (*value)?)));
-            entries.extend(event.is_some().then(|| Entry { line, event, metric: metrics.next() }));
+            let of_event =
+                schema.metrics.iter().zip(&line.metrics).filter(|(column, _)| column.event == event);
+            let mut metrics = of_event.filter_map(|(column, value)| Some((column, (*value)?)));
+            if event.is_some() {
+                entries.push(Entry { line, event, metric: metrics.next() });
+            }
             entries.extend(metrics.map(|metric| Entry { line, event: None, metric: Some(metric) }));
         }
         entries
     }
+}
+
+/// How long an event was on a counter.
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub nanoseconds: u64,
+    /// Of the time that it was enabled.
+    pub percent: f64,
 }
 
 impl Figure {
@@ -228,13 +300,13 @@ impl Figure {
         if let Count::AtLeast(value) = self.count { Some(format!("{value:.decimals$}")) } else { None }
     }
 
-    /// (nanoseconds on a counter, that in percent of the time enabled).
-    pub fn running(&self) -> (u64, f64) {
+    pub fn running(&self) -> Running {
         match self.count {
-            Count::Exact { running, .. } => (running, 100.0),
-            Count::Scaled { running, share, .. } => (running, 100.0 * share),
-            Count::AtLeast(_) | Count::NotCounted => (0, 0.0),
-            Count::Unsupported => (0, 100.0),
+            Count::Exact { running, .. } => Running { nanoseconds: running, percent: 100.0 },
+            Count::Scaled { running, share, .. } => Running { nanoseconds: running, percent: 100.0 * share },
+            Count::AtLeast(_) | Count::NotCounted => Running { nanoseconds: 0, percent: 0.0 },
+            // As perf has it.
+            Count::Unsupported => Running { nanoseconds: 0, percent: 100.0 },
         }
     }
 }

@@ -1,3 +1,5 @@
+//! pstat's command line.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ Examples:
 
 const DEFAULT_EVENTS: &str = "context-switches,cpu-migrations,page-faults,cycles,stalled-cycles-frontend,\
                               stalled-cycles-backend,instructions,branches,branch-misses";
+/// What each further `-d` adds.
 const DETAILS: [&str; 3] = [
     "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
     "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
@@ -144,10 +147,12 @@ pub struct OutputOptions {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let least = Duration::from_millis(1);
-    Some(quantity::time(text, least)?)
-        .filter(|time| *time >= least)
-        .ok_or_else(|| "an interval must be at least 1 ms; for a second, type -I 1000 or -I 1s".into())
+    let millisecond = Duration::from_millis(1);
+    let time = quantity::time(text, millisecond)?;
+    if time < millisecond {
+        return Err("an interval must be at least 1 ms; for a second, type -I 1000 or -I 1s".into());
+    }
+    Ok(time)
 }
 
 fn separator(text: &str) -> Result<String, String> {
@@ -170,6 +175,12 @@ impl Options {
             .map_or(Breakdown::Whole, |(_, breakdown)| breakdown)
     }
 
+    /// Whether the counts of the whole run are printed at its end.
+    pub fn has_totals(&self) -> bool {
+        self.interval.is_none() || self.summary
+    }
+
+    /// The events that the user named, then those that other options imply.
     pub fn groups(&self, catalog: &Catalog) -> Result<Vec<Group>> {
         let clock = if self.target.is_by_cpu() && !self.breakdown().is_by_task() {
             "cpu-clock"
@@ -177,46 +188,46 @@ impl Options {
             "task-clock"
         };
         let mut groups = parse_events(&self.events, catalog)?;
-        let mut wanted = Vec::new();
+        let mut names = Vec::new();
         if self.transaction {
-            let events = ["cycles-t", "cycles-ct", "tx-start", "el-start"]
-                .into_iter()
-                .filter(|name| catalog.parse(name).is_ok());
-            let events: Vec<_> = events.collect();
-            if events.is_empty() {
-                anyhow::bail!(
-                    "-T needs the events cycles-t and tx-start, which this processor does not have"
-                );
-            }
-            wanted.extend([clock, "instructions", "cycles"].into_iter().chain(events));
+            names.extend([clock, "instructions", "cycles"]);
+            names.extend(transaction_events(catalog)?);
         } else if groups.is_empty() && self.formulas.is_empty() {
-            wanted.extend([clock, DEFAULT_EVENTS]);
+            names.extend([clock, DEFAULT_EVENTS]);
         }
-        wanted.extend(DETAILS.iter().take(self.detailed.into()));
-        let mut extra = parse_events(&wanted.into_iter().map(String::from).collect::<Vec<_>>(), catalog)?;
-        for formula in &self.formulas {
-            let is_listed = |name: &str| {
-                name == ELAPSED
-                    || groups.iter().flat_map(|group| &group.members).any(|spec| spec.name == name)
-            };
-            for name in formula.events().filter(|name| !is_listed(name)) {
-                let hint = if name.contains('-') { " (for minus, put spaces around the -)" } else { "" };
-                extra.extend(
-                    catalog
-                        .parse(name)
-                        .map_err(|error| usage(format!("in the metric {}: {error}{hint}", formula.name)))?,
-                );
-            }
-        }
-        for group in extra {
-            if !groups
-                .iter()
-                .flat_map(|group| &group.members)
-                .any(|known| is_same_event(known, &group.members[0]))
-            {
+        names.extend(DETAILS.iter().take(self.detailed.into()));
+        let mut implied = parse_events(&names, catalog)?;
+        implied.extend(self.events_of_formulas(&groups, catalog)?);
+        for group in implied {
+            let mut known = groups.iter().flat_map(|group| &group.members);
+            if !known.any(|known| is_same_event(known, &group.members[0])) {
                 groups.push(group);
             }
         }
-        if groups.is_empty() { parse_events(&[clock.into()], catalog) } else { Ok(groups) }
+        if groups.is_empty() { parse_events(&[clock], catalog) } else { Ok(groups) }
     }
+
+    /// Those that are not among the `named` already.
+    fn events_of_formulas(&self, named: &[Group], catalog: &Catalog) -> Result<Vec<Group>> {
+        let is_named =
+            |name: &str| named.iter().flat_map(|group| &group.members).any(|spec| spec.name == name);
+        let mut groups = Vec::new();
+        for formula in &self.formulas {
+            for name in formula.events().filter(|name| *name != ELAPSED && !is_named(name)) {
+                let hint = if name.contains('-') { " (for minus, put spaces around the -)" } else { "" };
+                let explain = |error| usage(format!("in the metric {}: {error}{hint}", formula.name));
+                groups.extend(catalog.parse(name).map_err(explain)?);
+            }
+        }
+        Ok(groups)
+    }
+}
+
+fn transaction_events(catalog: &Catalog) -> Result<Vec<&'static str>> {
+    let mut events = vec!["cycles-t", "cycles-ct", "tx-start", "el-start"];
+    events.retain(|name| catalog.parse(name).is_ok());
+    if events.is_empty() {
+        anyhow::bail!("-T needs the events cycles-t and tx-start, which this processor does not have");
+    }
+    Ok(events)
 }

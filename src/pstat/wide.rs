@@ -1,16 +1,16 @@
-//! One row for each interval or place, and a column for each event and metric, as vmstat prints.
+//! One row for each interval, thread or CPU, and a column for each event and metric, as vmstat prints.
 
 use std::io::{self, Write};
 
-use precord_record::count::{Count, Method, RowKey};
+use precord_record::count::{Count, Method};
 use precord_report::render::csv;
 use precord_report::render::text::{safe, width};
 use serde_json::json;
 
-use super::human::{for_people, grouped};
-use super::machine::{Context, time_of, write_object, write_separated};
+use super::csv_json::{LongFormat, time_of, write_object, write_separated};
 use super::measurement::{Line, Measurement};
 use super::schema::{Derivation, Schema};
+use super::table::{for_people, grouped, pad};
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -26,20 +26,20 @@ pub struct Wide<'a> {
 impl<'a> Wide<'a> {
     /// For people, what says nothing is left out: unsupported events, and rates beside their own counts.
     pub fn new(schema: &'a Schema, is_metric_only: bool, is_for_people: bool) -> Self {
-        let is_shown = |event: &usize| {
-            !(is_metric_only
-                || is_for_people && matches!(schema.events[*event].method, Method::Unsupported(_)))
-        };
-        let is_telling = |metric: &usize| {
-            is_metric_only
-                || !is_for_people
-                || !matches!(schema.metrics[*metric].derivation, Derivation::PerSecond)
-        };
-        let events = (0..schema.events.len()).filter(is_shown).map(Column::Event);
-        Self {
-            schema,
-            columns: events.chain((0..schema.metrics.len()).filter(is_telling).map(Column::Metric)).collect(),
+        let mut columns = Vec::new();
+        for (index, event) in schema.events.iter().enumerate() {
+            let is_left_out = is_for_people && matches!(event.method, Method::Unsupported(_));
+            if !is_metric_only && !is_left_out {
+                columns.push(Column::Event(index));
+            }
         }
+        for (index, metric) in schema.metrics.iter().enumerate() {
+            let is_left_out = is_for_people && matches!(metric.derivation, Derivation::PerSecond);
+            if is_metric_only || !is_left_out {
+                columns.push(Column::Metric(index));
+            }
+        }
+        Self { schema, columns }
     }
 
     fn title(&self, column: Column) -> &str {
@@ -63,72 +63,54 @@ impl<'a> Wide<'a> {
         }
     }
 
+    /// With `~` before an estimate, and the spread of several runs after it.
+    fn cell_for_people(&self, line: &Line, column: Column) -> String {
+        let Column::Event(event) = column else {
+            return self.cell(line, column).map_or("-".into(), |cell| grouped(&cell));
+        };
+        let figure = &line.figures[event];
+        let mark = if matches!(figure.count, Count::Scaled { .. }) { "~" } else { "" };
+        let spread = figure.spread.map(|spread| format!("±{spread:.1}%")).unwrap_or_default();
+        format!("{mark}{}{spread}", for_people(figure, self.schema.decimals(event)))
+    }
+
+    /// It does not depend on the counts, so that the rows of all intervals line up.
+    fn column_width(&self, column: Column) -> usize {
+        let is_hardware =
+            matches!(column, Column::Event(event) if self.schema.events[event].spec.is_hardware());
+        width(&safe(self.title(column))).max(if is_hardware { 15 } else { 9 })
+    }
+
     pub fn write_table(
         &self,
         out: &mut dyn Write,
         measurement: &Measurement,
         has_header: bool,
     ) -> io::Result<()> {
-        let has_labels = measurement.lines.iter().any(|line| line.key != RowKey::Whole);
-        let labels = measurement.label_width();
-        let mut write_row = |time: Option<String>, label: &str, share: String, cells: Vec<String>| {
+        let has_labels = measurement.is_broken_down();
+        let label_width = measurement.label_width();
+        let mut write_row = |time: Option<String>, label: &str, share: &str, cells: Vec<String>| {
             let mut text = time.map(|time| format!("{time:>9} ")).unwrap_or_default();
             if has_labels {
-                text += &format!(
-                    "{}{} {share:>6} ",
-                    safe(label),
-                    " ".repeat(labels.saturating_sub(width(&safe(label))))
-                );
+                text += &format!("{} {share:>6} ", pad(&safe(label), label_width));
             }
-            for (cell, column) in cells.iter().zip(&self.columns) {
-                let least = if matches!(column, Column::Event(event) if self.schema.events[*event].spec.is_hardware())
-                {
-                    15
-                } else {
-                    9
-                };
-                text += &format!(" {cell:>0$} ", width(&safe(self.title(*column))).max(least));
+            for (cell, &column) in cells.iter().zip(&self.columns) {
+                text += &format!(" {cell:>0$} ", self.column_width(column));
             }
             writeln!(out, "{}", text.trim_end())
         };
         if has_header {
-            write_row(
-                measurement.time.map(|_| "time".into()),
-                "",
-                "share".into(),
-                self.columns.iter().map(|column| safe(self.title(*column)).into()).collect(),
-            )?;
+            let titles = self.columns.iter().map(|&column| safe(self.title(column)).into()).collect();
+            write_row(measurement.time.map(|_| "time".into()), "", "share", titles)?;
         }
         for line in &measurement.lines {
-            let cell = |column: &Column| {
-                let text = match *column {
-                    Column::Event(event) => for_people(&line.figures[event], self.schema.decimals(event)),
-                    Column::Metric(_) => self.cell(line, *column).map_or("-".into(), |cell| grouped(&cell)),
-                };
-                let figure =
-                    if let Column::Event(event) = column { Some(&line.figures[*event]) } else { None };
-                let estimate = if figure.is_some_and(|figure| matches!(figure.count, Count::Scaled { .. })) {
-                    "~"
-                } else {
-                    ""
-                };
-                format!(
-                    "{estimate}{text}{}",
-                    figure
-                        .and_then(|figure| figure.spread)
-                        .map(|spread| format!("±{spread:.1}%"))
-                        .unwrap_or_default()
-                )
-            };
+            let time = measurement.time.map(|time| format!("{:.3}", time.as_secs_f64()));
+            // The share is that of the first event that was counted.
             let share =
                 line.figures.iter().find(|figure| figure.value.is_some()).and_then(|figure| figure.share);
-            let time = measurement.time.map(|time| format!("{:.3}", time.as_secs_f64()));
-            write_row(
-                time,
-                &line.label,
-                share.map(|share| format!("{share:.1}%")).unwrap_or_default(),
-                self.columns.iter().map(cell).collect(),
-            )?;
+            let share = share.map(|share| format!("{share:.1}%")).unwrap_or_default();
+            let cells = self.columns.iter().map(|&column| self.cell_for_people(line, column)).collect();
+            write_row(time, &line.label, &share, cells)?;
         }
         Ok(())
     }
@@ -145,28 +127,29 @@ impl<'a> Wide<'a> {
                 ["time", "scope"].into_iter().chain(self.columns.iter().map(|column| self.title(*column)));
             write_separated(out, &titles.map(csv::text).collect::<Vec<_>>(), separator)?;
         }
-        measurement.lines.iter().try_for_each(|line| {
-            let cells = self.columns.iter().map(|column| self.cell(line, *column).unwrap_or_default());
-            let fields: Vec<_> = [time_of(measurement).unwrap_or_default(), csv::text(&line.label)]
-                .into_iter()
-                .chain(cells)
-                .collect();
-            write_separated(out, &fields, separator)
-        })
+        for line in &measurement.lines {
+            let mut fields = vec![time_of(measurement).unwrap_or_default(), csv::text(&line.label)];
+            fields.extend(self.columns.iter().map(|&column| self.cell(line, column).unwrap_or_default()));
+            write_separated(out, &fields, separator)?;
+        }
+        Ok(())
     }
 
     pub fn write_json(
         &self,
         out: &mut dyn Write,
         measurement: &Measurement,
-        context: &Context,
+        long: &LongFormat,
     ) -> io::Result<()> {
-        measurement.lines.iter().try_for_each(|line| {
-            let mut fields: Vec<(&str, _)> = context.json_prefix(measurement, line);
-            fields.extend(self.columns.iter().filter_map(|column| {
-                Some((self.title(*column), json!(self.cell(line, *column)?).to_string()))
-            }));
-            write_object(out, &fields)
-        })
+        for line in &measurement.lines {
+            let mut fields: Vec<(&str, _)> = long.json_prefix(measurement, line);
+            for &column in &self.columns {
+                if let Some(cell) = self.cell(line, column) {
+                    fields.push((self.title(column), json!(cell).to_string()));
+                }
+            }
+            write_object(out, &fields)?;
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,105 @@
+//! Knows when measuring is over, and what to exit with. It never sends the command a signal.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use precord_format::Exit;
+use precord_record::target::Target;
+use precord_record::{Child, Ended, Signal, Signals};
+
+/// How long a program that got the same signal as we did is given to exit, before we go on without it.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// A signal that asked us to stop.
+#[derive(Clone, Copy, Debug)]
+pub struct Interruption {
+    number: u8,
+    from_terminal: bool,
+    time: Instant,
+}
+
+pub struct Watch<'a> {
+    pub signals: &'a Signals,
+    pub target: &'a Target,
+    child: Option<Child>,
+    pub deadline: Option<Instant>,
+    pub interruption: Option<Interruption>,
+    /// The user has asked twice.
+    pub is_hurried: bool,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(
+        signals: &'a Signals,
+        target: &'a Target,
+        child: Option<Child>,
+        duration: Option<Duration>,
+    ) -> Self {
+        let deadline = duration.map(|duration| Instant::now() + duration);
+        Self { signals, target, child, deadline, interruption: None, is_hurried: false }
+    }
+
+    /// How the command ended, if there is one and it has.
+    pub fn ended(&mut self) -> io::Result<Option<Ended>> {
+        match &mut self.child {
+            Some(child) => child.ended(),
+            None => Ok(None),
+        }
+    }
+
+    pub fn is_over(&mut self) -> io::Result<bool> {
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        Ok(is_late || self.is_hurried || self.ended()?.is_some() || self.target.is_gone())
+    }
+
+    /// Waits no longer than the `timeout`, and not past the deadline.
+    pub fn wait_for_signal(&self, timeout: Duration) -> io::Result<Option<Signal>> {
+        let left =
+            self.deadline.map_or(timeout, |deadline| deadline.saturating_duration_since(Instant::now()));
+        self.signals.wait(timeout.min(left))
+    }
+
+    /// A request to stop brings the deadline forward. Other signals are ignored.
+    pub fn note(&mut self, signal: Signal) {
+        /// The `timeout` program and a closing terminal each send one request twice.
+        const SAME_REQUEST: Duration = Duration::from_millis(100);
+        const SIGHUP: u8 = 1;
+        let Signal::Stop { number, from_terminal } = signal else { return };
+        let now = Instant::now();
+        let first = *self.interruption.get_or_insert(Interruption { number, from_terminal, time: now });
+        self.is_hurried |= now - first.time > SAME_REQUEST && number != SIGHUP;
+        let end = if self.child.is_some() { first.time + GRACE } else { first.time };
+        self.deadline = Some(self.deadline.map_or(end, |deadline| deadline.min(end)));
+    }
+
+    /// Waits for the command, unless a signal to us alone has asked us to stop. Returns the status to exit with.
+    pub fn finish(mut self, tell: impl Fn(String)) -> io::Result<u8> {
+        let Some(pid) = self.child.as_ref().map(|child| child.pid().0) else { return Ok(0) };
+        let mut has_told = false;
+        loop {
+            if let Some(ended) = self.ended()? {
+                return Ok(ended.exit.status());
+            }
+            // After Ctrl-C the program still has the terminal, and the shell must not get it back yet.
+            let stop = self.interruption.filter(|stop| !stop.from_terminal);
+            if let Some(stop) = stop
+                && stop.time.elapsed() > 2 * GRACE
+            {
+                tell(format!("the command (pid {pid}) runs on"));
+                return Ok(Exit::Signal(stop.number).status());
+            }
+            match self.signals.wait(GRACE / 2)? {
+                Some(Signal::Suspend) => self.signals.suspend(),
+                Some(Signal::Stop { number, from_terminal: false }) => {
+                    self.interruption =
+                        Some(Interruption { number, from_terminal: false, time: Instant::now() });
+                }
+                None if stop.is_none() && !has_told => {
+                    tell(format!("waiting for the command (pid {pid}) to end"));
+                    has_told = true;
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What the user should know before trusting the counts.
+
+use precord_record::count::{Count, CountedEvent, Method};
+use precord_record::event::why_no_counter;
+use precord_report::view::trust::Note;
+
+use super::measurement::{Figure, Line, Measurement};
+use super::schema::Schema;
+
+/// `remarks` are those of the counting itself. The same note may come more than once.
+pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let mut add = |text: String, remedy: &str| notes.push(Note::new("count", None, text, remedy));
+    for event in &schema.events {
+        if let Method::Unsupported(cause) = &event.method {
+            add(format!("<not supported>: {}", cause.footnote()), "");
+        }
+    }
+    if schema.events.iter().any(|event| event.kernel_refused) {
+        add(":u leaves out the kernel, which this user may not count".into(), "run with sudo for that");
+    }
+    let mut figures = measurement.lines.iter().flat_map(|line| &line.figures);
+    if figures.any(|figure| matches!(figure.count, Count::Scaled { .. })) {
+        add(
+            "Scaled counts are estimates: there are more events than hardware counters".into(),
+            "count fewer at a time for exact ones",
+        );
+    }
+    // A thread that came and went unseen has no counts at all, and a remark of its own says why.
+    let is_explained = |line: &Line| {
+        line.is_of_task() && !remarks.is_empty() && line.figures.iter().all(|figure| figure.value.is_none())
+    };
+    if measurement.lines.iter().any(|line| lacks_a_hardware_counter(line, schema) && !is_explained(line)) {
+        let (cause, remedy) = why_no_counter();
+        add(format!("<not counted>: the event got no hardware counter, because {cause}"), remedy);
+    }
+    for (index, metric) in schema.metrics.iter().enumerate() {
+        let is_users_own = metric.event.is_none();
+        if is_users_own && measurement.lines.iter().all(|line| line.metrics[index].is_none()) {
+            add(
+                format!("{} is left out where an input is missing or it would divide by zero", metric.name),
+                "",
+            );
+        }
+    }
+    for remark in remarks {
+        add(remark.clone(), "");
+    }
+    notes
+}
+
+fn lacks_a_hardware_counter(line: &Line, schema: &Schema) -> bool {
+    let is_missing = |(figure, event): (&Figure, &CountedEvent)| {
+        figure.count == Count::NotCounted && (event.spec.is_hardware() || event.spec.is_uncore)
+    };
+    line.figures.iter().zip(&schema.events).any(is_missing)
+}

@@ -1,0 +1,181 @@
+//! One run of the command, or one stretch of watching a target.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use precord_record::count::{Counting, Row, RowKey};
+use precord_record::event::{Catalog, Group};
+use precord_record::secrets::mask_command;
+use precord_record::target::Target;
+use precord_record::{HeldChild, Signal, Signals};
+use precord_report::render::text::shell_word;
+
+use super::Options;
+use super::measurement::{Run, add_counts};
+use super::printer::Printer;
+use super::schema::Schema;
+use crate::cli;
+use crate::cli::watch::Watch;
+
+/// How often a running target is checked for having exited.
+const TICK: Duration = Duration::from_millis(50);
+
+pub struct Runner<'a> {
+    options: &'a Options,
+    catalog: Catalog,
+    groups: Vec<Group>,
+    signals: &'a Signals,
+    printer: Printer<'a>,
+    runs: Vec<Run>,
+}
+
+pub struct Outcome {
+    /// The command's.
+    pub status: u8,
+    /// The results have been printed, or nobody is reading them any more.
+    pub was_last: bool,
+}
+
+/// A run that has started.
+struct Started<'a> {
+    counting: Counting,
+    schema: Schema,
+    /// What is counted, for the heading.
+    title: String,
+    watch: Watch<'a>,
+    time: Instant,
+    /// The sums of the intervals so far, and when the last of them ended.
+    totals: BTreeMap<RowKey, Row>,
+    elapsed: Duration,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        options: &'a Options,
+        catalog: Catalog,
+        groups: Vec<Group>,
+        signals: &'a Signals,
+    ) -> Result<Self> {
+        Ok(Self { options, catalog, groups, signals, printer: Printer::new(options)?, runs: Vec::new() })
+    }
+
+    /// The last run prints the results of all. So does one that is interrupted.
+    pub fn run(&mut self, is_last: bool) -> Result<Outcome> {
+        let (target, child) = self.options.target.prepare(self.signals, &Default::default())?;
+        let mut run = self.start(&target, child)?;
+        // A failure to print is kept for later, because the command must still be waited for.
+        let mut printed = Ok(());
+        for number in 1.. {
+            let due = self.options.interval.map(|interval| run.time + next_multiple(run.elapsed, interval));
+            let is_over = wait(&mut run.watch, due)? || self.options.interval_count == Some(number);
+            let interval = self.read_interval(&mut run, is_over)?;
+            if self.options.interval.is_some() {
+                let measurement = run.schema.measure(&[interval], Some(run.elapsed));
+                printed = self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
+            }
+            if is_over || printed.is_err() {
+                break;
+            }
+        }
+
+        let ended = if target.is_launched() { run.watch.ended()? } else { None };
+        let is_interrupted = run.watch.interruption.is_some();
+        // A run that was cut short would spoil the mean of whole ones.
+        if !is_interrupted || self.runs.is_empty() {
+            let cpu_time = ended.map(|ended| ended.cpu_time);
+            self.runs.push(Run { rows: run.totals.into_values().collect(), elapsed: run.elapsed, cpu_time });
+        }
+        let was_last = is_last || is_interrupted;
+        if was_last && self.options.has_totals() && printed.is_ok() {
+            let measurement = run.schema.measure(&self.runs, None);
+            printed = self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
+        }
+        let status = run.watch.finish(|text| {
+            if io::stderr().is_terminal() {
+                say!("pstat: {text}")
+            }
+        })?;
+        match printed {
+            Ok(()) => Ok(Outcome { status, was_last }),
+            Err(error) if cli::is_closed_pipe(&error) => Ok(Outcome { status, was_last: true }),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn start<'t>(&self, target: &'t Target, child: Option<HeldChild>) -> Result<Started<'t>>
+    where
+        'a: 't,
+    {
+        let options = self.options;
+        let is_read_early =
+            options.interval.is_some() || options.target.duration.is_some() || !target.is_launched();
+        let counting = Counting::open(&self.groups, target, options.breakdown(), is_read_early)?;
+        let schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
+        let title = if target.is_launched() { self.command_line() } else { target.describe() };
+        let time = counting.start()?;
+        let child = child.map(HeldChild::release).transpose()?;
+        let watch = Watch::new(self.signals, target, child, options.target.duration);
+        Ok(Started { counting, schema, title, watch, time, totals: BTreeMap::new(), elapsed: Duration::ZERO })
+    }
+
+    /// As a shell would take it, without its secrets.
+    fn command_line(&self) -> String {
+        let command: Vec<_> =
+            self.options.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
+        let quoted = |word: &Vec<u8>| shell_word(&String::from_utf8_lossy(word)).into_owned();
+        mask_command(&command).iter().map(quoted).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Without `-I`, the whole run is one interval.
+    fn read_interval(&self, run: &mut Started, is_last: bool) -> Result<Run> {
+        let now = run.time.elapsed();
+        let mut rows = run.counting.read(is_last)?;
+        if !run.watch.target.is_of_tasks() {
+            // Most of a machine's threads do nothing at all. Only the rows of tasks have names.
+            rows.retain(|row| {
+                row.name.is_empty() || row.counts.iter().flatten().any(|count| count.value > 0)
+            });
+        }
+        if self.options.has_totals() {
+            for row in &rows {
+                add_to_totals(&mut run.totals, row);
+            }
+        }
+        let elapsed = now - run.elapsed;
+        run.elapsed = now;
+        Ok(Run { rows, elapsed, cpu_time: None })
+    }
+}
+
+/// Intervals end at multiples of their length, so that lateness does not add up.
+fn next_multiple(elapsed: Duration, interval: Duration) -> Duration {
+    let intervals = elapsed.as_nanos() / interval.as_nanos() + 1;
+    Duration::from_nanos((intervals * interval.as_nanos()) as u64)
+}
+
+/// Returns true if the run is over, and false if an interval is due.
+fn wait(watch: &mut Watch, due: Option<Instant>) -> Result<bool> {
+    while !watch.is_over()? {
+        let left = due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()));
+        if left.is_zero() {
+            return Ok(false);
+        }
+        match watch.wait_for_signal(left.min(TICK))? {
+            Some(Signal::Suspend) => watch.signals.suspend(),
+            Some(signal) => watch.note(signal),
+            None => {}
+        }
+    }
+    Ok(true)
+}
+
+fn add_to_totals(totals: &mut BTreeMap<RowKey, Row>, row: &Row) {
+    if let Some(total) = totals.get_mut(&row.key) {
+        total.name.clone_from(&row.name);
+        add_counts(&mut total.counts, row);
+    } else {
+        totals.insert(row.key, row.clone());
+    }
+}
