@@ -16,6 +16,11 @@ pub fn is_same_build(a: &BuildId, b: &BuildId) -> bool {
     (0..PASSED_ON).all(|index| byte(a, index) == byte(b, index))
 }
 
+pub fn build_id_of<'a>(elf: &impl Object<'a>) -> Option<BuildId> {
+    let id = elf.build_id().ok()??;
+    Some(BuildId(id.iter().copied().take(LONGEST_BUILD_ID).collect()))
+}
+
 pub struct ElfIdentity {
     pub build_id: Option<BuildId>,
     pub code: Vec<CodeRange>,
@@ -37,11 +42,8 @@ impl ElfIdentity {
             let (offset, size) = segment.file_range();
             CodeRange { offset: FileOffset(offset), size, address: segment.address() }
         });
-        let build_id = elf.build_id().ok().flatten();
-        Some(Self {
-            build_id: build_id.map(|id| BuildId(id.iter().copied().take(LONGEST_BUILD_ID).collect())),
-            code: code.take(MOST_CODE_RANGES).collect(),
-        })
+
+        Some(Self { build_id: build_id_of(&elf), code: code.take(MOST_CODE_RANGES).collect() })
     }
 
     pub fn is_build(&self, wanted: &BuildId) -> bool {

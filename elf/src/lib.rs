@@ -13,4 +13,4 @@ mod identity;
 pub use contents::{Contents, JitFiles, NameRequest};
 pub use file::{BinaryFile, FileReader, FileVersion, open_regular};
 pub use go::go_functions;
-pub use identity::{ElfIdentity, is_same_build};
+pub use identity::{ElfIdentity, build_id_of, is_same_build};

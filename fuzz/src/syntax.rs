@@ -3,8 +3,8 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use precord_record::count::Formula;
 use precord_record::event::Catalog;
+use precord_report::metric::Formula;
 use tempfile::TempDir;
 
 /// The files under /sys of a made-up machine, with their contents.
@@ -39,6 +39,6 @@ pub fn events(bytes: &[u8]) {
 
 pub fn formula(bytes: &[u8]) {
     if let Ok(formula) = String::from_utf8_lossy(bytes).parse::<Formula>() {
-        assert!(formula.of(&|name| Some(name.len() as f64)).is_none_or(f64::is_finite));
+        assert!(formula.evaluate(&|name| Some(name.len() as f64)).is_none_or(f64::is_finite));
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::Context;
-use precord_report::symbols::open_regular;
+use precord_elf::open_regular;
 
 use super::links::refuse_foreign_links;
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use precord_record::count::{Method, try_counting};
 use precord_record::event::{Catalog, generic_events};
-use precord_report::render::text::{safe, wrap};
+use precord_report::text::{safe, wrap};
 
 use super::destination::write_to;
 use super::terminal;

@@ -9,7 +9,7 @@
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write;
-        let line = precord_report::render::text::safe(&format!($($argument)*)).into_owned() + "\n";
+        let line = precord_report::text::safe(&format!($($argument)*)).into_owned() + "\n";
         let _ = std::io::stderr().write_all(line.as_bytes());
     }};
 }

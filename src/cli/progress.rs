@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use precord_format::Module;
-use precord_report::render::text::safe;
-use precord_report::render::units::bytes;
 use precord_report::symbols::{Debuginfod, Progress};
+use precord_report::text::safe;
+use precord_report::text::units::bytes;
 
 /// How long the work goes on before the bar appears.
 const DELAY: Duration = Duration::from_millis(400);

@@ -19,8 +19,8 @@ use precord_record::event::Catalog;
 use precord_record::live::{Output, Prepared, Progress, Session};
 use precord_record::sample::Namer;
 use precord_record::{HeldChild, Signal, Signals};
-use precord_report::render::units::{bytes, count};
 use precord_report::symbols::Symbolizer;
+use precord_report::text::units::{bytes, count};
 
 pub use self::options::Options;
 use self::options::UNTIL_RESUMED;

@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
-use precord_report::render::text::keep_start;
+use precord_report::text::keep_start;
 
 use crate::cli::terminal;
 

@@ -9,9 +9,12 @@ use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, bail};
 use precord_record::sample::Sink;
-use precord_report::profile::{Feed, Profile};
-use precord_report::symbols::{CodeFinder, Symbolizer};
-use precord_report::tui::{self, App, Model};
+use precord_report::code::CodeFinder;
+use precord_report::profile::{Feed, LiveInput};
+use precord_report::query::Query;
+use precord_report::symbols::Symbolizer;
+use precord_report::tui::{self, App};
+use precord_report::view::explorer::Explorer;
 
 use crate::cli::terminal;
 
@@ -39,6 +42,7 @@ impl HeldOutput {
     }
 }
 
+/// Sends the recording to the screen as well as to its file.
 struct Tee {
     screen: PipeWriter,
     file: Box<dyn Sink>,
@@ -64,22 +68,15 @@ impl Sink for Tee {
 }
 
 /// Everything for the screen, before it is shown.
-pub struct Pending(Model);
+pub struct Pending(Explorer);
 
 pub fn prepare(name: &str, file: Box<dyn Sink>) -> Result<(Pending, Box<dyn Sink>)> {
-    let ((reader, screen), mut profile) = (io::pipe()?, Profile::default());
-    let feed = Feed::open(
-        &mut profile,
-        if name == "/dev/null" { "FILE" } else { name },
-        Box::new(reader),
-        None,
-        Symbolizer::new(Arc::default()),
-    );
-    let finder = CodeFinder { search: Arc::default(), source_directories: Vec::new() };
-    Ok((
-        Pending(Model::new(profile, Default::default(), finder, Some(feed))?),
-        Box::new(Tee { screen, file }),
-    ))
+    let (reader, screen) = io::pipe()?;
+    // The name stands in the commands that the screen offers, and those need a real file.
+    let name = if name == "/dev/null" { "FILE" } else { name };
+    let input = LiveInput { name: name.into(), stream: Box::new(reader), file: None };
+    let feed = Feed::open(input, Symbolizer::new(Arc::default()));
+    Ok((Pending(Explorer::of_feed(feed, Query::default())), Box::new(Tee { screen, file })))
 }
 
 pub struct Top {
@@ -92,7 +89,7 @@ impl Pending {
         let must_end = Arc::new(AtomicBool::new(false));
         let flag = must_end.clone();
         let thread = std::thread::spawn(move || {
-            let mut app = App::new(self.0, terminal::wants_colour());
+            let mut app = App::new(self.0, CodeFinder::default(), terminal::wants_colour());
             tui::run(&mut app, &|| flag.load(Ordering::Relaxed)).map(|()| app.saved)
         });
         Top { must_end, thread: Some(thread) }
@@ -108,11 +105,10 @@ impl Top {
     pub fn close(&mut self) -> Result<()> {
         self.must_end.store(true, Ordering::Relaxed);
         let Some(thread) = self.thread.take() else { return Ok(()) };
-        thread
-            .join()
-            .map_err(|_| anyhow!("the screen has failed"))??
-            .iter()
-            .for_each(|command| say!("{command}"));
+        let saved = thread.join().map_err(|_| anyhow!("the screen has failed"))??;
+        for command in saved {
+            say!("{command}");
+        }
         Ok(())
     }
 }

@@ -4,16 +4,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use precord_report::note::Note;
 use precord_report::render::sheets::Layout;
-use precord_report::render::table::{Style, write_notes};
-use precord_report::render::{Document, csv, json, table};
-use precord_report::view::Selection;
-use precord_report::view::stacks::{self, Shape};
-use precord_report::view::table::Order;
-use precord_report::view::trust::Note;
+use precord_report::render::table::{self, Style, write_notes};
+use precord_report::render::{Document, csv, json};
 
 use super::endings;
-use super::options::{Format, Options, Percentage, Split};
+use super::options::{Format, Options, Percentage};
 use crate::cli::destination::write_to;
 use crate::cli::{terminal, usage};
 
@@ -33,26 +30,6 @@ impl Options {
     pub(super) fn wants_text(&self) -> bool {
         let is_asked_for = self.output.format.is_some() || self.output.output.is_some();
         self.format() != Format::Svg && (is_asked_for || self.output.flamegraph.is_none())
-    }
-
-    pub(super) fn order(&self) -> Order {
-        if self.table.children { Order::Total } else { Order::Own }
-    }
-
-    pub(super) fn shape(&self, tells_inlined_apart: bool) -> Shape {
-        let split = match self.output.split {
-            Split::Comm => stacks::Split::Comm,
-            Split::Tid => stacks::Split::Thread,
-            Split::None => stacks::Split::Merged,
-        };
-        Shape { split, tells_inlined_apart }
-    }
-
-    /// Pictures and exports get passed around, so they name only the program.
-    pub(super) fn prepare_to_share(&self, selection: &mut Selection) {
-        if !self.output.with_args {
-            selection.hide_arguments();
-        }
     }
 
     pub(super) fn say(&self, text: String) {
@@ -102,8 +79,8 @@ impl Options {
         write_to(self.output.output.as_deref(), write)
     }
 
-    /// For the formats that have no place for them.
-    pub(super) fn tell(&self, notes: &[Note]) {
+    /// On standard error, for the formats that have no place for notes.
+    pub(super) fn print_notes(&self, notes: &[Note]) {
         if !self.output.quiet {
             let _ = write_notes(&mut io::stderr(), notes, terminal::style(io::stderr()));
         }
@@ -114,14 +91,18 @@ impl Options {
             Format::Table => self.write(|out| table::write(out, document, self.style())),
             Format::Json => self.write(|out| json::write(out, document)),
             Format::Csv => {
-                self.tell(&document.notes);
+                self.print_notes(&document.notes);
                 self.write(|out| csv::write(out, &document.sheet, true))
             }
             _ => Err(usage("this view comes as table, csv or json")),
         }
     }
 
-    /// How many lines a document takes before its rows.
+    /// For the rows that are to follow a document's heading and notes.
+    pub(super) fn layout_under(&self, document: &Document) -> Layout {
+        self.layout(self.lines_of(document))
+    }
+
     pub(super) fn lines_of(&self, document: &Document) -> usize {
         let mut text = Vec::new();
         let _ = table::write(&mut text, document, self.style());

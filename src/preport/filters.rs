@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use precord_report::view::Filter;
+use precord_report::query::{Filter, Transforms};
 use regex::Regex;
 
 use crate::cli::quantity::{self, Ids};
@@ -91,25 +91,30 @@ fn time_range(text: &str) -> Result<Range<u64>, String> {
 }
 
 /// Splits at commas outside brackets and slashes. A value that is a name as it stands is not split.
-fn names(values: &[String], is_known: &dyn Fn(&str) -> bool, has_terms: bool) -> Vec<String> {
-    let split = |value: &String| {
-        let (mut depth, mut in_terms) = (0, false);
-        let is_separator = |character| {
-            depth += i32::from("<([".contains(character)) - i32::from(">)]".contains(character));
-            in_terms ^= has_terms && character == '/';
-            character == ',' && depth <= 0 && !in_terms
-        };
-        match is_known(value) {
-            true => vec![value.clone()],
-            false => value
-                .split(is_separator)
-                .map(str::trim)
-                .filter(|name| !name.is_empty())
-                .map(String::from)
-                .collect(),
+/// In the name of an event, slashes enclose its terms, as in `cpu/event=1,umask=2/`.
+fn names(values: &[String], is_known: &dyn Fn(&str) -> bool, are_events: bool) -> Vec<String> {
+    let mut names = Vec::new();
+    for value in values {
+        if is_known(value) {
+            names.push(value.clone());
+            continue;
         }
-    };
-    values.iter().flat_map(split).collect()
+        let mut depth = 0;
+        let mut is_in_terms = false;
+        let is_separator = |character| {
+            match character {
+                '<' | '(' | '[' => depth += 1,
+                '>' | ')' | ']' => depth -= 1,
+                '/' if are_events => is_in_terms = !is_in_terms,
+                _ => {}
+            }
+            character == ',' && depth <= 0 && !is_in_terms
+        };
+        names.extend(
+            value.split(is_separator).map(str::trim).filter(|name| !name.is_empty()).map(String::from),
+        );
+    }
+    names
 }
 
 fn any_of(regexes: &[Regex]) -> anyhow::Result<Option<Regex>> {
@@ -122,6 +127,7 @@ fn any_of(regexes: &[Regex]) -> anyhow::Result<Option<Regex>> {
 }
 
 impl FilterOptions {
+    /// `is_known` says whether the profile has something of that name, commas and all.
     pub fn filter(&self, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Filter> {
         Ok(Filter {
             events: names(&self.event, is_known, true),
@@ -134,8 +140,10 @@ impl FilterOptions {
             symbols: names(&self.symbols, is_known, false),
             focus: any_of(&self.focus)?,
             ignore: any_of(&self.ignore)?,
-            hide: any_of(&self.hide)?,
-            no_inline: self.no_inline,
         })
+    }
+
+    pub fn transforms(&self) -> anyhow::Result<Transforms> {
+        Ok(Transforms { hide: any_of(&self.hide)?, no_inline: self.no_inline, ..Transforms::default() })
     }
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use precord_format::Names;
 use precord_record::import::{self, Source};
 use precord_record::sample::Journal;
-use precord_report::profile::{Input, Profile};
-use precord_report::symbols::{CodeFinder, Search, Symbolizer};
+use precord_report::code::CodeFinder;
+use precord_report::profile::{Input, Loaded, Loader, Profile};
+use precord_report::symbols::{Search, Symbolizer};
 
-use super::options::{Options, View};
+use super::options::Options;
+use super::views::View;
 use super::waiting::{let_ctrl_c_skip, with_progress};
 use crate::cli::progress::NamingBar;
 use crate::precord::DEFAULT_FILE;
@@ -23,7 +24,7 @@ pub fn named(options: &Options, after_view: &[PathBuf]) -> Vec<PathBuf> {
     [after_g, &options.files.files, after_view, &options.input.input].concat()
 }
 
-/// Those, or else the default.
+/// The files named on the command line, or else the default.
 pub fn paths(options: &Options, after_view: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let named = named(options, after_view);
     if !named.is_empty() {
@@ -72,7 +73,7 @@ pub fn open(options: &Options, path: &Path) -> Result<Input> {
     opened.with_context(|| format!("cannot read {path:?}"))
 }
 
-/// With its first bytes.
+/// Also returns its first bytes, which tell its format.
 fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     let file = (path != Path::new("-")).then(|| File::open(path)).transpose()?;
     let kind = file.as_ref().map(File::metadata).transpose()?;
@@ -108,21 +109,21 @@ fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Inp
 }
 
 pub fn load(options: &Options, paths: &[PathBuf]) -> Result<Profile> {
-    let mut profile = Profile::default();
+    let mut loader = Loader::default();
     for path in paths {
-        profile
-            .load(&path.to_string_lossy(), open(options, path)?)
-            .with_context(|| format!("cannot read {path:?}"))?;
+        loader = read(loader, path, open(options, path)?)?;
     }
-    find_names(options, &mut profile)?;
-    Ok(profile)
+    Ok(finish(options, loader)?.profile)
 }
 
-/// Settles the profile, and returns the names that this machine has added.
-pub fn find_names(options: &Options, profile: &mut Profile) -> Result<Vec<Names>> {
-    let (search, bar) = (search(options)?, NamingBar::new());
-    let find = || profile.find_names(&mut Symbolizer::new(search.clone()), &bar);
-    let found = with_progress(options, &search, &bar, find);
-    profile.settle()?;
-    Ok(found)
+pub fn read(loader: Loader, path: &Path, input: Input) -> Result<Loader> {
+    loader.read(&path.to_string_lossy(), input).with_context(|| format!("cannot read {path:?}"))
+}
+
+/// Adds the names that this machine has, under a progress bar.
+pub fn finish(options: &Options, loader: Loader) -> Result<Loaded> {
+    let search = search(options)?;
+    let bar = NamingBar::new();
+    let work = || loader.finish_with_local_names(&mut Symbolizer::new(search.clone()), &bar);
+    Ok(with_progress(options, &search, &bar, work)?)
 }

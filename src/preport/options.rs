@@ -2,10 +2,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use precord_report::profile::Profile;
+use precord_report::query::{self, Key, Order, Query, Transforms};
 use precord_report::symbols::Search;
-use precord_report::view::Key;
 
 use super::filters::FilterOptions;
+use super::views::View;
 use crate::cli::quantity;
 
 const ABOUT: &str = "Shows where the time went in a recording made by precord or perf.
@@ -42,44 +44,6 @@ pub struct Options {
 
     #[command(flatten)]
     pub input: InputOptions,
-}
-
-#[derive(clap::Subcommand, Debug)]
-pub enum View {
-    /// What a recording holds, and for each binary where its names came from
-    Info(Files),
-    /// Threads side by side: lifetime, shares, blocked time and top functions
-    Threads {
-        #[command(flatten)]
-        files: Files,
-        /// Merge threads whose names differ only in their numbers, and show how unevenly they share the work
-        #[arg(long, alias = "by-name")]
-        merge: bool,
-    },
-    /// Each thread's activity over time, to find a stretch for --time
-    Timeline {
-        #[command(flatten)]
-        files: Files,
-        /// Draw it as a picture
-        #[arg(long, value_name = "OUT.svg")]
-        svg: Option<PathBuf>,
-    },
-    /// Who calls a function, and what it calls
-    Callers(FunctionOptions),
-    /// A function's source lines, with their shares
-    Annotate {
-        #[command(flatten)]
-        function: FunctionOptions,
-        /// Show its instructions
-        #[arg(long)]
-        asm: bool,
-    },
-    /// What changed between recordings, and whether it is more than noise
-    Diff(DiffOptions),
-    /// Copy a recording to -o, with all the names that this machine can add
-    Pack(PackOptions),
-    /// Explore all of these in the terminal
-    Tui(Files),
 }
 
 #[derive(clap::Args, Debug)]
@@ -131,9 +95,7 @@ pub struct Files {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Table")]
 pub struct TableOptions {
-    /// What tells rows apart: tid, pid, comm, dso, sym, cpu, srcline, srcfile, time, addr, page, cacheline,
-    /// state, host, file [default: comm,dso,sym]
-    #[arg(short, long, value_name = "KEYS", value_parser = keys, global = true)]
+    #[arg(short, long, value_name = "KEYS", value_parser = keys, help = help_for_sort(), global = true)]
     sort: Vec<Keys>,
 
     /// Order by total, which counts all that a function called, and not by self
@@ -188,10 +150,16 @@ pub struct TableOptions {
 #[derive(Clone, Debug)]
 struct Keys(Vec<Key>);
 
-fn keys(text: &str) -> Result<Keys, String> {
+fn help_for_sort() -> String {
+    let names: Vec<_> = Key::ALL.iter().map(|key| key.name).collect();
+    format!("What tells rows apart: {} [default: comm,dso,sym]", names.join(", "))
+}
+
+fn keys(text: &str) -> anyhow::Result<Keys> {
     let keys: Vec<_> =
         text.split([',', ' ']).filter(|key| !key.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
-    if keys.is_empty() { Err("it names no key".into()) } else { Ok(Keys(keys)) }
+    anyhow::ensure!(!keys.is_empty(), "it names no key");
+    Ok(Keys(keys))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -223,9 +191,30 @@ fn call_graph(text: &str) -> Result<CallTree, String> {
     Ok(tree)
 }
 
-impl TableOptions {
-    pub fn keys(&self) -> Vec<Key> {
-        self.sort.iter().flat_map(|keys| &keys.0).copied().collect()
+impl Options {
+    /// `is_known` says whether the profile has something of that name, commas and all.
+    pub(super) fn query(&self, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Query> {
+        let split = match self.output.split {
+            Split::Comm => query::Split::Comm,
+            Split::Tid => query::Split::Thread,
+            Split::None => query::Split::Merged,
+        };
+        Ok(Query {
+            filter: self.filter.filter(is_known)?,
+            transforms: Transforms {
+                split,
+                is_reversed: self.output.reverse,
+                shares_arguments: self.output.with_args,
+                ..self.filter.transforms()?
+            },
+            keys: self.table.sort.iter().flat_map(|keys| &keys.0).copied().collect(),
+            order: if self.table.children { Order::Total } else { Order::Own },
+            interval: self.table.interval.map(|interval| interval.as_nanos() as u64),
+        })
+    }
+
+    pub(super) fn query_for(&self, profile: &Profile) -> anyhow::Result<Query> {
+        self.query(&|name| profile.knows(name))
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use precord_format::{Chunk, Names, Writer};
-use precord_report::profile::{BinaryId, Input, Profile};
-use precord_report::render::units::bytes;
-use precord_report::view::{Tally, trust};
+use precord_report::note::NoteKind;
+use precord_report::profile::{BinaryId, Input, Loaded, Loader, Profile};
+use precord_report::text::units::bytes;
 
+use super::input;
 use super::options::{Options, PackOptions};
 use super::waiting::with_progress;
-use super::{input, select};
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
 use crate::cli::usage;
@@ -34,19 +34,16 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
             copy
         }
     };
-    let mut profile = Profile::default();
-    profile
-        .load(&path.to_string_lossy(), Input::File(original.try_clone()?))
-        .with_context(|| format!("cannot read {path:?}"))?;
-    let found = input::find_names(options, &mut profile)?;
-    let selection = select(options, &profile)?;
-    if selection.is_narrowed() {
+    let loader = input::read(Loader::default(), path, Input::File(original.try_clone()?))?;
+    let Loaded { profile, added_names } = input::finish(options, loader)?;
+    let query = options.query_for(&profile)?;
+    if query.select(&profile)?.is_narrowed() {
         return Err(usage("pack keeps every sample; leave out the filters"));
     }
 
     // What is there is copied as it is, so that chunks of a later release survive.
     let mut additions = Writer::continuing(Vec::new());
-    for names in found {
+    for names in added_names {
         let (segment, module) = profile[BinaryId(names.module.0)].home;
         additions.write(segment, &Chunk::Names(Names { module, ..names }))?;
     }
@@ -59,9 +56,9 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
     let mut all = original.take(profile.recordings[0].whole_bytes).chain(&additions[..]);
     let size = write(target, &mut all).with_context(|| format!("cannot write {target:?}"))?;
 
-    let mut notes = trust::notes(&selection, &Tally::of(&selection, &[])?);
-    notes.retain(|note| note.kind == "unnamed");
-    options.tell(&notes);
+    let mut notes = query.notes(&profile)?;
+    notes.retain(|note| note.kind == NoteKind::Unnamed);
+    options.print_notes(&notes);
     options.say(format!("wrote {} ({})", target.display(), bytes(size)));
     Ok(())
 }
@@ -85,9 +82,10 @@ fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>
             continue;
         };
         for chunk in chunks {
-            match &chunk {
-                Chunk::Excerpt(excerpt) => drop(sources.insert(excerpt.path.clone())),
-                _ => functions += 1,
+            if let Chunk::Excerpt(excerpt) = &chunk {
+                sources.insert(excerpt.path.clone());
+            } else {
+                functions += 1;
             }
             additions.write(segment, &chunk)?;
         }

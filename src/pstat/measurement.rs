@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use precord_format::CpuTime;
 use precord_record::count::{Count, Method, RawCount, Row, RowKey};
-use precord_report::render::text::{safe, width};
+use precord_report::text::{safe, width};
 
 use super::schema::{MetricColumn, Schema};
 

@@ -2,7 +2,7 @@
 
 use precord_record::count::{Count, CountedEvent, Method};
 use precord_record::event::why_no_counter;
-use precord_report::view::trust::Note;
+use precord_report::note::{Note, NoteKind};
 
 use super::measurement::{Figure, Line, Measurement};
 use super::schema::Schema;
@@ -10,7 +10,7 @@ use super::schema::Schema;
 /// `remarks` are those of the counting itself. The same note may come more than once.
 pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<Note> {
     let mut notes = Vec::new();
-    let mut add = |text: String, remedy: &str| notes.push(Note::new("count", None, text, remedy));
+    let mut add = |text: String, remedy: &str| notes.push(Note::new(NoteKind::Count, None, text, remedy));
     for event in &schema.events {
         if let Method::Unsupported(cause) = &event.method {
             add(format!("<not supported>: {}", cause.footnote()), "");

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use precord_record::count::metrics::ELAPSED;
-use precord_record::count::{Breakdown, Formula};
+use precord_record::count::Breakdown;
 use precord_record::event::{Catalog, Group};
+use precord_report::metric::{ELAPSED, Formula};
 
 use super::schema::is_same_event;
 use crate::cli::target::{TargetOptions, parse_events};

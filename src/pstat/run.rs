@@ -10,7 +10,7 @@ use precord_record::event::{Catalog, Group};
 use precord_record::secrets::mask_command;
 use precord_record::target::Target;
 use precord_record::{HeldChild, Signal, Signals};
-use precord_report::render::text::shell_word;
+use precord_report::text::shell_word;
 
 use super::Options;
 use super::measurement::{Run, add_counts};

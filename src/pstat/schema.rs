@@ -1,16 +1,17 @@
 //! What is counted, and which metrics can be worked out from it.
 
 use precord_format::Unit;
-use precord_record::count::metrics::{self, ELAPSED, METRICS, Metric};
-use precord_record::count::{CountedEvent, Formula, Method};
-use precord_record::event::{Catalog, EventSpec};
+use precord_record::count::{CountedEvent, Method};
+use precord_record::event::{Catalog, EventSpec, name_of};
+use precord_report::metric::{self, ELAPSED, Formula, METRICS, Metric};
 
+/// How a column's values are worked out.
 #[derive(Clone, Debug)]
 pub enum Derivation {
-    Known(Metric),
+    BuiltIn(&'static Metric),
     PerSecond,
-    /// With the event that each of its names stands for.
-    Own(Formula, Vec<(String, usize)>),
+    /// A formula of the user's, with the index of the event that each of its names stands for.
+    Custom(Formula, Vec<(String, usize)>),
 }
 
 #[derive(Clone, Debug)]
@@ -26,8 +27,10 @@ impl MetricColumn {
     pub fn shown(&self, value: f64) -> (String, &str, bool) {
         let (value, unit) = self.scaled(value);
         match &self.derivation {
-            Derivation::Known(metric) => (format!("{value:.*}", metric.decimals), unit, metric.is_percent),
-            Derivation::Own(..) if value != 0.0 && value.abs() < 0.1 => {
+            Derivation::BuiltIn(metric) => {
+                (format!("{value:.*}", metric.decimals), unit, metric.is_percent())
+            }
+            Derivation::Custom(..) if value != 0.0 && value.abs() < 0.1 => {
                 (format!("{value:.*}", (2.0 - value.abs().log10()).ceil().min(12.0) as usize), unit, false)
             }
             _ => (format!("{value:.3}"), unit, false),
@@ -36,9 +39,9 @@ impl MetricColumn {
 
     pub fn scaled(&self, value: f64) -> (f64, &str) {
         match &self.derivation {
-            Derivation::Known(metric) => (value, metric.unit),
-            Derivation::PerSecond => metrics::with_multiplier(value),
-            Derivation::Own(..) => (value, &self.name),
+            Derivation::BuiltIn(metric) => (value, metric.unit),
+            Derivation::PerSecond => metric::with_multiplier(value),
+            Derivation::Custom(..) => (value, &self.name),
         }
     }
 }
@@ -47,30 +50,16 @@ impl MetricColumn {
 pub struct Schema {
     pub events: Vec<CountedEvent>,
     pub metrics: Vec<MetricColumn>,
-    roles: Vec<String>,
+    /// By event: what the built-in formulas call it.
+    names_in_formulas: Vec<String>,
 }
 
 impl Schema {
     pub fn new(events: &[CountedEvent], formulas: &[Formula], catalog: &Catalog) -> Self {
-        let roles = events.iter().map(|event| metrics::role_of(&event.spec)).collect();
-        let mut schema = Self { events: events.to_vec(), metrics: Vec::new(), roles };
-        // A metric gets a column if it could be worked out were every supported event counted.
-        let all_counted: Vec<_> = events
-            .iter()
-            .map(|event| (!matches!(event.method, Method::Unsupported(_))).then_some(1.0))
-            .collect();
+        let names_in_formulas = events.iter().map(|event| name_in_formulas(&event.spec)).collect();
+        let mut schema = Self { events: events.to_vec(), metrics: Vec::new(), names_in_formulas };
         for (index, event) in events.iter().enumerate() {
-            let known = METRICS.iter().filter(|metric| metric.beside == schema.roles[index]);
-            let known = known.map(|metric| (metric.name.to_owned(), Derivation::Known(*metric)));
-            let column = |(name, derivation)| MetricColumn { name, event: Some(index), derivation };
-            let is_possible = |column: &MetricColumn| schema.work_out(column, &all_counted, 1.0).is_some();
-            let mut columns: Vec<_> = known.map(column).filter(is_possible).collect();
-            if columns.is_empty() && event.spec.scale.is_none() && event.only_on().is_none() {
-                columns.extend(
-                    Some(column((format!("{}/sec", event.name), Derivation::PerSecond))).filter(is_possible),
-                );
-            }
-            for mut column in columns {
+            for mut column in schema.columns_beside(index) {
                 if schema.metrics.iter().any(|other| other.name == column.name) {
                     column.name = format!("{} of {}", column.name, event.name);
                 }
@@ -78,23 +67,42 @@ impl Schema {
             }
         }
         for formula in formulas {
-            let find = |name: &str| {
-                let by_meaning = || {
-                    events.iter().position(|event| {
-                        catalog
-                            .parse(name)
-                            .is_ok_and(|groups| is_same_event(&groups[0].members[0], &event.spec))
-                    })
-                };
-                Some((
-                    name.to_owned(),
-                    events.iter().position(|event| event.spec.name == name).or_else(by_meaning)?,
-                ))
-            };
-            let derivation = Derivation::Own(formula.clone(), formula.events().filter_map(find).collect());
+            let inputs =
+                formula.events().filter_map(|name| Some((name.to_owned(), schema.find(name, catalog)?)));
+            let derivation = Derivation::Custom(formula.clone(), inputs.collect());
             schema.metrics.push(MetricColumn { name: formula.name.clone(), event: None, derivation });
         }
         schema
+    }
+
+    /// The built-in metrics of an event or, if it has none, its rate.
+    fn columns_beside(&self, index: usize) -> Vec<MetricColumn> {
+        // A metric gets a column if it could be worked out were every supported event counted.
+        let is_supported = |event: &CountedEvent| !matches!(event.method, Method::Unsupported(_));
+        let all_counted: Vec<_> =
+            self.events.iter().map(|event| is_supported(event).then_some(1.0)).collect();
+        let column_if_possible = |name: String, derivation| {
+            let column = MetricColumn { name, event: Some(index), derivation };
+            self.work_out(&column, &all_counted, 1.0).map(|_| column)
+        };
+        let mut columns = Vec::new();
+        for metric in METRICS.iter().filter(|metric| metric.beside == self.names_in_formulas[index]) {
+            columns.extend(column_if_possible(metric.name.into(), Derivation::BuiltIn(metric)));
+        }
+        let event = &self.events[index];
+        if columns.is_empty() && event.spec.scale.is_none() && event.only_on().is_none() {
+            columns.extend(column_if_possible(format!("{}/sec", event.name), Derivation::PerSecond));
+        }
+        columns
+    }
+
+    /// The index of the event that the user has called this, in any spelling.
+    fn find(&self, name: &str, catalog: &Catalog) -> Option<usize> {
+        if let Some(index) = self.events.iter().position(|event| event.spec.name == name) {
+            return Some(index);
+        }
+        let groups = catalog.parse(name).ok()?;
+        self.events.iter().position(|event| is_same_event(&groups[0].members[0], &event.spec))
     }
 
     /// (what a count is multiplied by, the unit of the result).
@@ -111,35 +119,34 @@ impl Schema {
         if self.unit(event).1.is_empty() { 0 } else { 2 }
     }
 
+    /// `counts` is by event.
     pub fn work_out(&self, column: &MetricColumn, counts: &[Option<f64>], elapsed_ns: f64) -> Option<f64> {
-        // instructions:u over cycles:k would mean nothing, nor would one type of core over all. Time has no privilege.
-        let by_role = |role: &str| {
-            let own = column.event?;
-            let is_partner = |other: &usize| {
-                let (a, b) = (&self.events[own], &self.events[*other]);
-                self.roles[*other] == role
-                    && a.only_on() == b.only_on()
-                    && (role == metrics::CLOCK || privilege(&a.spec) == privilege(&b.spec))
-            };
-            if role == ELAPSED {
-                Some(elapsed_ns)
-            } else {
-                counts[[own].into_iter().chain(0..counts.len()).find(is_partner)?]
-            }
+        let count_of = |name: &str| {
+            if name == ELAPSED { Some(elapsed_ns) } else { counts[self.partner(column.event?, name)?] }
         };
         match &column.derivation {
-            Derivation::Known(metric) => metric.of(&by_role),
-            Derivation::PerSecond => metrics::per_second(counts[column.event?]?, &by_role),
-            Derivation::Own(formula, events) => {
-                formula.of(&|name| match events.iter().find(|(own, _)| own == name) {
-                    Some((_, index)) => Some(
-                        counts[*index]?
-                            * self.events[*index].spec.scale.as_ref().map_or(1.0, |(scale, _)| *scale),
-                    ),
-                    None => Some(elapsed_ns).filter(|_| name == ELAPSED),
-                })
-            }
+            Derivation::BuiltIn(metric) => metric.evaluate(&count_of),
+            Derivation::PerSecond => metric::per_second(counts[column.event?]?, &count_of),
+            Derivation::Custom(formula, inputs) => formula.evaluate(&|name| {
+                let Some(&(_, index)) = inputs.iter().find(|(input, _)| input == name) else {
+                    return (name == ELAPSED).then_some(elapsed_ns);
+                };
+                let scale = self.events[index].spec.scale.as_ref().map_or(1.0, |(scale, _)| *scale);
+                Some(counts[index]? * scale)
+            }),
         }
+    }
+
+    /// The event that a name stands for, in a built-in formula beside the event `own`.
+    fn partner(&self, own: usize, name: &str) -> Option<usize> {
+        // instructions:u over cycles:k would mean nothing, nor would one type of core over all. Time has no privilege.
+        let is_partner = |other: &usize| {
+            let (a, b) = (&self.events[own], &self.events[*other]);
+            self.names_in_formulas[*other] == name
+                && a.only_on() == b.only_on()
+                && (name == metric::CLOCK || privilege(&a.spec) == privilege(&b.spec))
+        };
+        std::iter::once(own).chain(0..self.events.len()).find(is_partner)
     }
 }
 
@@ -151,4 +158,16 @@ pub fn is_same_event(a: &EventSpec, b: &EventSpec) -> bool {
 fn privilege(spec: &EventSpec) -> [bool; 5] {
     let modifiers = spec.modifiers;
     [modifiers.user, modifiers.kernel, modifiers.hypervisor, modifiers.guest, modifiers.host]
+}
+
+/// An event's generic name, however it was spelled, or else its name in sysfs.
+fn name_in_formulas(spec: &EventSpec) -> String {
+    match name_of(spec.encoding().kind, spec.encoding().config[0]) {
+        Some(_) if spec.unit() == Unit::Nanoseconds => metric::CLOCK.into(),
+        Some(generic) => generic,
+        None => {
+            let without_pmu = spec.name.split('/').nth(1).unwrap_or(&spec.name);
+            without_pmu.split(':').next().unwrap_or_default().into()
+        }
+    }
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use precord_record::count::{Count, Method};
-use precord_report::render::text::{safe, width};
-use precord_report::render::units;
+use precord_report::text::units;
+use precord_report::text::{safe, width};
 
 use super::measurement::{Entry, Figure, Measurement};
 use super::schema::Schema;

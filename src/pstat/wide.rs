@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use precord_record::count::{Count, Method};
 use precord_report::render::csv;
-use precord_report::render::text::{safe, width};
+use precord_report::text::{safe, width};
 use serde_json::json;
 
 use super::csv_json::{LongFormat, time_of, write_object, write_separated};

@@ -1,8 +1,10 @@
 //! The terminal UI: its screens, and the real program in a pseudo-terminal.
 
-use precord_report::profile::{Input, Profile};
-use precord_report::symbols::CodeFinder;
-use precord_report::tui::{App, Model, Screen};
+use precord_report::code::CodeFinder;
+use precord_report::profile::{Input, Loader};
+use precord_report::query::Query;
+use precord_report::tui::{App, Screen};
+use precord_report::view::explorer::Explorer;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
@@ -17,13 +19,10 @@ struct Session {
 
 impl Session {
     fn new(recording: &Crafted, columns: u16, rows: u16) -> Self {
-        let mut profile = Profile::default();
-        profile
-            .load("precord.data", Input::Stream(Box::new(std::io::Cursor::new(recording.bytes()))))
-            .unwrap();
-        profile.settle().unwrap();
-        let finder = CodeFinder { search: Default::default(), source_directories: Vec::new() };
-        let app = App::new(Model::new(profile, Default::default(), finder, None).unwrap(), false);
+        let input = Input::Stream(Box::new(std::io::Cursor::new(recording.bytes())));
+        let profile = Loader::default().read("precord.data", input).unwrap().finish().unwrap();
+        let app =
+            App::new(Explorer::of_profile(profile, Query::default()).unwrap(), CodeFinder::default(), false);
         Self { app, terminal: ratatui::Terminal::new(TestBackend::new(columns, rows)).unwrap() }
     }
 

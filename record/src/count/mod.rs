@@ -6,7 +6,7 @@
 //! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports`
 //!   finds out which of that module's two strategies this kernel needs.
 //! - A `session` reads all of this as one `row` for each thread, CPU or other part, or fails with an `error`.
-//! - `value` scales a count, and `metrics` and `formula` work out what the counts mean.
+//! - `value` scales a count.
 
 #[cfg(target_os = "linux")]
 mod attach;
@@ -16,8 +16,6 @@ mod counter_set;
 mod error;
 #[cfg(target_os = "linux")]
 mod exit_reports;
-mod formula;
-pub mod metrics;
 #[cfg(target_os = "linux")]
 mod per_thread;
 #[cfg(target_os = "linux")]
@@ -37,7 +35,6 @@ mod value;
 
 #[cfg(target_os = "linux")]
 pub use error::Error;
-pub use formula::Formula;
 #[cfg(target_os = "linux")]
 pub use plan::{CountedEvent, Method, try_counting};
 pub use row::{Breakdown, Row, RowKey};

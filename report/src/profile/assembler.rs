@@ -5,11 +5,11 @@ use std::fs::File;
 use foldhash::HashMap;
 use precord_format::{
     Chunk, ChunkKind, CounterTime, Decoder, Error, Event, EventKind, Item, Loss, ModuleId, Packed, Rate,
-    SegmentId, Timestamp,
+    SegmentId, Table, Timestamp,
 };
 
-use super::load::{SegmentIds, UNKNOWN_BINARY, UNKNOWN_FRAME, UNKNOWN_THREAD, check_memory, skip_to};
 use super::samples::{Block, Stored};
+use super::tables::{SegmentIds, UNKNOWN_BINARY, UNKNOWN_FRAME, UNKNOWN_THREAD, check_memory, skip_to};
 use super::{Profile, Recording};
 
 /// Adds one recording's chunks to a profile, one at a time.
@@ -18,37 +18,18 @@ pub struct Assembler {
     segments: HashMap<SegmentId, usize>,
     decoder: Decoder,
     /// A generous estimate of the memory that its chunks have taken.
-    spent: u64,
+    memory_used: u64,
 }
 
 impl Assembler {
     /// With a file, samples are left in it and read again when needed.
     pub fn new(profile: &mut Profile, name: &str, file: Option<File>) -> Self {
-        profile.recordings.push(Recording {
-            name: name.into(),
-            run: None,
-            events: Vec::new(),
-            totals: None,
-            counter_times: Vec::new(),
-            sampled_totals: Vec::new(),
-            losses: Vec::new(),
-            remarks: Vec::new(),
-            is_finished: false,
-            is_trimmed: false,
-            damaged_bytes: 0,
-            segments: 0,
-            bytes: 0,
-            whole_bytes: 0,
-            bytes_of_names: 0,
-            is_live: false,
-            origin: None,
-            file: file.map(Into::into),
-        });
+        profile.recordings.push(Recording::new(name, file));
         Self {
             recording: profile.recordings.len() - 1,
             segments: HashMap::default(),
             decoder: Decoder::default(),
-            spent: 0,
+            memory_used: 0,
         }
     }
 
@@ -80,10 +61,10 @@ impl Assembler {
         let mut ids = std::mem::take(&mut profile.segments[segment]);
         let result = match packed.kind {
             ChunkKind::Samples => self
-                .spend(profile, &packed, &Chunk::Samples(Vec::new()), &ids)
+                .count_memory(profile, &packed, &Chunk::Samples(Vec::new()), &ids)
                 .and_then(|()| self.add_samples(profile, segment, &mut ids, packed)),
             _ => self.decoder.decode(&packed).and_then(|chunk| {
-                self.spend(profile, &packed, &chunk, &ids)?;
+                self.count_memory(profile, &packed, &chunk, &ids)?;
                 self.add(profile, &mut ids, chunk)
             }),
         };
@@ -91,7 +72,8 @@ impl Assembler {
         result
     }
 
-    fn spend(
+    /// Refuses a small file that would take a vast amount of memory. The factors are rough sizes of rows, in 32 bytes.
+    fn count_memory(
         &mut self,
         profile: &Profile,
         packed: &Packed,
@@ -110,8 +92,8 @@ impl Assembler {
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             _ => 0,
         };
-        self.spent += (32 * rows + packed.decompressed_size()) as u64;
-        check_memory(self.spent, profile.recordings[self.recording].bytes)
+        self.memory_used += (32 * rows + packed.decompressed_size()) as u64;
+        check_memory(self.memory_used, profile.recordings[self.recording].bytes)
     }
 
     fn add(&mut self, profile: &mut Profile, ids: &mut SegmentIds, chunk: Chunk) -> Result<(), Error> {
@@ -123,33 +105,20 @@ impl Assembler {
                 recording.origin.get_or_insert(run.start);
                 recording.run.get_or_insert(run);
             }
-            Chunk::Events(table) => {
-                if table.first as usize != ids.events.len() {
-                    return Err(Error::Malformed(
-                        "its events are out of order; was it joined from several recordings?".into(),
-                    ));
-                }
-                for event in table.rows {
-                    let known = profile.recordings[index]
-                        .events
-                        .get(ids.events.len())
-                        .filter(|(known, _)| *known == event);
-                    let id = known.map(|(_, id)| *id).map_or_else(|| profile.add_event(index, event), Ok)?;
-                    ids.events.push(id);
-                }
-            }
+            Chunk::Events(table) => add_events(profile, index, ids, table)?,
             Chunk::Tasks(table) => {
                 recording.origin = recording.origin.or(table.rows.first().map(|task| task.start));
                 skip_to(&mut ids.tasks, table.first, UNKNOWN_THREAD)?;
                 ids.tasks.extend(table.rows.into_iter().map(|task| profile.add_thread(index, task)));
             }
             Chunk::TaskChanges(changes) => {
-                let known = changes
-                    .iter()
-                    .filter_map(|change| Some((*ids.tasks.get(change.task.0 as usize)?, change)));
-                known
-                    .filter(|(thread, _)| *thread != UNKNOWN_THREAD)
-                    .for_each(|(thread, change)| profile.change_thread(thread, change));
+                for change in &changes {
+                    if let Some(&thread) = ids.tasks.get(change.task.0 as usize)
+                        && thread != UNKNOWN_THREAD
+                    {
+                        profile.change_thread(thread, change);
+                    }
+                }
             }
             Chunk::Modules(table) => {
                 skip_to(&mut ids.modules, table.first, UNKNOWN_BINARY)?;
@@ -209,14 +178,15 @@ impl Assembler {
             && let Chunk::Samples(samples) = self.decoder.decode(&packed)?
         {
             recording.origin = recording.origin.or(samples.iter().map(|sample| sample.time).min());
-            // Every segment has the same events, so another's will do.
+            // The chunk that defined the events may be the damaged one. Every segment has the same, so another's will do.
             for missing in
                 ids.events.len()..=samples.iter().map(|sample| sample.event.0 as usize).max().unwrap_or(0)
             {
-                let known = profile.recordings[self.recording].events.get(missing).map(|(_, id)| *id);
-                ids.events.push(
-                    known.map_or_else(|| profile.add_event(self.recording, unknown_event(missing)), Ok)?,
-                );
+                let id = match profile.recordings[self.recording].events.get(missing) {
+                    Some((_, id)) => *id,
+                    None => profile.add_event(self.recording, unknown_event(missing))?,
+                };
+                ids.events.push(id);
             }
         }
         let recording = &mut profile.recordings[self.recording];
@@ -232,4 +202,26 @@ impl Assembler {
 
 fn unknown_event(index: usize) -> Event {
     Event::new(format!("[damaged event {}]", index + 1), EventKind::Other, Rate::Measured)
+}
+
+/// Each segment repeats the recording's events, and those that are known keep their ids.
+fn add_events(
+    profile: &mut Profile,
+    recording: usize,
+    ids: &mut SegmentIds,
+    table: Table<Event>,
+) -> Result<(), Error> {
+    if table.first as usize != ids.events.len() {
+        return Err(Error::Malformed(
+            "its events are out of order; was it joined from several recordings?".into(),
+        ));
+    }
+    for event in table.rows {
+        let id = match profile.recordings[recording].events.get(ids.events.len()) {
+            Some((known, id)) if *known == event => *id,
+            _ => profile.add_event(recording, event)?,
+        };
+        ids.events.push(id);
+    }
+    Ok(())
 }

@@ -1,105 +1,136 @@
-//! A recording that is still being written.
+//! A recording that is still being written, and the profile that grows with it.
 
 use std::fs::File;
 use std::io::Read;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use precord_format::{ChunkKind, Error, Item, Reader};
 
-use super::{Assembler, Profile};
+use super::assembler::Assembler;
+use super::{Profile, local_names};
 use crate::symbols::Symbolizer;
 
-/// Names follow their samples by a moment. Waiting for a lull keeps those from showing as unnamed.
-const LULL: Duration = Duration::from_millis(120);
+/// Names arrive a moment after their samples. Waiting for this long a pause keeps those from showing as unnamed.
+const QUIET_TIME: Duration = Duration::from_millis(120);
+/// If chunks keep coming for this long, they are shown without a pause.
 const LONGEST_WAIT: Duration = Duration::from_millis(900);
 
+pub struct LiveInput {
+    /// What reports call the recording.
+    pub name: String,
+    pub stream: Box<dyn Read + Send>,
+    /// For a file: a second handle, with its own position, to read the samples again. `None` for a pipe.
+    pub file: Option<File>,
+}
+
+/// When the chunks that have not been shown yet arrived.
+#[derive(Clone, Copy)]
+struct Arrivals {
+    first: Instant,
+    latest: Instant,
+}
+
 pub struct Feed {
+    profile: Profile,
     items: Receiver<Result<Item, Error>>,
     assembler: Assembler,
     symbolizer: Symbolizer,
-    /// When the first and the latest of the chunks that have not been announced arrived.
-    unannounced: Option<(Instant, Instant)>,
-    is_stream: bool,
+    unshown: Option<Arrivals>,
+    is_pipe: bool,
     has_ended: bool,
 }
 
-impl Feed {
-    /// For a file, `again` is a second handle on it, and its end is waited at until the end mark comes.
-    pub fn open(
-        profile: &mut Profile,
-        name: &str,
-        source: Box<dyn Read + Send>,
-        again: Option<File>,
-        symbolizer: Symbolizer,
-    ) -> Self {
-        let (sender, items) = mpsc::sync_channel(1024);
-        let is_stream = again.is_none();
-        std::thread::spawn(move || {
-            let read = |sender: &mpsc::SyncSender<_>| {
-                let (mut reader, mut is_finished) = (Reader::new(source)?, false);
-                loop {
-                    match reader.next_item()? {
-                        Some(item) => {
-                            is_finished |=
-                                matches!(&item, Item::Chunk(packed) if packed.kind == ChunkKind::End);
-                            if sender.send(Ok(item)).is_err() {
-                                return Ok(());
-                            }
-                        }
-                        None if is_stream || is_finished => return Ok(()),
-                        None => std::thread::sleep(LULL),
-                    }
+/// A pipe is read until it closes. A file is read until its end mark, however long that takes to be written.
+fn read_items(
+    stream: Box<dyn Read + Send>,
+    is_pipe: bool,
+    sender: &SyncSender<Result<Item, Error>>,
+) -> Result<(), Error> {
+    let mut reader = Reader::new(stream)?;
+    let mut is_finished = false;
+    loop {
+        match reader.next_item()? {
+            Some(item) => {
+                is_finished |= matches!(&item, Item::Chunk(packed) if packed.kind == ChunkKind::End);
+                if sender.send(Ok(item)).is_err() {
+                    return Ok(());
                 }
-            };
-            read(&sender).unwrap_or_else(|error| drop(sender.send(Err(error))));
-        });
-        let assembler = Assembler::new(profile, name, again);
-        profile.recordings.iter_mut().for_each(|recording| recording.is_live = true);
-        Self {
-            items,
-            assembler,
-            symbolizer: symbolizer.keeping_binaries_loaded(),
-            unannounced: None,
-            is_stream,
-            has_ended: false,
+            }
+            None if is_pipe || is_finished => return Ok(()),
+            None => std::thread::sleep(QUIET_TIME),
         }
+    }
+}
+
+impl Feed {
+    /// Starts a thread that reads.
+    pub fn open(LiveInput { name, stream, file }: LiveInput, symbolizer: Symbolizer) -> Self {
+        let (sender, items) = mpsc::sync_channel(1024);
+        let is_pipe = file.is_none();
+        std::thread::spawn(move || {
+            if let Err(error) = read_items(stream, is_pipe, &sender) {
+                let _ = sender.send(Err(error));
+            }
+        });
+        let mut profile = Profile::empty();
+        let assembler = Assembler::new(&mut profile, &name, file);
+        profile.recordings[assembler.recording].is_live = true;
+        let symbolizer = symbolizer.keeping_binaries_loaded();
+        Self { profile, items, assembler, symbolizer, unshown: None, is_pipe, has_ended: false }
+    }
+
+    /// All that has come so far. It is always ready for views.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
     }
 
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
 
-    /// Takes in what has come, waiting no longer than `patience` for it. The profile is settled when this
-    /// returns, and the result says whether it is time to look at it again.
-    pub fn poll(&mut self, profile: &mut Profile, patience: Duration) -> Result<bool, Error> {
-        let (started, had_ended, mut has_grown) = (Instant::now(), self.has_ended, false);
-        while !self.has_ended && started.elapsed() < LONGEST_WAIT {
-            match self.items.recv_timeout(patience.saturating_sub(started.elapsed())) {
-                Ok(item) => self.assembler.accept(profile, item?)?,
-                Err(RecvTimeoutError::Timeout) => break,
-                Err(RecvTimeoutError::Disconnected) => self.has_ended = true,
-            }
-            has_grown = true;
-            self.unannounced = Some((self.unannounced.map_or(started, |(first, _)| first), Instant::now()));
+    /// Takes in what has come, waiting no longer than `timeout`. Returns whether it is time to show the profile again.
+    pub fn poll(&mut self, timeout: Duration) -> Result<bool, Error> {
+        if self.has_ended {
+            return Ok(false);
         }
-        let is_due = self
-            .unannounced
-            .is_some_and(|(first, latest)| latest.elapsed() >= LULL || first.elapsed() >= LONGEST_WAIT);
-        let is_due = !had_ended && (is_due || self.has_ended);
+        let has_grown = self.receive(timeout)?;
+        let has_waited = |arrivals: Arrivals| {
+            arrivals.latest.elapsed() >= QUIET_TIME || arrivals.first.elapsed() >= LONGEST_WAIT
+        };
+        let is_due = self.has_ended || self.unshown.is_some_and(has_waited);
         if is_due {
-            self.unannounced = None;
-            profile.recordings.iter_mut().for_each(|recording| recording.is_live = !self.has_ended);
+            self.unshown = None;
+            let recording = &mut self.profile.recordings[self.assembler.recording];
+            recording.is_live = !self.has_ended;
             // A recorder that writes to a pipe sends names as it goes, unless it was told not to.
-            let sends_names =
-                self.is_stream && profile.recordings.iter().any(|recording| recording.bytes_of_names > 0);
+            let sends_names = self.is_pipe && recording.bytes_of_names > 0;
             if self.has_ended || !sends_names {
-                profile.find_names(&mut self.symbolizer, &());
+                local_names::add(&mut self.profile, &mut self.symbolizer, &());
             }
         }
         if has_grown || is_due {
-            profile.settle()?;
+            self.profile.finalize()?;
         }
         Ok(is_due)
+    }
+
+    /// Returns whether any chunk came.
+    fn receive(&mut self, timeout: Duration) -> Result<bool, Error> {
+        let started = Instant::now();
+        let mut has_grown = false;
+        while !self.has_ended && started.elapsed() < LONGEST_WAIT {
+            match self.items.recv_timeout(timeout.saturating_sub(started.elapsed())) {
+                Ok(item) => {
+                    self.assembler.accept(&mut self.profile, item?)?;
+                    let first = self.unshown.map_or(started, |arrivals| arrivals.first);
+                    self.unshown = Some(Arrivals { first, latest: Instant::now() });
+                    has_grown = true;
+                }
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => self.has_ended = true,
+            }
+        }
+        Ok(has_grown)
     }
 }

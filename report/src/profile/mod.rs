@@ -1,29 +1,32 @@
 //! One model of one or more recordings, with integer ids that are the same across their segments.
 //!
-//! `assembler` takes the chunks, `load` fills the tables, `naming` gives the addresses their names, and
-//! `samples` streams the samples, which are never all in memory. `texts` holds each string once, and `feed`
-//! adds to a profile while its recording grows. `v8` takes JavaScript's names apart.
+//! A `loader` reads whole recordings, and a `feed` one that is still being written. Both give each chunk to the
+//! `assembler`, which fills the `tables`; `texts` holds each string once, and `recording` what is known of each file.
+//! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its functions.
+//!
+//! A finished profile does not change, and reads nothing but its `samples`, which are too many to hold in memory.
 
 mod assembler;
 mod feed;
-mod load;
+mod loader;
+mod local_names;
 mod naming;
+mod recording;
 mod samples;
+mod tables;
 mod texts;
-pub mod v8;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{
-    Code, CounterTime, CpuTime, Event, EventId, EventTotal, Excerpt, FileOffset, Loss, Module, ModuleId,
-    NameProblem, NameSource, Pid, Remark, Run, SegmentId, StackEnd, StackId, Symbol, TaskId, Tid, Timestamp,
-    Totals, Unit, UnwindMethod,
+    Code, Event, EventId, Excerpt, FileOffset, Module, ModuleId, NameProblem, NameSource, Pid, SegmentId,
+    StackEnd, StackId, Symbol, TaskId, Tid, UnwindMethod,
 };
 
-use assembler::Assembler;
-pub use feed::Feed;
-pub use load::Input;
+pub use feed::{Feed, LiveInput};
+pub use loader::{Input, Loaded, Loader};
+pub use recording::Recording;
 pub use texts::{TextId, Texts};
 
 macro_rules! ids {
@@ -62,119 +65,10 @@ pub struct Profile {
     pub locations: Vec<Location>,
     pub texts: Texts,
     pub excerpts: Vec<Excerpt>,
-    lookup: load::Lookup,
+    lookup: tables::Lookup,
     blocks: Vec<samples::Block>,
-    segments: Vec<load::SegmentIds>,
-    spans: naming::Spans,
-}
-
-pub struct Recording {
-    /// As the user named it.
-    pub name: String,
-    /// `None` if that part of the file is damaged.
-    pub run: Option<Run>,
-    /// Its events as they were opened, and which of the profile's each is.
-    pub events: Vec<(Event, EventId)>,
-    pub totals: Option<Totals>,
-    /// With the profile's event ids.
-    counter_times: Vec<CounterTime>,
-    /// In the order of `events`.
-    sampled_totals: Vec<u64>,
-    /// With the profile's event ids.
-    pub losses: Vec<Loss>,
-    pub remarks: Vec<Remark>,
-    pub is_finished: bool,
-    /// `--keep-last` has dropped its beginning, so its totals cover more than its samples.
-    pub is_trimmed: bool,
-    pub damaged_bytes: u64,
-    pub segments: usize,
-    pub bytes: u64,
-    /// Up to the end of its last whole chunk.
-    pub whole_bytes: u64,
-    pub bytes_of_names: u64,
-    /// Set for a recording that is being read as it grows.
-    pub is_live: bool,
-    origin: Option<Timestamp>,
-    file: Option<std::sync::Mutex<std::fs::File>>,
-}
-
-impl Recording {
-    /// The moment on its own clock that the profile's times count from.
-    pub fn origin(&self) -> Timestamp {
-        self.origin.unwrap_or_default()
-    }
-
-    pub fn since_start(&self, time: Timestamp) -> u64 {
-        time.0.saturating_sub(self.origin().0)
-    }
-
-    pub fn duration(&self) -> Option<u64> {
-        self.totals.as_ref().map(|totals| self.since_start(totals.end))
-    }
-
-    /// The scheduler's account of the target, unless that lacks children that nobody had waited for.
-    pub fn cpu_time(&self) -> Option<CpuTime> {
-        let totals = self.totals.as_ref()?;
-        let watched = totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
-        totals.cpu_time.filter(|cpu| cpu.both() > 0 && clear_excess(watched, cpu.both()).is_none())
-    }
-
-    /// From 0 to 1, for a hardware event that had to share the counters, or never got one.
-    pub fn share_on_counter(&self, event: EventId) -> Option<f64> {
-        /// The kernel updates the two times a moment apart, which is not multiplexing.
-        const NEARLY_ALL: f64 = 0.995;
-        let time = self.counter_times.iter().find(|time| time.event == event)?;
-        Some(time.running_ns as f64 / time.wanted_ns as f64).filter(|share| *share < NEARLY_ALL)
-    }
-
-    /// What an amount of the event would have been had it been on a counter all the time.
-    fn scaled(&self, event: EventId, amount: u64) -> u64 {
-        match self.share_on_counter(event) {
-            Some(share) if share > 0.0 => (amount as f64 / share).round() as u64,
-            _ => amount,
-        }
-    }
-
-    /// The event's own count, scaled as its samples are. `None` unless it is of the same stretch as those.
-    pub fn counted(&self, event: EventId) -> Option<u64> {
-        self.counted_in_whole_run(event).filter(|_| !self.is_trimmed)
-    }
-
-    pub fn counted_in_whole_run(&self, event: EventId) -> Option<u64> {
-        let total = (*self.totals.as_ref()?.events.get(self.index_of(event)?)?)?;
-        Some(self.scaled(event, total.value))
-    }
-
-    /// For a trimmed recording: what its samples stood for, the dropped ones too.
-    pub fn sampled_in_whole_run(&self, event: EventId) -> Option<u64> {
-        Some(self.scaled(event, *self.sampled_totals.get(self.index_of(event)?)?))
-    }
-
-    /// The event as this recording opened it.
-    pub fn opened(&self, event: EventId) -> Option<&Event> {
-        Some(&self.events[self.index_of(event)?].0)
-    }
-
-    fn index_of(&self, event: EventId) -> Option<usize> {
-        self.events.iter().position(|(_, id)| *id == event)
-    }
-
-    pub fn clock(&self) -> Option<(EventId, EventTotal)> {
-        let mut events = self.events.iter().zip(&self.totals.as_ref()?.events);
-        events
-            .find_map(|((event, id), total)| Some((*id, total.filter(|_| event.unit == Unit::Nanoseconds)?)))
-    }
-
-    /// How much more the scheduler charged than a clock counted, if that is much.
-    pub fn unwatched_cpu_time(&self) -> Option<u64> {
-        clear_excess(self.cpu_time()?.both(), self.clock()?.1.value)
-    }
-}
-
-fn clear_excess(more_ns: u64, less_ns: u64) -> Option<u64> {
-    /// Two ticks of the times in /proc.
-    const SLACK_NS: u64 = 20_000_000;
-    more_ns.checked_sub(less_ns).filter(|excess| *excess > SLACK_NS + more_ns / 5)
+    segments: Vec<tables::SegmentIds>,
+    jit_versions: naming::JitVersions,
 }
 
 pub struct Thread {
@@ -211,19 +105,32 @@ pub struct Binary {
     pub name: TextId,
     /// Where the recording first defines it.
     pub home: (SegmentId, ModuleId),
+    /// Its bytes, if the recording holds them, as it does the vDSO's.
     pub image: Option<Arc<[u8]>>,
     pub code: Vec<Code>,
     /// `None` until names have been looked for.
     pub source: Option<NameSource>,
+    /// The file that its names came from.
     pub origin: String,
     pub problem: Option<NameProblem>,
+    /// What went wrong, in words. Empty if nothing did.
     pub detail: String,
 }
 
 impl Binary {
     fn new(recording: usize, module: Module, name: TextId, home: (SegmentId, ModuleId)) -> Self {
-        let (code, origin, detail) = Default::default();
-        Self { recording, module, name, home, image: None, code, source: None, origin, problem: None, detail }
+        Self {
+            recording,
+            module,
+            name,
+            home,
+            image: None,
+            code: Vec::new(),
+            source: None,
+            origin: String::new(),
+            problem: None,
+            detail: String::new(),
+        }
     }
 }
 
@@ -232,7 +139,7 @@ pub struct Address {
     /// For a return address, one byte before it.
     pub offset: FileOffset,
     pub symbol: Option<Symbol>,
-    /// The function, then those inlined into it. In a settled profile it is never empty.
+    /// The function, then those inlined into it. In a finished profile it is never empty.
     locations: Range<u32>,
     /// `None` until a name has been looked for.
     source: Option<NameSource>,
@@ -253,6 +160,7 @@ impl Address {
     }
 }
 
+/// A stack: its innermost frame, and the stack of its callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub parent: StackId,
@@ -273,6 +181,7 @@ pub struct Function {
     pub is_named: bool,
 }
 
+/// A line in a function. An address has several where functions were inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub function: FunctionId,
@@ -309,6 +218,11 @@ impl Profile {
     /// Of the longest recording that has ended.
     pub fn duration(&self) -> Option<u64> {
         self.recordings.iter().filter_map(Recording::duration).max()
+    }
+
+    /// Without the placeholder for threads that a damaged chunk defined.
+    pub fn thread_ids(&self) -> impl Iterator<Item = TaskId> + use<> {
+        (1..self.threads.len() as u32).map(TaskId)
     }
 
     /// Whether a thread, binary, function or event has this name.

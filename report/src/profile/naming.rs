@@ -3,29 +3,25 @@
 use std::path::Path;
 
 use foldhash::HashMap;
-use precord_elf::{Contents, NameRequest};
-use precord_format::{
-    AddressName, Decoder, Error, ModuleId, ModuleKind, NameProblem, NameSource, Names, StackId,
-};
+use precord_format::{AddressName, Decoder, Error, ModuleKind, Names, StackId};
 
-use super::load::check_memory;
+use super::tables::check_memory;
 use super::{Address, AddressId, BinaryId, Function, FunctionId, Location, Node, Profile, TextId};
-use crate::symbols::{Progress, Symbolizer};
 
 /// JIT code is replaced, so that one address can be several functions in turn.
 #[derive(Default)]
-pub(super) struct Spans {
+pub(super) struct JitVersions {
     /// (since, a copy of the address with that name), by time. The first is the address itself.
     by_address: HashMap<AddressId, Vec<(u64, AddressId)>>,
     nodes: HashMap<Node, StackId>,
-    /// The blocks whose stacks are up to date with the spans.
-    settled_blocks: usize,
+    /// The blocks whose stacks are up to date with the versions.
+    updated_blocks: usize,
 }
 
 impl Profile {
     fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
         let stable_name =
-            super::v8::stable_name(&self[name]).map_or(name, |stable| self.texts.intern(&stable));
+            crate::v8::stable_name(&self[name]).map_or(name, |stable| self.texts.intern(&stable));
         let function = Function { binary, name, stable_name, is_named };
         *self.lookup.functions.entry(function).or_insert_with(|| {
             self.functions.push(function);
@@ -37,8 +33,10 @@ impl Profile {
         let binary = &mut self.binaries[id.0 as usize];
         if Some(names.source) >= binary.source {
             let earlier = binary.problem.filter(|_| Some(names.source) == binary.source);
-            (binary.source, binary.problem) = (Some(names.source), names.problem.or(earlier));
-            (binary.origin, binary.detail) = (names.origin.clone(), names.detail.clone());
+            binary.source = Some(names.source);
+            binary.problem = names.problem.or(earlier);
+            binary.origin = names.origin.clone();
+            binary.detail = names.detail.clone();
         } else if names.problem.is_some() {
             // The binary was named earlier, and has been overwritten since.
             binary.problem = names.problem;
@@ -65,7 +63,8 @@ impl Profile {
             } else {
                 address.locations = start..self.locations.len() as u32;
             }
-            (address.symbol, address.source) = (named.symbol.or(address.symbol), Some(names.source));
+            address.symbol = named.symbol.or(address.symbol);
+            address.source = Some(names.source);
             address.is_named = !chain.is_empty();
         }
     }
@@ -77,92 +76,28 @@ impl Profile {
             return address;
         }
         let since = self.recordings[self[binary].recording].since_start(named.since);
-        let spans = self.spans.by_address.entry(address).or_insert_with(|| vec![(0, address)]);
-        let index = spans.binary_search_by_key(&since, |(since, _)| *since).unwrap_or_else(|index| {
+        let versions = self.jit_versions.by_address.entry(address).or_insert_with(|| vec![(0, address)]);
+        let index = versions.binary_search_by_key(&since, |(since, _)| *since).unwrap_or_else(|index| {
             self.addresses.push(Address::unnamed(binary, named.offset));
-            spans.insert(index, (since, AddressId(self.addresses.len() as u32 - 1)));
-            self.spans.settled_blocks = 0;
+            versions.insert(index, (since, AddressId(self.addresses.len() as u32 - 1)));
+            self.jit_versions.updated_blocks = 0;
             index
         });
-        spans[index].1
-    }
-
-    /// Looks on this machine for the names that the recordings lack, or for richer ones. Returns what it
-    /// found, with `module` a `BinaryId`.
-    pub fn find_names(&mut self, symbolizer: &mut Symbolizer, progress: &dyn Progress) -> Vec<Names> {
-        let mut wanted = HashMap::<_, Vec<_>>::default();
-        for address in self.addresses.iter().skip(1) {
-            let may_improve = address.source < Some(NameSource::KernelSymbols)
-                && !self.recordings[self[address.binary].recording].is_live;
-            let has_problem =
-                address.source == Some(NameSource::Dwarf) && !self[address.binary].detail.is_empty();
-            if address.source.is_none() || may_improve || has_problem {
-                wanted.entry((address.binary, address.source.is_some())).or_default().push(address.offset);
-            }
-        }
-        let request = |((id, is_known), mut offsets): ((BinaryId, bool), Vec<_>)| {
-            offsets.sort_unstable();
-            offsets.dedup();
-            let binary = &self[id];
-            let request = NameRequest {
-                id: ModuleId(id.0),
-                module: binary.module.clone(),
-                contents: self.contents_of(id),
-                root: None,
-                offsets,
-            };
-            (request, binary.source.filter(|_| is_known).map(|source| source.min(NameSource::SymbolTable)))
-        };
-        let mut requests: Vec<_> = wanted.into_iter().map(request).collect();
-        requests.sort_by_key(|(request, known)| (request.id, *known));
-        let found = symbolizer.improve(requests, progress);
-        found.iter().for_each(|names| self.add_names(BinaryId(names.module.0), names));
-        found
-    }
-
-    fn contents_of(&self, id: BinaryId) -> Contents {
-        let binary = &self[id];
-        let is_this_boot = || {
-            let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-            self.recordings[binary.recording]
-                .run
-                .as_ref()
-                .is_some_and(|run| !run.boot_id.is_empty() && run.boot_id == boot.trim())
-        };
-        let is_this_build = || {
-            let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
-            binary
-                .module
-                .build_id
-                .as_ref()
-                .is_some_and(|id| id.0.len() >= 8 && notes.windows(id.0.len()).any(|bytes| bytes == id.0))
-        };
-        match (binary.module.kind, &binary.image) {
-            (_, Some(image)) => Contents::Image(image.clone()),
-            (ModuleKind::File | ModuleKind::Vdso, _) => Contents::Unsought,
-            (ModuleKind::Kernel | ModuleKind::KernelModule, _) if is_this_boot() => Contents::RunningKernel,
-            (ModuleKind::Kernel, _) if is_this_build() => Contents::RunningKernel,
-            (ModuleKind::Kernel | ModuleKind::KernelModule, _) => {
-                Contents::Unavailable(NameProblem::OtherKernel)
-            }
-            (ModuleKind::Jit, _) => Contents::Unavailable(NameProblem::NoJitMap),
-            (ModuleKind::Unmapped | ModuleKind::Skid | ModuleKind::Interpreted | ModuleKind::Other, _) => {
-                Contents::Unavailable(NameProblem::Unmapped)
-            }
-        }
+        versions[index].1
     }
 
     /// Makes the profile ready for views, after chunks or names have been added.
-    pub fn settle(&mut self) -> Result<(), Error> {
+    pub(super) fn finalize(&mut self) -> Result<(), Error> {
         self.name_binaries();
         for index in 0..self.addresses.len() {
             let Address { binary, offset, symbol, ref locations, .. } = self.addresses[index];
             if locations.is_empty() {
                 let start = symbol.map_or(offset, |symbol| symbol.start);
                 let is_skid = self[binary].module.kind == ModuleKind::Skid;
-                let name = match is_skid {
-                    true => "[skid into the kernel]".into(),
-                    false => format!("{}+{:#x}", file_name(&self[binary].module.path), start.0),
+                let name = if is_skid {
+                    "[skid into the kernel]".into()
+                } else {
+                    format!("{}+{:#x}", file_name(&self[binary].module.path), start.0)
                 };
                 let name = self.texts.intern(&name);
                 let function = self.function_id(binary, name, is_skid);
@@ -179,6 +114,7 @@ impl Profile {
         self.split_stacks_by_time()
     }
 
+    /// By file name, or by path where a recording has two binaries with one file name.
     fn name_binaries(&mut self) {
         // Between recordings, a binary that has moved is still the same row.
         let mut paths = HashMap::<_, Option<&[u8]>>::default();
@@ -194,26 +130,29 @@ impl Profile {
             None => String::from_utf8_lossy(&binary.module.path).into_owned(),
         };
         let names: Vec<_> = self.binaries.iter().map(name).collect();
-        self.binaries.iter_mut().zip(names).for_each(|(binary, name)| binary.name = self.texts.intern(&name));
+        for (binary, name) in self.binaries.iter_mut().zip(names) {
+            binary.name = self.texts.intern(&name);
+        }
     }
 
+    /// Gives each sample that ran replaced JIT code a stack with the names of its own time.
     fn split_stacks_by_time(&mut self) -> Result<(), Error> {
-        if self.spans.by_address.is_empty() {
+        if self.jit_versions.by_address.is_empty() {
             return Ok(());
         }
         // The earliest time from which a stack differs from what its addresses were at first.
         let mut differs_from = vec![u64::MAX; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let own = self
-                .spans
+                .jit_versions
                 .by_address
                 .get(&node.address)
-                .and_then(|spans| spans.get(1))
+                .and_then(|versions| versions.get(1))
                 .map_or(u64::MAX, |(since, _)| *since);
             differs_from[index] = own.min(differs_from[node.parent.0 as usize]);
         }
         let mut decoder = Decoder::default();
-        for index in self.spans.settled_blocks..self.blocks.len() {
+        for index in self.jit_versions.updated_blocks..self.blocks.len() {
             self.blocks[index].replaced_stacks.clear();
             for (sample, row) in self.decode(&self.blocks[index], &mut decoder)?.into_iter().zip(0..) {
                 let (mut stack, mut path) = (sample.stack, Vec::new());
@@ -232,15 +171,15 @@ impl Profile {
                 }
             }
         }
-        self.spans.settled_blocks = self.blocks.len();
+        self.jit_versions.updated_blocks = self.blocks.len();
         Ok(())
     }
 
     fn node_at(&mut self, mut node: Node, time: u64) -> StackId {
-        if let Some(spans) = self.spans.by_address.get(&node.address) {
-            node.address = spans[spans.partition_point(|(since, _)| *since <= time) - 1].1;
+        if let Some(versions) = self.jit_versions.by_address.get(&node.address) {
+            node.address = versions[versions.partition_point(|(since, _)| *since <= time) - 1].1;
         }
-        *self.spans.nodes.entry(node).or_insert_with(|| {
+        *self.jit_versions.nodes.entry(node).or_insert_with(|| {
             self.nodes.push(node);
             StackId(self.nodes.len() as u32 - 1)
         })

@@ -7,13 +7,14 @@ use std::sync::PoisonError;
 use precord_format::{Chunk, Decoder, Error, Item, Packed, Reader, Sample, StackId, Timestamp};
 
 use super::Profile;
-use super::load::UNKNOWN_THREAD;
+use super::tables::UNKNOWN_THREAD;
 
 pub(super) enum Stored {
     InFile { position: u64, size: usize },
     Held(Packed),
 }
 
+/// One chunk of samples.
 pub(super) struct Block {
     pub segment: usize,
     pub stored: Stored,
@@ -34,7 +35,10 @@ impl Profile {
         mut each: impl FnMut(&mut [Sample]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut decoder = Decoder::default();
-        self.blocks[blocks].iter().try_for_each(|block| each(&mut self.decode(block, &mut decoder)?))
+        for block in &self.blocks[blocks] {
+            each(&mut self.decode(block, &mut decoder)?)?;
+        }
+        Ok(())
     }
 
     pub(super) fn decode(&self, block: &Block, decoder: &mut Decoder) -> Result<Vec<Sample>, Error> {

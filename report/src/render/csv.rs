@@ -1,8 +1,10 @@
+//! A sheet as CSV.
+
 use std::io::{self, Write};
 
-use super::text::safe;
-use super::{Audience, Sheet, units};
-use crate::view::Value;
+use super::{Audience, Sheet};
+use crate::query::Value;
+use crate::text::{safe, units};
 
 pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result<()> {
     let shown = sheet.shown_to(Audience::Programs);

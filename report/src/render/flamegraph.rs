@@ -10,13 +10,13 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Direction, Options, TextTruncateDirection, from_lines};
 use precord_format::Unit;
 
-use super::shorten;
-use super::text::{keep_start, safe, width};
+use super::sheets::{Caption, caption};
+use crate::Error;
+use crate::query::Measure;
+use crate::text::{keep_start, safe, shorten, width};
 use crate::view::stacks::{Kind, Label, Stacks};
-use crate::view::{Error, Measure, Tree, size};
+use crate::view::{Answer, Tree, size};
 
-/// Frames below this share of the whole are a tenth of a pixel wide, and are left out.
-const THINNEST: f64 = 1e-4;
 const MOST_FRAMES: u64 = 500_000;
 /// In the folded text, where each stack repeats its outer frames.
 const MOST_FOLDED_FRAMES: u64 = 20_000_000;
@@ -29,13 +29,6 @@ const START_AT_ROOTS: &str =
     r#"<script type="text/ecmascript">addEventListener("load", () => scrollTo(0, 1e7))</script>"#;
 
 pub type Rgb = (u8, u8, u8);
-
-pub struct Caption {
-    pub title: String,
-    pub subtitle: String,
-    /// Hangs from the top, as is usual when the stacks are reversed.
-    pub is_inverted: bool,
-}
 
 pub struct Paint {
     pub colour: Rgb,
@@ -55,11 +48,6 @@ pub fn colour(label: &Label) -> Rgb {
         Kind::Thread => (190, 200, 215),
         Kind::Remark => (175, 175, 175),
     }
-}
-
-/// The least that a branch must weigh to be drawn.
-pub fn thinnest(stacks: &Stacks) -> u64 {
-    ((stacks.tree.branches[Tree::ROOT].total.period as f64 * THINNEST) as u64).max(1)
 }
 
 /// A long name starts with its short form, since a frame shows only as much of the start as fits.
@@ -97,7 +85,7 @@ pub struct FlameGraph<'a> {
 impl<'a> FlameGraph<'a> {
     /// Chooses the frames to draw, or refuses a graph that no browser could show.
     pub fn new(stacks: &'a Stacks) -> Result<Self, Error> {
-        let (tree, thinnest) = (&stacks.tree, thinnest(stacks));
+        let (tree, thinnest) = (&stacks.tree, stacks.thinnest_drawn());
         let weight = |branch: usize| tree.branches[branch].total.period;
         let (mut frames, mut folded_frames) = (Vec::new(), 0);
         let mut pending = vec![(Tree::ROOT, 0)];
@@ -119,13 +107,8 @@ impl<'a> FlameGraph<'a> {
         Ok(Self { stacks, frames })
     }
 
-    pub fn write(&self, out: &mut dyn Write, measure: &Measure, caption: &Caption) -> io::Result<()> {
-        let paint = |branch| Paint { colour: colour(self.stacks.label(branch)), remark: String::new() };
-        self.write_painted(out, paint, measure, caption)
-    }
-
     /// `paint` is given a branch.
-    pub fn write_painted(
+    pub fn write(
         &self,
         out: &mut dyn Write,
         paint: impl Fn(usize) -> Paint,
@@ -221,5 +204,24 @@ impl<'a> FlameGraph<'a> {
         let (number, rest) = rest.split_at_checked(DIGITS)?;
         let (middle, _) = rest.rsplit_once('>')?;
         Some((before, self.frames.get(number.parse::<usize>().ok()?)?, middle))
+    }
+}
+
+/// The flame graph of an answer, ready to be written.
+pub struct Picture<'a> {
+    graph: FlameGraph<'a>,
+    measure: &'a Measure,
+    caption: Caption,
+}
+
+impl<'a> Picture<'a> {
+    pub fn new(answer: &'a Answer<Stacks>) -> Result<Self, Error> {
+        let caption = Caption { is_inverted: answer.selection.transforms.is_reversed, ..caption(answer) };
+        Ok(Self { graph: FlameGraph::new(&answer.view)?, measure: answer.measure(), caption })
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let paint = |branch| Paint { colour: colour(self.graph.stacks.label(branch)), remark: String::new() };
+        self.graph.write(out, paint, self.measure, &self.caption)
     }
 }

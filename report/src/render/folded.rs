@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::text::safe;
+use crate::text::safe;
 use crate::view::Tree;
 use crate::view::stacks::{Kind, Label, Stacks};
 

@@ -2,18 +2,18 @@
 
 use std::io::{self, Write};
 
-use precord_format::{CallGraph, Event, Exit, NameSource, Rate, StackEnd, Unit};
+use precord_format::{CallGraph, Event, EventKind, Exit, Field, NameSource, Rate, StackEnd, Unit};
 use serde_json::{Value as Json, json};
 
 use super::sheets::{command_of, rate_of};
 use super::table::{Ink, Style, write_notes};
-use super::text::{keep_end, safe, wrap};
-use super::units::{amount, bytes, count, percent};
 use super::{Column, Line, Sheet, json};
+use crate::note::{Note, with_remedy};
 use crate::profile::{Binary, Recording};
-use crate::view::Value;
+use crate::query::Value;
+use crate::text::units::{amount, bytes, count, percent};
+use crate::text::{keep_end, safe, snake_case, wrap};
 use crate::view::info::Info;
-use crate::view::trust::Note;
 
 fn source_of(binary: &Binary) -> &'static str {
     match binary.source {
@@ -28,13 +28,6 @@ fn source_of(binary: &Binary) -> &'static str {
     }
 }
 
-fn snake_case(name: impl std::fmt::Debug) -> String {
-    let parted = |(at, letter): (usize, char)| {
-        (at > 0 && letter.is_uppercase()).then_some('_').into_iter().chain(letter.to_lowercase())
-    };
-    format!("{name:?}").char_indices().flat_map(parted).collect()
-}
-
 fn start_of(recording: &Recording) -> Option<String> {
     let start = recording.run.as_ref().map(|run| run.start_unix).filter(|start| *start != 0)?;
     Some(jiff::Timestamp::from_second((start / 1_000_000_000) as i64).ok()?.to_string())
@@ -47,111 +40,110 @@ fn describe_event(event: &Event) -> String {
         (false, true) => parts.push("kernel only".into()),
         _ => {}
     }
-    parts.extend((event.precision > 0).then(|| format!("precision {}", event.precision)));
-    parts.extend(event.has(precord_format::Field::DataAddress).then(|| "with data addresses".into()));
-    parts.extend(
-        event
-            .fallback
-            .iter()
-            .map(|fallback| format!("instead of {}", fallback.split(':').next().unwrap_or_default())),
-    );
+    if event.precision > 0 {
+        parts.push(format!("precision {}", event.precision));
+    }
+    if event.has(Field::DataAddress) {
+        parts.push("with data addresses".into());
+    }
+    if let Some(fallback) = &event.fallback {
+        // The reason follows the name, after a colon.
+        parts.push(format!("instead of {}", fallback.split(':').next().unwrap_or_default()));
+    }
     parts.join(", ")
 }
 
-/// (title, text).
-pub fn facts(info: &Info) -> Vec<(String, String)> {
-    let mut facts = Vec::new();
-    let mut add = |title: &str, text: String| facts.push((title.to_owned(), text));
-    for recording in &info.profile.recordings {
-        let state = if recording.is_finished { "finished" } else { "unfinished" };
-        add(
-            "File",
-            format!(
-                "{}, {} ({} of it names), {state}",
-                recording.name,
-                bytes(recording.bytes),
-                bytes(recording.bytes_of_names)
-            ),
-        );
-        let Some(run) = &recording.run else { continue };
-        let exit = match recording.totals.as_ref().and_then(|totals| totals.exit) {
-            Some(Exit::Code(code)) => format!(" (exit status {code})"),
-            Some(Exit::Signal(signal)) => format!(" (ended by signal {signal})"),
-            None => String::new(),
-        };
-        add("Target", format!("{}{exit}", command_of(recording)));
-        add("Machine", format!("{}, Linux {}, {}, {} CPUs", run.host, run.kernel, run.arch.name(), run.cpus));
-        let when = start_of(recording).map(|start| format!("{start}, ")).unwrap_or_default();
-        add(
-            "Recorded",
-            format!(
-                "{when}for {}, by {}",
-                amount(recording.duration().unwrap_or(info.duration), Unit::Nanoseconds),
-                run.recorder
-            ),
-        );
-        if let Some(cpu) = recording.cpu_time() {
-            let since = if recording.is_trimmed { ", with the time before what was kept" } else { "" };
-            add(
-                "CPU time",
-                format!(
-                    "{} user, {} kernel{since}",
-                    amount(cpu.user_ns, Unit::Nanoseconds),
-                    amount(cpu.kernel_ns, Unit::Nanoseconds)
-                ),
-            );
-        }
-        add(
-            "Stacks",
-            match run.call_graph {
-                CallGraph::Dwarf => {
-                    format!("unwound from copies of up to {} bytes", count(run.stack_bytes.into()))
-                }
-                CallGraph::FramePointer => "by frame pointers".into(),
-                CallGraph::None | CallGraph::Other => "not recorded".into(),
-            },
-        );
-        recording
-            .remarks
-            .iter()
-            .filter(|remark| !remark.is_doubt)
-            .for_each(|remark| add("", remark.text.clone()));
-        run.properties.iter().for_each(|(name, value)| add("", format!("{name}: {value}")));
+/// One line of what `info` opens with.
+pub struct Fact {
+    /// Empty if it continues the one before.
+    pub title: &'static str,
+    pub text: String,
+}
+
+fn fact(title: &'static str, text: String) -> Fact {
+    Fact { title, text }
+}
+
+fn nanoseconds(value: u64) -> String {
+    amount(value, Unit::Nanoseconds)
+}
+
+/// `duration` is for a recording that has no end.
+fn recording_facts(recording: &Recording, duration: u64) -> Vec<Fact> {
+    let state = if recording.is_finished { "finished" } else { "unfinished" };
+    let size = format!("{} ({} of it names)", bytes(recording.bytes), bytes(recording.bytes_of_names));
+    let mut facts = vec![fact("File", format!("{}, {size}, {state}", recording.name))];
+    let Some(run) = &recording.run else { return facts };
+    let exit = match recording.totals.as_ref().and_then(|totals| totals.exit) {
+        Some(Exit::Code(code)) => format!(" (exit status {code})"),
+        Some(Exit::Signal(signal)) => format!(" (ended by signal {signal})"),
+        None => String::new(),
+    };
+    facts.push(fact("Target", format!("{}{exit}", command_of(recording))));
+    facts.push(fact(
+        "Machine",
+        format!("{}, Linux {}, {}, {} CPUs", run.host, run.kernel, run.arch.name(), run.cpus),
+    ));
+    let when = start_of(recording).map(|start| format!("{start}, ")).unwrap_or_default();
+    let duration = nanoseconds(recording.duration().unwrap_or(duration));
+    facts.push(fact("Recorded", format!("{when}for {duration}, by {}", run.recorder)));
+    if let Some(cpu) = recording.cpu_time() {
+        let since = if recording.is_trimmed { ", with the time before what was kept" } else { "" };
+        let text = format!("{} user, {} kernel{since}", nanoseconds(cpu.user_ns), nanoseconds(cpu.kernel_ns));
+        facts.push(fact("CPU time", text));
     }
-    for event in &info.events {
-        let unit = event.event.unit;
-        let counted =
-            event.counted.map(|counted| format!(" of {} counted", amount(counted, unit))).unwrap_or_default();
-        let is_blocked_time = event.event.name == crate::view::OFF_CPU;
-        let samples =
-            if is_blocked_time { String::new() } else { format!("{} samples, for ", count(event.samples)) };
-        add(
-            "Event",
-            format!("{}: {samples}{}{counted}", describe_event(event.event), amount(event.period, unit)),
-        );
+    let stacks = match run.call_graph {
+        CallGraph::Dwarf => format!("unwound from copies of up to {} bytes", count(run.stack_bytes.into())),
+        CallGraph::FramePointer => "by frame pointers".into(),
+        CallGraph::None | CallGraph::Other => "not recorded".into(),
+    };
+    facts.push(fact("Stacks", stacks));
+    for remark in recording.remarks.iter().filter(|remark| !remark.is_doubt) {
+        facts.push(fact("", remark.text.clone()));
     }
-    let complete = percent(100.0 * info.complete_stacks() as f64 / info.samples.max(1) as f64);
-    add(
-        "Samples",
-        format!(
-            "{}, {} lost, {} with complete stacks ({complete})",
-            count(info.samples),
-            count(info.lost_samples),
-            count(info.complete_stacks())
-        ),
-    );
-    add("Threads", count(info.profile.threads.len() as u64 - 1));
+    for (name, value) in &run.properties {
+        facts.push(fact("", format!("{name}: {value}")));
+    }
     facts
 }
 
-pub fn write_facts(out: &mut dyn Write, info: &Info, style: Style) -> io::Result<()> {
+pub fn facts(info: &Info) -> Vec<Fact> {
+    let recordings = info.profile.recordings.iter();
+    let mut facts: Vec<_> =
+        recordings.flat_map(|recording| recording_facts(recording, info.duration)).collect();
+    for entry in &info.events {
+        let event = entry.event;
+        let mut text = format!("{}: ", describe_event(event));
+        if event.kind != EventKind::BlockedTime {
+            text += &format!("{} samples, for ", count(entry.samples));
+        }
+        text += &amount(entry.period, event.unit);
+        if let Some(counted) = entry.counted {
+            text += &format!(" of {} counted", amount(counted, event.unit));
+        }
+        facts.push(fact("Event", text));
+    }
+    let complete = info.complete_stacks();
+    let share = percent(100.0 * complete as f64 / info.samples.max(1) as f64);
+    let text = format!(
+        "{}, {} lost, {} with complete stacks ({share})",
+        count(info.samples),
+        count(info.lost_samples),
+        count(complete)
+    );
+    facts.push(fact("Samples", text));
+    facts.push(fact("Threads", count(info.profile.thread_ids().count() as u64)));
+    facts
+}
+
+fn write_facts(out: &mut dyn Write, info: &Info, style: Style) -> io::Result<()> {
     const TITLE: usize = 10;
-    for (title, text) in facts(info) {
+    for Fact { title, text } in facts(info) {
         for (index, line) in wrap(&safe(&text), style.room().saturating_sub(TITLE)).iter().enumerate() {
             writeln!(
                 out,
                 "{}{line}",
-                style.paint(Ink::Bold, &format!("{:TITLE$}", if index == 0 { &title } else { "" }))
+                style.paint(Ink::Bold, &format!("{:TITLE$}", if index == 0 { title } else { "" }))
             )?;
         }
     }
@@ -181,15 +173,15 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
         let id = binary.module.build_id.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
         let origin = if binary.origin.is_empty() { String::new() } else { format!(" in {}", binary.origin) };
         let mut details = vec![(Ink::Faint, format!("{id}, names: {}{origin}", source_of(binary)))];
-        details.extend(entry.troubles.iter().map(|trouble| {
-            let (kind, what) = trouble.kind.names();
-            let text = format!("{} of samples {what}: {}", share(trouble.samples), trouble.cause);
-            (Ink::Warning, Note::new(kind, None, text, &trouble.remedy).to_string())
+        details.extend(entry.problems.iter().map(|problem| {
+            let what = problem.kind.predicate();
+            let text = format!("{} of samples {what}: {}", share(problem.samples), problem.cause);
+            (Ink::Warning, with_remedy(&text, &problem.remedy))
         }));
         for (ink, text) in details {
-            wrap(&safe(&text), room).iter().try_for_each(|line| {
-                writeln!(out, "{:INDENT$}{}", "", style.paint(ink, &keep_end(line, room)))
-            })?;
+            for line in wrap(&safe(&text), room) {
+                writeln!(out, "{:INDENT$}{}", "", style.paint(ink, &keep_end(&line, room)))?;
+            }
         }
     }
     Ok(())
@@ -201,13 +193,8 @@ pub fn sheet(info: &Info) -> Sheet {
         ["path", "samples", "build_id", "names", "names_from", "problems"].map(Column::for_programs).into();
     let row = |entry: &crate::view::info::BinaryInfo| {
         let binary = entry.binary;
-        let problems: Vec<_> = entry
-            .troubles
-            .iter()
-            .map(|trouble| {
-                Note::new(trouble.kind.names().0, None, &trouble.cause, &trouble.remedy).to_string()
-            })
-            .collect();
+        let problems: Vec<_> =
+            entry.problems.iter().map(|problem| with_remedy(&problem.cause, &problem.remedy)).collect();
         Line::Row(vec![
             String::from_utf8_lossy(&binary.module.path).into_owned().into(),
             Value::Count(entry.samples),
@@ -274,14 +261,14 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         })
     });
     let binaries = info.binaries.iter().map(|entry| {
-        let problem = |trouble: &crate::view::info::Trouble| json!({ "kind": trouble.kind.names().0, "samples": trouble.samples, "cause": trouble.cause, "remedy": trouble.remedy });
+        let as_json = |problem: &crate::view::info::Problem| json!({ "kind": snake_case(problem.kind), "samples": problem.samples, "cause": problem.cause, "remedy": problem.remedy });
         json!({
             "path": String::from_utf8_lossy(&entry.binary.module.path),
             "build_id": entry.binary.module.build_id.as_ref().map(ToString::to_string),
             "samples": entry.samples,
             "names": source_of(entry.binary),
             "names_from": entry.binary.origin,
-            "problems": entry.troubles.iter().map(problem).collect::<Json>(),
+            "problems": entry.problems.iter().map(as_json).collect::<Json>(),
         })
     });
     let cut = info

@@ -1,11 +1,13 @@
+//! A document as JSON, with one row a line.
+
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
 
-use super::text::is_harmful;
 use super::{Audience, Document};
-use crate::view::Value;
-use crate::view::trust::Note;
+use crate::note::Note;
+use crate::query::Value;
+use crate::text::is_harmful;
 
 pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
     let sheet = &document.sheet;
@@ -27,9 +29,10 @@ pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
 pub fn harmless(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for character in json.chars() {
-        match character != '\n' && is_harmful(character) {
-            true => out.push_str(&format!("\\u{:04x}", character as u32)),
-            false => out.push(character),
+        if character != '\n' && is_harmful(character) {
+            out.push_str(&format!("\\u{:04x}", character as u32));
+        } else {
+            out.push(character);
         }
     }
     out
@@ -41,7 +44,7 @@ pub fn rounded(number: f64) -> Json {
 }
 
 pub fn notes(notes: &[Note]) -> Json {
-    let note = |note: &Note| json!({ "kind": note.kind, "percent": note.percent.map(rounded), "text": note.text, "remedy": note.remedy });
+    let note = |note: &Note| json!({ "kind": note.kind.name(), "percent": note.percent.map(rounded), "text": note.text, "remedy": note.remedy });
     notes.iter().map(note).collect()
 }
 

@@ -1,9 +1,8 @@
-//! Views as bytes, one file for each output.
+//! Answers as bytes, one file for each output format.
 //!
 //! `sheets` lays a view out as a `sheet`, which `table`, `csv` and `json` write, so that the three agree; `info` also
 //! has a text and a JSON of its own, and `disassembly` is for annotations. `folded` and `flamegraph` write stacks,
-//! `timeline_svg` a timeline, and `pprof`, `firefox` and `script` are for other tools. All of them take users' text
-//! through `text`, numbers through `units`, and names that are too long through `shorten`.
+//! `timeline_svg` a timeline, and `pprof`, `firefox` and `script` are for other tools.
 
 pub mod csv;
 mod disassembly;
@@ -16,11 +15,7 @@ pub mod pprof;
 pub mod script;
 mod sheet;
 pub mod sheets;
-mod shorten;
 pub mod table;
-pub mod text;
 pub mod timeline_svg;
-pub mod units;
 
-pub use sheet::{Audience, Column, Document, Fit, Line, Sheet};
-pub use shorten::{bare_name, shorten};
+pub use sheet::{Audience, Column, Document, Line, Sheet};

@@ -8,18 +8,16 @@ use std::io::{self, BufWriter, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
-use precord_format::{ModuleKind, TaskId, Unit};
+use precord_format::{ModuleKind, Unit};
 use prost::Message;
 
 use super::sheets::shown_command;
-use super::text::safe;
+use crate::note::Note;
 use crate::profile::{AddressId, TextId, Texts};
+use crate::query::{Entry, Group, Measure, Selection, State, Tally};
+use crate::text::safe;
+use crate::view::Answer;
 use crate::view::stacks::missing_part;
-use crate::view::trust::Note;
-use crate::view::{Key, Measure, Selection, State, Tally};
-
-/// What the tally must be by.
-pub const KEYS: [Key; 3] = [Key::TID, Key::COMM, Key::STATE];
 
 macro_rules! messages {
     ($($name:ident { $($tag:literal $field:ident: $type:ty as ($($kind:tt)+),)* })*) => {$(
@@ -85,13 +83,20 @@ messages! {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Frame {
+    Address(AddressId),
+    /// Such as `[truncated]`.
+    Remark(&'static str),
+}
+
 struct Builder<'a> {
     selection: &'a Selection<'a>,
     out: Profile,
     strings: Texts,
     functions: HashMap<(u64, u64), u64>,
     /// Zero for an address whose functions are all hidden.
-    locations: HashMap<Result<AddressId, &'static str>, u64>,
+    locations: HashMap<Frame, u64>,
     /// The index in `strings` of each of the profile's texts that has been used.
     texts: HashMap<TextId, u64>,
 }
@@ -122,21 +127,21 @@ impl Builder<'_> {
         Line { function, line: line.into() }
     }
 
-    /// Of an address, or of a remark such as `[truncated]`.
-    fn location(&mut self, place: Result<AddressId, &'static str>) -> u64 {
-        if let Some(id) = self.locations.get(&place) {
+    /// Its id, which is 0 if all its functions are hidden.
+    fn location(&mut self, frame: Frame) -> u64 {
+        if let Some(id) = self.locations.get(&frame) {
             return *id;
         }
         let (selection, profile) = (self.selection, self.selection.profile);
         let mut location = Location { id: self.out.locations.len() as u64 + 1, ..Location::default() };
-        match place {
-            Err(remark) => {
+        match frame {
+            Frame::Remark(remark) => {
                 let name = self.string(remark);
                 location.lines.push(self.line(name, 0, 0));
             }
-            Ok(address) => {
-                (location.mapping, location.address) =
-                    (u64::from(profile[address].binary.0) + 1, profile[address].offset.0);
+            Frame::Address(address) => {
+                location.mapping = u64::from(profile[address].binary.0) + 1;
+                location.address = profile[address].offset.0;
                 for at in selection.locations(address).rev() {
                     let name = self.text(profile.function_at(at).name);
                     let file = profile[at].file.map_or(0, |file| self.text(file));
@@ -148,7 +153,31 @@ impl Builder<'_> {
         if id != 0 {
             self.out.locations.push(location);
         }
-        *self.locations.entry(place).or_insert(id)
+        *self.locations.entry(frame).or_insert(id)
+    }
+
+    fn label(&mut self, key: &str, text: &str) -> Label {
+        Label { key: self.string(key), text: self.string(text) }
+    }
+
+    fn sample(&mut self, group: Group, entry: &Entry) -> Sample {
+        let (selection, profile) = (self.selection, self.selection.profile);
+        let thread = &profile[group.thread()];
+        let mut labels = vec![
+            self.label("thread", selection.thread_name(group.comm())),
+            self.label("tid", &(thread.tid.0 as i32).to_string()),
+            self.label("pid", &(thread.pid.0 as i32).to_string()),
+        ];
+        if group.state() != State::Running {
+            labels.push(self.label("state", group.state().name()));
+        }
+        let addresses = profile.frames(entry.stack).map(|node| Frame::Address(node.address));
+        let frames = addresses.chain(missing_part(profile, entry.stack).map(Frame::Remark));
+        let locations = frames.map(|frame| self.location(frame)).filter(|id| *id != 0).collect();
+        let period = entry.weight.period.min(i64::MAX as u64);
+        let values =
+            selection.measures.iter().map(|measure| if measure.includes(entry.event) { period } else { 0 });
+        Sample { locations, values: values.collect(), labels }
     }
 
     fn add_types(&mut self, tally: &Tally) {
@@ -174,25 +203,23 @@ impl Builder<'_> {
         binaries.sort_by_key(|(binary, _)| {
             (binary.module.kind != ModuleKind::File, profile[binary.name].contains(".so"))
         });
-        for (binary, id) in binaries
-            .into_iter()
-            .filter(|(_, id)| *id > 1 || self.out.locations.iter().any(|location| location.mapping == 1))
-            .collect::<Vec<_>>()
-        {
+        // Mapping 1 is the placeholder for a damaged part of the recording.
+        let is_placeholder_used = self.out.locations.iter().any(|location| location.mapping == 1);
+        binaries.retain(|(_, id)| *id > 1 || is_placeholder_used);
+        for (binary, id) in binaries {
             let path = self.string(&String::from_utf8_lossy(&binary.module.path));
             let build_id =
                 self.string(&binary.module.build_id.as_ref().map(ToString::to_string).unwrap_or_default());
-            // With these set, pprof does not go looking for the binaries.
-            let (has_functions, has_files, has_lines, has_inline_frames) = (true, true, true, true);
             self.out.mappings.push(Mapping {
                 id,
                 memory_limit: u64::MAX,
                 path,
                 build_id,
-                has_functions,
-                has_files,
-                has_lines,
-                has_inline_frames,
+                // With these set, pprof does not go looking for the binaries.
+                has_functions: true,
+                has_files: true,
+                has_lines: true,
+                has_inline_frames: true,
             });
         }
     }
@@ -204,7 +231,7 @@ fn type_names(measures: &[Measure]) -> Vec<String> {
     for (index, measure) in measures.iter().enumerate() {
         let words = measure.name.split(|character: char| !character.is_ascii_alphanumeric());
         let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
-        if measure.unit == Unit::Nanoseconds && !measure.has_off_cpu {
+        if measure.unit == Unit::Nanoseconds && !measure.has_blocked_time() {
             name = "cpu".into();
         } else if !name.starts_with(char::is_alphabetic) {
             name.insert_str(0, "event_");
@@ -217,7 +244,9 @@ fn type_names(measures: &[Measure]) -> Vec<String> {
     names
 }
 
-pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &[Note]) -> io::Result<()> {
+/// The answer is that of `Query::stacks_by_thread`.
+pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
+    let Answer { selection, tally, notes, .. } = answer;
     let profile = selection.profile;
     let mut builder = Builder {
         selection,
@@ -231,26 +260,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection, tally: &Tally, notes: &
     builder.add_types(tally);
     let mut gzip = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::default()));
     for entry in &tally.entries {
-        let group = &tally.groups[entry.group as usize];
-        let thread = &profile[TaskId(group[0] as u32)];
-        let mut labels = vec![
-            ("thread", selection.thread_name(TextId(group[1] as u32)).to_string()),
-            ("tid", (thread.tid.0 as i32).to_string()),
-            ("pid", (thread.pid.0 as i32).to_string()),
-        ];
-        let state = State::picked(group[2]);
-        labels.extend((state != State::Running).then(|| ("state", state.name().into())));
-        let labels = labels
-            .into_iter()
-            .map(|(key, text)| Label { key: builder.string(key), text: builder.string(&text) })
-            .collect();
-        let remark = missing_part(profile, entry.stack);
-        let places = profile.frames(entry.stack).map(|node| Ok(node.address)).chain(remark.map(Err));
-        let locations = places.map(|place| builder.location(place)).filter(|id| *id != 0).collect();
-        let values = selection.measures.iter().map(|measure| {
-            if measure.events.contains(&entry.event) { entry.weight.period.min(i64::MAX as u64) } else { 0 }
-        });
-        let samples = vec![Sample { locations, values: values.collect(), labels }];
+        let samples = vec![builder.sample(tally.group(entry.group), entry)];
         gzip.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
     }
     builder.add_mappings();

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use precord_format::Sample;
 
-use super::text::safe;
 use crate::profile::{AddressId, Node};
-use crate::view::Selection;
+use crate::query::Selection;
+use crate::text::safe;
 use crate::view::stacks::missing_part;
 
 /// One line for each function at the frame's address, innermost first.
@@ -64,7 +64,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
                 let lines = frame_lines(selection, node);
                 out.write_all(lines.as_bytes())?;
                 if let Some(rest) = cache_room.checked_sub(lines.len()) {
-                    (cache_room, known[index as usize]) = (rest, Some(lines));
+                    cache_room = rest;
+                    known[index as usize] = Some(lines);
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! Columns and lines, before they have a format.
 
-use crate::view::Value;
-use crate::view::trust::Note;
+use crate::note::Note;
+use crate::query::Value;
+use crate::text::Fit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -10,15 +11,6 @@ pub enum Audience {
     People,
     /// CSV and JSON alone.
     Programs,
-}
-
-/// How a column gives way when the terminal is narrow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    Whole,
-    KeepStart,
-    KeepEnd,
-    Function,
 }
 
 #[derive(Clone, Debug)]

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::text::{keep_end, keep_start, safe, width, wrap};
-use super::{Audience, Document, Fit, Line, Sheet, shorten, units};
-use crate::view::Value;
-use crate::view::trust::Note;
+use super::{Audience, Document, Line, Sheet};
+use crate::note::Note;
+use crate::query::Value;
+use crate::text::{Fit, keep_end, keep_start, safe, shorten, units, width, wrap};
 
 const GAP: usize = 2;
 
@@ -17,6 +17,7 @@ pub struct Style {
     pub has_colour: bool,
 }
 
+/// The numbers are the terminal's SGR codes.
 #[derive(Clone, Copy)]
 pub enum Ink {
     Bold = 1,
@@ -36,9 +37,10 @@ impl Style {
 
 pub fn write(out: &mut dyn Write, document: &Document, style: Style) -> io::Result<()> {
     for (index, line) in document.heading.iter().enumerate() {
-        match index {
-            0 => writeln!(out, "{}", style.paint(Ink::Bold, &keep_start(&safe(line), style.room())))?,
-            _ => wrap(&safe(line), style.room()).iter().try_for_each(|line| writeln!(out, "{line}"))?,
+        if index == 0 {
+            writeln!(out, "{}", style.paint(Ink::Bold, &keep_start(&safe(line), style.room())))?;
+        } else {
+            writeln!(out, "{}", wrap(&safe(line), style.room()).join("\n"))?;
         }
     }
     write_notes(out, &document.notes, style)?;
@@ -96,24 +98,20 @@ pub fn fitted(text: &str, fit: Fit, columns: usize) -> Cow<'_, str> {
 /// Takes from the widest columns that can give, and least from the function's.
 fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
     const NARROWEST: usize = 6;
-    widths.iter_mut().for_each(|width| *width = room.min(*width));
+    for width in widths.iter_mut() {
+        *width = room.min(*width);
+    }
     let excess = (widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)).saturating_sub(room);
     for _ in 0..excess {
         let flexible =
             widths.iter_mut().zip(fits).filter(|(width, fit)| **fit != Fit::Whole && **width > NARROWEST);
-        match flexible.max_by_key(|(width, fit)| {
-            **width
-                * if **fit == Fit::Function {
-                    1
-                } else if **fit == Fit::KeepEnd {
-                    2
-                } else {
-                    3
-                }
-        }) {
-            Some((width, _)) => *width -= 1,
-            None => break,
-        }
+        let readiness = |fit: &Fit| match fit {
+            Fit::Function => 1,
+            Fit::KeepEnd => 2,
+            Fit::KeepStart | Fit::Whole => 3,
+        };
+        let Some((width, _)) = flexible.max_by_key(|(width, fit)| **width * readiness(fit)) else { break };
+        *width -= 1;
     }
 }
 
@@ -134,11 +132,13 @@ pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Resu
     let mut widths: Vec<_> = shown.iter().zip(&titles).map(natural).collect();
     match style.columns {
         Some(room) => narrow(&mut widths, &fits, room),
-        None => widths
-            .iter_mut()
-            .zip(&fits)
-            .filter(|(_, fit)| **fit != Fit::Whole)
-            .for_each(|(width, _)| *width = WIDEST_PADDING.min(*width)),
+        None => {
+            for (width, fit) in widths.iter_mut().zip(&fits) {
+                if *fit != Fit::Whole {
+                    *width = WIDEST_PADDING.min(*width);
+                }
+            }
+        }
     }
 
     let join = |cells: &[Cow<str>]| {

@@ -20,8 +20,8 @@ pub struct Bounds<'a> {
 
 impl<'a> Bounds<'a> {
     pub fn new(elf: &object::File<'a>) -> Option<Self> {
-        let ((address, bytes), (header_address, header)) =
-            (section(elf, ".eh_frame")?, section(elf, ".eh_frame_hdr").unwrap_or_default());
+        let (address, bytes) = section(elf, ".eh_frame")?;
+        let (header_address, header) = section(elf, ".eh_frame_hdr").unwrap_or_default();
         let word = if elf.is_64() { 8 } else { 4 };
         let bases = BaseAddresses::default().set_eh_frame(address).set_eh_frame_hdr(header_address);
         let header = EhFrameHdr::new(header, LittleEndian)
@@ -36,13 +36,10 @@ impl<'a> Bounds<'a> {
         while header.is_none()
             && let Ok(Some(entry)) = entries.next()
         {
-            if let CieOrFde::Fde(partial) = entry {
-                all.extend(
-                    partial
-                        .parse(EhFrame::cie_from_offset)
-                        .ok()
-                        .map(|fde| fde.initial_address()..fde.end_address()),
-                );
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
+            {
+                all.push(fde.initial_address()..fde.end_address());
             }
         }
         all.sort_unstable_by_key(|range| (range.start, range.end));

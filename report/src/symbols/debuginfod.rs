@@ -227,7 +227,8 @@ impl Debuginfod {
                 None => {}
             }
             if received - received_then >= LEAST_BYTES {
-                (progressed, received_then) = (Instant::now(), received);
+                progressed = Instant::now();
+                received_then = received;
             }
             self.check_limits(announced.max(received), started, progressed)?;
         }

@@ -1,3 +1,5 @@
+//! The mangled names of C++ and Rust, as a person would write them.
+
 use std::fmt;
 
 use cpp_demangle::{DemangleOptions, ParseOptions};
@@ -62,6 +64,7 @@ fn without_clone_suffixes(name: &str) -> &str {
         .map_or(name, |(at, _)| &name[..at])
 }
 
+/// Cut to the length that a recording can hold.
 pub fn bounded(text: &str) -> String {
     let mut out = Bounded(String::new());
     let _ = fmt::Write::write_str(&mut out, text);

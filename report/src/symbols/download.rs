@@ -35,8 +35,8 @@ impl Download {
     }
 
     /// `None` if nothing came in that time.
-    pub fn next(&self, patience: Duration) -> Option<Part> {
-        match self.0.recv_timeout(patience) {
+    pub fn next(&self, timeout: Duration) -> Option<Part> {
+        match self.0.recv_timeout(timeout) {
             Ok(part) => Some(part),
             Err(mpsc::RecvTimeoutError::Timeout) => None,
             Err(error) => Some(Part::Failed(error.to_string())),

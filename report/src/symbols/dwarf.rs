@@ -22,13 +22,27 @@ pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 /// Debug information compresses about fivefold. A header that claims much more is an attack or damage.
 const MAX_COMPRESSION_RATIO: u64 = 200;
 
+/// Why a binary's DWARF cannot be used at all.
+#[derive(Debug, thiserror::Error)]
+pub enum DwarfError {
+    #[error(transparent)]
+    Elf(#[from] object::Error),
+    #[error(transparent)]
+    Dwarf(#[from] gimli::Error),
+    #[error("{section} claims to expand to {bytes} bytes")]
+    ExpandsTooFar { section: String, bytes: u64 },
+    #[error("its dwz file {} is missing", .0.display())]
+    NoSupplement(PathBuf),
+}
+
 pub enum FunctionName<'a> {
     Raw(&'a [u8]),
     Qualified(String),
     Unknown,
 }
 
-pub struct Place<'a, 'c> {
+/// A function at an address, inlined or not, and the line in it.
+pub struct SourceFrame<'a, 'c> {
     pub function: FunctionName<'a>,
     pub file: Option<&'c str>,
     pub line: u32,
@@ -43,14 +57,14 @@ pub struct DebugInfo<'a> {
     package: Option<DwarfPackage<Slice<'a>>>,
     find_split: SplitFinder,
     /// The paths of the binary and its debug file, beside which split files are looked for.
-    homes: Vec<PathBuf>,
+    own_paths: Vec<PathBuf>,
 }
 
-/// What lookups learn, and change.
+/// What is kept from one lookup to the next.
 #[derive(Default)]
-pub struct Memo<'a> {
+pub struct LookupState<'a> {
     scopes: Scopes<'a>,
-    /// How many addresses it has known nothing of.
+    /// How many addresses the DWARF did not cover.
     pub uncovered: usize,
     pub problem: Option<String>,
 }
@@ -59,31 +73,31 @@ fn section<'a>(
     elf: &object::File<'a>,
     name: Option<&str>,
     storage: &'a Storage,
-) -> Result<Slice<'a>, String> {
+) -> Result<Slice<'a>, DwarfError> {
     let Some(section) = name.and_then(|name| elf.section_by_name(name)) else { return Ok(Slice::default()) };
-    let data = section.compressed_data().map_err(|error| error.to_string())?;
+    let data = section.compressed_data()?;
     if data.uncompressed_size > (1 << 20) + MAX_COMPRESSION_RATIO * data.data.len() as u64 {
-        return Err(format!(
-            "{} claims to expand to {} bytes",
-            name.unwrap_or_default(),
-            data.uncompressed_size
-        ));
+        return Err(DwarfError::ExpandsTooFar {
+            section: name.unwrap_or_default().into(),
+            bytes: data.uncompressed_size,
+        });
     }
-    let bytes = match data.decompress().map_err(|error| error.to_string())? {
+    let bytes = match data.decompress()? {
         Cow::Borrowed(bytes) => bytes,
         Cow::Owned(bytes) => storage.buffers.alloc(bytes),
     };
     Ok(Slice::new(bytes, LittleEndian))
 }
 
-fn load<'a>(file: &'a ElfFile, is_split: bool, storage: &'a Storage) -> Result<Dwarf<'a>, String> {
+fn load<'a>(file: &'a ElfFile, is_split: bool, storage: &'a Storage) -> Result<Dwarf<'a>, DwarfError> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-    let elf = file.parse().map_err(|error| error.to_string())?;
+    let elf = file.parse()?;
     Dwarf::load(|id| {
         // These are about variables and types, and would only cost their decompression.
         let is_needed =
             !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-        section(&elf, if is_split { id.dwo_name() } else { Some(id.name()) }.filter(|_| is_needed), storage)
+        let name = if is_split { id.dwo_name() } else { Some(id.name()) };
+        section(&elf, name.filter(|_| is_needed), storage)
     })
 }
 
@@ -91,18 +105,18 @@ impl<'a> DebugInfo<'a> {
     pub fn new(
         file: &'a ElfFile,
         supplement: Option<&'a ElfFile>,
-        homes: Vec<PathBuf>,
+        own_paths: Vec<PathBuf>,
         find_split: SplitFinder,
         storage: &'a Storage,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, DwarfError> {
         let mut dwarf = load(file, false, storage)?;
         if let Some(supplement) = supplement {
             dwarf.set_sup(load(supplement, false, storage)?);
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-        let packages: Vec<_> = homes
+        let packages: Vec<_> = own_paths
             .iter()
-            .flat_map(|home| [home.with_added_extension("dwp"), home.with_extension("dwp")])
+            .flat_map(|own| [own.with_added_extension("dwp"), own.with_extension("dwp")])
             .collect();
         let package = find_split(&packages).iter().find_map(|path| {
             let elf = storage.keep(ElfFile::open(path).ok()?).parse().ok()?;
@@ -110,38 +124,34 @@ impl<'a> DebugInfo<'a> {
             DwarfPackage::load(load, Slice::default()).ok()
         });
         let dwarf = Arc::new(dwarf);
-        Ok(Self {
-            units: Units::new(dwarf.clone()).map_err(|error| error.to_string())?,
-            dwarf,
-            package,
-            find_split,
-            homes,
-        })
+        Ok(Self { units: Units::new(dwarf.clone())?, dwarf, package, find_split, own_paths })
     }
 
     /// Outermost first. Empty if DWARF knows nothing of the address.
-    pub fn places(
+    pub fn source_frames(
         &self,
         ElfAddress(address): ElfAddress,
-        memo: &mut Memo<'a>,
+        lookups: &mut LookupState<'a>,
         storage: &'a Storage,
-    ) -> Vec<Place<'a, '_>> {
-        let mut places = Vec::new();
+    ) -> Vec<SourceFrame<'a, '_>> {
+        let mut source_frames = Vec::new();
         let read = self.units.context_for(address).and_then(|context| {
             let Some(context) = context else { return Ok(()) };
-            let mut frames = self.loading(context.find_frames(address), memo, storage)?;
+            let mut frames = self.with_split_units(context.find_frames(address), lookups, storage)?;
             while let Some(frame) = frames.next()? {
                 let function = frame.function.as_ref().filter(|function| !function.name.is_empty());
                 let unit = function
                     .filter(|function| {
                         function.language.is_none_or(has_scopes) && !is_mangled(&function.name)
                     })
-                    .and_then(|_| self.loading(context.find_dwarf_and_unit(address), memo, storage));
+                    .and_then(|_| {
+                        self.with_split_units(context.find_dwarf_and_unit(address), lookups, storage)
+                    });
                 // Split DWARF's skeleton has no language, and addr2line looks no further.
                 let language = function.and_then(|function| function.language).or_else(|| language_of(unit?));
                 let qualified = unit
                     .filter(|_| language.is_some_and(has_scopes))
-                    .and_then(|unit| memo.scopes.qualified_name(unit, frame.dw_die_offset?));
+                    .and_then(|unit| lookups.scopes.qualified_name(unit, frame.dw_die_offset?));
                 let raw = function
                     .map_or(FunctionName::Unknown, |function| FunctionName::Raw(function.name.slice()));
                 let (file, line) =
@@ -156,7 +166,7 @@ impl<'a> DebugInfo<'a> {
                     }
                     _ => name,
                 });
-                places.push(Place {
+                source_frames.push(SourceFrame {
                     function: qualified.map_or(raw, FunctionName::Qualified),
                     file,
                     line: line.unwrap_or(0),
@@ -165,12 +175,12 @@ impl<'a> DebugInfo<'a> {
             Ok(())
         });
         if let Err(error) = read {
-            memo.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
-            places.clear();
+            lookups.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
+            source_frames.clear();
         }
-        memo.uncovered += usize::from(places.is_empty());
-        places.reverse();
-        places
+        lookups.uncovered += usize::from(source_frames.is_empty());
+        source_frames.reverse();
+        source_frames
     }
 
     /// addr2line passes over a unit that it cannot read, in silence.
@@ -181,7 +191,13 @@ impl<'a> DebugInfo<'a> {
         units.find_map(Result::err).map(|error| format!("some of its DWARF is damaged ({error})"))
     }
 
-    fn loading<L>(&self, mut lookup: LookupResult<L>, memo: &mut Memo, storage: &'a Storage) -> L::Output
+    /// Finishes a lookup, loading each unit of split DWARF that it asks for.
+    fn with_split_units<L>(
+        &self,
+        mut lookup: LookupResult<L>,
+        lookups: &mut LookupState,
+        storage: &'a Storage,
+    ) -> L::Output
     where
         L: LookupContinuation<Buf = Slice<'a>>,
     {
@@ -193,7 +209,7 @@ impl<'a> DebugInfo<'a> {
             let split = self.split_unit(&wanted, storage);
             if split.is_none() {
                 let name = wanted.path.unwrap_or_default().to_string_lossy();
-                memo.problem.get_or_insert(format!(
+                lookups.problem.get_or_insert(format!(
                     "its split DWARF ({name}) is missing, so inlined functions are not shown"
                 ));
             }
@@ -209,13 +225,16 @@ impl<'a> DebugInfo<'a> {
         }
         let name = path_of(&wanted.path?);
         let built_at = path_of(&wanted.comp_dir.unwrap_or_default()).join(&name);
-        let beside = self.homes.iter().filter_map(|home| Some(home.with_file_name(name.file_name()?)));
+        let beside = self.own_paths.iter().filter_map(|own| Some(own.with_file_name(name.file_name()?)));
         (self.find_split)(&[built_at].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(|path| {
             let mut dwarf = load(storage.keep(ElfFile::open(path).ok()?), true, storage).ok()?;
             dwarf.file_type = DwarfFileType::Dwo;
             // A rebuild leaves another file under the same name.
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
-            (unit.dwo_id == Some(wanted.dwo_id)).then(|| dwarf.make_dwo(&wanted.parent))?;
+            if unit.dwo_id != Some(wanted.dwo_id) {
+                return None;
+            }
+            dwarf.make_dwo(&wanted.parent);
             Some(dwarf)
         })
     }
@@ -243,4 +262,9 @@ fn has_scopes(language: gimli::DwLang) -> bool {
         DW_LANG_Rust,
     ];
     languages.contains(&language)
+}
+
+/// Whether a `detail` of names says that a dwz or split DWARF file is missing. Recordings hold that only as text.
+pub fn tells_of_missing_file(detail: &str) -> bool {
+    detail.contains("is missing")
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use object::{Object, ObjectSegment};
 use precord_elf::NameRequest;
-use precord_format::{CodeRange, FileOffset, Module, NameProblem, NameSource, Names, Symbol, Timestamp};
+use precord_format::{CodeRange, FileOffset, Module, NameProblem, NameSource, Names, Symbol};
 
 use super::ElfAddress;
 use super::bounds::Bounds;
 use super::demangle::demangle;
-use super::dwarf::{DebugInfo, FunctionName, Memo};
+use super::dwarf::{DebugInfo, FunctionName, LookupState};
 use super::embed::{Embedder, Link};
 use super::file::{ElfFile, section};
 use super::locate::{Search, path_of};
@@ -40,7 +40,7 @@ struct Parsed<'a> {
     plt: Option<Plt<'a>>,
     bounds: Option<Bounds<'a>>,
     dwarf: Option<DebugInfo<'a>>,
-    memo: Memo<'a>,
+    lookups: LookupState<'a>,
     demangled: HashMap<&'a [u8], Arc<str>>,
     source: NameSource,
     origin: String,
@@ -73,21 +73,24 @@ impl Binary {
         self.with_dependent_mut(|storage, parsed| {
             let mut embedder = Embedder::new(request.id);
             for offsets in request.offsets.chunks(256) {
-                offsets.iter().for_each(|offset| parsed.name(*offset, storage, &mut embedder));
+                for offset in offsets {
+                    parsed.name(*offset, storage, &mut embedder);
+                }
                 advance(offsets.len());
             }
-            // Start-up code never has any, and looking for damage means reading every unit again.
-            if parsed.memo.problem.is_none()
-                && std::mem::take(&mut parsed.memo.uncovered) > 1 + request.offsets.len() / 10
+            // A few addresses without DWARF are usual, as in start-up code, and looking for damage means
+            // reading every unit again.
+            if parsed.lookups.problem.is_none()
+                && std::mem::take(&mut parsed.lookups.uncovered) > 1 + request.offsets.len() / 10
             {
-                parsed.memo.problem = parsed.dwarf.as_ref().and_then(DebugInfo::find_damage);
+                parsed.lookups.problem = parsed.dwarf.as_ref().and_then(DebugInfo::find_damage);
             }
             let problem = if parsed.code.is_empty() { NameProblem::Missing } else { NameProblem::Stripped };
             embedder.finish(
                 parsed.source,
                 &parsed.origin,
                 problem,
-                parsed.memo.problem.as_deref().unwrap_or_default(),
+                parsed.lookups.problem.as_deref().unwrap_or_default(),
             )
         })
     }
@@ -100,37 +103,40 @@ impl<'a> Parsed<'a> {
         let keep = |file| storage.keep(file);
         let (binary, debug) = (binary.map(keep), debug.map(keep));
         let mini = binary.filter(|_| debug.is_none()).and_then(mini_debug_info).map(keep);
-        let elves: Vec<_> =
+        let parsed_files: Vec<_> =
             [debug, binary, mini].into_iter().flatten().filter_map(|file| file.parse().ok()).collect();
 
-        let mut memo = Memo::default();
+        let mut lookups = LookupState::default();
         let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
             let supplement = search.supplement(file, container.as_deref()).transpose();
-            let homes = vec![path_of(&module.path), file.path.clone()];
+            let own_paths = vec![path_of(&module.path), file.path.clone()];
             let (search, container) = (search.clone(), container.clone());
             let find_split =
                 Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
             let loaded = supplement.and_then(|supplement| {
-                DebugInfo::new(file, supplement.map(keep), homes, find_split, storage)
+                DebugInfo::new(file, supplement.map(keep), own_paths, find_split, storage)
             });
-            loaded.map_err(|error| memo.problem = Some(format!("its DWARF cannot be used: {error}"))).ok()
+            if let Err(error) = &loaded {
+                lookups.problem = Some(format!("its DWARF cannot be used: {error}"));
+            }
+            loaded.ok()
         });
         if dwarf.is_none() {
             source = source.min(NameSource::SymbolTable);
         }
         let elf = binary.and_then(|binary| binary.parse().ok());
         let code = if module.code.is_empty() {
-            elf.as_ref().or(elves.first()).map(code_of).unwrap_or_default()
+            elf.as_ref().or(parsed_files.first()).map(code_of).unwrap_or_default()
         } else {
             module.code.clone()
         };
         Self {
             code,
-            symbols: SymbolTable::new(&elves),
+            symbols: SymbolTable::new(&parsed_files),
             bounds: elf.as_ref().and_then(Bounds::new),
             plt: elf.map(Plt::new),
             dwarf,
-            memo,
+            lookups,
             demangled: HashMap::default(),
             source,
             origin: debug.map(|debug| debug.path.display().to_string()).unwrap_or_default(),
@@ -140,7 +146,7 @@ impl<'a> Parsed<'a> {
 
     fn name(&mut self, offset: FileOffset, storage: &'a Storage, embedder: &mut Embedder) {
         let Some(bias) = CodeRange::bias_at(&self.code, offset) else {
-            return embedder.add(offset, Timestamp(0), None, &[]);
+            return embedder.add(offset, None, &[]);
         };
         let address = ElfAddress(offset.0.wrapping_add(bias));
         let extent = |range: std::ops::Range<u64>| Symbol {
@@ -148,7 +154,7 @@ impl<'a> Parsed<'a> {
             size: range.end.saturating_sub(range.start),
         };
         if let Some((stub, name)) = self.plt.as_ref().and_then(|plt| plt.stub_at(address, &self.symbols)) {
-            return embedder.add(offset, Timestamp(0), Some(extent(stub)), &[(&name, None, 0)]);
+            return embedder.add(offset, Some(extent(stub)), &[Link::without_line(&name)]);
         }
         let by_unwind_entry = || self.bounds.as_ref()?.function_at(address);
         // A label has no size, and must not lend its name to a stripped function that follows it.
@@ -157,31 +163,35 @@ impl<'a> Parsed<'a> {
         });
         let range = symbol.map(|symbol| symbol.range()).or_else(by_unwind_entry);
 
-        let places = self
+        let source_frames = self
             .dwarf
             .as_ref()
-            .map(|dwarf| dwarf.places(address, &mut self.memo, storage))
+            .map(|dwarf| dwarf.source_frames(address, &mut self.lookups, storage))
             .unwrap_or_default();
         let mut demangled =
             |raw: &'a [u8]| self.demangled.entry(raw).or_insert_with(|| demangle(raw).into()).clone();
         // The outermost name is the symbol's, so that it is the same with and without debug information.
         let mut outermost = symbol.map(|symbol| demangled(symbol.name));
         let mut chain = Vec::new();
-        for place in &places {
-            let name = outermost.take().or_else(|| match &place.function {
+        for frame in &source_frames {
+            let name = outermost.take().or_else(|| match &frame.function {
                 FunctionName::Raw(raw) => Some(demangled(raw)),
                 FunctionName::Qualified(name) => Some(name[..].into()),
                 FunctionName::Unknown => None,
             });
-            chain.extend(name.map(|name| (name, place.file, place.line)));
+            chain.extend(name.map(|name| (name, frame.file, frame.line)));
         }
         chain.extend(outermost.map(|name| (name, None, 0)));
-        let chain: Vec<Link> = chain.iter().map(|(name, file, line)| (&name[..], *file, *line)).collect();
-        embedder.add(offset, Timestamp(0), range.map(extent), &chain);
+        let chain: Vec<Link> = chain
+            .iter()
+            .map(|(name, file, line)| Link { function: name, file: *file, line: *line })
+            .collect();
+        embedder.add(offset, range.map(extent), &chain);
     }
 }
 
-/// In a debug file made by objcopy these have no size and a wrong offset, and so match nothing.
+/// The executable segments. In a debug file made by objcopy they have no size and a wrong offset, so those
+/// are left out.
 fn code_of(elf: &object::File) -> Vec<CodeRange> {
     let ranges = elf.segments().filter(|segment| segment.permissions().executable()).map(|segment| {
         let (offset, size) = segment.file_range();

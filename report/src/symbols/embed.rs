@@ -11,8 +11,19 @@ use super::demangle::bounded;
 /// Leaves room for the longest single chain.
 const FULL_BYTES: usize = limits::CHUNK_BYTES / 4;
 
-/// (function, source file, line).
-pub type Link<'a> = (&'a str, Option<&'a str>, u32);
+/// One function in an address's chain of inlined calls.
+#[derive(Clone, Copy)]
+pub struct Link<'a> {
+    pub function: &'a str,
+    pub file: Option<&'a str>,
+    pub line: u32,
+}
+
+impl<'a> Link<'a> {
+    pub fn without_line(function: &'a str) -> Self {
+        Self { function, file: None, line: 0 }
+    }
+}
 
 pub struct Embedder {
     module: ModuleId,
@@ -27,7 +38,18 @@ impl Embedder {
     }
 
     /// The chain is outermost first, and empty for an address without a name.
-    pub fn add(&mut self, offset: FileOffset, since: Timestamp, symbol: Option<Symbol>, chain: &[Link]) {
+    pub fn add(&mut self, offset: FileOffset, symbol: Option<Symbol>, chain: &[Link]) {
+        self.add_since(offset, Timestamp(0), symbol, chain);
+    }
+
+    /// For JIT code, which has this name only from some time on.
+    pub fn add_since(
+        &mut self,
+        offset: FileOffset,
+        since: Timestamp,
+        symbol: Option<Symbol>,
+        chain: &[Link],
+    ) {
         let rows = self.chunks.last().map_or(0, |names| names.addresses.len().max(names.locations.len()));
         if self.bytes > FULL_BYTES || rows + limits::INLINE_DEPTH > limits::CHUNK_ROWS {
             self.chunks.push(empty(self.module));
@@ -36,7 +58,7 @@ impl Embedder {
         }
         let Some(names) = self.chunks.last_mut() else { return };
         let start = names.locations.len() as u32;
-        for &(function, file, line) in chain.iter().take(limits::INLINE_DEPTH) {
+        for &Link { function, file, line } in chain.iter().take(limits::INLINE_DEPTH) {
             if self.bytes > 3 * FULL_BYTES {
                 break;
             }
@@ -70,30 +92,33 @@ impl Embedder {
     ) -> Vec<Names> {
         for names in &mut self.chunks {
             let is_lacking = names.addresses.iter().any(|address| address.locations.is_empty());
-            (names.source, names.problem) = (source, Some(problem).filter(|_| is_lacking));
-            (names.origin, names.detail) = (bounded(origin), bounded(detail));
+            names.source = source;
+            names.problem = is_lacking.then_some(problem);
+            names.origin = bounded(origin);
+            names.detail = bounded(detail);
         }
         self.chunks
     }
 }
 
 fn empty(module: ModuleId) -> Names {
-    let (origin, detail, strings, addresses, locations) = Default::default();
     Names {
         module,
         source: NameSource::Nothing,
-        origin,
+        origin: String::new(),
         problem: None,
-        detail,
-        strings,
-        addresses,
-        locations,
+        detail: String::new(),
+        strings: Vec::new(),
+        addresses: Vec::new(),
+        locations: Vec::new(),
     }
 }
 
 /// Records that names were looked for, and why there are none.
 pub fn nameless(module: ModuleId, offsets: &[FileOffset], problem: NameProblem, detail: &str) -> Vec<Names> {
     let mut embedder = Embedder::new(module);
-    offsets.iter().for_each(|offset| embedder.add(*offset, Timestamp(0), None, &[]));
+    for offset in offsets {
+        embedder.add(*offset, None, &[]);
+    }
     embedder.finish(NameSource::Nothing, "", problem, detail)
 }

@@ -1,23 +1,16 @@
 //! An ELF file's bytes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::{Object, ObjectSection};
+use precord_elf::{build_id_of, is_same_build, open_regular};
 use precord_format::{BuildId, NameSource};
 
 use super::storage::MappedFile;
 use crate::sys::mapping::Mapping;
-
-/// A path from a stranger's recording may name a device or a pipe, which must not even be opened.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
-    }
-    File::open(path)
-}
 
 /// Its address and its bytes, as they are stored.
 pub fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<(u64, &'a [u8])> {
@@ -60,19 +53,18 @@ impl ElfFile {
                 .and_then(|section| section.file_range())
                 .is_some_and(|(_, size)| size > 0)
         };
-        let source = match () {
-            () if has(".debug_info") => NameSource::Dwarf,
-            () if [".symtab", ".gnu_debugdata", ".gopclntab", ".data.rel.ro.gopclntab"]
-                .into_iter()
-                .any(has) =>
-            {
-                NameSource::SymbolTable
-            }
-            () if has(".dynsym") => NameSource::DynamicSymbols,
-            () => NameSource::Nothing,
+        let symbol_tables = [".symtab", ".gnu_debugdata", ".gopclntab", ".data.rel.ro.gopclntab"];
+        let source = if has(".debug_info") {
+            NameSource::Dwarf
+        } else if symbol_tables.into_iter().any(has) {
+            NameSource::SymbolTable
+        } else if has(".dynsym") {
+            NameSource::DynamicSymbols
+        } else {
+            NameSource::Nothing
         };
-        let build_id = elf.build_id().ok().flatten().map(|id| BuildId(id.iter().copied().take(64).collect()));
-        (file.source, file.build_id) = (source, build_id);
+        file.build_id = build_id_of(&elf);
+        file.source = source;
         Ok(file)
     }
 
@@ -95,6 +87,6 @@ impl ElfFile {
     }
 
     pub fn has_build_id(&self, wanted: &BuildId) -> bool {
-        self.build_id.as_ref().is_some_and(|own| precord_elf::is_same_build(own, wanted))
+        self.build_id.as_ref().is_some_and(|own| is_same_build(own, wanted))
     }
 }

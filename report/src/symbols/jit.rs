@@ -7,12 +7,13 @@ use precord_elf::{JitFiles, NameRequest};
 use precord_format::{FileOffset, NameProblem, NameSource, Names, Symbol, Timestamp, limits};
 
 use super::demangle::bounded;
-use super::embed::{Embedder, nameless};
+use super::embed::{Embedder, Link, nameless};
 use super::jit_lines::LineReader;
 
 /// An address keeps no more names than this, the latest ones.
 const MOST_SPANS: usize = 1000;
 
+/// The code that was at an address from some time on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
     pub since: Timestamp,
@@ -62,7 +63,8 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Lines of `START SIZE name`, in hexadecimal.
+    /// Lines of `START SIZE name`, in hexadecimal. `lengths` tells how long the file was at times during the
+    /// recording, which dates each line.
     pub fn read_map(&mut self, mut map: impl BufRead, lengths: &[(Timestamp, u64)]) {
         let (mut line, mut position) = (Vec::new(), 0);
         while let Ok(size @ 1..) =
@@ -89,7 +91,11 @@ impl<'a> History<'a> {
     /// The format of `tools/perf/Documentation/jitdump-specification.txt`. `None` at the end of what is whole.
     pub fn read_dump(&mut self, mut dump: impl Read) -> Option<()> {
         const MAGIC: u32 = 0x4a69_5444;
+        /// The flag for times that come from the processor's counter, which a recording does not have.
         const OWN_CLOCK: u64 = 1;
+        const CODE_LOAD: u64 = 0;
+        const CODE_MOVE: u64 = 1;
+        const DEBUG_INFO: u64 = 2;
         const LARGEST_RECORD: u64 = 16 << 20;
         let mut take = |keep: u64, skip: u64| {
             let mut bytes = Vec::new();
@@ -108,10 +114,11 @@ impl<'a> History<'a> {
             let prefix = take(16, 0)?;
             let (kind, size) = (field::<4>(&prefix, 0)?, field::<4>(&prefix, 4)?.checked_sub(16)?);
             let since = Timestamp(field::<8>(&prefix, 8).filter(|_| has_our_clock).unwrap_or(0));
-            let kept = size.min(if kind == 2 { LARGEST_RECORD } else { 40 + limits::NAME_BYTES as u64 });
+            let kept =
+                size.min(if kind == DEBUG_INFO { LARGEST_RECORD } else { 40 + limits::NAME_BYTES as u64 });
             let body = take(kept, size - kept)?;
             match kind {
-                0 => {
+                CODE_LOAD => {
                     let (start, size, name) =
                         (field::<8>(&body, 16)?, field::<8>(&body, 24)?, c_string(body.get(40..)?));
                     let script = line_reader.note_script(name);
@@ -123,21 +130,25 @@ impl<'a> History<'a> {
                         Some((entry.file.as_deref()?.into(), entry.line))
                     };
                     self.add(since, start, size, name, line_at);
-                    names.insert(field::<8>(&body, 32)?, name.to_vec());
+                    let index = field::<8>(&body, 32)?;
+                    names.insert(index, name.to_vec());
                     lines.clear();
                 }
-                1 => {
-                    if let Some(name) = names.get(&field::<8>(&body, 40)?) {
-                        self.add(since, field::<8>(&body, 24)?, field::<8>(&body, 32)?, name, |_| None);
+                CODE_MOVE => {
+                    let index = field::<8>(&body, 40)?;
+                    if let Some(name) = names.get(&index) {
+                        let (start, size) = (field::<8>(&body, 24)?, field::<8>(&body, 32)?);
+                        self.add(since, start, size, name, |_| None);
                     }
                 }
-                2 => lines = body,
+                DEBUG_INFO => lines = body,
                 _ => {}
             }
         }
     }
 }
 
+/// A little-endian number.
 pub(super) fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<u64> {
     Some(bytes.get(at..at + BYTES)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
 }
@@ -166,13 +177,18 @@ pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
     for ((offset, by_dump), by_map) in request.offsets.iter().zip(by_dump.spans).zip(by_map.spans) {
         let spans = if by_dump.is_empty() { by_map } else { by_dump };
         if spans.is_empty() {
-            embedder.add(*offset, Timestamp(0), None, &[]);
+            embedder.add(*offset, None, &[]);
         }
         for (index, span) in spans.iter().enumerate() {
             // Nothing ran at an address before the first code that was put there.
             let since = if index == 0 { Timestamp(0) } else { span.since };
             let (file, line) = span.line.as_ref().map_or((None, 0), |(file, line)| (Some(&file[..]), *line));
-            embedder.add(*offset, since, Some(span.symbol), &[(&span.name, file, line)]);
+            embedder.add_since(
+                *offset,
+                since,
+                Some(span.symbol),
+                &[Link { function: &span.name, file, line }],
+            );
         }
     }
     embedder.finish(source, "", NameProblem::Stripped, "")

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::jit::{c_string, field};
-use crate::profile::v8;
+use crate::v8;
 
 /// What V8 puts in the unused field of the dump's header.
 const V8_MARK: u64 = 0xdead_beef;

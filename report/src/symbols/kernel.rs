@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use precord_elf::NameRequest;
-use precord_format::{FileOffset, ModuleKind, NameProblem, NameSource, Names, Symbol, Timestamp};
+use precord_format::{FileOffset, ModuleKind, NameProblem, NameSource, Names, Symbol};
 
 use super::demangle::demangle;
-use super::embed::{Embedder, nameless};
+use super::embed::{Embedder, Link, nameless};
 use super::symtab::preference;
 
 const KALLSYMS: &str = "/proc/kallsyms";
@@ -17,12 +17,15 @@ pub const BPF_PROGRAM: &[u8] = b"[bpf]/";
 pub fn name_bpf_program(request: &NameRequest) -> Vec<Names> {
     let name = String::from_utf8_lossy(request.module.path.strip_prefix(BPF_PROGRAM).unwrap_or_default());
     let mut embedder = Embedder::new(request.id);
-    request.offsets.iter().for_each(|offset| embedder.add(*offset, Timestamp(0), None, &[(&name, None, 0)]));
+    for offset in &request.offsets {
+        embedder.add(*offset, None, &[Link::without_line(&name)]);
+    }
     embedder.finish(NameSource::KernelSymbols, "", NameProblem::Stripped, "")
 }
 
 struct Entry {
     address: u64,
+    /// The letter that nm would print. `t` and `w` are code, and lower case is local.
     kind: u8,
     /// The name, then a tab and the module in brackets if it is in one.
     text: Range<usize>,
@@ -42,7 +45,9 @@ impl KernelSymbols {
     }
 
     fn parse(text: String) -> Self {
-        let (mut entries, mut core, mut start) = (Vec::new(), 0..0, 0);
+        let mut entries = Vec::new();
+        let mut core = 0..0;
+        let mut start = 0;
         for line in text.split_terminator('\n') {
             if let Some((address, rest)) = line.split_once(' ')
                 && let (Ok(address @ 1..), [kind, b' ', name @ ..]) =
@@ -102,14 +107,9 @@ impl KernelSymbols {
                 Some((range, name)) => {
                     let symbol =
                         Symbol { start: FileOffset(range.start - base), size: range.end - range.start };
-                    embedder.add(
-                        offset,
-                        Timestamp(0),
-                        Some(symbol),
-                        &[(&demangle(name.as_bytes()), None, 0)],
-                    );
+                    embedder.add(offset, Some(symbol), &[Link::without_line(&demangle(name.as_bytes()))]);
                 }
-                None => embedder.add(offset, Timestamp(0), None, &[]),
+                None => embedder.add(offset, None, &[]),
             }
         }
         embedder.finish(NameSource::KernelSymbols, KALLSYMS, NameProblem::Stripped, "")

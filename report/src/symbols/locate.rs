@@ -9,6 +9,7 @@ use object::Object;
 use precord_format::{BuildId, Module, NameProblem, NameSource};
 
 use super::Debuginfod;
+use super::dwarf::DwarfError;
 use super::file::ElfFile;
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "usr/lib/debug";
@@ -64,22 +65,10 @@ impl Search {
 
     /// The files of any name in the user's debug directories that have this build id.
     fn indexed<'a>(&'a self, id: &'a BuildId) -> impl Iterator<Item = PathBuf> {
-        let build = || {
-            let (mut index, mut pending, mut seen) = (Vec::new(), self.debug_directories.clone(), 0);
-            while let Some(path) = pending.pop().filter(|_| seen < MAX_INDEXED_FILES) {
-                seen += 1;
-                let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-                let mut children: Vec<_> = entries
-                    .map(|entry| entry.path())
-                    .filter(|path| !(path.is_symlink() && path.is_dir()))
-                    .collect();
-                children.sort_by_key(|child| (!child.is_dir(), child.clone()));
-                pending.extend(children);
-                index.extend(ElfFile::open(&path).ok().and_then(|file| Some((file.build_id?, path))));
-            }
-            index
-        };
-        let index = std::iter::once(()).flat_map(move |()| self.index.get_or_init(build));
+        // The directories are walked only if the caller gets as far as asking for one of these.
+        let index =
+            std::iter::once_with(|| self.index.get_or_init(|| index_by_build_id(&self.debug_directories)))
+                .flatten();
         index.filter(move |(own, _)| precord_elf::is_same_build(own, id)).map(|(_, path)| path.clone())
     }
 
@@ -163,13 +152,14 @@ impl Search {
         &self,
         debug: &ElfFile,
         container: Option<&Path>,
-    ) -> Option<Result<ElfFile, String>> {
+    ) -> Option<Result<ElfFile, DwarfError>> {
         let (name, id) = debug.parse().ok()?.gnu_debugaltlink().ok()??;
         let (name, id) = (path_of(name), BuildId(id.to_vec()));
         let origin = OnceCell::new();
-        let beside = |root: &Path| match name.is_absolute() {
-            true => under(root, &name),
-            false => {
+        let beside = |root: &Path| {
+            if name.is_absolute() {
+                under(root, &name)
+            } else {
                 origin.get_or_init(|| fs::canonicalize(&debug.path).unwrap_or_default()).with_file_name(&name)
             }
         };
@@ -184,7 +174,7 @@ impl Search {
             files
                 .find(|file| file.has_build_id(&id))
                 .or_else(|| self.fetch(Some(&id), "debuginfo"))
-                .ok_or_else(|| format!("its dwz file {} is missing", name.display())),
+                .ok_or_else(|| DwarfError::NoSupplement(name.clone())),
         )
     }
 
@@ -202,4 +192,23 @@ impl Search {
 fn has_code(file: &ElfFile) -> bool {
     use object::ObjectSection;
     file.parse().is_ok_and(|elf| elf.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))
+}
+
+fn index_by_build_id(directories: &[PathBuf]) -> Vec<(BuildId, PathBuf)> {
+    let mut index = Vec::new();
+    let mut pending = directories.to_vec();
+    for _ in 0..MAX_INDEXED_FILES {
+        let Some(path) = pending.pop() else { break };
+        let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+        let mut children: Vec<_> = entries.map(|entry| entry.path()).collect();
+        children.retain(|child| !(child.is_symlink() && child.is_dir()));
+        children.sort_by_key(|child| (!child.is_dir(), child.clone()));
+        pending.extend(children);
+        if let Ok(file) = ElfFile::open(&path)
+            && let Some(id) = file.build_id
+        {
+            index.push((id, path));
+        }
+    }
+    index
 }

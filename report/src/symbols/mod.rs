@@ -1,14 +1,15 @@
 //! Addresses to function names, inline chains and source lines.
 //!
-//! `symbolizer` takes the requests. For a binary, `locate` (with `debuginfod` and `download`) finds its `file`s, and `elf` asks `dwarf`
-//! (with `units` and `scopes`), `symtab`, `plt` and `bounds`. `kernel` reads kallsyms, and `jit` (with `jit_lines`) what runtimes write. Names pass through `demangle`,
-//! and `embed` packs them for the recording. `code` finds source text and machine code.
+//! The `symbolizer` takes requests, and `embed` packs the answers for the recording. It has three sources:
 //!
-//! A loaded binary's files are in its `storage`, and the `cache` keeps it for later requests.
+//! - A binary. `locate` finds its `file`s, if need be through `debuginfod` and `download`. `elf` then asks `dwarf`
+//!   (with `units` and `scopes`), `symtab`, `plt` and `bounds`, and passes their names through `demangle`.
+//!   Those files are held in the binary's `storage`, and the `cache` keeps it for later requests.
+//! - The `kernel`'s kallsyms. `running_kernel` says whether those fit the recording.
+//! - What `jit` compilers write, with the line tables in `jit_lines`.
 
 mod bounds;
 mod cache;
-mod code;
 mod debuginfod;
 mod demangle;
 mod download;
@@ -21,15 +22,16 @@ mod jit_lines;
 mod kernel;
 mod locate;
 mod plt;
+pub(crate) mod running_kernel;
 mod scopes;
 mod storage;
 mod symbolizer;
 mod symtab;
 mod units;
 
-pub use code::{CONTEXT_LINES, CodeFinder, Source};
 pub use debuginfod::Debuginfod;
-pub use file::open_regular;
+
+pub(crate) use dwarf::tells_of_missing_file;
 pub use locate::Search;
 pub use symbolizer::{Progress, Symbolizer};
 

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use precord_elf::FileVersion;
+use precord_elf::{FileVersion, open_regular};
 use typed_arena::Arena;
 
-use super::file::{ElfFile, open_regular};
+use super::file::ElfFile;
 use crate::sys::mapping::Mapping;
 
 #[derive(Clone)]

@@ -6,13 +6,13 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use precord_elf::{BinaryFile, Contents, FileVersion, NameRequest};
+use precord_elf::{BinaryFile, Contents, FileVersion, NameRequest, open_regular};
 use precord_format::{Module, ModuleKind, NameProblem, NameSource, Names};
 
 use super::cache::Cache;
 use super::elf::{Binary, Files};
 use super::embed::nameless;
-use super::file::{ElfFile, open_regular};
+use super::file::ElfFile;
 use super::kernel::{BPF_PROGRAM, KernelSymbols, name_bpf_program};
 use super::locate::{Search, path_of};
 use crate::parallel;
@@ -89,6 +89,7 @@ impl Symbolizer {
 /// The naming of one binary's addresses.
 struct Job<'a> {
     request: &'a NameRequest,
+    /// Where the names that it has already came from. Only a richer source is worth reading.
     known: Option<NameSource>,
     search: &'a Arc<Search>,
     progress: &'a dyn Progress,
@@ -97,8 +98,22 @@ struct Job<'a> {
     container: Option<PathBuf>,
 }
 
-/// Why there are no names, and what went wrong in words.
-type Failure = (NameProblem, String);
+/// Why there are no names.
+struct Failure {
+    problem: NameProblem,
+    /// In words, where there is more to say.
+    detail: String,
+}
+
+impl From<NameProblem> for Failure {
+    fn from(problem: NameProblem) -> Self {
+        Self { problem, detail: String::new() }
+    }
+}
+
+fn unreadable(error: std::io::Error) -> Failure {
+    Failure { problem: NameProblem::Unreadable, detail: error.to_string() }
+}
 
 impl<'a> Job<'a> {
     fn new(
@@ -139,7 +154,10 @@ impl<'a> Job<'a> {
                 Err(panic) => panic::resume_unwind(panic),
             }
         }
-        self.without_names((NameProblem::Changed, "it changed while it was being read".into()))
+        self.without_names(Failure {
+            problem: NameProblem::Changed,
+            detail: "it changed while it was being read".into(),
+        })
     }
 
     fn name(&self, binary: &mut Option<Binary>) -> Result<Vec<Names>, Failure> {
@@ -156,7 +174,7 @@ impl<'a> Job<'a> {
         Ok(binary.name(self.request, &|count| self.progress.advance(count)))
     }
 
-    fn without_names(&self, (problem, detail): Failure) -> Vec<Names> {
+    fn without_names(&self, Failure { problem, detail }: Failure) -> Vec<Names> {
         match self.known {
             Some(_) => Vec::new(),
             None => nameless(self.request.id, &self.request.offsets, problem, &detail),
@@ -169,14 +187,13 @@ impl<'a> Job<'a> {
             Contents::File(file) => {
                 self.recorded_file(file).or_else(|failure| search.binary(module).map_err(|_| failure))
             }
-            Contents::Image(image) => ElfFile::held(image.clone(), path_of(&module.path))
-                .map_err(|error| (NameProblem::Unreadable, error.to_string())),
+            Contents::Image(image) => ElfFile::held(image.clone(), path_of(&module.path)).map_err(unreadable),
             Contents::Unavailable(problem) if !matches!(module.kind, ModuleKind::File | ModuleKind::Vdso) => {
-                return Err((*problem, String::new()));
+                return Err(Failure::from(*problem));
             }
-            Contents::Unsought => search.binary(module).map_err(|problem| (problem, String::new())),
-            Contents::Unavailable(problem) => search.binary(module).map_err(|_| (*problem, String::new())),
-            Contents::Jit(_) | Contents::RunningKernel => Err((NameProblem::NoJitMap, String::new())),
+            Contents::Unsought => search.binary(module).map_err(Failure::from),
+            Contents::Unavailable(problem) => search.binary(module).map_err(|_| Failure::from(*problem)),
+            Contents::Jit(_) | Contents::RunningKernel => Err(Failure::from(NameProblem::NoJitMap)),
         };
         let container = self.container.clone();
         match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
@@ -188,15 +205,15 @@ impl<'a> Job<'a> {
     /// It may have been overwritten in place since it ran.
     fn recorded_file(&self, file: &BinaryFile) -> Result<ElfFile, Failure> {
         let module = &self.request.module;
-        let handle = self.handle.as_deref().ok_or((NameProblem::Missing, String::new()))?;
+        let handle = self.handle.as_deref().ok_or(Failure::from(NameProblem::Missing))?;
         let binary = ElfFile::of_handle(handle, path_of(&module.path));
         let is_untouched = handle.metadata().is_ok_and(|now| FileVersion::of(&now) == file.version);
         match binary {
             Ok(binary) if module.build_id.as_ref().map_or(is_untouched, |id| binary.has_build_id(id)) => {
                 Ok(binary)
             }
-            Err(error) if is_untouched => Err((NameProblem::Unreadable, error.to_string())),
-            _ => Err((NameProblem::Changed, String::new())),
+            Err(error) if is_untouched => Err(unreadable(error)),
+            _ => Err(Failure::from(NameProblem::Changed)),
         }
     }
 }

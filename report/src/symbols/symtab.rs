@@ -39,32 +39,8 @@ impl<'a> SymbolTable<'a> {
     pub fn new(files: &[object::File<'a>]) -> Self {
         let mut entries = Vec::new();
         for elf in files {
-            let is_thumb_capable = elf.architecture() == object::Architecture::Arm;
-            let all = elf
-                .symbols()
-                .map(|symbol| (symbol, true))
-                .chain(elf.dynamic_symbols().map(|symbol| (symbol, false)));
-            entries.extend(all.filter_map(|(symbol, is_full_table)| {
-                let (start, size) = (symbol.address() & !u64::from(is_thumb_capable), symbol.size());
-                let section = symbol
-                    .section_index()
-                    .filter(|_| matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown))?;
-                // `$x` and `.L1` mark places inside functions.
-                let name = symbol
-                    .name_bytes()
-                    .ok()
-                    .filter(|name| !matches!(name, [] | [b'$', ..] | [b'.', b'L', ..]))?;
-                let end = if size > 0 {
-                    start.saturating_add(size)
-                } else {
-                    // Among exported symbols alone, the next one may be many functions away.
-                    let section = elf.section_by_index(section).ok().filter(|_| is_full_table)?;
-                    // By its flags, since in a debug file it has no bytes and so is not of the kind `Text`.
-let is_code = matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(elf::SHF_EXECINSTR));
-                    Some(section.address().saturating_add(section.size())).filter(|_| is_code)?
-                };
-                Some(Entry { start, end, name, is_label: size == 0, is_local: symbol.is_local() })
-            }));
+            entries.extend(elf.symbols().filter_map(|symbol| code_entry(elf, &symbol, true)));
+            entries.extend(elf.dynamic_symbols().filter_map(|symbol| code_entry(elf, &symbol, false)));
         }
         if let [stripped] = files
             && stripped.symbol_table().is_none()
@@ -99,4 +75,40 @@ let is_code = matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh
         let before = &self.0[..self.0.partition_point(|entry| entry.start <= address.0)];
         before.iter().rev().take(NESTED).find(|entry| address.0 < entry.end)
     }
+}
+
+/// `None` unless the symbol names code. `is_full_table` tells .symtab from .dynsym.
+fn code_entry<'a>(
+    elf: &object::File<'a>,
+    symbol: &object::Symbol<'a, '_>,
+    is_full_table: bool,
+) -> Option<Entry<'a>> {
+    if !matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown) {
+        return None;
+    }
+    let section = symbol.section_index()?;
+    let name = symbol.name_bytes().ok()?;
+    // `$x` and `.L1` mark places inside functions.
+    if matches!(name, [] | [b'$', ..] | [b'.', b'L', ..]) {
+        return None;
+    }
+    // On 32-bit ARM, the lowest bit says that the code is Thumb.
+    let start = if elf.architecture() == object::Architecture::Arm {
+        symbol.address() & !1
+    } else {
+        symbol.address()
+    };
+    let is_label = symbol.size() == 0;
+    let mut end = start.saturating_add(symbol.size());
+    if is_label {
+        let section = elf.section_by_index(section).ok()?;
+        // By its flags, since in a debug file it has no bytes and so is not of the kind `Text`.
+        let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
+        // Among exported symbols alone, the next one may be many functions away.
+        if !is_full_table || !sh_flags.contains(elf::SHF_EXECINSTR) {
+            return None;
+        }
+        end = section.address().saturating_add(section.size());
+    }
+    Some(Entry { start, end, name, is_label, is_local: symbol.is_local() })
 }

@@ -45,7 +45,7 @@ impl<'a> Units<'a> {
         let nearest = ranges[..ranges.partition_point(|(range, _)| range.start <= address)].last();
         let alone = match nearest.filter(|(range, _)| range.contains(&address)).map(|(_, unit)| &units[*unit])
         {
-            Some((header, context)) => context.get_or_init(|| self.alone(header)).as_ref(),
+            Some((header, context)) => context.get_or_init(|| self.context_of_one(header)).as_ref(),
             None if *lists_every_unit => return Ok(None),
             None => None,
         };
@@ -56,7 +56,7 @@ impl<'a> Units<'a> {
         self.all.get_or_init(|| Context::from_arc_dwarf(self.dwarf.clone())).as_ref().map_err(|error| *error)
     }
 
-    fn alone(&self, header: &UnitHeader<Slice<'a>>) -> Option<Context<Slice<'a>>> {
+    fn context_of_one(&self, header: &UnitHeader<Slice<'a>>) -> Option<Context<Slice<'a>>> {
         let whole = &*self.dwarf;
         if refers_to_others(whole, header).unwrap_or(true) {
             return None;
@@ -98,13 +98,16 @@ impl<'a> Units<'a> {
 impl<'a> Index<'a> {
     fn of(dwarf: &Dwarf<'a>) -> Option<Self> {
         // Each context would read all the units of the supplement.
-        dwarf.sup.is_none().then_some(())?;
+        if dwarf.sup.is_some() {
+            return None;
+        }
         let (mut headers, mut units) = (dwarf.units(), Vec::new());
         while let Some(header) = headers.next().ok()? {
             units.push((header, OnceCell::new()));
         }
-        let (mut sets, mut ranges, mut is_listed) =
-            (dwarf.debug_aranges.headers(), Vec::new(), vec![false; units.len()]);
+        let mut sets = dwarf.debug_aranges.headers();
+        let mut ranges = Vec::new();
+        let mut is_listed = vec![false; units.len()];
         while let Some(set) = sets.next().ok()? {
             let unit = units
                 .binary_search_by_key(&set.debug_info_offset().0, |(header, _)| header.offset().0)
@@ -113,14 +116,16 @@ impl<'a> Index<'a> {
             let mut entries = set.entries();
             while let Some(gimli::Range { begin, end }) = entries.next().ok()?.map(|entry| entry.range()) {
                 // Functions that the linker dropped are left at 0.
-                ranges.extend((0 < begin && begin < end).then_some((begin..end, unit)));
+                if 0 < begin && begin < end {
+                    ranges.push((begin..end, unit));
+                }
             }
         }
         // Of the units that have one inline function, the linker kept the first's.
         ranges.sort_by_key(|(range, unit)| (range.start, *unit));
         ranges.dedup_by(|later, first| later.0 == first.0);
-        let is_clear = ranges.is_sorted_by(|a, b| a.0.end <= b.0.start);
-        is_clear.then(|| Self { lists_every_unit: !is_listed.contains(&false), units, ranges })
+        let has_no_overlap = ranges.is_sorted_by(|a, b| a.0.end <= b.0.start);
+        has_no_overlap.then(|| Self { lists_every_unit: !is_listed.contains(&false), units, ranges })
     }
 }
 

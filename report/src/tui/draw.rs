@@ -7,18 +7,20 @@ use std::ops::Range;
 use ratatui::prelude::{Buffer, Frame, Modifier, Rect, Style};
 
 use super::app::{App, PANES, Pane};
-use super::items::{Item, SortBy, matches};
-use super::model::RECENT_SECONDS;
-use crate::render::sheets::timeline::axis;
-use crate::render::sheets::{describe_filter, title};
-use crate::render::shorten;
-use crate::render::table::fitted;
-use crate::render::text::{keep_end, keep_start, safe, width, wrap};
-use crate::render::units::{amount, count, percent};
+use super::items::SortBy;
+use crate::note::Note;
+use crate::query::as_options;
+use crate::render::sheets::title;
+use crate::text::units::{amount, count, percent};
+use crate::text::{keep_end, keep_start, safe, shorten, width, wrap};
+use crate::view::Tree;
+use crate::view::explorer::RECENT_SECONDS;
 
-const PLAIN: Style = Style::new();
-const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
-const REVERSED: Style = PLAIN.add_modifier(Modifier::REVERSED);
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = PLAIN.add_modifier(Modifier::BOLD);
+pub const REVERSED: Style = PLAIN.add_modifier(Modifier::REVERSED);
+
+const TAB_ROW: u16 = 1;
 
 const HELP: &str = "\
 1-7, Tab     panes                     q, Ctrl-C   quit
@@ -36,19 +38,32 @@ Threads: Space picks a thread. Left and Right move along the timeline, where
          What is picked filters every pane, and shares are of that.
 Mouse:   click a tab, a column's title or a row; click again to open or zoom.";
 
+/// A piece of a row that can be clicked.
+pub struct Button<Choice> {
+    pub row: u16,
+    pub columns: Range<usize>,
+    pub choice: Choice,
+}
+
+impl<Choice> Button<Choice> {
+    pub fn covers(&self, column: usize, row: u16) -> bool {
+        self.row == row && self.columns.contains(&column)
+    }
+}
+
 /// Where things were last drawn, for the mouse and for paging.
 #[derive(Default)]
 pub struct Geometry {
     pub body: Rect,
-    /// (row, columns).
-    pub tabs: Vec<(u16, Range<usize>)>,
-    pub titles: Vec<((u16, Range<usize>), SortBy)>,
+    pub tabs: Vec<Button<Pane>>,
+    pub titles: Vec<Button<SortBy>>,
+    /// Where a list's last column starts.
     pub text_column: usize,
     pub timeline_columns: usize,
 }
 
 /// Writes, cut at the edge, and returns the column after the text.
-fn put(buffer: &mut Buffer, column: usize, row: u16, text: &str, style: Style) -> usize {
+pub fn put(buffer: &mut Buffer, column: usize, row: u16, text: &str, style: Style) -> usize {
     let room = usize::from(buffer.area.width).saturating_sub(column);
     let text = safe(text);
     let text = keep_start(&text, room);
@@ -60,108 +75,117 @@ fn put(buffer: &mut Buffer, column: usize, row: u16, text: &str, style: Style) -
 
 impl App {
     pub fn draw(&mut self, frame: &mut Frame) {
-        let (area, buffer) = (frame.area(), frame.buffer_mut());
-        let columns = usize::from(area.width);
-        let mut row = self.draw_heading(buffer);
-        let footer = self.footer(columns);
+        let area = frame.area();
+        let buffer = frame.buffer_mut();
+        self.draw_title(buffer);
+        self.draw_tabs(buffer);
+        let mut top = TAB_ROW + 1;
+        for line in self.status_lines() {
+            put(buffer, 0, top, &line, PLAIN);
+            top += 1;
+        }
+        let footer = self.footer(area.width.into());
         let bottom = area.height.saturating_sub(footer.len() as u16);
-        footer.iter().zip(bottom..).for_each(|(line, row)| {
+        for (line, row) in footer.iter().zip(bottom..) {
             put(buffer, 0, row, line, if self.message.is_some() { BOLD } else { PLAIN });
-        });
+        }
 
-        let titles = row;
-        row += u16::from(self.pane != Pane::Flame && self.help.is_none());
-        self.geometry.body = Rect::new(0, row, area.width, bottom.saturating_sub(row));
-        match (self.help, self.pane == Pane::Flame && self.help.is_none() && self.model.stacks().is_some()) {
-            (Some(scroll), _) => {
-                let notes = self.model.notes().iter().flat_map(|note| wrap(&format!("! {note}"), columns));
-                let lines: Vec<_> =
-                    HELP.lines().map(String::from).chain([String::new()]).chain(notes).collect();
-                let scroll = scroll.min(lines.len().saturating_sub(self.geometry.body.height.into()));
-                lines[scroll..].iter().zip(row..bottom).for_each(|(line, row)| {
-                    put(buffer, 0, row, line, PLAIN);
-                });
-                self.help = Some(scroll);
-            }
-            (None, true) => self.model.stacks().into_iter().for_each(|stacks| {
-                self.flame.draw(stacks, self.geometry.body, buffer, &self.search, self.has_colour)
-            }),
-            (None, false) if titles < bottom => self.draw_list(buffer, titles),
-            (None, false) => {}
+        let has_titles = self.pane != Pane::Flame && self.help.is_none();
+        let body_top = top + u16::from(has_titles);
+        self.geometry.body = Rect::new(0, body_top, area.width, bottom.saturating_sub(body_top));
+        if let Some(scroll) = self.help {
+            self.draw_help(buffer, scroll);
+        } else if self.pane == Pane::Flame
+            && let Some(stacks) = self.explorer.stacks()
+        {
+            self.flame.draw(stacks, self.geometry.body, buffer, &self.search, self.has_colour);
+        } else if top < bottom {
+            self.draw_list(buffer, top);
         }
     }
 
-    /// Returns the first free row.
-    fn draw_heading(&mut self, buffer: &mut Buffer) -> u16 {
-        let (model, columns) = (&self.model, usize::from(buffer.area.width));
-        let state = match (self.is_frozen, model.is_live()) {
-            (true, _) => "PAUSED ",
-            (_, true) => "LIVE ",
-            _ => "",
-        };
-        let summary = model.measure().map_or("waiting for the recording".into(), |measure| {
-            let (kept, whole) = (model.tally().kept(&measure), model.tally().whole(&measure));
-            let share =
-                if kept == whole { String::new() } else { format!(" ({})", percent(kept.percent_of(whole))) };
-            let samples = if measure.has_off_cpu {
-                String::new()
-            } else {
-                format!("{} samples, ", count(kept.samples))
-            };
-            format!("{}: {samples}{}{share}", measure.name, amount(kept.period, measure.unit))
-        });
-        let name = model.selection().map(|selection| title(&selection)).unwrap_or_default();
-        let end = put(
-            buffer,
-            0,
-            0,
-            &format!(
-                "{state}{}",
-                keep_start(&safe(&name), columns.saturating_sub(width(&summary) + state.len() + 2).max(12))
-            ),
-            BOLD,
-        );
-        put(buffer, end + 2, 0, &summary, PLAIN);
+    fn draw_help(&mut self, buffer: &mut Buffer, scroll: usize) {
+        let body = self.geometry.body;
+        let mut lines: Vec<_> = HELP.lines().map(String::from).collect();
+        lines.push(String::new());
+        for note in self.explorer.notes() {
+            lines.extend(wrap(&format!("! {note}"), body.width.into()));
+        }
+        let scroll = scroll.min(lines.len().saturating_sub(body.height.into()));
+        for (line, row) in lines[scroll..].iter().zip(body.top()..body.bottom()) {
+            put(buffer, 0, row, line, PLAIN);
+        }
+        self.help = Some(scroll);
+    }
 
+    fn draw_title(&self, buffer: &mut Buffer) {
+        let state = if self.is_paused {
+            "PAUSED "
+        } else if self.explorer.is_live() {
+            "LIVE "
+        } else {
+            ""
+        };
+        let summary = self.summary();
+        let name = self.explorer.selection().map(|selection| title(&selection)).unwrap_or_default();
+        let room = usize::from(buffer.area.width).saturating_sub(width(&summary) + state.len() + 2).max(12);
+        let end = put(buffer, 0, 0, &format!("{state}{}", keep_start(&safe(&name), room)), BOLD);
+        put(buffer, end + 2, 0, &summary, PLAIN);
+    }
+
+    /// The event, and how much of it is picked.
+    fn summary(&self) -> String {
+        let Some(measure) = self.explorer.measure() else { return "waiting for the recording".into() };
+        let kept = self.explorer.tally().kept(&measure);
+        let whole = self.explorer.tally().whole(&measure);
+        let share =
+            if kept == whole { String::new() } else { format!(" ({})", percent(kept.percent_of(whole))) };
+        let samples = if measure.has_blocked_time() {
+            String::new()
+        } else {
+            format!("{} samples, ", count(kept.samples))
+        };
+        format!("{}: {samples}{}{share}", measure.name, amount(kept.period, measure.unit))
+    }
+
+    fn draw_tabs(&mut self, buffer: &mut Buffer) {
+        let has_room_for_names = buffer.area.width >= 78;
+        let has_room_for_gaps = buffer.area.width >= 86;
         let mut column = 0;
         self.geometry.tabs.clear();
-        for (index, (pane, name)) in PANES.into_iter().enumerate() {
+        for (number, (pane, name)) in (1..).zip(PANES) {
             let is_open = pane == self.pane;
-            let text = if columns >= 78 || is_open {
-                format!(" {} {name}", index + 1)
+            let text = if has_room_for_names || is_open {
+                format!(" {number} {name}")
             } else {
-                format!(" {}", index + 1)
+                format!(" {number}")
             };
-            let end = put(
-                buffer,
-                column,
-                1,
-                &text,
-                if is_open { REVERSED.add_modifier(Modifier::BOLD) } else { PLAIN },
-            );
-            put(buffer, end, 1, " ", if is_open { REVERSED } else { PLAIN });
-            self.geometry
-                .tabs
-                .push((1, std::mem::replace(&mut column, end + usize::from(is_open || columns >= 86))..end));
+            let style = if is_open { REVERSED.add_modifier(Modifier::BOLD) } else { PLAIN };
+            let end = put(buffer, column, TAB_ROW, &text, style);
+            put(buffer, end, TAB_ROW, " ", if is_open { REVERSED } else { PLAIN });
+            self.geometry.tabs.push(Button { row: TAB_ROW, columns: column..end, choice: pane });
+            column = end + usize::from(is_open || has_room_for_gaps);
         }
+    }
 
-        let mut filter = model.picked_filter();
-        let is_recent = model.picks().is_recent && model.picks().time.is_none();
-        filter.time = filter.time.filter(|_| !is_recent);
-        let picked: Vec<_> = is_recent
-            .then(|| format!("the last {RECENT_SECONDS} s (w for all)"))
-            .into_iter()
-            .chain(describe_filter(&filter))
-            .collect();
-        let doubts: Vec<_> = model.notes().iter().map(|note| note.brief()).collect();
-        let lines = [
-            (!picked.is_empty()).then(|| format!("Only {}", picked.join(" "))),
-            (!doubts.is_empty()).then(|| format!("! {} (? explains)", doubts.join(", "))),
-        ];
-        lines.into_iter().flatten().fold(2, |row, line| {
-            put(buffer, 0, row, &line, PLAIN);
-            row + 1
-        })
+    /// What is picked, and the notes in brief.
+    fn status_lines(&self) -> Vec<String> {
+        let mut query = self.explorer.picked_query();
+        let mut picked = Vec::new();
+        if self.explorer.picks().is_recent && self.explorer.picks().time.is_none() {
+            picked.push(format!("the last {RECENT_SECONDS} s (w for all)"));
+            query.filter.time = None;
+        }
+        picked.extend(as_options(&query.filter, &query.transforms));
+        let doubts: Vec<_> = self.explorer.notes().iter().map(Note::brief).collect();
+        let mut lines = Vec::new();
+        if !picked.is_empty() {
+            lines.push(format!("Only {}", picked.join(" ")));
+        }
+        if !doubts.is_empty() {
+            lines.push(format!("! {} (? explains)", doubts.join(", ")));
+        }
+        lines
     }
 
     fn footer(&mut self, columns: usize) -> Vec<String> {
@@ -185,152 +209,26 @@ impl App {
             None => vec![format!("{keys}  s save  ? help  q quit")],
         };
         // The name in full, as far as it goes, since the pane may have shortened it.
-        let at_cursor = match self.pane {
-            Pane::Flame => self.model.stacks().and_then(|stacks| {
-                let branch = Some(self.flame.cursor(stacks)).filter(|branch| *branch != 0)?;
-                let share =
-                    percent(stacks.tree.branches[branch].total.percent_of(stacks.tree.branches[0].total));
-                Some((format!("{share}  "), stacks.label(branch).name.clone()))
-            }),
-            Pane::Source => self.function.clone().map(|name| (String::new(), name)),
-            _ => None,
-        };
-        let named = at_cursor.map(|(share, name)| {
-            format!("{share}{}", shorten(&safe(&name), columns.saturating_sub(share.len())))
-        });
-        lines.splice(..0, named.or((self.pane == Pane::Flame).then(String::new)));
+        if self.pane == Pane::Flame {
+            lines.insert(0, self.frame_at_cursor(columns).unwrap_or_default());
+        } else if self.pane == Pane::Source
+            && let Some(name) = &self.function
+        {
+            lines.insert(0, shorten(&safe(name), columns).into_owned());
+        }
         lines
     }
 
-    fn draw_list(&mut self, buffer: &mut Buffer, title_row: u16) {
-        let (pane, body, columns) = (self.pane, self.geometry.body, usize::from(buffer.area.width));
-        let unit = self.model.measure().map_or(precord_format::Unit::Other, |measure| measure.unit);
-        // The widths of: self, total, amount, side.
-        let widths = match pane {
-            Pane::Functions => [7, 8, 9, (columns / 7).clamp(6, 24)],
-            Pane::Threads => [0, 7, 0, (columns / 3).min(28)],
-            Pane::Source => [7, 8, 0, if self.shows_instructions { 10 } else { 6 }],
-            _ => [7, 8, 9, 0],
-        };
-        let text_column = widths.iter().sum::<usize>() + if widths[3] > 0 { 3 } else { 2 };
-        let room = columns.saturating_sub(text_column);
-        self.geometry.text_column = text_column;
-        if pane == Pane::Threads && std::mem::replace(&mut self.geometry.timeline_columns, room) != room {
-            self.forget_items();
+    fn frame_at_cursor(&self, columns: usize) -> Option<String> {
+        let stacks = self.explorer.stacks()?;
+        let branch = self.flame.cursor(stacks);
+        if branch == Tree::ROOT {
+            return None;
         }
-        let line = |cells: [&str; 4], text: &str| {
-            let numbers: String = cells[..3]
-                .iter()
-                .zip(widths)
-                .filter(|(_, width)| *width > 0)
-                .map(|(cell, width)| format!("{cell:>width$}"))
-                .collect();
-            let side = keep_start(cells[3], widths[3]);
-            let side = if pane == Pane::Source {
-                format!("{side:>0$} ", widths[3])
-            } else {
-                format!("{side}{}", " ".repeat(widths[3] - width(&side) + usize::from(widths[3] > 0)))
-            };
-            format!("{numbers}  {side}{text}")
-        };
-
-        let sort = self.sort;
-        let marked = |title: &str, by: SortBy| {
-            format!("{title}{}", if pane == Pane::Functions && by == sort { "▾" } else { "" })
-        };
-        let (side, text) = match pane {
-            Pane::Threads => ("Thread".into(), self.model.timeline(room).map(axis).unwrap_or_default()),
-            Pane::Source if self.shows_instructions => ("Address".into(), "Instruction".into()),
-            Pane::Source => ("Line".into(), "Source".into()),
-            _ => (marked("Binary", SortBy::Binary), marked("Function", SortBy::Name)),
-        };
-        let amount_title = if unit == precord_format::Unit::Nanoseconds { "Time" } else { "Events" };
-        put(
-            buffer,
-            0,
-            title_row,
-            &line(
-                [&marked("Self", SortBy::Own), &marked("Total", SortBy::Total), amount_title, &side],
-                &text,
-            ),
-            BOLD,
-        );
-        let edges = [0, widths[0], widths[0] + widths[1], text_column - widths[3] - 1, text_column, columns];
-        let sorts = [SortBy::Own, SortBy::Total, SortBy::Own, SortBy::Binary, SortBy::Name];
-        self.geometry.titles = edges
-            .windows(2)
-            .zip(sorts)
-            .filter(|_| pane == Pane::Functions)
-            .map(|(edges, sort)| ((title_row, edges[0]..edges[1]), sort))
-            .collect();
-
-        let (count, rows) = (self.items().len(), usize::from(body.height));
-        let place = &mut self.places[pane as usize];
-        place.scroll = place
-            .scroll
-            .min(place.cursor)
-            .min(count.saturating_sub(rows))
-            .max((place.cursor + 1).saturating_sub(rows.max(1)));
-        let (place, search) = (*place, self.search.clone());
-        for ((index, item), row) in
-            self.items().iter().enumerate().skip(place.scroll).zip(body.y..body.bottom())
-        {
-            let [own, total] = [item.own, item.total]
-                .map(|share| share.map(|share| format!("{share:.2}%")).unwrap_or_default());
-            let cost =
-                item.amount.filter(|cost| *cost > 0).map(|cost| amount(cost, unit)).unwrap_or_default();
-            let is_prominent = item.is_heading || pane != Pane::Functions && matches(&item.text, &search);
-            let style = if index == place.cursor && pane != Pane::Threads {
-                REVERSED
-            } else if is_prominent {
-                BOLD
-            } else {
-                PLAIN
-            };
-            let text = match item.is_heading && item.total.is_none() && pane == Pane::Source {
-                true if item.text.starts_with('!') => safe(&item.text).into_owned(),
-                true => keep_end(&safe(&item.text), columns).into_owned(),
-                false => line([&own, &total, &cost, &safe(&item.side)], &item_text(item, room)),
-            };
-            buffer.set_style(Rect::new(0, row, body.width, 1), style);
-            put(buffer, 0, row, &text, style);
-            if index == place.cursor {
-                buffer.set_style(Rect::new(0, row, text_column.min(columns) as u16, 1), REVERSED);
-            }
-        }
-        if count == 0 {
-            put(
-                buffer,
-                2,
-                body.y,
-                if search.is_empty() { "No samples" } else { "No function matches" },
-                PLAIN,
-            );
-        } else if pane == Pane::Threads {
-            self.mark_time(buffer, room, count.min(rows) as u16);
-        }
+        let share = format!("{}  ", percent(stacks.tree.branches[branch].total.percent_of(stacks.total())));
+        Some(format!(
+            "{share}{}",
+            shorten(&safe(&stacks.label(branch).name), columns.saturating_sub(share.len()))
+        ))
     }
-
-    /// Underlines the picked time, and shows the cursor as a column.
-    fn mark_time(&mut self, buffer: &mut Buffer, room: usize, rows: u16) {
-        let picked = self.model.picks().time.clone();
-        let Some(timeline) = self.model.timeline(room) else { return };
-        self.step = self.step.min(timeline.all.len() - 1);
-        for step in 0..timeline.all.len().min(room) {
-            let column =
-                Rect::new((self.geometry.text_column + step) as u16, self.geometry.body.y - 1, 1, rows + 1);
-            if picked.as_ref().is_some_and(|picked| picked.contains(&timeline.time_of(step))) {
-                buffer.set_style(Rect { height: 1, ..column }, REVERSED);
-                buffer.set_style(column, PLAIN.add_modifier(Modifier::UNDERLINED));
-            }
-            if step == self.step {
-                buffer.set_style(column, REVERSED);
-            }
-        }
-    }
-}
-
-fn item_text(item: &Item, room: usize) -> String {
-    let indent = keep_end(&item.indent, room / 2);
-    format!("{indent}{}", fitted(&safe(&item.text), item.fit(), room - width(&indent)))
 }

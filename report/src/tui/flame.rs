@@ -7,23 +7,23 @@ use ratatui::prelude::{Buffer, Color, Modifier, Rect, Style};
 
 use super::items::matches;
 use crate::render::flamegraph::colour;
-use crate::render::shorten;
-use crate::render::text::safe;
+use crate::text::{safe, shorten};
 use crate::view::Tree;
-use crate::view::stacks::Stacks;
+use crate::view::stacks::{Label, Stacks};
 
-/// Places are paths of names, so that they outlast a change of the stacks.
+/// The zoom and the cursor are paths of names from the root, so that they outlast a change of the stacks.
 #[derive(Default)]
 pub struct Flame {
     zoom: Vec<Arc<str>>,
     cursor: Vec<Arc<str>>,
     /// As last drawn.
-    boxes: Vec<Boxed>,
+    blocks: Vec<Block>,
     scroll: usize,
 }
 
+/// One frame on the screen.
 #[derive(Clone, Copy)]
-struct Boxed {
+struct Block {
     branch: usize,
     row: usize,
     left: usize,
@@ -31,11 +31,15 @@ struct Boxed {
 }
 
 /// As far along the path as the stacks go.
-fn follow(stacks: &Stacks, path: &[Arc<str>]) -> usize {
-    let step = |branch, name: &Arc<str>| {
-        stacks.tree.children(branch).find(|child| stacks.label(*child).name == *name).ok_or(branch)
-    };
-    path.iter().try_fold(Tree::ROOT, step).unwrap_or_else(|last| last)
+fn branch_at(stacks: &Stacks, path: &[Arc<str>]) -> usize {
+    let mut branch = Tree::ROOT;
+    for name in path {
+        match stacks.tree.children(branch).find(|child| stacks.label(*child).name == *name) {
+            Some(child) => branch = child,
+            None => break,
+        }
+    }
+    branch
 }
 
 fn path_to(stacks: &Stacks, branch: usize) -> Vec<Arc<str>> {
@@ -47,21 +51,21 @@ fn path_to(stacks: &Stacks, branch: usize) -> Vec<Arc<str>> {
 
 impl Flame {
     pub fn cursor(&self, stacks: &Stacks) -> usize {
-        follow(stacks, &self.cursor)
+        branch_at(stacks, &self.cursor)
     }
 
     pub fn zoomed_to(&self) -> Option<&Arc<str>> {
         self.zoom.last()
     }
 
-    pub fn zoom_out(&mut self) -> bool {
-        !std::mem::take(&mut self.zoom).is_empty()
+    pub fn zoom_out(&mut self) {
+        self.zoom.clear();
     }
 
     pub fn press(&mut self, stacks: &Stacks, key: KeyCode) {
         let here = self.cursor(stacks);
-        let shown = self.boxes.iter().find(|boxed| boxed.branch == here);
-        let in_row = self.boxes.iter().filter(|boxed| Some(boxed.row) == shown.map(|shown| shown.row));
+        let shown = self.blocks.iter().find(|block| block.branch == here);
+        let in_row = self.blocks.iter().filter(|block| Some(block.row) == shown.map(|shown| shown.row));
         let heaviest = |branch| stacks.children_by_weight(branch).first().copied();
         let next = match key {
             KeyCode::Up => Some(stacks.tree.branches[here].parent),
@@ -71,15 +75,15 @@ impl Flame {
             }
             KeyCode::End => std::iter::successors(Some(here), |branch| heaviest(*branch)).last(),
             KeyCode::PageUp => stacks.tree.ancestry(here).nth(10).or(Some(Tree::ROOT)),
-            KeyCode::Home => Some(follow(stacks, &self.zoom)),
+            KeyCode::Home => Some(branch_at(stacks, &self.zoom)),
             KeyCode::Left => in_row
-                .filter(|boxed| Some(boxed.left) < shown.map(|shown| shown.left))
-                .max_by_key(|boxed| boxed.left)
-                .map(|boxed| boxed.branch),
+                .filter(|block| Some(block.left) < shown.map(|shown| shown.left))
+                .max_by_key(|block| block.left)
+                .map(|block| block.branch),
             KeyCode::Right => in_row
-                .filter(|boxed| Some(boxed.left) > shown.map(|shown| shown.left))
-                .min_by_key(|boxed| boxed.left)
-                .map(|boxed| boxed.branch),
+                .filter(|block| Some(block.left) > shown.map(|shown| shown.left))
+                .min_by_key(|block| block.left)
+                .map(|block| block.branch),
             _ => None,
         };
         self.cursor = path_to(stacks, next.unwrap_or(here));
@@ -102,20 +106,22 @@ impl Flame {
             .map_or(0, |index| (index + 1) % found.len());
         if let Some(branch) = found.get(next) {
             self.cursor = path_to(stacks, *branch);
-            self.zoom.truncate(if self.cursor.starts_with(&self.zoom) { usize::MAX } else { 0 });
+            if !self.cursor.starts_with(&self.zoom) {
+                self.zoom_out();
+            }
         }
     }
 
     /// A second click on a frame zooms to it.
     pub fn click(&mut self, stacks: &Stacks, column: usize, row: usize) {
-        let is_hit = |boxed: &&Boxed| {
-            boxed.row == row + self.scroll && (boxed.left..boxed.left + boxed.width).contains(&column)
+        let is_hit = |block: &&Block| {
+            block.row == row + self.scroll && (block.left..block.left + block.width).contains(&column)
         };
         if let Some(branch) = self
-            .boxes
+            .blocks
             .iter()
             .find(is_hit)
-            .map(|boxed| boxed.branch)
+            .map(|block| block.branch)
             .filter(|branch| *branch < stacks.tree.branches.len())
         {
             if branch == self.cursor(stacks) {
@@ -126,9 +132,9 @@ impl Flame {
     }
 
     fn lay_out(&mut self, stacks: &Stacks, columns: usize) {
-        let (top, branches) = (follow(stacks, &self.zoom), &stacks.tree.branches);
+        let (top, branches) = (branch_at(stacks, &self.zoom), &stacks.tree.branches);
         let scale = columns as f64 / branches[top].total.period.max(1) as f64;
-        self.boxes.clear();
+        self.blocks.clear();
         let mut pending = vec![(top, 0, 0.0f64)];
         while let Some((branch, row, start)) = pending.pop() {
             let (left, right) = (
@@ -136,11 +142,12 @@ impl Flame {
                 (start + branches[branch].total.period as f64 * scale).round() as usize,
             );
             if right > left {
-                self.boxes.push(Boxed { branch, row, left, width: right.min(columns).saturating_sub(left) });
-                stacks.children_by_weight(branch).into_iter().fold(start, |start, child| {
+                self.blocks.push(Block { branch, row, left, width: right.min(columns).saturating_sub(left) });
+                let mut start = start;
+                for child in stacks.children_by_weight(branch) {
                     pending.push((child, row + 1, start));
-                    start + branches[child].total.period as f64 * scale
-                });
+                    start += branches[child].total.period as f64 * scale;
+                }
             }
         }
     }
@@ -149,55 +156,47 @@ impl Flame {
         self.lay_out(stacks, area.width.into());
         let (cursor, rows) = (self.cursor(stacks), usize::from(area.height));
         // Keep some of what the cursor's function calls in sight.
-        let (row, deepest) = (
-            self.cursor.len().saturating_sub(self.zoom.len()),
-            self.boxes.iter().map(|boxed| boxed.row).max().unwrap_or(0),
-        );
-        self.scroll = self
-            .scroll
-            .max((row + rows / 2).min(deepest.max(row)).saturating_sub(rows.saturating_sub(1)))
-            .min(row);
-        for boxed in self
-            .boxes
+        let row = self.cursor.len().saturating_sub(self.zoom.len());
+        let deepest = self.blocks.iter().map(|block| block.row).max().unwrap_or(0);
+        let lowest_in_sight = (row + rows / 2).min(deepest.max(row));
+        self.scroll = self.scroll.max(lowest_in_sight.saturating_sub(rows.saturating_sub(1))).min(row);
+        for block in self
+            .blocks
             .iter()
-            .filter(|boxed| (self.scroll..self.scroll + rows).contains(&boxed.row) && boxed.width > 0)
+            .filter(|block| (self.scroll..self.scroll + rows).contains(&block.row) && block.width > 0)
         {
-            let label = (boxed.branch != Tree::ROOT).then(|| stacks.label(boxed.branch));
-            let is_found = label.is_some_and(|label| matches(&label.name, search));
-            let (red, green, blue) =
-                if is_found { (255, 100, 255) } else { label.map_or((210, 210, 210), colour) };
-            // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. Its levels are 0, 95, 135, ...
-            let level = |part: u8| part.saturating_sub(35) / 40;
-            let mut style = match has_colour {
-                true => Style::new()
-                    .fg(Color::Indexed(16))
-                    .bg(Color::Indexed(16 + 36 * level(red) + 6 * level(green) + level(blue))),
-                false => Style::new().add_modifier(if is_found {
-                    Modifier::BOLD | Modifier::UNDERLINED
-                } else {
-                    Modifier::empty()
-                }),
+            let label = (block.branch != Tree::ROOT).then(|| stacks.label(block.branch));
+            let style = if block.branch == cursor {
+                Style::new().add_modifier(Modifier::REVERSED | Modifier::BOLD)
+            } else {
+                style_of(label, search, has_colour)
             };
-            if boxed.branch == cursor {
-                style = Style::new().add_modifier(Modifier::REVERSED | Modifier::BOLD);
-            }
             let name = label.map_or("all".into(), |label| safe(&label.name));
             let text =
-                format!("▏{}", if boxed.width > 3 { shorten(&name, boxed.width - 1) } else { "".into() });
-            let place = Rect::new(
-                area.x + boxed.left as u16,
-                area.y + (boxed.row - self.scroll) as u16,
-                boxed.width as u16,
-                1,
-            );
-            buffer.set_stringn(
-                place.x,
-                place.y,
-                (if has_colour { " " } else { "_" }).repeat(boxed.width),
-                boxed.width,
-                style,
-            );
-            buffer.set_stringn(place.x, place.y, text, boxed.width, style);
+                format!("▏{}", if block.width > 3 { shorten(&name, block.width - 1) } else { "".into() });
+            let x = area.x + block.left as u16;
+            let y = area.y + (block.row - self.scroll) as u16;
+            let fill = if has_colour { " " } else { "_" };
+            buffer.set_stringn(x, y, fill.repeat(block.width), block.width, style);
+            buffer.set_stringn(x, y, text, block.width, style);
         }
     }
+}
+
+/// The root has no label.
+fn style_of(label: Option<&Label>, search: &str, has_colour: bool) -> Style {
+    let is_found = label.is_some_and(|label| matches(&label.name, search));
+    if !has_colour {
+        return Style::new().add_modifier(if is_found {
+            Modifier::BOLD | Modifier::UNDERLINED
+        } else {
+            Modifier::empty()
+        });
+    }
+    let (red, green, blue) = if is_found { (255, 100, 255) } else { label.map_or((210, 210, 210), colour) };
+    // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at 16, with levels 0, 95, 135, ...
+    let level = |part: u8| part.saturating_sub(35) / 40;
+    Style::new()
+        .fg(Color::Indexed(16))
+        .bg(Color::Indexed(16 + 36 * level(red) + 6 * level(green) + level(blue)))
 }

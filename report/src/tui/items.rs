@@ -6,14 +6,16 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
-use super::model::Model;
+use crate::code::CodeFinder;
+use crate::query::{Key, Value, Weight};
 use crate::render::sheets::annotate::Annotator;
 use crate::render::sheets::timeline::sparkline;
 use crate::render::table::cell;
-use crate::render::{Audience, Fit, Line};
-use crate::view::annotate::Annotation;
-use crate::view::calls::{Fork, Neighbours};
-use crate::view::{Value, Weight};
+use crate::render::{Audience, Line};
+use crate::text::Fit;
+use crate::view::explorer::Explorer;
+use crate::view::stacks::Stacks;
+use crate::view::unfolding::CallPath;
 
 #[derive(Clone, Debug, Default)]
 pub struct Item {
@@ -25,16 +27,28 @@ pub struct Item {
     pub side: Arc<str>,
     pub indent: String,
     pub text: Arc<str>,
-    pub is_heading: bool,
+    pub emphasis: Emphasis,
     pub target: Target,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Emphasis {
+    #[default]
+    None,
+    Bold,
+    /// Bold, and across all columns.
+    Note,
+    /// The same, but cut at its start if it is too long.
+    Path,
+}
+
+/// What Enter acts on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Target {
     #[default]
     Nothing,
     Function,
-    /// The function at a path in a tree, and whether what is below it is shown.
+    /// A function in a tree: the hash of the calls that lead to it, and whether what is below it is shown.
     Branch {
         path: u64,
         is_open: bool,
@@ -43,8 +57,8 @@ pub enum Target {
 }
 
 impl Item {
-    fn heading(text: &str) -> Self {
-        Self { text: text.into(), is_heading: true, ..Self::default() }
+    fn of_text(text: &str, emphasis: Emphasis) -> Self {
+        Self { text: text.into(), emphasis, ..Self::default() }
     }
 
     fn function(name: &Arc<str>, own: Option<Weight>, total: Weight, whole: Weight) -> Self {
@@ -59,12 +73,16 @@ impl Item {
         }
     }
 
+    pub fn is_function(&self) -> bool {
+        matches!(self.target, Target::Function | Target::Branch { .. })
+    }
+
+    pub fn matches(&self, search: &str) -> bool {
+        matches(&self.text, search) || matches(&self.side, search)
+    }
+
     pub fn fit(&self) -> Fit {
-        if matches!(self.target, Target::Function | Target::Branch { .. }) {
-            Fit::Function
-        } else {
-            Fit::KeepStart
-        }
+        if self.is_function() { Fit::Function } else { Fit::KeepStart }
     }
 }
 
@@ -76,27 +94,40 @@ pub enum SortBy {
     Name,
 }
 
+impl SortBy {
+    pub fn next(self) -> Self {
+        match self {
+            Self::Own => Self::Total,
+            Self::Total => Self::Binary,
+            Self::Binary => Self::Name,
+            Self::Name => Self::Own,
+        }
+    }
+}
+
 /// `search` is in lower case.
 pub fn matches(text: &str, search: &str) -> bool {
     !search.is_empty() && text.to_lowercase().contains(search)
 }
 
-fn whole(model: &Model) -> Weight {
-    model.measure().map(|measure| model.tally().kept(&measure)).unwrap_or_default()
-}
-
-pub fn functions(model: &Model, sort: SortBy, search: &str) -> Vec<Item> {
-    let whole = whole(model);
-    let text = |value: &Value| if let Value::Text(text) = value { text.clone() } else { "".into() };
-    let rows = model.table().into_iter().flat_map(|table| table.rows());
-    let items = rows.map(|row| Item {
-        side: text(&row.values[0]),
-        amount: Some(if sort == SortBy::Total { row.total } else { row.own }.period),
-        ..Item::function(&text(&row.values[1]), Some(row.own), row.total, whole)
-    });
-    let mut items: Vec<_> = items
-        .filter(|item| search.is_empty() || matches(&item.text, search) || matches(&item.side, search))
-        .collect();
+pub fn functions(explorer: &Explorer, sort: SortBy, search: &str) -> Vec<Item> {
+    let Some(table) = explorer.table() else { return Vec::new() };
+    let whole = explorer.weight();
+    let mut items = Vec::new();
+    for row in table.rows() {
+        let text = |key: &Key| {
+            if let Some(Value::Text(text)) = table.value(row, key) { text.clone() } else { "".into() }
+        };
+        let cost = if sort == SortBy::Total { row.total } else { row.own };
+        let item = Item {
+            side: text(&Key::DSO),
+            amount: Some(cost.period),
+            ..Item::function(&text(&Key::SYM), Some(row.own), row.total, whole)
+        };
+        if search.is_empty() || item.matches(search) {
+            items.push(item);
+        }
+    }
     match sort {
         SortBy::Own => {}
         SortBy::Total => items.sort_by_key(|item| std::cmp::Reverse(item.amount)),
@@ -106,96 +137,113 @@ pub fn functions(model: &Model, sort: SortBy, search: &str) -> Vec<Item> {
     items
 }
 
-pub fn neighbours(model: &Model, name: &Arc<str>) -> Vec<Item> {
-    let Some(stacks) = model.stacks() else { return Vec::new() };
-    let (found, whole) = (Neighbours::of_names(stacks, vec![name.clone()]), whole(model));
-    let side = |title: &str, all: &[(Arc<str>, Weight)]| {
-        let rows = all
-            .iter()
-            .map(|(name, weight)| Item { indent: "  ".into(), ..Item::function(name, None, *weight, whole) });
-        (!all.is_empty()).then(|| Item::heading(title)).into_iter().chain(rows).collect()
-    };
-    let itself = Item { is_heading: true, ..Item::function(name, Some(found.own), found.total, whole) };
-    [vec![itself], side("is called by", &found.callers), side("calls", &found.callees)].concat()
-}
-
-/// `toggled` holds the paths that the user has opened or closed.
-pub fn tree(model: &Model, is_bottom_up: bool, toggled: &HashSet<u64>, search: &str) -> Vec<Item> {
-    /// Going down, a branch with this share is open from the start.
-    const HOT_PERCENT: f64 = 20.0;
-    let Some(stacks) = model.stacks() else { return Vec::new() };
-    let whole = whole(model);
-    let is_found: Vec<_> = stacks.labels.all.iter().map(|label| matches(&label.name, search)).collect();
-    let mut leads_to_match = vec![false; stacks.tree.branches.len()];
-    for (index, branch) in
-        stacks.tree.branches.iter().enumerate().skip(1).rev().filter(|_| !search.is_empty() && !is_bottom_up)
-    {
-        leads_to_match[branch.parent] |= leads_to_match[index] || is_found[branch.label as usize];
-    }
-
-    let mut items = Vec::new();
-    let mut pending: Vec<_> =
-        Fork::roots(stacks, is_bottom_up).into_iter().rev().map(|fork| (fork, 0, 0, true)).collect();
-    while let Some((fork, parent, forks, has_siblings)) = pending.pop() {
-        let label = &stacks.labels.all[fork.label as usize];
-        let path = FixedState::default().hash_one((parent, &label.name));
-        let is_hot = !is_bottom_up && fork.total.percent_of(whole) >= HOT_PERCENT
-            || fork.branches().any(|branch| leads_to_match[branch]);
-        let (is_open, has_more) = (is_hot != toggled.contains(&path), fork.has_next(stacks));
-        let marker = if !has_more {
-            "  "
-        } else if is_open {
-            "▾ "
-        } else {
-            "▸ "
-        };
-        let target = Target::Branch { path, is_open: is_open && has_more };
-        items.push(Item {
-            indent: " ".repeat(forks) + marker,
-            target,
-            ..Item::function(&label.name, Some(fork.own), fork.total, whole)
-        });
-        let next = if is_open { fork.next(stacks) } else { Vec::new() };
-        // A straight chain stays in one column, so that deep stacks fit.
-        let forks = forks + if next.len() > 1 || has_siblings { 2 } else { 0 };
-        let are_several = next.len() > 1;
-        pending.extend(next.into_iter().rev().map(|fork| (fork, path, forks, are_several)));
+pub fn neighbours(explorer: &Explorer, name: &Arc<str>) -> Vec<Item> {
+    let Some(found) = explorer.neighbours(name) else { return Vec::new() };
+    let whole = explorer.weight();
+    let mut items =
+        vec![Item { emphasis: Emphasis::Bold, ..Item::function(name, Some(found.own), found.total, whole) }];
+    for (title, side) in [("is called by", &found.callers), ("calls", &found.callees)] {
+        if !side.is_empty() {
+            items.push(Item::of_text(title, Emphasis::Bold));
+        }
+        for (name, weight) in side {
+            items.push(Item { indent: "  ".into(), ..Item::function(name, None, *weight, whole) });
+        }
     }
     items
 }
 
-pub fn source(model: &Model, name: &str, shows_instructions: bool) -> Vec<Item> {
-    let Some(selection) = model.selection() else { return Vec::new() };
-    let annotation = match Annotation::of(&selection, model.tally(), &selection.measures[0], name) {
-        Ok(annotation) => annotation,
-        Err(error) => return vec![Item::heading(&error.to_string())],
-    };
-    let mut annotator = Annotator::new(&model.profile, &annotation, &model.finder, whole(model));
-    let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
-    let shown = sheet.shown_to(Audience::People);
-    let lines = sheet.lines.iter().map(|line| match line {
-        Line::Heading(text) => Item::heading(text),
-        Line::Remark(text) => Item { text: text[..].into(), ..Item::default() },
-        Line::Row(row) => {
-            let [own, total] =
-                [0, 1].map(
-                    |column| if let Value::Percent(share) = row[shown[column]] { Some(share) } else { None },
-                );
-            Item {
-                own,
-                total,
-                side: cell(&row[shown[2]]).into(),
-                text: cell(&row[shown[3]]).into(),
-                ..Item::default()
-            }
+/// By branch: whether a function somewhere below it matches.
+fn leads_to_match(stacks: &Stacks, search: &str) -> Vec<bool> {
+    let mut leads = vec![false; stacks.tree.branches.len()];
+    if !search.is_empty() {
+        let is_found: Vec<_> = stacks.labels.all.iter().map(|label| matches(&label.name, search)).collect();
+        for (index, branch) in stacks.tree.branches.iter().enumerate().skip(1).rev() {
+            leads[branch.parent] |= leads[index] || is_found[branch.label as usize];
         }
-    });
-    let notes = annotator.notes.iter().map(|note| Item::heading(&format!("! {note}")));
-    notes.chain(lines).collect()
+    }
+    leads
 }
 
-pub fn threads(model: &mut Model, columns: usize) -> Vec<Item> {
-    let Some(timeline) = model.timeline(columns) else { return Vec::new() };
+/// A row of a tree that is still to be listed.
+struct Pending {
+    calls: CallPath,
+    parent_hash: u64,
+    indent: usize,
+    has_siblings: bool,
+}
+
+/// `toggled` holds the hashes of the paths that the user has opened or closed.
+pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, search: &str) -> Vec<Item> {
+    /// Going down, a branch with this share is open from the start.
+    const HOT_PERCENT: f64 = 20.0;
+    let Some(stacks) = explorer.stacks() else { return Vec::new() };
+    let whole = explorer.weight();
+    let leads_to_match = leads_to_match(stacks, if is_bottom_up { "" } else { search });
+
+    let mut items = Vec::new();
+    let root = |calls| Pending { calls, parent_hash: 0, indent: 0, has_siblings: true };
+    let mut pending: Vec<_> = CallPath::roots(stacks, is_bottom_up).into_iter().rev().map(root).collect();
+    while let Some(Pending { calls, parent_hash, indent, has_siblings }) = pending.pop() {
+        let name = &stacks.labels.all[calls.label as usize].name;
+        let path = FixedState::default().hash_one((parent_hash, name));
+        let is_hot = !is_bottom_up && calls.total.percent_of(whole) >= HOT_PERCENT;
+        let starts_open = is_hot || calls.branches().any(|branch| leads_to_match[branch]);
+        let has_next = calls.has_next(stacks);
+        let is_open = has_next && starts_open != toggled.contains(&path);
+        let marker = if is_open {
+            "▾ "
+        } else if has_next {
+            "▸ "
+        } else {
+            "  "
+        };
+        items.push(Item {
+            indent: " ".repeat(indent) + marker,
+            target: Target::Branch { path, is_open },
+            ..Item::function(name, Some(calls.own), calls.total, whole)
+        });
+        if is_open {
+            let next = calls.next(stacks);
+            let are_several = next.len() > 1;
+            // A straight chain stays in one column, so that deep stacks fit.
+            let indent = if are_several || has_siblings { indent + 2 } else { indent };
+            for calls in next.into_iter().rev() {
+                pending.push(Pending { calls, parent_hash: path, indent, has_siblings: are_several });
+            }
+        }
+    }
+    items
+}
+
+pub fn source(explorer: &Explorer, finder: &CodeFinder, name: &str, shows_instructions: bool) -> Vec<Item> {
+    let annotation = match explorer.annotation(name) {
+        Some(Ok(annotation)) => annotation,
+        Some(Err(error)) => return vec![Item::of_text(&error.to_string(), Emphasis::Path)],
+        None => return Vec::new(),
+    };
+    let mut annotator = Annotator::new(explorer.profile(), &annotation, finder, explorer.weight());
+    let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
+    let [own, total, side, text] = sheet.shown_to(Audience::People)[..] else { return Vec::new() };
+    let share = |value: &Value| if let Value::Percent(share) = value { Some(*share) } else { None };
+    let mut items: Vec<_> =
+        annotator.notes.iter().map(|note| Item::of_text(&format!("! {note}"), Emphasis::Note)).collect();
+    items.extend(sheet.lines.iter().map(|line| match line {
+        Line::Heading(path) => Item::of_text(path, Emphasis::Path),
+        Line::Remark(remark) => Item::of_text(remark, Emphasis::None),
+        Line::Row(row) => Item {
+            own: share(&row[own]),
+            total: share(&row[total]),
+            side: cell(&row[side]).into(),
+            text: cell(&row[text]).into(),
+            ..Item::default()
+        },
+    }));
+    items
+}
+
+pub fn threads(explorer: &mut Explorer, columns: usize) -> Vec<Item> {
+    let Some(timeline) = explorer.timeline(columns) else { return Vec::new() };
     let all: Weight = timeline.all.iter().copied().sum();
     let row = |weight: Weight, line: String| Item {
         total: Some(weight.percent_of(all)),
@@ -210,10 +258,11 @@ pub fn threads(model: &mut Model, columns: usize) -> Vec<Item> {
         .map(|lane| (lane.thread, row(lane.total, sparkline(lane.first, &lane.cells, timeline.full))))
         .collect();
     let lanes = lanes.into_iter().map(|(task, item)| {
-        let thread = &model.profile[task];
-        let mark = if model.picks().tids.contains(&thread.tid.0) { 'x' } else { ' ' };
+        let thread = &explorer.profile()[task];
+        let mark = if explorer.picks().tids.contains(&thread.tid.0) { 'x' } else { ' ' };
         Item {
-            side: format!("[{mark}] {} {}", thread.tid.0 as i32, model.profile[thread.last_name()]).into(),
+            side: format!("[{mark}] {} {}", thread.tid.0 as i32, explorer.profile()[thread.last_name()])
+                .into(),
             target: Target::Thread(thread.tid.0),
             ..item
         }

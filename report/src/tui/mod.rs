@@ -1,15 +1,18 @@
-//! The views, in a terminal. It adds nothing up itself.
+//! The views, in a terminal. It adds nothing up itself: `view::explorer` does that.
 //!
-//! `model` holds the profile, what is picked, and the views of that. `app` turns keys into changes of it.
-//! Each pane but the `flame` graph is a list of `items`, and `draw` puts them on the `screen`.
+//! `app` holds the state of the panes, which the `keyboard` and the `mouse` change. Each pane but the `flame` graph
+//! is made of `items`, which `list` draws. `draw` adds the heading and the footer, and `screen` owns the terminal.
+//! `save` writes a flame graph of what is picked.
 
 mod app;
 mod draw;
 mod flame;
 mod items;
-mod model;
+mod keyboard;
+mod list;
+mod mouse;
+mod save;
 mod screen;
 
 pub use app::App;
-pub use model::Model;
 pub use screen::{Screen, run};

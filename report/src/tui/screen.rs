@@ -90,7 +90,7 @@ pub fn run(app: &mut App, must_end: &dyn Fn() -> bool) -> io::Result<()> {
             app.handle(&event?);
             is_stale = true;
         }
-        is_stale |= app.follow().map_err(io::Error::other)?;
+        is_stale |= app.poll().map_err(io::Error::other)?;
     }
     Ok(())
 }

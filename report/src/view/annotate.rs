@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use precord_format::{FileOffset, Symbol};
+use precord_format::{FileOffset, StackId, Symbol};
 
-use super::lookup::{functions_called, not_in_samples};
-use super::{Error, Measure, Selection, Tally, Weight};
-use crate::profile::{BinaryId, TextId};
+use super::Answer;
+use crate::Error;
+use crate::profile::{AddressId, BinaryId, Profile, TextId};
+use crate::query::lookup::{functions_called, not_in_samples};
+use crate::query::{Measure, Query, Selection, Tally, Weight};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -20,8 +22,13 @@ pub struct Cost {
 
 impl Cost {
     fn add(&mut self, entry: usize, weight: Weight, is_innermost: bool) {
-        self.own += if is_innermost { weight } else { Weight::default() };
-        self.total += if self.counted.replace(entry) == Some(entry) { Weight::default() } else { weight };
+        if is_innermost {
+            self.own += weight;
+        }
+        if self.counted != Some(entry) {
+            self.counted = Some(entry);
+            self.total += weight;
+        }
     }
 }
 
@@ -45,65 +52,79 @@ pub struct Annotation {
     pub bodies: BTreeMap<(BinaryId, FileOffset), Body>,
 }
 
+impl Query {
+    pub fn annotation<'a>(
+        &self,
+        profile: &'a Profile,
+        function: &str,
+    ) -> Result<Answer<'a, Annotation>, Error> {
+        let mut selection = self.select(profile)?;
+        let measure = selection.keep_one_measure()?;
+        let tally = selection.tally(&[])?;
+        let annotation = Annotation::of(&selection, &tally, &measure, function)?;
+        Ok(Answer::new(selection, tally, annotation))
+    }
+}
+
 impl Annotation {
-    pub fn of(selection: &Selection, tally: &Tally, measure: &Measure, name: &str) -> Result<Self, Error> {
+    pub(super) fn of(
+        selection: &Selection,
+        tally: &Tally,
+        measure: &Measure,
+        name: &str,
+    ) -> Result<Self, Error> {
         let profile = selection.profile;
         let names = functions_called(profile, name)?;
         let is_wanted: Vec<_> =
             profile.functions.iter().map(|function| names.binary_search(&function.name).is_ok()).collect();
         let is_there =
             |address| selection.locations(address).any(|at| is_wanted[profile[at].function.0 as usize]);
-        // By stack: the nearest one, itself included, whose innermost frame is in the function.
-        let mut nearest = vec![None; profile.nodes.len()];
-        for (index, node) in
-            profile.nodes.iter().enumerate().skip(precord_format::StackId::FIRST_NODE.0 as usize)
-        {
-            nearest[index] =
-                if is_there(node.address) { Some(index) } else { nearest[node.parent.0 as usize] };
-        }
+        let nearest = nearest_stacks(profile, is_there);
 
-        let (lines, bodies) = Default::default();
-        let mut all = Self {
+        let mut annotation = Self {
             names: names.iter().map(|name| profile[*name].clone()).collect(),
             cost: Cost::default(),
-            lines,
-            bodies,
+            lines: BTreeMap::new(),
+            bodies: BTreeMap::new(),
         };
         for (number, entry) in tally.entries_of(measure).enumerate() {
+            // The sample is charged to the innermost frame that `--hide` leaves.
             let hidden = profile
                 .frames(entry.stack)
                 .take_while(|node| selection.locations(node.address).next().is_none());
             let leaf = hidden.last().map_or(entry.stack, |node| node.parent);
-            for index in std::iter::successors(nearest[entry.stack.0 as usize], |index| {
-                nearest[profile.nodes[*index].parent.0 as usize]
-            }) {
-                let (id, is_leaf) = (profile.nodes[index].address, index == leaf.0 as usize);
-                let (address, mut line) = (&profile[id], (None, 0));
+            let next_outward = |index: &usize| nearest[profile.nodes[*index].parent.0 as usize];
+            for index in std::iter::successors(nearest[entry.stack.0 as usize], next_outward) {
+                let id = profile.nodes[index].address;
+                let address = &profile[id];
+                let is_leaf = index == leaf.0 as usize;
+                let mut line = (None, 0);
                 for at in selection.locations(id).filter(|at| is_wanted[profile[*at].function.0 as usize]) {
                     let is_innermost = is_leaf && selection.locations(id).next_back() == Some(at);
                     line = (profile[at].file, profile[at].line);
-                    all.cost.add(number, entry.weight, is_innermost);
-                    all.lines.entry(line).or_insert((Cost::default(), address.binary)).0.add(
-                        number,
-                        entry.weight,
-                        is_innermost,
-                    );
+                    annotation.cost.add(number, entry.weight, is_innermost);
+                    let (cost, _) = annotation.lines.entry(line).or_insert((Cost::default(), address.binary));
+                    cost.add(number, entry.weight, is_innermost);
                 }
                 let Symbol { start, size } =
                     address.symbol.unwrap_or(Symbol { start: address.offset, size: 0 });
-                let body = all.bodies.entry((address.binary, start)).or_default();
-                (body.name, body.size) =
-                    (address.locations().next().map(|at| profile.function_at(at).name), size);
-                body.addresses.entry(address.offset).or_insert((Cost::default(), line)).0.add(
-                    number,
-                    entry.weight,
-                    is_leaf,
-                );
+                let body = annotation.bodies.entry((address.binary, start)).or_default();
+                body.name = address.locations().next().map(|at| profile.function_at(at).name);
+                body.size = size;
+                let (cost, _) = body.addresses.entry(address.offset).or_insert((Cost::default(), line));
+                cost.add(number, entry.weight, is_leaf);
             }
         }
-        match all.cost.total.samples {
-            0 => not_in_samples(profile, name),
-            _ => Ok(all),
-        }
+        if annotation.cost.total.samples == 0 { Err(not_in_samples(profile, name)) } else { Ok(annotation) }
     }
+}
+
+/// By stack: the nearest of it and its callers whose innermost frame is at a wanted address. With these, a walk
+/// up a stack visits only the function's own frames.
+fn nearest_stacks(profile: &Profile, is_wanted: impl Fn(AddressId) -> bool) -> Vec<Option<usize>> {
+    let mut nearest = vec![None; profile.nodes.len()];
+    for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+        nearest[index] = if is_wanted(node.address) { Some(index) } else { nearest[node.parent.0 as usize] };
+    }
+    nearest
 }

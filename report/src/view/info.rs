@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{Event, EventId, ModuleKind, StackEnd, StackId, UnwindMethod};
+use precord_format::{Event, EventId, EventKind, ModuleKind, StackEnd, StackId, UnwindMethod};
 
-use super::explain::{Advice, Adviser, lacks_lines};
-use super::trust::lost_samples;
-use super::{Selection, Tally};
+use super::Answer;
+use crate::Error;
 use crate::profile::{Binary, BinaryId, Profile};
+use crate::query::{Query, Selection, Tally, Weight};
+use crate::trust::advice::{Advice, Adviser, lacks_lines};
+use crate::trust::{all_notes, lost_samples};
 
 pub struct EventInfo<'a> {
     pub event: &'a Event,
@@ -18,8 +20,9 @@ pub struct EventInfo<'a> {
     pub share_on_counter: Option<f64>,
 }
 
-#[derive(Clone, Copy)]
-pub enum TroubleKind {
+/// Scripts see these names, in snake case.
+#[derive(Clone, Copy, Debug)]
+pub enum ProblemKind {
     Unnamed,
     UnnamedCallers,
     NoLines,
@@ -28,25 +31,23 @@ pub enum TroubleKind {
     CutStacks,
 }
 
-impl TroubleKind {
-    /// (for scripts, for people after "of samples").
-    pub fn names(self) -> (&'static str, &'static str) {
+impl ProblemKind {
+    /// Continues "5% of samples".
+    pub fn predicate(self) -> &'static str {
         match self {
-            Self::Unnamed => ("unnamed", "are unnamed"),
-            Self::UnnamedCallers => ("unnamed_callers", "have unnamed callers here"),
-            Self::NoLines => ("no_lines", "have no source lines"),
-            Self::FramePointerSteps => ("frame_pointer_steps", "were unwound by frame pointer here"),
-            Self::CallersReadLater => {
-                ("callers_read_later", "pass through a frame too large for the kernel's copy")
-            }
-            Self::CutStacks => ("cut_stacks", "have stacks that stop here"),
+            Self::Unnamed => "are unnamed",
+            Self::UnnamedCallers => "have unnamed callers here",
+            Self::NoLines => "have no source lines",
+            Self::FramePointerSteps => "were unwound by frame pointer here",
+            Self::CallersReadLater => "pass through a frame too large for the kernel's copy",
+            Self::CutStacks => "have stacks that stop here",
         }
     }
 }
 
 /// Something wrong with a binary. Counts are of samples.
-pub struct Trouble {
-    pub kind: TroubleKind,
+pub struct Problem {
+    pub kind: ProblemKind,
     pub samples: u64,
     pub cause: String,
     pub remedy: String,
@@ -56,7 +57,7 @@ pub struct BinaryInfo<'a> {
     pub binary: &'a Binary,
     /// Taken in it.
     pub samples: u64,
-    pub troubles: Vec<Trouble>,
+    pub problems: Vec<Problem>,
 }
 
 pub struct Info<'a> {
@@ -81,18 +82,46 @@ struct Counts {
     cut: BTreeMap<StackEnd, u64>,
 }
 
+/// The last entries that were counted for a binary, so that each counts once however many frames it has there.
+#[derive(Clone, Copy, Default)]
+struct LastCounted {
+    unnamed_caller: Option<usize>,
+    frame_pointer_step: Option<usize>,
+}
+
+impl Query {
+    /// Its notes include those that are too small for other views to open with.
+    pub fn info<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Info<'a>>, Error> {
+        let selection = self.select(profile)?;
+        let tally = selection.tally(&[])?;
+        Ok(Answer {
+            view: Info::new(&selection, &tally),
+            notes: all_notes(&selection, &tally),
+            selection,
+            tally,
+        })
+    }
+}
+
+impl<'a, View> Answer<'a, View> {
+    /// About the same samples.
+    pub fn info(&self) -> Info<'a> {
+        Info::new(&self.selection, &self.tally)
+    }
+}
+
 impl<'a> Info<'a> {
-    pub fn new(selection: &Selection<'a>, tally: &Tally) -> Self {
+    fn new(selection: &Selection<'a>, tally: &Tally) -> Self {
         let profile = selection.profile;
         let mut ends = BTreeMap::new();
-        tally
-            .entries
-            .iter()
-            .filter(|entry| profile[entry.event].name != super::OFF_CPU)
-            .for_each(|entry| *ends.entry(profile.end_of(entry.stack)).or_default() += entry.weight.samples);
+        for entry in &tally.entries {
+            if profile[entry.event].kind != EventKind::BlockedTime {
+                *ends.entry(profile.end_of(entry.stack)).or_default() += entry.weight.samples;
+            }
+        }
 
         let events = profile.events.iter().enumerate().map(|(index, event)| {
-            let weight: super::Weight = tally
+            let weight: Weight = tally
                 .entries
                 .iter()
                 .filter(|entry| entry.event.0 as usize == index)
@@ -132,10 +161,10 @@ impl<'a> Info<'a> {
 
 fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Counts> {
     let mut counts = BTreeMap::<BinaryId, Counts>::new();
-    // By binary, the last entries that were counted as having an unnamed caller and a guessed step there.
-    let mut counted = vec![(usize::MAX, usize::MAX); profile.binaries.len()];
+    let mut counted = vec![LastCounted::default(); profile.binaries.len()];
     for (index, entry) in tally.entries.iter().enumerate() {
-        let samples = if profile[entry.event].name == super::OFF_CPU { 0 } else { entry.weight.samples };
+        let samples =
+            if profile[entry.event].kind == EventKind::BlockedTime { 0 } else { entry.weight.samples };
         for (depth, node) in profile.frames(entry.stack).enumerate() {
             let address = &profile[node.address];
             let (counts, counted) =
@@ -144,14 +173,16 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
                 counts.own += samples;
                 counts.unnamed += if address.is_named() { 0 } else { samples };
                 counts.without_lines += if lacks_lines(profile, address) { samples } else { 0 };
-            } else if !address.is_named() && std::mem::replace(&mut counted.0, index) != index {
+            } else if !address.is_named() && counted.unnamed_caller.replace(index) != Some(index) {
                 counts.unnamed_callers += samples;
             }
             let step = profile.node(node.parent).map(|caller| caller.method);
             if step == Some(UnwindMethod::ReadLater) && node.method != UnwindMethod::ReadLater {
                 counts.read_later += samples;
             }
-            if step == Some(UnwindMethod::FramePointer) && std::mem::replace(&mut counted.1, index) != index {
+            if step == Some(UnwindMethod::FramePointer)
+                && counted.frame_pointer_step.replace(index) != Some(index)
+            {
                 counts.by_frame_pointer += samples;
             }
             if node.parent < StackId::FIRST_NODE
@@ -166,30 +197,30 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
 
 fn describe<'a>(adviser: &Adviser<'a>, id: BinaryId, counts: Counts) -> BinaryInfo<'a> {
     let binary = &adviser.profile[id];
-    let mut troubles = Vec::new();
+    let mut problems = Vec::new();
     let mut add =
-        |kind, samples, Advice { cause, remedy }| troubles.push(Trouble { kind, samples, cause, remedy });
+        |kind, samples, Advice { cause, remedy }| problems.push(Problem { kind, samples, cause, remedy });
     let on_unnamed = || {
         let advice = adviser.on_unnamed(id);
         Advice { cause: format!("it {}", advice.cause), ..advice }
     };
     if counts.unnamed > 0 {
-        add(TroubleKind::Unnamed, counts.unnamed, on_unnamed());
+        add(ProblemKind::Unnamed, counts.unnamed, on_unnamed());
     } else if counts.unnamed_callers > 0 {
-        add(TroubleKind::UnnamedCallers, counts.unnamed_callers, on_unnamed());
+        add(ProblemKind::UnnamedCallers, counts.unnamed_callers, on_unnamed());
     }
     if counts.without_lines > 0 {
-        add(TroubleKind::NoLines, counts.without_lines, adviser.on_missing_lines(id));
+        add(ProblemKind::NoLines, counts.without_lines, adviser.on_missing_lines(id));
     }
     if binary.module.kind == ModuleKind::File && counts.by_frame_pointer > 0 {
-        add(TroubleKind::FramePointerSteps, counts.by_frame_pointer, adviser.on_frame_pointer_steps(id));
+        add(ProblemKind::FramePointerSteps, counts.by_frame_pointer, adviser.on_frame_pointer_steps(id));
     }
     if counts.read_later > 0 {
         let cause = "its callers were read from the running thread, where they never changed".into();
-        add(TroubleKind::CallersReadLater, counts.read_later, Advice { cause, remedy: String::new() });
+        add(ProblemKind::CallersReadLater, counts.read_later, Advice { cause, remedy: String::new() });
     }
     for (end, samples) in counts.cut {
-        add(TroubleKind::CutStacks, samples, adviser.on_cut(end, Some(id)));
+        add(ProblemKind::CutStacks, samples, adviser.on_cut(end, Some(id)));
     }
-    BinaryInfo { binary, samples: counts.own, troubles }
+    BinaryInfo { binary, samples: counts.own, problems }
 }

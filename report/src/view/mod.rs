@@ -1,51 +1,54 @@
-//! Answers, before they are laid out.
+//! Answers to a query, as numbers that are not laid out yet.
 //!
-//! A `selection` is a profile with its filters, whose names `lookup` finds. `tally` adds up its samples by stack and
-//! by the `keys` that they have, and `tree` merges those stacks by function. Each view is then a small function of a
-//! tally or a tree: `table`, `side_by_side`, `stacks`, `calls`, `threads`, `timeline`, `annotate`, `diff` (with
-//! `statistics`), `info`, and `trust`, which comes with all of them. The last two take causes and remedies from `explain`,
-//! and `trust` asks `coverage` what has no samples, and `counters` what was scaled or lost.
-//! `frame_notes` has its notes on stacks, names and lines, and `origin` tells `explain` whose code a binary is.
-//! `size` limits what a view may build, and `sharing` what an export says of a command.
+//! Each view adds a method to `Query`. That selects and tallies the samples, checks the `size` of what it would
+//! build, and returns an `Answer`, which brings the notes on trust with it.
+//!
+//! - Rows: `table` (and `side_by_side` for several events), `threads`, `timeline`, `annotate`, `info` and `summary`.
+//! - Stacks, merged in a `tree`: `stacks` (and `reversed`), `neighbours`, `call_tree` and `unfolding`.
+//! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
+//! - Two keep their sums from one call to the next: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
 pub mod annotate;
-pub mod calls;
-mod counters;
-mod coverage;
+pub mod call_tree;
 pub mod diff;
-mod explain;
-mod frame_notes;
+pub mod explorer;
+mod exports;
 pub mod info;
-mod keys;
-mod lookup;
-mod origin;
+pub mod intervals;
+pub mod neighbours;
 mod reversed;
-mod selection;
-mod sharing;
 pub mod side_by_side;
-pub mod size;
+pub(crate) mod size;
 pub mod stacks;
 pub mod statistics;
+pub mod summary;
 pub mod table;
-mod tally;
 pub mod threads;
 pub mod timeline;
 mod tree;
-pub mod trust;
-mod value;
+pub mod unfolding;
 
-pub use keys::{Key, State};
-pub use lookup::OFF_CPU;
-pub use selection::{Filter, Measure, Selection};
-pub use tally::{Tally, Weight};
+use crate::note::Note;
+use crate::query::{Measure, Selection, Tally};
+use crate::trust;
+
 pub use tree::Tree;
-pub use value::Value;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The question makes no sense for this recording.
-    #[error("{0}")]
-    Unanswerable(String),
-    #[error("cannot read the samples: {0}")]
-    Read(#[from] precord_format::Error),
+/// A view, with the samples that it was made from and the doubts about them.
+pub struct Answer<'a, View> {
+    pub selection: Selection<'a>,
+    pub tally: Tally,
+    pub notes: Vec<Note>,
+    pub view: View,
+}
+
+impl<'a, View> Answer<'a, View> {
+    fn new(selection: Selection<'a>, tally: Tally, view: View) -> Self {
+        Self { notes: trust::notes(&selection, &tally), selection, tally, view }
+    }
+
+    /// Only for a view of one measure. The others may have none.
+    pub fn measure(&self) -> &Measure {
+        &self.selection.measures[0]
+    }
 }

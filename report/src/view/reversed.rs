@@ -1,12 +1,14 @@
 //! Stacks turned round: innermost frames first, and their callers above them.
 
+use super::Tree;
 use super::size::{MOST_ADDED_FRAMES, check};
 use super::stacks::Stacks;
-use super::{Error, Tree, Weight};
+use crate::Error;
+use crate::query::Weight;
 
 /// Stacks that have been followed outward as far as one branch of the original tree.
 #[derive(Clone, Copy)]
-struct Walker {
+struct PartialStack {
     branch: usize,
     weight: Weight,
 }
@@ -18,27 +20,27 @@ impl Stacks {
         let branches = &self.tree.branches;
         let mut innermost = Vec::new();
         for (index, branch) in branches.iter().enumerate().filter(|(_, branch)| branch.own.samples > 0) {
-            innermost.push(Walker { branch: index, weight: branch.own });
+            innermost.push(PartialStack { branch: index, weight: branch.own });
         }
         let mut tree = Tree::default();
         let mut pending = vec![(Tree::ROOT, innermost)];
-        while let Some((parent, mut walkers)) = pending.pop() {
-            walkers.sort_unstable_by_key(|walker| (branches[walker.branch].label, walker.branch));
+        while let Some((parent, mut partials)) = pending.pop() {
+            partials.sort_unstable_by_key(|partial| (branches[partial.branch].label, partial.branch));
             // Those that have met go on as one.
-            walkers.dedup_by(|later, earlier| {
+            partials.dedup_by(|later, earlier| {
                 if later.branch == earlier.branch {
                     earlier.weight += later.weight;
                 }
                 later.branch == earlier.branch
             });
-            for alike in walkers.chunk_by(|a, b| branches[a.branch].label == branches[b.branch].label) {
+            for alike in partials.chunk_by(|a, b| branches[a.branch].label == branches[b.branch].label) {
                 let child = tree.child(parent, branches[alike[0].branch].label);
-                let is_thin = alike.iter().map(|walker| walker.weight).sum::<Weight>().period < least;
+                let is_thin = alike.iter().map(|partial| partial.weight).sum::<Weight>().period < least;
                 let mut callers = Vec::new();
-                for &Walker { branch, weight } in alike {
+                for &PartialStack { branch, weight } in alike {
                     match branches[branch].parent {
                         caller if caller == Tree::ROOT || is_thin => tree.branches[child].own += weight,
-                        caller => callers.push(Walker { branch: caller, weight }),
+                        caller => callers.push(PartialStack { branch: caller, weight }),
                     }
                 }
                 if !callers.is_empty() {

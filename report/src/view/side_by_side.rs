@@ -1,53 +1,103 @@
-//! Several events in one table, with the ratios between them.
+//! Several events in one table, with the metrics that they allow.
 
 use std::collections::BTreeMap;
 
-use super::table::{Order, Table};
-use super::{Value, Weight};
+use precord_format::{Event, EventKind};
+
+use super::Answer;
+use super::table::Tables;
+use crate::metric::{CLOCK, Formula, METRICS};
+use crate::query::{Key, Selection, Value, Weight};
 
 /// With fewer samples of either event, a ratio is uncertain by more than a quarter.
 const FEWEST_SAMPLES: u64 = 30;
 
-/// `scale` times one measure over another, by their indices.
-pub struct Ratio {
-    pub name: String,
-    pub over: (usize, usize),
-    pub scale: f64,
+pub struct SideBySide {
+    pub ratio_names: Vec<&'static str>,
+    /// Ordered by the first measure, then the second, and so on.
+    pub rows: Vec<JoinedRow>,
 }
 
 pub struct JoinedRow {
     pub values: Vec<Value>,
     /// By measure.
     pub weights: Vec<Weight>,
+    /// `None` where there are too few samples.
     pub ratios: Vec<Option<f64>>,
 }
 
-/// Ordered by the first measure, then the second, and so on.
-pub fn join(tables: &[Table], ratios: &[Ratio], order: Order) -> Vec<JoinedRow> {
-    let mut joined = BTreeMap::new();
-    for (index, table) in tables.iter().enumerate() {
-        for row in table.rows() {
-            let new = || JoinedRow {
-                values: row.values.clone(),
-                weights: vec![Weight::default(); tables.len()],
-                ratios: Vec::new(),
-            };
-            joined.entry(&row.identity).or_insert_with(new).weights[index] =
-                if order == Order::Total { row.total } else { row.own };
+/// A metric whose events are all among the measures.
+struct Ratio {
+    name: &'static str,
+    formula: &'static Formula,
+    /// Each name in the formula, with the index of its measure.
+    inputs: Vec<(&'static str, usize)>,
+}
+
+impl Ratio {
+    /// `weights` is by measure.
+    fn evaluate(&self, weights: &[Weight]) -> Option<f64> {
+        self.formula.evaluate(&|name| {
+            let &(_, measure) = self.inputs.iter().find(|(input, _)| *input == name)?;
+            (weights[measure].samples >= FEWEST_SAMPLES).then_some(weights[measure].period as f64)
+        })
+    }
+}
+
+fn name_in_formulas(event: &Event) -> Option<&str> {
+    if event.kind == EventKind::CpuTime { Some(CLOCK) } else { event.generic_name.as_deref() }
+}
+
+/// instructions:u over cycles:k would mean nothing, nor would one type of core over all.
+fn have_same_scope(a: &Event, b: &Event) -> bool {
+    a.user == b.user && a.kernel == b.kernel && a.core_type == b.core_type
+}
+
+fn ratios(selection: &Selection) -> Vec<Ratio> {
+    let events: Vec<_> = selection.measures.iter().map(|measure| &selection.profile[measure.event]).collect();
+    let input = |name| Some((name, events.iter().position(|event| name_in_formulas(event) == Some(name))?));
+    let mut ratios = Vec::new();
+    for metric in METRICS.iter() {
+        // With a choice of formulas, a column could mean something else in each row.
+        let [formula] = &metric.formulas[..] else { continue };
+        let Some(inputs) = formula.events().map(input).collect::<Option<Vec<_>>>() else { continue };
+        if inputs.array_windows().all(|[(_, a), (_, b)]| have_same_scope(events[*a], events[*b])) {
+            ratios.push(Ratio { name: metric.name, formula, inputs });
         }
     }
-    let mut rows: Vec<_> = joined
-        .into_values()
-        .filter(|row| row.weights.iter().any(|weight| *weight != Weight::default()))
-        .collect();
-    for row in &mut rows {
-        let ratio = |ratio: &Ratio| {
-            let (above, below) = (row.weights[ratio.over.0], row.weights[ratio.over.1]);
-            (above.samples.min(below.samples) >= FEWEST_SAMPLES && below.period > 0)
-                .then(|| ratio.scale * above.period as f64 / below.period as f64)
-        };
-        row.ratios = ratios.iter().map(ratio).collect();
+    ratios
+}
+
+impl Answer<'_, Tables> {
+    /// Whether one joined table reads better than one for each event.
+    pub fn suits_side_by_side(&self) -> bool {
+        let Tables { keys, by_measure, .. } = &self.view;
+        // Blocked time has its own functions, and is better read apart.
+        by_measure.len() > 1
+            && keys.first() != Some(&Key::TIME)
+            && by_measure.iter().all(|table| table.heading_keys == 0 && !table.measure.has_blocked_time())
     }
-    rows.sort_by(|a, b| b.weights.cmp(&a.weights));
-    rows
+
+    pub fn side_by_side(&self) -> SideBySide {
+        let Tables { order, by_measure, .. } = &self.view;
+        let mut joined = BTreeMap::new();
+        for (index, table) in by_measure.iter().enumerate() {
+            for row in table.rows() {
+                let new = || JoinedRow {
+                    values: row.values.clone(),
+                    weights: vec![Weight::default(); by_measure.len()],
+                    ratios: Vec::new(),
+                };
+                joined.entry(&row.identity).or_insert_with(new).weights[index] = row.cost(*order);
+            }
+        }
+        let mut rows: Vec<_> = joined.into_values().collect();
+        rows.retain(|row| row.weights.iter().any(|weight| *weight != Weight::default()));
+        rows.sort_by(|a, b| b.weights.cmp(&a.weights));
+        let ratios = ratios(&self.selection);
+        for row in &mut rows {
+            row.ratios = ratios.iter().map(|ratio| ratio.evaluate(&row.weights)).collect();
+        }
+        SideBySide { ratio_names: ratios.iter().map(|ratio| ratio.name).collect(), rows }
+    }
 }

@@ -1,25 +1,19 @@
 //! Limits on what a view may build. A small recording can describe a very large tree.
 
-use super::{Error, Measure, Selection, Tally};
-use crate::render::units::count;
+use crate::Error;
+use crate::query::{Measure, Selection, Tally};
 
 /// What a tree may hold beyond the profile's own frames. That many take about 1 GB.
 pub(super) const MOST_ADDED_FRAMES: u64 = 16_000_000;
 
-/// `what` continues "more than LIMIT".
-pub fn check(amount: u64, limit: u64, what: &str) -> Result<(), Error> {
-    if amount <= limit {
-        return Ok(());
-    }
-    Err(Error::Unanswerable(format!(
-        "this is past the limit of {} {what}; choose a part with --time, --tid or --focus",
-        count(limit)
-    )))
+/// `what` names the things that are counted, for the error.
+pub fn check(amount: u64, limit: u64, what: &'static str) -> Result<(), Error> {
+    if amount <= limit { Ok(()) } else { Err(Error::TooLarge { limit, what }) }
 }
 
 /// Each group of a tally, such as a thread, gets its own copy of the stacks that it shares with others.
 pub fn check_copies(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
-    if tally.groups.len() < 2 {
+    if tally.groups().len() < 2 {
         return Ok(());
     }
     let profile = selection.profile;

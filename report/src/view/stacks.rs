@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, StackEnd, StackId, TaskId};
+use precord_format::{ModuleKind, StackEnd, StackId};
 
-use super::table::NO_STACK;
-use super::tally::Entry;
-use super::tree::Grower;
-use super::{Key, Measure, Selection, State, Tally, Tree};
-use crate::profile::{LocationId, Profile, TextId};
+use super::tree::TreeBuilder;
+use super::{Answer, Tree, size};
+use crate::Error;
+use crate::profile::{LocationId, Profile};
+use crate::query::{Entry, Group, Key, Measure, NO_STACK, Query, Selection, Split, State, Tally, Weight};
 
 pub const TRUNCATED: &str = "[truncated]";
 
@@ -35,14 +35,7 @@ pub struct Label {
     pub kind: Kind,
 }
 
-/// What stands below each stack's outermost frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Split {
-    Merged,
-    Comm,
-    Thread,
-}
-
+/// Which stacks share a branch of the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub split: Split,
@@ -51,6 +44,9 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// All threads together.
+    pub const MERGED: Self = Self { split: Split::Merged, tells_inlined_apart: false };
+
     /// What the tally must be by.
     pub fn keys(self) -> Vec<Key> {
         match self.split {
@@ -92,8 +88,55 @@ fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
     }
 }
 
+/// The label of what a group's stacks stand on, unless all are merged.
+fn base_name(selection: &Selection, group: Group, split: Split) -> Option<Arc<str>> {
+    match split {
+        Split::Merged => None,
+        Split::Comm => Some(selection.thread_name(group.comm()).into()),
+        Split::Thread => {
+            let thread = &selection.profile[group.thread()];
+            Some(format!("{}-{}", selection.thread_name(thread.last_name()), thread.tid.0 as i32).into())
+        }
+    }
+}
+
+impl Query {
+    /// Every distinct stack of one measure, for sharing.
+    pub fn folded_stacks<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
+        let shape = Shape { split: self.transforms.split, tells_inlined_apart: false };
+        let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
+        if self.transforms.is_reversed {
+            answer.view = answer.view.reversed(0)?;
+        }
+        Ok(answer)
+    }
+
+    /// The stacks of one measure, and its CPU time without samples, for sharing.
+    pub fn flame_graph<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
+        let shape = Shape { split: self.transforms.split, tells_inlined_apart: true };
+        let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
+        if answer.view.total().period == 0 {
+            return Err(Error::NothingToDraw { notes: answer.notes });
+        }
+        if self.transforms.is_reversed {
+            answer.view = answer.view.reversed(answer.view.thinnest_drawn())?;
+        }
+        answer.tally = answer.tally.with_unsampled(&answer.selection);
+        answer.view.add_unsampled(&answer.tally, &answer.selection.measures[0]);
+        Ok(answer)
+    }
+}
+
+pub(super) fn answer_with_stacks(mut selection: Selection, shape: Shape) -> Result<Answer<Stacks>, Error> {
+    let measure = selection.keep_one_measure()?;
+    let tally = selection.tally(&shape.keys())?;
+    size::check_copies(&selection, &tally, &measure)?;
+    let stacks = Stacks::new(&selection, &tally, &measure, shape);
+    Ok(Answer::new(selection, tally, stacks))
+}
+
 impl Stacks {
-    pub fn new(selection: &Selection, tally: &Tally, measure: &Measure, shape: Shape) -> Self {
+    pub(super) fn new(selection: &Selection, tally: &Tally, measure: &Measure, shape: Shape) -> Self {
         Self::of_entries(selection, tally, tally.entries_of(measure), shape)
     }
 
@@ -107,23 +150,18 @@ impl Stacks {
         let mut labels = Labels::default();
         let truncated = labels.id(TRUNCATED, Kind::Remark);
         let mut by_location = vec![None; profile.locations.len()];
-        let mut grower = Grower::new(selection);
-        let mut top = None;
+        let mut builder = TreeBuilder::new(selection);
+        // The entries are in order of group, so only the last group's branch needs remembering.
+        let mut last_group = None;
+        let mut top = Tree::ROOT;
         for entry in entries {
-            let group = &tally.groups[entry.group as usize];
-            top = top.filter(|(group, _)| *group == entry.group);
-            let (_, top) = *top.get_or_insert_with(|| {
-                let name = match shape.split {
-                    Split::Merged => return (entry.group, Tree::ROOT),
-                    Split::Comm => Arc::<str>::from(selection.thread_name(TextId(group[1] as u32))),
-                    Split::Thread => {
-                        let thread = &profile[TaskId(group[1] as u32)];
-                        format!("{}-{}", selection.thread_name(thread.last_name()), thread.tid.0 as i32)
-                            .into()
-                    }
-                };
-                (entry.group, grower.tree.child(Tree::ROOT, labels.id(name, Kind::Thread)))
-            });
+            let group = tally.group(entry.group);
+            if last_group != Some(entry.group) {
+                last_group = Some(entry.group);
+                if let Some(name) = base_name(selection, group, shape.split) {
+                    top = builder.tree.child(Tree::ROOT, labels.id(name, Kind::Thread));
+                }
+            }
             let is_cut = |end| !matches!(end, StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden);
             let label_of = |at: LocationId| {
                 *by_location[at.0 as usize].get_or_insert_with(|| {
@@ -131,25 +169,37 @@ impl Stacks {
                 })
             };
             let mut branch =
-                grower.follow(top, entry.stack, |end| is_cut(end).then_some(truncated), label_of);
+                builder.add_stack(top, entry.stack, |end| is_cut(end).then_some(truncated), label_of);
             if branch == top {
-                branch = grower.tree.child(top, labels.id(NO_STACK, Kind::Remark));
+                branch = builder.tree.child(top, labels.id(NO_STACK, Kind::Remark));
             }
-            if let state @ (State::Waiting | State::Preempted) = State::picked(group[0]) {
-                branch = grower.tree.child(branch, labels.id(format!("[{}]", state.name()), Kind::Remark));
+            if let state @ (State::Waiting | State::Preempted) = group.state() {
+                branch = builder.tree.child(branch, labels.id(format!("[{}]", state.name()), Kind::Remark));
             }
-            grower.tree.branches[branch].own += entry.weight;
+            builder.tree.branches[branch].own += entry.weight;
         }
-        Self { tree: grower.tree.finish(), labels }
+        Self { tree: builder.tree.finish(), labels }
     }
 
     /// Puts the CPU time that has no samples beside the outermost frames.
-    pub fn add_unsampled(&mut self, tally: &Tally, measure: &Measure) {
+    fn add_unsampled(&mut self, tally: &Tally, measure: &Measure) {
         for (name, weight) in tally.unsampled_of(measure) {
             let branch = self.tree.child(Tree::ROOT, self.labels.id(name, Kind::Remark));
-            (self.tree.branches[branch].own, self.tree.branches[branch].total) = (weight, weight);
+            self.tree.branches[branch].own = weight;
+            self.tree.branches[branch].total = weight;
             self.tree.branches[Tree::ROOT].total += weight;
         }
+    }
+
+    pub fn total(&self) -> Weight {
+        self.tree.branches[Tree::ROOT].total
+    }
+
+    /// The least period that a branch needs to be drawn in a flame graph.
+    pub fn thinnest_drawn(&self) -> u64 {
+        /// That is a tenth of a pixel.
+        const SHARE: f64 = 1e-4;
+        ((self.total().period as f64 * SHARE) as u64).max(1)
     }
 
     pub fn label(&self, branch: usize) -> &Label {

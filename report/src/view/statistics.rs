@@ -5,6 +5,7 @@ use distrs::{Normal, StudentsT};
 /// The chance that any row of a whole comparison is flagged wrongly.
 pub const FAMILY_ERROR: f64 = 0.01;
 
+/// A sum of samples, with how uncertain it is.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// Of the samples' periods.
@@ -101,7 +102,8 @@ pub fn compare(old: &[Observation], new: &[Observation], rows: usize) -> Differe
     let (old, new) = (Side::new(old, z), Side::new(new, z));
     // Welch's interval. A side with one run is taken to vary as the other does.
     let between_runs = old.variance.or(new.variance).map_or(0.0, |either| {
-        let [a, b] = [&old, &new].map(|side| side.variance.unwrap_or(either) / side.runs);
+        let variance_of_mean = |side: &Side| side.variance.unwrap_or(either) / side.runs;
+        let (a, b) = (variance_of_mean(&old), variance_of_mean(&new));
         let freedom = match old.variance.and(new.variance) {
             Some(_) => (a + b).powi(2) / (a * a / (old.runs - 1.0) + b * b / (new.runs - 1.0)),
             None => old.runs + new.runs - 2.0,

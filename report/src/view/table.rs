@@ -4,16 +4,16 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
-use super::keys::{NONE, Pick};
-use super::tree::{Grower, Visit};
-use super::{Error, Key, Measure, Selection, State, Tally, Tree, Value, Weight};
+use super::tree::{TreeBuilder, Visit};
+use super::{Answer, Tree};
+use crate::Error;
 use crate::profile::{LocationId, Profile};
-
-pub const NO_STACK: &str = "[no stack]";
+use crate::query::keys::{NONE, Pick};
+use crate::query::{Group, Key, Measure, Order, Query, Selection, State, Tally, Value, Weight};
 
 #[derive(Clone, Debug)]
 pub struct Row {
-    /// One for each key.
+    /// One for each of the table's keys, in their order.
     pub values: Vec<Value>,
     /// What the keys picked. Unlike `values`, it tells two threads with one tid apart.
     pub identity: Vec<u64>,
@@ -38,38 +38,77 @@ pub struct Table {
     pub sections: Vec<Section>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Own,
-    Total,
-    /// By their own cost, with no look at the callers, which is faster. Totals are then the same as that.
-    OwnAlone,
+/// One table for each measure.
+pub struct Tables {
+    pub keys: Vec<Key>,
+    pub order: Order,
+    pub by_measure: Vec<Table>,
 }
 
-/// Drops repeats, and puts a thread's name beside its tid.
-pub fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec<Key>, Error> {
-    let profile = selection.profile;
-    if let Some(key) = wanted.iter().find(|key| {
-        key.needs_data_addresses()
-            && !profile.events.iter().any(|event| event.has(precord_format::Field::DataAddress))
-    }) {
-        return Err(Error::Unanswerable(format!(
-            "--sort {} needs data addresses, which were not recorded; record with -d",
-            key.name
-        )));
+impl Query {
+    pub fn tables<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Tables>, Error> {
+        let selection = self.select(profile)?;
+        let keys = complete_keys(&selection, &self.keys)?;
+        let mut tally = selection.tally(&keys)?;
+        // Time without samples cannot be placed in time.
+        if !keys.contains(&Key::TIME) {
+            tally = tally.with_unsampled(&selection);
+        }
+        let tables = Tables::new(&selection, &tally, keys, self.order);
+        Ok(Answer::new(selection, tally, tables))
     }
+}
+
+impl Tables {
+    pub(super) fn new(selection: &Selection, tally: &Tally, keys: Vec<Key>, order: Order) -> Self {
+        let by_measure = selection
+            .measures
+            .iter()
+            .map(|measure| Table::new(selection, tally, measure, &keys, order))
+            .collect();
+        Self { keys, order, by_measure }
+    }
+}
+
+impl Row {
+    /// The cost that the order goes by.
+    pub fn cost(&self, order: Order) -> Weight {
+        if order == Order::Total { self.total } else { self.own }
+    }
+}
+
+/// Refuses a key whose field no event has.
+fn check_fields(profile: &Profile, keys: &[Key]) -> Result<(), Error> {
+    for key in keys {
+        if let Some(need) = key.needs
+            && !profile.events.iter().any(|event| event.has(need.field))
+        {
+            return Err(Error::FieldNotRecorded { key: key.name, field: need.name, option: need.option });
+        }
+    }
+    Ok(())
+}
+
+/// Drops repeats and adds the keys' labels. Without any keys, it gives the default ones.
+pub(super) fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec<Key>, Error> {
+    check_fields(selection.profile, wanted)?;
     let mut keys = Vec::new();
     for key in wanted {
         if !keys.contains(key) {
             keys.push(*key);
         }
-        if *key == Key::TID && !wanted.contains(&Key::COMM) && !keys.contains(&Key::COMM) {
-            keys.push(Key::LAST_COMM);
+        if let Some(label) = key.label
+            && !wanted.contains(label)
+            && !keys.contains(label)
+        {
+            keys.push(*label);
         }
     }
     if keys.is_empty() {
         keys = vec![Key::COMM, Key::DSO, Key::SYM];
-        keys.extend(selection.measures.iter().any(|measure| measure.has_off_cpu).then_some(Key::STATE));
+        if selection.measures.iter().any(Measure::has_blocked_time) {
+            keys.push(Key::STATE);
+        }
     }
     Ok(keys)
 }
@@ -117,96 +156,130 @@ impl<'a> Labels<'a> {
 }
 
 impl Table {
-    /// The tally must be by the same keys.
-    pub fn new(selection: &Selection, tally: &Tally, measure: &Measure, keys: &[Key], order: Order) -> Self {
-        let profile = selection.profile;
-        let mut labels = Labels::new(profile, keys);
-        let mut grower = Grower::new(selection);
-        for entry in tally.entries_of(measure) {
-            let top = grower.tree.child(Tree::ROOT, entry.group);
-            let is_off_cpu = measure.has_off_cpu && measure.events.last() == Some(&entry.event);
-            let stack =
-                selection.charged(entry.stack, if is_off_cpu { State::Waiting } else { State::Running });
-            let branch = match order {
-                _ if labels.picks.is_empty() => top,
-                Order::OwnAlone => {
-                    selection.innermost(stack).map_or(top, |at| grower.tree.child(top, labels.of(at)))
-                }
-                Order::Own | Order::Total => grower.follow(top, stack, |_| None, |at| labels.of(at)),
-            };
-            let branch = if branch == top { grower.tree.child(top, Labels::NOTHING) } else { branch };
-            grower.tree.branches[branch].own += entry.weight;
-        }
-        let tree = grower.tree.finish();
-
+    /// The tally must be by these keys, and no others.
+    pub(super) fn new(
+        selection: &Selection,
+        tally: &Tally,
+        measure: &Measure,
+        keys: &[Key],
+        order: Order,
+    ) -> Self {
+        let mut labels = Labels::new(selection.profile, keys);
+        let tree = grow_tree(selection, tally, measure, &mut labels, order);
         let mut rows = Vec::new();
-        // By label: (how often it is on the path, own, total).
-        let mut sums = vec![(0, Weight::default(), Weight::default()); labels.values.len()];
+        let mut sums = vec![LabelSum::default(); labels.values.len()];
         for top in tree.children(Tree::ROOT) {
-            let mut met = Vec::new();
-            for visit in tree.walk(top) {
-                match visit {
-                    Visit::Leave(index) => sums[tree.branches[index].label as usize].0 -= 1,
-                    Visit::Enter(index) => {
-                        let branch = &tree.branches[index];
-                        let (on_path, own, total) = &mut sums[branch.label as usize];
-                        met.extend((total.samples == 0).then_some(branch.label as usize));
-                        *own += branch.own;
-                        *total += if *on_path == 0 { branch.total } else { Weight::default() };
-                        *on_path += 1;
-                    }
-                }
+            let group = tally.group(tree.branches[top].label);
+            for label in add_up(&tree, top, &mut sums) {
+                let sum = std::mem::take(&mut sums[label]);
+                rows.push(row(selection.profile, keys, group, &labels.values[label], sum));
             }
-            let group = &tally.groups[tree.branches[top].label as usize];
-            rows.extend(met.into_iter().map(|label| {
-                let (_, own, total) = std::mem::take(&mut sums[label]);
-                row(profile, keys, group, &labels.values[label], own, total)
-            }));
         }
-        rows.extend(
-            tally
-                .unsampled_of(measure)
-                .zip(1..)
-                .map(|((name, weight), number)| unsampled_row(keys, name, weight, number)),
-        );
+        for (number, (name, weight)) in (1..).zip(tally.unsampled_of(measure)) {
+            rows.push(unsampled_row(keys, name, weight, number));
+        }
         let heading_keys = heading_keys(keys);
-        Self {
-            measure: measure.clone(),
-            keys: keys.to_vec(),
-            heading_keys,
-            sections: sections(rows, keys, heading_keys, order),
-        }
+        let sections = sections(rows, keys, heading_keys, order);
+        Self { measure: measure.clone(), keys: keys.to_vec(), heading_keys, sections }
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
         self.sections.iter().flat_map(|section| &section.rows)
     }
+
+    /// `None` if the table is not by that key.
+    pub fn value<'a>(&self, row: &'a Row, key: &Key) -> Option<&'a Value> {
+        row.values.get(self.keys.iter().position(|own| own == key)?)
+    }
 }
 
-fn row(profile: &Profile, keys: &[Key], group: &[u64], label: &[u64], own: Weight, total: Weight) -> Row {
-    let (mut group, mut label) = (group.iter(), label.iter());
-    let picked = |key: &Key| {
-        if let Pick::OfSample(_) = key.pick { group.next() } else { label.next() }.copied().unwrap_or(NONE)
+/// The root has a child for each of the tally's groups, labelled with its number. Below that are the group's stacks.
+fn grow_tree(
+    selection: &Selection,
+    tally: &Tally,
+    measure: &Measure,
+    labels: &mut Labels,
+    order: Order,
+) -> Tree {
+    let mut builder = TreeBuilder::new(selection);
+    for entry in tally.entries_of(measure) {
+        let top = builder.tree.child(Tree::ROOT, entry.group);
+        let state = if measure.blocked_time == Some(entry.event) { State::Waiting } else { State::Running };
+        let stack = selection.charged(entry.stack, state);
+        let mut branch = if labels.picks.is_empty() {
+            top
+        } else if order == Order::OwnAlone {
+            selection.innermost(stack).map_or(top, |at| builder.tree.child(top, labels.of(at)))
+        } else {
+            builder.add_stack(top, stack, |_| None, |at| labels.of(at))
+        };
+        if branch == top {
+            branch = builder.tree.child(top, Labels::NOTHING);
+        }
+        builder.tree.branches[branch].own += entry.weight;
+    }
+    builder.tree.finish()
+}
+
+#[derive(Clone, Copy, Default)]
+struct LabelSum {
+    own: Weight,
+    total: Weight,
+    /// How often the label is on the path that is being walked. Only the outermost counts in the total.
+    on_path: u32,
+}
+
+/// Adds the branches below `top` to the sums of their labels, and returns the labels that it met.
+fn add_up(tree: &Tree, top: usize, sums: &mut [LabelSum]) -> Vec<usize> {
+    let mut met = Vec::new();
+    for visit in tree.walk(top) {
+        match visit {
+            Visit::Enter(index) => {
+                let branch = &tree.branches[index];
+                let sum = &mut sums[branch.label as usize];
+                if sum.total.samples == 0 {
+                    met.push(branch.label as usize);
+                }
+                sum.own += branch.own;
+                if sum.on_path == 0 {
+                    sum.total += branch.total;
+                }
+                sum.on_path += 1;
+            }
+            Visit::Leave(index) => sums[tree.branches[index].label as usize].on_path -= 1,
+        }
+    }
+    met
+}
+
+/// `of_frame` has what the keys of frames picked, in their order.
+fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: LabelSum) -> Row {
+    let mut of_frame = of_frame.iter().copied();
+    let picked = |key: &Key| match key.pick {
+        Pick::OfSample(_) => group.picked(key),
+        Pick::OfFrame(_) => of_frame.next().unwrap_or(NONE),
     };
     let identity: Vec<_> = keys.iter().map(picked).collect();
-    let show = |(key, &picked): (&Key, &u64)| {
-        if *key == Key::SYM && picked == NONE { NO_STACK.into() } else { (key.show)(profile, picked) }
-    };
-    Row { values: keys.iter().zip(&identity).map(show).collect(), identity, own, total }
+    let values = keys.iter().zip(&identity).map(|(key, picked)| (key.show)(profile, *picked)).collect();
+    Row { values, identity, own: sum.own, total: sum.total }
 }
 
 /// Its name stands in the column of functions, or else in the last. It belongs to no thread.
 fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     let named = keys.iter().position(|key| *key == Key::SYM).unwrap_or(keys.len() - 1);
-    let (mut values, mut identity) = (vec![Value::Empty; keys.len()], vec![NONE - 1; keys.len()]);
-    (values[named], identity[named]) = (name.into(), NONE - 1 - number);
+    let mut values = vec![Value::Empty; keys.len()];
+    values[named] = name.into();
+    // No key picks these numbers.
+    let mut identity = vec![NONE - 1; keys.len()];
+    identity[named] -= number;
     Row { values, identity, own: weight, total: weight }
 }
 
+/// A first key that has sections heads them, with its label if that comes next. Some key must be left for the rows.
 fn heading_keys(keys: &[Key]) -> usize {
     let count = match keys {
-        [first, second, ..] if *first == Key::TID && *second == Key::COMM => 2,
-        [first, ..] if [Key::TID, Key::PID, Key::TIME].contains(first) => 1,
+        [first, second, ..] if first.section.is_some() && first.label == Some(second) => 2,
+        [first, ..] if first.section.is_some() => 1,
         _ => 0,
     };
     if count < keys.len() { count } else { 0 }

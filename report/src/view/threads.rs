@@ -1,16 +1,16 @@
 //! Threads side by side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use precord_format::{TaskId, Unit};
+use precord_format::{EventId, EventKind, TaskId};
 
-use super::{Key, Selection, State, Tally, Weight};
-use crate::profile::TextId;
+use super::Answer;
+use crate::Error;
+use crate::profile::{Profile, TextId};
+use crate::query::{Entry, Group, Key, Measure, Query, Selection, State, Tally, Weight};
 
-/// What the tally must be by.
-pub const KEYS: [Key; 2] = [Key::TID, Key::STATE];
 const TOP_FUNCTIONS: usize = 3;
 
 #[derive(Clone, Default)]
@@ -36,109 +36,172 @@ pub struct ThreadRow {
 
 /// `worker-7` and `worker-12` are both `worker-*`.
 fn pool_of(name: &str) -> String {
-    let parts: Vec<_> = name.split(|digit: char| digit.is_ascii_digit()).collect();
-    let last = parts.len() - 1;
-    parts
-        .iter()
-        .enumerate()
-        .filter(|(index, part)| !part.is_empty() || *index == 0 || *index == last)
-        .map(|(_, part)| *part)
-        .collect::<Vec<_>>()
-        .join("*")
+    let mut pool = String::new();
+    let mut is_in_number = false;
+    for character in name.chars() {
+        if !character.is_ascii_digit() {
+            pool.push(character);
+        } else if !is_in_number {
+            pool.push('*');
+        }
+        is_in_number = character.is_ascii_digit();
+    }
+    pool
 }
 
+pub struct Threads {
+    /// Threads whose names differ only in their numbers share a row.
+    pub is_merged: bool,
+    /// Busiest first.
+    pub rows: Vec<ThreadRow>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum RowId {
+    Thread(TaskId),
+    Pool(String),
+}
+
+/// A row while it is being added up. The periods are of the first measure.
 #[derive(Default)]
-struct Sums {
+struct RowSums {
     row: ThreadRow,
     by_member: HashMap<TaskId, u64>,
-    functions: HashMap<TextId, u64>,
+    by_function: HashMap<TextId, u64>,
 }
 
-/// Busiest first.
-pub fn rows(selection: &Selection, tally: &Tally, merges: bool) -> Vec<ThreadRow> {
-    let (profile, measures) = (selection.profile, &selection.measures);
-    let is_off_cpu = |event: precord_format::EventId| profile[event].name == super::OFF_CPU;
-    let chosen = || measures.iter().flat_map(|measure| measure.events.iter().copied());
-    let clock = chosen().find(|event| !is_off_cpu(*event) && profile[*event].unit == Unit::Nanoseconds);
-    let off_cpu = chosen().find(|event| is_off_cpu(*event)).filter(|_| selection.filter.cpus.is_empty());
+/// The chosen events that tell how a thread's time was spent.
+#[derive(Clone, Copy)]
+struct Clocks {
+    cpu_time: Option<EventId>,
+    blocked_time: Option<EventId>,
+}
 
-    let sampled = tally.groups.iter().map(|group| TaskId(group[0] as u32));
-    let all = (1..profile.threads.len() as u32).map(TaskId).filter(|task| selection.wants_idle_thread(*task));
-    let mut sums = BTreeMap::<_, Sums>::new();
-    let key_of = |task: TaskId| {
-        if merges { (pool_of(&profile[profile[task].last_name()]), TaskId(0)) } else { (String::new(), task) }
+impl Clocks {
+    fn of(selection: &Selection) -> Self {
+        let of_kind = |kind| {
+            selection
+                .measures
+                .iter()
+                .flat_map(Measure::events)
+                .find(|event| selection.profile[*event].kind == kind)
+        };
+        // Blocked time is on no CPU.
+        let blocked_time =
+            if selection.filter.cpus.is_empty() { of_kind(EventKind::BlockedTime) } else { None };
+        Self { cpu_time: of_kind(EventKind::CpuTime), blocked_time }
+    }
+}
+
+impl Query {
+    pub fn threads<'a>(&self, profile: &'a Profile, is_merged: bool) -> Result<Answer<'a, Threads>, Error> {
+        let selection = self.select(profile)?;
+        let tally = selection.tally(&[Key::TID, Key::STATE])?;
+        let rows = thread_rows(&selection, &tally, is_merged);
+        Ok(Answer::new(selection, tally, Threads { is_merged, rows }))
+    }
+}
+
+fn thread_rows(selection: &Selection, tally: &Tally, is_merged: bool) -> Vec<ThreadRow> {
+    let profile = selection.profile;
+    let clocks = Clocks::of(selection);
+    let row_of = |task: TaskId| {
+        if is_merged {
+            RowId::Pool(pool_of(&profile[profile[task].last_name()]))
+        } else {
+            RowId::Thread(task)
+        }
     };
-    for task in sampled.chain(all).collect::<std::collections::BTreeSet<_>>() {
-        let thread = &profile[task];
-        let (name, end) = (
-            &profile[thread.last_name()],
-            thread.exit.or(profile.recordings[thread.recording].duration()).unwrap_or(tally.end),
-        );
-        let row = &mut sums.entry(key_of(task)).or_default().row;
-        if row.members.is_empty() {
-            let weights = vec![Weight::default(); measures.len()];
-            *row = ThreadRow { name: name.to_string(), start: thread.start, weights, ..ThreadRow::default() };
-        } else if row.name != **name {
-            row.name = pool_of(name);
-        }
-        for (time, event) in
-            [(&mut row.running, clock), (&mut row.waiting, off_cpu), (&mut row.preempted, off_cpu)]
-        {
-            let is_measured =
-                profile.recordings[thread.recording].events.iter().any(|(_, id)| Some(*id) == event);
-            *time = time.or(is_measured.then_some(0));
-        }
-        (row.start, row.end) = (row.start.min(thread.start), row.end.max(end));
-        let window = selection.filter.time.clone().unwrap_or(0..u64::MAX);
-        row.lived =
-            row.lived.saturating_add(end.min(window.end).saturating_sub(thread.start.max(window.start)));
-        row.members.push(task);
+    let idle = profile.thread_ids().filter(|task| selection.wants_idle_thread(*task));
+    let tasks: BTreeSet<_> = tally.groups().map(Group::thread).chain(idle).collect();
+    let mut sums = BTreeMap::<RowId, RowSums>::new();
+    for task in tasks {
+        sums.entry(row_of(task)).or_default().row.add_member(selection, task, clocks, tally.end);
     }
     for entries in tally.entries.chunk_by(|a, b| a.group == b.group) {
-        let group = &tally.groups[entries[0].group as usize];
-        let (task, state) = (TaskId(group[0] as u32), State::picked(group[1]));
-        let Sums { row, by_member, functions } = sums.entry(key_of(task)).or_default();
+        let group = tally.group(entries[0].group);
+        let sums = sums.entry(row_of(group.thread())).or_default();
         for entry in entries {
-            let period = entry.weight.period;
-            measures
-                .iter()
-                .zip(&mut row.weights)
-                .filter(|(measure, _)| measure.events.contains(&entry.event))
-                .for_each(|(_, sum)| *sum += entry.weight);
-            let time = match state {
-                State::Running if Some(entry.event) == clock => &mut row.running,
-                State::Running => &mut None,
-                State::Waiting => &mut row.waiting,
-                State::Preempted => &mut row.preempted,
-            };
-            *time = time.map(|time| time.saturating_add(period));
-            if measures.first().is_some_and(|first| first.events.contains(&entry.event)) {
-                let function = selection
-                    .innermost(selection.charged(entry.stack, state))
-                    .map(|at| functions.entry(profile.function_at(at).name).or_default());
-                function
-                    .into_iter()
-                    .chain([by_member.entry(task).or_default()])
-                    .for_each(|sum| *sum = sum.saturating_add(period));
+            sums.add(selection, group, entry, clocks);
+        }
+    }
+    let mut rows: Vec<_> = sums.into_values().map(|sums| sums.finish(profile)).collect();
+    rows.sort_by(|a, b| b.weights.cmp(&a.weights));
+    rows
+}
+
+impl ThreadRow {
+    /// `last_sample` is when a thread ends if neither it nor its recording has an end.
+    fn add_member(&mut self, selection: &Selection, task: TaskId, clocks: Clocks, last_sample: u64) {
+        let thread = &selection.profile[task];
+        let recording = &selection.profile.recordings[thread.recording];
+        let name = &selection.profile[thread.last_name()];
+        if self.members.is_empty() {
+            self.name = name.to_string();
+            self.start = thread.start;
+            self.weights = vec![Weight::default(); selection.measures.len()];
+        } else if self.name != **name {
+            self.name = pool_of(name);
+        }
+        self.members.push(task);
+
+        let is_recorded =
+            |event: Option<EventId>| event.is_some_and(|event| recording.opened(event).is_some());
+        if is_recorded(clocks.cpu_time) {
+            self.running = Some(0);
+        }
+        if is_recorded(clocks.blocked_time) {
+            self.waiting = Some(0);
+            self.preempted = Some(0);
+        }
+
+        let end = thread.exit.or(recording.duration()).unwrap_or(last_sample);
+        self.start = self.start.min(thread.start);
+        self.end = self.end.max(end);
+        let window = selection.filter.time.clone().unwrap_or(0..u64::MAX);
+        let lived = end.min(window.end).saturating_sub(thread.start.max(window.start));
+        self.lived = self.lived.saturating_add(lived);
+    }
+}
+
+impl RowSums {
+    fn add(&mut self, selection: &Selection, group: Group, entry: &Entry, clocks: Clocks) {
+        let add_period = |sum: &mut u64| *sum = sum.saturating_add(entry.weight.period);
+        for (measure, sum) in selection.measures.iter().zip(&mut self.row.weights) {
+            if measure.includes(entry.event) {
+                *sum += entry.weight;
+            }
+        }
+        let state = group.state();
+        let time = match state {
+            State::Running if Some(entry.event) == clocks.cpu_time => self.row.running.as_mut(),
+            State::Running => None,
+            State::Waiting => self.row.waiting.as_mut(),
+            State::Preempted => self.row.preempted.as_mut(),
+        };
+        if let Some(time) = time {
+            add_period(time);
+        }
+        if selection.measures.first().is_some_and(|first| first.includes(entry.event)) {
+            add_period(self.by_member.entry(group.thread()).or_default());
+            if let Some(at) = selection.innermost(selection.charged(entry.stack, state)) {
+                add_period(self.by_function.entry(selection.profile.function_at(at).name).or_default());
             }
         }
     }
-    let finish = |Sums { mut row, by_member, functions }| {
+
+    fn finish(self, profile: &Profile) -> ThreadRow {
+        let Self { mut row, by_member, by_function } = self;
         let all = row.weights.first().map_or(0, |weight| weight.period) as f64;
-        row.imbalance = by_member
-            .values()
-            .max()
-            .filter(|_| row.members.len() > 1)
-            .map(|most| *most as f64 * row.members.len() as f64 / all);
-        row.functions = functions
-            .into_iter()
-            .map(|(name, period): (TextId, u64)| (profile[name].clone(), 100.0 * period as f64 / all))
-            .collect();
+        if row.members.len() > 1 {
+            row.imbalance =
+                by_member.values().max().map(|most| *most as f64 * row.members.len() as f64 / all);
+        }
+        for (name, period) in by_function {
+            row.functions.push((profile[name].clone(), 100.0 * period as f64 / all));
+        }
         row.functions.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         row.functions.truncate(TOP_FUNCTIONS);
         row
-    };
-    let mut rows: Vec<_> = sums.into_values().map(finish).collect();
-    rows.sort_by(|a, b| b.weights.cmp(&a.weights));
-    rows
+    }
 }

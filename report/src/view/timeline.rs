@@ -5,7 +5,10 @@ use std::ops::Range;
 
 use precord_format::{Sample, TaskId, Unit};
 
-use super::{Error, Measure, Selection, State, Tally, Weight};
+use super::Answer;
+use crate::Error;
+use crate::profile::Profile;
+use crate::query::{Measure, Query, Selection, State, Tally, Weight, round_interval};
 
 const MAX_CELLS: u64 = 5_000_000;
 
@@ -28,18 +31,37 @@ pub struct Timeline {
     pub full: u64,
 }
 
-/// The shortest of 1, 2, 2.5 or 5 times a power of ten that covers the time in so many steps.
-pub fn round_interval(duration: u64, steps: usize) -> u64 {
-    let mut round = (5..17).flat_map(|power| [10, 20, 25, 50].map(|digits| digits * 10u64.pow(power)));
-    round.find(|interval| duration.div_ceil(*interval) <= steps.max(1) as u64).unwrap_or(u64::MAX / 2)
+impl Query {
+    /// Unless the query has an interval, the timeline has at most `steps` steps.
+    pub fn timeline<'a>(&self, profile: &'a Profile, steps: usize) -> Result<Answer<'a, Timeline>, Error> {
+        let mut selection = self.select(profile)?;
+        let measure = selection.keep_one_measure()?;
+        let tally = selection.tally(&[])?;
+        let span = span(&selection, tally.end);
+        let interval = self.interval.unwrap_or(round_interval(span.end - span.start, steps));
+        let timeline = Timeline::of_samples(&selection, &measure, span, interval)?;
+        Ok(Answer::new(selection, tally, timeline))
+    }
+
+    /// The same, for sharing.
+    pub fn timeline_picture<'a>(
+        &self,
+        profile: &'a Profile,
+        steps: usize,
+    ) -> Result<Answer<'a, Timeline>, Error> {
+        let mut answer = self.timeline(profile, steps)?;
+        answer.selection.prepare_to_share();
+        Ok(answer)
+    }
 }
 
 /// What the filter's time leaves of the recordings. `last_sample` is for one without an end.
-pub fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
+pub(super) fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
     let end = selection.profile.duration().unwrap_or(0).max(last_sample.saturating_add(1));
     selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
 }
 
+/// A sample, or the sum of several, to be put in a lane.
 struct Activity {
     thread: TaskId,
     time: u64,
@@ -73,7 +95,7 @@ impl Lane {
 }
 
 impl Timeline {
-    pub fn new(
+    fn of_samples(
         selection: &Selection,
         measure: &Measure,
         span: Range<u64>,
@@ -81,8 +103,8 @@ impl Timeline {
     ) -> Result<Self, Error> {
         Self::of(selection, measure, span, interval, |add| {
             Ok(selection.profile.scan(selection.blocks.clone(), |samples| {
-                for sample in samples.iter().filter(|sample| measure.events.contains(&sample.event)) {
-                    let Some(period) = selection.keeps(sample) else { continue };
+                for sample in samples.iter().filter(|sample| measure.includes(sample.event)) {
+                    let Some(period) = selection.kept_period(sample) else { continue };
                     let sample = selection.kept_part(sample, period);
                     add(Activity {
                         thread: sample.task,
@@ -98,7 +120,7 @@ impl Timeline {
 
     /// The same from tallies by state, thread and time, in steps that divide `interval`. That saves a pass
     /// over the samples, unless there is time off the CPU, which has to be spread from its exact start.
-    pub fn of_tallies(
+    pub(super) fn of_tallies(
         selection: &Selection,
         tallies: &[&Tally],
         measure: &Measure,
@@ -107,20 +129,21 @@ impl Timeline {
     ) -> Result<Self, Error> {
         let entries = || {
             tallies.iter().flat_map(|tally| {
-                tally.entries_of(measure).map(|entry| (&tally.groups[entry.group as usize], entry.weight))
+                tally.entries_of(measure).map(|entry| (tally.group(entry.group), entry.weight))
             })
         };
-        if entries().any(|(group, _)| group[0] != 0) {
-            return Self::new(selection, measure, span, interval);
+        if entries().any(|(group, _)| group.state() != State::Running) {
+            return Self::of_samples(selection, measure, span, interval);
         }
         Self::of(selection, measure, span.clone(), interval, |add| {
-            for (group, weight) in entries().filter(|(group, _)| group[2] >= span.start) {
-                add(Activity { thread: TaskId(group[1] as u32), time: group[2], weight, stretch: None });
+            for (group, weight) in entries().filter(|(group, _)| group.time() >= span.start) {
+                add(Activity { thread: group.thread(), time: group.time(), weight, stretch: None });
             }
             Ok(())
         })
     }
 
+    /// `activities` calls the function that it is given once for each.
     fn of(
         selection: &Selection,
         measure: &Measure,
@@ -128,14 +151,12 @@ impl Timeline {
         interval: u64,
         activities: impl FnOnce(&mut dyn FnMut(Activity)) -> Result<(), Error>,
     ) -> Result<Self, Error> {
-        let too_fine = || {
-            Error::Unanswerable(format!(
-                "that is over {MAX_CELLS} cells; use a longer --interval, or --time or --tid"
-            ))
-        };
-        let steps = Some((span.end - span.start).div_ceil(interval).max(1))
-            .filter(|steps| *steps <= MAX_CELLS)
-            .ok_or_else(too_fine)? as usize;
+        let too_fine = Error::TimelineTooFine { limit: MAX_CELLS };
+        let steps = (span.end - span.start).div_ceil(interval).max(1);
+        if steps > MAX_CELLS {
+            return Err(too_fine);
+        }
+        let steps = steps as usize;
         let step_of = |time: u64| ((time.saturating_sub(span.start) / interval) as usize).min(steps - 1);
         let empty_lane = |task: TaskId| {
             let thread = &selection.profile[task];
@@ -158,10 +179,9 @@ impl Timeline {
             lane.add(&activity, step_of(activity.time), end_of);
         })?;
         if cells > MAX_CELLS {
-            return Err(too_fine());
+            return Err(too_fine);
         }
-        // The first thread stands for unknown ones.
-        for task in (1..selection.profile.threads.len() as u32).map(TaskId) {
+        for task in selection.profile.thread_ids() {
             if !lanes.contains_key(&task) && selection.wants_idle_thread(task) {
                 let lane = empty_lane(task);
                 cells += lane.cells.len() as u64;
@@ -172,9 +192,11 @@ impl Timeline {
             }
         }
         let mut all = vec![Weight::default(); steps];
-        lanes.values().for_each(|lane| {
-            all[lane.first..].iter_mut().zip(&lane.cells).for_each(|(sum, cell)| *sum += *cell)
-        });
+        for lane in lanes.values() {
+            for (sum, cell) in all[lane.first..].iter_mut().zip(&lane.cells) {
+                *sum += *cell;
+            }
+        }
         let most = lanes.values().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
         let mut lanes: Vec<_> = lanes.into_values().collect();
         lanes.sort_by_key(|lane| std::cmp::Reverse(lane.total));

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use precord_format::{StackEnd, StackId};
 
-use super::{Selection, Weight};
 use crate::profile::LocationId;
+use crate::query::{Selection, Weight};
 
 #[derive(Clone, Debug, Default)]
 pub struct Branch {
@@ -39,6 +39,7 @@ pub enum Visit {
 impl Tree {
     pub const ROOT: usize = 0;
 
+    /// The child with this label, which is added if there is none.
     pub fn child(&mut self, parent: usize, label: u32) -> usize {
         let add = |branches: &mut Vec<Branch>| {
             let index = branches.len() as u32;
@@ -54,8 +55,11 @@ impl Tree {
         }
     }
 
+    /// Works out the totals.
     pub fn finish(mut self) -> Self {
-        self.branches.iter_mut().for_each(|branch| branch.total = branch.own);
+        for branch in &mut self.branches {
+            branch.total = branch.own;
+        }
         for index in (1..self.branches.len()).rev() {
             let Branch { parent, total, .. } = self.branches[index];
             self.branches[parent].total += total;
@@ -92,7 +96,7 @@ impl Tree {
 }
 
 /// Adds stacks to a tree, following each distinct prefix only once.
-pub struct Grower<'a> {
+pub struct TreeBuilder<'a> {
     selection: &'a Selection<'a>,
     pub tree: Tree,
     /// By stack: (the branch that it was last added under, plus one; the branch that it led to).
@@ -100,7 +104,7 @@ pub struct Grower<'a> {
     path: Vec<StackId>,
 }
 
-impl<'a> Grower<'a> {
+impl<'a> TreeBuilder<'a> {
     pub fn new(selection: &'a Selection<'a>) -> Self {
         Self {
             selection,
@@ -111,7 +115,7 @@ impl<'a> Grower<'a> {
     }
 
     /// The branch at which a stack ends. It is fastest if all stacks under one `top` come together.
-    pub fn follow(
+    pub fn add_stack(
         &mut self,
         top: usize,
         mut stack: StackId,

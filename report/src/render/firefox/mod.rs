@@ -16,12 +16,8 @@ use self::tables::{CATEGORIES, Tables};
 use super::json::harmless;
 use super::sheets::shown_command;
 use crate::profile::Thread;
-use crate::view::{Error, Key, Measure, Selection, State, Tally, size};
-
-/// What the tally must be by.
-pub const KEYS: [Key; 1] = [Key::TID];
-/// They are held in memory, to be sorted by thread. This many make a file of over 500 MB.
-const MOST_SAMPLES: u64 = 20_000_000;
+use crate::query::{Measure, Selection, State};
+use crate::view::Answer;
 
 struct Sample {
     time: u64,
@@ -64,13 +60,9 @@ fn milliseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
 }
 
-pub fn check_size(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
-    size::check(tally.kept(measure).samples, MOST_SAMPLES, "samples for the Firefox Profiler")?;
-    size::check_copies(selection, tally, measure)
-}
-
-/// The selection must have only this measure.
-pub fn write(out: &mut dyn Write, selection: &Selection, measure: &Measure) -> io::Result<()> {
+/// The answer is that of `Query::samples_by_thread`.
+pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
+    let (selection, measure) = (&answer.selection, answer.measure());
     let profile = selection.profile;
     let mut tracks = BTreeMap::<TaskId, Vec<Sample>>::new();
     selection.each_in_order(|sample| {
@@ -89,16 +81,20 @@ pub fn write(out: &mut dyn Write, selection: &Selection, measure: &Measure) -> i
         write!(out, "{}{}", if number > 0 { "," } else { "" }, harmless(&library.to_string()))?;
     }
     write!(out, "],\"threads\":[")?;
-    let mut mains = HashMap::<_, Vec<&Thread>>::default();
+    let mut main_threads = HashMap::<_, Vec<&Thread>>::default();
     for main in profile.threads.iter().filter(|thread| thread.tid.0 == thread.pid.0) {
-        mains.entry((main.recording, main.pid)).or_default().push(main);
+        main_threads.entry((main.recording, main.pid)).or_default().push(main);
     }
     let mut tables = Tables::new(selection);
     for (number, (task, mut samples)) in tracks.into_iter().enumerate() {
         let thread = &profile[task];
         // A reused pid has several.
-        let mains = mains.get(&(thread.recording, thread.pid)).map_or(&[][..], Vec::as_slice);
-        let main = mains.iter().rfind(|main| main.start <= thread.start).or(mains.first()).unwrap_or(&thread);
+        let main_threads = main_threads.get(&(thread.recording, thread.pid)).map_or(&[][..], Vec::as_slice);
+        let main = main_threads
+            .iter()
+            .rfind(|main| main.start <= thread.start)
+            .or(main_threads.first())
+            .unwrap_or(&thread);
         write!(out, "{}{{", if number > 0 { "," } else { "" })?;
         samples.sort_by_key(|sample| sample.time);
         tables.clear();
@@ -131,7 +127,8 @@ fn meta(selection: &Selection, measure: &Measure) -> Json {
 
 fn about_thread(selection: &Selection, task: TaskId, main: &Thread) -> Json {
     let thread = &selection.profile[task];
-    let [name, process_name] = [thread, main].map(|thread| selection.thread_name(thread.last_name()));
+    let name = selection.thread_name(thread.last_name());
+    let process_name = selection.thread_name(main.last_name());
     json!({
         "name": name, "processName": process_name, "processType": "default", "isMainThread": thread.tid.0 == thread.pid.0,
         // Ids are reused, and the profiler needs them unique.

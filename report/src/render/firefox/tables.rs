@@ -8,8 +8,8 @@ use serde_json::{Value as Json, json};
 
 use super::write_table;
 use crate::profile::{AddressId, BinaryId, TextId};
+use crate::query::Selection;
 use crate::render::json::harmless;
-use crate::view::Selection;
 use crate::view::stacks::missing_part;
 
 /// With their colours. A category is known by its place here.
@@ -103,7 +103,11 @@ impl<'a> Tables<'a> {
 
     /// Starts the next thread, at a cost that follows the last one's size and not the profile's.
     pub fn clear(&mut self) {
-        (self.strings, self.resources, self.functions, self.frames, self.stacks) = Default::default();
+        self.strings = Rows::default();
+        self.resources = Rows::default();
+        self.functions = Rows::default();
+        self.frames = Rows::default();
+        self.stacks.clear();
         self.remarks.clear();
         for stack in self.added.drain(..) {
             self.known[stack.0 as usize] = None;

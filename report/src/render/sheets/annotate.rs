@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use precord_format::{Arch, CodeRange, FileOffset, ModuleKind, Symbol};
 
+use crate::code::{CONTEXT_LINES, CodeFinder, Source};
+use crate::note::{Note, NoteKind};
 use crate::profile::{Profile, TextId};
+use crate::query::{Value, Weight};
 use crate::render::disassembly::instructions;
-use crate::render::{Column, Fit, Line, Sheet};
-use crate::symbols::{CONTEXT_LINES, CodeFinder, Source};
+use crate::render::{Column, Line, Sheet};
+use crate::text::units::percent;
+use crate::text::{Fit, shorten};
 use crate::view::annotate::{Annotation, Body, Cost, SourceLine};
-use crate::view::trust::Note;
-use crate::view::{Value, Weight};
 
 pub struct Annotator<'a> {
     profile: &'a Profile,
@@ -43,7 +45,7 @@ impl<'a> Annotator<'a> {
             let name = &profile[binary.name];
             let Some((file, path)) = file.map(|file| (file, &profile[file])) else {
                 note(
-                    "no_lines",
+                    NoteKind::NoLines,
                     format!("{name} has no line information for this function"),
                     "build with -g; --asm shows the instructions without it",
                 );
@@ -51,7 +53,7 @@ impl<'a> Annotator<'a> {
             };
             let Some(source) = finder.source(profile, path) else {
                 note(
-                    "no_source",
+                    NoteKind::NoSource,
                     format!("{path} is not on this machine"),
                     "pass --source-dir, or use a file from `preport pack --with-code`",
                 );
@@ -59,7 +61,7 @@ impl<'a> Annotator<'a> {
             };
             if source.modified.zip(binary.module.modified).is_some_and(|(source, binary)| source > binary) {
                 note(
-                    "stale_source",
+                    NoteKind::StaleSource,
                     format!("{path} is newer than {name}, so its lines may have moved"),
                     "rebuild and record again",
                 );
@@ -74,11 +76,17 @@ impl<'a> Annotator<'a> {
     }
 
     fn row(&self, cost: Cost, own: impl IntoIterator<Item = Value>) -> Line {
-        let shares = [cost.own, cost.total].map(|weight| Value::Percent(weight.percent_of(self.whole)));
-        let blank_if_none = [cost.own, cost.total]
-            .map(|weight| (weight.samples > 0).then(|| Value::Percent(weight.percent_of(self.whole))).into());
-        let counts = [Value::Count(cost.own.samples), Value::Count(cost.own.period)];
-        Line::Row(blank_if_none.into_iter().chain(own).chain(counts).chain(shares).collect())
+        let share = |weight: Weight| Value::Percent(weight.percent_of(self.whole));
+        let share_or_blank = |weight: Weight| if weight.samples > 0 { share(weight) } else { Value::Empty };
+        let mut values = vec![share_or_blank(cost.own), share_or_blank(cost.total)];
+        values.extend(own);
+        values.extend([
+            Value::Count(cost.own.samples),
+            Value::Count(cost.own.period),
+            share(cost.own),
+            share(cost.total),
+        ]);
+        Line::Row(values)
     }
 
     pub fn source_sheet(&self) -> Sheet {
@@ -92,11 +100,11 @@ impl<'a> Annotator<'a> {
             );
         }
         let (mut lines, mut previous) = (Vec::new(), None::<SourceLine>);
-        for place @ (file, line) in shown {
+        for source_line @ (file, line) in shown {
             let path = file.map(|file| Value::Text(self.profile[file].clone()));
-            match previous.replace(place) {
+            match previous.replace(source_line) {
                 Some((same, before))
-                    if same == file && before + 1 < line && self.text_of(place).is_some() =>
+                    if same == file && before + 1 < line && self.text_of(source_line).is_some() =>
                 {
                     lines.push(Line::Remark("…".into()))
                 }
@@ -105,13 +113,13 @@ impl<'a> Annotator<'a> {
                     file.map_or("[no source file]".into(), |file| self.profile[file].to_string()),
                 )),
             }
-            let cost = self.annotation.lines.get(&place).map_or_else(Cost::default, |(cost, _)| *cost);
+            let cost = self.annotation.lines.get(&source_line).map_or_else(Cost::default, |(cost, _)| *cost);
             lines.push(self.row(
                 cost,
                 [
                     path.into(),
                     (line > 0).then_some(Value::Id(line.into())).into(),
-                    self.text_of(place).into(),
+                    self.text_of(source_line).into(),
                 ],
             ));
         }
@@ -152,7 +160,7 @@ impl<'a> Annotator<'a> {
                 ),
             };
             if decoded.is_empty() && self.notes.iter().all(|note| note.text != text) {
-                self.notes.push(Note::new("no_code", None, text, remedy));
+                self.notes.push(Note::new(NoteKind::NoCode, None, text, remedy));
             }
             let name = body.name.map_or("", |name| &self.profile[name]);
             lines.push(Line::Heading(format!("{}: {name}", self.profile[binary.name])));
@@ -193,12 +201,12 @@ impl<'a> Annotator<'a> {
         rows.extend(body.addresses.keys().filter(|offset| offset.0 >= end).map(|offset| (offset.0, None)));
         let mut costs = vec![(Cost::default(), None); rows.len()];
         for (offset, (cost, line)) in &body.addresses {
-            if let Some((sum, place)) =
+            if let Some((sum, source_line)) =
                 costs.get_mut(rows.partition_point(|(at, _)| *at <= offset.0).wrapping_sub(1))
             {
                 sum.own += cost.own;
                 sum.total += cost.total;
-                *place = Some(*line);
+                *source_line = Some(*line);
             }
         }
         let (mut last_line, mut has_skipped) = (None, false);
@@ -207,23 +215,27 @@ impl<'a> Annotator<'a> {
                 .iter()
                 .any(|(_, line)| line.is_some());
             if !is_near {
-                lines.extend((!std::mem::replace(&mut has_skipped, true)).then(|| Line::Remark("…".into())));
+                if !has_skipped {
+                    lines.push(Line::Remark("…".into()));
+                }
+                has_skipped = true;
                 continue;
             }
             has_skipped = false;
-            let (cost, place) = costs[index];
-            let file = place.and_then(|(file, _)| file).map(|file| &self.profile[file]);
-            if let Some((place, file)) =
-                place.zip(file).filter(|(place, _)| last_line.replace(*place) != Some(*place))
+            let (cost, source_line) = costs[index];
+            let file = source_line.and_then(|(file, _)| file).map(|file| &self.profile[file]);
+            if let Some((source_line, file)) = source_line
+                .zip(file)
+                .filter(|(source_line, _)| last_line.replace(*source_line) != Some(*source_line))
             {
                 let name = file.rsplit('/').next().unwrap_or(file);
                 lines.push(Line::Remark(format!(
                     "{name}:{}  {}",
-                    place.1,
-                    self.text_of(place).unwrap_or_default().trim()
+                    source_line.1,
+                    self.text_of(source_line).unwrap_or_default().trim()
                 )));
             }
-            let line = place.filter(|_| file.is_some()).map(|(_, line)| Value::Id(line.into()));
+            let line = source_line.filter(|_| file.is_some()).map(|(_, line)| Value::Id(line.into()));
             lines.push(self.row(
                 cost,
                 [
@@ -235,4 +247,15 @@ impl<'a> Annotator<'a> {
             ));
         }
     }
+}
+
+/// The line that names the function, with its shares of `whole`.
+pub fn heading(annotation: &Annotation, whole: Weight) -> String {
+    let own = percent(annotation.cost.own.percent_of(whole));
+    let total = percent(annotation.cost.total.percent_of(whole));
+    let others = match annotation.names.len() - 1 {
+        0 => String::new(),
+        more => format!(" and {more} more of that name"),
+    };
+    format!("{}{others}: {own} self, {total} total", shorten(&annotation.names[0], 100))
 }

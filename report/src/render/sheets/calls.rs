@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use super::table::left_out;
 use super::{Layout, amount_title};
-use crate::render::{Column, Fit, Line, Sheet};
-use crate::view::calls::{Neighbours, TreeRow, pruned};
-use crate::view::stacks::Stacks;
-use crate::view::{Error, Measure, Value, Weight};
+use crate::Error;
+use crate::query::{Value, Weight};
+use crate::render::{Column, Line, Sheet};
+use crate::text::Fit;
+use crate::view::Answer;
+use crate::view::call_tree::{CallTree, Limits, PrunedTree, TreeRow};
+use crate::view::neighbours::Neighbours;
 
-pub fn neighbours(neighbours: &Neighbours, measure: &Measure, whole: Weight, layout: Layout) -> Sheet {
+pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
+    let (neighbours, measure) = (&answer.view, answer.measure());
+    let whole = layout.whole(&answer.tally, measure);
     let mut columns = ["Of all", "Of it", amount_title(measure)].map(Column::for_people).to_vec();
     columns.extend([
         Column::for_programs("event"),
@@ -31,6 +36,10 @@ pub fn neighbours(neighbours: &Neighbours, measure: &Measure, whole: Weight, lay
         )
     };
     let side = |title: &str, relation: &str, all: &[(Arc<str>, Weight)]| {
+        if all.is_empty() {
+            return Vec::new();
+        }
+        // The two sides share the room that the headings and the function itself leave.
         let most =
             layout.top.or(layout.room.map(|room| (room.saturating_sub(9) / 2).max(4))).unwrap_or(usize::MAX);
         let (shown, rest) = all.split_at(
@@ -42,9 +51,10 @@ pub fn neighbours(neighbours: &Neighbours, measure: &Measure, whole: Weight, lay
         let mut lines = vec![Line::Heading(title.into())];
         lines.extend(shown.iter().map(|(name, weight)| row(relation, name, *weight)));
         let share = rest.iter().map(|(_, weight)| weight.percent_of(whole)).sum();
+        if !rest.is_empty() {
+            lines.push(left_out(rest.len(), relation, share, layout.room.is_some()));
+        }
         lines
-            .extend((!rest.is_empty()).then(|| left_out(rest.len(), relation, share, layout.room.is_some())));
-        if all.is_empty() { Vec::new() } else { lines }
     };
     let name = match &neighbours.names[..] {
         [only] => only.clone(),
@@ -81,63 +91,22 @@ fn drawn(row: &TreeRow) -> String {
     format!("{}{}{repeats}", lines.collect::<String>(), row.name)
 }
 
-/// Without a choice by the user, a call tree leaves out what is under the first of these at which it fits.
-const PERCENT_LIMITS: [f64; 4] = [1.0, 2.0, 5.0, 10.0];
-
-fn share_of(weight: Weight, percent: f64) -> u64 {
-    (weight.period as f64 * percent / 100.0).ceil() as u64
+pub fn prune(answer: &Answer<CallTree>, layout: Layout) -> Result<PrunedTree, Error> {
+    answer.view.pruned(&Limits {
+        percent: layout.is_limit_chosen.then_some(layout.percent_limit),
+        whole: layout.whole(&answer.tally, answer.measure()),
+        top: layout.top,
+        room: layout.room,
+    })
 }
 
-/// With `is_reversed`, the tree starts at the innermost frames.
-pub fn tree(
-    stacks: &Stacks,
-    measure: &Measure,
-    whole: Weight,
-    is_reversed: bool,
-    layout: Layout,
-) -> Result<Sheet, Error> {
-    /// Bottom-up, every chain ends in the same start-up code.
-    const LONGEST_TAIL: usize = 5;
-    let kept = stacks.tree.branches[0].total;
-    let rows_above = |percent: f64, of: Weight| {
-        let (least, most_rows) = (share_of(of, percent), layout.top.unwrap_or(usize::MAX));
-        if !is_reversed {
-            return pruned(stacks, least, usize::MAX, most_rows);
-        }
-        pruned(
-            &stacks.reversed(least)?,
-            least,
-            if percent > 0.0 { LONGEST_TAIL } else { usize::MAX },
-            most_rows,
-        )
-    };
-    let (limit, mut rows) = if layout.is_limit_chosen {
-        (layout.percent_limit, rows_above(layout.percent_limit, whole)?)
-    } else {
-        let most = layout.top.or(layout.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
-        // With --top, as much as fits.
-        let percents = layout.top.map(|_| 0.0).into_iter().chain(PERCENT_LIMITS);
-        let mut chosen = None;
-        for percent in percents {
-            let rows = match rows_above(percent, kept) {
-                // What is too large to build would not have fitted.
-                Err(_) if percent == 0.0 => continue,
-                rows => rows?,
-            };
-            let fits = rows.len() <= most;
-            if !rows.is_empty() || chosen.is_none() {
-                chosen = Some((percent, rows));
-            }
-            if fits {
-                break;
-            }
-        }
-        chosen.unwrap_or_default()
-    };
-    let is_cut = !rows.split_off(rows.len().min(layout.top.unwrap_or(usize::MAX))).is_empty();
-
+pub fn tree(answer: &Answer<CallTree>, pruned: &PrunedTree, layout: Layout) -> Sheet {
+    let (measure, is_reversed) = (answer.measure(), answer.view.is_reversed);
+    let whole = layout.whole(&answer.tally, measure);
     let mut columns = vec![Column::for_people("Total")];
-    columns.extend((!is_reversed).then(|| Column::for_people("Self")));
+    if !is_reversed {
+        columns.push(Column::for_people("Self"));
+    }
     let title = if is_reversed { "Function, then its callers" } else { "Function, then what it calls" };
     columns.extend([
         Column::for_people(amount_title(measure)),
@@ -147,8 +116,10 @@ pub fn tree(
         ["event", "depth", "sym", "repeats", "samples", "period", "self_percent", "total_percent"]
             .map(Column::for_programs),
     );
-    let line = |row: &TreeRow| {
-        // Turned round, a function's own samples are those of the branch that starts with it.
+
+    let mut lines = Vec::new();
+    for row in &pruned.rows {
+        // In a reversed tree, a function's own samples are those of the branch that starts with it.
         let own = if !is_reversed {
             row.own
         } else if row.depth == 0 {
@@ -156,31 +127,26 @@ pub fn tree(
         } else {
             Weight::default()
         };
-        let [own_share, total] = [own, row.total].map(|weight| Value::Percent(weight.percent_of(whole)));
-        let mut values = vec![total.clone()];
-        values.extend((!is_reversed).then(|| (own.samples > 0).then(|| own_share.clone()).into()));
+        let own_share = Value::Percent(own.percent_of(whole));
+        let total_share = Value::Percent(row.total.percent_of(whole));
+        let mut values = vec![total_share.clone()];
+        if !is_reversed {
+            values.push(if own.samples > 0 { own_share.clone() } else { Value::Empty });
+        }
         values.extend([
             Value::Amount(row.total.period, measure.unit),
             drawn(row).into(),
             measure.name[..].into(),
             Value::Id(row.depth as i64),
-        ]);
-        values.extend([
             Value::Text(row.name.clone()),
             Value::Count(row.repeats as u64),
             Value::Count(row.total.samples),
             Value::Count(row.total.period),
             own_share,
-            total,
+            total_share,
         ]);
-        Line::Row(values)
-    };
-    let of_what = if layout.is_limit_chosen || kept == whole { "" } else { " of this tree" };
-    let remarks = [
-        is_cut.then(|| "… further rows are left out (--top sets that)".into()),
-        (limit > 0.0)
-            .then(|| format!("… branches under {limit}%{of_what} are left out (--percent-limit sets that)")),
-    ];
-    let lines = rows.iter().map(line).chain(remarks.into_iter().flatten().map(Line::Remark)).collect();
-    Ok(Sheet { columns, lines })
+        lines.push(Line::Row(values));
+    }
+    lines.extend(pruned.omissions.iter().map(|omission| Line::Remark(format!("… {omission}"))));
+    Sheet { columns, lines }
 }

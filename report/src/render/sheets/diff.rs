@@ -1,32 +1,92 @@
 //! What changed between two sets of recordings.
 
-use super::Layout;
+use serde_json::json;
+
 use super::table::key_column;
+use super::{Caption, Layout, gate};
+use crate::profile::Recording;
+use crate::query::{Measure, Value};
 use crate::render::flamegraph::Paint;
 use crate::render::table::cell;
-use crate::render::units::count;
-use crate::render::{Column, Line, Sheet};
-use crate::view::diff::{Diff, DiffRow};
+use crate::render::{Column, Document, Line, Sheet};
+use crate::text::units::{amount, count};
+use crate::view::Answer;
+use crate::view::diff::{Diff, DiffRow, Verdict};
 use crate::view::statistics::Difference;
-use crate::view::{Measure, Value};
+
+const NORMALIZED: &str = "rows are scaled to the old total, so they compare shares";
+
+fn title(answer: &Answer<Diff>) -> String {
+    let name = |side: &[Recording]| match side {
+        [only] => only.name.clone(),
+        all => format!("{} recordings", all.len()),
+    };
+    let (old, new) = answer.selection.profile.recordings.split_at(answer.view.old_recordings());
+    format!("{} → {}", name(old), name(new))
+}
+
+/// The heading and the notes, with no sheet yet.
+pub fn document(answer: &Answer<Diff>, verdict: Option<&Verdict>) -> Document {
+    let diff = &answer.view;
+    let mut document = super::document(answer);
+    document.heading = vec![title(answer)];
+    document.heading.extend(diff.elapsed.map(gate::elapsed_line));
+    document.heading.extend(diff.totals().map(gate::total_line));
+    document.heading.extend(rows_line(answer));
+    let elapsed = diff.elapsed.map(|mean| json!({ "old_ns": mean.old as u64, "new_ns": mean.new as u64 }));
+    document.facts.insert("elapsed".into(), json!(elapsed));
+    document.facts.insert("totals".into(), diff.totals().map(gate::total_json).collect());
+    if let Some(verdict) = verdict {
+        document.facts.insert("gate".into(), gate::verdict_json(verdict, &answer.measure().name));
+    }
+    document
+}
+
+/// What the rows are of, unless that is plain.
+fn rows_line(answer: &Answer<Diff>) -> Option<String> {
+    let diff = &answer.view;
+    let mut parts = Vec::new();
+    if diff.totals().count() > 1 {
+        parts.push(format!("the rows are of {}", diff.total.name));
+    }
+    if diff.is_normalized {
+        parts.push(NORMALIZED.into());
+    }
+    let filters = answer.selection.as_options();
+    if !filters.is_empty() {
+        parts.push(format!("with {}", filters.join(" ")));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+pub fn caption(answer: &Answer<Diff>) -> Caption {
+    let diff = &answer.view;
+    let total = if diff.is_normalized { NORMALIZED.into() } else { gate::total_line(&diff.total) };
+    let subtitle =
+        format!("Red grew, blue shrank, grey is within noise; a width is the larger side's; {total}");
+    Caption { title: title(answer), subtitle, is_inverted: false }
+}
 
 /// Red for more and blue for less, the deeper the larger the change. Grey where it may be chance.
 pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
-    let [old, new] = [difference.old, difference.new]
-        .map(|cost| cell(&Value::Amount(cost.round() as u64, measure.unit)).into_owned());
+    let old = amount(difference.old.round() as u64, measure.unit);
+    let new = amount(difference.new.round() as u64, measure.unit);
     let pale =
         (200.0 - 130.0 * difference.change().abs() / difference.old.max(difference.new).max(1.0)) as u8;
-    let (verdict, colour) = match difference.is_sure() {
-        false => (", within noise", (215, 215, 215)),
-        true if difference.change() > 0.0 => ("", (255, pale, pale)),
-        true => ("", (pale, pale + 25, 255)),
+    let (verdict, colour) = if !difference.is_sure() {
+        (", within noise", (215, 215, 215))
+    } else if difference.change() > 0.0 {
+        ("", (255, pale, pale))
+    } else {
+        ("", (pale, pale + 25, 255))
     };
     Paint { colour, remark: format!(" [{old} → {new}{verdict}]") }
 }
 
-pub fn sheet(diff: &Diff, measure: &Measure, layout: Layout) -> Sheet {
+pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
     /// On a screen, these are only there to show that the busy functions were looked at.
     const UNSURE_ROWS: usize = 8;
+    let (diff, measure) = (&answer.view, answer.measure());
     let mut columns = ["Change", "Between", "Of total", "Old", "New"].map(Column::for_people).to_vec();
     columns.push(Column::for_programs("event"));
     columns.extend(diff.keys.iter().map(key_column));
@@ -35,44 +95,45 @@ pub fn sheet(diff: &Diff, measure: &Measure, layout: Layout) -> Sheet {
             .map(Column::for_programs),
     );
     let share = |row: &DiffRow| 100.0 * row.difference.change() / diff.total.difference.old.max(1.0);
+    let as_amount = |cost: f64| Value::Amount(cost.round() as u64, measure.unit);
+    let as_change = |change: f64| Value::Change(change, measure.unit);
     let line = |row: &DiffRow| {
-        let difference = row.difference;
-        let [old, new] =
-            [difference.old, difference.new].map(|cost| Value::Amount(cost.round() as u64, measure.unit));
-        let [change, low, high] = [difference.change(), difference.low, difference.high]
-            .map(|change| Value::Change(change, measure.unit));
-        let between = format!("{}..{}", cell(&low), cell(&high)).into();
-        let for_people = [
-            change.clone(),
-            between,
+        let Difference { old, new, low, high } = row.difference;
+        let change = row.difference.change();
+        let between = format!("{}..{}", cell(&as_change(low)), cell(&as_change(high)));
+        let mut values = vec![
+            as_change(change),
+            between.into(),
             Value::Percent(share(row)),
-            old.clone(),
-            new.clone(),
+            as_amount(old),
+            as_amount(new),
             measure.name[..].into(),
         ];
-        Line::Row(
-            [
-                &for_people[..],
-                &row.values,
-                &[old, new, change, low, high, Value::Percent(share(row)), Value::Flag(difference.is_sure())],
-            ]
-            .concat(),
-        )
+        values.extend(row.values.iter().cloned());
+        values.extend([
+            as_amount(old),
+            as_amount(new),
+            as_change(change),
+            as_change(low),
+            as_change(high),
+            Value::Percent(share(row)),
+            Value::Flag(row.difference.is_sure()),
+        ]);
+        Line::Row(values)
     };
-    let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_sure()));
     let mut lines = Vec::new();
-    let parts = [
-        (if sure.is_empty() { "No row has surely changed" } else { "Changed" }, sure, layout),
-        ("Within noise", unsure, Layout { room: layout.room.map(|_| UNSURE_ROWS), ..layout }),
-    ];
-    for (title, rows, layout) in
-        parts.into_iter().filter(|(title, rows, _)| !rows.is_empty() || *title != "Within noise")
-    {
+    let mut add_part = |title: &str, rows: &[DiffRow], layout: Layout| {
         let (shown, rest) = rows.split_at(layout.rows_shown(rows.iter().map(|row| share(row).abs())));
         lines.push(Line::Heading(title.into()));
         lines.extend(shown.iter().map(line));
-        lines
-            .extend((!rest.is_empty()).then(|| Line::Remark(format!("… {} more", count(rest.len() as u64)))));
+        if !rest.is_empty() {
+            lines.push(Line::Remark(format!("… {} more", count(rest.len() as u64))));
+        }
+    };
+    let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_sure()));
+    add_part(if sure.is_empty() { "No row has surely changed" } else { "Changed" }, sure, layout);
+    if !unsure.is_empty() {
+        add_part("Within noise", unsure, Layout { room: layout.room.map(|_| UNSURE_ROWS), ..layout });
     }
     Sheet { columns, lines }
 }

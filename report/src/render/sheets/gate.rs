@@ -4,7 +4,7 @@ use precord_format::Unit;
 use serde_json::{Value as Json, json};
 
 use crate::render::table::cell;
-use crate::render::units::amount;
+use crate::text::units::amount;
 use crate::view::diff::{Excess, Means, Subject, Total, Verdict};
 
 fn old_and_new(means: Means, unit: Unit) -> String {
@@ -23,8 +23,10 @@ pub fn total_line(total: &Total) -> String {
     let mut line =
         format!("{name}: {}", old_and_new(Means { old: difference.old, new: difference.new }, *unit));
     if difference.old > 0.0 {
-        let [change, low, high] = [difference.change(), difference.low, difference.high]
-            .map(|change| 100.0 * change / difference.old);
+        let percent = |change: f64| 100.0 * change / difference.old;
+        let change = percent(difference.change());
+        let low = percent(difference.low);
+        let high = percent(difference.high);
         line += &format!(" ({change:+.1}%, between {low:+.1}% and {high:+.1}%)");
     }
     if unsampled.old.max(unsampled.new) > UNSAMPLED_WORTH_TELLING * difference.old.max(difference.new) {

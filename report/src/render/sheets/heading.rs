@@ -3,12 +3,21 @@
 use precord_format::{Rate, Run, Unit};
 use serde_json::{Value as Json, json};
 
+use crate::note::Note;
 use crate::profile::Recording;
-use crate::render::flamegraph::Caption;
-use crate::render::text::shell_word;
-use crate::render::units::{amount, count, percent, seconds};
+use crate::query::{Measure, Selection, Tally};
 use crate::render::{Document, Sheet};
-use crate::view::{Filter, Measure, Selection, Tally, trust};
+use crate::text::units::{amount, count, percent};
+use crate::text::{keep_start, shell_word};
+use crate::view::Answer;
+
+/// The two lines above a picture.
+pub struct Caption {
+    pub title: String,
+    pub subtitle: String,
+    /// Hangs from the top, as is usual when the stacks are reversed.
+    pub is_inverted: bool,
+}
 
 pub fn command_of(recording: &Recording) -> String {
     describe_run(recording, recording.run.as_ref())
@@ -40,36 +49,6 @@ pub fn rate_of(rate: Rate, unit: Unit) -> String {
     }
 }
 
-/// The options that would give this filter, apart from its events.
-pub fn describe_filter(filter: &Filter) -> Vec<String> {
-    fn list<T: ToString>(items: &[T]) -> Option<String> {
-        (!items.is_empty()).then(|| items.iter().map(T::to_string).collect::<Vec<_>>().join(","))
-    }
-    let time = filter.time.as_ref().map(|time| {
-        format!(
-            "{}..{}",
-            seconds(time.start),
-            if time.end == u64::MAX { String::new() } else { seconds(time.end) }
-        )
-    });
-    let regex = |regex: &Option<regex::Regex>| regex.as_ref().map(ToString::to_string);
-    let options = [
-        ("--tid", list(&filter.tids)),
-        ("--pid", list(&filter.pids)),
-        ("--comm", list(&filter.comms)),
-        ("--cpu", list(&filter.cpus)),
-        ("--time", time),
-        ("--dso", list(&filter.dsos)),
-        ("--symbols", list(&filter.symbols)),
-        ("--focus", regex(&filter.focus)),
-        ("--ignore", regex(&filter.ignore)),
-        ("--hide", regex(&filter.hide)),
-    ];
-    let with_values =
-        options.into_iter().filter_map(|(option, value)| Some(format!("{option} {}", shell_word(&value?))));
-    with_values.chain(filter.no_inline.then(|| "--no-inline".into())).collect()
-}
-
 pub fn title(selection: &Selection) -> String {
     let command_of = |recording| shown_command(selection, recording);
     match &selection.profile.recordings[..] {
@@ -79,10 +58,6 @@ pub fn title(selection: &Selection) -> String {
         }
         all => format!("{} recordings", all.len()),
     }
-}
-
-fn unsampled_period(tally: &Tally, measure: &Measure) -> u64 {
-    tally.unsampled_of(measure).map(|(_, weight)| weight.period).sum()
 }
 
 fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
@@ -95,10 +70,10 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     let events = if measure.unit == Unit::Nanoseconds { "" } else { " events" };
     let samples = format!("{} sample{}, ", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
     // Blocked time is measured, so its number of samples means nothing.
-    let samples = if measure.has_off_cpu { "" } else { &samples };
+    let samples = if measure.has_blocked_time() { "" } else { &samples };
     let mut summary =
         format!("{}{rate}: {samples}{}{events}", measure.name, amount(whole.period, measure.unit));
-    if let unsampled @ 1.. = unsampled_period(tally, measure) {
+    if let unsampled @ 1.. = tally.unsampled_weight(measure).period {
         summary += &format!(", and {} without samples", amount(unsampled, measure.unit));
     }
     if selection.is_narrowed() {
@@ -111,18 +86,22 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     summary
 }
 
-pub fn document(selection: &Selection, tally: &Tally, sheet: Sheet) -> Document {
-    let filters = describe_filter(&selection.filter).join(" ");
+/// The heading and the notes, with no sheet yet.
+pub fn document<View>(answer: &Answer<View>) -> Document {
+    let Answer { selection, tally, .. } = answer;
+    let filters = selection.as_options().join(" ");
     let mut heading = vec![title(selection)];
     heading.extend(selection.measures.iter().map(|measure| summary(selection, tally, measure)));
-    heading.extend((!filters.is_empty()).then(|| format!("with {filters}")));
+    if !filters.is_empty() {
+        heading.push(format!("with {filters}"));
+    }
     let event = |measure: &Measure| {
         let (whole, kept) = (tally.whole(measure), tally.kept(measure));
         let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "events" };
         json!({
             "name": measure.name, "unit": unit, "samples": whole.samples, "period": whole.period,
             "kept_samples": kept.samples, "kept_period": kept.period,
-            "unsampled_period": unsampled_period(tally, measure),
+            "unsampled_period": tally.unsampled_weight(measure).period,
         })
     };
     let facts = [
@@ -131,21 +110,17 @@ pub fn document(selection: &Selection, tally: &Tally, sheet: Sheet) -> Document 
         ("events", selection.measures.iter().map(event).collect::<Json>()),
     ];
     let facts = facts.into_iter().map(|(name, fact)| (name.into(), fact)).collect();
-    Document { heading, facts, notes: trust::notes(selection, tally), sheet }
+    Document { heading, facts, notes: answer.notes.clone(), sheet: Sheet::default() }
 }
 
-/// For a picture of the first event.
-pub fn caption(selection: &Selection, tally: &Tally) -> Caption {
-    let Some(measure) = selection.measures.first() else {
-        return Caption { title: title(selection), subtitle: String::new(), is_inverted: false };
-    };
-    let filters = describe_filter(&selection.filter);
-    let command =
-        crate::render::text::keep_start(&title(selection), if filters.is_empty() { 75 } else { 45 })
-            .into_owned();
-    let title = [vec![format!("{command}: {}", measure.name)], filters].concat().join(" ");
-    let doubts = trust::notes(selection, tally).into_iter().map(|note| note.brief());
-    let subtitle =
-        [summary(selection, tally, measure)].into_iter().chain(doubts).collect::<Vec<_>>().join("; ");
-    Caption { title, subtitle, is_inverted: false }
+/// For a picture of one measure.
+pub fn caption<View>(answer: &Answer<View>) -> Caption {
+    let Answer { selection, tally, notes, .. } = answer;
+    let filters = selection.as_options();
+    let room = if filters.is_empty() { 75 } else { 45 };
+    let mut words = vec![format!("{}: {}", keep_start(&title(selection), room), answer.measure().name)];
+    words.extend(filters);
+    let mut clauses = vec![summary(selection, tally, answer.measure())];
+    clauses.extend(notes.iter().map(Note::brief));
+    Caption { title: words.join(" "), subtitle: clauses.join("; "), is_inverted: false }
 }

@@ -1,4 +1,4 @@
-//! Each view, laid out as columns and lines.
+//! Each view, laid out as columns and lines. There is a file for each; `heading` is what they all open with.
 
 pub mod annotate;
 pub mod calls;
@@ -10,11 +10,11 @@ pub mod table;
 pub mod threads;
 pub mod timeline;
 
-pub use heading::{caption, command_of, describe_filter, document, rate_of, shown_command, title};
+pub use heading::{Caption, caption, command_of, document, rate_of, shown_command, title};
 
 use precord_format::Unit;
 
-use crate::view::{Measure, Tally, Weight};
+use crate::query::{Measure, Tally, Weight};
 
 /// Which rows to show.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,9 +43,10 @@ impl Layout {
             .count()
     }
 
+    /// What shares are of.
     pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
         let mut whole = if self.is_relative { tally.kept(measure) } else { tally.whole(measure) };
-        whole += tally.unsampled_of(measure).map(|(_, weight)| weight).sum();
+        whole += tally.unsampled_weight(measure);
         whole
     }
 }

@@ -2,27 +2,24 @@
 
 use super::Layout;
 use super::table::{key_column, left_out};
+use crate::query::Value;
 use crate::render::{Column, Line, Sheet};
-use crate::view::side_by_side::{JoinedRow, Ratio};
-use crate::view::{Key, Measure, Tally, Value};
+use crate::view::Answer;
+use crate::view::side_by_side::{JoinedRow, SideBySide};
+use crate::view::table::Tables;
 
-pub fn sheet(
-    rows: &[JoinedRow],
-    keys: &[Key],
-    measures: &[Measure],
-    ratios: &[Ratio],
-    tally: &Tally,
-    layout: Layout,
-) -> Sheet {
+pub fn sheet(answer: &Answer<Tables>, layout: Layout) -> Sheet {
+    let SideBySide { ratio_names, rows } = answer.side_by_side();
+    let measures = &answer.selection.measures;
     let mut columns: Vec<_> = measures.iter().map(|measure| Column::for_people(&measure.name)).collect();
-    columns.extend(ratios.iter().map(|ratio| Column::for_people(&ratio.name)));
-    columns.extend(keys.iter().map(key_column));
+    columns.extend(ratio_names.iter().copied().map(Column::for_people));
+    columns.extend(answer.view.keys.iter().map(key_column));
     columns.extend(measures.iter().flat_map(|measure| {
         ["samples", "period", "percent"].map(|what| Column::for_programs(format!("{}_{what}", measure.name)))
     }));
-    columns.extend(ratios.iter().map(|ratio| Column::for_programs(&ratio.name)));
+    columns.extend(ratio_names.iter().copied().map(Column::for_programs));
 
-    let wholes: Vec<_> = measures.iter().map(|measure| layout.whole(tally, measure)).collect();
+    let wholes: Vec<_> = measures.iter().map(|measure| layout.whole(&answer.tally, measure)).collect();
     let shares = |row: &JoinedRow| {
         row.weights.iter().zip(&wholes).map(|(weight, whole)| weight.percent_of(*whole)).collect::<Vec<_>>()
     };
@@ -50,13 +47,10 @@ pub fn sheet(
             .concat(),
         )
     };
-    let remark = (!rest.is_empty()).then(|| {
-        left_out(
-            rest.len(),
-            "row",
-            rest.iter().map(|index| shares(&rows[*index])[0]).sum(),
-            layout.room.is_some(),
-        )
-    });
-    Sheet { columns, lines: shown.iter().map(|index| line(&rows[*index])).chain(remark).collect() }
+    let mut lines: Vec<_> = shown.iter().map(|index| line(&rows[*index])).collect();
+    if !rest.is_empty() {
+        let share = rest.iter().map(|index| shares(&rows[*index])[0]).sum();
+        lines.push(left_out(rest.len(), "row", share, layout.room.is_some()));
+    }
+    Sheet { columns, lines }
 }

@@ -2,11 +2,12 @@
 
 use super::Layout;
 use super::table::left_out;
-use crate::profile::Profile;
-use crate::render::units::{amount, seconds};
-use crate::render::{Column, Fit, Line, Sheet};
+use crate::query::{Value, Weight};
+use crate::render::{Column, Line, Sheet};
+use crate::text::Fit;
+use crate::text::units::{amount, seconds};
+use crate::view::Answer;
 use crate::view::timeline::Timeline;
-use crate::view::{Measure, Value, Weight};
 
 /// The columns before the sparkline.
 pub const LABEL_WIDTH: usize = 35;
@@ -32,13 +33,13 @@ pub fn axis(timeline: &Timeline) -> String {
     axis
 }
 
-pub fn for_people(
-    profile: &Profile,
-    timeline: &Timeline,
-    measure: &Measure,
-    whole: Weight,
-    layout: Layout,
-) -> Sheet {
+pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
+    let profile = answer.selection.profile;
+    let (timeline, measure) = (&answer.view, answer.measure());
+    let whole = layout.whole(&answer.tally, measure);
+    /// The lane of all threads, and two remarks.
+    const OTHER_LINES: usize = 3;
+    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(OTHER_LINES)), ..layout };
     let columns = vec![
         Column::for_people("Tid"),
         Column::for_people("Thread").fitting(Fit::KeepStart),
@@ -66,14 +67,10 @@ pub fn for_people(
             sparkline(lane.first, &lane.cells, timeline.full).into(),
         ])
     }));
-    lines.extend((!rest.is_empty()).then(|| {
-        left_out(
-            rest.len(),
-            "thread",
-            rest.iter().map(|lane| lane.total.percent_of(whole)).sum(),
-            layout.room.is_some(),
-        )
-    }));
+    if !rest.is_empty() {
+        let share = rest.iter().map(|lane| lane.total.percent_of(whole)).sum();
+        lines.push(left_out(rest.len(), "thread", share, layout.room.is_some()));
+    }
     let (busiest, step) = (timeline.busiest(), amount(timeline.interval, precord_format::Unit::Nanoseconds));
     let (full, peak) = (amount(timeline.full, measure.unit), amount(timeline.peak(), measure.unit));
     lines.push(Line::Remark(format!(
@@ -84,13 +81,10 @@ pub fn for_people(
 }
 
 /// By time, and within an interval the busiest thread first.
-pub fn for_programs(
-    profile: &Profile,
-    timeline: &Timeline,
-    measure: &Measure,
-    whole: Weight,
-    layout: Layout,
-) -> Sheet {
+pub fn for_programs(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
+    let profile = answer.selection.profile;
+    let (timeline, measure) = (&answer.view, answer.measure());
+    let whole = layout.whole(&answer.tally, measure);
     let columns =
         ["event", "start", "end", "tid", "comm", "samples", "period"].map(Column::for_programs).into();
     let shown = layout.rows_shown(timeline.lanes.iter().map(|lane| lane.total.percent_of(whole)));

@@ -3,7 +3,7 @@
 use precord_format::Unit;
 
 use super::{Diff, Total};
-use crate::view::Value;
+use crate::query::Value;
 
 pub enum Subject<'a> {
     Total(&'a str),

@@ -10,25 +10,33 @@ mod totals;
 
 use std::collections::BTreeMap;
 
-pub use gate::{Excess, Subject, Verdict};
-use squares::Squares;
-pub use stacks::DiffStacks;
-pub use totals::{Means, Total, Totals};
-
+use self::squares::Squares;
+use self::totals::Totals;
+use super::Answer;
 use super::statistics::{Cost, Difference, Observation, compare};
-use super::table::{Order, Row, Table};
-use super::{Error, Key, Measure, Selection, Tally, Value};
+use super::table::Table;
+use crate::Error;
+use crate::note::{Note, NoteKind};
+use crate::profile::Profile;
+use crate::query::keys::InDiff;
+use crate::query::{Key, Measure, Order, Query, Selection, Value};
+
+pub use gate::{Excess, Subject, Verdict};
+pub use stacks::DiffStacks;
+pub use totals::{Means, Total};
 
 /// What is needed to compare any part of the recordings.
-pub struct Sides<'a> {
-    totals: &'a Totals<'a>,
-    is_normalized: bool,
-    /// These two are by recording. A scale is what its costs are multiplied by.
+struct Sides {
+    /// How many of the recordings, from the first, are the old side.
+    old: usize,
+    /// By recording: what its costs are multiplied by.
     scales: Vec<f64>,
+    /// By recording: what one of its samples usually stands for.
     usual_periods: Vec<f64>,
 }
 
 pub struct DiffRow {
+    /// One for each of the diff's keys.
     pub values: Vec<Value>,
     pub difference: Difference,
     /// Each side has it in some stack, if only as a caller.
@@ -37,37 +45,116 @@ pub struct DiffRow {
 
 pub struct Diff {
     pub keys: Vec<Key>,
+    /// The costs of the rows are scaled to the old total, so that they compare shares.
     pub is_normalized: bool,
+    /// In nanoseconds. `None` if a recording is unfinished.
+    pub elapsed: Option<Means>,
+    /// Of the measure that the rows are of.
     pub total: Total,
     /// Where the total alone would miss the time in the kernel.
     pub cpu_time: Option<Total>,
+    /// Of the other events that all recordings have.
+    pub other_totals: Vec<Total>,
     /// The sure changes first, and each part by size.
     pub rows: Vec<DiffRow>,
+    sides: Sides,
 }
 
-/// The keys that a diff is tallied by. The first is the recording.
-pub fn keys(wanted: &[Key]) -> Result<Vec<Key>, Error> {
-    if let Some(key) = wanted
-        .iter()
-        .find(|key| [Key::TID, Key::PID, Key::FILE, Key::ADDR, Key::PAGE, Key::CACHELINE].contains(key))
-    {
-        return Err(Error::Unanswerable(format!(
-            "{} differs from run to run, so it cannot be compared; try --sort comm,sym",
-            key.name
-        )));
+impl Query {
+    /// Compares the profile's first `old` recordings with the rest. Each side must have one.
+    pub fn diff<'a>(
+        &self,
+        profile: &'a Profile,
+        old: usize,
+        is_normalized: bool,
+    ) -> Result<Answer<'a, Diff>, Error> {
+        let mut selection = self.select(profile)?;
+        let totals = Totals::new(&selection, old)?;
+        if selection.filter.events.is_empty()
+            && let Some(first) = selection.measures.iter().find(|measure| totals.can_compare(measure))
+        {
+            selection.measures = vec![first.clone()];
+        }
+        let measure = selection.keep_one_measure()?;
+        let note_on_kernel = totals.check_events(&measure)?;
+
+        let keys = comparable_keys(&self.keys)?;
+        let keys_with_recording = [&[Key::FILE], &keys[..]].concat();
+        let tally = selection.tally(&keys_with_recording)?;
+        let sides = Sides::new(&selection, &totals, &measure, is_normalized)?;
+        let squares = Squares::of(&selection, &tally)?;
+        let table_of = |tally| Table::new(&selection, tally, &measure, &keys_with_recording, self.order);
+        let rows = sides.compare_rows(&table_of(&tally), &table_of(&squares.tally), &squares, self.order);
+
+        let others =
+            Measure::all(profile).into_iter().filter(|other| *other != measure && totals.can_compare(other));
+        let diff = Diff {
+            keys,
+            is_normalized,
+            elapsed: totals.elapsed(),
+            total: totals.of(&measure),
+            cpu_time: totals.cpu_time_beside(&measure),
+            other_totals: others.map(|other| totals.of(&other)).collect(),
+            rows,
+            sides,
+        };
+        let mut answer = Answer::new(selection, tally, diff);
+        answer.notes.extend(note_on_kernel);
+        answer.notes.extend(note_on_runs(profile.recordings.len()));
+        Ok(answer)
     }
-    let wanted = if wanted.is_empty() { &[Key::SYM] } else { wanted };
-    Ok([Key::FILE]
-        .iter()
-        .chain(wanted)
-        .map(|key| if *key == Key::SYM { Key::STABLE_SYM } else { *key })
-        .collect())
 }
 
-impl<'a> Sides<'a> {
-    pub fn new(
+impl Diff {
+    pub fn totals(&self) -> impl Iterator<Item = &Total> {
+        std::iter::once(&self.total).chain(&self.cpu_time).chain(&self.other_totals)
+    }
+
+    /// How many of the profile's recordings, from the first, are the old side.
+    pub fn old_recordings(&self) -> usize {
+        self.sides.old
+    }
+}
+
+fn comparable_keys(wanted: &[Key]) -> Result<Vec<Key>, Error> {
+    let wanted = if wanted.is_empty() { &[Key::SYM] } else { wanted };
+    let comparable = |key: &Key| match key.in_diff {
+        InDiff::Same => Ok(*key),
+        InDiff::Replaced(other) => Ok(*other),
+        InDiff::Refused => Err(Error::KeyNotComparable { key: key.name }),
+    };
+    wanted.iter().map(comparable).collect()
+}
+
+fn note_on_runs(recordings: usize) -> Option<Note> {
+    match recordings {
+        2 => Some(Note::new(
+            NoteKind::SingleRuns,
+            None,
+            "With one recording a side, the intervals cover sampling noise but not run-to-run noise",
+            "for that, name several: OLD1 OLD2 OLD3 --vs NEW1 NEW2 NEW3",
+        )),
+        ..6 => Some(Note::new(
+            NoteKind::FewRuns,
+            None,
+            "So few recordings say little of the spread between runs, so even a large change may not be sure",
+            "name three or more a side",
+        )),
+        _ => None,
+    }
+}
+
+/// The rows of all recordings that have the same values.
+struct Joined<'a> {
+    values: &'a [Value],
+    /// By recording. `None` where it is in no stack.
+    costs: Vec<Option<Cost>>,
+}
+
+impl Sides {
+    fn new(
         selection: &Selection,
-        totals: &'a Totals,
+        totals: &Totals,
         measure: &Measure,
         is_normalized: bool,
     ) -> Result<Self, Error> {
@@ -76,18 +163,21 @@ impl<'a> Sides<'a> {
         if let Some(empty) = sums.iter().position(|sum| *sum == 0.0)
             && (is_normalized || !selection.is_narrowed())
         {
-            let name = &selection.profile.recordings[empty].name;
-            return Err(Error::Unanswerable(format!("{name} has no samples to compare")));
+            return Err(Error::NothingToCompare {
+                recording: selection.profile.recordings[empty].name.clone(),
+            });
         }
-        let old = totals.means(&sums).old;
-        let scales = sums.iter().map(|sum| if is_normalized { old / sum } else { 1.0 }).collect();
-        Ok(Self { totals, is_normalized, scales, usual_periods: totals.usual_periods(measure) })
+        let old_mean = Means::of(&sums, totals.old).old;
+        let scales = sums.iter().map(|sum| if is_normalized { old_mean / sum } else { 1.0 }).collect();
+        Ok(Self { old: totals.old, scales, usual_periods: totals.usual_periods(measure) })
     }
 
     fn scaled_means(&self, by_recording: impl Iterator<Item = f64>) -> Means {
-        self.totals.means(&by_recording.zip(&self.scales).map(|(sum, scale)| sum * scale).collect::<Vec<_>>())
+        let scaled: Vec<_> = by_recording.zip(&self.scales).map(|(sum, scale)| sum * scale).collect();
+        Means::of(&scaled, self.old)
     }
 
+    /// The cost is of one of so many `rows`.
     fn compare(&self, by_recording: impl Iterator<Item = Cost>, rows: usize) -> Difference {
         let mut all = Vec::new();
         for (index, cost) in by_recording.enumerate() {
@@ -97,59 +187,36 @@ impl<'a> Sides<'a> {
                 usual_period: self.usual_periods[index] * scale,
             });
         }
-        let (old, new) = all.split_at(self.totals.old);
-        compare(old, new, totals::HALVES * rows)
+        let (old, new) = all.split_at(self.old);
+        compare(old, new, totals::ERROR_PARTS * rows)
     }
-}
 
-/// The rows of all recordings that have the same keys.
-struct Joined<'a> {
-    values: &'a [Value],
-    /// By recording. `None` where it is in no stack.
-    costs: Vec<Option<Cost>>,
-}
-
-impl Diff {
-    /// The tally must be by `keys`, which come from the function of that name.
-    pub fn new(
-        selection: &Selection,
-        tally: &Tally,
-        measure: &Measure,
-        keys: &[Key],
-        sides: &Sides,
-        order: Order,
-    ) -> Result<Self, Error> {
-        let squares = Squares::of(selection, tally, keys)?;
-        let [table, squared] =
-            [tally, &squares.tally].map(|tally| Table::new(selection, tally, measure, keys, order));
-        let weight = |row: &Row| if order == Order::Total { row.total } else { row.own };
-        let squared: BTreeMap<_, _> = squared.rows().map(|row| (&row.identity, weight(row))).collect();
+    /// Both tables are by the recording, and then by the diff's keys. `squared` is that of `squares`.
+    fn compare_rows(&self, table: &Table, squared: &Table, squares: &Squares, order: Order) -> Vec<DiffRow> {
+        let squared: BTreeMap<_, _> = squared.rows().map(|row| (&row.identity, row.cost(order))).collect();
         let mut joined = BTreeMap::new();
         for row in table.rows() {
-            let new = || Joined { values: &row.values[1..], costs: vec![None; sides.scales.len()] };
-            let cost = squares.cost(weight(row), squared.get(&row.identity).copied().unwrap_or_default());
-            joined.entry(&row.identity[1..]).or_insert_with(new).costs[row.identity[0] as usize] = Some(cost);
+            let ([recording, identity @ ..], [_, values @ ..]) = (&row.identity[..], &row.values[..]) else {
+                continue;
+            };
+            let cost = squares.cost(row.cost(order), squared.get(&row.identity).copied().unwrap_or_default());
+            let new = || Joined { values, costs: vec![None; self.scales.len()] };
+            joined.entry(identity).or_insert_with(new).costs[*recording as usize] = Some(cost);
         }
         joined.retain(|_, row| row.costs.iter().flatten().any(|cost| cost.sum > 0.0));
 
-        let row = |Joined { values, costs }: &Joined| {
-            let (old, new) = costs.split_at(sides.totals.old);
-            DiffRow {
+        let mut rows = Vec::new();
+        for Joined { values, costs } in joined.values() {
+            let (old, new) = costs.split_at(self.old);
+            rows.push(DiffRow {
                 values: values.to_vec(),
-                difference: sides.compare(costs.iter().map(|cost| cost.unwrap_or_default()), joined.len()),
+                difference: self.compare(costs.iter().map(|cost| cost.unwrap_or_default()), joined.len()),
                 is_on_both_sides: old.iter().any(Option::is_some) && new.iter().any(Option::is_some),
-            }
-        };
-        let mut rows: Vec<_> = joined.values().map(row).collect();
+            });
+        }
         rows.sort_by(|DiffRow { difference: a, .. }, DiffRow { difference: b, .. }| {
             b.is_sure().cmp(&a.is_sure()).then(b.change().abs().total_cmp(&a.change().abs()))
         });
-        Ok(Self {
-            keys: keys[1..].to_vec(),
-            is_normalized: sides.is_normalized,
-            total: sides.totals.of(measure),
-            cpu_time: sides.totals.cpu_time_beside(measure),
-            rows,
-        })
+        rows
     }
 }

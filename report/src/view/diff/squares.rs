@@ -2,19 +2,19 @@
 //!
 //! The number of samples would tell that only if all weighed the same. Periods vary within one recording.
 
-use precord_format::{EventId, Sample};
+use precord_format::{EventId, EventKind};
 
+use crate::Error;
 use crate::profile::Profile;
-use crate::view::keys::Pick;
+use crate::query::{Selection, Tally, Weight};
 use crate::view::statistics::Cost;
-use crate::view::{Error, Key, OFF_CPU, Selection, Tally, Weight};
 
 /// A sample of blocked time is the exact sum of many waits. No two runs wait equally long, though, so it gets
 /// the noise of as much running time at the default rate.
 const BLOCKED_PERIOD_NS: f64 = 1e6;
 
 fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
-    profile[event].name == OFF_CPU
+    profile[event].kind == EventKind::BlockedTime
 }
 
 pub fn square(profile: &Profile, event: EventId, period: u64) -> f64 {
@@ -30,25 +30,15 @@ pub struct Squares {
 }
 
 impl Squares {
-    /// `tally` is of this selection, by these keys.
-    pub fn of(selection: &Selection, tally: &Tally, keys: &[Key]) -> Result<Self, Error> {
+    /// `tally` is of this selection.
+    pub fn of(selection: &Selection, tally: &Tally) -> Result<Self, Error> {
         let profile = selection.profile;
-        let mut group = Vec::new();
-        let mut entry_of = |sample: &Sample| {
-            group.clear();
-            for key in keys {
-                if let Pick::OfSample(pick) = key.pick {
-                    group.push(pick(selection, sample));
-                }
-            }
-            let key = (tally.groups.binary_search(&group).ok()? as u32, sample.event, sample.stack);
-            tally.entries.binary_search_by_key(&key, |entry| (entry.group, entry.event, entry.stack)).ok()
-        };
+        let mut buffer = Vec::new();
         let mut sums = vec![0.0; tally.entries.len()];
         profile.scan(selection.blocks.clone(), |samples| {
             for sample in &*samples {
-                if let Some(period) = selection.keeps(sample)
-                    && let Some(index) = entry_of(sample)
+                if let Some(period) = selection.kept_period(sample)
+                    && let Some(index) = tally.entry_of(selection, sample, &mut buffer)
                 {
                     sums[index] += square(profile, sample.event, period);
                 }

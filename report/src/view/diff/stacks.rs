@@ -1,10 +1,11 @@
 //! The stacks of both sides in one tree, for a flame graph of the difference.
 
-use super::{Sides, Squares};
-use crate::profile::v8;
+use super::{Diff, Sides, Squares};
+use crate::query::{Key, Measure, Selection, Tally, Weight};
 use crate::view::stacks::{Shape, Stacks};
 use crate::view::statistics::{Cost, Difference};
-use crate::view::{Error, Key, Measure, Selection, Tally, Tree, Weight};
+use crate::view::{Answer, Tree, size};
+use crate::{Error, v8};
 
 /// One branch in one recording.
 #[derive(Clone, Copy, Default)]
@@ -20,44 +21,54 @@ pub struct DiffStacks {
     pub differences: Vec<Difference>,
 }
 
-impl DiffStacks {
-    /// What the tally must be by.
-    pub fn keys(shape: Shape) -> Vec<Key> {
-        [shape.keys(), vec![Key::FILE]].concat()
+impl Answer<'_, Diff> {
+    /// The same comparison by whole stacks, for sharing.
+    pub fn stacks(&self) -> Result<DiffStacks, Error> {
+        let mut selection = self.selection.clone();
+        selection.prepare_to_share();
+        let shape = Shape { split: selection.transforms.split, tells_inlined_apart: false };
+        let tally = selection.tally(&[shape.keys(), vec![Key::FILE]].concat())?;
+        size::check_copies(&selection, &tally, self.measure())?;
+        DiffStacks::new(&selection, &tally, self.measure(), shape, &self.view.sides)
     }
+}
 
-    pub fn new(
+impl DiffStacks {
+    fn new(
         selection: &Selection,
         tally: &Tally,
         measure: &Measure,
         shape: Shape,
         sides: &Sides,
     ) -> Result<Self, Error> {
-        let squares = Squares::of(selection, tally, &Self::keys(shape))?;
+        let squares = Squares::of(selection, tally)?;
         let recordings = selection.profile.recordings.len();
         let mut both = Stacks { tree: Tree::default(), labels: Default::default() };
         // By branch, then by recording.
         let mut parts = Vec::<Vec<Part>>::new();
         for recording in 0..recordings {
             // The two tallies have the same entries, and so give the same branches.
-            let [one, squared] = [tally, &squares.tally].map(|tally| {
+            let stacks_of = |tally: &Tally| {
                 let entries = tally
                     .entries_of(measure)
-                    .filter(|entry| tally.groups[entry.group as usize].last() == Some(&(recording as u64)));
+                    .filter(|entry| tally.group(entry.group).recording() == recording);
                 Stacks::of_entries(selection, tally, entries, shape)
-            });
+            };
+            let one = stacks_of(tally);
+            let squared = stacks_of(&squares.tally);
             let mut labels = Vec::new();
             for label in &one.labels.all {
                 let name = v8::stable_name(&label.name).map_or_else(|| label.name.clone(), Into::into);
                 labels.push(both.labels.id(name, label.kind));
             }
-            let mut places = vec![Tree::ROOT; one.tree.branches.len()];
+            let mut branch_in_both = vec![Tree::ROOT; one.tree.branches.len()];
             for (index, branch) in one.tree.branches.iter().enumerate() {
                 if index != Tree::ROOT {
-                    places[index] = both.tree.child(places[branch.parent], labels[branch.label as usize]);
+                    branch_in_both[index] =
+                        both.tree.child(branch_in_both[branch.parent], labels[branch.label as usize]);
                 }
                 parts.resize(both.tree.branches.len(), vec![Part::default(); recordings]);
-                let part = &mut parts[places[index]][recording];
+                let part = &mut parts[branch_in_both[index]][recording];
                 part.own += branch.own;
                 part.total += squares.cost(branch.total, squared.tree.branches[index].total);
             }

@@ -1,21 +1,30 @@
 //! What whole recordings cost, on each side.
 
-use precord_format::{EventId, Unit};
+use precord_format::{EventId, EventKind, Unit};
 
 use super::squares::square;
+use crate::Error;
+use crate::note::{Note, NoteKind};
 use crate::profile::Recording;
+use crate::query::{Measure, Selection};
 use crate::view::statistics::{Cost, Difference, Observation, compare};
-use crate::view::trust::Note;
-use crate::view::{Error, Measure, Selection};
 
-/// Half of the chance of a false alarm goes to a total, and half to all the rows.
-pub(super) const HALVES: usize = 2;
+/// The chance of a false alarm is split in this many parts: one for the total, and one for all the rows.
+pub(super) const ERROR_PARTS: usize = 2;
 
 /// A mean for each side.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Means {
     pub old: f64,
     pub new: f64,
+}
+
+impl Means {
+    /// The first `old` values are the old side's.
+    pub(super) fn of(by_recording: &[f64], old: usize) -> Self {
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        Self { old: mean(&by_recording[..old]), new: mean(&by_recording[old..]) }
+    }
 }
 
 pub struct Total {
@@ -42,7 +51,7 @@ impl<'a> Totals<'a> {
         let mut kept = vec![vec![Cost::default(); profile.events.len()]; profile.recordings.len()];
         profile.scan(selection.blocks.clone(), |samples| {
             for sample in &*samples {
-                if let Some(period) = selection.keeps(sample) {
+                if let Some(period) = selection.kept_period(sample) {
                     let cost = &mut kept[profile[sample.task].recording][sample.event.0 as usize];
                     *cost += Cost { sum: period as f64, variance: square(profile, sample.event, period) };
                 }
@@ -56,7 +65,7 @@ impl<'a> Totals<'a> {
     pub(super) fn sampled(&self, measure: &Measure) -> Vec<Cost> {
         let of_recording = |by_event: &Vec<Cost>| {
             let mut cost = Cost::default();
-            for event in &measure.events {
+            for event in measure.events() {
                 cost += by_event[event.0 as usize];
             }
             cost
@@ -72,8 +81,8 @@ impl<'a> Totals<'a> {
     }
 
     fn lacking(&self, measure: &Measure) -> Option<&Recording> {
-        let has = |recording: &Recording, event| recording.events.iter().any(|(_, id)| id == event);
-        self.recordings.iter().find(|recording| !measure.events.iter().all(|event| has(recording, event)))
+        let has = |recording: &Recording, event| recording.events.iter().any(|(_, id)| *id == event);
+        self.recordings.iter().find(|recording| !measure.events().all(|event| has(recording, event)))
     }
 
     /// Whether every recording has it, and one has samples of it.
@@ -81,39 +90,33 @@ impl<'a> Totals<'a> {
         self.lacking(measure).is_none() && self.sampled(measure).iter().any(|cost| cost.sum > 0.0)
     }
 
-    /// Refuses recordings that did not all measure the same thing.
+    /// Refuses recordings that did not all measure the same thing. If only some have the kernel, it gives a note.
     pub fn check_events(&self, measure: &Measure) -> Result<Option<Note>, Error> {
         if let Some(other) = self.lacking(measure) {
-            let names: Vec<_> = other.events.iter().map(|(event, _)| &event.name[..]).collect();
-            return Err(Error::Unanswerable(format!(
-                "{} has {}, not {}; different events cannot be compared",
-                other.name,
-                names.join(" and "),
-                measure.name
-            )));
+            let events = other.events.iter().map(|(event, _)| event.name.clone()).collect();
+            return Err(Error::DifferentEvents {
+                recording: other.name.clone(),
+                events,
+                wanted: measure.name.clone(),
+            });
         }
         let has_kernel = |recording: &Recording| {
-            recording.events.iter().any(|(event, id)| *id == measure.events[0] && event.kernel)
+            recording.events.iter().any(|(event, id)| *id == measure.event && event.kernel)
         };
         let differs = self.recordings.iter().any(has_kernel) && !self.recordings.iter().all(has_kernel);
         let text = "Only some of the recordings have the kernel's samples, so its functions differ for that reason alone";
-        Ok(differs.then(|| Note::new("kernel_on_one_side", None, text, "record all as the same user")))
-    }
-
-    pub(super) fn means(&self, by_recording: &[f64]) -> Means {
-        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
-        Means { old: mean(&by_recording[..self.old]), new: mean(&by_recording[self.old..]) }
+        Ok(differs.then(|| Note::new(NoteKind::KernelOnOneSide, None, text, "record all as the same user")))
     }
 
     /// In nanoseconds. `None` if a recording is unfinished.
     pub fn elapsed(&self) -> Option<Means> {
         let durations = self.recordings.iter().map(|recording| Some(recording.duration()? as f64));
-        Some(self.means(&durations.collect::<Option<Vec<_>>>()?))
+        Some(Means::of(&durations.collect::<Option<Vec<_>>>()?, self.old))
     }
 
     pub fn of(&self, measure: &Measure) -> Total {
         // Both sides have to be added up in the same way.
-        let gaps = (0..self.recordings.len()).map(|index| self.clock_gap(index, measure.events[0]));
+        let gaps = (0..self.recordings.len()).map(|index| self.clock_gap(index, measure.event));
         let gaps = gaps.collect::<Option<Vec<_>>>().unwrap_or_else(|| vec![0.0; self.recordings.len()]);
         let mut observations = Vec::new();
         for ((mut cost, usual_period), gap) in
@@ -123,11 +126,11 @@ impl<'a> Totals<'a> {
             cost += Cost { sum: *gap, variance: gap.max(0.0) * usual_period };
             observations.push(Observation { cost, usual_period });
         }
-        let Means { old, new } = self.means(&gaps);
+        let Means { old, new } = Means::of(&gaps, self.old);
         Total {
             name: measure.name.clone(),
             unit: measure.unit,
-            difference: compare(&observations[..self.old], &observations[self.old..], HALVES),
+            difference: compare(&observations[..self.old], &observations[self.old..], ERROR_PARTS),
             unsampled: Means { old: old.max(0.0), new: new.max(0.0) },
         }
     }
@@ -135,13 +138,13 @@ impl<'a> Totals<'a> {
     /// What a clock counted, less what its samples stand for. `None` unless both are of the same thing.
     fn clock_gap(&self, index: usize, id: EventId) -> Option<f64> {
         let recording = &self.recordings[index];
-        let place = recording.events.iter().position(|(_, own)| *own == id)?;
-        let (event, totals) = (&recording.events[place].0, recording.totals.as_ref()?);
-        let counted = (*totals.events.get(place)?)?.value;
+        let position = recording.events.iter().position(|(_, own)| *own == id)?;
+        let (event, totals) = (&recording.events[position].0, recording.totals.as_ref()?);
+        let counted = (*totals.events.get(position)?)?.value;
         // A clock counts on in a mode that the user has left out, and on a whole CPU while that is idle.
         let is_all_wanted = event.user && (event.kernel || event.kernel_refused) && totals.cpu_time.is_some();
         let is_whole = !self.is_narrowed && !recording.is_trimmed;
-        (event.unit == Unit::Nanoseconds && is_all_wanted && is_whole && counted > 0)
+        (event.kind == EventKind::CpuTime && is_all_wanted && is_whole && counted > 0)
             .then(|| counted as f64 - self.kept[index][id.0 as usize].sum)
     }
 
@@ -152,7 +155,7 @@ impl<'a> Totals<'a> {
         const TICK_NS: f64 = 1e6;
         let is_user_cycles = |(event, id): &(precord_format::Event, EventId)| {
             let is_cycles = event.generic_name.as_deref() == Some("cycles");
-            *id == measure.events[0] && is_cycles && event.kernel_refused
+            *id == measure.event && is_cycles && event.kernel_refused
         };
         if self.is_narrowed || !self.recordings.iter().flat_map(|one| &one.events).any(is_user_cycles) {
             return None;
@@ -165,7 +168,7 @@ impl<'a> Totals<'a> {
         Some(Total {
             name: "CPU time".into(),
             unit: Unit::Nanoseconds,
-            difference: compare(&all[..self.old], &all[self.old..], HALVES),
+            difference: compare(&all[..self.old], &all[self.old..], ERROR_PARTS),
             unsampled: Means::default(),
         })
     }

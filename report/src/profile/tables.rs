@@ -1,18 +1,13 @@
 //! The model's tables as they are filled. What a damaged chunk would have defined becomes a placeholder.
 
-use std::fs::File;
-use std::io::{Read, Seek};
-
 use foldhash::HashMap;
 use precord_format::{
-    Error, Event, EventId, FileOffset, Module, ModuleId, ModuleKind, NameProblem, NameSource, Pid, Reader,
-    SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid,
-    UnwindMethod, limits,
+    Error, Event, EventId, FileOffset, Module, ModuleId, ModuleKind, NameProblem, NameSource, Pid, SegmentId,
+    StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Tid, UnwindMethod, limits,
 };
 
 use super::{
-    Address, AddressId, Assembler, Binary, BinaryId, Function, FunctionId, Location, Node, Profile, Texts,
-    Thread,
+    Address, AddressId, Binary, BinaryId, Function, FunctionId, Location, Node, Profile, Texts, Thread,
 };
 
 /// The memory that any recording may take, and the more that each byte of it allows. Real ones need under 50.
@@ -27,13 +22,7 @@ pub(super) const UNKNOWN_FRAME: FrameRow = (AddressId(0), UnwindMethod::Other);
 
 type FrameRow = (AddressId, UnwindMethod);
 
-pub enum Input {
-    /// Samples are read from it again whenever they are needed.
-    File(File),
-    /// Samples are kept, compressed.
-    Stream(Box<dyn Read + Send>),
-}
-
+/// From a row's contents to its id, so that each is stored once.
 #[derive(Default)]
 pub(super) struct Lookup {
     threads: HashMap<(usize, Task), TaskId>,
@@ -70,13 +59,13 @@ impl SegmentIds {
 }
 
 pub(super) fn check_memory(needed: u64, file_bytes: u64) -> Result<(), Error> {
-    match needed > FREE_BYTES + BYTES_A_BYTE * file_bytes {
-        true => Err(Error::OverLimit {
+    if needed > FREE_BYTES + BYTES_A_BYTE * file_bytes {
+        return Err(Error::OverLimit {
             what: "bytes of memory for each byte of the file",
             limit: BYTES_A_BYTE as usize,
-        }),
-        false => Ok(()),
+        });
     }
+    Ok(())
 }
 
 /// Makes room for a table's rows. Ids that were skipped are those of a damaged chunk.
@@ -90,8 +79,9 @@ pub(super) fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) ->
     Ok(())
 }
 
-impl Default for Profile {
-    fn default() -> Self {
+impl Profile {
+    /// It holds only the placeholders.
+    pub(super) fn empty() -> Self {
         let mut texts = Texts::default();
         let name = texts.intern("[damaged]");
         let (address, method) = UNKNOWN_FRAME;
@@ -133,28 +123,8 @@ impl Default for Profile {
             lookup: Lookup::default(),
             blocks: Vec::new(),
             segments: Vec::new(),
-            spans: Default::default(),
+            jit_versions: Default::default(),
         }
-    }
-}
-
-impl Profile {
-    /// Reads a whole recording. Call `settle` once all are in.
-    pub fn load(&mut self, name: &str, input: Input) -> Result<(), Error> {
-        let (source, file): (Box<dyn Read>, _) = match input {
-            Input::File(mut file) => {
-                file.rewind()?;
-                (Box::new(file.try_clone()?), Some(file))
-            }
-            Input::Stream(stream) => (stream, None),
-        };
-        let mut reader = Reader::new(source)?;
-        let mut assembler = Assembler::new(self, name, file);
-        while let Some(item) = reader.next_item()? {
-            assembler.accept(self, item)?;
-        }
-        self.recordings[assembler.recording].bytes = reader.bytes_read();
-        Ok(())
     }
 
     pub(super) fn address_id(&mut self, binary: BinaryId, offset: FileOffset) -> AddressId {
@@ -166,25 +136,26 @@ impl Profile {
 
     pub(super) fn add_event(&mut self, recording: usize, event: Event) -> Result<EventId, Error> {
         // One recording can have two events of one name, which must not be added up.
-        let twins =
+        let namesakes =
             self.recordings[recording].events.iter().filter(|(other, _)| other.name == event.name).count();
-        let name = if twins > 0 { format!("{}#{}", event.name, twins + 1) } else { event.name.clone() };
+        let name =
+            if namesakes > 0 { format!("{}#{}", event.name, namesakes + 1) } else { event.name.clone() };
         let known = self.events.iter().position(|known| known.name == name && known.unit == event.unit);
         let id = EventId(known.unwrap_or(self.events.len()) as u32);
         if id.0 as usize >= MAX_EVENTS {
             return Err(Error::OverLimit { what: "events", limit: MAX_EVENTS });
         }
-        self.events.extend(known.is_none().then(|| Event { name, ..event.clone() }));
+        if known.is_none() {
+            self.events.push(Event { name, ..event.clone() });
+        }
         self.recordings[recording].events.push((event, id));
         Ok(id)
     }
 
     pub(super) fn add_thread(&mut self, recording: usize, task: Task) -> TaskId {
         *self.lookup.threads.entry((recording, task)).or_insert_with(|| {
-            let (start, fallback) = (
-                self.recordings[recording].since_start(task.start),
-                self.texts.intern(&format!(":{}", task.tid.0 as i32)),
-            );
+            let start = self.recordings[recording].since_start(task.start);
+            let fallback = self.texts.intern(&format!(":{}", task.tid.0 as i32));
             self.threads.push(Thread {
                 recording,
                 pid: task.pid,

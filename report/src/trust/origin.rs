@@ -1,7 +1,7 @@
 //! Where each binary's code comes from, as far as a recording shows. Advice depends on it.
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, StackEnd, UnwindMethod};
+use precord_format::{ModuleKind, Pid, StackEnd, UnwindMethod};
 
 use crate::profile::{BinaryId, Profile};
 
@@ -13,10 +13,16 @@ pub struct Runtime {
     threads: &'static [&'static str],
     /// How to have it describe its code.
     pub for_names: &'static str,
-    /// The same without a restart, if there is a way. `PID` stands for the process.
-    pub for_names_while_running: Option<&'static str>,
-    /// How to have its code keep frame pointers, if it does not already.
-    pub for_stacks: Option<&'static str>,
+    /// The same without a restart, if there is a way. It is given the process.
+    pub for_names_while_running: Option<fn(Pid) -> String>,
+    /// The option that has its code keep frame pointers, if it does not already.
+    pub for_stacks: Option<StartOption>,
+}
+
+#[derive(Clone, Copy)]
+pub struct StartOption {
+    pub program: &'static str,
+    pub option: &'static str,
 }
 
 const RUNTIMES: [Runtime; 3] = [
@@ -31,8 +37,10 @@ const RUNTIMES: [Runtime; 3] = [
         binaries: &["libjvm.so"],
         threads: &["java", "VM Thread", "C1 CompilerThre", "C2 CompilerThre"],
         for_names: "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
-        for_names_while_running: Some("run `jcmd PID Compiler.perfmap` before the recording ends"),
-        for_stacks: Some("start java with -XX:+PreserveFramePointer"),
+        for_names_while_running: Some(|pid| {
+            format!("run `jcmd {} Compiler.perfmap` before the recording ends", pid.0)
+        }),
+        for_stacks: Some(StartOption { program: "java", option: "-XX:+PreserveFramePointer" }),
     },
     Runtime {
         binaries: &["libcoreclr.so", "libclrjit.so"],

@@ -1,8 +1,29 @@
-//! Text from programs and files, made harmless and measured for a terminal.
+//! Text for people. This file makes text from programs and files harmless, and fits it to a terminal.
+//!
+//! `units` writes numbers, and `shorten` fits the long names of C++ and Rust functions into a column.
+//! `suggestion` offers names in place of one that was mistyped.
+
+mod shorten;
+mod suggestion;
+pub mod units;
 
 use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub use shorten::{bare_name, shorten};
+pub use suggestion::Suggestion;
+
+/// How a column's text is cut when the terminal is narrow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// Other columns give way first.
+    Whole,
+    KeepStart,
+    KeepEnd,
+    /// As `shorten` does it.
+    Function,
+}
 
 /// Control characters, those that reorder or break lines, and those that XML forbids.
 pub fn is_harmful(character: char) -> bool {
@@ -28,6 +49,7 @@ pub fn width(text: &str) -> usize {
     text.width()
 }
 
+/// The length in bytes of as many of the characters as fit.
 fn fitting(characters: impl Iterator<Item = char>, columns: usize) -> usize {
     let mut used = 0;
     let fits = |character: &char| {
@@ -73,6 +95,23 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     } else {
         format!("'{}'", word.replace('\'', "'\\''")).into()
     }
+}
+
+/// The name of an enum's variant, such as `CutStacks`, as words with a separator between them.
+pub fn lowercase_words(variant: impl std::fmt::Debug, separator: char) -> String {
+    let mut words = String::new();
+    for letter in format!("{variant:?}").chars() {
+        if letter.is_uppercase() && !words.is_empty() {
+            words.push(separator);
+        }
+        words.extend(letter.to_lowercase());
+    }
+    words
+}
+
+/// The name of an enum's variant, for scripts.
+pub fn snake_case(variant: impl std::fmt::Debug) -> String {
+    lowercase_words(variant, '_')
 }
 
 #[cfg(test)]

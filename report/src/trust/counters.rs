@@ -2,38 +2,43 @@
 
 use precord_format::{EventId, Rate};
 
-use super::trust::Note;
-use super::{Measure, Tally};
+use crate::note::{Note, NoteKind};
 use crate::profile::{Profile, Recording};
-use crate::render::units::percent;
+use crate::query::{Measure, Tally};
+use crate::text::units::percent;
 
 pub fn multiplexed(profile: &Profile, measure: &Measure) -> Option<Note> {
     let shares = profile
         .recordings
         .iter()
-        .flat_map(|recording| measure.events.iter().filter_map(|event| recording.share_on_counter(*event)));
+        .flat_map(|recording| measure.events().filter_map(|event| recording.share_on_counter(event)));
     let least = 100.0 * shares.filter(|share| *share > 0.0).reduce(f64::min)?;
     let text = format!(
         "The event had a hardware counter for {} of the time, so its numbers are scaled estimates",
         percent(least)
     );
-    Some(Note::new("multiplexed", Some(100.0 - least), text, "record fewer events at a time for exact ones"))
+    Some(Note::new(
+        NoteKind::Multiplexed,
+        Some(100.0 - least),
+        text,
+        "record fewer events at a time for exact ones",
+    ))
 }
 
 /// The share of an event, in percent, that its `lost` samples stood for. `None` if that is less than one sample's.
 pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64) -> Option<f64> {
     /// Beyond this, unfinished periods no longer excuse what is missing.
     const MOST_THREADS: usize = 20;
-    /// The kernel discards unfinished periods as it tunes them. In the emulator that came to four.
+    /// The kernel discards unfinished periods as it tunes their length, up to about this many.
     const DISCARDED_PERIODS: usize = 4;
     let kept = tally.whole(measure);
     let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
     // By frequency, the kernel starts at a period of 1. A burst of those samples can fill a ring, and weighs nothing.
-    let counted = |event: &EventId| {
-        let counts = profile.recordings.iter().map(|recording: &Recording| recording.counted(*event));
-        counts.sum::<Option<u64>>().filter(|_| matches!(profile[*event].rate, Rate::Frequency(_)))
+    let counted = |event: EventId| {
+        let counts = profile.recordings.iter().map(|recording: &Recording| recording.counted(event));
+        counts.sum::<Option<u64>>().filter(|_| matches!(profile[event].rate, Rate::Frequency(_)))
     };
-    let Some(counted) = measure.events.iter().map(counted).sum::<Option<u64>>().filter(|_| kept.samples > 0)
+    let Some(counted) = measure.events().map(counted).sum::<Option<u64>>().filter(|_| kept.samples > 0)
     else {
         return (lost > 0).then_some(by_number);
     };

@@ -1,56 +1,33 @@
 //! What a reader must know before believing the numbers: each doubt with its share and its remedy.
+//!
+//! This file has the notes on the file and on lost records. `counters` has those on multiplexing, `coverage` those
+//! on time without samples, and `frames` those on stacks, names and lines. `advice` words their causes and
+//! remedies, and asks `origin` whose code a binary is.
+
+pub mod advice;
+mod counters;
+mod coverage;
+mod frames;
+mod origin;
 
 use precord_format::{LossKind, Rate};
 
-use super::counters::{lost_share, multiplexed};
-use super::coverage::{few_samples, kernel_left_out, unsampled, unwatched};
-use super::explain::Adviser;
-use super::{Measure, Selection, Tally, frame_notes};
+use self::advice::Adviser;
+use self::counters::{lost_share, multiplexed};
+use self::coverage::{few_samples, kernel_left_out, unsampled, unwatched};
+use crate::note::{Note, NoteKind};
 use crate::profile::{Profile, Recording};
-use crate::render::units::{count, percent};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Note {
-    /// For scripts.
-    pub kind: &'static str,
-    pub percent: Option<f64>,
-    pub text: String,
-    pub remedy: String,
-}
-
-impl Note {
-    pub fn new(
-        kind: &'static str,
-        percent: Option<f64>,
-        text: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self { kind, percent, text: text.into(), remedy: remedy.into() }
-    }
-
-    /// In a few words, where there is no room for more.
-    pub fn brief(&self) -> String {
-        let share = self.percent.map(|share| percent(share) + " ").unwrap_or_default();
-        format!("{share}{}", self.kind.replace('_', " "))
-    }
-}
-
-impl std::fmt::Display for Note {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        if self.remedy.is_empty() {
-            write!(f, "{}.", self.text)
-        } else {
-            write!(f, "{}; {}.", self.text, self.remedy)
-        }
-    }
-}
+use crate::query::{Measure, Selection, Tally};
+use crate::text::units::{count, percent};
 
 /// Those that a report opens with. What touches less of the weight is left to `info`.
 pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     const LEAST_PERCENT: f64 = 0.5;
     let mut notes = all_notes(selection, tally);
     // Damage is a share of the file's bytes, and a few of those can hold any weight.
-    notes.retain(|note| note.kind == "damaged" || note.percent.is_none_or(|share| share >= LEAST_PERCENT));
+    notes.retain(|note| {
+        note.kind == NoteKind::Damaged || note.percent.is_none_or(|share| share >= LEAST_PERCENT)
+    });
     notes
 }
 
@@ -62,8 +39,8 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         let mut own = of_recording(recording);
         own.extend(kernel_left_out(profile, recording, tally));
         own.extend(unwatched(recording));
-        for note in own.iter_mut().filter(|_| profile.recordings.len() > 1) {
-            note.text = format!("{}: {}", recording.name, note.text);
+        if profile.recordings.len() > 1 {
+            prefix(&mut own, &recording.name);
         }
         notes.extend(own);
     }
@@ -73,25 +50,32 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         own.extend(missing_blocked_time(selection, measure));
         own.extend(unsampled(profile, tally, measure));
         own.extend(few_samples(profile, tally, measure));
-        own.extend(frame_notes::all(&adviser, tally, measure));
-        for note in own.iter_mut().filter(|_| selection.measures.len() > 1) {
-            note.text = format!("{}: {}", measure.name, note.text);
+        own.extend(frames::all(&adviser, tally, measure));
+        if selection.measures.len() > 1 {
+            prefix(&mut own, &measure.name);
         }
         notes.extend(own);
     }
     notes
 }
 
+/// Says which recording or event the notes are about.
+fn prefix(notes: &mut [Note], subject: &str) {
+    for note in notes {
+        note.text = format!("{subject}: {}", note.text);
+    }
+}
+
 fn missing_blocked_time(selection: &Selection, measure: &Measure) -> Option<Note> {
-    let event = measure.events.last().filter(|_| measure.has_off_cpu)?;
-    let lacks_it = |recording: &&Recording| recording.events.iter().all(|(_, id)| id != event);
-    let text = match selection.profile.recordings.iter().find(lacks_it) {
-        _ if !selection.filter.cpus.is_empty() => "Blocked time is on no CPU, so --cpu leaves it out".into(),
-        recording => {
-            format!("{} was recorded without --off-cpu, so its blocked time is missing", recording?.name)
-        }
+    let event = measure.blocked_time?;
+    let lacks_it = |recording: &&Recording| recording.events.iter().all(|(_, id)| *id != event);
+    let text = if selection.filter.cpus.is_empty() {
+        let recording = selection.profile.recordings.iter().find(lacks_it)?;
+        format!("{} was recorded without --off-cpu, so its blocked time is missing", recording.name)
+    } else {
+        "Blocked time is on no CPU, so --cpu leaves it out".into()
     };
-    Some(Note::new("no_blocked_time", None, text, ""))
+    Some(Note::new(NoteKind::NoBlockedTime, None, text, ""))
 }
 
 fn lost(recording: &Recording, counts: impl Fn(&precord_format::Loss) -> bool) -> u64 {
@@ -114,17 +98,17 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
             count(recording.damaged_bytes),
             percent(share)
         );
-        notes.push(Note::new("damaged", Some(share), text, "copy the file again, or record again"));
+        notes.push(Note::new(NoteKind::Damaged, Some(share), text, "copy the file again, or record again"));
     }
     if !recording.is_finished && !recording.is_live {
-        notes.push(Note::new("unfinished", None, "The recording is unfinished: its recorder is still running, or was killed, or the file is cut short", ""));
+        notes.push(Note::new(NoteKind::Unfinished, None, "The recording is unfinished: its recorder is still running, or was killed, or the file is cut short", ""));
     }
     notes.extend(
         recording
             .remarks
             .iter()
             .filter(|remark| remark.is_doubt)
-            .map(|remark| Note::new("remark", None, &remark.text, "")),
+            .map(|remark| Note::new(NoteKind::Remark, None, &remark.text, "")),
     );
     let tasks = lost(recording, |loss| loss.kind == LossKind::TaskRecords);
     if tasks > 0 {
@@ -133,7 +117,7 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
             count(tasks)
         );
         notes.push(Note::new(
-            "lost_records",
+            NoteKind::LostRecords,
             None,
             text,
             "raise ulimit -l, or record on a less busy machine",
@@ -142,7 +126,7 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
     let unreadable = lost(recording, |loss| matches!(loss.kind, LossKind::Unreadable | LossKind::Other));
     if unreadable > 0 {
         notes.push(Note::new(
-            "unreadable_records",
+            NoteKind::UnreadableRecords,
             None,
             format!("{} of the kernel's records could not be read", count(unreadable)),
             "",
@@ -154,7 +138,7 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
 fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let of_kind = |kind| {
         let is_ours = |loss: &precord_format::Loss| {
-            loss.kind == kind && loss.event.is_none_or(|event| measure.events.contains(&event))
+            loss.kind == kind && loss.event.is_none_or(|event| measure.includes(event))
         };
         profile.recordings.iter().fold(0u64, |sum, recording| sum.saturating_add(lost(recording, is_ours)))
     };
@@ -179,7 +163,7 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
         if let (lost @ 1.., Some(share_of_all)) = (of_kind(kind), share_of_all) {
             let share = share_of_all * lost as f64 / all as f64;
             notes.push(Note::new(
-                "lost_samples",
+                NoteKind::LostSamples,
                 Some(share),
                 format!("{} samples ({}) were lost because {cause}", count(lost), percent(share)),
                 remedy,
@@ -189,7 +173,7 @@ fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
     if let times @ 1.. = of_kind(LossKind::Throttled) {
         let often = if times == 1 { "once".into() } else { format!("{} times", count(times)) };
         let text = format!("The kernel throttled sampling {often}, so busy stretches are undercounted");
-        notes.push(Note::new("throttled", None, text, slower));
+        notes.push(Note::new(NoteKind::Throttled, None, text, slower));
     }
     notes
 }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use precord_elf::{Contents, NameRequest};
+use precord_elf::{Contents, NameRequest, open_regular};
 use precord_format::{Chunk, Code, Excerpt, FileOffset, ModuleId, ModuleKind, Symbol};
 
-use super::{Search, Symbolizer, open_regular};
 use crate::profile::{BinaryId, Profile};
+use crate::symbols::{Search, Symbolizer};
 
 const LARGEST_SOURCE: u64 = 32 << 20;
 const LARGEST_FUNCTION: u64 = 4 << 20;
@@ -26,7 +26,7 @@ pub struct Source {
     pub modified: Option<u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct CodeFinder {
     pub search: Arc<Search>,
     pub source_directories: Vec<PathBuf>,

@@ -6,8 +6,9 @@ use std::cell::OnceCell;
 
 use precord_format::{ModuleKind, NameProblem, NameSource, StackEnd};
 
-use super::origin::{Language, Origin, origins};
+use super::origin::{Language, Origin, StartOption, origins};
 use crate::profile::{Address, BinaryId, Profile};
+use crate::symbols::tells_of_missing_file;
 
 const INSTALL_DEBUG_PACKAGE: &str =
     "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, and report again";
@@ -81,12 +82,16 @@ impl<'a> Adviser<'a> {
         }
     }
 
-    fn for_generated_stacks(&self, binary: BinaryId) -> &'static str {
-        let remedy = self.origin(binary).runtime.and_then(|runtime| runtime.for_stacks).unwrap_or_default();
+    fn for_generated_stacks(&self, binary: BinaryId) -> String {
+        let Some(StartOption { program, option }) =
+            self.origin(binary).runtime.and_then(|runtime| runtime.for_stacks)
+        else {
+            return String::new();
+        };
         let run = self.profile.recordings[self.profile[binary].recording].run.as_ref();
-        let option = remedy.rsplit(' ').next().unwrap_or_default().as_bytes();
-        let is_taken = run.is_some_and(|run| run.command.iter().any(|argument| argument == option));
-        if is_taken { "" } else { remedy }
+        let is_given =
+            run.is_some_and(|run| run.command.iter().any(|argument| argument == option.as_bytes()));
+        if is_given { String::new() } else { format!("start {program} with {option}") }
     }
 
     fn was_built_without_tables(&self, binary: BinaryId) -> bool {
@@ -107,7 +112,7 @@ impl<'a> Adviser<'a> {
             // A file of DWARF that is missing can be supplied. Damage cannot be mended from here.
             return advice(
                 detail,
-                if detail.contains("is missing") { "pass --debug-dir with that file" } else { "" },
+                if tells_of_missing_file(detail) { "pass --debug-dir with that file" } else { "" },
             );
         }
         let remedy = match origin.language {
@@ -141,7 +146,7 @@ impl<'a> Adviser<'a> {
         let run = self.profile.recordings[binary.recording].run.as_ref();
         let was_attached_to = run.is_some_and(|run| !run.target.is_empty());
         match (runtime.for_names_while_running, binary.module.owner) {
-            (Some(remedy), Some((pid, _))) if was_attached_to => remedy.replace("PID", &pid.0.to_string()),
+            (Some(remedy), Some((pid, _))) if was_attached_to => remedy(pid),
             _ => runtime.for_names.into(),
         }
     }

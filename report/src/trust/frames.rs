@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use precord_format::{CallGraph, StackEnd, StackId};
 
-use super::explain::{Advice, Adviser, lacks_lines};
-use super::trust::Note;
-use super::{Measure, Tally, Weight};
+use super::advice::{Advice, Adviser, lacks_lines};
+use crate::note::{Note, NoteKind};
 use crate::profile::{Address, BinaryId, Profile};
-use crate::render::units::percent;
+use crate::query::{Measure, Tally, Weight};
+use crate::text::units::percent;
 
 /// A binary with less than this share is not hot enough for its inlined functions to matter to a report.
 const HOT_PERCENT: f64 = 10.0;
@@ -33,7 +33,7 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
         if let Some(share) = by_end.remove(&end).map(|weight| weight.percent_of(kept)) {
             let Advice { cause, remedy } = adviser.on_cut(end, None);
             let text = format!("{} of the time is under [no stack]: {cause}", percent(share));
-            notes.push(Note::new("no_stack", Some(share), text, remedy));
+            notes.push(Note::new(NoteKind::NoStack, Some(share), text, remedy));
         }
     }
     if by_end.is_empty() {
@@ -44,26 +44,26 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     let run = profile.recordings.iter().find_map(|recording| recording.run.as_ref());
     if run.is_some_and(|run| run.call_graph == CallGraph::None) {
         let text = "Stacks were not recorded, so totals are the same as self";
-        notes.push(Note::new("cut_stacks", Some(share), text, ""));
+        notes.push(Note::new(NoteKind::CutStacks, Some(share), text, ""));
         return notes;
     }
 
     let outermost = outermost_binaries(profile);
-    let mut by_place = BTreeMap::<_, Weight>::new();
+    let mut by_end_and_binary = BTreeMap::<_, Weight>::new();
     for entry in tally.entries_of(measure) {
         let end = profile.end_of(entry.stack);
         if by_end.contains_key(&end) {
-            *by_place.entry((end, outermost[entry.stack.0 as usize])).or_default() += entry.weight;
+            *by_end_and_binary.entry((end, outermost[entry.stack.0 as usize])).or_default() += entry.weight;
         }
     }
     let mut by_advice = BTreeMap::<Advice, Weight>::new();
-    for ((end, binary), weight) in by_place {
+    for ((end, binary), weight) in by_end_and_binary {
         *by_advice.entry(adviser.on_cut(end, binary)).or_default() += weight;
     }
     if let Some((Advice { cause, remedy }, most)) = by_advice.into_iter().max_by_key(|(_, weight)| *weight) {
         let part = if most == all_cut { String::new() } else { percent(most.percent_of(kept)) + " " };
         let text = format!("{} of stacks are cut short, {part}because {cause}", percent(share));
-        notes.push(Note::new("cut_stacks", Some(share), text, remedy));
+        notes.push(Note::new(NoteKind::CutStacks, Some(share), text, remedy));
     }
     notes
 }
@@ -103,7 +103,7 @@ fn unnamed(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Option<Note> 
     let (Advice { cause, remedy }, name) = (adviser.on_unnamed(most), &profile[profile[most].name]);
     let part = if by_binary.len() > 1 { percent(weight.percent_of(kept)) + " " } else { String::new() };
     let text = format!("{} of samples are unnamed, {part}because {name} {cause}", percent(share));
-    Some(Note::new("unnamed", Some(share), text, remedy))
+    Some(Note::new(NoteKind::Unnamed, Some(share), text, remedy))
 }
 
 fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
@@ -120,7 +120,7 @@ fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
             let (Advice { cause, remedy }, name) =
                 (adviser.on_missing_lines(binary), &profile[profile[binary].name]);
             let text = format!("{} of samples are in {name}, and {cause}", percent(share));
-            notes.push(Note::new("no_lines", Some(share), text, remedy));
+            notes.push(Note::new(NoteKind::NoLines, Some(share), text, remedy));
         }
     }
     notes

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::text::{keep_start, width};
+use super::{keep_start, width};
 
 pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
     if width(name) <= columns {
@@ -39,7 +39,8 @@ pub fn bare_name(name: &str) -> String {
     short.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(short).into()
 }
 
-/// Each character, with the brackets that are open before it. Those of `operator<<` and `->` do not count.
+/// Each character with its position, and `Some(true)` if it opens a bracket or `Some(false)` if it closes one.
+/// Those of `operator<<` and `->` are not brackets.
 fn nested(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)> {
     name.char_indices().map(|(at, character)| {
         let before = &name[..at];
@@ -146,9 +147,9 @@ mod tests {
     #[test]
     fn nothing_is_ever_wider_than_its_room() {
         for name in [CPP, RUST, "<<<日本語>)::)::(", "<::", "operator->() const", ""] {
-            (0..90).for_each(|columns| {
-                assert!(width(&shorten(name, columns)) <= columns, "{name} in {columns}")
-            });
+            for columns in 0..90 {
+                assert!(width(&shorten(name, columns)) <= columns, "{name} in {columns}");
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::Selection;
 use crate::profile::{Profile, TextId};
 
 /// The names of threads that are process titles, such as `npm run deploy`.
+#[derive(Clone)]
 pub(super) struct Titles(HashSet<TextId>);
 
 fn first_word(title: &str) -> &str {
@@ -22,7 +23,11 @@ fn file_name(path: &[u8]) -> Option<&OsStr> {
 }
 
 impl Selection<'_> {
-    pub fn hide_arguments(&mut self) {
+    /// Hides arguments and titles, unless the query shares them.
+    pub(crate) fn prepare_to_share(&mut self) {
+        if self.transforms.shares_arguments {
+            return;
+        }
         let profile = self.profile;
         // A program's own name may have spaces. The kernel keeps only the start of it.
         let spaced_programs: Vec<_> = profile

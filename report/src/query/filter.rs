@@ -1,0 +1,91 @@
+//! Which samples count, and how their stacks are changed before they are shown.
+
+use std::ops::Range;
+
+use regex::Regex;
+
+use crate::text::shell_word;
+use crate::text::units::seconds;
+
+/// Chooses samples. An empty list lets everything through.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub events: Vec<String>,
+    pub tids: Vec<u32>,
+    pub pids: Vec<u32>,
+    /// The names of threads.
+    pub comms: Vec<String>,
+    pub cpus: Vec<u32>,
+    /// In nanoseconds since the start of the recording.
+    pub time: Option<Range<u64>>,
+    /// The binaries that the innermost frame may be in.
+    pub dsos: Vec<String>,
+    /// The functions that the innermost frame may be in.
+    pub symbols: Vec<String>,
+    /// Only stacks with a function that matches.
+    pub focus: Option<Regex>,
+    /// No stacks with a function that matches.
+    pub ignore: Option<Regex>,
+}
+
+/// Changes how stacks and names are shown. It never leaves a sample out.
+#[derive(Clone, Debug, Default)]
+pub struct Transforms {
+    /// Functions that match count as their callers.
+    pub hide: Option<Regex>,
+    /// Inlined functions count as the function that they are in.
+    pub no_inline: bool,
+    pub split: Split,
+    /// Flame graphs and folded stacks start at the innermost frame.
+    pub is_reversed: bool,
+    /// Pictures and exports may tell the command's arguments, and the titles of processes.
+    pub shares_arguments: bool,
+}
+
+/// What a tree of stacks is split by, below the outermost frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Split {
+    Merged,
+    /// By the name of the thread.
+    #[default]
+    Comm,
+    Thread,
+}
+
+fn list<T: ToString>(items: &[T]) -> Option<String> {
+    if items.is_empty() {
+        return None;
+    }
+    Some(items.iter().map(T::to_string).collect::<Vec<_>>().join(","))
+}
+
+fn time_range(time: &Range<u64>) -> String {
+    let end = if time.end == u64::MAX { String::new() } else { seconds(time.end) };
+    format!("{}..{end}", seconds(time.start))
+}
+
+/// The options of preport that choose these samples and frames, apart from the events.
+pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
+    let values = [
+        ("--tid", list(&filter.tids)),
+        ("--pid", list(&filter.pids)),
+        ("--comm", list(&filter.comms)),
+        ("--cpu", list(&filter.cpus)),
+        ("--time", filter.time.as_ref().map(time_range)),
+        ("--dso", list(&filter.dsos)),
+        ("--symbols", list(&filter.symbols)),
+        ("--focus", filter.focus.as_ref().map(Regex::to_string)),
+        ("--ignore", filter.ignore.as_ref().map(Regex::to_string)),
+        ("--hide", transforms.hide.as_ref().map(Regex::to_string)),
+    ];
+    let mut options = Vec::new();
+    for (option, value) in values {
+        if let Some(value) = value {
+            options.push(format!("{option} {}", shell_word(&value)));
+        }
+    }
+    if transforms.no_inline {
+        options.push("--no-inline".into());
+    }
+    options
+}

@@ -1,0 +1,95 @@
+//! A group is the samples for which a tally's keys pick the same values, such as one thread's in one second.
+
+use foldhash::HashMap;
+use precord_format::{Sample, TaskId};
+
+use super::keys::Pick;
+use super::{Key, Selection, State};
+use crate::profile::TextId;
+
+/// What a tally's keys picked from some of its samples. Asking for a key that the tally is not by is a bug, and panics.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    pub(super) keys: &'a [Key],
+    pub(super) picked: &'a [u64],
+}
+
+impl Group<'_> {
+    pub fn picked(self, key: &Key) -> u64 {
+        match self.keys.iter().position(|own| own == key) {
+            Some(index) => self.picked[index],
+            None => panic!("the tally is by {:?}, and not by {key:?}", self.keys),
+        }
+    }
+
+    pub fn thread(self) -> TaskId {
+        TaskId(self.picked(&Key::TID) as u32)
+    }
+
+    pub fn comm(self) -> TextId {
+        TextId(self.picked(&Key::COMM) as u32)
+    }
+
+    pub fn state(self) -> State {
+        State::picked(self.picked(&Key::STATE))
+    }
+
+    /// The start of its interval.
+    pub fn time(self) -> u64 {
+        self.picked(&Key::TIME)
+    }
+
+    /// An index into the profile's recordings.
+    pub fn recording(self) -> usize {
+        self.picked(&Key::FILE) as usize
+    }
+}
+
+/// Gives each distinct combination of picked values a number.
+pub struct Grouper<'a> {
+    selection: &'a Selection<'a>,
+    picks: Vec<fn(&Selection, &Sample) -> u64>,
+    numbers: HashMap<Vec<u64>, u32>,
+    /// The previous sample's values and number. Neighbours are mostly of one thread, and then need no hashing.
+    picked: Vec<u64>,
+    number: Option<u32>,
+}
+
+impl<'a> Grouper<'a> {
+    pub fn new(selection: &'a Selection<'a>, keys: &[Key]) -> Self {
+        let mut picks = Vec::new();
+        for key in keys {
+            if let Pick::OfSample(pick) = key.pick {
+                picks.push(pick);
+            }
+        }
+        Self { selection, picked: vec![0; picks.len()], picks, numbers: HashMap::default(), number: None }
+    }
+
+    #[inline]
+    pub fn number_of(&mut self, sample: &Sample) -> u32 {
+        for (picked, pick) in self.picked.iter_mut().zip(&self.picks) {
+            let new = pick(self.selection, sample);
+            if *picked != new {
+                *picked = new;
+                self.number = None;
+            }
+        }
+        let group = self.number.or_else(|| self.numbers.get(&self.picked).copied()).unwrap_or_else(|| {
+            let next = self.numbers.len() as u32;
+            self.numbers.insert(self.picked.clone(), next);
+            next
+        });
+        self.number = Some(group);
+        group
+    }
+
+    /// The picked values, by number.
+    pub fn into_groups(self) -> Vec<Vec<u64>> {
+        let mut groups = vec![Vec::new(); self.numbers.len()];
+        for (picked, number) in self.numbers {
+            groups[number as usize] = picked;
+        }
+        groups
+    }
+}

@@ -1,0 +1,333 @@
+//! What rows can be told apart by. Adding a key is adding a row to the table in `keys!`.
+//!
+//! A key picks a number from each sample or frame. Rows are added up by those numbers, and only then shown.
+
+use precord_format::{Field, Sample, SampleFlags, TaskId};
+
+use self::Pick::{OfFrame, OfSample};
+use super::{Selection, Value};
+use crate::profile::{LocationId, Profile, TextId};
+use crate::text::{Fit, Suggestion};
+
+pub const NO_STACK: &str = "[no stack]";
+/// What a key picks where the sample or frame has no such thing.
+pub const NONE: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    /// For `--sort`, CSV and JSON. Keys of one name are equal.
+    pub name: &'static str,
+    aliases: &'static [&'static str],
+    /// The heading of its column.
+    pub title: &'static str,
+    pub(crate) pick: Pick,
+    /// From the number that it picked.
+    pub(crate) show: fn(&Profile, u64) -> Value,
+    pub fit: Fit,
+    /// If, as the first key, it splits a table into sections: what one section is called.
+    pub section: Option<&'static str>,
+    /// A key that is put beside it, because its own values tell a reader little.
+    pub(crate) label: Option<&'static Key>,
+    /// The optional field of samples that it reads.
+    pub(crate) needs: Option<Need>,
+    pub(crate) in_diff: InDiff,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pick {
+    /// The same for all frames of a sample.
+    OfSample(fn(&Selection, &Sample) -> u64),
+    /// Its rows have totals, since callers pick other values than the innermost frame does.
+    OfFrame(fn(&Profile, LocationId) -> u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub field: Field,
+    /// The field's name for people, in the plural.
+    pub name: &'static str,
+    /// The option of precord that records it.
+    pub option: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum InDiff {
+    Same,
+    /// Its values differ from run to run.
+    Refused,
+    Replaced(&'static Key),
+}
+
+const DATA_ADDRESSES: Option<Need> =
+    Some(Need { field: Field::DataAddress, name: "data addresses", option: "-d" });
+
+/// What a row of the table has unless it says otherwise.
+const DEFAULTS: Key = Key {
+    name: "",
+    aliases: &[],
+    title: "",
+    pick: OfSample(|_, _| NONE),
+    show: text,
+    fit: Fit::Whole,
+    section: None,
+    label: None,
+    needs: None,
+    in_diff: InDiff::Same,
+};
+
+/// Makes a constant of each row, and lists them in `Key::ALL`.
+macro_rules! keys {
+    ($($constant:ident { $($property:ident: $value:expr,)* })*) => {
+        impl Key {
+            $(pub const $constant: Self = Self { $($property: $value,)* ..DEFAULTS };)*
+            pub const ALL: &[Self] = &[$(Self::$constant),*];
+        }
+    };
+}
+
+keys! {
+    TID {
+        name: "tid", aliases: &["thread"], title: "Tid",
+        // A reused tid is another thread.
+        pick: OfSample(|_, sample| sample.task.0.into()),
+        show: |profile, task| id(profile, profile[TaskId(task as u32)].tid.0.into()),
+        section: Some("thread"), label: Some(&LAST_COMM), in_diff: InDiff::Refused,
+    }
+    PID {
+        name: "pid", aliases: &["tgid", "process"], title: "Pid",
+        pick: OfSample(|selection, sample| selection.profile[sample.task].pid.0.into()), show: id,
+        section: Some("group"), in_diff: InDiff::Refused,
+    }
+    COMM {
+        name: "comm", aliases: &["command"], title: "Thread", fit: Fit::KeepStart,
+        pick: OfSample(|selection, sample| selection.profile[sample.task].name_at(sample.time.0).0.into()),
+    }
+    DSO {
+        name: "dso", aliases: &["binary", "module"], title: "Binary", fit: Fit::KeepStart,
+        pick: OfFrame(|profile, at| profile[profile.function_at(at).binary].name.0.into()),
+    }
+    SYM {
+        name: "sym", aliases: &["symbol", "function"], title: "Function", fit: Fit::Function,
+        pick: OfFrame(|profile, at| profile.function_at(at).name.0.into()), show: function,
+        in_diff: InDiff::Replaced(&STABLE_SYM),
+    }
+    CPU {
+        name: "cpu", title: "CPU",
+        pick: OfSample(|_, sample| sample.cpu.map_or(NONE, u64::from)), show: id,
+    }
+    SRCLINE {
+        name: "srcline", aliases: &["line"], title: "Line", fit: Fit::KeepEnd,
+        pick: OfFrame(pick_source_line), show: source_line,
+    }
+    SRCFILE {
+        name: "srcfile", title: "Source", fit: Fit::KeepEnd,
+        pick: OfFrame(|profile, at| profile[at].file.map_or(NONE, |file| file.0.into())),
+    }
+    TIME {
+        name: "time", title: "From",
+        pick: OfSample(|selection, sample| sample.time.0 - sample.time.0 % selection.interval),
+        show: |_, time| Value::Time(time),
+        section: Some("group"),
+    }
+    ADDR {
+        name: "addr", aliases: &["address", "daddr"], title: "Address",
+        pick: OfSample(|_, sample| data_address(sample, 1)), show: address,
+        needs: DATA_ADDRESSES, in_diff: InDiff::Refused,
+    }
+    PAGE {
+        name: "page", title: "Page",
+        pick: OfSample(pick_page), show: address,
+        needs: DATA_ADDRESSES, in_diff: InDiff::Refused,
+    }
+    CACHELINE {
+        name: "cacheline", aliases: &["dcacheline"], title: "Cache line",
+        pick: OfSample(|_, sample| data_address(sample, CACHE_LINE_BYTES)), show: address,
+        needs: DATA_ADDRESSES, in_diff: InDiff::Refused,
+    }
+    STATE {
+        name: "state", title: "State",
+        pick: OfSample(|_, sample| State::of(sample) as u64), show: |_, state| State::picked(state).name().into(),
+    }
+    HOST {
+        name: "host", title: "Host", fit: Fit::KeepStart,
+        pick: OfSample(pick_host),
+        show: |profile, index| profile.recordings[index as usize].run.as_ref().map(|run| &run.host[..]).into(),
+    }
+    FILE {
+        name: "file", title: "File", fit: Fit::KeepEnd,
+        pick: OfSample(|selection, sample| selection.profile[sample.task].recording as u64),
+        show: |profile, index| profile.recordings[index as usize].name[..].into(),
+        in_diff: InDiff::Refused,
+    }
+}
+
+/// One name for each thread, even if it has had several.
+const LAST_COMM: Key = Key {
+    pick: OfSample(|selection, sample| selection.profile[sample.task].last_name().0.into()),
+    ..Key::COMM
+};
+
+/// An offset means nothing in another build, so all of a binary's unnamed code is one function.
+const STABLE_SYM: Key = Key {
+    name: "sym",
+    title: "Function",
+    fit: Fit::Function,
+    pick: OfFrame(pick_stable_function),
+    show: function,
+    ..DEFAULTS
+};
+
+const CACHE_LINE_BYTES: u64 = 64;
+/// Marks a picked `TextId` as the name of a binary, which stands for its unnamed code.
+const UNNAMED_IN_BINARY: u64 = 1 << 32;
+
+fn pick_stable_function(profile: &Profile, at: LocationId) -> u64 {
+    let function = profile.function_at(at);
+    if function.is_named {
+        function.stable_name.0.into()
+    } else {
+        UNNAMED_IN_BINARY | u64::from(profile[function.binary].name.0)
+    }
+}
+
+/// The file in the upper half, and the line in the lower.
+fn pick_source_line(profile: &Profile, at: LocationId) -> u64 {
+    profile[at].file.map_or(NONE, |file| u64::from(file.0) << 32 | u64::from(profile[at].line))
+}
+
+/// Rounded down to a multiple of `alignment`.
+fn data_address(sample: &Sample, alignment: u64) -> u64 {
+    sample.fields.get(Field::DataAddress).map_or(NONE, |address| address - address % alignment)
+}
+
+fn pick_page(selection: &Selection, sample: &Sample) -> u64 {
+    const USUAL_PAGE_BYTES: u64 = 4096;
+    let recording = &selection.profile.recordings[selection.profile[sample.task].recording];
+    let page_bytes = recording.run.as_ref().map(|run| run.page_size.into()).filter(|bytes| *bytes > 0);
+    data_address(sample, page_bytes.unwrap_or(USUAL_PAGE_BYTES))
+}
+
+/// The index of the first recording from the same host.
+fn pick_host(selection: &Selection, sample: &Sample) -> u64 {
+    let recordings = &selection.profile.recordings;
+    let host = |index: usize| recordings[index].run.as_ref().map(|run| &run.host);
+    let own = host(selection.profile[sample.task].recording);
+    (0..recordings.len()).position(|index| host(index) == own).unwrap_or(0) as u64
+}
+
+fn text(profile: &Profile, picked: u64) -> Value {
+    if picked == NONE { Value::Empty } else { Value::Text(profile[TextId(picked as u32)].clone()) }
+}
+
+fn id(_: &Profile, picked: u64) -> Value {
+    if picked == NONE { Value::Empty } else { Value::Id((picked as i32).into()) }
+}
+
+fn address(_: &Profile, picked: u64) -> Value {
+    if picked == NONE { Value::Empty } else { Value::Address(picked) }
+}
+
+fn function(profile: &Profile, picked: u64) -> Value {
+    if picked == NONE {
+        NO_STACK.into()
+    } else if picked & UNNAMED_IN_BINARY != 0 {
+        format!("[unnamed in {}]", profile[TextId(picked as u32)]).into()
+    } else {
+        text(profile, picked)
+    }
+}
+
+fn source_line(profile: &Profile, picked: u64) -> Value {
+    if picked == NONE {
+        return Value::Empty;
+    }
+    format!("{}:{}", profile[TextId((picked >> 32) as u32)], picked as u32).into()
+}
+
+impl Key {
+    pub fn has_totals(&self) -> bool {
+        matches!(self.pick, OfFrame(_))
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl std::fmt::Debug for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no sort key {0:?}{1}")]
+pub struct UnknownKey(String, Suggestion);
+
+impl std::str::FromStr for Key {
+    type Err = UnknownKey;
+
+    fn from_str(typed: &str) -> Result<Self, UnknownKey> {
+        let is_typed = |name: &&str| name.eq_ignore_ascii_case(typed.trim());
+        match Self::ALL.iter().find(|key| is_typed(&key.name) || key.aliases.iter().any(is_typed)) {
+            Some(key) => Ok(*key),
+            None => {
+                Err(UnknownKey(typed.into(), Suggestion::new(typed, Self::ALL.iter().map(|key| key.name))))
+            }
+        }
+    }
+}
+
+/// Whether a thread was on a CPU, blocked, or ready to run and waiting for a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running,
+    Waiting,
+    Preempted,
+}
+
+impl State {
+    pub fn of(sample: &Sample) -> Self {
+        if sample.flags.0 & SampleFlags::PREEMPTED.0 != 0 {
+            Self::Preempted
+        } else if sample.flags.0 & SampleFlags::WAITING.0 != 0 {
+            Self::Waiting
+        } else {
+            Self::Running
+        }
+    }
+
+    /// From the number that `Key::STATE` picked.
+    pub(super) fn picked(picked: u64) -> Self {
+        match picked {
+            0 => Self::Running,
+            1 => Self::Waiting,
+            _ => Self::Preempted,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Preempted => "preempted",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_and_alias_leads_to_its_own_key() {
+        for key in Key::ALL {
+            assert!(!key.title.is_empty(), "{key:?}");
+            for name in key.aliases.iter().chain([&key.name]) {
+                assert_eq!(name.to_uppercase().parse::<Key>().ok(), Some(*key));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What is added up, and how the user's names for events lead to it.
+
+use precord_format::{Event, EventId, EventKind, Rate, Unit};
+
+use crate::error::NotFound;
+use crate::profile::Profile;
+use crate::text::Suggestion;
+
+/// What the user types for blocked time, and for CPU time and blocked time together.
+const OFF_CPU: &str = "off-cpu";
+const WALL: &str = "wall";
+
+/// One event or, for `wall`, CPU time and blocked time together.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measure {
+    pub name: String,
+    pub unit: Unit,
+    pub rate: Rate,
+    /// For `wall`, the event of CPU time.
+    pub event: EventId,
+    /// The event of blocked time, if the measure has that. It may be `event` itself.
+    pub blocked_time: Option<EventId>,
+}
+
+impl Measure {
+    fn of(id: EventId, event: &Event) -> Self {
+        let blocked_time = (event.kind == EventKind::BlockedTime).then_some(id);
+        Self { name: event.name.clone(), unit: event.unit, rate: event.rate, event: id, blocked_time }
+    }
+
+    /// Those that have these names. Without names, one for each event.
+    pub(crate) fn named(profile: &Profile, names: &[String]) -> Result<Vec<Self>, NotFound> {
+        let all = Self::all(profile);
+        if names.is_empty() {
+            return Ok(all);
+        }
+        names.iter().map(|name| find(profile, &all, name)).collect()
+    }
+
+    pub(crate) fn all(profile: &Profile) -> Vec<Self> {
+        (0..).map(EventId).zip(&profile.events).map(|(id, event)| Self::of(id, event)).collect()
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = EventId> + use<> {
+        let second = self.blocked_time.filter(|blocked| *blocked != self.event);
+        std::iter::once(self.event).chain(second)
+    }
+
+    pub fn includes(&self, event: EventId) -> bool {
+        self.event == event || self.blocked_time == Some(event)
+    }
+
+    pub fn has_blocked_time(&self) -> bool {
+        self.blocked_time.is_some()
+    }
+
+    pub fn is_only_blocked_time(&self) -> bool {
+        self.blocked_time == Some(self.event)
+    }
+
+    /// Whether `name` is its name without modifiers, as in `cycles:u`, or without a PMU, as in `cpu_core/cycles/`.
+    fn has_base_name(&self, name: &str) -> bool {
+        let without_modifiers = self.name.rsplit_once(':').map(|(base, _)| base);
+        let without_pmu = self.name.split('/').nth(1);
+        [without_modifiers, without_pmu].into_iter().flatten().any(|base| base.eq_ignore_ascii_case(name))
+    }
+}
+
+fn find(profile: &Profile, all: &[Measure], name: &str) -> Result<Measure, NotFound> {
+    if let Some(exact) = all.iter().find(|measure| measure.name.eq_ignore_ascii_case(name)) {
+        return Ok(exact.clone());
+    }
+    let alike: Vec<_> = all.iter().filter(|measure| measure.has_base_name(name)).collect();
+    if let [only] = alike[..] {
+        Ok(only.clone())
+    } else if name.eq_ignore_ascii_case(WALL) {
+        wall(profile, all)
+    } else if name.eq_ignore_ascii_case(OFF_CPU) {
+        Err(NotFound::BlockedTime)
+    } else {
+        Err(NotFound::Event(name.into(), Suggestion::new(name, all.iter().map(|measure| &measure.name[..]))))
+    }
+}
+
+fn wall(profile: &Profile, all: &[Measure]) -> Result<Measure, NotFound> {
+    let blocked =
+        all.iter().find(|measure| measure.has_blocked_time()).ok_or(NotFound::BlockedTimeForWall)?;
+    let Some(running) = all.iter().find(|measure| profile[measure.event].kind == EventKind::CpuTime) else {
+        return Err(NotFound::CpuTimeForWall { event: all[0].name.clone() });
+    };
+    Ok(Measure { name: WALL.into(), rate: Rate::Measured, event: running.event, ..blocked.clone() })
+}

@@ -1,0 +1,74 @@
+//! A question about a profile, and the samples that it is about.
+//!
+//! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` what tells rows apart.
+//! Applied to a profile it gives a `selection`: `measure` finds the events that it names, `lookup` everything else,
+//! and `sharing` hides what an export must not tell. A `tally` adds up the `weight` of the selected samples by stack
+//! and `group`, and `unsampled` works out the CPU time that no sample stands for. A `value` is one cell of an answer.
+//!
+//! Each file in `view` adds to `Query` the method that answers it with that view.
+
+mod filter;
+mod group;
+pub(crate) mod keys;
+pub(crate) mod lookup;
+mod measure;
+mod selection;
+mod sharing;
+mod tally;
+pub(crate) mod unsampled;
+mod value;
+mod weight;
+
+use crate::Error;
+use crate::profile::Profile;
+
+pub use filter::{Filter, Split, Transforms, as_options};
+pub use group::Group;
+pub use keys::{Key, NO_STACK, State, UnknownKey};
+pub use measure::Measure;
+pub use selection::Selection;
+pub use tally::{Entry, Tally};
+pub use value::Value;
+pub use weight::Weight;
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub filter: Filter,
+    pub transforms: Transforms,
+    /// What tells the rows of a table apart. Each view has a default for when there are none.
+    pub keys: Vec<Key>,
+    pub order: Order,
+    /// The step of the `time` key and of timelines, in nanoseconds. Without it, a round one is chosen.
+    pub interval: Option<u64>,
+}
+
+/// Which cost a table's rows are sorted by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// That of the samples taken in the function itself, which reports call "self".
+    #[default]
+    Own,
+    /// With all that the function called.
+    Total,
+    /// As `Own`, but without a look at the callers, which is faster. Totals then equal the own costs.
+    OwnAlone,
+}
+
+impl Query {
+    pub fn select<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Error> {
+        Selection::new(profile, self)
+    }
+
+    /// Pictures and exports get passed around, so they name only the program unless the query says otherwise.
+    pub(crate) fn select_for_sharing<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Error> {
+        let mut selection = self.select(profile)?;
+        selection.prepare_to_share();
+        Ok(selection)
+    }
+}
+
+/// The shortest of 1, 2, 2.5 or 5 times a power of ten that covers the time in so many steps.
+pub fn round_interval(duration: u64, steps: usize) -> u64 {
+    let mut round = (5..17).flat_map(|power| [10, 20, 25, 50].map(|digits| digits * 10u64.pow(power)));
+    round.find(|interval| duration.div_ceil(*interval) <= steps.max(1) as u64).unwrap_or(u64::MAX / 2)
+}

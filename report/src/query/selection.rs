@@ -1,0 +1,274 @@
+//! The part of a profile that the user asks about. Every view and export sees it through this.
+
+use std::io;
+use std::ops::Range;
+
+use precord_format::{Field, Sample, StackId, TaskId, Timestamp};
+
+use super::lookup::{
+    Kept, choose_binaries, choose_comms, choose_threads, functions_called, matching, similar_functions,
+};
+use super::sharing::Titles;
+use super::{Filter, Key, Measure, Query, State, Tally, Transforms, filter, round_interval};
+use crate::Error;
+use crate::error::NotFound;
+use crate::profile::{AddressId, Function, LocationId, Profile};
+
+#[derive(Clone)]
+pub struct Selection<'a> {
+    pub profile: &'a Profile,
+    pub filter: Filter,
+    pub transforms: Transforms,
+    pub measures: Vec<Measure>,
+    /// The length of the `time` key's steps, in nanoseconds.
+    pub interval: u64,
+    /// The blocks of samples to look at.
+    pub blocks: Range<usize>,
+    threads: Kept,
+    /// By the `TextId` of a thread's name.
+    comms: Kept,
+    /// By stack, for `focus` and `ignore`.
+    stacks: Kept,
+    /// By stack, for the filters on its innermost frame.
+    leaves: Kept,
+    /// By function. It is empty if none is hidden.
+    hidden_functions: Vec<bool>,
+    /// Set if the answer is for sharing.
+    pub(super) hidden_titles: Option<Titles>,
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn new(profile: &'a Profile, query: &Query) -> Result<Self, Error> {
+        const USUAL_STEPS: usize = 20;
+        /// For a recording whose length is not known.
+        const FALLBACK_INTERVAL: u64 = 100_000_000;
+        let Query { filter, transforms, .. } = query;
+        let round = profile.duration().map(|duration| round_interval(duration, USUAL_STEPS));
+        let mut selection = Self {
+            profile,
+            filter: filter.clone(),
+            transforms: transforms.clone(),
+            measures: Measure::named(profile, &filter.events)?,
+            interval: query.interval.or(round).unwrap_or(FALLBACK_INTERVAL),
+            blocks: 0..profile.block_count(),
+            threads: choose_threads(profile, filter)?,
+            comms: choose_comms(profile, &filter.comms)?,
+            stacks: Kept::All,
+            leaves: Kept::All,
+            hidden_functions: transforms
+                .hide
+                .as_ref()
+                .map(|hide| matching(profile, hide))
+                .unwrap_or_default(),
+            hidden_titles: None,
+        };
+        selection.stacks = selection.choose_stacks()?;
+        selection.leaves = selection.choose_leaves()?;
+        Ok(selection)
+    }
+
+    /// The options of preport that choose the same samples and frames, apart from the events.
+    pub fn as_options(&self) -> Vec<String> {
+        filter::as_options(&self.filter, &self.transforms)
+    }
+
+    /// Filters that leave nothing are an error, so that an empty answer is never taken for a real one.
+    pub(crate) fn tally(&self, keys: &[Key]) -> Result<Tally, Error> {
+        let tally = Tally::of(self, keys)?;
+        if self.is_narrowed() && tally.entries.is_empty() {
+            let last_sample = self.filter.time.is_some().then_some(tally.end);
+            return Err(Error::NoSampleLeft { filters: self.as_options().join(" "), last_sample });
+        }
+        Ok(tally)
+    }
+
+    /// For the views that show one measure. It is the first that the filter names, or else the first with samples.
+    pub(crate) fn keep_one_measure(&mut self) -> Result<Measure, Error> {
+        if self.measures.len() > 1 && self.filter.events.is_empty() {
+            let first = Tally::of(self, &[])?.first_sampled(&self.measures);
+            self.measures.swap(0, first);
+        }
+        self.measures.truncate(1);
+        self.measures.first().cloned().ok_or(Error::NoEvents)
+    }
+
+    /// Whether it can leave out samples of its events.
+    pub fn is_narrowed(&self) -> bool {
+        [&self.threads, &self.comms, &self.stacks, &self.leaves].iter().any(|kept| !kept.is_all())
+            || !self.filter.cpus.is_empty()
+            || self.filter.time.is_some()
+    }
+
+    /// How much of the sample's period counts. `None` if the filters leave the sample out.
+    pub fn kept_period(&self, sample: &Sample) -> Option<u64> {
+        let is_kept = self.threads.has(sample.task.0)
+            && self.stacks.has(sample.stack.0)
+            && (self.leaves.is_all() || self.leaves.has(self.charged(sample.stack, State::of(sample)).0))
+            && (self.comms.is_all() || self.comms.has(self.profile[sample.task].name_at(sample.time.0).0))
+            && (self.filter.cpus.is_empty() || sample.cpu.is_some_and(|cpu| self.filter.cpus.contains(&cpu)));
+        if !is_kept {
+            return None;
+        }
+        let Some(time) = &self.filter.time else { return Some(sample.period) };
+        if State::of(sample) == State::Running {
+            return time.contains(&sample.time.0).then_some(sample.period);
+        }
+        // Time off the CPU is a stretch, of which only a part may be wanted.
+        let period = sample.period_before(time.end).saturating_sub(sample.period_before(time.start));
+        (period > 0).then_some(period)
+    }
+
+    /// What the filter's time leaves of a sample, given the period that counts.
+    pub(crate) fn kept_part(&self, sample: &Sample, period: u64) -> Sample {
+        match &self.filter.time {
+            Some(time) if State::of(sample) != State::Running => {
+                let (start, end) = (sample.time.0.max(time.start), sample.stretch().end.min(time.end));
+                let fields = sample.fields.with(Field::Span, end.saturating_sub(start));
+                Sample { time: Timestamp(start), period, fields, ..*sample }
+            }
+            _ => *sample,
+        }
+    }
+
+    /// The `kept` part of a stretch off the CPU, cut at the steps of the `time` key.
+    pub(super) fn steps_of(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
+        /// A recorder's stretches last about a second, but a damaged file's can be endless.
+        const MOST_STEPS: usize = 10_000;
+        let stretch = self.kept_part(stretch, kept);
+        let (mut time, mut done) = (stretch.time.0, 0);
+        let steps = (1..=MOST_STEPS).map_while(move |number| {
+            if done == stretch.period {
+                return None;
+            }
+            let end = time.saturating_add(self.interval - time % self.interval);
+            let until_end = if number < MOST_STEPS { stretch.period_before(end) } else { stretch.period };
+            let step = Sample {
+                time: Timestamp(time),
+                period: until_end - done,
+                fields: stretch.fields.with(Field::Span, 0),
+                ..stretch
+            };
+            time = end;
+            done = until_end;
+            Some(step)
+        });
+        steps.filter(|step| step.period > 0)
+    }
+
+    /// Whether a thread belongs in a view of threads although none of its samples is kept.
+    pub(crate) fn wants_idle_thread(&self, task: TaskId) -> bool {
+        let thread = &self.profile[task];
+
+        let is_in_time =
+            |time: &Range<u64>| thread.start < time.end && thread.exit.is_none_or(|exit| exit > time.start);
+        self.stacks.is_all()
+            && self.leaves.is_all()
+            && self.filter.cpus.is_empty()
+            && self.threads.has(task.0)
+            && thread.names().any(|name| self.comms.has(name.0))
+            && self.filter.time.as_ref().is_none_or(is_in_time)
+    }
+
+    /// The samples that are kept, with the periods that count, in order of time within each block.
+    pub fn each_in_order(&self, mut each: impl FnMut(&Sample) -> io::Result<()>) -> io::Result<()> {
+        let scanned = self.profile.scan(self.blocks.clone(), |samples| {
+            samples.sort_by_key(|sample| sample.time);
+            for sample in &*samples {
+                if self.measures.iter().any(|measure| measure.includes(sample.event))
+                    && let Some(period) = self.kept_period(sample)
+                {
+                    each(&self.kept_part(sample, period))?;
+                }
+            }
+            Ok(())
+        });
+        scanned.map_err(|error| match error {
+            precord_format::Error::Io(error) => error,
+            other => io::Error::other(other),
+        })
+    }
+
+    /// The functions that are shown for an address, outermost first.
+    pub fn locations(&self, address: AddressId) -> impl DoubleEndedIterator<Item = LocationId> {
+        let is_shown = |at: &LocationId| {
+            !self.hidden_functions.get(self.profile[*at].function.0 as usize).is_some_and(|hidden| *hidden)
+        };
+        self.locations_before_hiding(address).filter(is_shown)
+    }
+
+    fn locations_before_hiding(
+        &self,
+        address: AddressId,
+    ) -> impl DoubleEndedIterator<Item = LocationId> + use<> {
+        self.profile[address].locations().take(if self.transforms.no_inline { 1 } else { usize::MAX })
+    }
+
+    /// The part of a stack that its cost is charged to. Every thread leaves the CPU in the scheduler, so what
+    /// tells waits apart is the call that entered the kernel.
+    pub(crate) fn charged(&self, stack: StackId, state: State) -> StackId {
+        let profile = self.profile;
+        let is_charged = |stack: &StackId| {
+            state == State::Running
+                || profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
+        };
+        let mut outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
+        outward.find(is_charged).unwrap_or(stack)
+    }
+
+    pub fn innermost(&self, stack: StackId) -> Option<LocationId> {
+        self.profile.frames(stack).find_map(|node| self.locations(node.address).next_back())
+    }
+
+    fn choose_stacks(&self) -> Result<Kept, NotFound> {
+        let Self { profile, filter, .. } = self;
+        if filter.focus.is_none() && filter.ignore.is_none() {
+            return Ok(Kept::All);
+        }
+        let mut kept = vec![true; profile.nodes.len()];
+        if let Some(focus) = &filter.focus {
+            let functions = matching(profile, focus);
+            if !functions.contains(&true) {
+                return Err(NotFound::Focus(focus.to_string(), similar_functions(profile, focus.as_str())));
+            }
+            kept = self.stacks_through(&functions);
+        }
+        if let Some(ignore) = &filter.ignore {
+            for (is_kept, is_ignored) in kept.iter_mut().zip(self.stacks_through(&matching(profile, ignore)))
+            {
+                *is_kept &= !is_ignored;
+            }
+        }
+        Ok(Kept::Only(kept))
+    }
+
+    /// By stack: whether it has one of the marked functions, even a hidden one.
+    fn stacks_through(&self, functions: &[bool]) -> Vec<bool> {
+        let profile = self.profile;
+        let mut passes = vec![false; profile.nodes.len()];
+        for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+            let is_here = self
+                .locations_before_hiding(node.address)
+                .any(|at| functions[profile[at].function.0 as usize]);
+            passes[index] = is_here || passes[node.parent.0 as usize];
+        }
+        passes
+    }
+
+    fn choose_leaves(&self) -> Result<Kept, NotFound> {
+        let Self { profile, filter, .. } = self;
+        if filter.dsos.is_empty() && filter.symbols.is_empty() {
+            return Ok(Kept::All);
+        }
+        let mut symbols = Vec::new();
+        for name in &filter.symbols {
+            symbols.extend(functions_called(profile, name)?);
+        }
+        let binaries = choose_binaries(profile, &filter.dsos)?;
+        let is_wanted = |function: &Function| {
+            (symbols.is_empty() || symbols.contains(&function.name)) && binaries.has(function.binary.0)
+        };
+        let is_kept =
+            |stack| self.innermost(StackId(stack)).is_some_and(|at| is_wanted(profile.function_at(at)));
+        Ok(Kept::Only((0..profile.nodes.len() as u32).map(is_kept).collect()))
+    }
+}

@@ -1,0 +1,301 @@
+//! The one pass over the samples. Whatever follows costs by distinct stacks, not by samples.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use precord_format::{EventId, Sample, StackId};
+
+use super::group::Grouper;
+use super::keys::Pick;
+use super::unsampled::{UnsampledRow, unsampled_rows};
+use super::{Group, Key, Measure, Selection, State, Weight};
+use crate::{Error, parallel};
+
+/// The samples that have one event, group and stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub event: EventId,
+    /// Equal numbers are equal groups. `Tally::group` tells what is in one.
+    pub group: u32,
+    pub stack: StackId,
+    pub weight: Weight,
+}
+
+impl Entry {
+    fn identity(&self) -> (u32, EventId, StackId) {
+        (self.group, self.event, self.stack)
+    }
+}
+
+/// Adds up entries with the same identity.
+#[derive(Default)]
+struct Sums {
+    entries: Vec<Entry>,
+    /// By stack: its first entry, plus one. Most stacks have no other, and need no hashing.
+    first: Vec<u32>,
+    others: HashMap<(u32, EventId, StackId), usize>,
+}
+
+impl Sums {
+    #[inline]
+    fn add(&mut self, entry: Entry) {
+        let stack = entry.stack.0 as usize;
+        if stack >= self.first.len() {
+            self.first.resize(stack + 1, 0);
+        }
+        let index = match self.first[stack].checked_sub(1) {
+            None => {
+                self.first[stack] = self.entries.len() as u32 + 1;
+                self.entries.len()
+            }
+            Some(first) if self.entries[first as usize].identity() == entry.identity() => first as usize,
+            Some(_) => *self.others.entry(entry.identity()).or_insert(self.entries.len()),
+        };
+        match self.entries.get_mut(index) {
+            Some(known) => known.weight += entry.weight,
+            None => self.entries.push(entry),
+        }
+    }
+}
+
+fn keys_of_samples(keys: &[Key]) -> Vec<Key> {
+    keys.iter().filter(|key| matches!(key.pick, Pick::OfSample(_))).copied().collect()
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// Only those that pick from samples. The others are applied to the stacks later.
+    keys: Vec<Key>,
+    /// For each group, what each of `keys` picked. Ascending.
+    groups: Vec<Vec<u64>>,
+    /// Sorted by group, event and stack.
+    pub entries: Vec<Entry>,
+    /// By event, before any filter.
+    unfiltered: Vec<Weight>,
+    /// The time of the last sample, kept or not.
+    pub end: u64,
+    /// Empty unless the view shows them. They then count in the whole.
+    unsampled: Vec<UnsampledRow>,
+}
+
+impl Tally {
+    /// Keys that pick from frames are ignored.
+    pub(crate) fn of(selection: &Selection, keys: &[Key]) -> Result<Self, Error> {
+        /// Fewer are not worth a thread.
+        const BLOCKS_A_THREAD: usize = 4;
+        let Range { start, end } = selection.blocks;
+        let step = (end - start).div_ceil(parallel::thread_count()).max(BLOCKS_A_THREAD);
+        let ranges = (start..end).step_by(step).map(|start| start..end.min(start + step)).collect();
+        let parts = parallel::map(ranges, |blocks| Self::of_blocks(selection, keys, blocks));
+        Ok(Self::merged(parts.into_iter().collect::<Result<_, _>>()?))
+    }
+
+    /// The result is not sorted yet.
+    fn of_blocks(selection: &Selection, keys: &[Key], blocks: Range<usize>) -> Result<Self, Error> {
+        let events = selection.profile.events.len();
+        let mut is_wanted = vec![false; events];
+        for event in selection.measures.iter().flat_map(Measure::events) {
+            is_wanted[event.0 as usize] = true;
+        }
+        let is_by_time = keys.contains(&Key::TIME);
+        let mut unfiltered = vec![Weight::default(); events];
+        let mut end = 0;
+        let mut grouper = Grouper::new(selection, keys);
+        let mut sums = Sums::default();
+        let mut add = |sample: &Sample, period| {
+            let group = grouper.number_of(sample);
+            sums.add(Entry {
+                event: sample.event,
+                group,
+                stack: sample.stack,
+                weight: Weight { period, samples: 1 },
+            });
+        };
+        selection.profile.scan(blocks, |samples| {
+            for sample in &*samples {
+                unfiltered[sample.event.0 as usize] += Weight { period: sample.period, samples: 1 };
+                end = end.max(sample.time.0);
+                if !is_wanted[sample.event.0 as usize] {
+                    continue;
+                }
+                let Some(period) = selection.kept_period(sample) else { continue };
+                if is_by_time && State::of(sample) != State::Running {
+                    for step in selection.steps_of(sample, period) {
+                        add(&step, step.period);
+                    }
+                } else {
+                    add(sample, period);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self {
+            keys: keys_of_samples(keys),
+            groups: grouper.into_groups(),
+            entries: sums.entries,
+            unfiltered,
+            end,
+            unsampled: Vec::new(),
+        })
+    }
+
+    /// The parts that have samples must have the same keys. The result does not depend on how the samples were split.
+    pub fn merged(parts: Vec<Self>) -> Self {
+        let mut all = Self {
+            groups: parts.iter().flat_map(|part| part.groups.iter().cloned()).collect(),
+            ..Self::default()
+        };
+        all.groups.sort_unstable();
+        all.groups.dedup();
+        for part in parts {
+            if !part.groups.is_empty() {
+                all.keys = part.keys;
+            }
+            let groups: Vec<_> = part
+                .groups
+                .iter()
+                .map(|values| all.groups.partition_point(|other| other < values) as u32)
+                .collect();
+            all.entries.extend(
+                part.entries.iter().map(|entry| Entry { group: groups[entry.group as usize], ..*entry }),
+            );
+            all.unfiltered.resize(part.unfiltered.len().max(all.unfiltered.len()), Weight::default());
+            for (sum, weight) in all.unfiltered.iter_mut().zip(part.unfiltered) {
+                *sum += weight;
+            }
+            all.end = all.end.max(part.end);
+        }
+        all.entries.sort_unstable_by_key(Entry::identity);
+        all.entries.dedup_by(|later, earlier| {
+            let is_same = later.identity() == earlier.identity();
+            if is_same {
+                earlier.weight += later.weight;
+            }
+            is_same
+        });
+        all
+    }
+
+    /// The samples of the groups that are kept, added up again by some of the same keys.
+    pub fn regrouped(&self, keys: &[Key], is_kept: impl Fn(Group) -> bool) -> Self {
+        let keys = keys_of_samples(keys);
+        let regroup =
+            |group: Group| is_kept(group).then(|| keys.iter().map(|key| group.picked(key)).collect());
+        let new: Vec<Option<Vec<u64>>> = self.groups().map(regroup).collect();
+        let mut groups: Vec<_> = new.iter().flatten().cloned().collect();
+        groups.sort_unstable();
+        groups.dedup();
+        let new: Vec<_> = new.iter().map(|values| groups.binary_search(values.as_ref()?).ok()).collect();
+        let mut sums = Sums::default();
+        for entry in &self.entries {
+            if let Some(group) = new[entry.group as usize] {
+                sums.add(Entry { group: group as u32, ..*entry });
+            }
+        }
+        let mut entries = sums.entries;
+        entries.sort_unstable_by_key(Entry::identity);
+        Self { keys, groups, entries, ..self.emptied() }
+    }
+
+    pub fn group(&self, number: u32) -> Group<'_> {
+        Group { keys: &self.keys, picked: &self.groups[number as usize] }
+    }
+
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = Group<'_>> {
+        self.groups.iter().map(|picked| Group { keys: &self.keys, picked })
+    }
+
+    /// The index of the entry that a sample went into. `picked` is only a buffer, so that no call allocates.
+    pub(crate) fn entry_of(
+        &self,
+        selection: &Selection,
+        sample: &Sample,
+        picked: &mut Vec<u64>,
+    ) -> Option<usize> {
+        picked.clear();
+        for key in &self.keys {
+            if let Pick::OfSample(pick) = key.pick {
+                picked.push(pick(selection, sample));
+            }
+        }
+        let group = self.groups.binary_search(picked).ok()? as u32;
+        self.entries.binary_search_by_key(&(group, sample.event, sample.stack), Entry::identity).ok()
+    }
+
+    /// For the views that show the CPU time without samples as rows.
+    pub fn with_unsampled(self, selection: &Selection) -> Self {
+        Self { unsampled: unsampled_rows(selection, &self), ..self }
+    }
+
+    pub fn unsampled_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = (&'static str, Weight)> {
+        let rows =
+            self.unsampled.iter().filter(|row| measure.event == row.event && !measure.has_blocked_time());
+        rows.map(|row| (row.name, Weight { period: row.period, samples: 0 }))
+    }
+
+    pub fn unsampled_weight(&self, measure: &Measure) -> Weight {
+        self.unsampled_of(measure).map(|(_, weight)| weight).sum()
+    }
+
+    /// As if the filters had kept nothing.
+    pub fn emptied(&self) -> Self {
+        Self { unfiltered: self.unfiltered.clone(), end: self.end, ..Self::default() }
+    }
+
+    pub fn entries_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().filter(|entry| measure.includes(entry.event))
+    }
+
+    /// What the filters kept.
+    pub fn kept(&self, measure: &Measure) -> Weight {
+        self.entries_of(measure).map(|entry| entry.weight).sum()
+    }
+
+    /// Before any filter.
+    pub fn whole(&self, measure: &Measure) -> Weight {
+        measure.events().map(|event| self.whole_event(event)).sum()
+    }
+
+    /// The index of the first measure that has samples. perf lists an event for each type of core, whether or not the
+    /// program ran there.
+    pub fn first_sampled(&self, measures: &[Measure]) -> usize {
+        measures.iter().position(|measure| self.whole(measure).samples > 0).unwrap_or(0)
+    }
+
+    pub(crate) fn whole_event(&self, event: EventId) -> Weight {
+        self.unfiltered.get(event.0 as usize).copied().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use precord_format::TaskId;
+
+    use super::*;
+
+    #[test]
+    fn groups_are_read_and_regrouped_by_key_in_any_order() {
+        let entry = |group, period| Entry {
+            event: EventId(0),
+            group,
+            stack: StackId(0),
+            weight: Weight { period, samples: 1 },
+        };
+        let tally = Tally {
+            keys: vec![Key::TIME, Key::TID],
+            groups: vec![vec![100, 7], vec![100, 8], vec![200, 7]],
+            entries: vec![entry(0, 1), entry(1, 2), entry(2, 4)],
+            ..Tally::default()
+        };
+        let swapped = tally.regrouped(&[Key::TID, Key::SYM, Key::TIME], |group| group.thread() == TaskId(7));
+        assert_eq!(swapped.groups().map(Group::time).collect::<Vec<_>>(), [100, 200]);
+
+        let by_thread = Tally::merged(vec![tally.regrouped(&[Key::TID], |_| true), Tally::default()]);
+        let sums: Vec<_> = by_thread
+            .entries
+            .iter()
+            .map(|entry| (by_thread.group(entry.group).thread(), entry.weight.period))
+            .collect();
+        assert_eq!(sums, [(TaskId(7), 5), (TaskId(8), 2)]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Time that has no samples. There are three accounts of it: the samples, the event's own count, and the scheduler's.
+
+use precord_format::{CpuTime, EventId, EventKind, Rate, Unit};
+
+use super::{Selection, Tally};
+use crate::profile::{Profile, Recording};
+
+const KERNEL_ROW: &str = "[kernel, not sampled]";
+const OTHER_ROW: &str = "[not sampled]";
+
+/// A gap is noise if it is fewer periods than this: each thread leaves some unfinished.
+pub const SURE_PERIODS: f64 = 10.0;
+/// Or if it is less than this much of the count.
+const SURE_SHARE: f64 = 0.02;
+
+/// CPU time that no sample stands for, as a table or a flame graph shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct UnsampledRow {
+    pub name: &'static str,
+    pub event: EventId,
+    pub period: u64,
+}
+
+/// The gap between an event's count and what its samples stand for, over all recordings.
+pub struct Gap {
+    pub counted: f64,
+    /// What a sample stands for.
+    pub period: f64,
+    /// The part without samples that was in the kernel, if that was left out. `None` if it cannot be told apart.
+    pub in_kernel: Option<f64>,
+    /// The rest of what has no samples.
+    pub other: f64,
+    /// How much of that the lost samples stood for.
+    pub lost: f64,
+}
+
+/// The scheduler's account, if it is of the same stretch as the events'.
+pub fn matching_cpu_time(recording: &Recording) -> Option<CpuTime> {
+    recording.cpu_time().filter(|_| recording.unwatched_cpu_time().is_none())
+}
+
+impl Gap {
+    /// `None` unless every recording watched tasks, and has the event's count.
+    pub fn of(profile: &Profile, tally: &Tally, id: EventId) -> Option<Self> {
+        let (event, kept) = (&profile[id], tally.whole_event(id));
+        let mut counted = 0.0;
+        let mut sampled = kept.period as f64;
+        let mut lost = 0.0;
+        let mut kernel_time = Some(0.0);
+        for recording in profile.recordings.iter().filter(|recording| recording.opened(id).is_some()) {
+            // Only a recording of tasks, and not of whole CPUs, has the scheduler's account.
+            recording.totals.as_ref()?.cpu_time?;
+            let own = recording.counted_in_whole_run(id)? as f64;
+            counted += own;
+            if recording.is_trimmed {
+                // Its dropped samples cannot be told from those that it has kept, among several recordings.
+                sampled =
+                    recording.sampled_in_whole_run(id).filter(|_| profile.recordings.len() == 1)? as f64;
+            }
+            let losses = recording.losses.iter().filter(|loss| loss.event.is_none_or(|event| event == id));
+            lost +=
+                losses.filter(|loss| loss.kind.counts_samples()).map(|loss| loss.count as f64).sum::<f64>();
+            // A clock keeps counting in the kernel or in user space even if it takes no samples there.
+            let opened = recording.opened(id)?;
+            if event.kind == EventKind::CpuTime && !opened.user {
+                return None;
+            } else if event.kind == EventKind::CpuTime && !opened.kernel {
+                let share = matching_cpu_time(recording).map(|cpu| cpu.kernel_ns as f64 / cpu.both() as f64);
+                kernel_time = kernel_time.zip(share).map(|(sum, share)| sum + share * own);
+            }
+        }
+        let period = match (event.rate, event.unit) {
+            (Rate::Period(period), _) => period as f64,
+            (Rate::Frequency(frequency), Unit::Nanoseconds) => 1e9 / frequency as f64,
+            _ => kept.period as f64 / kept.samples.max(1) as f64,
+        };
+        let missing = (counted - sampled).max(0.0);
+        let mut gap =
+            Self { counted, period, in_kernel: None, other: missing, lost: (lost * period).min(missing) };
+        if let Some(by_scheduler) = kernel_time {
+            // The scheduler divides the time by ticks, and so is rougher than the gap itself.
+            let unexplained = missing - gap.lost;
+            let is_all = by_scheduler > 0.0 && !gap.is_more_than_noise(unexplained - 1.25 * by_scheduler);
+            let in_kernel = if is_all { unexplained } else { by_scheduler };
+            gap.in_kernel = Some(in_kernel);
+            gap.other = missing - in_kernel;
+        }
+        Some(gap)
+    }
+
+    pub fn is_more_than_noise(&self, part: f64) -> bool {
+        part >= SURE_SHARE * self.counted && part >= SURE_PERIODS * self.period.max(1.0)
+    }
+
+    pub fn percent(&self, part: f64) -> f64 {
+        100.0 * part / self.counted
+    }
+}
+
+/// For the clocks, when no filter is set.
+pub fn unsampled_rows(selection: &Selection, tally: &Tally) -> Vec<UnsampledRow> {
+    let profile = selection.profile;
+    if selection.is_narrowed() || profile.recordings.iter().any(|recording| recording.is_trimmed) {
+        return Vec::new();
+    }
+    let mut rows = Vec::new();
+    for measure in selection
+        .measures
+        .iter()
+        .filter(|measure| measure.unit == Unit::Nanoseconds && !measure.has_blocked_time())
+    {
+        let event = measure.event;
+        let Some(gap) = Gap::of(profile, tally, event) else { continue };
+        // Whoever wrote `:u` has asked to leave the kernel out.
+        let is_kernel_wanted = profile[event].kernel || profile[event].kernel_refused;
+        let parts = match gap.in_kernel {
+            Some(in_kernel) if is_kernel_wanted => vec![(KERNEL_ROW, in_kernel), (OTHER_ROW, gap.other)],
+            None if !is_kernel_wanted => Vec::new(),
+            _ => vec![(OTHER_ROW, gap.other)],
+        };
+        for (name, part) in parts.into_iter().filter(|(_, part)| gap.is_more_than_noise(*part)) {
+            rows.push(UnsampledRow { name, event, period: part as u64 });
+        }
+    }
+    rows
+}

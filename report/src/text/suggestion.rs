@@ -1,0 +1,76 @@
+//! What to offer in place of a name that was not found.
+
+use std::fmt;
+
+use strsim::normalized_damerau_levenshtein;
+
+use super::shorten;
+
+const MOST_SIMILAR: usize = 5;
+const MOST_LISTED: usize = 15;
+const LONGEST_NAME: usize = 60;
+/// Similarity runs from 0 to 1.
+const LEAST_SIMILARITY: f64 = 0.6;
+const SIMILARITY_OF_A_SUBSTRING: f64 = 0.7;
+
+/// It is shown as the end of an error message, with a semicolon in front.
+#[derive(Debug)]
+pub enum Suggestion {
+    /// The most similar first.
+    Similar(Vec<String>),
+    /// None is similar, but these exist.
+    Existing(Vec<String>),
+    /// None is similar, and there are too many to list.
+    Hint(&'static str),
+}
+
+impl Suggestion {
+    /// `candidates` should come most important first.
+    pub fn new<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut seen = foldhash::HashSet::default();
+        let candidates: Vec<_> = candidates.into_iter().filter(|name| seen.insert(*name)).collect();
+        let wrong = lowercase_start(wrong);
+        let mut similar: Vec<_> = candidates.iter().map(|name| (similarity(&wrong, name), *name)).collect();
+        similar.retain(|(similarity, _)| *similarity >= LEAST_SIMILARITY);
+        similar.sort_by(|a, b| b.0.total_cmp(&a.0));
+        if similar.is_empty() {
+            Self::Existing(candidates.into_iter().map(String::from).collect())
+        } else {
+            Self::Similar(similar.into_iter().map(|(_, name)| name.into()).collect())
+        }
+    }
+
+    /// Gives the hint if no name is similar.
+    pub fn or_hint(self, hint: &'static str) -> Self {
+        if let Self::Similar(_) = self { self } else { Self::Hint(hint) }
+    }
+}
+
+/// Comparing costs the product of the two lengths, so a very long name is cut.
+fn lowercase_start(text: &str) -> String {
+    text.chars().take(4 * LONGEST_NAME).collect::<String>().to_lowercase()
+}
+
+fn similarity(wrong: &str, candidate: &str) -> f64 {
+    let short = lowercase_start(&shorten(candidate, LONGEST_NAME));
+    let unscoped = short.split('(').next().and_then(|name| name.rsplit("::").next()).unwrap_or(&short);
+    let by_spelling =
+        normalized_damerau_levenshtein(wrong, &short).max(normalized_damerau_levenshtein(wrong, unscoped));
+    if short.contains(wrong) { by_spelling.max(SIMILARITY_OF_A_SUBSTRING) } else { by_spelling }
+}
+
+fn listed(names: &[String], most: usize) -> String {
+    let shown: Vec<_> = names.iter().take(most).map(|name| shorten(name, LONGEST_NAME)).collect();
+    format!("{}{}", shown.join(", "), if names.len() > most { ", ..." } else { "" })
+}
+
+impl fmt::Display for Suggestion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Similar(names) => write!(f, "; did you mean {}?", listed(names, MOST_SIMILAR)),
+            Self::Existing(names) if names.is_empty() => Ok(()),
+            Self::Existing(names) => write!(f, "; there are: {}", listed(names, MOST_LISTED)),
+            Self::Hint(hint) => write!(f, "; {hint}"),
+        }
+    }
+}

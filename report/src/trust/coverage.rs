@@ -1,0 +1,151 @@
+//! Notes on what the samples do not cover: the kernel, time that was not watched, and runs that were too short.
+
+use precord_format::{CpuTime, EventKind, LossKind, Rate, Unit};
+
+use crate::note::{Note, NoteKind};
+use crate::profile::{Profile, Recording};
+use crate::query::unsampled::{Gap, SURE_PERIODS, matching_cpu_time};
+use crate::query::{Measure, Tally};
+use crate::text::units::{amount, percent};
+
+/// With fewer, even a function at 50% is uncertain by ten points.
+const FEW_SAMPLES: u64 = 100;
+
+const MILLISECOND: f64 = 1e6;
+
+fn nanoseconds(value: f64) -> String {
+    amount(value as u64, Unit::Nanoseconds)
+}
+
+pub fn unwatched(recording: &Recording) -> Option<Note> {
+    let (cpu, unwatched) = recording.cpu_time().zip(recording.unwatched_cpu_time())?;
+    let share = 100.0 * unwatched as f64 / cpu.both() as f64;
+    let text = format!(
+        "{} of the CPU time ({}) was not watched: the clock stops in switches, exits and pauses, and outside the chosen tasks and CPUs",
+        percent(share),
+        nanoseconds(unwatched as f64)
+    );
+    Some(Note::new(NoteKind::Unwatched, Some(share), text, ""))
+}
+
+pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) -> Option<Note> {
+    const THE_KERNEL: &str = "the kernel, which this user may not sample";
+    if recording.totals.is_none() || !recording.events.iter().any(|(event, _)| event.kernel_refused) {
+        return None;
+    }
+    // A tally cannot tell several recordings apart.
+    let clock = recording.clock().filter(|_| profile.recordings.len() == 1);
+    let gap = clock.and_then(|(event, _)| Gap::of(profile, tally, event));
+    let whose = if recording.is_trimmed { "whole run's " } else { "" };
+    let measured = |part: f64, whole: f64, bound: &str| {
+        let share = Some(100.0 * part / whole).filter(|share| *share >= 0.1)?;
+        let text = format!(
+            "{bound}{} of the {whose}CPU time ({}) was in {THE_KERNEL}",
+            percent(share),
+            nanoseconds(part)
+        );
+        Some((Some(share), text))
+    };
+    let (share, text) = match (gap, matching_cpu_time(recording)) {
+        (Some(Gap { in_kernel: Some(in_kernel), counted, .. }), _) => measured(in_kernel, counted, "")?,
+        (Some(gap), _) if gap.other > SURE_PERIODS * MILLISECOND => {
+            measured(gap.other, gap.counted, "Up to ")?
+        }
+        (Some(_), _) => return None,
+        (None, Some(cpu)) => measured(cpu.kernel_ns as f64, cpu.both() as f64, "")?,
+        (None, None) => (None, format!("An unknown share of the CPU time was in {THE_KERNEL}")),
+    };
+    Some(Note::new(
+        NoteKind::KernelNotSampled,
+        share,
+        text,
+        "record with sudo, or set kernel.perf_event_paranoid=1",
+    ))
+}
+
+fn how_to_sample_faster(rate: Rate) -> &'static str {
+    if let Rate::Period(_) = rate { "lower -c" } else { "raise -F" }
+}
+
+/// A trimmed recording knows only the threads of its last part, in which a clock cannot have counted more than this.
+fn most_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
+    let kept = recording
+        .duration()
+        .zip(recording.run.as_ref())
+        .filter(|_| recording.is_trimmed && unit == Unit::Nanoseconds);
+    kept.map_or(f64::MAX, |(duration, run)| duration as f64 * f64::from(run.cpus))
+}
+
+/// What the counter saw and no sample stands for, apart from the kernel's time and lost samples, which have their own notes.
+pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+    let id = measure.event;
+    let gap = Gap::of(profile, tally, id).filter(|gap| gap.in_kernel.is_some())?;
+    let missed = Some(gap.other - gap.lost).filter(|missed| gap.is_more_than_noise(*missed))?;
+    let whose = if profile.recordings[0].is_trimmed { "whole run's " } else { "" };
+    let what = if measure.unit == Unit::Nanoseconds { "CPU time" } else { "events" };
+    let was_throttled =
+        profile.recordings.iter().flat_map(|one| &one.losses).any(|loss| loss.kind == LossKind::Throttled);
+    // Each thread leaves a period unfinished on each CPU that it ran on, and most run on few.
+    let by_threads = 2.0 * (profile.threads.len() - 1) as f64 * gap.period;
+    let threads_can_explain =
+        by_threads >= missed.min(most_in_kept_part(&profile.recordings[0], measure.unit));
+    let (cause, remedy) = if was_throttled {
+        (", because the kernel throttled sampling", "")
+    } else if threads_can_explain {
+        let is_cycles = profile[id].generic_name.as_deref() == Some("cycles");
+        let remedy = if is_cycles {
+            "record with -e cpu-clock, which is fair to them"
+        } else {
+            how_to_sample_faster(profile[id].rate)
+        };
+        (", because each of many short threads left a period unfinished", remedy)
+    } else {
+        ("", "")
+    };
+    let text = format!("{} of the {whose}{what} got no samples{cause}", percent(gap.percent(missed)));
+    Some(Note::new(NoteKind::Unsampled, Some(gap.percent(missed)), text, remedy))
+}
+
+/// Whether the target's threads were off the CPU for nearly all of the time.
+fn was_mostly_idle(recording: &Recording) -> bool {
+    const SHORTEST_NS: u64 = 100_000_000;
+    let totals =
+        recording.totals.as_ref().filter(|totals| totals.cpu_time.is_some() && !recording.is_trimmed);
+    let on_cpu = totals.and_then(|totals| totals.events.iter().flatten().map(|total| total.enabled_ns).max());
+    let on_cpu = on_cpu.max(recording.cpu_time().map(CpuTime::both));
+    on_cpu
+        .zip(recording.duration())
+        .is_some_and(|(on_cpu, elapsed)| elapsed >= SHORTEST_NS && on_cpu < elapsed / 10)
+}
+
+pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+    let samples = tally.kept(measure).samples;
+    // The recorder's remark tells of an event that never got a counter.
+    let had_no_counter =
+        profile.recordings.iter().any(|one| one.share_on_counter(measure.event) == Some(0.0));
+    if samples >= FEW_SAMPLES
+        || measure.has_blocked_time()
+        || measure.rate == Rate::Period(1)
+        || had_no_counter
+    {
+        return None;
+    }
+    let text = match samples {
+        0 => "There are no samples".into(),
+        1 => "There is only 1 sample, so shares are rough".into(),
+        samples => format!("There are only {samples} samples, so shares are rough"),
+    };
+    let has_blocked_time = profile.events.iter().any(|event| event.kind == EventKind::BlockedTime);
+    let was_idle = profile.recordings.iter().all(was_mostly_idle);
+    let remedy = if was_idle && has_blocked_time {
+        "the program mostly waited, and --event off-cpu shows where".into()
+    } else if was_idle {
+        "the program mostly waited, so record with --off-cpu to see where".into()
+    } else if profile.recordings.iter().any(|one| one.unwatched_cpu_time().is_some()) {
+        // It did run, and other notes say why that was not seen.
+        String::new()
+    } else {
+        format!("record for longer, or {}", how_to_sample_faster(measure.rate))
+    };
+    Some(Note::new(NoteKind::FewSamples, None, text, remedy))
+}

@@ -1,0 +1,42 @@
+//! Saves a flame graph of what is picked.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use regex::Regex;
+
+use crate::query::Transforms;
+use crate::render::flamegraph::Picture;
+use crate::text::shell_word;
+use crate::view::explorer::Explorer;
+
+/// Writes it under a name that is not taken, and returns the command that would do the same.
+pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<String> {
+    let mut query = explorer.picked_query();
+    // The command does not repeat the options for pictures, so the picture must not follow them.
+    query.transforms = Transforms {
+        hide: query.transforms.hide,
+        no_inline: query.transforms.no_inline,
+        ..Transforms::default()
+    };
+    if let Some(name) = focus
+        && let Ok(exactly) = Regex::new(&format!("^{}$", regex::escape(name)))
+    {
+        query.filter.focus = Some(exactly);
+    }
+    let answer = query.flame_graph(explorer.profile()).map_err(io::Error::other)?;
+    let picture = Picture::new(&answer).map_err(io::Error::other)?;
+
+    let mut paths = (1..).map(|number| PathBuf::from(format!("flame-{number}.svg")));
+    let path = paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+    let mut file = BufWriter::new(File::create_new(&path)?);
+    picture.write(&mut file)?;
+    file.flush()?;
+
+    let recordings = explorer.profile().recordings.iter();
+    let mut words: Vec<_> = recordings.map(|recording| shell_word(&recording.name).into_owned()).collect();
+    words.extend(query.filter.events.iter().map(|event| format!("--event {}", shell_word(event))));
+    words.extend(answer.selection.as_options());
+    Ok(format!("preport {} --flamegraph {}", words.join(" "), path.display()))
+}

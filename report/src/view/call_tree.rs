@@ -1,0 +1,211 @@
+//! A whole call tree, pruned until it can be read.
+
+use std::sync::Arc;
+
+use super::stacks::{Shape, Stacks, answer_with_stacks};
+use super::{Answer, Tree, size};
+use crate::Error;
+use crate::note::{Note, NoteKind};
+use crate::profile::Profile;
+use crate::query::{Query, Split, Weight};
+
+/// Without a choice by the user, a tree leaves out what is under the first of these shares at which it fits.
+const PERCENT_LIMITS: [f64; 4] = [1.0, 2.0, 5.0, 10.0];
+
+pub struct CallTree {
+    stacks: Stacks,
+    /// It starts at the innermost frames.
+    pub is_reversed: bool,
+}
+
+pub struct Limits {
+    /// The user's choice of the least share, in percent of `whole`.
+    pub percent: Option<f64>,
+    pub whole: Weight,
+    /// The user's choice of the most rows.
+    pub top: Option<usize>,
+    /// The lines that a terminal has.
+    pub room: Option<usize>,
+}
+
+pub struct PrunedTree {
+    /// Depth first.
+    pub rows: Vec<TreeRow>,
+    /// What is left out, each as a clause.
+    pub omissions: Vec<String>,
+}
+
+pub struct TreeRow {
+    pub name: Arc<str>,
+    pub depth: usize,
+    /// How many times in a row it calls itself, plus one.
+    pub repeats: usize,
+    pub own: Weight,
+    pub total: Weight,
+    /// For each fork above it, and its own, whether more branches follow.
+    pub forks: Vec<bool>,
+    /// It comes directly after a fork.
+    pub starts_branch: bool,
+}
+
+impl Query {
+    pub fn call_tree<'a>(
+        &self,
+        profile: &'a Profile,
+        is_reversed: bool,
+    ) -> Result<Answer<'a, CallTree>, Error> {
+        let split = if is_reversed { Split::Merged } else { self.transforms.split };
+        let shape = Shape { split, tells_inlined_apart: false };
+        let Answer { selection, tally, notes, view: stacks } =
+            answer_with_stacks(self.select(profile)?, shape)?;
+        Ok(Answer { selection, tally, notes, view: CallTree { stacks, is_reversed } })
+    }
+}
+
+impl PrunedTree {
+    /// The omissions, for the formats that have no remarks among their rows.
+    pub fn notes(&self) -> impl Iterator<Item = Note> {
+        self.omissions
+            .iter()
+            .map(|omission| Note::new(NoteKind::Pruned, None, format!("In this tree, {omission}"), ""))
+    }
+}
+
+impl CallTree {
+    pub fn pruned(&self, limits: &Limits) -> Result<PrunedTree, Error> {
+        let (percent, mut rows) = match limits.percent {
+            Some(percent) => (percent, self.rows_above(percent, limits.whole, limits.top)?),
+            None => self.rows_that_fit(limits)?,
+        };
+        let mut omissions = Vec::new();
+        if let Some(top) = limits.top
+            && rows.len() > top
+        {
+            rows.truncate(top);
+            omissions.push("further rows are left out (--top sets that)".into());
+        }
+        if percent > 0.0 {
+            let is_of_whole = limits.percent.is_some() || self.stacks.total() == limits.whole;
+            let of_what = if is_of_whole { "" } else { " of this tree" };
+            omissions
+                .push(format!("branches under {percent}%{of_what} are left out (--percent-limit sets that)"));
+        }
+        Ok(PrunedTree { rows, omissions })
+    }
+
+    /// With the limit, in percent, that it took.
+    fn rows_that_fit(&self, limits: &Limits) -> Result<(f64, Vec<TreeRow>), Error> {
+        let most = limits.top.or(limits.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
+        // With --top, the whole tree is tried first.
+        let no_limit = limits.top.map(|_| 0.0);
+        let mut chosen = None;
+        for percent in no_limit.into_iter().chain(PERCENT_LIMITS) {
+            let rows = match self.rows_above(percent, self.stacks.total(), limits.top) {
+                // What is too large to build would not have fitted.
+                Err(_) if percent == 0.0 => continue,
+                rows => rows?,
+            };
+            let fits = rows.len() <= most;
+            if !rows.is_empty() || chosen.is_none() {
+                chosen = Some((percent, rows));
+            }
+            if fits {
+                break;
+            }
+        }
+        Ok(chosen.unwrap_or_default())
+    }
+
+    fn rows_above(&self, percent: f64, whole: Weight, top: Option<usize>) -> Result<Vec<TreeRow>, Error> {
+        /// Bottom-up, every chain ends in the same start-up code.
+        const LONGEST_TAIL: usize = 5;
+        let least = (whole.period as f64 * percent / 100.0).ceil() as u64;
+        let most_rows = top.unwrap_or(usize::MAX);
+        if !self.is_reversed {
+            return list_rows(&self.stacks, least, usize::MAX, most_rows);
+        }
+        let longest_tail = if percent > 0.0 { LONGEST_TAIL } else { usize::MAX };
+        list_rows(&self.stacks.reversed(least)?, least, longest_tail, most_rows)
+    }
+}
+
+/// A branch whose row is still to come.
+struct Pending {
+    branch: usize,
+    depth: usize,
+    forks: Vec<bool>,
+    /// The frames since the last fork.
+    tail: usize,
+}
+
+/// The branches that weigh at least `least`, depth first. Past `longest_tail` frames, a chain that does
+/// not fork again is cut. It stops as soon as it has more than `most_rows`.
+fn list_rows(
+    stacks: &Stacks,
+    least: u64,
+    longest_tail: usize,
+    most_rows: usize,
+) -> Result<Vec<TreeRow>, Error> {
+    const MOST_BYTES: u64 = 1_000_000_000;
+    /// Roughly what a row takes in a sheet, and each level of its indent.
+    const ROW_BYTES: usize = 400;
+    const INDENT_BYTES: usize = 5;
+    let branches = &stacks.tree.branches;
+    let is_shown = |branch: &usize| branches[*branch].total.period >= least;
+    let mut has_fork_below = vec![false; branches.len()];
+    for index in (1..branches.len()).rev().filter(is_shown) {
+        has_fork_below[index] |= stacks.tree.children(index).filter(is_shown).count() > 1;
+        has_fork_below[branches[index].parent] |= has_fork_below[index];
+    }
+    let shown_children =
+        |parent| stacks.children_by_weight(parent).into_iter().filter(is_shown).collect::<Vec<_>>();
+    let root = |branch| Pending { branch, depth: 0, forks: Vec::new(), tail: 0 };
+    let mut pending: Vec<_> = shown_children(Tree::ROOT).into_iter().rev().map(root).collect();
+    let mut rows = Vec::new();
+    let mut bytes = 0;
+    while rows.len() <= most_rows
+        && let Some(Pending { branch, depth, forks, tail }) = pending.pop()
+    {
+        let mut own = branches[branch].own;
+        let mut repeats = 1;
+        let mut children = shown_children(branch);
+        while let [only] = children[..]
+            && branches[only].label == branches[branch].label
+        {
+            own += branches[only].own;
+            repeats += 1;
+            children = shown_children(only);
+        }
+        let name = stacks.label(branch).name.clone();
+        // Each child waits its turn with an indent of its own.
+        bytes += ROW_BYTES + name.len() + (INDENT_BYTES + children.len()) * forks.len();
+        size::check(bytes as u64, MOST_BYTES, "bytes in a call tree")?;
+        let indent = if depth == 0 { vec![false] } else { forks.clone() };
+        rows.push(TreeRow {
+            name,
+            depth,
+            repeats,
+            own,
+            total: branches[branch].total,
+            starts_branch: tail == 0,
+            forks,
+        });
+        let depth = depth + repeats;
+        if let [only] = children[..] {
+            if tail < longest_tail || has_fork_below[only] {
+                pending.push(Pending { branch: only, depth, forks: indent, tail: tail + 1 });
+            }
+            continue;
+        }
+        for (index, &child) in children.iter().enumerate().rev() {
+            let has_more = index + 1 < children.len();
+            pending.push(Pending {
+                branch: child,
+                depth,
+                forks: [&indent[..], &[has_more]].concat(),
+                tail: 0,
+            });
+        }
+    }
+    Ok(rows)
+}

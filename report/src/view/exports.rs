@@ -1,0 +1,42 @@
+//! Answers for the formats of other tools. Their writers go through the tally or the samples themselves.
+
+use super::{Answer, size};
+use crate::Error;
+use crate::note::Note;
+use crate::profile::Profile;
+use crate::query::{Key, Query, Tally};
+
+impl Query {
+    /// Each distinct stack by thread, thread's name and state, for every measure.
+    pub fn stacks_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
+        let selection = self.select_for_sharing(profile)?;
+        let tally = selection.tally(&[Key::TID, Key::COMM, Key::STATE])?;
+        Ok(Answer::new(selection, tally, ()))
+    }
+
+    /// The samples of every measure, to be streamed.
+    pub fn samples<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
+        let selection = self.select_for_sharing(profile)?;
+        let tally = selection.tally(&[])?;
+        Ok(Answer::new(selection, tally, ()))
+    }
+
+    /// The samples of one measure, if they are few enough to be sorted by thread in memory.
+    pub fn samples_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
+        /// This many make a file of over 500 MB.
+        const MOST_SAMPLES: u64 = 20_000_000;
+        let mut selection = self.select_for_sharing(profile)?;
+        let measure = selection.keep_one_measure()?;
+        let tally = selection.tally(&[Key::TID])?;
+        size::check(tally.kept(&measure).samples, MOST_SAMPLES, "samples for the Firefox Profiler")?;
+        size::check_copies(&selection, &tally, &measure)?;
+        Ok(Answer::new(selection, tally, ()))
+    }
+
+    /// The notes alone, even if the filters keep no sample.
+    pub fn notes(&self, profile: &Profile) -> Result<Vec<Note>, Error> {
+        let selection = self.select(profile)?;
+        let tally = Tally::of(&selection, &[])?;
+        Ok(Answer::new(selection, tally, ()).notes)
+    }
+}

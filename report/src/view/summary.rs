@@ -1,0 +1,68 @@
+//! The few figures that a recording ends with.
+
+use precord_format::StackEnd;
+
+use super::Answer;
+use super::table::Table;
+use crate::Error;
+use crate::profile::Profile;
+use crate::query::{Key, Measure, Order, Query, Selection, Tally, Value};
+use crate::trust::lost_samples;
+
+pub struct Summary {
+    /// Without those of blocked time, whose number means nothing.
+    pub samples: u64,
+    pub lost_samples: u64,
+    /// Of the first measure that has samples.
+    pub complete_stacks_percent: Option<f64>,
+    /// The busiest by that measure, with their shares in percent.
+    pub functions: Vec<(Value, f64)>,
+}
+
+impl Query {
+    /// `None` if the recording has no event.
+    pub fn summary<'a>(
+        &self,
+        profile: &'a Profile,
+        most_functions: usize,
+    ) -> Result<Option<Answer<'a, Summary>>, Error> {
+        let selection = self.select(profile)?;
+        let tally = selection.tally(&[])?.with_unsampled(&selection);
+        let Some(first) = selection.measures.get(tally.first_sampled(&selection.measures)) else {
+            return Ok(None);
+        };
+        let sampled = selection.measures.iter().filter(|measure| !measure.has_blocked_time());
+        let summary = Summary {
+            samples: sampled.map(|measure| tally.whole(measure).samples).sum(),
+            lost_samples: lost_samples(profile),
+            complete_stacks_percent: complete_stacks_percent(profile, &tally, first),
+            functions: busiest_functions(&selection, &tally, first, most_functions),
+        };
+        Ok(Some(Answer::new(selection, tally, summary)))
+    }
+}
+
+fn complete_stacks_percent(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<f64> {
+    let all = tally.whole(measure).samples;
+    if all == 0 || measure.has_blocked_time() {
+        return None;
+    }
+    let complete = tally.entries_of(measure).filter(|entry| profile.end_of(entry.stack) == StackEnd::Root);
+    Some(100.0 * complete.map(|entry| entry.weight.samples).sum::<u64>() as f64 / all as f64)
+}
+
+fn busiest_functions(
+    selection: &Selection,
+    tally: &Tally,
+    measure: &Measure,
+    most: usize,
+) -> Vec<(Value, f64)> {
+    if most == 0 {
+        return Vec::new();
+    }
+    let mut whole = tally.whole(measure);
+    whole += tally.unsampled_weight(measure);
+    let table = Table::new(selection, tally, measure, &[Key::SYM], Order::OwnAlone);
+    let rows = table.rows().filter(|row| row.own.period > 0).take(most);
+    rows.filter_map(|row| Some((table.value(row, &Key::SYM)?.clone(), row.own.percent_of(whole)))).collect()
+}

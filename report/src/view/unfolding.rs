@@ -1,0 +1,94 @@
+//! A call tree that is opened one step at a time.
+
+use foldhash::HashMap;
+
+use super::Tree;
+use super::stacks::Stacks;
+use crate::query::Weight;
+
+/// A sequence of calls, down from the roots or up from the innermost frames. Going up, one path is many of the
+/// tree's branches, and reversing the whole tree would cost far more than the few paths that are looked at.
+pub struct CallPath {
+    /// Of its last function.
+    pub label: u32,
+    pub own: Weight,
+    pub total: Weight,
+    is_bottom_up: bool,
+    /// The branches that it ends at, each with the weight that has come along the path.
+    members: Vec<(usize, Weight)>,
+}
+
+impl CallPath {
+    pub fn roots(stacks: &Stacks, is_bottom_up: bool) -> Vec<Self> {
+        let branches = &stacks.tree.branches;
+        if !is_bottom_up {
+            return Self::gather(
+                stacks,
+                stacks.tree.children(Tree::ROOT).map(|child| (child, branches[child].total)),
+                false,
+            );
+        }
+        let innermost = branches
+            .iter()
+            .enumerate()
+            .filter(|(_, branch)| branch.own.samples > 0)
+            .map(|(index, branch)| (index, branch.own));
+        Self::gather(stacks, innermost, true)
+            .into_iter()
+            .map(|path| Self { own: path.total, ..path })
+            .collect()
+    }
+
+    /// Heaviest first.
+    fn gather(
+        stacks: &Stacks,
+        members: impl Iterator<Item = (usize, Weight)>,
+        is_bottom_up: bool,
+    ) -> Vec<Self> {
+        let mut paths = HashMap::<u32, Self>::default();
+        for (index, weight) in members.filter(|(index, _)| *index != Tree::ROOT) {
+            let (label, own) = (stacks.tree.branches[index].label, stacks.tree.branches[index].own);
+            let own = if is_bottom_up { Weight::default() } else { own };
+            let path = paths.entry(label).or_insert_with(|| Self {
+                label,
+                own,
+                total: Weight::default(),
+                is_bottom_up,
+                members: Vec::new(),
+            });
+            path.total += weight;
+            path.members.push((index, weight));
+        }
+        let mut paths: Vec<_> = paths.into_values().collect();
+        paths.sort_by_key(|path| (std::cmp::Reverse(path.total), &stacks.labels.all[path.label as usize]));
+        paths
+    }
+
+    pub fn branches(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().map(|(branch, _)| *branch)
+    }
+
+    pub fn has_next(&self, stacks: &Stacks) -> bool {
+        let goes_on = |branch| {
+            if self.is_bottom_up {
+                stacks.tree.ancestry(branch).nth(1)
+            } else {
+                stacks.tree.children(branch).next()
+            }
+        };
+        self.branches().any(|branch| goes_on(branch).is_some())
+    }
+
+    /// The paths that are one call longer.
+    pub fn next(&self, stacks: &Stacks) -> Vec<Self> {
+        let tree = &stacks.tree;
+        if self.is_bottom_up {
+            let callers =
+                self.members.iter().map(|(branch, weight)| (tree.branches[*branch].parent, *weight));
+            Self::gather(stacks, callers, true)
+        } else {
+            let callees = self.branches().flat_map(|branch| tree.children(branch));
+            Self::gather(stacks, callees.map(|child| (child, tree.branches[child].total)), false)
+        }
+    }
+}
