@@ -16,6 +16,8 @@ codes! {
         PerfMap = 5,
         JitDump = 6,
         Dwarf = 7,
+        /// The recorder read them from the interpreter that ran the code.
+        Interpreter = 8,
     }
 }
 

@@ -72,7 +72,7 @@ pub fn unwinder(bytes: &[u8]) {
     let code = &mut Mapped(Tables::new(architecture, sections), code);
     let Some(walk) = Walk::new(architecture, &user, code) else { return };
     // With debug assertions, this also checks the quick walk against the full one.
-    walk.unwind_quickly((code, &mut Shortcuts::default(), &mut Trail::default()), &mut frames);
+    walk.unwind_quickly(code, &mut Shortcuts::default(), &mut Trail::default(), &mut frames);
     assert!(frames.len() <= limits::STACK_DEPTH);
     // Anything else from the stack could be the program's secrets.
     assert!(frames.iter().skip(1).all(|frame| CODE.contains(&frame.address)));

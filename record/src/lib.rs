@@ -17,6 +17,7 @@ pub mod kernel;
 pub mod live;
 #[cfg(target_os = "linux")]
 mod rings;
+pub mod perf;
 pub mod sample;
 pub mod secrets;
 #[cfg(target_os = "linux")]

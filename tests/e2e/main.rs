@@ -28,6 +28,7 @@ mod gate;
 mod jit;
 mod launch;
 mod mishaps;
+mod observations;
 mod perf_data;
 mod processors;
 mod recordings;

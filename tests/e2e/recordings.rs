@@ -28,20 +28,22 @@ pub fn assert_expected(found: &str, name: &str) {
 #[test]
 fn every_kept_recording_reports_as_it_did() {
     let sandbox = Sandbox::new();
-    let files =
-        fs::read_dir(testdata("v1")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names: Vec<_> = files.filter_map(|name| Some(name.strip_suffix(".data")?.to_owned())).collect();
-    assert!(!names.is_empty());
-    for name in names {
-        sandbox.copy(&format!("v1/{name}.data"));
-        assert_expected(
-            &sandbox.ok(&format!("preport {name}.data --sort tid,cpu,dso,sym,srcline --format csv")),
-            &format!("v1/{name}.csv"),
-        );
-        assert_expected(
-            &sandbox.ok(&format!("preport - --format folded < {name}.data")),
-            &format!("v1/{name}.folded"),
-        );
+    for version in 1..=precord_format::VERSION {
+        let files = fs::read_dir(testdata(&format!("v{version}"))).unwrap();
+        let files = files.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let names: Vec<_> = files.filter_map(|name| Some(name.strip_suffix(".data")?.to_owned())).collect();
+        assert!(!names.is_empty());
+        for name in names {
+            sandbox.copy(&format!("v{version}/{name}.data"));
+            assert_expected(
+                &sandbox.ok(&format!("preport {name}.data --sort tid,cpu,dso,sym,srcline --format csv")),
+                &format!("v{version}/{name}.csv"),
+            );
+            assert_expected(
+                &sandbox.ok(&format!("preport - --format folded < {name}.data")),
+                &format!("v{version}/{name}.folded"),
+            );
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //! otherwise take any amount of time, memory and temporary disk space.
 
 use super::Error;
-use crate::sample::Pipeline;
+use crate::sample::Recorder;
 
 /// So much for any file, and so much more for each compressed byte that has been read.
 struct Limit {
@@ -52,20 +52,20 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Call it after each record that the pipeline has handled.
-    pub fn spend(&mut self, record: &[u8], expansion: Expansion, pipeline: &Pipeline) -> Result<(), Error> {
+    /// Call it after each record that the recorder has handled.
+    pub fn spend(&mut self, record: &[u8], expansion: Expansion, recorder: &Recorder) -> Result<(), Error> {
         // A check goes through all processes and waits for the writer, so it is done only now and then.
         const BYTES_A_CHECK: usize = 4 << 20;
         const STEPS_A_CHECK: u64 = 1 << 20;
         self.bytes_since_check += record.len();
-        let steps = pipeline.steps();
+        let steps = recorder.steps();
         let is_due = self.bytes_since_check >= BYTES_A_CHECK || steps - self.steps_at_check >= STEPS_A_CHECK;
         if !is_due || expansion.compressed_bytes == 0 {
             return Ok(());
         }
         *self = Self { bytes_since_check: 0, steps_at_check: steps };
         STEPS.check(steps, expansion)?;
-        MEMORY.check(pipeline.memory_for_tasks() as u64, expansion)?;
-        DISK.check(pipeline.bytes_written(), expansion)
+        MEMORY.check(recorder.memory_for_tasks() as u64, expansion)?;
+        DISK.check(recorder.bytes_written(), expansion)
     }
 }

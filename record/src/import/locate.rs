@@ -16,7 +16,7 @@ use precord_format::{BuildId, Module, ModuleKind, NameProblem, Timestamp};
 
 use super::header::Header;
 use crate::kernel::{FileIdentity, Map, Thread, running};
-use crate::sample::{Located, Locator, MapPlace};
+use crate::sample::{Located, Locator, PerfMapPath};
 
 /// Gives the path of a file with the module's build id.
 pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
@@ -189,7 +189,7 @@ impl Locator for ImportLocator {
         }
     }
 
-    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace> {
+    fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath> {
         let (path, owner) = (
             PathBuf::from(format!("/tmp/perf-{}.map", thread.pid.0)),
             fs::metadata("/proc/self").ok()?.uid(),
@@ -197,7 +197,7 @@ impl Locator for ImportLocator {
         let is_later = fs::metadata(&path)
             .and_then(|metadata| metadata.created())
             .is_ok_and(|created| created > self.written);
-        (self.is_this_host != Some(false) && !is_later).then_some(MapPlace {
+        (self.is_this_host != Some(false) && !is_later).then_some(PerfMapPath {
             path,
             _root: None,
             owner,

@@ -1,4 +1,4 @@
-//! A perf.data, fed to the same pipeline as a live recording.
+//! A perf.data, fed to the same recorder as a live recording.
 //!
 //! `container` yields its records, whichever way they are stored, and collects the `header`. `events`
 //! makes a plan of that, `rounds` puts the records in order, and `locate` finds the binaries. `budget` limits what
@@ -24,7 +24,8 @@ pub use self::locate::FindBinary;
 use self::locate::ImportLocator;
 use self::rounds::Rounds;
 use crate::kernel::{Body, Record};
-use crate::sample::{Journal, Pipeline};
+use crate::perf::Decoder;
+use crate::sample::{ChunkWriter, Recorder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,11 +60,22 @@ pub enum Source {
 const MOST_HELD_BYTES: usize = 256 << 20;
 const MOST_SKIPPED_KINDS: usize = 100;
 
+struct Waiting {
+    writer: ChunkWriter,
+    find: FindBinary,
+    records: Vec<Record>,
+}
+
+struct Started {
+    decoder: Decoder,
+    recorder: Recorder,
+}
+
 struct Importer {
     container: Container,
     /// Until the first record with a time, which tells when the recording starts.
-    waiting: Option<(Journal, FindBinary, Vec<Record>)>,
-    pipeline: Option<Pipeline>,
+    waiting: Option<Waiting>,
+    started: Option<Started>,
     skipped: BTreeMap<u32, u64>,
     unreadable: u64,
     lost_in_rings: u64,
@@ -77,11 +89,11 @@ struct Importer {
 }
 
 /// Writes a recording of our own with the same samples.
-pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), Error> {
+pub fn import(source: Source, find: FindBinary, writer: ChunkWriter) -> Result<(), Error> {
     let mut importer = Importer {
         container: Container::open(source)?,
-        waiting: Some((journal.writing_in_background()?, find, Vec::new())),
-        pipeline: None,
+        waiting: Some(Waiting { writer: writer.writing_in_background()?, find, records: Vec::new() }),
+        started: None,
         skipped: BTreeMap::new(),
         unreadable: 0,
         lost_in_rings: 0,
@@ -105,50 +117,42 @@ pub fn import(source: Source, find: FindBinary, journal: Journal) -> Result<(), 
             },
         }
     }
-    (0..2).try_for_each(|_| rounds.end_round(|record| importer.handle(record)))?;
+    // A record is held back for one whole round, so it takes two to release the last.
+    for _ in 0..2 {
+        rounds.end_round(|record| importer.handle(record))?;
+    }
     importer.start(importer.end)?;
-    importer.settle_losses()?;
-    let Importer { container, pipeline: Some(mut pipeline), skipped, unreadable, end, .. } = importer else {
+    importer.add_unreported_losses()?;
+    let Importer { container, started: Some(Started { mut recorder, .. }), skipped, unreadable, end, .. } =
+        importer
+    else {
         return Ok(());
     };
 
-    pipeline.note_loss(crate::sample::Source::Tasks, LossKind::Unreadable, unreadable);
+    recorder.note_loss(None, LossKind::Unreadable, unreadable);
     let skipped: Vec<_> =
         skipped.into_iter().map(|(kind, count)| format!("{count} {}", container::name_of(kind))).collect();
     if !skipped.is_empty() {
-        pipeline.remark(Remark { is_doubt: false, text: format!("records skipped: {}", skipped.join(", ")) });
+        recorder.remark(Remark { is_doubt: false, text: format!("records skipped: {}", skipped.join(", ")) });
     }
-    let (journal, last) = pipeline.finish(Totals { end, events: Vec::new(), cpu_time: None, exit: None })?;
-    journal.finish(container.is_whole.then_some(last), || false)?;
+    let (writer, last) = recorder.finish(Totals { end, events: Vec::new(), cpu_time: None, exit: None })?;
+    writer.finish(container.is_whole.then_some(last), || false)?;
     Ok(())
-}
-
-/// The records in memory, and a pipeline for them, so that a benchmark can time it alone.
-pub fn read_whole(
-    source: Source,
-    find: FindBinary,
-    journal: Journal,
-) -> Result<(Vec<Record>, Pipeline), Error> {
-    let (mut container, mut records, mut bytes) = (Container::open(source)?, Vec::new(), Vec::new());
-    while container.next(&mut bytes)?.is_some() {
-        records.extend(container.header.parser.parse(&bytes));
-    }
-    records.sort_by_key(|record| record.time);
-    let locator = ImportLocator::new(find, &container.header, container.written);
-    Ok((records, Pipeline::new(events::plan(&container.header, Timestamp(0))?, Box::new(locator), journal)?))
 }
 
 impl Importer {
     fn start(&mut self, start: Timestamp) -> Result<(), Error> {
-        let Some((journal, find, early)) = self.waiting.take() else { return Ok(()) };
+        let Some(Waiting { writer, find, records }) = self.waiting.take() else { return Ok(()) };
         let header = &self.container.header;
         let locator = ImportLocator::new(find, header, self.container.written);
-        let pipeline =
-            self.pipeline.insert(Pipeline::new(events::plan(header, start)?, Box::new(locator), journal)?);
-        for record in &early {
-            pipeline.handle(record)?;
-            self.budget.spend(&[], self.container.expansion, pipeline)?;
+        let plan = events::plan(header, start)?;
+        let mut recorder = Recorder::new(plan.recorder_settings(), Box::new(locator), writer)?;
+        let mut decoder = Decoder::new(plan);
+        for record in &records {
+            decoder.decode(record, &mut recorder)?;
+            self.budget.spend(&[], self.container.expansion, &recorder)?;
         }
+        self.started = Some(Started { decoder, recorder });
         Ok(())
     }
 
@@ -168,7 +172,8 @@ impl Importer {
         Ok(())
     }
 
-    fn settle_losses(&mut self) -> Result<(), Error> {
+    /// Adds the losses that only the closing records tell of.
+    fn add_unreported_losses(&mut self) -> Result<(), Error> {
         let has_overflowed = self.lost_in_rings > 0;
         for mut record in std::mem::take(&mut self.loss_totals) {
             // A ring reports a loss only before its next record, and so never its last. A clock also counts missed ticks.
@@ -178,7 +183,9 @@ impl Importer {
                 let known = self.lost_in_rings.min(*count);
                 (*kind, *count, self.lost_in_rings) = (rest, *count - known, self.lost_in_rings - known);
             }
-            self.pipeline.iter_mut().try_for_each(|pipeline| pipeline.handle(&record))?;
+            if let Some(Started { decoder, recorder }) = &mut self.started {
+                decoder.decode(&record, recorder)?;
+            }
         }
         Ok(())
     }
@@ -212,17 +219,17 @@ impl Importer {
         if record.time > Timestamp(0) || matches!(record.body, Body::Sample(_)) {
             self.start(Timestamp(record.time.0 - record.time.0 % 1000))?;
         }
-        match (&mut self.pipeline, &mut self.waiting) {
-            (Some(pipeline), _) => {
-                pipeline.handle(&record)?;
-                self.budget.spend(bytes, self.container.expansion, pipeline)?;
-                if pipeline.samples >= self.samples_at_next_naming {
+        match (&mut self.started, &mut self.waiting) {
+            (Some(Started { decoder, recorder }), _) => {
+                decoder.decode(&record, recorder)?;
+                self.budget.spend(bytes, self.container.expansion, recorder)?;
+                if recorder.samples >= self.samples_at_next_naming {
                     self.samples_at_next_naming *= 2;
-                    pipeline.flush_and_name()?;
+                    recorder.flush_and_name()?;
                 }
             }
-            (None, Some((.., early))) => {
-                early.push(record);
+            (None, Some(waiting)) => {
+                waiting.records.push(record);
                 self.hold(bytes)?;
             }
             (None, None) => {}

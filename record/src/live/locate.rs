@@ -13,7 +13,7 @@ use precord_elf::{BinaryFile, Contents, ElfIdentity, FileVersion, open_regular};
 use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::sample::{Located, Locator, MapPlace};
+use crate::sample::{Located, Locator, PerfMapPath};
 use crate::sys::system;
 use crate::target::procfs;
 use crate::unwind::UserPosition;
@@ -84,7 +84,7 @@ impl ProcLocator {
             let version = file.version;
             let contents = Contents::File(file);
             let elf = ElfIdentity::of(&contents);
-            let is_it = match (&map.identity, &elf) {
+            let is_the_mapped_file = match (&map.identity, &elf) {
                 (FileIdentity::BuildId(wanted), Some(elf)) => elf.is_build(wanted),
                 // Not the device: btrfs and overlayfs report one here and another to stat.
                 (FileIdentity::Inode { inode, .. }, None) => version.inode == *inode,
@@ -94,11 +94,11 @@ impl ProcLocator {
                 _ => false,
             };
             match elf {
-                Some(elf) if is_it => {
+                Some(elf) if is_the_mapped_file => {
                     return Located { module: elf.describe(module, Some(version)), contents, root };
                 }
                 // Some runtimes map their generated code from a file.
-                None if is_it => {
+                None if is_the_mapped_file => {
                     return Located::unavailable(
                         Module { kind: ModuleKind::Jit, ..module },
                         NameProblem::NoJitMap,
@@ -151,7 +151,7 @@ impl Locator for ProcLocator {
         }
     }
 
-    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace> {
+    fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath> {
         let root = self.root_of(thread);
         let last_word = |field| {
             procfs::status_field(thread.pid.0, field)?.split_whitespace().next_back()?.parse::<u32>().ok()
@@ -160,7 +160,7 @@ impl Locator for ProcLocator {
         let name = format!("/tmp/perf-{}.map", last_word("NStgid").unwrap_or(thread.pid.0));
         let path = root.as_ref().map_or(PathBuf::from(&name), |root| under(root, name.as_ref()));
         let age = procfs::age(thread.pid).unwrap_or_default() + Duration::from_secs(1);
-        Some(MapPlace {
+        Some(PerfMapPath {
             path,
             _root: root,
             owner: last_word("Uid").unwrap_or_else(system::effective_user),
@@ -171,10 +171,10 @@ impl Locator for ProcLocator {
     fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>> {
         let path = Path::new(OsStr::from_bytes(&map.path));
         let candidates = self.root_of(thread).map(|root| under(&root, path)).into_iter().chain([path.into()]);
-        let is_it = |metadata: &Metadata| matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino());
+        let is_the_mapped_file = |metadata: &Metadata| matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino());
         candidates
             .filter_map(|path| open_regular(&path).ok())
-            .find(|file| file.metadata().is_ok_and(|metadata| is_it(&metadata)))
+            .find(|file| file.metadata().is_ok_and(|metadata| is_the_mapped_file(&metadata)))
             .map(Arc::new)
     }
 

@@ -18,18 +18,20 @@ pub struct Output {
     file: File,
     /// Where a regular file is to be. `None` for a pipe or a device.
     path: Option<PathBuf>,
-    /// Where it is until then. Dropping this removes it.
+    /// Where it is until `commit`. Dropping this removes it.
     temporary: Option<TempPath>,
 }
 
 impl Output {
     /// `-` is standard output.
     pub fn prepare(path: &Path) -> io::Result<Self> {
-        let stream = |file: File| match file.is_terminal() {
-            true => Err(io::Error::other(
-                "it is a terminal, and a recording is not text; redirect it to a file or a pipe",
-            )),
-            false => Ok(Self { file, path: None, temporary: None }),
+        let stream = |file: File| {
+            if file.is_terminal() {
+                return Err(io::Error::other(
+                    "it is a terminal, and a recording is not text; redirect it to a file or a pipe",
+                ));
+            }
+            Ok(Self { file, path: None, temporary: None })
         };
         if path == Path::new("-") {
             return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
@@ -67,7 +69,7 @@ impl Output {
         !is_device && identity(own) == identity(fs::metadata("/proc/self/fd/1"))
     }
 
-    /// Whether it is a pipe that nobody reads any more. An idle target gives no write that would tell.
+    /// Whether it is a pipe that nobody reads any more. A failed write would tell too, but an idle target causes no writes.
     pub fn is_abandoned(&self) -> bool {
         let mut poller = Poller::default();
         poller.add(self.file.as_fd());

@@ -18,7 +18,8 @@ use super::swap_guards::SwapGuards;
 use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
-use crate::sample::{Journal, Pipeline, Plan, Share, Source};
+use crate::perf::Decoder;
+use crate::sample::{Journal, Plan, Recorder, Share, Source};
 use crate::sys::system;
 use crate::target::procfs;
 
@@ -47,7 +48,8 @@ pub struct Briefing {
 }
 
 struct Worker {
-    pipeline: Pipeline,
+    decoder: Decoder,
+    recorder: Recorder,
     briefing: Briefing,
     /// By `SourceId`, the losses that have been written.
     known_losses: Vec<u64>,
@@ -97,7 +99,7 @@ pub fn lead(
             let mut worker = Worker::new(briefing, Share { index, count }, journal)?;
             drop(starting);
             let totals = worker.run(&inbox)?;
-            Ok::<_, Error>(worker.pipeline.close(totals.end)?)
+            Ok::<_, Error>(worker.recorder.close(totals.end)?)
         })
     };
     let others: Vec<_> = others.into_iter().map(start).collect::<Result<_, _>>()?;
@@ -111,8 +113,11 @@ pub fn lead(
 impl Worker {
     fn new(mut briefing: Briefing, share: Share, journal: Journal) -> Result<Self, Error> {
         let plan = Plan { share, ..briefing.plan.clone() };
-        let mut pipeline = Pipeline::new(plan, Box::<ProcLocator>::default(), journal)?;
-        std::mem::take(&mut briefing.existing).iter().try_for_each(|record| pipeline.handle(record))?;
+        let mut recorder = Recorder::new(plan.recorder_settings(), Box::<ProcLocator>::default(), journal)?;
+        let mut decoder = Decoder::new(plan);
+        for record in std::mem::take(&mut briefing.existing).iter() {
+            decoder.decode(record, &mut recorder)?;
+        }
         let known_losses = vec![0; briefing.events.sources.len()];
         let cpu_avoidance = (share.count == 1).then(CpuAvoidance::default);
         let swap_guards = (share.index == 0 && briefing.is_of_tasks)
@@ -127,16 +132,17 @@ impl Worker {
         let may_multiplex = share.index == 0 && briefing.events.hardware.len() > 1;
         if share.index == 0 {
             for text in std::mem::take(&mut briefing.doubts) {
-                pipeline.remark(Remark { is_doubt: true, text });
+                recorder.remark(Remark { is_doubt: true, text });
             }
         }
         if share.index == 0 && !briefing.is_of_tasks && briefing.plan.off_cpu.is_some() {
             let text =
                 "On whole CPUs, waits that began before the recording are left out; -p has them".into();
-            pipeline.remark(Remark { is_doubt: true, text });
+            recorder.remark(Remark { is_doubt: true, text });
         }
         Ok(Self {
-            pipeline,
+            decoder,
+            recorder,
             briefing,
             known_losses,
             cpu_avoidance,
@@ -160,7 +166,7 @@ impl Worker {
                         avoidance.move_off_busy_cpu(begun, &records);
                     }
                     records.into_iter().for_each(|record| sorter.push(record));
-                    self.pipeline.set_present(system::now());
+                    self.recorder.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
                 }
                 Message::Finish(totals) => {
@@ -178,13 +184,13 @@ impl Worker {
                 } else if self.overflow > 0 {
                     self.read_events(None);
                 }
-                self.pipeline.flush()?;
-                self.briefing.counters.bytes.store(self.pipeline.bytes_written(), Ordering::Relaxed);
+                self.recorder.flush()?;
+                self.briefing.counters.bytes.store(self.recorder.bytes_written(), Ordering::Relaxed);
             }
             let [samples, lost] =
-                std::mem::replace(&mut told, [self.pipeline.samples, self.pipeline.lost_samples]);
-            self.briefing.counters.samples.fetch_add(self.pipeline.samples - samples, Ordering::Relaxed);
-            self.briefing.counters.lost.fetch_add(self.pipeline.lost_samples - lost, Ordering::Relaxed);
+                std::mem::replace(&mut told, [self.recorder.samples, self.recorder.lost_samples]);
+            self.briefing.counters.samples.fetch_add(self.recorder.samples - samples, Ordering::Relaxed);
+            self.briefing.counters.lost.fetch_add(self.recorder.lost_samples - lost, Ordering::Relaxed);
         }
     }
 
@@ -196,7 +202,7 @@ impl Worker {
         if let Some(name) = self.detach_watch.as_mut().and_then(|watch| watch.handle(record)) {
             let text =
                 format!("Sampling of {name} stopped as it started: {WHY_DETACHED}; use sudo precord -a");
-            self.pipeline.remark(Remark { is_doubt: true, text });
+            self.recorder.remark(Remark { is_doubt: true, text });
             self.detach_watch = None;
         }
         if let Source::Samples(event) = self.briefing.events.sources[record.source.0]
@@ -210,7 +216,7 @@ impl Worker {
             self.overflow += count;
             return Ok(());
         }
-        self.pipeline.handle(record)
+        self.decoder.decode(record, &mut self.recorder)
     }
 
     /// Notes new losses, and returns each sampled event's count. An event also counts as lost what never reached
@@ -230,13 +236,13 @@ impl Worker {
                 [(LossKind::RingFull, reported)].into_iter().chain(rest.zip(Some(new - reported)))
             {
                 let kind = if source == Source::Tasks { LossKind::TaskRecords } else { kind };
-                self.pipeline.note_loss(source, kind, count);
+                Decoder::note_loss(source, kind, count, &mut self.recorder);
                 *known += count;
             }
         }
         // What is left was lost by the clock's fast events, which come and go unread.
         if let Some(event) = events.clock_event {
-            self.pipeline.note_loss(Source::Samples(event), LossKind::RingFull, overflow);
+            self.recorder.note_loss(Some(event), LossKind::RingFull, overflow);
         }
         let mut totals = vec![None; plan.events.len()];
         for (source, reading) in events.sources.iter().zip(readings) {
@@ -254,7 +260,7 @@ impl Worker {
         };
         let times: Vec<_> = self.briefing.events.hardware.iter().filter_map(time_of).collect();
         if !times.is_empty() {
-            self.pipeline.write(Chunk::CounterTimes(times))?;
+            self.recorder.write(Chunk::CounterTimes(times))?;
         }
         Ok(())
     }
@@ -276,7 +282,7 @@ impl Worker {
             if !names.is_empty() {
                 let (cause, remedy) = why_no_counter();
                 let text = format!("{} {what}, because {cause}; {remedy}", names.join(", "));
-                self.pipeline.remark(Remark { is_doubt: true, text });
+                self.recorder.remark(Remark { is_doubt: true, text });
             }
         }
     }
@@ -287,10 +293,10 @@ impl Worker {
         self.write_counter_times(&events)?;
         self.remark_on_missing_counters(&events);
         if let Some(sums) = self.sampled.take() {
-            self.pipeline.write(Chunk::SampledTotals(sums))?;
+            self.recorder.write(Chunk::SampledTotals(sums))?;
         }
         let survivors = self
-            .pipeline
+            .recorder
             .living_threads()
             .filter(|tid| self.briefing.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
         if let Some(name) = survivors.min().and_then(procfs::name) {
@@ -298,10 +304,10 @@ impl Worker {
                 "Recording ended with the command, while {} that it started ran on",
                 String::from_utf8_lossy(&name)
             );
-            self.pipeline.remark(Remark { is_doubt: true, text });
+            self.recorder.remark(Remark { is_doubt: true, text });
         }
         let cpu_time = totals.cpu_time.or(self.briefing.is_of_tasks.then(CpuTime::default));
-        let (journal, last) = self.pipeline.finish(Totals { events, cpu_time, ..totals })?;
+        let (journal, last) = self.recorder.finish(Totals { events, cpu_time, ..totals })?;
         Ok(journal.finish(Some(last), || self.briefing.shared.is_hurried.load(Ordering::Relaxed))?)
     }
 }

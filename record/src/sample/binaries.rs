@@ -7,17 +7,17 @@ use precord_elf::Contents;
 use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use super::binary::{Binary, Located};
-use super::jit::JitWatch;
+use super::jit::JitFinder;
 use super::locator::Locator;
 use super::open_files::OpenFiles;
-use super::plan::Share;
+use super::settings::Share;
 use crate::kernel::{FileIdentity, Map, Thread};
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     path: Vec<u8>,
     /// Tells apart the modules that have no file.
-    place: u64,
+    base: u64,
     identity: FileIdentity,
 }
 
@@ -40,9 +40,8 @@ impl Binaries {
     pub fn for_map(&mut self, thread: Thread, map: &Map, time: Timestamp) -> Option<Rc<Binary>> {
         let module = module_of(map)?;
         // Processes of another word size have another vdso, and only they have it this low.
-        let place =
-            if module.kind == ModuleKind::Vdso { u64::from(map.start < 1 << 32) } else { module.base };
-        let key = Key { path: module.path.clone(), place, identity: map.identity.clone() };
+        let base = if module.kind == ModuleKind::Vdso { u64::from(map.start < 1 << 32) } else { module.base };
+        let key = Key { path: module.path.clone(), base, identity: map.identity.clone() };
         let binary = match self.known.get(&key) {
             Some(binary) if self.is_usable(binary, &map.identity) => binary.clone(),
             _ => {
@@ -113,7 +112,7 @@ impl Binaries {
     pub fn jit(&mut self, thread: Thread, since: Timestamp) -> Rc<Binary> {
         let module = Module { owner: Some((thread.pid, since)), ..Module::new(ModuleKind::Jit, "[jit]") };
         let located = Located::unavailable(module, NameProblem::NoJitMap);
-        let binary = Binary::with_jit(located, Some(JitWatch::new(self.locator.perf_map(thread))));
+        let binary = Binary::with_jit(located, Some(JitFinder::new(self.locator.perf_map(thread))));
         self.open.add_jit(&binary);
         binary
     }

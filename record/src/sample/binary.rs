@@ -11,7 +11,7 @@ use precord_elf::{Contents, NameRequest};
 use precord_format::{FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd};
 
 use super::elf;
-use super::jit::JitWatch;
+use super::jit::JitFinder;
 use crate::unwind::{Architecture, Callees, Calls, Functions, Rule, Tables};
 
 pub struct Located {
@@ -38,7 +38,7 @@ pub struct Binary {
     usage: Usage,
     /// Its id in the segment that last used it.
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
-    pub jit: Option<RefCell<JitWatch>>,
+    pub jit: Option<RefCell<JitFinder>>,
     after_calls: RefCell<HashMap<FileOffset, bool>>,
     /// Only precise samples ask.
     calls: RefCell<Calls>,
@@ -54,7 +54,7 @@ impl Binary {
         Self::with_jit(located, None)
     }
 
-    pub fn with_jit(located: Located, jit: Option<JitWatch>) -> Rc<Self> {
+    pub fn with_jit(located: Located, jit: Option<JitFinder>) -> Rc<Self> {
         Rc::new(Self {
             module: located.module,
             contents: RefCell::new(located.contents),
@@ -111,7 +111,7 @@ impl Binary {
         self.root.replace(None);
         self.was_closed.set(true);
         if let Some(jit) = &self.jit {
-            jit.replace(JitWatch::default());
+            jit.replace(JitFinder::default());
         }
     }
 

@@ -1,4 +1,4 @@
-//! The stacks that the kernel's call chains have come to. Most chains come again and again.
+//! A cache from the kernel's call chains to stack ids. Most chains come again and again.
 
 use std::hash::BuildHasher;
 
@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use precord_format::StackId;
 
+use super::observation::{Interrupt, UserStack};
 use super::tasks::{Process, ThreadState};
-use crate::kernel::RawSample;
 
 /// They take about 6 MB. Then they are all forgotten.
 const MOST_CHAINS: usize = 220_000;
@@ -26,14 +26,21 @@ impl KnownChains {
     /// `None` if the sample's stack depends on more than its chain and the process's mappings.
     pub fn fingerprint(
         &self,
-        sample: &RawSample,
+        interrupt: &Interrupt,
         thread: &ThreadState,
         process: &Process,
     ) -> Option<Fingerprint> {
-        let kind = (sample.in_kernel, sample.is_precise, sample.has_skidded_into_kernel);
-        let all = (thread.task.pid, process.space.version(), sample.ip, kind, &sample.call_chain);
-        (sample.user.is_none() && !process.is_starting && !thread.has_exited)
-            .then(|| Fingerprint(self.hashers.each_ref().map(|hasher| hasher.hash_one(all))))
+        let user_chain = match interrupt.user {
+            UserStack::Snapshot(_) => return None,
+            UserStack::Chain(chain) => chain,
+            UserStack::Missing => &[],
+        };
+        if process.is_starting || thread.has_exited {
+            return None;
+        }
+        let Interrupt { address, is_precise, kernel, .. } = *interrupt;
+        let all = (thread.task.pid, process.space.version(), address, is_precise, kernel, user_chain);
+        Some(Fingerprint(self.hashers.each_ref().map(|hasher| hasher.hash_one(all))))
     }
 
     pub fn find(&self, chain: Fingerprint) -> Option<StackId> {

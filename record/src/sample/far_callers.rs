@@ -1,7 +1,7 @@
-//! The callers of a function whose frame is too large for the kernel's copy, such as a `main` with a big array.
+//! Far callers: those of a function whose frame is too large for the kernel's copy, such as a `main` with a big array.
 //!
-//! They can only be read from the running thread, a moment after the sample. So they are read again in every
-//! round, and a sample keeps them only if they have never changed while the function was seen to run.
+//! They can only be read from the running thread, a moment after the sample. So they are read again and again.
+//! A sample keeps them only if they have never changed while the function was seen to run.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -12,100 +12,115 @@ use precord_format::{StackEnd, Timestamp, UnwindMethod};
 
 use crate::unwind::{LargeFrame, RuntimeFrame};
 
-const LOOK_INTERVAL_NS: u64 = 5_000_000;
-/// A look says nothing of a sample that is further from it than this.
+const READ_INTERVAL_NS: u64 = 5_000_000;
+/// A read says nothing about a sample that is further from it in time than this.
 const REACH_NS: u64 = 100_000_000;
-const FEWEST_LOOKS: u32 = 3;
-const MOST_WATCHES: usize = 16;
+const FEWEST_READS: u32 = 3;
+const MOST_LARGE_FRAMES: usize = 16;
 /// The usual limit on a stack. Further up there may be anything, even a device.
 const SPAN_BYTES: u64 = 8 << 20;
 
-pub struct Watch {
-    frame: LargeFrame,
+/// The callers of one large frame.
+pub struct FarCallers {
+    large_frame: LargeFrame,
     /// Why the stack ends without them.
     pub end: StackEnd,
     /// Innermost first. Empty if they could not be read.
-    pub callers: Vec<RuntimeFrame>,
-    first_look: Timestamp,
+    pub frames: Vec<RuntimeFrame>,
+    first_read: Timestamp,
     evidence: Cell<Evidence>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Evidence {
-    agreeing_looks: u32,
-    /// Those of them at a thread that was not waiting. Where it waits says nothing of where it works.
-    busy_looks: u32,
-    last_agreeing_look: Timestamp,
-    /// That is no harm if the function had returned for good by then.
-    differing_look: Option<Timestamp>,
+    agreeing_reads: u32,
+    /// The agreeing reads of a thread that was not waiting. Where it waits says nothing about where it works.
+    busy_reads: u32,
+    last_agreeing_read: Timestamp,
+    /// A read that found other callers. It does no harm if the function had returned for good by then.
+    differing_read: Option<Timestamp>,
     last_sample: Timestamp,
 }
 
 impl Evidence {
     fn shows_change(self) -> bool {
-        self.differing_look.is_some_and(|look| look < self.last_sample)
+        self.differing_read.is_some_and(|read| read < self.last_sample)
     }
 }
 
-impl Watch {
-    pub fn holds(&self) -> bool {
-        self.holds_for_waits() && self.evidence.get().busy_looks >= FEWEST_LOOKS
+impl FarCallers {
+    pub fn are_confirmed(&self) -> bool {
+        self.are_confirmed_for_waits() && self.evidence.get().busy_reads >= FEWEST_READS
     }
 
-    pub fn holds_for_waits(&self) -> bool {
+    pub fn are_confirmed_for_waits(&self) -> bool {
         let evidence = self.evidence.get();
         !evidence.shows_change()
-            && evidence.agreeing_looks >= FEWEST_LOOKS
-            && evidence.last_sample > self.first_look
+            && evidence.agreeing_reads >= FEWEST_READS
+            && evidence.last_sample > self.first_read
     }
 }
 
-/// Those of one thread.
-#[derive(Default)]
-pub struct Watches(Vec<Rc<Watch>>);
+/// A sample whose stack ended at a large frame.
+#[derive(Clone, Copy)]
+pub struct CutSample {
+    pub frame: LargeFrame,
+    pub end: StackEnd,
+    pub time: Timestamp,
+}
 
-impl Watches {
-    /// The callers that a sample gets for now. It must give them up unless the watch `holds` when it is written.
+/// The large frames that have been seen in one thread.
+#[derive(Default)]
+pub struct LargeFrames(Vec<Rc<FarCallers>>);
+
+impl LargeFrames {
+    /// The callers that a sample gets for now. It loses them again unless they are confirmed when it is written.
     ///
-    /// `look` gives the frames from the large one's caller to the root, as they are at the `present`.
-    pub fn vouch(
+    /// `read` gives the frames from the large frame's caller to the root, as they are at the `present`.
+    pub fn callers_for(
         &mut self,
-        (frame, end): (LargeFrame, StackEnd),
-        (sampled, present): (Timestamp, Timestamp),
-        look: impl Fn() -> Option<Vec<RuntimeFrame>>,
+        sample: CutSample,
+        present: Timestamp,
+        read: impl Fn() -> Option<Vec<RuntimeFrame>>,
         is_busy: impl Fn() -> bool,
-    ) -> Option<Rc<Watch>> {
-        let is_near = |look: Timestamp| look.0.abs_diff(sampled.0) <= REACH_NS;
-        let look = || {
+    ) -> Option<Rc<FarCallers>> {
+        let is_near = |read: Timestamp| read.0.abs_diff(sample.time.0) <= REACH_NS;
+        let read = || {
             let later = |frame| RuntimeFrame { method: UnwindMethod::ReadLater, ..frame };
-            look().unwrap_or_default().into_iter().map(later).collect::<Vec<_>>()
+            read().unwrap_or_default().into_iter().map(later).collect::<Vec<_>>()
         };
-        if !self.0.iter().any(|watch| watch.frame == frame) && self.0.len() < MOST_WATCHES && is_near(present)
-        {
+        let is_new = !self.0.iter().any(|known| known.large_frame == sample.frame);
+        if is_new && self.0.len() < MOST_LARGE_FRAMES && is_near(present) {
             let evidence = Evidence {
-                agreeing_looks: 1,
-                busy_looks: is_busy().into(),
-                last_agreeing_look: present,
+                agreeing_reads: 1,
+                busy_reads: is_busy().into(),
+                last_agreeing_read: present,
                 ..Evidence::default()
-            }
-            .into();
-            self.0.push(Rc::new(Watch { frame, end, callers: look(), first_look: present, evidence }));
+            };
+            self.0.push(Rc::new(FarCallers {
+                large_frame: sample.frame,
+                end: sample.end,
+                frames: read(),
+                first_read: present,
+                evidence: Cell::new(evidence),
+            }));
         }
-        let watch = self.0.iter().find(|watch| watch.frame == frame && !watch.callers.is_empty())?;
-        let mut evidence = Evidence { last_sample: sampled, ..watch.evidence.get() };
-        let is_due = present.0.saturating_sub(evidence.last_agreeing_look.0) >= LOOK_INTERVAL_NS;
-        if is_due && evidence.differing_look.is_none() {
-            let was_busy = evidence.busy_looks < FEWEST_LOOKS && is_busy();
-            if look() == watch.callers {
-                evidence.busy_looks += u32::from(was_busy && is_busy());
-                evidence.agreeing_looks = evidence.agreeing_looks.saturating_add(1);
-                evidence.last_agreeing_look = present;
+        let callers =
+            self.0.iter().find(|known| known.large_frame == sample.frame && !known.frames.is_empty())?;
+        let mut evidence = Evidence { last_sample: sample.time, ..callers.evidence.get() };
+        let is_due = present.0.saturating_sub(evidence.last_agreeing_read.0) >= READ_INTERVAL_NS;
+        if is_due && evidence.differing_read.is_none() {
+            let was_busy = evidence.busy_reads < FEWEST_READS && is_busy();
+            if read() == callers.frames {
+                evidence.busy_reads += u32::from(was_busy && is_busy());
+                evidence.agreeing_reads = evidence.agreeing_reads.saturating_add(1);
+                evidence.last_agreeing_read = present;
             } else {
-                evidence.differing_look = Some(present);
+                evidence.differing_read = Some(present);
             }
         }
-        watch.evidence.set(evidence);
-        (!evidence.shows_change() && is_near(evidence.last_agreeing_look)).then(|| watch.clone())
+        callers.evidence.set(evidence);
+        (!evidence.shows_change() && is_near(evidence.last_agreeing_read)).then(|| callers.clone())
     }
 }
 
@@ -113,6 +128,7 @@ impl Watches {
 pub struct LiveStack {
     memory: File,
     frame: LargeFrame,
+    /// The address of the page that was read last, and its bytes.
     page: RefCell<(Option<u64>, [u8; Self::PAGE])>,
 }
 
@@ -129,7 +145,10 @@ impl LiveStack {
         if *held != Some(start) {
             *held = None;
             let is_on_the_stack = address.saturating_sub(self.frame.top) < SPAN_BYTES;
-            is_on_the_stack.then(|| self.memory.read_exact_at(bytes, start).ok())??;
+            if !is_on_the_stack {
+                return None;
+            }
+            self.memory.read_exact_at(bytes, start).ok()?;
             *held = Some(start);
         }
         bytes[(address - start) as usize..].first_chunk().copied().map(u64::from_le_bytes)
@@ -142,17 +161,28 @@ mod tests {
 
     use super::*;
 
-    /// For samples 10 ms apart, each looked at 5 ms later: those that keep their callers. A 0 is a failed look.
-    fn kept(looks: &[u64], is_busy: bool) -> Vec<u64> {
-        let mut watches = Watches::default();
-        let mut vouch = |(&address, ms): (&u64, u64)| {
+    /// Samples are 10 ms apart, and the caller is read 5 ms after each. A 0 is a failed read.
+    /// Returns the callers that the samples keep.
+    fn kept(reads: &[u64], is_busy: bool) -> Vec<u64> {
+        let mut large_frames = LargeFrames::default();
+        let mut given = Vec::new();
+        for (&address, ms) in reads.iter().zip((0..).step_by(10)) {
             let caller = RuntimeFrame { address, kind: FrameKind::Return, method: UnwindMethod::Tables };
-            let times = (Timestamp(ms * 1_000_000), Timestamp((ms + 5) * 1_000_000));
-            let frame = (LargeFrame { top: 1, size: 1 }, StackEnd::CopyLimit);
-            watches.vouch(frame, times, || (address != 0).then(|| vec![caller]), || is_busy)
-        };
-        let given: Vec<_> = looks.iter().zip((0..).step_by(10)).filter_map(&mut vouch).collect();
-        given.iter().filter(|watch| watch.holds()).map(|watch| watch.callers[0].address).collect()
+            let frame = LargeFrame { top: 1, size: 1 };
+            let sample = CutSample { frame, end: StackEnd::CopyLimit, time: Timestamp(ms * 1_000_000) };
+            let present = Timestamp((ms + 5) * 1_000_000);
+            given.extend(large_frames.callers_for(
+                sample,
+                present,
+                || (address != 0).then(|| vec![caller]),
+                || is_busy,
+            ));
+        }
+        given
+            .iter()
+            .filter(|callers| callers.are_confirmed())
+            .map(|callers| callers.frames[0].address)
+            .collect()
     }
 
     #[test]

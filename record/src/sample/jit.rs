@@ -13,19 +13,20 @@ use precord_format::Timestamp;
 const MOST_LENGTHS: usize = 100_000;
 
 /// Where a process's perf map would be, and what would show that it is not this process's.
-pub struct MapPlace {
+pub struct PerfMapPath {
     pub path: PathBuf,
     /// Keeps `path` valid after the process has gone.
     pub _root: Option<Arc<File>>,
-    /// Anyone can write to /tmp. Root is believed too.
+    /// Anyone can write to /tmp, so only a map of this user's or of root's is believed.
     pub owner: u32,
     /// An earlier process with the same pid may have left its map behind.
     pub not_before: SystemTime,
 }
 
+/// Looks for one process's perf map, and notes when it grows, which dates its entries.
 #[derive(Default)]
-pub struct JitWatch {
-    pub place: Option<MapPlace>,
+pub struct JitFinder {
+    pub map_path: Option<PerfMapPath>,
     pub files: JitFiles,
     length: u64,
     checked: Timestamp,
@@ -34,29 +35,31 @@ pub struct JitWatch {
     named_size: Option<u64>,
 }
 
-impl JitWatch {
-    pub fn new(place: Option<MapPlace>) -> Self {
-        Self { place, ..Self::default() }
+impl JitFinder {
+    pub fn new(map_path: Option<PerfMapPath>) -> Self {
+        Self { map_path, ..Self::default() }
     }
 
     /// Some runtimes write their map only as they exit.
     pub fn look_for_map(&mut self) {
-        let Some(place) = &self.place else { return };
+        let Some(map_path) = &self.map_path else { return };
         let is_genuine = |metadata: &fs::Metadata| {
             metadata.is_file()
-                && [0, place.owner].contains(&metadata.uid())
-                && metadata.modified().is_ok_and(|time| time >= place.not_before)
+                && [0, map_path.owner].contains(&metadata.uid())
+                && metadata.modified().is_ok_and(|time| time >= map_path.not_before)
         };
         let inode_of = |file: &File| file.metadata().ok().filter(is_genuine).map(|metadata| metadata.ino());
-        let Some(found) = fs::symlink_metadata(&place.path).ok().filter(is_genuine) else { return };
+        let Some(found) = fs::symlink_metadata(&map_path.path).ok().filter(is_genuine) else { return };
         if self.files.map.as_deref().and_then(inode_of) != Some(found.ino()) {
-            self.files.map =
-                File::open(&place.path).ok().filter(|file| inode_of(file) == Some(found.ino())).map(Arc::new);
+            self.files.map = File::open(&map_path.path)
+                .ok()
+                .filter(|file| inode_of(file) == Some(found.ino()))
+                .map(Arc::new);
             (self.files.map_lengths, self.length) = (Vec::new(), 0);
         }
     }
 
-    /// A runtime mostly opens its map as it starts to generate code.
+    /// Whether to keep looking for the map. A runtime mostly opens it as it starts to generate code.
     pub fn is_new(&self) -> bool {
         self.checks < 50 && self.files.map.is_none()
     }
@@ -69,9 +72,8 @@ impl JitWatch {
             lengths.retain(|(_, earlier)| *earlier < length);
             lengths.push((self.checked, self.length.min(length)));
             if lengths.len() > MOST_LENGTHS {
-                let mut index = 0..;
-                lengths
-                    .retain(|_| index.next().is_some_and(|index| index % 2 == 0 || index > MOST_LENGTHS / 2));
+                let newer = lengths.split_off(MOST_LENGTHS / 2);
+                *lengths = lengths.iter().copied().step_by(2).chain(newer).collect();
             }
         }
         (self.length, self.checked, self.checks) = (length, now, self.checks + 1);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use precord_format::{Module, Timestamp};
 
 use super::binary::Located;
-use super::jit::MapPlace;
+use super::jit::PerfMapPath;
 use crate::kernel::{Map, Thread};
 use crate::unwind::UserPosition;
 
@@ -16,7 +16,7 @@ pub trait Locator {
     /// record said.
     fn locate(&mut self, thread: Thread, map: &Map, time: Timestamp, module: Module) -> Located;
 
-    fn perf_map(&mut self, thread: Thread) -> Option<MapPlace>;
+    fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath>;
 
     /// A runtime announces its jitdump by mapping it.
     fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;

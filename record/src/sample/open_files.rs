@@ -13,11 +13,11 @@ use precord_format::{Pid, Timestamp};
 use rustix::process::{Resource, getrlimit};
 
 use super::binary::Binary;
-use super::jit::JitWatch;
-use super::plan::Share;
+use super::jit::JitFinder;
+use super::settings::Share;
 use crate::kernel::Map;
 
-/// A recurring binary stays open this long. That bridges the gap between two runs of a compiler.
+/// A binary that has come back once stays open this long. That bridges the gap between two runs of a compiler.
 const GRACE_NS: u64 = 50_000_000;
 /// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
 const LARGEST_COPY: u64 = 1 << 20;
@@ -29,12 +29,12 @@ const MOST_HANDLES: usize = 16_384;
 struct OpenBinary {
     binary: Weak<Binary>,
     /// `None` for JIT code.
-    source: Option<Source>,
+    origin: Option<Origin>,
     unused_since: Option<Timestamp>,
 }
 
 /// How a binary's file was found.
-struct Source {
+struct Origin {
     /// Its handle is not kept here.
     file: BinaryFile,
     /// The process through whose root it was opened, and the record of its mapping there.
@@ -71,17 +71,17 @@ impl OpenFiles {
         {
             binary.set_contents(Contents::File(by_path.clone()));
         }
-        let source =
-            Source { file: by_path, opener, map: map.clone(), is_copy_decided: false, copied_bytes: 0 };
-        self.add(binary, Some(source));
+        let origin =
+            Origin { file: by_path, opener, map: map.clone(), is_copy_decided: false, copied_bytes: 0 };
+        self.add(binary, Some(origin));
     }
 
     pub fn add_jit(&mut self, binary: &Rc<Binary>) {
         self.add(binary, None);
     }
 
-    fn add(&mut self, binary: &Rc<Binary>, source: Option<Source>) {
-        let open = OpenBinary { binary: Rc::downgrade(binary), source, unused_since: None };
+    fn add(&mut self, binary: &Rc<Binary>, origin: Option<Origin>) {
+        let open = OpenBinary { binary: Rc::downgrade(binary), origin, unused_since: None };
         self.binaries.insert(Rc::as_ptr(binary), open);
     }
 
@@ -104,16 +104,16 @@ impl OpenFiles {
     /// Whether it is open, and its file has not been written to since it was opened.
     pub fn is_current(&self, binary: &Binary) -> bool {
         let open = self.binaries.get(&std::ptr::from_ref(binary));
-        let Some(Source { file, .. }) = open.and_then(|open| open.source.as_ref()) else { return false };
+        let Some(Origin { file, .. }) = open.and_then(|open| open.origin.as_ref()) else { return false };
         match binary.contents() {
             Contents::File(open) => open.is_unchanged(),
             _ => file.is_unchanged(),
         }
     }
 
-    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitWatch)) {
+    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitFinder)) {
         self.forget_dropped();
-        let jits = self.binaries.values().filter(|open| open.source.is_none());
+        let jits = self.binaries.values().filter(|open| open.origin.is_none());
         for binary in jits.filter_map(|open| open.binary.upgrade()) {
             if let Some(jit) = &binary.jit {
                 visit(&mut jit.borrow_mut());
@@ -121,19 +121,19 @@ impl OpenFiles {
         }
     }
 
-    /// `cp new app` can follow the exit of `app` within a millisecond, which is sooner than we hear of it.
+    /// Keeps small binaries in memory. `cp new app` can follow the exit of `app` within a millisecond, which is sooner than we hear of it.
     pub fn copy_small_files(&mut self) {
-        let sources = self.binaries.values().filter_map(|open| open.source.as_ref());
-        let mut room = ALL_COPIES.saturating_sub(sources.map(|source| source.copied_bytes).sum());
+        let origins = self.binaries.values().filter_map(|open| open.origin.as_ref());
+        let mut room = ALL_COPIES.saturating_sub(origins.map(|origin| origin.copied_bytes).sum());
         for open in self.binaries.values_mut() {
-            let Some(source) = open.source.as_mut().filter(|source| !source.is_copy_decided) else {
+            let Some(origin) = open.origin.as_mut().filter(|origin| !origin.is_copy_decided) else {
                 continue;
             };
             let Some(binary) = open.binary.upgrade().filter(|binary| binary.id.get().is_some()) else {
                 continue;
             };
-            source.is_copy_decided = true;
-            let size = source.file.version.size;
+            origin.is_copy_decided = true;
+            let size = origin.file.version.size;
             let largest = if binary.is_recurring() { LARGEST_REPEATED_COPY } else { LARGEST_COPY };
             if size <= largest.min(room)
                 && let Contents::File(file) = binary.contents()
@@ -141,7 +141,7 @@ impl OpenFiles {
                 && file.is_unchanged()
             {
                 binary.set_contents(Contents::Image(bytes.into()));
-                source.copied_bytes = size;
+                origin.copied_bytes = size;
                 room -= size;
             }
         }
@@ -151,20 +151,20 @@ impl OpenFiles {
     /// comes with the record of its mapping there.
     pub fn orphans(&self, is_running: impl Fn(Pid) -> bool) -> Vec<(Rc<Binary>, Map)> {
         let orphan = |open: &OpenBinary| {
-            let (binary, source) = (open.binary.upgrade()?, open.source.as_ref()?);
-            let is_orphan = binary.is_in_container() && binary.is_in_use() && !is_running(source.opener);
-            is_orphan.then(|| (binary, source.map.clone()))
+            let (binary, origin) = (open.binary.upgrade()?, open.origin.as_ref()?);
+            let is_orphan = binary.is_in_container() && binary.is_in_use() && !is_running(origin.opener);
+            is_orphan.then(|| (binary, origin.map.clone()))
         };
         self.binaries.values().filter_map(orphan).collect()
     }
 
     pub fn set_opener(&mut self, binary: &Rc<Binary>, opener: Pid) {
-        if let Some(OpenBinary { source: Some(source), .. }) = self.binaries.get_mut(&Rc::as_ptr(binary)) {
-            source.opener = opener;
+        if let Some(OpenBinary { origin: Some(origin), .. }) = self.binaries.get_mut(&Rc::as_ptr(binary)) {
+            origin.opener = opener;
         }
     }
 
-    /// Those that no process uses any more. The caller has them named, and closes them.
+    /// The binaries that no process uses any more. The caller has them named, and closes them.
     pub fn take_unused(&mut self, now: Timestamp) -> Vec<Rc<Binary>> {
         let mut unused = Vec::new();
         self.binaries.retain(|_, open| {

@@ -1,17 +1,34 @@
-//! From a sample to the id of its stack.
+//! From what a source says of a stack to the stack's id.
 
 use std::rc::Rc;
 
-use precord_format::{Arch, Module, ModuleKind, NameProblem, StackEnd, StackId, Timestamp, limits};
+use precord_format::{
+    Arch, FrameKind, Module, ModuleKind, NameProblem, StackEnd, StackId, Timestamp, UnwindMethod, limits,
+};
 
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binary, Located};
-use super::far_callers::{LiveStack, Watch};
-use super::segment::Segment;
+use super::far_callers::{CutSample, FarCallers, LiveStack};
+use super::interpreted::InterpretedCode;
+use super::observation::{FinishedFrame, Interrupt, KernelStack, StackInput};
+use super::segment::{RecentStack, Segment, StackToIntern};
 use super::stack::Stack;
-use super::tasks::Sampled;
-use crate::kernel::{Map, RawSample};
-use crate::unwind::Architecture;
+use super::tasks::ThreadContext;
+use crate::kernel::Map;
+use crate::unwind::{Architecture, RuntimeFrame};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StackUse {
+    Sample,
+    /// Blocked time is added up by stack at once, so callers cannot be taken back later.
+    Wait,
+}
+
+pub struct Resolved {
+    pub stack: StackId,
+    /// The stack's outer frames, if they were read after the sample.
+    pub far_callers: Option<Rc<FarCallers>>,
+}
 
 pub struct Resolver {
     architecture: Option<&'static Architecture>,
@@ -20,6 +37,8 @@ pub struct Resolver {
     rest_of_kernel: Region,
     unmapped: Region,
     skid: Region,
+    interpreted_region: Region,
+    pub interpreted: InterpretedCode,
     stack: Stack,
     /// What the clock says, if the target is running.
     pub present: Timestamp,
@@ -40,6 +59,8 @@ impl Resolver {
             rest_of_kernel: nameless(ModuleKind::Kernel, "[kernel]", NameProblem::OtherKernel),
             unmapped: nameless(ModuleKind::Unmapped, "[unknown]", NameProblem::Unmapped),
             skid: nameless(ModuleKind::Skid, "[kernel]", NameProblem::Unmapped),
+            interpreted_region: nameless(ModuleKind::Interpreted, "[interpreted]", NameProblem::Unmapped),
+            interpreted: InterpretedCode::default(),
             stack: Stack::new(arch),
             present: Timestamp(0),
         }
@@ -53,65 +74,107 @@ impl Resolver {
         }
     }
 
-    /// With the watch that its outer frames depend on. A stack that `is_final` gets only those that hold already.
     pub fn resolve(
         &mut self,
-        (raw, time): (&RawSample, Timestamp),
-        sampled: &mut Sampled,
-        is_final: bool,
+        input: &StackInput,
+        time: Timestamp,
+        context: &mut ThreadContext,
+        usage: StackUse,
         segment: &mut Segment,
-    ) -> (StackId, Option<Rc<Watch>>) {
-        let chain = segment.chains.fingerprint(raw, sampled.state, sampled.process);
+    ) -> Resolved {
+        let interrupt = match input {
+            StackInput::Interrupt(interrupt) => interrupt,
+            StackInput::Finished { frames, end } => {
+                let stack = self.intern_finished(frames, *end, &context.process.space, segment);
+                return Resolved { stack, far_callers: None };
+            }
+        };
+        let chain = segment.chains.fingerprint(interrupt, context.state, context.process);
         if let Some(stack) = chain.and_then(|chain| segment.chains.find(chain)) {
-            return (stack, None);
+            return Resolved { stack, far_callers: None };
         }
-        let mut end = self.stack.assemble(self.architecture, raw, sampled.state, sampled.process);
-        let watch =
-            self.far_callers((raw, time), sampled, end).filter(|watch| !is_final || watch.holds_for_waits());
-        if let Some(watch) = &watch {
-            self.stack.frames.extend(&watch.callers);
+        let mut end = self.stack.assemble(self.architecture, interrupt, context.state, context.process);
+        let far_callers = self
+            .far_callers(interrupt, time, context, end)
+            .filter(|far_callers| usage == StackUse::Sample || far_callers.are_confirmed_for_waits());
+        if let Some(far_callers) = &far_callers {
+            self.stack.frames.extend(&far_callers.frames);
             end = StackEnd::Root;
         }
-        let stack = self.intern(raw, sampled, end, segment);
-        chain.into_iter().for_each(|chain| segment.chains.remember(chain, stack));
-        (stack, watch)
+        let stack = self.intern_assembled(interrupt, context, end, segment);
+        if let Some(chain) = chain {
+            segment.chains.remember(chain, stack);
+        }
+        Resolved { stack, far_callers }
     }
 
     fn far_callers(
         &self,
-        (raw, time): (&RawSample, Timestamp),
-        Sampled { thread, state, process, locator }: &mut Sampled,
+        interrupt: &Interrupt,
+        time: Timestamp,
+        ThreadContext { thread, state, process, locator }: &mut ThreadContext,
         end: StackEnd,
-    ) -> Option<Rc<Watch>> {
+    ) -> Option<Rc<FarCallers>> {
         let frame = self.stack.large_frame?;
-        let look = || {
+        let read = || {
             let live = LiveStack::new(locator.current_memory(*thread)?, frame);
-            self.stack.callers_now(self.architecture?, (raw.user.as_ref()?, &live), &process.space)
+            self.stack.callers_now(self.architecture?, interrupt.snapshot()?, &live, &process.space)
         };
-        let watch =
-            state.watches.vouch((frame, end), (time, self.present), look, || locator.is_busy(*thread));
-        watch.filter(|watch| self.stack.frames.len() + watch.callers.len() <= limits::STACK_DEPTH)
+        let sample = CutSample { frame, end, time };
+        let found =
+            state.large_frames.callers_for(sample, self.present, read, || locator.is_busy(*thread))?;
+        (self.stack.frames.len() + found.frames.len() <= limits::STACK_DEPTH).then_some(found)
     }
 
-    fn intern(
+    fn intern_assembled(
         &self,
-        raw: &RawSample,
-        sampled: &mut Sampled,
+        interrupt: &Interrupt,
+        context: &mut ThreadContext,
         end: StackEnd,
         segment: &mut Segment,
     ) -> StackId {
-        let (Stack { frames, in_kernel, .. }, user) = (&self.stack, &sampled.process.space);
-        let place = |index: usize| {
-            if index == 0 && raw.has_skidded_into_kernel {
-                return &self.skid;
-            }
-            let (space, rest) = if index < *in_kernel {
-                (&self.kernel, &self.rest_of_kernel)
+        let Stack { frames, in_kernel, .. } = &self.stack;
+        let user = &context.process.space;
+        let region_of = |index: usize| {
+            let address = frames[index].kind.lookup_address(frames[index].address);
+            if index == 0 && interrupt.kernel == KernelStack::Skidded {
+                &self.skid
+            } else if index < *in_kernel {
+                self.kernel.find(address).unwrap_or(&self.rest_of_kernel)
             } else {
-                (user, &self.unmapped)
-            };
-            space.find(frames[index].kind.lookup_address(frames[index].address)).unwrap_or(rest)
+                user.find(address).unwrap_or(&self.unmapped)
+            }
         };
-        segment.intern_stack(user.version(), (frames, end), &mut sampled.state.recent, place)
+        let stack = StackToIntern { frames, end, space_version: user.version() };
+        segment.intern_stack(stack, &mut context.state.recent, region_of)
+    }
+
+    fn intern_finished(
+        &mut self,
+        given: &[FinishedFrame],
+        end: StackEnd,
+        space: &AddressSpace,
+        segment: &mut Segment,
+    ) -> StackId {
+        let end = if given.len() > limits::STACK_DEPTH { StackEnd::DepthLimit } else { end };
+        let mut frames = Vec::new();
+        for frame in given.iter().take(limits::STACK_DEPTH) {
+            frames.push(match frame {
+                FinishedFrame::Native(frame) => *frame,
+                FinishedFrame::Interpreted(line) => {
+                    let address = self.interpreted.offset_of(line).0;
+                    RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Given }
+                }
+            });
+        }
+        let region_of = |index: usize| match given[index] {
+            FinishedFrame::Native(frame) => {
+                space.find(frame.kind.lookup_address(frame.address)).unwrap_or(&self.unmapped)
+            }
+            FinishedFrame::Interpreted(_) => &self.interpreted_region,
+        };
+        // The thread's previous stack is of no use: an interpreted frame's offset could equal an address in it.
+        let stack = StackToIntern { frames: &frames, end, space_version: space.version() };
+        segment.intern_stack(stack, &mut RecentStack::default(), region_of)
     }
 }

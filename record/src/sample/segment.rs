@@ -28,6 +28,15 @@ pub struct RecentStack {
     frames: Vec<(RuntimeFrame, StackId)>,
 }
 
+#[derive(Clone, Copy)]
+pub struct StackToIntern<'a> {
+    /// Innermost first.
+    pub frames: &'a [RuntimeFrame],
+    pub end: StackEnd,
+    /// The version of the address space that the frames are in.
+    pub space_version: u32,
+}
+
 /// Rows, and how many of them have been written.
 struct Rows<T> {
     all: Vec<T>,
@@ -67,7 +76,7 @@ pub struct Segment {
     /// By module: the addresses that have not been handed over to be named.
     unnamed: Vec<Vec<FileOffset>>,
     changes: Vec<TaskChange>,
-    /// The places in `changes` of the names that no sample has been taken under yet.
+    /// The indexes in `changes` of the names that no sample has been taken under yet.
     unused_names: HashMap<TaskId, usize>,
     samples: Vec<Sample>,
     pub chains: KnownChains,
@@ -154,15 +163,16 @@ impl Segment {
         }
     }
 
-    /// `frames` are innermost first. `place` is asked only about those that `recent` does not share.
+    /// `region_of` is given a frame's index. It is asked only about the frames that `recent` does not share.
     pub fn intern_stack<'a>(
         &mut self,
-        version: u32,
-        (frames, end): (&[RuntimeFrame], StackEnd),
+        StackToIntern { frames, end, space_version }: StackToIntern,
         recent: &mut RecentStack,
-        place: impl Fn(usize) -> &'a Region,
+        region_of: impl Fn(usize) -> &'a Region,
     ) -> StackId {
-        if recent.valid_for.replace((self.id, version, end)) != Some((self.id, version, end)) {
+        let valid_for = Some((self.id, space_version, end));
+        if recent.valid_for != valid_for {
+            recent.valid_for = valid_for;
             recent.frames.clear();
         }
         let shared =
@@ -170,7 +180,7 @@ impl Segment {
         recent.frames.truncate(shared);
         let mut stack = recent.frames.last().map_or(StackId::empty(end), |(_, stack)| *stack);
         for (index, &runtime) in frames[..frames.len() - shared].iter().enumerate().rev() {
-            let region = place(index);
+            let region = region_of(index);
             let module = self.module_id(&region.binary);
             let frame = Frame {
                 module,
@@ -195,7 +205,7 @@ impl Segment {
         (stack, frames.into_iter().rev())
     }
 
-    /// Takes from an unwritten sample the callers that were read after it.
+    /// Removes from an unwritten sample the callers that were read after it was taken.
     pub fn drop_far_callers(&mut self, sample: usize, end: StackEnd) {
         let frames = self.path_to(self.samples[sample].stack).1;
         let near = frames.filter(|frame| frame.method != UnwindMethod::ReadLater);

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use perf_event_open_sys::bindings as abi;
-use precord_format::{Arch, FrameKind, StackEnd, UnwindMethod, limits};
+use precord_format::{Arch, FrameKind, StackEnd, UnwindMethod};
 
 use super::address_space::AddressSpace;
 use super::far_callers::LiveStack;
+use super::observation::{Interrupt, KernelStack, UserStack};
 use super::precise::{self, Check};
 use super::tasks::{Process, ThreadState};
-use crate::kernel::{RawSample, UserState};
+use crate::kernel::UserState;
 use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk};
 
 /// Reused from sample to sample.
@@ -18,10 +18,10 @@ pub struct Stack {
     pub frames: Vec<RuntimeFrame>,
     /// How many of them are the kernel's.
     pub in_kernel: usize,
-    /// Set if that is what cut it short.
+    /// Set if a frame that is too large for the copy cut the stack short.
     pub large_frame: Option<LargeFrame>,
     shortcuts: Shortcuts,
-    /// Whether the processor's precise samples mix two moments. Arm has no such samples.
+    /// Whether a precise sample's address and stack can be from different moments. On Arm they cannot.
     mixes_moments: bool,
 }
 
@@ -50,13 +50,6 @@ impl Code for MappedCode<'_> {
     }
 }
 
-/// The addresses of a call chain that follow a context marker, up to the next marker.
-fn part_of(chain: &[u64], context: u64) -> &[u64] {
-    let after = chain.iter().position(|entry| *entry == context).map_or(&[][..], |at| &chain[at + 1..]);
-    let end = after.iter().position(|entry| *entry >= abi::PERF_CONTEXT_MAX).unwrap_or(after.len());
-    &after[..end.min(limits::STACK_DEPTH / 10)]
-}
-
 fn chain_frames(addresses: &[u64]) -> impl Iterator<Item = RuntimeFrame> {
     addresses.iter().enumerate().map(|(depth, &address)| match depth {
         0 => sampled(address),
@@ -70,12 +63,11 @@ fn sampled(address: u64) -> RuntimeFrame {
 
 impl Stack {
     pub fn new(arch: Arch) -> Self {
-        let (frames, in_kernel, large_frame, shortcuts) = Default::default();
         Self {
-            frames,
-            in_kernel,
-            large_frame,
-            shortcuts,
+            frames: Vec::new(),
+            in_kernel: 0,
+            large_frame: None,
+            shortcuts: Shortcuts::default(),
             mixes_moments: matches!(arch, Arch::X86_64 | Arch::X86),
         }
     }
@@ -83,36 +75,42 @@ impl Stack {
     pub fn assemble(
         &mut self,
         architecture: Option<&'static Architecture>,
-        sample: &RawSample,
+        sample: &Interrupt,
         thread: &mut ThreadState,
         process: &mut Process,
     ) -> StackEnd {
         let has_exited = thread.has_exited;
         self.frames.clear();
         self.large_frame = None;
-        if sample.in_kernel && !sample.has_skidded_into_kernel {
-            self.frames.extend(chain_frames(part_of(&sample.call_chain, abi::PERF_CONTEXT_KERNEL)));
+        if let KernelStack::Chain(chain) = sample.kernel {
+            self.frames.extend(chain_frames(chain));
         }
         let has_kernel_chain = !self.frames.is_empty();
-        if sample.in_kernel && !has_kernel_chain {
-            self.frames.push(sampled(sample.ip));
+        if sample.is_in_kernel() && !has_kernel_chain {
+            self.frames.push(sampled(sample.address));
         }
         self.in_kernel = self.frames.len();
 
         let space = &process.space;
-        let user_chain = part_of(&sample.call_chain, abi::PERF_CONTEXT_USER);
-        let end = match (&sample.user, architecture) {
-            (Some(user), Some(architecture)) if user_chain.is_empty() => {
-                let end;
+        let end = match (sample.user, architecture) {
+            (UserStack::Snapshot(snapshot), Some(architecture)) => {
                 let code = &mut MappedCode { architecture, space };
-                (end, self.large_frame) =
-                    Walk::new(architecture, user, code).map_or((StackEnd::NotRecorded, None), |walk| {
-                        walk.unwind_quickly((code, &mut self.shortcuts, &mut thread.trail), &mut self.frames)
-                    });
-                end
+                match Walk::new(architecture, snapshot, code) {
+                    Some(walk) => {
+                        let (end, large_frame) = walk.unwind_quickly(
+                            code,
+                            &mut self.shortcuts,
+                            &mut thread.trail,
+                            &mut self.frames,
+                        );
+                        self.large_frame = large_frame;
+                        end
+                    }
+                    None => StackEnd::NotRecorded,
+                }
             }
-            _ if !user_chain.is_empty() => self.follow_chain(architecture, user_chain, space),
-            (Some(_), _) => StackEnd::ForeignAbi,
+            (UserStack::Snapshot(_), None) => StackEnd::ForeignAbi,
+            (UserStack::Chain(chain), _) => self.follow_chain(architecture, chain, space),
             // Only the kernel's own threads have nothing mapped.
             _ if has_kernel_chain && space.is_empty() && !process.is_starting && !has_exited => {
                 StackEnd::Root
@@ -124,14 +122,15 @@ impl Stack {
         let is_doubtful = sample.is_precise && self.mixes_moments && end != StackEnd::NotRecorded;
         let end = if is_doubtful { self.check_precise(architecture, sample, space, end) } else { end };
         // A precise event's address is earlier than the registers, and is the one that counts.
-        let innermost = sampled(if sample.has_skidded_into_kernel { 0 } else { sample.ip });
+        let innermost = sampled(if sample.kernel == KernelStack::Skidded { 0 } else { sample.address });
         match self.frames.first_mut() {
             Some(first) => *first = innermost,
             None => self.frames.push(innermost),
         }
         let Some(first_of_program) = self.frames.get(self.in_kernel) else { return end };
         let is_mapped = space.find(first_of_program.address).is_some();
-        if sample.in_kernel && (process.is_starting && !is_mapped || has_exited && end != StackEnd::Root) {
+        if sample.is_in_kernel() && (process.is_starting && !is_mapped || has_exited && end != StackEnd::Root)
+        {
             // The registers are those of a program that is no longer there.
             self.frames.truncate(self.in_kernel);
             self.large_frame = None;
@@ -145,26 +144,26 @@ impl Stack {
     fn check_precise(
         &mut self,
         architecture: Option<&'static Architecture>,
-        sample: &RawSample,
+        sample: &Interrupt,
         space: &AddressSpace,
         end: StackEnd,
     ) -> StackEnd {
-        let is_unwound = !sample.in_kernel && part_of(&sample.call_chain, abi::PERF_CONTEXT_USER).is_empty();
+        let is_unwound = !sample.is_in_kernel() && !matches!(sample.user, UserStack::Chain(_));
         // The program's own frames stand still while it is in the kernel.
-        let doubted = if sample.in_kernel { self.in_kernel } else { self.frames.len() };
+        let doubted = if sample.is_in_kernel() { self.in_kernel } else { self.frames.len() };
         let frames = &self.frames[..doubted];
         let Some(first) = frames.first() else { return end };
         let verdict = match architecture
-            .filter(|_| !sample.in_kernel)
+            .filter(|_| !sample.is_in_kernel())
             .map(|architecture| Check { architecture, space })
         {
-            Some(check) if is_unwound && first.address == sample.ip => check.of_unwound(frames),
-            Some(check) => check.of_chain(frames, sample.ip),
-            None => precise::of_chain_by_distance(frames, sample.ip),
+            Some(check) if is_unwound && first.address == sample.address => check.of_unwound(frames),
+            Some(check) => check.of_chain(frames, sample.address),
+            None => precise::of_chain_by_distance(frames, sample.address),
         };
         self.frames.drain(verdict.kept.end..doubted);
         self.frames.drain(..verdict.kept.start);
-        self.in_kernel = if sample.in_kernel { verdict.kept.len() } else { 0 };
+        self.in_kernel = if sample.is_in_kernel() { verdict.kept.len() } else { 0 };
         // A walk that starts from the wrong place soon meets what is no return address.
         let has_gone_astray = is_unwound && matches!(end, StackEnd::Unmapped | StackEnd::BadUnwindInfo);
         if !verdict.is_confirmed || has_gone_astray || verdict.kept.start > 0 {
@@ -177,7 +176,8 @@ impl Stack {
     pub fn callers_now(
         &self,
         architecture: &'static Architecture,
-        (user, live): (&UserState, &LiveStack),
+        user: &UserState,
+        live: &LiveStack,
         space: &AddressSpace,
     ) -> Option<Vec<RuntimeFrame>> {
         let (mut frames, code) = (Vec::new(), &mut MappedCode { architecture, space });

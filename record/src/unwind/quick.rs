@@ -1,16 +1,14 @@
-//! The walk for nearly all stacks: those whose every frame hangs on the stack or the frame pointer by a constant.
+//! A fast walk for nearly all stacks: those in which each frame is at a fixed offset from the stack or frame pointer.
 //!
-//! It follows no other register, and gives up at anything unusual. What it does find is what `walk` would.
+//! It follows no other register, and gives up at anything unusual. When it succeeds, it finds what `walk` would.
 
 use precord_format::{FrameKind, StackEnd, UnwindMethod};
 
 use super::Architecture;
-use super::memory::StackCopy;
-use super::registers::Registers;
 use super::rule::{Cfa, Restore, Rule};
-use super::walk::{Code, MAX_FRAMES, RuntimeFrame};
+use super::walk::{Code, MAX_FRAMES, RuntimeFrame, Walk};
 
-/// Slots are offsets from the top of the frame, or 0 for a register that is not saved.
+/// A rule, cut down to what the fast walk needs. Slots are offsets from the top of the frame, or 0 for a register that is not saved.
 #[derive(Clone, Copy, Default)]
 enum Shortcut {
     #[default]
@@ -54,7 +52,15 @@ impl Shortcut {
 }
 
 /// The shortcuts for the addresses that were met lately, in any process.
-pub struct Shortcuts(Vec<(u64, u32, Shortcut)>);
+pub struct Shortcuts(Vec<CacheEntry>);
+
+#[derive(Clone, Copy, Default)]
+struct CacheEntry {
+    /// Twice the address, plus one unless it is a return address.
+    key: u64,
+    code_version: u32,
+    shortcut: Shortcut,
+}
 
 impl Default for Shortcuts {
     fn default() -> Self {
@@ -71,28 +77,29 @@ impl Shortcuts {
         let (key, version) = (doubled | u64::from(frame.kind == FrameKind::Exact), code.version());
         let hash = (key ^ u64::from(version) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let entry = &mut self.0[(hash >> (64 - Self::BITS)) as usize];
-        if (entry.0, entry.1) != (key, version) {
+        if (entry.key, entry.code_version) != (key, version) {
             let rule = code.rule(frame.address, frame.kind);
-            *entry =
-                (key, version, rule.and_then(|rule| Shortcut::of(architecture, &rule)).unwrap_or_default());
+            let shortcut = rule.and_then(|rule| Shortcut::of(architecture, &rule)).unwrap_or_default();
+            *entry = CacheEntry { key, code_version: version, shortcut };
         }
-        entry.2
+        entry.shortcut
     }
 }
 
-/// Where a thread's last stack had its return addresses, and so where the next will probably have them.
+/// Where a thread's last stack had its return addresses. The next will probably have them there too, so they are prefetched.
 #[derive(Default)]
 pub struct Trail(Vec<u64>);
 
-/// Appends the callers of `frame`. `None` if they do not reach the root, and then some may be wrong.
+/// Appends the callers of the sampled frame. `None` if they do not reach the root, and then some may be wrong.
 pub fn walk_to_root(
-    architecture: &Architecture,
-    (registers, stack, address_mask): (&Registers, &StackCopy, u64),
-    (code, shortcuts, trail): (&mut impl Code, &mut Shortcuts, &mut Trail),
-    mut frame: RuntimeFrame,
+    walk: &Walk,
+    code: &mut impl Code,
+    shortcuts: &mut Shortcuts,
+    trail: &mut Trail,
     frames: &mut Vec<RuntimeFrame>,
 ) -> Option<()> {
     const INNERMOST_BYTES: usize = 1024;
+    let Walk { architecture, ref registers, ref stack, address_mask, sampled: mut frame, .. } = *walk;
     let as_before = trail.0.drain(..).map(|address| address.wrapping_sub(stack.start) as usize);
     stack.bytes.prefetch((0..INNERMOST_BYTES).step_by(64).chain(as_before));
     let word = |address: u64| stack.bytes.word(address.checked_sub(stack.start)?.try_into().ok()?);
@@ -111,8 +118,8 @@ pub fn walk_to_root(
         if top < floor || top == floor && frame.kind != FrameKind::Exact {
             return None;
         }
-        let [return_at, frame_pointer_at] =
-            [return_slot, frame_pointer_slot].map(|slot| top.wrapping_add_signed(slot.into()));
+        let return_at = top.wrapping_add_signed(return_slot.into());
+        let frame_pointer_at = top.wrapping_add_signed(frame_pointer_slot.into());
         // Below the stack pointer, an epilogue has popped it already.
         if frame_pointer_slot != 0 && frame_pointer_at >= stack.start {
             frame_pointer = word(frame_pointer_at);

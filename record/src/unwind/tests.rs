@@ -105,7 +105,7 @@ impl Program {
         let code = &mut Mapped(Tables::new(architecture, sections), self.code.clone());
         let walk = Walk::new(architecture, &user, code).unwrap();
         let (end, _) =
-            walk.unwind_quickly((code, &mut Shortcuts::default(), &mut Trail::default()), &mut frames);
+            walk.unwind_quickly(code, &mut Shortcuts::default(), &mut Trail::default(), &mut frames);
         (frames, end)
     }
 

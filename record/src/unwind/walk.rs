@@ -41,16 +41,16 @@ pub struct LargeFrame {
 }
 
 pub struct Walk<'a> {
-    architecture: &'a Architecture,
-    registers: Registers,
-    stack: StackCopy<'a>,
-    /// Strips a signature from a return address.
-    address_mask: u64,
+    pub(super) architecture: &'a Architecture,
+    pub(super) registers: Registers,
+    pub(super) stack: StackCopy<'a>,
+    /// Strips Arm's pointer-authentication bits from a return address.
+    pub(super) address_mask: u64,
     /// The next frame lies at or above this.
     floor: u64,
     /// The top of the last frame that tables described.
     ceiling: u64,
-    sampled: RuntimeFrame,
+    pub(super) sampled: RuntimeFrame,
     is_32_bit: bool,
 }
 
@@ -60,9 +60,10 @@ impl<'a> Walk<'a> {
         let registers = Registers::sampled(architecture, user);
         let (address, start) =
             (registers.get(architecture.program_counter)?, registers.get(architecture.stack_pointer)?);
-        let address_mask = match architecture.signs_return_addresses {
-            true => u64::MAX >> (code.highest_address() | 1).leading_zeros(),
-            false => u64::MAX,
+        let address_mask = if architecture.signs_return_addresses {
+            u64::MAX >> (code.highest_address() | 1).leading_zeros()
+        } else {
+            u64::MAX
         };
         Some(Self {
             architecture,
@@ -102,15 +103,14 @@ impl<'a> Walk<'a> {
     /// The same, with what earlier walks have learned. `trail` is the thread's own.
     pub fn unwind_quickly(
         self,
-        (code, shortcuts, trail): (&mut impl Code, &mut Shortcuts, &mut Trail),
+        code: &mut impl Code,
+        shortcuts: &mut Shortcuts,
+        trail: &mut Trail,
         frames: &mut Vec<RuntimeFrame>,
     ) -> (StackEnd, Option<LargeFrame>) {
-        let (first, state) = (frames.len(), (&self.registers, &self.stack, self.address_mask));
+        let first = frames.len();
         frames.push(self.sampled);
-        if self.is_32_bit
-            || quick::walk_to_root(self.architecture, state, (code, shortcuts, trail), self.sampled, frames)
-                .is_none()
-        {
+        if self.is_32_bit || quick::walk_to_root(&self, code, shortcuts, trail, frames).is_none() {
             frames.truncate(first);
             return self.unwind(code, frames);
         }
@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
     ) -> StackEnd {
         let mut rule = code.rule(frame.address, frame.kind);
         for _ in 1..MAX_FRAMES {
-            let (caller, unless_code) = match rule.as_deref() {
+            let (caller, end_if_not_code) = match rule.as_deref() {
                 None => return StackEnd::Unmapped,
                 Some(Rule::End(end)) => return *end,
                 Some(Rule::Step(step)) if step.is_inferred => {
@@ -154,7 +154,7 @@ impl<'a> Walk<'a> {
             rule = code.rule(frame.address, frame.kind);
             if rule.is_none() {
                 // Whatever was read there is no return address, and might be the program's data.
-                return unless_code;
+                return end_if_not_code;
             }
             // A trampoline has called nothing: the address is its first, and the byte before is another function's.
             let is_trampoline = rule.as_deref().is_some_and(Rule::is_signal_frame);
@@ -182,10 +182,13 @@ impl<'a> Walk<'a> {
         self.registers.set(self.architecture.stack_pointer, Some(cfa));
         for (register, restore) in &step.restores {
             let old = old.as_ref().unwrap_or(&self.registers);
-            let saved_at = |slot: u64| match slot < self.stack.start && *register != step.return_address {
-                // An epilogue has popped it already. Compilers do not update the tables for that.
-                true => old.get(*register).ok_or(StackEnd::BadUnwindInfo),
-                false => self.stack.word(slot),
+            let saved_at = |slot: u64| {
+                if slot < self.stack.start && *register != step.return_address {
+                    // An epilogue has popped it already. Compilers do not update the tables for that.
+                    old.get(*register).ok_or(StackEnd::BadUnwindInfo)
+                } else {
+                    self.stack.word(slot)
+                }
             };
             let value = match restore {
                 Restore::At(offset) => saved_at(cfa.wrapping_add_signed(*offset)),

@@ -23,6 +23,7 @@ fn source_of(binary: &Binary) -> &'static str {
         Some(NameSource::KernelSymbols) => "kallsyms",
         Some(NameSource::PerfMap) => "perf map",
         Some(NameSource::JitDump) => "jitdump",
+        Some(NameSource::Interpreter) => "the interpreter",
         Some(NameSource::Other) => "unknown",
         Some(NameSource::Nothing) | None => "none",
     }

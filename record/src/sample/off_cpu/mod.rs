@@ -38,15 +38,15 @@ enum State {
     Unknown,
 }
 
-struct Watched {
+struct TrackedThread {
     thread: Thread,
     state: State,
-    /// That with which it last left the CPU.
+    /// The stack with which it last left the CPU.
     stack: Option<SwitchStack>,
     burst: Burst,
 }
 
-/// What it takes to charge any thread.
+/// What is the same for all threads when their absences become samples.
 struct Accounting {
     event: EventId,
     /// Why a switch has no stack.
@@ -57,9 +57,9 @@ struct Accounting {
 
 pub struct OffCpu {
     accounting: Accounting,
-    /// Those whose switch record is still to come.
+    /// The stacks whose switch record is still to come.
     stacks: HashMap<Tid, SwitchStack>,
-    threads: HashMap<Tid, Watched>,
+    threads: HashMap<Tid, TrackedThread>,
     /// Switch records before this may be missing.
     lost_until: Timestamp,
     /// Set while there are threads to ask /proc about.
@@ -68,23 +68,29 @@ pub struct OffCpu {
 }
 
 impl Accounting {
-    fn charge(&mut self, watched: &mut Watched, until: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
-        let State::Absent { since, flags } = watched.state else { return };
+    fn charge(
+        &mut self,
+        tracked: &mut TrackedThread,
+        until: Timestamp,
+        tasks: &mut Tasks,
+        segment: &mut Segment,
+    ) {
+        let State::Absent { since, flags } = tracked.state else { return };
         if until <= since {
             return;
         }
-        watched.state = State::Absent { since: until, flags };
+        tracked.state = State::Absent { since: until, flags };
         if !self.is_paused {
             let absence = Sample {
                 event: self.event,
-                task: tasks.get(watched.thread, since).0.id(segment),
+                task: tasks.get(tracked.thread, since).state.id(segment),
                 time: since,
                 period: until.0 - since.0,
-                stack: watched.stack.map_or(StackId::empty(self.without_stack), |known| known.stack),
+                stack: tracked.stack.map_or(StackId::empty(self.without_stack), |known| known.stack),
                 flags,
                 ..Sample::default()
             };
-            watched.burst.add(absence, &mut self.grain, |sample| segment.add_sample(sample));
+            tracked.burst.add(absence, &mut self.grain, |sample| segment.add_sample(sample));
         }
     }
 }
@@ -119,35 +125,35 @@ impl OffCpu {
             Switch::Waits => SampleFlags::WAITING,
             Switch::Preempted => SampleFlags::PREEMPTED,
             Switch::In => {
-                if let Some(watched) = self.threads.get_mut(&thread.tid).filter(|_| now >= self.lost_until) {
-                    self.accounting.charge(watched, now, tasks, segment);
-                    watched.state = State::Running;
+                if let Some(tracked) = self.threads.get_mut(&thread.tid).filter(|_| now >= self.lost_until) {
+                    self.accounting.charge(tracked, now, tasks, segment);
+                    tracked.state = State::Running;
                 }
                 return;
             }
         };
         // The idle task is not waiting for anything, and a dead thread does not come back.
-        if thread.tid == Tid(0) || thread.tid == Tid(u32::MAX) || tasks.get(thread, now).0.has_exited {
+        if thread.tid == Tid(0) || thread.tid == Tid(u32::MAX) || tasks.get(thread, now).state.has_exited {
             return;
         }
         let state = if now < self.lost_until { State::Unknown } else { State::Absent { since: now, flags } };
-        let new = || Watched { thread, state, stack, burst: Burst::default() };
-        let watched = self.threads.entry(thread.tid).or_insert_with(new);
-        (watched.thread, watched.state, watched.stack) = (thread, state, stack);
+        let new = || TrackedThread { thread, state, stack, burst: Burst::default() };
+        let tracked = self.threads.entry(thread.tid).or_insert_with(new);
+        (tracked.thread, tracked.state, tracked.stack) = (thread, state, stack);
     }
 
     pub fn exit(&mut self, tid: Tid, segment: &mut Segment) {
         self.stacks.remove(&tid);
-        if let Some(mut watched) = self.threads.remove(&tid) {
-            watched.burst.close(|sample| segment.add_sample(sample));
+        if let Some(mut tracked) = self.threads.remove(&tid) {
+            tracked.burst.close(|sample| segment.add_sample(sample));
         }
     }
 
     /// Switch records from `now` to `until` may be missing.
     pub fn note_loss(&mut self, now: Timestamp, until: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
-        for watched in self.threads.values_mut() {
-            self.accounting.charge(watched, now, tasks, segment);
-            watched.state = State::Unknown;
+        for tracked in self.threads.values_mut() {
+            self.accounting.charge(tracked, now, tasks, segment);
+            tracked.state = State::Unknown;
         }
         self.lost_until = self.lost_until.max(until);
         self.next_look = Some(self.lost_until.max(Timestamp(self.last_look.0 + LOOK_INTERVAL_NS)));
@@ -160,17 +166,17 @@ impl OffCpu {
         }
         self.last_look = now;
         let locator = &tasks.binaries.locator;
-        for watched in self.threads.values_mut().filter(|watched| matches!(watched.state, State::Unknown)) {
-            if !locator.is_asleep(watched.thread) {
+        for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Unknown)) {
+            if !locator.is_asleep(tracked.thread) {
                 continue;
             }
             // It may have woken meanwhile, and be waiting somewhere else.
             let is_still_there = |known: &SwitchStack| {
-                known.position.is_some() && known.position == locator.blocked_position(watched.thread)
+                known.position.is_some() && known.position == locator.blocked_position(tracked.thread)
             };
-            watched.stack = watched.stack.filter(is_still_there);
+            tracked.stack = tracked.stack.filter(is_still_there);
             if let Some(since) = locator.present() {
-                watched.state = State::Absent { since, flags: SampleFlags::WAITING };
+                tracked.state = State::Absent { since, flags: SampleFlags::WAITING };
             }
         }
     }
@@ -178,28 +184,28 @@ impl OffCpu {
     /// Turns all time up to now into samples, that of threads that are still away included.
     pub fn flush(&mut self, now: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
         self.stacks.retain(|tid, _| tasks.is_living(*tid));
-        self.threads.retain(|tid, watched| {
+        self.threads.retain(|tid, tracked| {
             // Not every exit has a record.
             let is_living = tasks.is_living(*tid);
             if is_living {
-                self.accounting.charge(watched, now, tasks, segment);
+                self.accounting.charge(tracked, now, tasks, segment);
             }
-            watched.burst.close(|sample| segment.add_sample(sample));
+            tracked.burst.close(|sample| segment.add_sample(sample));
             is_living
         });
     }
 
-    /// Flush first.
+    /// Call `flush` first.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.accounting.is_paused = is_paused;
     }
 
-    /// Flush first.
+    /// Carries the stacks of waits that go on into the next segment. Call `flush` first.
     pub fn move_to(&mut self, next: &mut Segment, earlier: &Segment) {
-        for watched in self.threads.values_mut().filter(|watched| matches!(watched.state, State::Running)) {
-            watched.stack = None;
+        for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Running)) {
+            tracked.stack = None;
         }
-        let of_waits = self.threads.values_mut().filter_map(|watched| watched.stack.as_mut());
+        let of_waits = self.threads.values_mut().filter_map(|tracked| tracked.stack.as_mut());
         for known in self.stacks.values_mut().chain(of_waits) {
             known.stack = next.adopt(earlier, known.stack);
         }

@@ -53,7 +53,7 @@ impl Tasks {
     pub fn tick(&mut self, now: Timestamp, segment: &mut Segment) {
         self.look_for_lost_exits();
         while let Some((_, task)) = self.expiry.vanished.pop_front_if(|(seen, _)| *seen <= now) {
-            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
+            if self.remembers(task) {
                 self.exit(thread_of(task), now, segment);
             }
         }
@@ -81,7 +81,7 @@ impl Tasks {
         while let Some((_, task)) =
             self.expiry.exited_threads.pop_front_if(|(then, _)| age(then) > THREAD_AFTERLIFE_NS)
         {
-            if self.threads.get(&task.tid).is_some_and(|state| state.task == task) {
+            if self.remembers(task) {
                 self.forget(task.tid);
             }
         }

@@ -11,11 +11,11 @@ use self::expiry::Expiry;
 use super::address_space::{AddressSpace, Region};
 use super::binaries::Binaries;
 use super::binary::{Binary, Usage};
-use super::far_callers::Watches;
+use super::far_callers::LargeFrames;
 use super::locator::Locator;
-use super::plan::Share;
 use super::segment::{RecentStack, Segment};
-use crate::kernel::{Map, SourceId, Thread};
+use super::settings::Share;
+use crate::kernel::{Map, Thread};
 use crate::unwind::Trail;
 
 /// How soon /proc is asked again about a process whose samples lie outside its mappings.
@@ -25,22 +25,18 @@ pub struct ThreadState {
     pub task: Task,
     name: Option<Vec<u8>>,
     id: Option<(SegmentId, TaskId)>,
-    /// Whether it is in this pipeline's share.
+    /// Whether it is in this recorder's share.
     is_ours: bool,
     pub has_exited: bool,
-    /// The number of gaps that there had been when its name was last known to be right.
+    /// `Tasks::gaps` as it was when its name was last known to be right.
     gaps_seen: u32,
     pub recent: RecentStack,
     pub trail: Trail,
-    pub watches: Watches,
-    /// For each source and CPU, the one opened event whose samples count. See `Plan::may_sample_twice`.
-    pub accepted: Vec<(SourceId, Option<u32>, u64)>,
-    /// (event's id, its count at this thread's last sample).
-    pub last_counts: Vec<(u64, u64)>,
+    pub large_frames: LargeFrames,
 }
 
 impl ThreadState {
-    /// Declares it first if it is new to the segment.
+    /// Adds the thread to the segment if it is new there.
     pub fn id(&mut self, segment: &mut Segment) -> TaskId {
         if let Some((_, id)) = self.id.filter(|(within, _)| *within == segment.id) {
             return id;
@@ -66,16 +62,17 @@ pub struct Process {
     /// It has called exec, and has not been seen in the new program yet.
     pub is_starting: bool,
     jit: Option<(Rc<Binary>, Usage)>,
-    /// Those that have not been forgotten yet, and those of them that have not exited.
+    /// Includes those that have exited and are not forgotten yet.
     threads: usize,
     living_threads: usize,
     regions_after_pruning: usize,
     gaps_seen: u32,
+    /// When its mappings were last read from /proc.
     last_asked: Option<Timestamp>,
 }
 
 /// A thread with its process, and the way to its memory.
-pub struct Sampled<'a> {
+pub struct ThreadContext<'a> {
     pub thread: Thread,
     pub state: &'a mut ThreadState,
     pub process: &'a mut Process,
@@ -87,6 +84,7 @@ pub struct Tasks {
     processes: HashMap<Pid, Process>,
     pub binaries: Binaries,
     expiry: Expiry,
+    /// How many times records of threads and mappings have been lost.
     gaps: u32,
     share: Share,
     /// How many regions and threads have been copied, moved or searched, at most.
@@ -107,12 +105,7 @@ impl Tasks {
     }
 
     /// A thread that no record has announced starts now.
-    pub fn get(&mut self, thread: Thread, now: Timestamp) -> (&mut ThreadState, &mut Process) {
-        let Sampled { state, process, .. } = self.sampled(thread, now);
-        (state, process)
-    }
-
-    pub fn sampled(&mut self, thread: Thread, now: Timestamp) -> Sampled<'_> {
+    pub fn get(&mut self, thread: Thread, now: Timestamp) -> ThreadContext<'_> {
         if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
             let name = if thread.tid == Tid(0) {
                 Some(b"swapper".to_vec())
@@ -123,7 +116,7 @@ impl Tasks {
         }
         let state = self.threads.get_mut(&thread.tid).expect("it has just been started");
         let process = self.processes.entry(thread.pid).or_default();
-        Sampled { thread, state, process, locator: &*self.binaries.locator }
+        ThreadContext { thread, state, process, locator: &*self.binaries.locator }
     }
 
     fn start(&mut self, thread: Thread, now: Timestamp, name: Option<Vec<u8>>) -> &mut ThreadState {
@@ -136,9 +129,7 @@ impl Tasks {
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
             trail: Trail::default(),
-            watches: Watches::default(),
-            accepted: Vec::new(),
-            last_counts: Vec::new(),
+            large_frames: LargeFrames::default(),
         };
         let new_process = || Process { since: now, gaps_seen: self.gaps, ..Process::default() };
         let process = self.processes.entry(thread.pid).or_insert_with(new_process);
@@ -207,7 +198,9 @@ impl Tasks {
             self.steps += self.threads.len() as u64;
             let others = self.threads.values().filter(|state| state.task.pid == thread.pid);
             let others: Vec<_> = others.map(|state| Thread { tid: state.task.tid, ..thread }).collect();
-            others.into_iter().for_each(|other| self.exit(other, now, segment));
+            for other in others {
+                self.exit(other, now, segment);
+            }
         }
         let is_new = |known: &ThreadState| known.task.pid != thread.pid || known.has_exited;
         if self.threads.get(&thread.tid).is_none_or(is_new) {
@@ -216,9 +209,9 @@ impl Tasks {
         if exec {
             self.renew(thread.pid, now).is_starting = true;
         }
-        let state = self.get(thread, now).0;
+        let state = self.get(thread, now).state;
         if exec {
-            state.watches = Watches::default();
+            state.large_frames = LargeFrames::default();
         }
         if let Some(id) = state.id_if_ours(segment).filter(|_| exec || state.name.as_ref() != Some(&name)) {
             if exec {
@@ -283,6 +276,10 @@ impl Tasks {
             + self.binaries.memory()
     }
 
+    pub fn remembers(&self, task: Task) -> bool {
+        self.threads.get(&task.tid).is_some_and(|state| state.task == task)
+    }
+
     pub fn is_living(&self, tid: Tid) -> bool {
         self.threads.get(&tid).is_some_and(|state| !state.has_exited)
     }
@@ -299,7 +296,7 @@ impl Tasks {
     /// Before a sample is unwound, makes up from /proc for records that were lost or never sent.
     pub fn repair(&mut self, thread: Thread, address: Option<u64>, now: Timestamp, segment: &mut Segment) {
         let gaps = self.gaps;
-        let (state, process) = self.get(thread, now);
+        let ThreadContext { state, process, .. } = self.get(thread, now);
         let is_name_doubtful = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;
         let is_doubtful = std::mem::replace(&mut process.gaps_seen, gaps) != gaps;
         let is_lacking = address.is_some_and(|address| process.space.find(address).is_none())

@@ -1,14 +1,17 @@
-//! What a pipeline is to make of its records.
+//! What the records of each attr are for.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
-use precord_format::{Event, EventId, Run, Tid};
+use precord_format::{Event, EventId, Run};
 
-/// What the records of one attr are for.
+use crate::sample::{BlockedTime, Settings, Share};
+
+/// What one attr was opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Samples(EventId),
+    /// The stacks with which threads leave the CPU.
     SwitchStacks,
     /// Mappings, names, starts, exits and switches.
     Tasks,
@@ -27,28 +30,21 @@ pub struct Plan {
     /// A thread that starts during an attach can both inherit an event and have one opened on it.
     pub may_sample_twice: bool,
     pub off_cpu: Option<EventId>,
-    /// A reader at the end of a pipe cannot wait for the names until the end.
     pub names_at_each_flush: bool,
     pub keep_last: Option<Duration>,
     pub share: Share,
 }
 
-/// Which of the target's threads a pipeline writes down, where several write to one file.
-#[derive(Clone, Copy, Debug)]
-pub struct Share {
-    pub index: u32,
-    pub count: u32,
-}
-
-impl Share {
-    pub const ALL: Self = Self { index: 0, count: 1 };
-
-    /// Mixed, because busy threads often have every second or fourth tid.
-    pub fn index_of(tid: Tid, count: u32) -> u32 {
-        ((u64::from(tid.0.wrapping_mul(0x9e37_79b9)) * u64::from(count)) >> 32) as u32
-    }
-
-    pub fn has(self, tid: Tid) -> bool {
-        Self::index_of(tid, self.count) == self.index
+impl Plan {
+    pub fn recorder_settings(&self) -> Settings {
+        let has_stacks = self.sources.contains(&Source::SwitchStacks);
+        Settings {
+            run: self.run.clone(),
+            events: self.events.clone(),
+            blocked_time: self.off_cpu.map(|event| BlockedTime { event, has_stacks }),
+            names_at_each_flush: self.names_at_each_flush,
+            keep_last: self.keep_last,
+            share: self.share,
+        }
     }
 }

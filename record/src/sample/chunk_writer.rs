@@ -24,21 +24,21 @@ impl Sink for std::fs::File {}
 /// `None` once the end mark is written.
 type SharedWriter = Arc<Mutex<Option<Writer<Box<dyn Sink>>>>>;
 
-pub struct Journal {
+pub struct ChunkWriter {
     writer: SharedWriter,
-    jobs: Option<mpsc::Sender<(SegmentId, Vec<NameRequest>)>>,
-    /// Of the naming thread. It disconnects when that is done.
-    failure: Option<mpsc::Receiver<Error>>,
-    scribe: Option<Scribe>,
+    to_naming_thread: Option<mpsc::Sender<(SegmentId, Vec<NameRequest>)>>,
+    /// It disconnects when the naming thread is done.
+    naming_failure: Option<mpsc::Receiver<Error>>,
+    writer_thread: Option<WriterThread>,
 }
 
-/// A thread that encodes and writes. Requests for names pass through it, so that names follow their modules.
-struct Scribe {
-    errands: mpsc::SyncSender<(SegmentId, Errand)>,
+/// Encodes and writes. Requests for names pass through it, so that names follow their modules in the file.
+struct WriterThread {
+    jobs: mpsc::SyncSender<(SegmentId, Job)>,
     thread: JoinHandle<Result<(), Error>>,
 }
 
-enum Errand {
+enum Job {
     Write(Vec<Chunk>),
     Name(Vec<NameRequest>),
 }
@@ -57,14 +57,14 @@ fn write(
     writer.flush()
 }
 
-impl Journal {
+impl ChunkWriter {
     pub fn new(sink: Box<dyn Sink>, namer: Option<Namer>) -> io::Result<Self> {
         let writer = Arc::new(Mutex::new(Some(Writer::new(sink))));
         let Some(mut namer) = namer else {
-            return Ok(Self { writer, jobs: None, failure: None, scribe: None });
+            return Ok(Self { writer, to_naming_thread: None, naming_failure: None, writer_thread: None });
         };
-        let (jobs, queue) = mpsc::channel();
-        let (report, failure) = mpsc::channel();
+        let (to_naming_thread, queue) = mpsc::channel();
+        let (report, naming_failure) = mpsc::channel();
         let shared = writer.clone();
         std::thread::Builder::new().name("names".into()).spawn(move || {
             let name =
@@ -75,33 +75,45 @@ impl Journal {
             // Before the namer is dropped, which takes a while after a large binary.
             drop(report);
         })?;
-        Ok(Self { writer, jobs: Some(jobs), failure: Some(failure), scribe: None })
+        Ok(Self {
+            writer,
+            to_naming_thread: Some(to_naming_thread),
+            naming_failure: Some(naming_failure),
+            writer_thread: None,
+        })
     }
 
     /// It must be dropped before this one is finished.
     pub fn for_another_thread(&self) -> Self {
-        Self { writer: self.writer.clone(), jobs: self.jobs.clone(), failure: None, scribe: None }
+        Self {
+            writer: self.writer.clone(),
+            to_naming_thread: self.to_naming_thread.clone(),
+            naming_failure: None,
+            writer_thread: None,
+        }
     }
 
     /// For input that is all there, so that only the time to its end counts. A failure shows in `finish`.
     pub(crate) fn writing_in_background(self) -> io::Result<Self> {
-        const WAITING_ERRANDS: usize = 4;
-        let (direct, (errands, queue)) = (self.for_another_thread(), mpsc::sync_channel(WAITING_ERRANDS));
+        const WAITING_JOBS: usize = 4;
+        let (direct, (jobs, queue)) = (self.for_another_thread(), mpsc::sync_channel(WAITING_JOBS));
         let thread = std::thread::Builder::new().name("write".into()).spawn(move || {
-            for (segment, errand) in queue {
-                match errand {
-                    Errand::Write(chunks) => direct.write(segment, chunks)?,
-                    Errand::Name(requests) => direct.name(segment, requests),
+            for (segment, job) in queue {
+                match job {
+                    Job::Write(chunks) => direct.write(segment, chunks)?,
+                    Job::Name(requests) => direct.name(segment, requests),
                 }
             }
             Ok(())
         })?;
-        Ok(Self { scribe: Some(Scribe { errands, thread }), ..self })
+        Ok(Self { writer_thread: Some(WriterThread { jobs, thread }), ..self })
     }
 
     /// For a file that is read once and thrown away.
     pub fn compressing_lightly(self) -> Self {
-        lock(&self.writer).iter_mut().for_each(Writer::compress_lightly);
+        if let Some(writer) = &mut *lock(&self.writer) {
+            writer.compress_lightly();
+        }
         self
     }
 
@@ -110,10 +122,10 @@ impl Journal {
         segment: SegmentId,
         chunks: impl IntoIterator<Item = Chunk>,
     ) -> Result<(), Error> {
-        match (self.failure.as_ref().map(mpsc::Receiver::try_recv), &self.scribe) {
+        match (self.naming_failure.as_ref().map(mpsc::Receiver::try_recv), &self.writer_thread) {
             (Some(Ok(error)), _) => Err(error),
-            (_, Some(scribe)) => {
-                let _ = scribe.errands.send((segment, Errand::Write(chunks.into_iter().collect())));
+            (_, Some(writer_thread)) => {
+                let _ = writer_thread.jobs.send((segment, Job::Write(chunks.into_iter().collect())));
                 Ok(())
             }
             _ => write(&self.writer, segment, chunks),
@@ -121,11 +133,12 @@ impl Journal {
     }
 
     pub(super) fn name(&self, segment: SegmentId, requests: Vec<NameRequest>) {
-        if let Some(scribe) = &self.scribe {
-            let _ = scribe.errands.send((segment, Errand::Name(requests)));
-        } else if let Some(jobs) = self.jobs.as_ref().filter(|_| !requests.is_empty()) {
+        if let Some(writer_thread) = &self.writer_thread {
+            let _ = writer_thread.jobs.send((segment, Job::Name(requests)));
+        } else if let Some(to_naming_thread) = self.to_naming_thread.as_ref().filter(|_| !requests.is_empty())
+        {
             // If the thread has failed, the next write says so.
-            let _ = jobs.send((segment, requests));
+            let _ = to_naming_thread.send((segment, requests));
         }
     }
 
@@ -137,18 +150,19 @@ impl Journal {
         lock(&self.writer).as_ref().map_or(0, Writer::bytes_written)
     }
 
-    /// Waits for the names, unless `give_up` comes true first, and writes the end mark of the last segment, if one is given. Returns whether
-    /// all names are in.
+    /// Waits for the names, unless `give_up` comes true first. Returns whether all names are in.
+    ///
+    /// `last` is the segment that gets the end mark. Without one, the file reads as cut short.
     pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
-        if let Some(Scribe { errands, thread }) = self.scribe {
-            drop(errands);
+        if let Some(WriterThread { jobs, thread }) = self.writer_thread {
+            drop(jobs);
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         }
         let mut has_names = true;
-        drop(self.jobs);
-        if let Some(failure) = self.failure {
+        drop(self.to_naming_thread);
+        if let Some(naming_failure) = self.naming_failure {
             while has_names {
-                match failure.recv_timeout(Duration::from_millis(50)) {
+                match naming_failure.recv_timeout(Duration::from_millis(50)) {
                     Ok(error) => return Err(error),
                     Err(RecvTimeoutError::Disconnected) => break,
                     Err(RecvTimeoutError::Timeout) => has_names = !give_up(),

@@ -1,0 +1,84 @@
+//! What any source of samples hands to the recorder.
+
+use precord_format::{EventId, Fields, StackEnd, Timestamp};
+
+use super::interpreted::SourceLine;
+use crate::kernel::{Thread, UserState};
+use crate::unwind::RuntimeFrame;
+
+/// Something that a thread did at one moment, and the stack that did it.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub thread: Thread,
+    pub time: Timestamp,
+    pub cpu: Option<u32>,
+    /// Each becomes a sample. There are several when a group of counters is read at once.
+    pub values: &'a [Value],
+    pub fields: Fields,
+    pub stack: StackInput<'a>,
+}
+
+/// How much of an event an observation stands for, in the event's unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub event: EventId,
+    pub amount: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum StackInput<'a> {
+    /// The recorder is to work out the frames.
+    Interrupt(Interrupt<'a>),
+    /// The source knows the frames, innermost first, and why they end.
+    Finished { frames: &'a [FinishedFrame<'a>], end: StackEnd },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FinishedFrame<'a> {
+    /// An address in the thread's process.
+    Native(RuntimeFrame),
+    Interpreted(&'a SourceLine),
+}
+
+/// What the kernel saw of a thread when it interrupted it.
+#[derive(Clone, Copy, Debug)]
+pub struct Interrupt<'a> {
+    /// The instruction to charge.
+    pub address: u64,
+    /// The address may be from an earlier moment than the stacks.
+    pub is_precise: bool,
+    pub kernel: KernelStack<'a>,
+    pub user: UserStack<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KernelStack<'a> {
+    /// The thread was running its own code.
+    NotInKernel,
+    /// The event leaves the kernel out, and its interrupt landed there all the same.
+    Skidded,
+    /// Innermost first. Empty if the kernel was not asked for it.
+    Chain(&'a [u64]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum UserStack<'a> {
+    /// The registers and a copy of the stack's memory.
+    Snapshot(&'a UserState),
+    /// The addresses that the kernel found by following frame pointers, innermost first.
+    Chain(&'a [u64]),
+    Missing,
+}
+
+impl<'a> Interrupt<'a> {
+    pub fn is_in_kernel(&self) -> bool {
+        self.kernel != KernelStack::NotInKernel
+    }
+
+    pub fn snapshot(&self) -> Option<&'a UserState> {
+        match self.user {
+            UserStack::Snapshot(snapshot) => Some(snapshot),
+            UserStack::Chain(_) | UserStack::Missing => None,
+        }
+    }
+}

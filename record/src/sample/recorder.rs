@@ -1,0 +1,366 @@
+//! Takes observations and the news of threads and mappings, and writes them down a segment at a time.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use precord_elf::NameRequest;
+use precord_format::{
+    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Remark, Run, Sample, SegmentId, Table, Task, Tid,
+    Timestamp, Totals, limits,
+};
+
+use super::binaries::Binaries;
+use super::chunk_writer::ChunkWriter;
+use super::far_callers::FarCallers;
+use super::jit::JitFinder;
+use super::locator::Locator;
+use super::observation::{Observation, StackInput};
+use super::off_cpu::{OffCpu, SwitchStack};
+use super::resolver::{Resolved, Resolver, StackUse};
+use super::segment::Segment;
+use super::settings::Settings;
+use super::tasks::Tasks;
+use crate::kernel::{Map, Switch, Thread};
+use crate::unwind::{Architecture, UserPosition};
+
+/// `--keep-last` keeps this many whole segments, and the one being written.
+const KEPT_SEGMENTS: u32 = 4;
+/// So many fit in a core's cache while they are sorted and encoded, and while they are decoded.
+const SAMPLES_A_CHUNK: usize = 8192;
+
+/// A source calls `advance_to`, then one method for what has happened, then `write_if_due`.
+pub struct Recorder {
+    settings: Settings,
+    tasks: Tasks,
+    resolver: Resolver,
+    off_cpu: Option<OffCpu>,
+    segment: Segment,
+    /// The id and the end of each segment that `--keep-last` has not dropped yet.
+    closed: VecDeque<(SegmentId, Timestamp)>,
+    writer: ChunkWriter,
+    /// The latest time that a source has told of.
+    now: Timestamp,
+    /// The unwritten samples that have far callers, which may yet be taken back.
+    provisional: Vec<(Range<usize>, Rc<FarCallers>)>,
+    /// Without those of blocked time, whose number means nothing.
+    pub samples: u64,
+    pub lost_samples: u64,
+}
+
+impl Recorder {
+    pub fn new(settings: Settings, locator: Box<dyn Locator>, writer: ChunkWriter) -> Result<Self, Error> {
+        let recorder = Self {
+            tasks: Tasks::new(Binaries::new(locator, settings.share), settings.share),
+            resolver: Resolver::new(settings.run.arch),
+            off_cpu: settings.blocked_time.map(|wanted| OffCpu::new(wanted.event, wanted.has_stacks)),
+            segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
+            closed: VecDeque::new(),
+            writer,
+            now: settings.run.start,
+            provisional: Vec::new(),
+            samples: 0,
+            lost_samples: 0,
+            settings,
+        };
+        recorder.write_heading()?;
+        Ok(recorder)
+    }
+
+    /// Each segment begins with it, so that it can stand alone.
+    fn write_heading(&self) -> Result<(), Error> {
+        let Settings { run, events, .. } = &self.settings;
+        let (start, elapsed) = (self.segment.start, self.segment.start.0.saturating_sub(run.start.0));
+        let run = Run {
+            start,
+            start_unix: if run.start_unix == 0 { 0 } else { run.start_unix.saturating_add(elapsed) },
+            ..run.clone()
+        };
+        self.writer.write(
+            self.segment.id,
+            [Chunk::Run(run), Chunk::Events(Table { first: 0, rows: events.clone() })],
+        )
+    }
+
+    pub fn advance_to(&mut self, time: Timestamp) {
+        self.now = self.now.max(time);
+    }
+
+    pub fn observe(&mut self, observation: &Observation) {
+        let Observation { thread, time, cpu, values, fields, ref stack } = *observation;
+        let Resolved { stack, far_callers } = self.resolve(thread, time, stack, StackUse::Sample);
+        let task = self.tasks.get(thread, time).state.id(&mut self.segment);
+        let first = self.segment.unwritten_samples();
+        for value in values {
+            let (event, period) = (value.event, value.amount);
+            self.segment.add_sample(Sample {
+                event,
+                task,
+                cpu,
+                time,
+                period,
+                stack,
+                fields,
+                ..Sample::default()
+            });
+        }
+        self.samples += values.len() as u64;
+        if let Some(far_callers) = far_callers {
+            self.provisional.push((first..first + values.len(), far_callers));
+        }
+    }
+
+    /// The stack with which a thread is about to leave the CPU.
+    pub fn note_stack_of_wait(&mut self, thread: Thread, time: Timestamp, input: &StackInput) {
+        let stack = self.resolve(thread, time, input, StackUse::Wait).stack;
+        let position = match (input, Architecture::of(self.settings.run.arch)) {
+            (StackInput::Interrupt(interrupt), Some(architecture)) => {
+                interrupt.snapshot().and_then(|snapshot| UserPosition::sampled(architecture, snapshot))
+            }
+            _ => None,
+        };
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_stack(thread.tid, SwitchStack { stack, position });
+        }
+    }
+
+    fn resolve(&mut self, thread: Thread, time: Timestamp, input: &StackInput, usage: StackUse) -> Resolved {
+        let user_address = match input {
+            StackInput::Interrupt(interrupt) if !interrupt.is_in_kernel() => Some(interrupt.address),
+            _ => None,
+        };
+        self.tasks.repair(thread, user_address, time, &mut self.segment);
+        self.resolver.resolve(input, time, &mut self.tasks.get(thread, time), usage, &mut self.segment)
+    }
+
+    pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {
+        self.tasks.map(thread, map, time);
+    }
+
+    pub fn map_kernel(&mut self, map: &Map, time: Timestamp) {
+        self.segment.chains = Default::default();
+        if let Some(binary) = self.tasks.binaries.for_map(Thread::default(), map, time) {
+            self.resolver.map_kernel(binary, map, time);
+        }
+    }
+
+    pub fn rename(&mut self, thread: Thread, name: Vec<u8>, is_exec: bool, time: Timestamp) {
+        self.tasks.rename(thread, name, is_exec, time, &mut self.segment);
+    }
+
+    pub fn fork(&mut self, child: Thread, parent: Thread, time: Timestamp) {
+        self.tasks.fork(child, parent, time, &mut self.segment);
+    }
+
+    pub fn exit(&mut self, thread: Thread, time: Timestamp) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.exit(thread.tid, &mut self.segment);
+        }
+        self.tasks.exit(thread, time, &mut self.segment);
+    }
+
+    pub fn switch(&mut self, thread: Thread, switch: Switch, time: Timestamp) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.switch(thread, switch, time, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    pub fn note_lost_switches(&mut self, from: Timestamp, until: Timestamp) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_loss(from, until, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    pub fn note_lost_task_records(&mut self) {
+        self.tasks.note_gap();
+    }
+
+    /// No blocked time is charged during a pause.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.flush_off_cpu();
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.set_paused(is_paused);
+        }
+    }
+
+    /// For a running target, some dozens of times a second.
+    pub fn tick(&mut self) -> Result<(), Error> {
+        self.tasks.tick(self.now, &mut self.segment);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.tick(self.now, &self.tasks);
+        }
+        self.close_unused_binaries()
+    }
+
+    pub fn write_if_due(&mut self) -> Result<(), Error> {
+        let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
+        if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
+            self.start_next_segment()
+        } else if self.segment.unwritten_rows() >= self.most_unwritten() {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Their addresses are named now, because their files may be gone by the end.
+    fn close_unused_binaries(&mut self) -> Result<(), Error> {
+        let open = &mut self.tasks.binaries.open;
+        open.copy_small_files();
+        let unused = open.take_unused(self.now);
+        if unused.is_empty() {
+            return Ok(());
+        }
+        for jit in unused.iter().filter_map(|binary| binary.jit.as_ref()) {
+            jit.borrow_mut().look_for_map();
+        }
+        let requests = self.segment.take_requests_of(&unused);
+        if !requests.is_empty() {
+            self.writer.write(self.segment.id, self.segment.take_modules())?;
+            self.name(requests)?;
+        }
+        for binary in unused {
+            binary.close();
+        }
+        Ok(())
+    }
+
+    fn most_unwritten(&self) -> usize {
+        // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
+        let is_flush_costly =
+            !self.provisional.is_empty() || self.off_cpu.is_some() || self.settings.names_at_each_flush;
+        if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_A_CHUNK }
+    }
+
+    /// Without an event, the lost records were of threads and mappings.
+    pub fn note_loss(&mut self, event: Option<EventId>, kind: LossKind, count: u64) {
+        self.lost_samples = self.lost_samples.saturating_add(if kind.counts_samples() { count } else { 0 });
+        match self.segment.losses.iter_mut().find(|loss| (loss.kind, loss.event) == (kind, event)) {
+            Some(loss) => (loss.time, loss.count) = (self.now, loss.count.saturating_add(count)),
+            None if count > 0 => self.segment.losses.push(Loss { time: self.now, kind, event, count }),
+            None => {}
+        }
+    }
+
+    /// For a chunk that uses no ids but those of events.
+    pub fn write(&self, chunk: Chunk) -> Result<(), Error> {
+        self.writer.write(self.segment.id, [chunk])
+    }
+
+    pub fn remark(&mut self, remark: Remark) {
+        self.segment.remarks.push(remark);
+    }
+
+    /// The recorder knows the names of interpreted code itself. The rest go to the naming thread.
+    fn name(&self, mut requests: Vec<NameRequest>) -> Result<(), Error> {
+        for request in requests.extract_if(.., |request| request.module.kind == ModuleKind::Interpreted) {
+            self.write(Chunk::Names(self.resolver.interpreted.names(&request)))?;
+        }
+        self.writer.name(self.segment.id, requests);
+        Ok(())
+    }
+
+    /// For a running target, whose files and memory are ahead of the records in hand.
+    pub fn set_present(&mut self, present: Timestamp) {
+        self.resolver.present = present;
+        self.tasks.binaries.open.each_jit(|jit| {
+            if jit.is_new() {
+                jit.look_for_map();
+            }
+            jit.note_growth(present);
+        });
+    }
+
+    fn flush_off_cpu(&mut self) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.flush(self.now, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        for (samples, far_callers) in self.provisional.drain(..) {
+            if !far_callers.are_confirmed() {
+                for sample in samples {
+                    self.segment.drop_far_callers(sample, far_callers.end);
+                }
+            }
+        }
+        self.flush_off_cpu();
+        self.tasks.binaries.open.each_jit(JitFinder::look_for_map);
+        self.writer.write(self.segment.id, self.segment.take_chunks())?;
+        if self.settings.names_at_each_flush {
+            let requests = self.segment.take_requests();
+            self.name(requests)?;
+        }
+        Ok(())
+    }
+
+    /// Writes all that there is, and has its addresses named.
+    pub fn flush_and_name(&mut self) -> Result<(), Error> {
+        self.flush()?;
+        let requests = self.segment.take_requests();
+        self.name(requests)
+    }
+
+    fn close_segment(&mut self) -> Result<(), Error> {
+        self.flush_and_name()?;
+        let Some(kept) = self.settings.keep_last else { return Ok(()) };
+        self.closed.push_back((self.segment.id, self.now));
+        let is_expired = |end: Timestamp| Duration::from_nanos(self.now.0 - end.0) >= kept;
+        let expired = self.closed.iter().take_while(|(_, end)| is_expired(*end)).count();
+        match self.closed.drain(..expired).next_back() {
+            Some((last, _)) => Ok(self.writer.drop_segments_before(SegmentId(last.0 + 1))?),
+            None => Ok(()),
+        }
+    }
+
+    fn start_next_segment(&mut self) -> Result<(), Error> {
+        self.close_segment()?;
+        let mut next = Segment::new(SegmentId(self.segment.id.0 + self.settings.share.count), self.now);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.move_to(&mut next, &self.segment);
+        }
+        self.segment = next;
+        self.write_heading()
+    }
+
+    /// The thread that has these ids at this time.
+    pub fn task(&mut self, thread: Thread, time: Timestamp) -> Task {
+        self.tasks.get(thread, time).state.task
+    }
+
+    /// A thread is forgotten a second after its exit.
+    pub fn remembers(&self, task: Task) -> bool {
+        self.tasks.remembers(task)
+    }
+
+    pub fn living_threads(&self) -> impl Iterator<Item = Tid> {
+        self.tasks.living()
+    }
+
+    /// How much work the records of mappings and threads have taken.
+    pub fn steps(&self) -> u64 {
+        self.tasks.steps
+    }
+
+    pub fn memory_for_tasks(&self) -> usize {
+        self.tasks.memory()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.writer.bytes_written()
+    }
+
+    pub fn close(&mut self, end: Timestamp) -> Result<(), Error> {
+        self.now = self.now.max(end);
+        self.close_segment()
+    }
+
+    /// All that remains is to finish the writer, with this last segment.
+    pub fn finish(mut self, totals: Totals) -> Result<(ChunkWriter, SegmentId), Error> {
+        self.close(totals.end)?;
+        self.writer.write(self.segment.id, [Chunk::Totals(totals)])?;
+        Ok((self.writer, self.segment.id))
+    }
+}

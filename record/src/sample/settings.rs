@@ -1,0 +1,44 @@
+//! What a recorder is to write.
+
+use std::time::Duration;
+
+use precord_format::{Event, EventId, Run, Tid};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub run: Run,
+    pub events: Vec<Event>,
+    pub blocked_time: Option<BlockedTime>,
+    /// A reader at the end of a pipe cannot wait for the names until the end.
+    pub names_at_each_flush: bool,
+    pub keep_last: Option<Duration>,
+    pub share: Share,
+}
+
+/// Asks for the time between a thread's switches to be recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockedTime {
+    pub event: EventId,
+    /// Whether this user may have the stacks with which threads leave the CPU.
+    pub has_stacks: bool,
+}
+
+/// Which of the target's threads a recorder writes down, where several write to one file.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Share {
+    pub const ALL: Self = Self { index: 0, count: 1 };
+
+    /// The tid is hashed, because busy threads often have every second or fourth tid.
+    pub fn index_of(tid: Tid, count: u32) -> u32 {
+        ((u64::from(tid.0.wrapping_mul(0x9e37_79b9)) * u64::from(count)) >> 32) as u32
+    }
+
+    pub fn has(self, tid: Tid) -> bool {
+        Self::index_of(tid, self.count) == self.index
+    }
+}
