@@ -22,7 +22,6 @@ PARTS: dict[str, Callable[[int], None]] = {
     "fast_sampling": recording.fast_sampling,
     "stack_copy": recording.stack_copy,
     "own_cpu": recording.own_cpu,
-    "replay": recording.replay,
     "start_up": recording.start_up,
     "sizes": recording.sizes,
     "memory": recording.memory,

@@ -8,7 +8,6 @@ from results import Results, show, show_paired
 from tools import (
     COMPILE,
     DEEP,
-    PERF_RECORD,
     PYTHON,
     ROOT,
     delete_recordings,
@@ -105,20 +104,6 @@ def own_cpu(rounds: int) -> None:
             commands = {name: f"{recorder} {work}" for name, recorder in contenders.items()}
             results = in_turn(rounds, commands, microseconds_a_sample)
             show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
-
-
-def replay(rounds: int) -> None:
-    """Uses the default rate, which is the harder case: successive stacks share less than at a high rate."""
-    bench = f"cargo bench -q --locked --manifest-path {ROOT}/Cargo.toml -p precord-record --bench replay --"
-    cpus: Results = {}
-    for title, work in {"deep 40": DEEP, "CPython": PYTHON, "g++": COMPILE}.items():
-        file = os.path.abspath(f"replay-{len(cpus)}.perf")
-        if not os.path.exists(file):
-            three_at_once = f"bash -c 'for i in 1 2 3; do {work} & done; wait'"
-            output(f"{PERF_RECORD} -z -F 999 -m 4096 --call-graph dwarf,65528 -o {file} {three_at_once}")
-        samples_a_second = output(f"{bench} {' '.join([file] * rounds)}").split()
-        cpus[title] = [int(rate) / 999 for rate in samples_a_second]
-    show("Busy CPUs at 999 Hz that one unwinding thread carries, by replay", "CPUs", cpus, has_ratios=False)
 
 
 def start_up(rounds: int) -> None:

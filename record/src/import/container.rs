@@ -46,15 +46,21 @@ pub struct Container {
     pub expansion: Expansion,
     data: BufReader<Box<dyn Read>>,
     decoder: Option<Decoder<'static>>,
-    /// Each with how much of it is used up. One zstd stream runs through all compressed records, and the
-    /// records in it straddle them.
-    compressed: (Vec<u8>, usize),
-    expanded: (Vec<u8>, usize),
+    /// One zstd stream runs through all compressed records, so an expanded record can come from two of them.
+    compressed: Buffer,
+    expanded: Buffer,
 }
 
-/// `None` if it lies beyond the end.
-fn section(file: &mut File, place: &mut Bytes) -> Option<Vec<u8>> {
-    let (offset, size, mut bytes) = (place.u64()?, place.u64()?, Vec::new());
+#[derive(Default)]
+struct Buffer {
+    bytes: Vec<u8>,
+    /// How many of them have been read.
+    used: usize,
+}
+
+/// Reads the part of the file that `extent` gives the offset and the size of. `None` if that is beyond the end.
+fn section(file: &mut File, extent: &mut Bytes) -> Option<Vec<u8>> {
+    let (offset, size, mut bytes) = (extent.u64()?, extent.u64()?, Vec::new());
     file.seek(SeekFrom::Start(offset)).ok().filter(|_| size <= LARGEST_SECTION)?;
     (file.take(size).read_to_end(&mut bytes).ok()? as u64 == size).then_some(bytes)
 }
@@ -81,7 +87,7 @@ impl Container {
             }
             (_, Some(PIPE_HEADER_BYTES)) => (stream, true),
             _ => {
-                // What describes the samples comes after them, so a stream has to be kept.
+                // The samples are described only after they end, so a stream is first copied to a file.
                 let keep = || {
                     tempfile::tempfile()
                         .and_then(|mut copy| io::copy(&mut start.chain(stream), &mut copy).map(|_| copy))
@@ -95,16 +101,15 @@ impl Container {
                 "of perf record --threads, whose samples are in other files; merge them with perf inject",
             ));
         }
-        let (decoder, compressed, expanded) = Default::default();
         Ok(Self {
             header,
             is_whole,
             written,
             expansion: Expansion::default(),
             data: BufReader::with_capacity(1 << 18, data),
-            decoder,
-            compressed,
-            expanded,
+            decoder: None,
+            compressed: Buffer::default(),
+            expanded: Buffer::default(),
         })
     }
 
@@ -123,17 +128,19 @@ impl Container {
             (0..256).filter(|feature| present[*feature as usize / 64] >> (feature % 64) & 1 == 1).collect();
 
         // perf fills in the size and appends the features only as it exits.
-        let place = [offset.checked_add(size)?, 16 * features.len() as u64].map(u64::to_le_bytes).concat();
-        let table = section(&mut file, &mut Bytes(&place)).filter(|_| size > 0);
+        let (table_offset, table_size) = (offset.checked_add(size)?, 16 * features.len() as u64);
+        let extent = [table_offset.to_le_bytes(), table_size.to_le_bytes()].concat();
+        let table = section(&mut file, &mut Bytes(&extent)).filter(|_| size > 0);
         let mut is_whole = table.is_some() && offset + size <= file.metadata().ok()?.len();
-        for (feature, place) in features
+        for (feature, extent) in features
             .into_iter()
             .zip(table.unwrap_or_default().chunks(16))
             .filter(|(feature, _)| Header::uses(*feature))
         {
-            is_whole &= section(&mut file, &mut Bytes(place))
-                .map(|bytes| header.add_feature(feature, Bytes(&bytes)))
-                .is_some();
+            match section(&mut file, &mut Bytes(extent)) {
+                Some(bytes) => header.add_feature(feature, Bytes(&bytes)),
+                None => is_whole = false,
+            }
         }
         file.seek(SeekFrom::Start(offset)).ok()?;
         Some((Box::new(file.take(if size > 0 { size } else { u64::MAX })), is_whole))
@@ -156,20 +163,27 @@ impl Container {
                     let added = body.take(size.into()).and_then(|attr| self.header.add_attr(attr, body.0));
                     added.ok_or(Error::Unreadable("with a damaged event"))?;
                 }
-                FEATURE => body.u64().into_iter().for_each(|feature| self.header.add_feature(feature, body)),
+                FEATURE => {
+                    if let Some(feature) = body.u64() {
+                        self.header.add_feature(feature, body);
+                    }
+                }
                 BUILD_ID => self.header.add_build_ids(Bytes(record)),
                 EVENT_UPDATE => self.header.update_event(body),
-                COMPRESSED => self.compressed = (body.0.to_vec(), 0),
+                COMPRESSED => self.compressed = Buffer { bytes: body.0.to_vec(), used: 0 },
                 COMPRESSED2 => {
-                    self.compressed =
-                        (body.u64().and_then(|size| body.take(size)).unwrap_or_default().to_vec(), 0)
+                    let bytes = body.u64().and_then(|size| body.take(size)).unwrap_or_default();
+                    self.compressed = Buffer { bytes: bytes.to_vec(), used: 0 };
                 }
                 // The payloads of these two follow them, outside their stated size.
                 TRACING_DATA => {
-                    return Ok(skip(body.u32().map(|size| u64::from(size).next_multiple_of(8)))
-                        .map(|_| Some(kind))?);
+                    skip(body.u32().map(|size| u64::from(size).next_multiple_of(8)))?;
+                    return Ok(Some(kind));
                 }
-                AUXTRACE => return Ok(skip(body.u64()).map(|_| Some(kind))?),
+                AUXTRACE => {
+                    skip(body.u64())?;
+                    return Ok(Some(kind));
+                }
                 _ => return Ok(Some(kind)),
             }
         }
@@ -196,7 +210,8 @@ impl Container {
     fn next_expanded(&mut self, record: &mut Vec<u8>) -> Result<bool, Error> {
         const STEP: usize = 1 << 18;
         loop {
-            let ((input, consumed), (output, used)) = (&mut self.compressed, &mut self.expanded);
+            let Buffer { bytes: input, used: consumed } = &mut self.compressed;
+            let Buffer { bytes: output, used } = &mut self.expanded;
             if let Some(whole) = size_of_record(&output[*used..]).and_then(|size| output[*used..].get(..size))
             {
                 whole.clone_into(record);

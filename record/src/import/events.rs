@@ -30,8 +30,7 @@ impl Attr {
     }
 
     fn is_software(&self, configs: &[u32]) -> bool {
-        self.kind == abi::PERF_TYPE_SOFTWARE
-            && configs.iter().any(|config| u64::from(*config) == self.config.0)
+        self.kind == abi::PERF_TYPE_SOFTWARE && configs.iter().any(|config| u64::from(*config) == self.config)
     }
 
     /// What perf calls an event that its file does not name.
@@ -53,9 +52,9 @@ impl Attr {
         if self.is(EXCLUDE_HOST) || self.is(EXCLUDE_GUEST) == (has_privilege || self.precision() > 0) {
             letters += &included(&[(EXCLUDE_HOST, 'H'), (EXCLUDE_GUEST, 'G')]);
         }
-        let name = name_of(self.kind, self.config.0).unwrap_or_else(|| match self.kind {
-            abi::PERF_TYPE_RAW => format!("r{:x}", self.config.0),
-            kind => format!("type {kind}, config {:#x}", self.config.0),
+        let name = name_of(self.kind, self.config).unwrap_or_else(|| match self.kind {
+            abi::PERF_TYPE_RAW => format!("r{:x}", self.config),
+            kind => format!("type {kind}, config {:#x}", self.config),
         });
         if letters.is_empty() { name } else { format!("{name}:{letters}") }
     }
@@ -71,8 +70,8 @@ impl Attr {
             period => Rate::Period(period),
         };
         let kind = if self.is_clock() { EventKind::CpuTime } else { EventKind::Counter };
-        let generic_name = name_of(self.kind, self.config.0);
-        let pmu = if generic_name.is_some() { self.config.0 >> abi::PERF_PMU_TYPE_SHIFT } else { 0 };
+        let generic_name = name_of(self.kind, self.config);
+        let pmu = if generic_name.is_some() { self.config >> abi::PERF_PMU_TYPE_SHIFT } else { 0 };
         Event {
             generic_name,
             core_type: (pmu != 0).then(|| format!("PMU {pmu}")),
@@ -101,7 +100,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         return Err(Error::Unreadable("without events"));
     }
     let any = |field| header.attrs.iter().any(|attr| attr.samples(field));
-    // x86-64 and aarch64 ask for different registers, which tells them apart where perf did not get to say.
+    // x86-64 and aarch64 ask for different registers, which tells them apart if perf was killed before it wrote the name.
     let registers = header.attrs.iter().fold(0, |all, attr| all | attr.layout.user_registers);
     let arch = match &header.arch[..] {
         "x86_64" => Arch::X86_64,
@@ -115,7 +114,9 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
     };
     // Arm's drivers accept any precision, and ignore it.
     if matches!(arch, Arch::Aarch64 | Arch::Arm) {
-        events.iter_mut().for_each(|event| event.precision = 0);
+        for event in &mut events {
+            event.precision = 0;
+        }
     }
     let stack_bytes = header
         .attrs

@@ -19,7 +19,7 @@ const CLOCK_DATA: u64 = 29;
 
 pub struct Attr {
     pub kind: u32,
-    pub config: (u64, u64, u64),
+    pub config: u64,
     /// The bit fields, from `disabled` on.
     pub flags: u64,
     pub stack_bytes: u32,
@@ -54,7 +54,7 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl Header {
-    /// An attr is as long as it was when its perf was built. The fields that it lacks are zero.
+    /// The offsets are those of `struct perf_event_attr`. An older perf wrote a shorter one, whose missing fields count as zero.
     pub fn add_attr(&mut self, bytes: &[u8], ids: &[u8]) -> Option<()> {
         const EXCLUDE_KERNEL: u64 = 1 << 5;
         const PRECISION: u64 = 3 << 15;
@@ -74,11 +74,12 @@ impl Header {
             .words(ids.len() as u64 / 8)
             .filter(|_| bytes.len() >= 64 && self.attrs.len() < MAX_EVENTS)?;
         let source = self.parser.add_source(layout);
-        ids.iter().for_each(|id| self.parser.add_id(*id, source));
-        let (kind, config) = (word(0) as u32, (word(8), word(56), word(64)));
+        for id in &ids {
+            self.parser.add_id(*id, source);
+        }
         self.attrs.push(Attr {
-            kind,
-            config,
+            kind: word(0) as u32,
+            config: word(8),
             flags: word(40),
             stack_bytes: word(88) as u32,
             layout,
@@ -92,7 +93,7 @@ impl Header {
         matches!(feature, BUILD_IDS..=CPU_COUNT | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
     }
 
-    /// A damaged one is left out.
+    /// A feature is perf's word for a section that describes the recording. A damaged one is left out.
     pub fn add_feature(&mut self, feature: u64, mut bytes: Bytes) {
         let one_string = string(&mut { bytes }).map(text).unwrap_or_default();
         match feature {
@@ -117,11 +118,11 @@ impl Header {
 
     fn add_names(&mut self, mut bytes: Bytes) -> Option<()> {
         let (count, attr_size) = (bytes.u32()?, bytes.u32()?);
-        for place in 0..count as usize {
+        for index in 0..count as usize {
             bytes.take(attr_size.into())?;
             let (ids, name) = (bytes.u32()?, string(&mut bytes)?);
             let by_id = bytes.words(ids.into())?.first().and_then(|id| self.parser.source_of(*id));
-            self.attrs.get_mut(by_id.map_or(place, |source| source.0))?.name = Some(text(name));
+            self.attrs.get_mut(by_id.map_or(index, |source| source.0))?.name = Some(text(name));
         }
         Some(())
     }

@@ -1,4 +1,6 @@
 //! Puts a perf.data's records in order while they are still bytes, so that each is parsed only when it is needed.
+//!
+//! perf ends a round each time that it has read all rings. Records are out of order by at most one round.
 
 use std::ops::Range;
 
@@ -9,13 +11,14 @@ use crate::kernel::{Sorter, Timed};
 /// Old files have no rounds, and could only be sorted whole. Past this, they are sorted in parts.
 const MOST_UNSORTED_BYTES: usize = 256 << 20;
 
-struct Place {
+/// A record that waits for its turn.
+struct Pending {
     time: Timestamp,
     round: usize,
     bytes: Range<usize>,
 }
 
-impl Timed for Place {
+impl Timed for Pending {
     fn time(&self) -> Timestamp {
         self.time
     }
@@ -23,27 +26,31 @@ impl Timed for Place {
 
 #[derive(Default)]
 pub struct Rounds {
-    /// No record waits for longer than to the end of the round after its own.
+    /// The bytes of this round and of the one before. No record waits longer.
     bytes: [Vec<u8>; 2],
     current: usize,
     records_in_round: usize,
-    sorter: Sorter<Place>,
+    sorter: Sorter<Pending>,
 }
 
 impl Rounds {
     pub fn push(&mut self, time: Timestamp, record: &[u8]) {
         let bytes = &mut self.bytes[self.current];
-        self.sorter.push(Place { time, round: self.current, bytes: bytes.len()..bytes.len() + record.len() });
+        self.sorter.push(Pending {
+            time,
+            round: self.current,
+            bytes: bytes.len()..bytes.len() + record.len(),
+        });
         bytes.extend_from_slice(record);
         self.records_in_round += 1;
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes[self.current].len() + self.records_in_round * size_of::<Place>() > MOST_UNSORTED_BYTES
+        self.bytes[self.current].len() + self.records_in_round * size_of::<Pending>() > MOST_UNSORTED_BYTES
     }
 
     pub fn end_round<E>(&mut self, mut each: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
-        self.sorter.end_round().try_for_each(|place| each(&self.bytes[place.round][place.bytes]))?;
+        self.sorter.end_round().try_for_each(|pending| each(&self.bytes[pending.round][pending.bytes]))?;
         self.current ^= 1;
         self.records_in_round = 0;
         self.bytes[self.current].clear();
