@@ -5,7 +5,8 @@
 //! - `event` turns names into attrs, and `target` says whom to open them on.
 //! - `live` opens them and empties their `rings`, through `sys`. Or `import` reads a perf.data.
 //! - `kernel` parses the records and puts them in order.
-//! - `sample` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
+//! - `perf` turns them into observations.
+//! - The `recorder` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
 //! Beside that path, `count` reads counters without sampling, and `secrets` masks command lines.
 
@@ -15,10 +16,10 @@ pub mod import;
 pub mod kernel;
 #[cfg(target_os = "linux")]
 pub mod live;
+pub mod perf;
+pub mod recorder;
 #[cfg(target_os = "linux")]
 mod rings;
-pub mod perf;
-pub mod sample;
 pub mod secrets;
 #[cfg(target_os = "linux")]
 mod sys;

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use precord_format::CpuTime;
 use precord_record::event::Catalog;
 use precord_record::live::{Output, Prepared, Progress, Session};
-use precord_record::sample::Namer;
+use precord_record::recorder::Namer;
 use precord_record::{HeldChild, Signal, Signals};
 use precord_report::symbols::Symbolizer;
 use precord_report::text::units::{bytes, count};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, bail};
-use precord_record::sample::Sink;
+use precord_record::recorder::Sink;
 use precord_report::code::CodeFinder;
 use precord_report::profile::{Feed, LiveInput};
 use precord_report::query::Query;

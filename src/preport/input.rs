@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use precord_record::import::{self, Source};
-use precord_record::sample::Journal;
+use precord_record::recorder::ChunkWriter;
 use precord_report::code::CodeFinder;
 use precord_report::profile::{Input, Loaded, Loader, Profile};
 use precord_report::symbols::{Search, Symbolizer};
@@ -99,11 +99,11 @@ fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Inp
     let (bar, mut symbolizer) = (NamingBar::new(), Symbolizer::new(search.clone()).keeping_binaries_loaded());
     let progress = bar.clone();
     let namer = Box::new(move |requests| symbolizer.name(requests, &progress));
-    let journal = Journal::new(Box::new(converted.try_clone()?), Some(namer))?;
+    let writer = ChunkWriter::new(Box::new(converted.try_clone()?), Some(namer))?;
     let is_kept = matches!(options.view, Some(View::Pack(_)));
-    let journal = if is_kept { journal } else { journal.compressing_lightly() };
+    let writer = if is_kept { writer } else { writer.compressing_lightly() };
     let finder = search.clone();
-    let work = || import::import(source, Box::new(move |module| finder.binary_path(module)), journal);
+    let work = || import::import(source, Box::new(move |module| finder.binary_path(module)), writer);
     with_progress(options, &search, &bar, work)?;
     Ok(Input::File(converted))
 }

@@ -8,7 +8,7 @@ use precord_format::{
     StackEnd, Tid, Timestamp, Totals, UnwindMethod,
 };
 use precord_record::kernel::{Map, Thread};
-use precord_record::sample::{
+use precord_record::recorder::{
     ChunkWriter, FinishedFrame, Located, Locator, Observation, PerfMapPath, Recorder, Settings, Share,
     SourceLine, StackInput, Value,
 };

@@ -2,7 +2,7 @@
 //! otherwise take any amount of time, memory and temporary disk space.
 
 use super::Error;
-use crate::sample::Recorder;
+use crate::recorder::Recorder;
 
 /// So much for any file, and so much more for each compressed byte that has been read.
 struct Limit {

@@ -6,7 +6,8 @@ use precord_format::{Arch, CallGraph, Event, EventId, EventKind, Field, Rate, Ru
 use super::Error;
 use super::header::{Attr, Header};
 use crate::event::name_of;
-use crate::sample::{Plan, Share, Source};
+use crate::perf::{Plan, Source};
+use crate::recorder::Share;
 
 const INHERIT: u64 = 1 << 1;
 const EXCLUDE_USER: u64 = 1 << 4;

@@ -16,7 +16,7 @@ use precord_format::{BuildId, Module, ModuleKind, NameProblem, Timestamp};
 
 use super::header::Header;
 use crate::kernel::{FileIdentity, Map, Thread, running};
-use crate::sample::{Located, Locator, PerfMapPath};
+use crate::recorder::{Located, Locator, PerfMapPath};
 
 /// Gives the path of a file with the module's build id.
 pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;

@@ -25,7 +25,7 @@ use self::locate::ImportLocator;
 use self::rounds::Rounds;
 use crate::kernel::{Body, Record};
 use crate::perf::Decoder;
-use crate::sample::{ChunkWriter, Recorder};
+use crate::recorder::{ChunkWriter, Recorder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -10,8 +10,8 @@ use crate::event::{
     Catalog, Cause, Encoding, EventSpec, Group, Probed, Processor, Refusal, Request, SwapGuardPlan,
     dummy_attr, name_of, probe_group,
 };
+use crate::perf::Source;
 use crate::rings::{RingKind, ask_for_task_records, stamp_records};
-use crate::sample::Source;
 use crate::sys::event_fd::EventFd;
 use crate::target::{Target, procfs};
 use crate::unwind::Architecture;

@@ -13,7 +13,7 @@ use precord_elf::{BinaryFile, Contents, ElfIdentity, FileVersion, open_regular};
 use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use crate::kernel::{FileIdentity, Map, Thread};
-use crate::sample::{Located, Locator, PerfMapPath};
+use crate::recorder::{Located, Locator, PerfMapPath};
 use crate::sys::system;
 use crate::target::procfs;
 use crate::unwind::UserPosition;

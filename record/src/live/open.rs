@@ -10,8 +10,8 @@ use super::attrs::{Attrs, Member};
 use super::clock::{Clock, ClockRole};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
 use crate::kernel::{Layout, Parser, SourceId, read_event};
+use crate::perf::Source;
 use crate::rings::{self, CpuRing, RingKind};
-use crate::sample::Source;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::target::{Target, Who, online_cpus};
 

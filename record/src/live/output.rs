@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use precord_format::{Item, Reader, SegmentId, Writer};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::sample::Sink;
+use crate::recorder::Sink;
 use crate::sys::poll::Poller;
 use crate::sys::system::effective_user;
 

@@ -11,13 +11,14 @@ use precord_format::{CpuTime, Exit, Totals};
 use super::drain::{self, Shared};
 use super::open::Events;
 use super::ring_sizes::RingSizes;
-use super::worker::{self, Briefing, Counters, join};
+use super::worker::{self, Counters, Setup, join};
 use super::worker_pool::{self, Message, WorkerPool};
 use super::{Error, Options, attrs, machine, snapshot};
 use crate::event::{Catalog, Refusal};
 use crate::kernel::{Body, Record, Thread};
+use crate::perf::Plan;
+use crate::recorder::{ChunkWriter, Namer, Share, Sink};
 use crate::rings::{CpuRing, DrainThread};
-use crate::sample::{Journal, Namer, Plan, Share, Sink};
 use crate::sys::system;
 use crate::target::{Target, online_cpus};
 
@@ -103,13 +104,13 @@ impl Prepared {
         let mut existing = snapshot::of(target, &plan);
         existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
 
-        let journal = Journal::new(sink, namer)?;
+        let writer = ChunkWriter::new(sink, namer)?;
         let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
         let shared = Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() });
         let counters = Arc::<Counters>::default();
         let (workers, inboxes) = WorkerPool::new(unwind_threads);
         let (ready, worker_state) = mpsc::channel::<()>();
-        let briefing = Briefing {
+        let setup = Setup {
             plan,
             existing: existing.into(),
             doubts,
@@ -119,7 +120,7 @@ impl Prepared {
             is_launched,
             is_of_tasks: target.is_of_tasks(),
         };
-        let worker = worker::spawn(move || worker::lead(briefing, journal, inboxes, || _ = ready.send(())))?;
+        let worker = worker::spawn(move || worker::lead(setup, writer, inboxes, || _ = ready.send(())))?;
 
         let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone())?;
         if worker_state.recv().is_err() {

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use crate::kernel::{Body, Map, Record, Switch, Thread, running};
-use crate::sample::Plan;
+use crate::perf::Plan;
 use crate::sys::bpf;
 use crate::target::{Target, Who, procfs};
 

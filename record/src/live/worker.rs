@@ -18,8 +18,8 @@ use super::swap_guards::SwapGuards;
 use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
-use crate::perf::Decoder;
-use crate::sample::{Journal, Plan, Recorder, Share, Source};
+use crate::perf::{Decoder, Plan, Source};
+use crate::recorder::{ChunkWriter, Recorder, Share};
 use crate::sys::system;
 use crate::target::procfs;
 
@@ -35,31 +35,33 @@ pub struct Counters {
 
 /// What every worker starts from.
 #[derive(Clone)]
-pub struct Briefing {
+pub struct Setup {
     pub plan: Plan,
     /// What was there before the recording began.
     pub existing: Arc<[Record]>,
+    /// Remarks that bear on trust.
     pub doubts: Vec<String>,
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
     pub is_launched: bool,
+    /// As opposed to whole CPUs.
     pub is_of_tasks: bool,
 }
 
 struct Worker {
     decoder: Decoder,
     recorder: Recorder,
-    briefing: Briefing,
-    /// By `SourceId`, the losses that have been written.
+    setup: Setup,
+    /// By `SourceId`, how many lost records have been written down.
     known_losses: Vec<u64>,
-    /// What rings have reported, without saying of which events, and has not been written.
+    /// Lost records that are not written down yet. A ring reports their number, but not their event.
     overflow: u64,
-    /// Once is enough to tell of setuid programs.
+    /// Dropped after its first find: one remark about setuid programs is enough.
     detach_watch: Option<DetachWatch>,
-    /// By event, the periods of all samples, where old ones are dropped from the file.
+    /// By event, the sum of all periods. Only `--keep-last` needs it, since that drops old samples.
     sampled: Option<Vec<u64>>,
-    /// One of several sees too little of the target to tell which CPUs are free.
+    /// Only for a lone worker. One of several sees too little of the target to tell which CPUs are free.
     cpu_avoidance: Option<CpuAvoidance>,
     swap_guards: Option<SwapGuards>,
     /// How far into the recording the counters' times are next written, so that a growing or cut file is scaled too.
@@ -77,32 +79,30 @@ pub fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T
     thread.join().unwrap_or_else(|_| Err(io::Error::other("one of the recorder's threads has failed").into()))
 }
 
-/// Is the first worker, which starts the others and ends the file. Returns whether all names are in.
+/// Runs the first worker, which starts the others and ends the file. Returns whether all names are in.
 pub fn lead(
-    briefing: Briefing,
-    journal: Journal,
+    setup: Setup,
+    writer: ChunkWriter,
     mut inboxes: Vec<Receiver<Message>>,
     is_ready: impl FnOnce(),
 ) -> Result<bool, Error> {
     let count = inboxes.len() as u32;
-    let others: Vec<_> = inboxes
-        .drain(1..)
-        .zip(1..)
-        .map(|pair| (pair, briefing.clone(), journal.for_another_thread()))
-        .collect();
-    let mut first = Worker::new(briefing, Share { index: 0, count }, journal)?;
-    // Each hangs up once it has caught up with what was there before.
+    let other_inboxes = inboxes.split_off(1);
+    let other_writers: Vec<_> = other_inboxes.iter().map(|_| writer.for_another_thread()).collect();
+    let mut first = Worker::new(setup.clone(), Share { index: 0, count }, writer)?;
+    // Each worker drops its sender once it has caught up with what was there before.
     let (starting, all_started) = mpsc::channel::<()>();
-    let start = move |((inbox, index), briefing, journal)| {
-        let starting = starting.clone();
-        spawn(move || {
-            let mut worker = Worker::new(briefing, Share { index, count }, journal)?;
+    let mut others = Vec::new();
+    for ((inbox, writer), index) in other_inboxes.into_iter().zip(other_writers).zip(1..) {
+        let (setup, starting) = (setup.clone(), starting.clone());
+        others.push(spawn(move || {
+            let mut worker = Worker::new(setup, Share { index, count }, writer)?;
             drop(starting);
             let totals = worker.run(&inbox)?;
             Ok::<_, Error>(worker.recorder.close(totals.end)?)
-        })
-    };
-    let others: Vec<_> = others.into_iter().map(start).collect::<Result<_, _>>()?;
+        })?);
+    }
+    drop((starting, setup));
     let _ = all_started.recv();
     is_ready();
     let totals = first.run(&inboxes[0])?;
@@ -111,31 +111,31 @@ pub fn lead(
 }
 
 impl Worker {
-    fn new(mut briefing: Briefing, share: Share, journal: Journal) -> Result<Self, Error> {
-        let plan = Plan { share, ..briefing.plan.clone() };
-        let mut recorder = Recorder::new(plan.recorder_settings(), Box::<ProcLocator>::default(), journal)?;
+    fn new(mut setup: Setup, share: Share, writer: ChunkWriter) -> Result<Self, Error> {
+        let plan = Plan { share, ..setup.plan.clone() };
+        let mut recorder = Recorder::new(plan.recorder_settings(), Box::<ProcLocator>::default(), writer)?;
         let mut decoder = Decoder::new(plan);
-        for record in std::mem::take(&mut briefing.existing).iter() {
+        for record in std::mem::take(&mut setup.existing).iter() {
             decoder.decode(record, &mut recorder)?;
         }
-        let known_losses = vec![0; briefing.events.sources.len()];
+        let known_losses = vec![0; setup.events.sources.len()];
         let cpu_avoidance = (share.count == 1).then(CpuAvoidance::default);
-        let swap_guards = (share.index == 0 && briefing.is_of_tasks)
-            .then(|| SwapGuards::new(briefing.events.guard_plan.clone()));
-        let detach_watch = (share.index == 0 && briefing.is_of_tasks).then(DetachWatch::default);
+        let swap_guards =
+            (share.index == 0 && setup.is_of_tasks).then(|| SwapGuards::new(setup.events.guard_plan.clone()));
+        let detach_watch = (share.index == 0 && setup.is_of_tasks).then(DetachWatch::default);
         // The samples of a group with `:S` stand for their readings, and not for their periods.
-        let has_own_periods = briefing.events.sources.iter().all(|source| {
-            !matches!(source, Source::Samples(event) if briefing.plan.events[event.0 as usize].rate == Rate::Measured)
+        let has_own_periods = setup.events.sources.iter().all(|source| {
+            !matches!(source, Source::Samples(event) if setup.plan.events[event.0 as usize].rate == Rate::Measured)
         });
-        let sampled = (briefing.plan.keep_last.is_some() && has_own_periods)
-            .then(|| vec![0; briefing.plan.events.len()]);
-        let may_multiplex = share.index == 0 && briefing.events.hardware.len() > 1;
+        let sampled =
+            (setup.plan.keep_last.is_some() && has_own_periods).then(|| vec![0; setup.plan.events.len()]);
+        let may_multiplex = share.index == 0 && setup.events.hardware.len() > 1;
         if share.index == 0 {
-            for text in std::mem::take(&mut briefing.doubts) {
+            for text in std::mem::take(&mut setup.doubts) {
                 recorder.remark(Remark { is_doubt: true, text });
             }
         }
-        if share.index == 0 && !briefing.is_of_tasks && briefing.plan.off_cpu.is_some() {
+        if share.index == 0 && !setup.is_of_tasks && setup.plan.off_cpu.is_some() {
             let text =
                 "On whole CPUs, waits that began before the recording are left out; -p has them".into();
             recorder.remark(Remark { is_doubt: true, text });
@@ -143,7 +143,7 @@ impl Worker {
         Ok(Self {
             decoder,
             recorder,
-            briefing,
+            setup,
             known_losses,
             cpu_avoidance,
             swap_guards,
@@ -157,7 +157,8 @@ impl Worker {
     fn run(&mut self, messages: &Receiver<Message>) -> Result<Totals, Error> {
         let mut sorter = Sorter::default();
         let started = Instant::now();
-        let (mut flushed, mut told) = (started, [0; 2]);
+        let mut flushed = started;
+        let (mut told_samples, mut told_lost) = (0, 0);
         loop {
             match messages.recv().map_err(|_| Error::Abandoned)? {
                 Message::Extra(record) => sorter.push(record),
@@ -165,7 +166,9 @@ impl Worker {
                     if let Some(avoidance) = &mut self.cpu_avoidance {
                         avoidance.move_off_busy_cpu(begun, &records);
                     }
-                    records.into_iter().for_each(|record| sorter.push(record));
+                    for record in records {
+                        sorter.push(record);
+                    }
                     self.recorder.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
                 }
@@ -185,17 +188,17 @@ impl Worker {
                     self.read_events(None);
                 }
                 self.recorder.flush()?;
-                self.briefing.counters.bytes.store(self.recorder.bytes_written(), Ordering::Relaxed);
+                self.setup.counters.bytes.store(self.recorder.bytes_written(), Ordering::Relaxed);
             }
-            let [samples, lost] =
-                std::mem::replace(&mut told, [self.recorder.samples, self.recorder.lost_samples]);
-            self.briefing.counters.samples.fetch_add(self.recorder.samples - samples, Ordering::Relaxed);
-            self.briefing.counters.lost.fetch_add(self.recorder.lost_samples - lost, Ordering::Relaxed);
+            let Counters { samples, lost, .. } = &*self.setup.counters;
+            samples.fetch_add(self.recorder.samples - told_samples, Ordering::Relaxed);
+            lost.fetch_add(self.recorder.lost_samples - told_lost, Ordering::Relaxed);
+            (told_samples, told_lost) = (self.recorder.samples, self.recorder.lost_samples);
         }
     }
 
     fn handle(&mut self, record: &Record) -> Result<(), precord_format::Error> {
-        self.briefing.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
+        self.setup.shared.queued_bytes.fetch_sub(record.size_in_memory(), Ordering::Relaxed);
         if let Some(guards) = &mut self.swap_guards {
             guards.watch(record);
         }
@@ -205,13 +208,13 @@ impl Worker {
             self.recorder.remark(Remark { is_doubt: true, text });
             self.detach_watch = None;
         }
-        if let Source::Samples(event) = self.briefing.events.sources[record.source.0]
+        if let Source::Samples(event) = self.setup.events.sources[record.source.0]
             && let (Body::Sample(sample), Some(sums)) = (&record.body, &mut self.sampled)
         {
             sums[event.0 as usize] += sample.period;
         }
         if let Body::Lost { kind: LossKind::RingFull, count } = record.body
-            && self.briefing.shared.counts_losses
+            && self.setup.shared.counts_losses
         {
             self.overflow += count;
             return Ok(());
@@ -219,25 +222,29 @@ impl Worker {
         self.decoder.decode(record, &mut self.recorder)
     }
 
-    /// Notes new losses, and returns each sampled event's count. An event also counts as lost what never reached
-    /// a ring, such as a timer's missed ticks. Whatever no ring has reported waits, or else is of the kind `rest`.
-    fn read_events(&mut self, rest: Option<LossKind>) -> Vec<Option<EventTotal>> {
-        let Briefing { events, plan, .. } = &self.briefing;
+    /// Writes down new losses, and returns each sampled event's count.
+    ///
+    /// Each event counts its own lost records. That includes those that never reached a ring, such as a timer's
+    /// missed ticks. Losses that no ring has reported are written as `unreported`, or wait if that is `None`.
+    fn read_events(&mut self, unreported: Option<LossKind>) -> Vec<Option<EventTotal>> {
+        let Setup { events, plan, .. } = &self.setup;
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
         let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.known_losses).collect();
-        // The clocks last, since they are the likeliest to have other losses.
+        // The clocks come last, since their losses are the likeliest to have another cause than a full ring.
         sources.sort_by_key(|((source, _), _)| matches!(source, Source::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
         for ((&source, reading), known) in sources {
             let new =
                 reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*known));
             let reported = new.min(overflow);
             overflow -= reported;
-            for (kind, count) in
-                [(LossKind::RingFull, reported)].into_iter().chain(rest.zip(Some(new - reported)))
-            {
+            let mut note = |kind, count| {
                 let kind = if source == Source::Tasks { LossKind::TaskRecords } else { kind };
                 Decoder::note_loss(source, kind, count, &mut self.recorder);
                 *known += count;
+            };
+            note(LossKind::RingFull, reported);
+            if let Some(kind) = unreported {
+                note(kind, new - reported);
             }
         }
         // What is left was lost by the clock's fast events, which come and go unread.
@@ -258,7 +265,7 @@ impl Worker {
             let total = totals[event.0 as usize]?;
             Some(CounterTime { event, wanted_ns: total.enabled_ns, running_ns: total.running_ns })
         };
-        let times: Vec<_> = self.briefing.events.hardware.iter().filter_map(time_of).collect();
+        let times: Vec<_> = self.setup.events.hardware.iter().filter_map(time_of).collect();
         if !times.is_empty() {
             self.recorder.write(Chunk::CounterTimes(times))?;
         }
@@ -267,8 +274,8 @@ impl Worker {
 
     fn remark_on_missing_counters(&mut self, totals: &[Option<EventTotal>]) {
         let (mut never, mut stopped) = (Vec::new(), Vec::new());
-        for event in &self.briefing.events.hardware {
-            let name = &self.briefing.plan.events[event.0 as usize].name[..];
+        for event in &self.setup.events.hardware {
+            let name = &self.setup.plan.events[event.0 as usize].name[..];
             match totals[event.0 as usize] {
                 Some(EventTotal { enabled_ns: 1.., running_ns: 0, .. }) => never.push(name),
                 // The kernel stops a pinned event for good when it finds no counter.
@@ -288,7 +295,7 @@ impl Worker {
     }
 
     fn finish(mut self, totals: Totals) -> Result<bool, Error> {
-        let was_full = self.briefing.shared.has_unreported_overflow.load(Ordering::Acquire);
+        let was_full = self.setup.shared.has_unreported_overflow.load(Ordering::Acquire);
         let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
         self.write_counter_times(&events)?;
         self.remark_on_missing_counters(&events);
@@ -298,7 +305,7 @@ impl Worker {
         let survivors = self
             .recorder
             .living_threads()
-            .filter(|tid| self.briefing.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
+            .filter(|tid| self.setup.is_launched && totals.exit.is_some() && procfs::is_alive(*tid));
         if let Some(name) = survivors.min().and_then(procfs::name) {
             let text = format!(
                 "Recording ended with the command, while {} that it started ran on",
@@ -306,8 +313,8 @@ impl Worker {
             );
             self.recorder.remark(Remark { is_doubt: true, text });
         }
-        let cpu_time = totals.cpu_time.or(self.briefing.is_of_tasks.then(CpuTime::default));
-        let (journal, last) = self.recorder.finish(Totals { events, cpu_time, ..totals })?;
-        Ok(journal.finish(Some(last), || self.briefing.shared.is_hurried.load(Ordering::Relaxed))?)
+        let cpu_time = totals.cpu_time.or(self.setup.is_of_tasks.then(CpuTime::default));
+        let (writer, last) = self.recorder.finish(Totals { events, cpu_time, ..totals })?;
+        Ok(writer.finish(Some(last), || self.setup.shared.is_hurried.load(Ordering::Relaxed))?)
     }
 }

@@ -8,7 +8,7 @@ use precord_format::{Timestamp, Totals};
 use super::Options;
 use super::attrs::Attrs;
 use crate::kernel::{Body, Record};
-use crate::sample::Share;
+use crate::recorder::Share;
 
 pub enum Message {
     /// One pass over all rings, and when it began.

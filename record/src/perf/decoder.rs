@@ -6,7 +6,7 @@ use precord_format::{Error, EventId, Field, Fields, LossKind, Task, Tid, limits}
 
 use super::plan::{Plan, Source};
 use crate::kernel::{Body, RawSample, Record, SourceId};
-use crate::sample::{Interrupt, KernelStack, Observation, Recorder, StackInput, UserStack, Value};
+use crate::recorder::{Interrupt, KernelStack, Observation, Recorder, StackInput, UserStack, Value};
 
 const FEWEST_THREADS_TO_SWEEP: usize = 1024;
 

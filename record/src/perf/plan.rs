@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use precord_format::{Event, EventId, Run};
 
-use crate::sample::{BlockedTime, Settings, Share};
+use crate::recorder::{BlockedTime, Settings, Share};
 
 /// What one attr was opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

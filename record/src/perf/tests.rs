@@ -13,7 +13,7 @@ use precord_format::{
 
 use super::{Decoder, Plan, Source};
 use crate::kernel::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread};
-use crate::sample::{ChunkWriter, Located, Locator, PerfMapPath, Recorder, Share, Sink};
+use crate::recorder::{ChunkWriter, Located, Locator, PerfMapPath, Recorder, Share, Sink};
 
 const MS: u64 = 1_000_000;
 const CYCLES: EventId = EventId(0);

@@ -1,4 +1,36 @@
-//! Takes observations and the news of threads and mappings, and writes them down a segment at a time.
+//! From observations to the chunks of a recording, whatever their source.
+//!
+//! In the order that data passes through them:
+//!
+//! - The `Recorder`, in this file, takes each `observation` and writes what its `settings` ask for.
+//! - `tasks` and `address_space` follow which thread runs which code.
+//! - `binaries` asks the `locator` for each mapped file. `binary`, `elf` and `jit` know what is in it.
+//!   `open_files` says when to close it.
+//! - The `resolver` gives a stack its id, unless `chains` knows it already. `stack` assembles the frames.
+//!   `precise` checks those of a precise sample. `far_callers` finds those beyond a very large frame.
+//!   `interpreted` numbers the frames that have no address.
+//! - `off_cpu` adds up blocked time.
+//! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
+
+mod address_space;
+mod binaries;
+mod binary;
+mod chains;
+mod chunk_writer;
+mod elf;
+mod far_callers;
+mod interpreted;
+mod jit;
+mod locator;
+mod observation;
+mod off_cpu;
+mod open_files;
+mod precise;
+mod resolver;
+mod segment;
+mod settings;
+mod stack;
+mod tasks;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,19 +43,25 @@ use precord_format::{
     Timestamp, Totals, limits,
 };
 
-use super::binaries::Binaries;
-use super::chunk_writer::ChunkWriter;
-use super::far_callers::FarCallers;
-use super::jit::JitFinder;
-use super::locator::Locator;
-use super::observation::{Observation, StackInput};
-use super::off_cpu::{OffCpu, SwitchStack};
-use super::resolver::{Resolved, Resolver, StackUse};
-use super::segment::Segment;
-use super::settings::Settings;
-use super::tasks::Tasks;
+use self::binaries::Binaries;
+use self::far_callers::FarCallers;
+use self::jit::JitFinder;
+use self::off_cpu::{OffCpu, SwitchStack};
+use self::resolver::{Resolved, Resolver, StackUse};
+use self::segment::Segment;
+use self::tasks::Tasks;
 use crate::kernel::{Map, Switch, Thread};
 use crate::unwind::{Architecture, UserPosition};
+
+pub use self::binary::Located;
+pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
+pub use self::interpreted::SourceLine;
+pub use self::jit::PerfMapPath;
+pub use self::locator::Locator;
+pub use self::observation::{
+    FinishedFrame, Interrupt, KernelStack, Observation, StackInput, UserStack, Value,
+};
+pub use self::settings::{BlockedTime, Settings, Share};
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;

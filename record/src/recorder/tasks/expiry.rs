@@ -9,8 +9,8 @@ use precord_format::{Pid, Task, Tid, Timestamp};
 
 use super::Tasks;
 use crate::kernel::{Map, Thread};
-use crate::sample::address_space::AddressSpace;
-use crate::sample::segment::Segment;
+use crate::recorder::address_space::AddressSpace;
+use crate::recorder::segment::Segment;
 
 /// A thread is still sampled on its way out of the kernel, after the record of its exit.
 const THREAD_AFTERLIFE_NS: u64 = 1_000_000_000;

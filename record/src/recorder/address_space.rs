@@ -125,7 +125,7 @@ mod tests {
     use precord_format::{Module, NameProblem};
 
     use super::*;
-    use crate::sample::Located;
+    use crate::recorder::Located;
 
     fn map(space: &mut AddressSpace, name: &str, start: u64, length: u64, offset: u64) {
         let binary =
