@@ -1,6 +1,6 @@
 //! Sampling a running target.
 //!
-//! - `options` become `attrs`, each with its `precision`. `open` opens them on each task and CPU, with rings of the
+//! - `options` become `attrs`. `open` opens them on each task and CPU, with rings of the
 //!   `ring_sizes` that are allowed.
 //! - `machine` and `snapshot` describe what was there before the recording.
 //! - A `session` runs the threads, or fails with an `error`.
@@ -20,7 +20,6 @@ mod machine;
 mod open;
 mod options;
 mod output;
-mod precision;
 mod ring_sizes;
 mod session;
 mod snapshot;

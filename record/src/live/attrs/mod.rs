@@ -1,0 +1,157 @@
+//! What exactly to ask the kernel for.
+//!
+//! `side_band` adds the events that tell of tasks and switches. `sampled` adds those that the user named, each with
+//! its `precision`.
+
+mod precision;
+mod sampled;
+mod side_band;
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use precord_format::{Event, EventId, Rate, Unit};
+
+use super::clock::{ClockPlan, ClockRole};
+use super::{Error, Options};
+use crate::event::{
+    Catalog, EventSpec, Probed, Processor, Refusal, Request, SwapGuardPlan, dummy_attr, probe_group,
+};
+use crate::perf::Source;
+use crate::rings::{RingKind, stamp_records};
+use crate::target::Target;
+
+/// One event of a group, as it is to be opened on each task and CPU.
+#[derive(Clone)]
+pub struct Member {
+    pub spec: EventSpec,
+    pub probed: Probed,
+    pub source: Source,
+    pub ring: RingKind,
+    pub clock_role: Option<ClockRole>,
+}
+
+/// An event that only tells how long the target ran, where the sampled events cannot.
+///
+/// A clock's events take turns that overlap. A hardware event's enabled time includes the CPUs that it does not
+/// count on, and can come out short if it is inherited.
+#[derive(Clone, Copy)]
+pub struct RunTimer {
+    pub attr: perf_event_attr,
+    /// Otherwise one event follows each task everywhere.
+    pub is_by_cpu: bool,
+}
+
+#[derive(Default)]
+pub struct Attrs {
+    /// The first group carries the records of mappings and tasks.
+    pub groups: Vec<Vec<Member>>,
+    pub events: Vec<Event>,
+    pub off_cpu: Option<EventId>,
+    /// The clock whose samples are kept fair, if there is one.
+    pub clock: Option<(EventId, ClockPlan)>,
+    pub run_timer: Option<RunTimer>,
+    /// Whether reading an event tells how many of its records were lost.
+    pub counts_losses: bool,
+    /// For the user, at the start: where we did something other than the usual.
+    pub remarks: Vec<String>,
+    /// For the file: remarks that bear on how every report of it is to be read.
+    pub doubts: Vec<String>,
+    /// (event, what it counts on this processor).
+    pub meanings: Vec<(String, String)>,
+}
+
+impl Attrs {
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.groups.iter().flatten()
+    }
+
+    pub fn guard_plan(&self) -> SwapGuardPlan {
+        SwapGuardPlan::for_events(self.members().map(|member| (&member.spec, &member.probed)))
+    }
+
+    /// On one busy CPU.
+    pub fn samples_a_second(&self) -> f64 {
+        /// How often an event with a fixed period is taken to fire.
+        const BURST_HZ: f64 = 1e6;
+        let per_second = self.events.iter().map(|event| match (event.rate, event.unit) {
+            (Rate::Frequency(frequency), _) => frequency as f64,
+            (Rate::Period(period), Unit::Nanoseconds) => 1e9 / period as f64,
+            (Rate::Period(period), _) => (BURST_HZ / period as f64).max(4000.0),
+            (Rate::Measured, _) => 0.0,
+        });
+        per_second.sum()
+    }
+}
+
+struct Builder<'a> {
+    options: &'a Options,
+    target: &'a Target,
+    processor: Processor,
+    read_format: u64,
+    attrs: Attrs,
+}
+
+pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<Attrs, Error> {
+    let read_format =
+        abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING | abi::PERF_FORMAT_ID;
+    let mut builder = Builder {
+        options,
+        target,
+        processor: catalog.processor(),
+        read_format: read_format.into(),
+        attrs: Attrs::default(),
+    };
+    let named = |name| catalog.parse(name).map(|mut groups| groups.remove(0));
+
+    builder.add_task_records();
+    for group in &options.groups {
+        builder.add_group(group)?;
+    }
+    if options.groups.is_empty() {
+        // Blocked time is in nanoseconds, and can be added only to an event that is too.
+        let first_choice = if options.off_cpu { "cpu-clock" } else { "cycles" };
+        match builder.add_group(&named(first_choice)?) {
+            Err(Error::Refused(refusal)) if refusal.cause.is_lack_of_hardware() => {
+                builder.add_group(&named("cpu-clock")?)?;
+                let why = refusal.cause.reason();
+                builder.attrs.remarks.push(format!("sampling cpu-clock instead of cycles: {why}"));
+                builder.attrs.events[0].fallback = Some(format!("cycles: {why}"));
+            }
+            other => other?,
+        }
+    }
+    if options.off_cpu {
+        builder.add_off_cpu(&named("context-switches")?.members[0])?;
+    }
+    builder.add_run_timer();
+    Ok(builder.attrs)
+}
+
+impl Builder<'_> {
+    /// Sets what all of our events have in common.
+    fn with_basics(&self, mut attr: perf_event_attr, is_sampled: bool) -> perf_event_attr {
+        stamp_records(&mut attr);
+        attr.sample_type |= u64::from(abi::PERF_SAMPLE_IDENTIFIER);
+        attr.read_format = self.read_format;
+        attr.set_inherit(self.target.is_inherited().into());
+        attr.set_disabled(1);
+        let starts_at_exec = self.target.is_launched() && !(is_sampled && self.options.start_paused);
+        attr.set_enable_on_exec(starts_at_exec.into());
+        attr
+    }
+
+    fn probe(&self, group: &[Request]) -> Result<Vec<Probed>, Refusal> {
+        probe_group(group, self.target.trial_scope(), &self.target.cpus).map_err(|error| error.refusal)
+    }
+
+    fn add_run_timer(&mut self) {
+        let hardware: Vec<_> = self.attrs.members().filter(|member| member.spec.is_hardware()).collect();
+        let is_confined =
+            self.target.are_cpus_chosen || hardware.iter().any(|member| member.probed.only_on.is_some());
+        let may_be_scaled =
+            self.target.is_of_tasks() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
+        if may_be_scaled || self.attrs.clock.is_some() {
+            let is_by_cpu = is_confined || !self.target.is_of_tasks();
+            self.attrs.run_timer = Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
+        }
+    }
+}

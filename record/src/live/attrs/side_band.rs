@@ -1,0 +1,89 @@
+//! The events whose records come beside the samples: those of tasks and mappings, and those of context switches.
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use precord_format::{Event, EventId, EventKind, Field, Rate};
+
+use super::{Builder, Member};
+use crate::event::{Cause, Encoding, EventSpec, Probed, Refusal, Request, dummy_attr};
+use crate::live::Error;
+use crate::perf::Source;
+use crate::rings::{RingKind, ask_for_task_records};
+use crate::sys::event_fd::{EventFd, Scope};
+
+impl Builder<'_> {
+    fn add_dummy(&mut self, attr: perf_event_attr, ring: RingKind) {
+        let spec = EventSpec {
+            name: "the event for task records".into(),
+            encodings: vec![Encoding::new(attr.type_, attr.config)],
+            ..Default::default()
+        };
+        self.attrs.groups.push(vec![Member {
+            spec,
+            probed: Probed::everywhere(attr),
+            source: Source::Tasks,
+            ring,
+            clock_role: None,
+        }]);
+    }
+
+    pub(super) fn add_task_records(&mut self) {
+        let opens = |attr: &perf_event_attr| EventFd::open(attr, Scope::ThisThread, None, None).is_ok();
+        let mut attr = self.with_basics(dummy_attr(), false);
+        ask_for_task_records(&mut attr);
+        attr.set_mmap2(1);
+        // Under -t, threads that start later are not sampled, but what they map is needed.
+        attr.set_inherit(self.target.is_of_tasks().into());
+
+        // Kernel symbols came with Linux 5.1, build ids with 5.12, and counts of losses with 6.0.
+        attr.set_ksymbol(1);
+        if !opens(&attr) {
+            attr.set_ksymbol(0);
+        }
+        attr.set_build_id(1);
+        if !opens(&attr) {
+            attr.set_build_id(0);
+        }
+        attr.read_format |= u64::from(abi::PERF_FORMAT_LOST);
+        self.attrs.counts_losses = opens(&attr);
+        if self.attrs.counts_losses {
+            self.read_format = attr.read_format;
+        }
+        attr.read_format = self.read_format;
+        self.add_dummy(attr, RingKind::Tasks);
+    }
+
+    pub(super) fn add_off_cpu(&mut self, switches: &EventSpec) -> Result<(), Error> {
+        let mut attr = self.with_basics(dummy_attr(), false);
+        attr.set_context_switch(1);
+        self.add_dummy(attr, RingKind::Switches);
+
+        let request = Request { spec: switches, attr: self.sampling_attr(switches, Rate::Period(1))? };
+        let has_stacks = match self.probe(&[request]) {
+            Ok(mut probed) => {
+                let member = Member {
+                    spec: switches.clone(),
+                    probed: probed.remove(0),
+                    source: Source::SwitchStacks,
+                    ring: RingKind::SwitchStacks,
+                    clock_role: None,
+                };
+                self.attrs.groups.push(vec![member]);
+                true
+            }
+            Err(Refusal { cause: cause @ Cause::Paranoid { .. }, .. }) => {
+                self.attrs
+                    .remarks
+                    .push(format!("blocked time is measured for each thread, but without stacks: {cause}"));
+                false
+            }
+            Err(refusal) => return Err(refusal.into()),
+        };
+        self.attrs.off_cpu = Some(EventId(self.attrs.events.len() as u32));
+        self.attrs.events.push(Event {
+            kernel: has_stacks,
+            fields: vec![Field::Span],
+            ..Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured)
+        });
+        Ok(())
+    }
+}
