@@ -1,5 +1,7 @@
 //! What goes wrong while recording costs no more than it must, and never harms the program.
 
+use std::time::{Duration, Instant};
+
 use rustix::process::Signal;
 
 use crate::answers::find;
@@ -57,9 +59,14 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     });
     recorder.signal(Signal::INT);
     wait_until("it is naming", || sandbox.path("asked").exists());
-    // Two signals in quick succession count as one, so one more may not be enough.
+    // Two signals in quick succession count as one. So press again every two seconds. That is longer than the
+    // recorder waits for its command after a signal.
+    let mut last_press = Instant::now();
     wait_until("it gives up on the names", || {
-        recorder.signal(Signal::INT);
+        if last_press.elapsed() > Duration::from_secs(2) {
+            recorder.signal(Signal::INT);
+            last_press = Instant::now();
+        }
         recorder.0.try_wait().unwrap().is_some()
     });
     assert_eq!(recorder.wait(), Some(130));
