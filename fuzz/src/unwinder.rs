@@ -1,4 +1,4 @@
-//! Tables, code, registers and stacks that have nothing to do with each other.
+//! Unwinds with tables, code, registers and a stack that are all arbitrary, and need not agree with each other.
 
 use std::rc::Rc;
 
@@ -13,15 +13,20 @@ use crate::take_part;
 const CODE: std::ops::Range<u64> = 0x1000..0x2000;
 const STACK: u64 = 0x7000_0000;
 
-struct Mapped<'a>(Tables, &'a [u8]);
+/// One binary, mapped at `CODE`.
+struct Mapped<'a> {
+    tables: Tables,
+    machine_code: &'a [u8],
+}
 
 impl Code for Mapped<'_> {
     fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
         let code = |offset: FileOffset| {
-            let rest = self.1.get(offset.0.wrapping_sub(CODE.start) as usize..).unwrap_or_default();
+            let rest =
+                self.machine_code.get(offset.0.wrapping_sub(CODE.start) as usize..).unwrap_or_default();
             rest[..rest.len().min(256)].to_vec()
         };
-        CODE.contains(&address).then(|| self.0.rule(FileOffset(address), kind, code))
+        CODE.contains(&address).then(|| self.tables.rule(FileOffset(address), kind, code))
     }
 
     fn follows_a_call(&self, address: u64) -> bool {
@@ -46,13 +51,17 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     })
 }
 
-/// A byte that picks the processor, and then parts: registers, stack, the three sections, and code.
+/// The first byte picks the architecture. Six parts follow, each with its length before it.
 pub fn unwinder(bytes: &[u8]) {
     let Some((choice, mut bytes)) = bytes.split_first() else { return };
     let architecture = Architecture::of(if choice % 2 == 0 { Arch::X86_64 } else { Arch::Aarch64 });
     let architecture = architecture.expect("both are unwound");
-    let [registers, stack, eh_frame_hdr, eh_frame, debug_frame, code] =
-        [(); 6].map(|()| take_part(&mut bytes));
+    let registers = take_part(&mut bytes);
+    let stack = take_part(&mut bytes);
+    let eh_frame_hdr = take_part(&mut bytes);
+    let eh_frame = take_part(&mut bytes);
+    let debug_frame = take_part(&mut bytes);
+    let machine_code = take_part(&mut bytes);
     let user = UserState {
         register_mask: architecture.perf_register_mask(),
         registers: words(registers).collect(),
@@ -69,7 +78,7 @@ pub fn unwinder(bytes: &[u8]) {
         ..Default::default()
     };
     let mut frames = Vec::new();
-    let code = &mut Mapped(Tables::new(architecture, sections), code);
+    let code = &mut Mapped { tables: Tables::new(architecture, sections), machine_code };
     let Some(walk) = Walk::new(architecture, &user, code) else { return };
     // With debug assertions, this also checks the quick walk against the full one.
     walk.unwind_quickly(code, &mut Shortcuts::default(), &mut Trail::default(), &mut frames);
