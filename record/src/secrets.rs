@@ -67,7 +67,7 @@ pub fn mask_text(text: &[u8]) -> Vec<u8> {
     mask_command(&[text.to_vec()]).join(&b' ')
 }
 
-/// No option, no assignment, and no part long enough for a token.
+/// Whether the argument is no option, assignment, URL or script, and has no path component long enough for a token.
 fn is_plain(argument: &[u8]) -> bool {
     const SHORTEST_TOKEN: usize = 20;
     !argument.starts_with(b"-")

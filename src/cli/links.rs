@@ -14,7 +14,8 @@ pub fn refuse_foreign_links(path: &Path) -> io::Result<()> {
         let Some(link) = path.ancestors().filter(|part| part.is_symlink()).last() else { break };
         let owner = fs::symlink_metadata(link)?.uid();
         let is_directory = link != path;
-        // Anyone's link may lead to the directory, except that root follows only those of the user who ran sudo.
+        // A link is trusted if it is ours or root's. A link to a directory on the way may be anyone's, unless we are
+        // root: then it must belong to the user who ran sudo.
         let is_trusted =
             owner == 0 || owner == user || is_directory && (user != 0 || Some(owner) == sudo_user);
         if !is_trusted {

@@ -45,7 +45,7 @@ pub fn usage(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
-/// That is no failure: `preport | head` has got all that it wanted.
+/// A closed pipe is no failure: in `preport | head`, the reader has got all that it wanted.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

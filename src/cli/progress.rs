@@ -36,7 +36,7 @@ impl NamingBar {
         self.during_downloads(None, work)
     }
 
-    /// The same, for work that may wait for this client.
+    /// Like `during`, for work that may wait for downloads by this debuginfod `client`.
     pub fn during_downloads<T>(&self, client: Option<&Debuginfod>, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {

@@ -49,8 +49,10 @@ pub struct TargetOptions {
     pub command: Vec<OsString>,
 }
 
-/// `-p $(pidof app)` gives several ids as words of their own. The second would be taken for a command, and the
-/// options after it for that command's. So such words are turned into one more `-p` or `-t`, and all is parsed again.
+/// Parses the command line, and accepts ids that stand as separate words, as `-p $(pidof app)` gives them.
+///
+/// clap takes the second id for the command, and the options after it for that command's arguments. So such words are
+/// turned into one more `-p` or `-t`, and the line is parsed again.
 pub fn parse_with_loose_ids<Options: clap::Parser>(
     target_of: fn(&Options) -> &TargetOptions,
 ) -> Result<Options, clap::Error> {
@@ -83,6 +85,7 @@ impl TargetOptions {
         !self.is_command_the_target() && self.pid.is_empty() && self.tid.is_empty()
     }
 
+    /// Fails if there is neither a command nor a target. The error shows the `example` command line.
     pub fn check(&self, example: &str) -> Result<()> {
         if self.is_command_the_target() && self.command.is_empty() {
             return Err(usage(format!(

@@ -24,7 +24,7 @@ pub struct Watch<'a> {
     child: Option<Child>,
     pub deadline: Option<Instant>,
     pub interruption: Option<Interruption>,
-    /// The user has asked twice.
+    /// The user has asked twice to stop, so we wait for nothing more.
     pub is_hurried: bool,
 }
 

@@ -32,6 +32,7 @@ use crate::cli::watch::Watch;
 use crate::cli::{self, usage};
 
 pub const DEFAULT_FILE: &str = "precord.data";
+/// How often the status line is redrawn, and the target checked for having exited.
 const TICK: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
@@ -52,6 +53,7 @@ fn record(options: Options) -> Result<u8> {
         return Err(usage("--keep-last needs a file to drop old segments from, not a pipe"));
     }
     let (held, mut streams) = options.top.then(HeldOutput::new).transpose()?.unzip();
+    // The recording takes standard output, so the command's goes to standard error.
     if output.is_standard_output() {
         streams = Some([None, Some(std::io::stderr().as_fd().try_clone_to_owned()?), None]);
     }
@@ -90,7 +92,7 @@ fn record(options: Options) -> Result<u8> {
     let shown_bar = if options.quiet || options.top { None } else { Some(&bar) };
     let finished = stop(session, &mut watch, cpu_time_before, shown_bar);
     if let Some(top) = &mut top {
-        // What the target left behind stays on the screen until the user has seen enough.
+        // The last view stays on the screen after the target has ended, until the user quits.
         while finished.is_ok() && !top.has_quit() && watch.interruption.is_none() {
             if let Some(signal) = signals.wait(TICK / 4)? {
                 watch.note(signal);
@@ -141,7 +143,7 @@ fn stop(
     let of_command = ended.filter(|_| watch.target.is_launched()).map(|ended| ended.cpu_time);
     let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
     let (signals, was_interrupted) = (watch.signals, watch.interruption.is_some());
-    // The interruption that ended the recording is not one of naming too. That takes a second one.
+    // The interruption that ended the recording does not also stop the naming. That takes a second interruption.
     let give_up = || {
         while let Some(signal) = signals.pending() {
             watch.note(signal);
@@ -206,7 +208,8 @@ fn supervise(
 
 fn describe(progress: Progress, elapsed: Duration, is_paused: bool) -> String {
     let mut text = format!("precord: {:.1} s, {} samples", elapsed.as_secs_f64(), count(progress.samples));
-    // A few are lost whenever the kernel starts a hardware event at a period of 1, and weigh nothing.
+    // Small losses are not shown. A few samples are lost whenever the kernel starts a hardware event at a period of 1,
+    // and those weigh nothing.
     if progress.lost > 16 + progress.samples / 200 {
         text += &format!(", {} lost", count(progress.lost));
     }

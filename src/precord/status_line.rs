@@ -13,7 +13,7 @@ const RESTORE_CURSOR: &str = "\x1b8";
 
 #[derive(Default)]
 pub struct StatusLine {
-    /// The terminal's (columns, rows), while the last row is ours.
+    /// The terminal's (columns, rows), while the status line occupies the last row.
     taken: Option<(usize, usize)>,
 }
 

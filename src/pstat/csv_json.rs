@@ -9,7 +9,7 @@ use serde_json::json;
 use super::measurement::{Entry, Figure, Line, Measurement};
 use super::schema::Schema;
 
-/// perf quotes nothing. We do only where a field would otherwise be taken for two.
+/// Writes one line of fields. perf quotes nothing, so we quote only a field that holds the separator or a quote.
 pub fn write_separated(out: &mut dyn Write, fields: &[String], separator: &str) -> io::Result<()> {
     let quoted = |field: &String| {
         // Scripts look for `<not counted>` as perf writes it, even where a space is the separator.
@@ -23,7 +23,7 @@ pub fn write_separated(out: &mut dyn Write, fields: &[String], separator: &str) 
     writeln!(out, "{}", fields.iter().map(quoted).collect::<Vec<_>>().join(separator))
 }
 
-/// Values are JSON already.
+/// Writes one JSON object. The values must be encoded as JSON already.
 pub fn write_object(out: &mut dyn Write, fields: &[(&str, String)]) -> io::Result<()> {
     let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{} : {value}", json!(name))).collect();
     writeln!(out, "{{{}}}", json::harmless(&fields.join(", ")))
@@ -37,9 +37,9 @@ pub fn time_of(measurement: &Measurement) -> Option<String> {
 pub struct LongFormat<'a> {
     pub schema: &'a Schema,
     pub cgroup: Option<&'a str>,
-    /// The word that JSON has for a task.
+    /// The JSON key for a task's label: "thread" or "process".
     pub task_key: &'static str,
-    /// The totals after intervals need a field where those have their time.
+    /// If so, the lines of totals have "summary" in the field where an interval's lines have their time.
     pub has_intervals: bool,
 }
 
@@ -100,7 +100,7 @@ impl LongFormat<'_> {
         fields
     }
 
-    /// The fields that say when and of what an object is.
+    /// The first fields of a JSON object: its interval, and its thread, CPU or other part of the target.
     pub fn json_prefix(&self, measurement: &Measurement, line: &Line) -> Vec<(&'static str, String)> {
         let mut fields = Vec::new();
         if let Some(time) = time_of(measurement) {

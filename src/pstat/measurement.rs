@@ -17,7 +17,7 @@ pub struct Figure {
     pub value: Option<f64>,
     /// The standard error of the mean of several runs, in percent of it.
     pub spread: Option<f64>,
-    /// Of the sum over all lines, in percent.
+    /// Its share of the event's sum over all lines, in percent.
     pub share: Option<f64>,
 }
 
@@ -82,7 +82,7 @@ impl Schema {
         let mut by_line = BTreeMap::new();
         for (index, run) in runs.iter().enumerate() {
             for row in &run.rows {
-                // Ids differ from run to run, so then tasks go by their names.
+                // Pids and tids differ from run to run, so with several runs, tasks are matched by name.
                 let is_by_name = runs.len() > 1 && !row.name.is_empty();
                 let key = if is_by_name { (RowKey::Whole, &row.name[..]) } else { (row.key, "") };
                 let zeros = || vec![vec![Some(RawCount::default()); self.events.len()]; runs.len()];
@@ -211,7 +211,7 @@ impl Line {
         matches!(self.key, RowKey::Thread { .. } | RowKey::Process { .. } | RowKey::Unattributed)
     }
 
-    /// Whether perf prints how many CPUs it is of.
+    /// Whether perf prints the number of CPUs on such a line.
     pub fn has_cpu_count(&self) -> bool {
         matches!(self.key, RowKey::Core { .. } | RowKey::Socket(_))
     }
@@ -240,7 +240,8 @@ impl Measurement {
     }
 
     pub fn label_width(&self) -> usize {
-        /// A thread's name and tid. Intervals must line up with each other, whichever threads they have.
+        /// The columns for a thread's name and tid. Intervals must line up with each other, whichever threads they
+        /// have.
         const OF_A_TASK: usize = 23;
         let least =
             if self.time.is_some() && self.lines.iter().any(Line::is_of_task) { OF_A_TASK } else { 0 };
@@ -282,7 +283,7 @@ impl Measurement {
 #[derive(Clone, Copy)]
 pub struct Running {
     pub nanoseconds: u64,
-    /// Of the time that it was enabled.
+    /// As a percentage of the time that the event was enabled.
     pub percent: f64,
 }
 
@@ -295,7 +296,7 @@ impl Figure {
         }
     }
 
-    /// A count that is known to be too low is shown only where it can be marked.
+    /// The value of a partial count. `text` leaves it out, so that it appears only where it is marked as a lower bound.
     pub fn lower_bound(&self, decimals: usize) -> Option<String> {
         if let Count::AtLeast(value) = self.count { Some(format!("{value:.decimals$}")) } else { None }
     }

@@ -207,7 +207,7 @@ impl Options {
         if groups.is_empty() { parse_events(&[clock], catalog) } else { Ok(groups) }
     }
 
-    /// Those that are not among the `named` already.
+    /// The events that the formulas use, and that are not among the `named` already.
     fn events_of_formulas(&self, named: &[Group], catalog: &Catalog) -> Result<Vec<Group>> {
         let is_named =
             |name: &str| named.iter().flat_map(|group| &group.members).any(|spec| spec.name == name);

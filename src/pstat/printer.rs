@@ -1,4 +1,4 @@
-//! Sends each measurement to the chosen output, and says once what bears on trust.
+//! Sends each measurement to the chosen output, and prints each note only once.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -18,7 +18,7 @@ use super::wide::Wide;
 use crate::cli::{destination, terminal};
 
 /// As with vmstat, the heading comes again before it has scrolled far away.
-const ROWS_A_HEADING: usize = 22;
+const ROWS_PER_HEADING: usize = 22;
 
 enum Stream {
     Error,
@@ -145,7 +145,7 @@ impl<'a> Printer<'a> {
                 let is_on_terminal = matches!(self.stream, Stream::Error) && io::stderr().is_terminal();
                 let needs_heading = self.rows_since_heading == 0
                     || measurement.time.is_none()
-                    || is_on_terminal && self.rows_since_heading >= ROWS_A_HEADING;
+                    || is_on_terminal && self.rows_since_heading >= ROWS_PER_HEADING;
                 if needs_heading {
                     self.rows_since_heading = 1;
                 }

@@ -32,7 +32,7 @@ pub struct Runner<'a> {
 }
 
 pub struct Outcome {
-    /// The command's.
+    /// The command's exit status.
     pub status: u8,
     /// The results have been printed, or nobody is reading them any more.
     pub was_last: bool,
@@ -45,9 +45,11 @@ struct Started<'a> {
     /// What is counted, for the heading.
     title: String,
     watch: Watch<'a>,
+    /// When counting began.
     time: Instant,
-    /// The sums of the intervals so far, and when the last of them ended.
+    /// The sums of the intervals so far.
     totals: BTreeMap<RowKey, Row>,
+    /// From `time` to the end of the latest interval.
     elapsed: Duration,
 }
 
@@ -120,7 +122,7 @@ impl<'a> Runner<'a> {
         Ok(Started { counting, schema, title, watch, time, totals: BTreeMap::new(), elapsed: Duration::ZERO })
     }
 
-    /// As a shell would take it, without its secrets.
+    /// The command, quoted for a shell and with its secrets masked.
     fn command_line(&self) -> String {
         let command: Vec<_> =
             self.options.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();

@@ -65,7 +65,8 @@ pub fn write(
         let is_new_event = entry.event.is_some() && entry.event != previous_event;
         previous_event = entry.event.or(previous_event);
         if entry.is_unsupported() {
-            // Saying so once is enough for all threads, and intervals that have counts do not say it at all.
+            // An unsupported event gets one line, not one for each thread. Intervals leave it out if any event has a
+            // counter.
             let is_repeat = is_broken_down && !is_new_event && !entry.line.has_cpu_count();
             if is_repeat || is_interval && has_counters {
                 continue;

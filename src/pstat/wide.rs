@@ -24,7 +24,8 @@ pub struct Wide<'a> {
 }
 
 impl<'a> Wide<'a> {
-    /// For people, what says nothing is left out: unsupported events, and rates beside their own counts.
+    /// A table for people leaves out the columns that add nothing: unsupported events, and rates beside their own
+    /// counts.
     pub fn new(schema: &'a Schema, is_metric_only: bool, is_for_people: bool) -> Self {
         let mut columns = Vec::new();
         for (index, event) in schema.events.iter().enumerate() {
@@ -74,7 +75,7 @@ impl<'a> Wide<'a> {
         format!("{mark}{}{spread}", for_people(figure, self.schema.decimals(event)))
     }
 
-    /// It does not depend on the counts, so that the rows of all intervals line up.
+    /// The width does not depend on the counts, so that the rows of all intervals line up.
     fn column_width(&self, column: Column) -> usize {
         let is_hardware =
             matches!(column, Column::Event(event) if self.schema.events[event].spec.is_hardware());

@@ -16,8 +16,8 @@ use crate::kernel::Thread;
 use crate::sys::event_fd::Scope;
 use crate::target::{Target, Who, online_cpus, procfs};
 
-/// Task records take a descriptor for each thread and CPU. Where they would only tell of setuid programs, they
-/// are not worth more than this many.
+/// Task records take a descriptor for each thread and CPU. If their only use is to notice setuid programs, whose
+/// counters the kernel detaches, we do without them above this many descriptors.
 const MOST_DESCRIPTORS_FOR_DETACHES: usize = 4096;
 
 /// Counters that go straight into one row.
@@ -28,6 +28,7 @@ pub struct RowCounters {
     pub last: Vec<Option<RawCount>>,
 }
 
+/// What `Attacher::attach` has opened.
 #[derive(Default)]
 pub struct Attached {
     /// Empty if the rows are threads or processes, which `side_band` counts.
@@ -42,7 +43,7 @@ pub struct Attacher<'a> {
     pub events: &'a [CountedEvent],
     pub target: &'a Target,
     pub breakdown: Breakdown,
-    /// For each of the target's CPUs.
+    /// The row that each of the target's CPUs is counted in.
     pub row_of_cpu: &'a BTreeMap<u32, RowKey>,
     pub guard_plan: &'a SwapGuardPlan,
     /// Whether the counts will be read while threads are still running.
@@ -59,10 +60,11 @@ struct OpenedRoot {
 }
 
 impl Attacher<'_> {
-    /// A thread that is born while this runs may or may not have inherited the counters, and opening its own might
-    /// count it twice. So this waits for such threads to exit, and otherwise starts again.
+    /// Opens the counters, and starts again if a new thread appears meanwhile and does not exit at once.
+    ///
+    /// Such a thread may or may not have inherited the counters, so opening more on it might count it twice.
     pub fn attach(&self) -> Result<Attached, Error> {
-        const MOST_ATTEMPTS: usize = 5;
+        const MAX_ATTEMPTS: usize = 5;
         if let Some(scope) = self.target.cpu_scope() {
             let row_counters = self.open_rows(scope, Inheritance::None)?;
             return Ok(Attached { row_counters, ..Attached::default() });
@@ -83,7 +85,7 @@ impl Attacher<'_> {
             if newborn == 0 {
                 return Ok(attached);
             }
-            if attempts == MOST_ATTEMPTS {
+            if attempts == MAX_ATTEMPTS {
                 attached
                     .remarks
                     .push(format!("{newborn} threads started while pstat attached, and may not be counted"));
@@ -92,7 +94,7 @@ impl Attacher<'_> {
         }
     }
 
-    /// How many other threads the target has that do not exit within a moment.
+    /// How many of the target's threads are not among the `roots`, and are still alive a moment later.
     fn lasting_threads_beside(&self, roots: &[Thread]) -> usize {
         const MOMENT: Duration = Duration::from_millis(10);
         if !matches!(self.target.who, Who::Processes { .. }) {
@@ -147,7 +149,8 @@ impl Attacher<'_> {
         )
     }
 
-    /// Calls `attach` for each root. It fails if that fails for a reason other than the thread's, or for all.
+    /// Calls `attach` for each root. A root that has exited is skipped, and so is a forbidden one if
+    /// `skips_forbidden_threads`. It is an error if every root is skipped.
     fn for_each_root(
         &self,
         roots: &[Thread],
@@ -208,8 +211,9 @@ impl Attacher<'_> {
         })?;
 
         let strategy: Box<dyn Strategy> = if has_exit_reports {
-            let reports_a_thread = opened[0].inherited.sets.iter().flat_map(CounterSet::descriptors).count();
-            Box::new(WithExitReports::new(self.events.to_vec(), reports_a_thread))
+            let reports_per_thread =
+                opened[0].inherited.sets.iter().flat_map(CounterSet::descriptors).count();
+            Box::new(WithExitReports::new(self.events.to_vec(), reports_per_thread))
         } else {
             Box::<WithoutExitReports>::default()
         };

@@ -15,6 +15,7 @@ use crate::sys::event_fd::{EventFd, Scope};
 /// A quarter of the smallest ring.
 const EXIT_REPORT_WAKEUP_BYTES: u32 = 1024;
 
+/// When an event begins to count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     Now,
@@ -126,11 +127,11 @@ struct Counter {
 pub struct CounterSet {
     counters: Vec<Counter>,
     is_on_one_cpu: bool,
-    /// By CPU, for a task whose counters work on only some CPUs: the time that it spent there. The counters' own
-    /// enabled time is that on all CPUs, which would make them look multiplexed.
+    /// For a task whose counters work on only some CPUs: an event on each of those CPUs that times the task there. The
+    /// counters' own enabled time covers all CPUs, which would make them look multiplexed.
     cpu_timers: Vec<(u32, Arc<EventFd>)>,
-    /// For inherited hardware events that follow their tasks everywhere: the time that those ran. Linux 7.3 can
-    /// leave out of an inherited event's enabled time a part of what it spent waiting for a counter.
+    /// For inherited hardware events that are not bound to a CPU: an event that measures how long their tasks ran.
+    /// Linux 7.3 can leave some of the wait for a counter out of an inherited event's enabled time.
     run_timer: Option<Arc<EventFd>>,
 }
 
@@ -171,7 +172,7 @@ impl CounterSet {
         Ok(Self { counters, is_on_one_cpu: options.cpu.is_some(), cpu_timers, run_timer })
     }
 
-    /// Those that send exit reports, if the set was opened for that.
+    /// The descriptors that send exit reports, if the set was opened with `DescendantsWithExitReports`.
     pub fn descriptors(&self) -> impl Iterator<Item = (Counted, &Arc<EventFd>)> {
         let counters = self.counters.iter().map(|counter| (Counted::Event(counter.event), &counter.fd));
         counters.chain(self.cpu_timers.iter().map(|(cpu, fd)| (Counted::TimeOnCpu(*cpu), fd)))
@@ -206,6 +207,7 @@ impl CounterSet {
         counts
     }
 
+    /// Corrects the enabled times by the timers. `time_by_cpu` has (CPU, nanoseconds that the task ran there).
     fn correct_enabled_times(
         &self,
         counts: &mut [Option<RawCount>],

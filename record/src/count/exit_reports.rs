@@ -10,7 +10,7 @@ use crate::sys::ring::Ring;
 use crate::sys::system::page_size;
 use crate::target::procfs;
 
-/// Tries it on a thread of our own. An exit is reported for each CPU, so any one will do.
+/// Finds out by starting a thread of our own that exits at once. Every CPU gets a report, so any `cpu` will do.
 pub fn are_sent(cpu: u32) -> bool {
     probe(cpu).unwrap_or(false)
 }

@@ -19,10 +19,11 @@ pub enum Method {
 #[derive(Clone, Debug)]
 pub struct CountedEvent {
     pub spec: EventSpec,
-    /// With the type of core if only some count it, and with `:u` if the kernel had to be left out.
+    /// The name to show. It has the type of core if only some cores count the event, and `:u` if the kernel had to be
+    /// left out.
     pub name: String,
     pub method: Method,
-    /// The kernel's share was wanted, and had to be left out.
+    /// The event was to count in the kernel too, but this user may not measure the kernel.
     pub kernel_refused: bool,
     /// It has no variants unless the method is a counter.
     pub(super) probed: Probed,
@@ -37,7 +38,7 @@ impl CountedEvent {
     }
 
     pub(super) fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {
-        // The clocks run on in the kernel whatever is excluded.
+        // `cpu-clock` and `task-clock` count time in the kernel even with `exclude_kernel`, so they lose nothing.
         let kernel_refused = probed.kernel_refused && spec.unit() != precord_format::Unit::Nanoseconds;
         let label = probed.label(spec);
         let name = if kernel_refused { spec.without_kernel(&label) } else { label };
@@ -101,7 +102,7 @@ pub(super) fn plan(groups: &[Group], target: &Target) -> Result<Vec<CountedEvent
     Ok(events)
 }
 
-/// Tries an event on this thread or, if it knows nothing of threads, on a CPU.
+/// Tries to count an event on this thread, or on a whole CPU if it is an uncore event.
 pub fn try_counting(spec: &EventSpec) -> Result<CountedEvent, Refusal> {
     let scope = if spec.is_uncore { Scope::AllTasks } else { Scope::ThisThread };
     let cpus = online_cpus().map_err(|error| Refusal::new(&spec.name, Cause::Other(error.to_string())))?;

@@ -5,7 +5,7 @@ use precord_format::{Pid, Tid};
 use super::RawCount;
 use crate::kernel::Serial;
 
-/// What each row is of.
+/// What one row stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breakdown {
     Whole,

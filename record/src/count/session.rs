@@ -27,7 +27,7 @@ pub struct Counting {
 }
 
 impl Counting {
-    /// `is_read_early` if it will be read before its threads have exited.
+    /// `is_read_early` says whether the counts will be read while the target's threads are still running.
     pub fn open(
         groups: &[Group],
         target: &Target,
@@ -154,7 +154,8 @@ impl Counting {
     fn mark_missing_counts(&self, rows: &mut Rows, side_band: &mut SideBand) -> Vec<String> {
         let mut remarks = Vec::new();
         if let Some(program) = side_band.detached.first() {
-            // Among the rows of threads, only the program's own is partial, and it is marked already.
+            // With rows by thread or process, only the detached program's row is partial, and `per_thread` has marked
+            // it.
             if !self.breakdown.is_by_task() {
                 for count in rows.values_mut().flat_map(|row| &mut row.counts).flatten() {
                     *count = count.as_partial();

@@ -16,9 +16,9 @@ use crate::kernel::{Body, DetachWatch, Layout, Parser, Record, Sorter, SourceId,
 use crate::rings::{DrainThread, EventRing, RingKind};
 use crate::sys::system;
 
-/// A mapping with a long path.
+/// The size in bytes that we allow for a mapping record with a long path.
 const LARGEST_TASK_RECORD: usize = 1024;
-/// A switch or an exit report.
+/// The size in bytes that we allow for a switch record or an exit report.
 const LARGEST_OTHER_RECORD: usize = 64;
 
 /// A program whose counters the kernel has detached.
@@ -85,7 +85,7 @@ impl SideBand {
                 self.detach_watch = None;
             }
         }
-        // An exit report does not say which counter it is of, so its source is set to the index of its ring.
+        // An exit report does not name its counter. So the index of its ring is passed as its `SourceId`.
         for (index, reports) in self.rings.reports.iter_mut().enumerate() {
             has_lost_threads |=
                 drain(&mut reports.ring, SourceId(index), &self.parser, now, &mut self.sorter).has_lost;

@@ -31,7 +31,7 @@ pub struct ReportRing {
     pub ring: EventRing,
 }
 
-/// Together they fit the 512 KiB for each CPU that any user may lock, and a part of what `ulimit -l` allows.
+/// The rings are sized to fit in the 512 KiB a CPU that any user may lock, plus a part of `ulimit -l`.
 pub struct SideBandRings {
     pub by_cpu: Vec<CpuRing>,
     pub reports: Vec<ReportRing>,
@@ -62,6 +62,7 @@ impl SideBandRings {
     pub fn open(cpus: &[u32], needs: RingNeeds) -> Result<Self, Error> {
         // The smallest ring is a control page and one page of data.
         let spare_bytes = system::lockable_bytes().saturating_sub(2 * page_size() * needs.counters);
+        // The task rings share a quarter of the spare memory.
         let task_bytes = previous_power_of_two((spare_bytes / 4 / cpus.len()).clamp(64 << 10, 1 << 20));
         let mut kinds = vec![(RingKind::Tasks, task_bytes)];
         if needs.switches {
@@ -109,6 +110,7 @@ impl SideBandRings {
         let descriptors: Vec<_> = by_cpu.iter().flat_map(CounterSet::descriptors).collect();
         let mut bytes = page_size();
         if root.0 < ROOTS_WITH_LARGE_RINGS {
+            // These roots share half of the spare memory, and each adds 128 KiB of every CPU's allowance.
             let budget = self.spare_bytes / (2 * ROOTS_WITH_LARGE_RINGS) + by_cpu.len() * (128 << 10);
             bytes = previous_power_of_two((budget / descriptors.len().max(1)).min(512 << 10));
         }

@@ -14,8 +14,8 @@ use crate::sys::event_fd::Scope;
 
 /// The counters that a root's descendants inherit.
 pub struct InheritedCounters {
-    /// With exit reports there is one for each CPU: the kernel gives an inherited counter a ring only if it is
-    /// bound to a CPU.
+    /// With exit reports there is one set for each CPU, because the kernel gives an inherited counter a ring only if it
+    /// is bound to a CPU.
     pub sets: Vec<CounterSet>,
     /// Without it, the kernel would swap threads' counters, and the exit reports would be of the wrong threads.
     pub _swap_guard: Option<SwapGuard>,
@@ -37,7 +37,7 @@ impl ThreadCounters {
         Self { events, inherited: Vec::new(), own: BTreeMap::new(), opens_at_birth, lacks_descriptors: false }
     }
 
-    /// In the order of `PerThreadCounts::add_root`.
+    /// Roots must be added in the same order as to `PerThreadCounts::add_root`.
     pub fn add_root(&mut self, serial: Serial, inherited: InheritedCounters, own: Option<CounterSet>) {
         self.inherited.push(inherited);
         if let Some(own) = own {
@@ -72,7 +72,7 @@ impl Counters for ThreadCounters {
             Ok(set) => {
                 self.own.insert(serial, set);
             }
-            // Any other refusal is of a thread that has gone already.
+            // Any other refusal means that the thread has exited already.
             Err(refusal) => self.lacks_descriptors |= refusal.cause == Cause::OpenFiles,
         }
     }

@@ -12,7 +12,7 @@ pub struct RawCount {
     pub coverage: Coverage,
 }
 
-/// How much of its target a count is of. A sum is as bad as its worst part.
+/// How much of the target a count covers. The variants go from best to worst, and a sum takes the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coverage {
     #[default]
@@ -64,8 +64,8 @@ impl RawCount {
         self.enabled.saturating_sub(self.running) <= self.enabled / 100_000
     }
 
-    /// One task's counts on two CPUs, or two types of core. It was on one or the other, so neither is scaled up for the
-    /// time on the other.
+    /// Adds one task's counts from two CPUs, or two types of core. Both counters were enabled over the same time, so
+    /// the enabled times are not added.
     pub fn join_other_cpus(self, other: Self) -> Self {
         Self { enabled: self.enabled.max(other.enabled), ..self + other }
     }
@@ -98,7 +98,7 @@ impl From<RawCount> for Count {
                 let counted_part = Self::from(RawCount { coverage: Coverage::Whole, ..raw });
                 counted_part.value().map_or(Self::NotCounted, Self::AtLeast)
             }
-            // That includes a thread that did not run: it really caused no events.
+            // A thread that never ran is exact too: it really caused no events.
             Coverage::Whole if raw.is_exact() => Self::Exact { value, running },
             Coverage::Whole if running == 0 => Self::NotCounted,
             Coverage::Whole => Self::Scaled {

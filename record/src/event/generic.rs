@@ -52,7 +52,7 @@ const SOFTWARE: [Row; 12] = [
 ];
 
 struct Cache {
-    /// The first is the one that we print.
+    /// The first spelling is the one that we print.
     spellings: &'static [&'static str],
     description: &'static str,
     /// Indices into `OPERATIONS`.

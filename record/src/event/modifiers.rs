@@ -2,6 +2,7 @@
 
 use perf_event_open_sys::bindings::perf_event_attr;
 
+/// Every modifier. `Modifiers::add` shows what each means.
 pub const LETTERS: &str = "ukhGHIpPSDe";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -85,7 +85,7 @@ impl Catalog {
             let letters = after.trim().trim_start_matches(':');
             for (index, member) in members.iter_mut().enumerate() {
                 member.modifiers.add(letters).map_err(|problem| ParseError::new(item, problem))?;
-                // The kernel takes these from a leader only.
+                // The kernel accepts `pinned` and `exclusive` only on a group's leader.
                 member.modifiers.pinned &= index == 0;
                 member.modifiers.exclusive &= index == 0;
             }
@@ -94,7 +94,7 @@ impl Catalog {
         Ok(groups)
     }
 
-    /// A pattern can stand for several events.
+    /// Parses one event. A tracepoint with `*` in its name can stand for several.
     fn event(&self, text: &str) -> Result<Vec<EventSpec>, String> {
         let (mut specs, letters) = if let Some(rest) = text.strip_prefix("mem:") {
             let (encoding, letters) = breakpoint(rest)?;
@@ -190,7 +190,7 @@ pub(super) fn suggestion(wrong: &str, candidates: impl IntoIterator<Item = Strin
 /// Splits at the commas that are outside `{...}` and `/.../`.
 fn split_list(list: &str) -> Result<Vec<&str>, String> {
     let mut items = Vec::new();
-    // Where the current item began, and where its current event did, which differs inside a group.
+    // `start` is where the current item began, and `member` where its current event did. They differ inside a group.
     let (mut start, mut member) = (0, 0);
     let (mut in_group, mut in_terms) = (false, false);
     for (at, character) in list.char_indices() {
@@ -337,6 +337,7 @@ fn breakpoint(text: &str) -> Result<(Encoding, &str), String> {
     })?;
     let (address, length) =
         location.split_once('/').map_or((location, None), |(address, length)| (address, Some(length)));
+    // x86 requires an execution breakpoint to be as long as a `long`.
     let usual_length = if access == abi::HW_BREAKPOINT_X && cfg!(target_arch = "x86_64") { 8 } else { 4 };
     let encoding = Encoding {
         kind: abi::PERF_TYPE_BREAKPOINT,

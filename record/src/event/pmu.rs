@@ -11,6 +11,7 @@ use crate::target::parse_cpu_list;
 #[derive(Clone, Debug)]
 pub struct Pmu {
     pub name: String,
+    /// The number that goes in an attr's `type`.
     pub kind: u32,
     directory: PathBuf,
 }

@@ -32,9 +32,9 @@ impl Variant {
 
 #[derive(Clone, Debug, Default)]
 pub struct Probed {
-    /// The members of a group have theirs in the same order, for the same CPUs.
+    /// One variant for each type of core. All members of a group have theirs in the same order, for the same CPUs.
     pub variants: Vec<Variant>,
-    /// The kernel's share was wanted, and had to be left out.
+    /// The event was to count in the kernel too, but this user may not measure the kernel.
     pub kernel_refused: bool,
     /// The types of core that it counts on, if some of the target's CPUs are of another.
     pub only_on: Option<String>,
@@ -61,7 +61,7 @@ impl Probed {
         }
     }
 
-    /// For an event that the user did not confine to some cores.
+    /// A warning if the event counts on only some types of core, unless the user asked for exactly that.
     pub fn remark_on_cores(&self, spec: &EventSpec) -> Option<String> {
         let cores = self.only_on.as_ref().filter(|cores| !spec.name.starts_with(&cores[..]))?;
         Some(format!(
@@ -168,7 +168,8 @@ fn is_precision_fixed(spec: &EventSpec) -> bool {
     matches!(spec.modifiers.precision, Some(Precision::Exactly(_)))
 }
 
-/// A precise leader can take the one counter that a member needs, or move to a PMU that has no other events.
+/// Opens the group, and lowers its precision until it fits. A precise leader can take the one counter that a member
+/// needs, or move to a PMU that has no other events.
 fn open_as_precisely_as_fits(
     group: &[Request],
     encodings: &[Option<&Encoding>],
@@ -269,7 +270,8 @@ fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Res
             // Apple's cores cannot count in guests, and insist on being told not to.
             attr.set_exclude_guest(1);
         } else if attr.precise_ip() > 0 && opens_without_precision(attr, trial, leader) {
-            // AMD's driver answers as if the event did not exist.
+            // Precision is the cause. The errno would not show that: AMD's driver answers as if the event did not
+            // exist.
             return Err(Refusal::new(&spec.name, Cause::Precision));
         } else {
             // Some PMUs cannot leave the kernel out. Then the denial is the real cause.

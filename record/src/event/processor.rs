@@ -53,7 +53,7 @@ impl Processor {
             let pmu = read("bus/event_source/devices/cpu/caps/pmu_name");
             if OLDER_INTEL.contains(&pmu.trim()) { Self::OlderIntel } else { Self::Intel }
         } else if is("x86,ven0002") || is("x86,ven0009") {
-            // The second is Hygon, which has AMD's driver.
+            // These are the kernel's vendor numbers: 0 is Intel, 2 is AMD, and 9 is Hygon, which uses AMD's driver.
             Self::Amd
         } else if is("aarch64") {
             Self::Arm
@@ -86,7 +86,7 @@ impl Processor {
         }
     }
 
-    /// Whoever gives a raw code is trusted to know that it can be precise.
+    /// What would happen if this event asked for precision. On x86, a raw code is trusted to support it.
     pub fn precise_sampling(self, event: &Encoding) -> PreciseSampling {
         let is_of_retirement = |name: &str| MEMORY_ACCESSES.contains(&name) || RETIREMENTS.contains(&name);
         match (self, name_of(event.kind, event.config[0])) {

@@ -30,7 +30,7 @@ pub enum Cause {
     NoPmu,
     NotOnThisCpu,
     CannotSample,
-    /// `needs` is the highest level that would allow it.
+    /// `kernel.perf_event_paranoid` is at `level`. `needs` is the highest level that would allow the event.
     Paranoid {
         level: i64,
         needs: i64,
@@ -38,6 +38,7 @@ pub enum Cause {
     },
     ExcludedByModifier,
     Seccomp,
+    /// The task with this tid belongs to another user, or has raised privileges.
     NotOurs(u32),
     SecurityPolicy,
     NoPerfEvents,
@@ -195,7 +196,8 @@ impl Machine {
         const CAP_SYS_ADMIN: u32 = 21;
         const CAP_PERFMON: u32 = 38;
         let status = |field| procfs::status_field("self", field).unwrap_or_default();
-        // Capabilities inside a user namespace count for nothing here. Only the outermost maps every uid.
+        // Capabilities inside a user namespace do not count for perf events. Only the outermost namespace maps all
+        // 4294967295 uids.
         let is_outermost =
             std::fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
         let capabilities =

@@ -69,10 +69,11 @@ impl SwapGuardPlan {
         Ok(SwapGuard { _events: events })
     }
 
-    /// Enables events that were opened on these threads. It takes two passes, and returns the time after the first.
+    /// Calls `enable` twice, for events that were opened on these threads. Returns the time after the first call.
     ///
-    /// A task that is being born while `enable` runs inherits disabled events, so it needs the second pass.
-    /// Until then it must not swap them with its parent, which would pass them on.
+    /// A task that is being born during the first call inherits disabled events, and the second call enables them.
+    /// Guards are held in between. Otherwise the parent could get the disabled events in a swap, and pass them on to
+    /// its later children.
     pub fn enable_inherited(
         &self,
         threads: impl Iterator<Item = Tid>,

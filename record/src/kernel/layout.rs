@@ -12,7 +12,7 @@ pub struct Layout {
     pub user_registers: u64,
     /// Whether records other than samples end with their thread, time, CPU and id.
     pub sample_id_all: bool,
-    /// For samples that do not state their own.
+    /// The period of samples that carry no `PERF_SAMPLE_PERIOD`.
     pub period: u64,
     /// This and `excludes_kernel` are set only for events that have skid.
     pub is_precise: bool,
@@ -42,7 +42,7 @@ impl Layout {
         self.sample_type & field.into() != 0
     }
 
-    /// How many of these one-word fields it has.
+    /// How many of these `PERF_SAMPLE_*` fields, each one word long, are in `sample_type`.
     pub(super) fn words_of(&self, fields: impl Into<u64>) -> usize {
         (self.sample_type & fields.into()).count_ones() as usize
     }

@@ -14,8 +14,10 @@ impl Timed for Record {
     }
 }
 
-/// A round is one pass over all rings. A record can be older than those of the round before it only if it
-/// was still being written, so whatever is no later than the previous round's newest can be released.
+/// Holds records back until no older one can still arrive.
+///
+/// A round is one pass over all rings. A record that is still being written during one round is read in the next. So at
+/// the end of a round, all records up to the newest time of the previous round can be released.
 pub struct Sorter<T = Record> {
     waiting: Vec<T>,
     /// Records up to this time can be released: it is the newest of the rounds that have ended.
@@ -41,8 +43,8 @@ impl<T: Timed> Sorter<T> {
         self.waiting.drain(..ready)
     }
 
-    /// For a round that is known to have begun at this time. Whatever led to an earlier record had been written
-    /// by then, so those need not wait for the next round.
+    /// Like `end_round`, but also releases the records from before `time`, at which this round began. Any record that
+    /// those depend on, such as a sample's mapping, had been written by then.
     pub fn end_round_begun_at(&mut self, time: Timestamp) -> impl Iterator<Item = T> {
         /// The kernel stamps records by a faster reading of the clock, which can differ by a little.
         const SKEW_NS: u64 = 100_000;

@@ -32,7 +32,7 @@ impl Parser {
         }
     }
 
-    /// For the samples of events that are opened while records are being parsed.
+    /// Sets the source of samples with an unknown id. Those come from events that are opened after parsing has begun.
     pub fn set_source_of_later_events(&mut self, source: SourceId) {
         self.source_of_later_events = Some(source);
     }
@@ -154,8 +154,9 @@ fn skip_raw_and_branches(layout: &Layout, bytes: &mut Bytes) -> Option<()> {
         let with = |flag: u32| layout.branch_sample_type & u64::from(flag) != 0;
         let branches = bytes.u64()?;
         bytes.u64_if(with(abi::PERF_SAMPLE_BRANCH_HW_INDEX))?;
-        let bytes_a_branch = if with(abi::PERF_SAMPLE_BRANCH_COUNTERS) { 32 } else { 24 };
-        bytes.take(branches.checked_mul(bytes_a_branch)?)?;
+        // A branch is three words (from, to, flags), and one more with counters.
+        let bytes_per_branch = if with(abi::PERF_SAMPLE_BRANCH_COUNTERS) { 32 } else { 24 };
+        bytes.take(branches.checked_mul(bytes_per_branch)?)?;
     }
     Some(())
 }
@@ -185,7 +186,7 @@ fn take_user_state(
     Some(Some(user))
 }
 
-/// Takes who, when and where from the end of a record that is not a sample.
+/// Takes the thread, time and CPU from the `sample_id` at the end of a record that is not a sample.
 fn parse_trailer(layout: &Layout, bytes: &mut Bytes, record: &mut Record) -> Option<()> {
     if !layout.sample_id_all {
         return Some(());
@@ -285,6 +286,7 @@ fn parse_map(kind: u32, misc: u32, mut bytes: Bytes) -> Option<Map> {
     let mut identity = FileIdentity::Unknown;
     let mut executable = misc & abi::PERF_RECORD_MISC_MMAP_DATA == 0;
     if kind == abi::PERF_RECORD_MMAP2 {
+        // A union: either a size byte, 3 reserved bytes and 20 for the build id, or device, inode and generation.
         let mut file = Bytes(bytes.take(24)?);
         identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
             let size = file.u32()? & 0xff;

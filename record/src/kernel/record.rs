@@ -36,7 +36,7 @@ impl Record {
         Self { time, source: SourceId(0), thread, cpu: None, body }
     }
 
-    /// What it counts for in the queue to the workers. The kinds that we make up ourselves are few, and count as zero.
+    /// The bytes that it counts for in the queue to the workers. The kinds that we make up are few, and count as zero.
     pub fn size_in_memory(&self) -> usize {
         let on_heap = match &self.body {
             Body::Sample(sample) => {
@@ -119,7 +119,7 @@ pub struct RawSample {
 #[derive(Clone, Debug, Default)]
 pub struct UserState {
     pub is_32_bit: bool,
-    /// One value for each bit of the mask, lowest first.
+    /// Which registers were sampled. `registers` has one value for each set bit, lowest first.
     pub register_mask: u64,
     pub registers: Vec<u64>,
     /// From the stack pointer upwards.
@@ -175,6 +175,7 @@ impl StackBytes {
 }
 
 /// What tells a mapped file from another of the same path.
+/// A `device` is (major, minor).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FileIdentity {
     BuildId(BuildId),

@@ -1,4 +1,4 @@
-//! Where the running kernel and its modules are, as the records that would have said so.
+//! The mappings of the running kernel and its modules. The kernel sends no records of these.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};

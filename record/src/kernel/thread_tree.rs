@@ -1,6 +1,6 @@
 //! Follows a target's threads: who was born of whom, and who has exited.
 //!
-//! Each user keeps a state of its own with each thread, and decides when an exited thread is removed.
+//! The caller keeps its own state `T` with each thread, and decides when an exited thread is removed.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use precord_format::Tid;
 
 use super::Thread;
 
-/// Numbers the threads in the order in which they were seen. The kernel reuses tids, and this is never reused.
+/// Numbers the threads in the order in which they were seen. Unlike a tid, a serial is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serial(u64);
 

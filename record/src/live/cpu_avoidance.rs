@@ -1,7 +1,7 @@
 //! Keeps the recorder's threads off the CPUs that the target is running on, while there is another.
 //!
-//! The scheduler does not: it leaves a real-time thread where it last ran, and finds no idle CPU for a worker
-//! while the thread that wakes it is still running on the only one.
+//! The scheduler does not do this for us. It leaves the real-time drain thread where it last ran. And when that thread
+//! runs on the only free CPU, the scheduler finds no idle CPU for the worker that it wakes.
 
 use precord_format::{Pid, Tid, Timestamp};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};

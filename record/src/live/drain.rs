@@ -14,14 +14,15 @@ use crate::kernel::{Body, Record, Thread};
 use crate::rings::{self, CpuRing, DrainThread, RingKind};
 use crate::sys::system;
 
-/// Short, so that a mapped file is opened before its process can exit or delete it. At the default rate a
-/// ring wakes the thread a little sooner than this, and not twice as often.
+/// The longest wait between rounds while records are coming. It is short so that a mapped file is opened before its
+/// process can exit or delete it. At the default rate, a ring wakes the thread a little sooner than this, so the
+/// timeout does not double the wake-ups.
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
-/// The files of a process that has exited are closed within four of these.
+/// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
-/// A mapping with the longest path.
+/// The size in bytes of a mapping record with the longest path.
 const LARGEST_TASK_RECORD: usize = 4096 + 128;
-/// With the report of a loss that the kernel may put before it.
+/// The size in bytes of a switch record, plus the loss record that the kernel may put before it.
 const LARGEST_SWITCH_RECORD: usize = 128;
 
 /// What the session, the drain thread and the workers tell each other.
@@ -29,18 +30,18 @@ const LARGEST_SWITCH_RECORD: usize = 128;
 pub struct Shared {
     /// The size of the records that have been drained, and that the workers have not got to.
     pub queued_bytes: AtomicUsize,
-    /// Above this, samples are dropped and counted.
+    /// While `queued_bytes` is above this, samples are dropped and counted.
     pub queue_limit: usize,
     /// The user will not wait for the names.
     pub is_hurried: AtomicBool,
     /// Whether the kernel counts each event's losses. If not, all that we have is a ring's total, which says
     /// nothing of a loss at the very end.
     pub counts_losses: bool,
-    /// At the end, some ring had had no record since it was last full.
+    /// At the end, some ring was nearly full at its last record, so it may have lost records without reporting them.
     pub has_unreported_overflow: AtomicBool,
 }
 
-/// Which records a ring carries, if not its own kind alone: where memory is short, the ring of samples has them all.
+/// What a ring carries. Where locked memory is short, the ring of samples has the task and switch records too.
 #[derive(Clone, Copy)]
 struct Contents {
     has_tasks: bool,
@@ -113,13 +114,15 @@ impl<'a> Queue<'a> {
     }
 
     fn offer(&mut self, mut record: Record) {
-        // Stacks of switches give way first, then samples, and mappings only if the workers have stalled.
+        // As the queue fills, stacks of switches are dropped first, then samples. Task and switch records are dropped
+        // only if the workers have stalled.
         let limit = match &mut record.body {
             Body::Sample(_) if self.ring_kind == RingKind::SwitchStacks => self.shared.queue_limit / 2,
             Body::Sample(_) => self.shared.queue_limit,
             Body::Lost { kind, .. } => {
                 let holds_samples = matches!(self.ring_kind, RingKind::Samples | RingKind::SwitchStacks);
-                // Where the kernel does not say which event lost them, only the ring tells that they were no samples.
+                // This kernel does not count losses by event. The ring's kind still tells that the lost records were
+                // not samples.
                 if *kind == LossKind::RingFull && !holds_samples && !self.shared.counts_losses {
                     *kind = LossKind::TaskRecords;
                 }

@@ -18,7 +18,7 @@ use crate::sys::system;
 use crate::target::procfs;
 use crate::unwind::UserPosition;
 
-/// A process that is gone before we look was probably in the same container as one of the latest few.
+/// How many of the latest roots to try for a process that is gone before we look. It was probably in one of them.
 const GUESSED_ROOTS: usize = 16;
 
 #[derive(PartialEq)]
@@ -30,12 +30,13 @@ struct RootId {
 
 #[derive(Default)]
 pub struct ProcLocator {
-    /// Newest last. An open root keeps its container's file systems mounted, so only its binaries hold it.
+    /// The root directories of other containers, newest last. An open root keeps its container's file systems mounted,
+    /// so these references are weak: a root stays open only while one of its binaries does.
     roots: Vec<(RootId, Weak<File>)>,
 }
 
 impl ProcLocator {
-    /// `None` if it is ours, or the process is gone.
+    /// The thread's root directory. `None` if that is the same as ours, or the process is gone.
     fn root_of(&mut self, thread: Thread) -> Option<Arc<File>> {
         let id_of = |task: &str| {
             let root = fs::metadata(format!("/proc/{task}/root")).ok()?;
@@ -61,7 +62,7 @@ impl ProcLocator {
         let task = PathBuf::from(format!("/proc/{}", thread.tid.0));
         let mut candidates: Vec<_> = root.iter().map(under).collect();
         candidates.push((path.into(), root.clone()));
-        // These two reach deleted files. Only root may follow the first.
+        // `map_files` and `exe` reach deleted files too. Only root may follow the links in `map_files`.
         candidates.push((
             task.join(format!("map_files/{:x}-{:x}", map.start, map.start.saturating_add(map.length))),
             root.clone(),
@@ -86,7 +87,7 @@ impl ProcLocator {
             let elf = ElfIdentity::of(&contents);
             let is_the_mapped_file = match (&map.identity, &elf) {
                 (FileIdentity::BuildId(wanted), Some(elf)) => elf.is_build(wanted),
-                // Not the device: btrfs and overlayfs report one here and another to stat.
+                // The device is not compared: btrfs and overlayfs report one in the mapping and another to stat.
                 (FileIdentity::Inode { inode, .. }, None) => version.inode == *inode,
                 (FileIdentity::Inode { inode, .. }, Some(_)) => {
                     version.inode == *inode && !was_written_since(version, time)
@@ -115,7 +116,8 @@ impl ProcLocator {
     }
 }
 
-/// A time in the future says nothing: the file's server may have another clock.
+/// Whether the file was modified after `time`. A modification time in the future is ignored, because the file's server
+/// may have another clock.
 fn was_written_since(version: FileVersion, time: Timestamp) -> bool {
     let age = Duration::from_nanos(system::now().0.saturating_sub(time.0));
     let written = SystemTime::UNIX_EPOCH + Duration::from_nanos(version.modified_ns);
@@ -138,6 +140,7 @@ impl Locator for ProcLocator {
                         .ok()
                         .map(|()| image)
                 };
+                // A vdso below 4 GiB belongs to a 32-bit process, and differs from ours.
                 let image = if map.start < 1 << 32 { of_32_bit_process() } else { system::vdso_image() };
                 let contents = image.map_or(Contents::Unavailable(NameProblem::Missing), |image| {
                     Contents::Image(image.into())
@@ -199,7 +202,7 @@ impl Locator for ProcLocator {
     }
 
     fn blocked_position(&self, thread: Thread) -> Option<UserPosition> {
-        // The line ends with these two, or is the word "running".
+        // The line ends with the stack pointer and the program counter, or is the word "running".
         let line = fs::read_to_string(format!("/proc/{}/syscall", thread.tid.0)).ok()?;
         let mut words = line.split_whitespace().rev();
         let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();

@@ -23,8 +23,8 @@ struct Opened {
     fd: Arc<EventFd>,
     id: u64,
     source: SourceId,
-    /// Whether pausing and resuming go through it. That is so for the leader of a group, except for the clock's
-    /// events, of which the clock chooses one.
+    /// Whether pausing and resuming must disable and enable it. True for a group's leader, except for the clock's
+    /// events: the clock decides which of those runs.
     is_leader: bool,
     /// `None` on a whole CPU.
     thread: Option<Tid>,
@@ -41,7 +41,7 @@ pub struct SourceTotal {
 #[derive(Default)]
 pub struct Events {
     opened: Vec<Opened>,
-    /// Those that the events were opened on.
+    /// The threads that the events were opened on.
     threads: HashSet<Tid>,
     /// The events of `Attrs::run_timer`, each with its CPU if it is bound to one.
     run_timers: Vec<(Option<u32>, Arc<EventFd>)>,
@@ -230,7 +230,7 @@ impl Events {
     }
 
     pub fn set_sampling(&self, enabled: bool) -> std::io::Result<()> {
-        // Held to the end, so that no turn changes meanwhile.
+        // The clock stays locked until this returns, so that no turn changes meanwhile.
         let mut clock = self.clock();
         let mut events = self.leaders(|source| source != Source::Tasks);
         if let Some(clock) = &mut clock {
@@ -248,7 +248,8 @@ impl Events {
         self.set_enabled(&self.leaders(|source| source == Source::Tasks), enabled)
     }
 
-    /// By `SourceId`. `None` if it could not be read. Each of the clock's sources has the total of all.
+    /// The totals by `SourceId`, with `None` for one that could not be read. Each source of a fair clock gets the total
+    /// of the whole clock.
     pub fn read(&self) -> Vec<Option<SourceTotal>> {
         let mut run_time_by_cpu = HashMap::<Option<u32>, u64>::default();
         for (cpu, fd) in &self.run_timers {

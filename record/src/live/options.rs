@@ -25,6 +25,7 @@ pub struct Options {
     pub off_cpu: bool,
     pub start_paused: bool,
     pub keep_last: Option<Duration>,
+    /// Whether addresses are named at each write, for a reader that follows the recording as it grows.
     pub names_at_each_flush: bool,
     /// For the file's header.
     pub command: Vec<Vec<u8>>,

@@ -18,7 +18,7 @@ pub struct Output {
     file: File,
     /// Where a regular file is to be. `None` for a pipe or a device.
     path: Option<PathBuf>,
-    /// Where it is until `commit`. Dropping this removes it.
+    /// The file's temporary name, until `commit`. Dropping this removes the file.
     temporary: Option<TempPath>,
 }
 
@@ -107,7 +107,7 @@ impl Output {
     }
 }
 
-/// Mode 0600, locked, and under sudo the invoking user's.
+/// Creates a locked temporary file with mode 0600 in the directory of `path`. Under sudo, the invoking user owns it.
 fn create_beside(path: &Path) -> io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(Path::new("."));
     // tempfile's errors would name the temporary file, which means nothing to the user.
@@ -150,7 +150,7 @@ impl Write for FileSink {
 }
 
 impl Sink for FileSink {
-    /// Copies the rest and renames the copy, so that there is a whole recording under the name at all times.
+    /// Copies the kept segments to a new file and renames that, so that the name always leads to a whole recording.
     fn drop_segments_before(&mut self, first_kept: SegmentId) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
         let mut copy = Writer::new(create_beside(path)?);

@@ -11,7 +11,7 @@ use crate::sys::system::page_size;
 pub struct RingSizes {
     /// In bytes. The ring of samples comes first.
     rings: Vec<(RingKind, usize)>,
-    /// Below this, the ring of samples cannot hold two.
+    /// The least size in bytes at which the ring of samples can hold two samples.
     smallest: usize,
 }
 
@@ -23,12 +23,14 @@ impl RingSizes {
     pub fn wanted(options: &Options, attrs: &Attrs, cpus: usize) -> Result<Self, Error> {
         /// How long the drain thread may be kept off the CPU without a loss.
         const SLACK_SECONDS: f64 = 0.06;
+        // A sample without its stack copy is taken to be 1 KiB. No record is larger than 64 KiB.
         let sample_bytes = if options.call_graph == CallGraph::Dwarf {
             (options.stack_bytes as usize + 1024).min(1 << 16)
         } else {
             1024
         };
         let smallest = (2 * sample_bytes).next_power_of_two().max(page_size());
+        // 512 MiB are divided among the CPUs, and none gets more than 32 MiB.
         let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE, 32 << 20);
         let useful =
             (attrs.samples_a_second() * SLACK_SECONDS * sample_bytes as f64).min(ceiling as f64) as usize;
@@ -51,7 +53,8 @@ impl RingSizes {
         Ok(Self { rings, smallest })
     }
 
-    /// Gives up what is least missed. False if nothing is left to give.
+    /// Halves the largest ring that is above its floor. Failing that, drops the last side ring, and in the end halves
+    /// the ring of samples down to `smallest`. Returns false if nothing is left to shrink.
     fn shrink(&mut self) -> bool {
         let floor = |kind| match kind {
             RingKind::Samples | RingKind::SwitchStacks => ALLOWANCE,
@@ -90,7 +93,8 @@ impl RingSizes {
         let mut rings = Vec::new();
         for &cpu in cpus {
             for &(kind, bytes) in &self.rings {
-                // Early enough to leave most of the ring as slack. Each wake-up costs the program an interrupt.
+                // The wake-up comes early, to leave most of the ring as slack. It comes no earlier, because each one
+                // costs the program an interrupt.
                 let wakeup_bytes = if bytes > ALLOWANCE { bytes / 6 } else { bytes / 4 };
                 rings.push(CpuRing::open(cpu, kind, bytes, wakeup_bytes)?);
             }

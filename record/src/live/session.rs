@@ -32,7 +32,7 @@ pub struct Prepared {
     pub unwind_threads: u32,
     /// What the user should know of the way in which the events were opened.
     pub remarks: Vec<String>,
-    /// What every report should say of it.
+    /// Remarks that are stored in the file, for every report to show.
     doubts: Vec<String>,
 }
 
@@ -97,7 +97,7 @@ impl Prepared {
         let events = Arc::new(events);
         let is_launched = target.is_launched();
         if !is_launched {
-            // Before /proc is read, so that nothing falls between the two.
+            // Task records start before /proc is read, so that no new thread or mapping is missed by both.
             events.set_following_tasks(true)?;
         }
         machine::set_start(&mut plan.run);
@@ -105,6 +105,7 @@ impl Prepared {
         existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
 
         let writer = ChunkWriter::new(sink, namer)?;
+        // 24 MiB, or half a MiB for each CPU if that is more.
         let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
         let shared = Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() });
         let counters = Arc::<Counters>::default();
@@ -168,12 +169,12 @@ impl Session {
         }
     }
 
-    /// If so, `stop` tells why.
+    /// Whether a worker or the drain thread has ended early. `stop` then returns the error.
     pub fn has_failed(&self) -> bool {
         self.worker.is_finished() || self.drain.has_ended()
     }
 
-    /// Mappings and tasks are followed all the while.
+    /// Pauses or resumes sampling. Mappings and tasks are still followed during a pause.
     pub fn set_paused(&self, is_paused: bool) -> io::Result<()> {
         self.events.set_sampling(!is_paused)?;
         self.note_paused(is_paused);
@@ -186,7 +187,8 @@ impl Session {
     }
 
     /// Stops sampling and finishes the file. `cpu_time` is what the target used while it was recorded.
-    /// Returns whether the names are in; `give_up` is asked several times a second.
+    /// Returns whether all names were embedded. `give_up` is called several times a second, and ends the naming early
+    /// by returning true.
     pub fn stop(
         mut self,
         exit: Option<Exit>,

@@ -38,7 +38,7 @@ impl SwapGuards {
                 };
                 parent.state.exited_children = parent.state.exited_children.saturating_add(1);
                 if parent.state.exited_children == EXITS_TO_GUARD {
-                    // If this is refused, the report still tells of the time that has no samples.
+                    // If the kernel refuses, the report still shows how much time has no samples.
                     parent.state._guard = self.plan.open(Scope::Task(parent.thread.tid)).ok();
                 }
             }

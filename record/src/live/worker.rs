@@ -39,13 +39,13 @@ pub struct Setup {
     pub plan: Plan,
     /// What was there before the recording began.
     pub existing: Arc<[Record]>,
-    /// Remarks that bear on trust.
+    /// Remarks that are stored in the file, for every report to show.
     pub doubts: Vec<String>,
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
     pub is_launched: bool,
-    /// As opposed to whole CPUs.
+    /// Whether the target is watched task by task, and not CPU by CPU.
     pub is_of_tasks: bool,
 }
 
@@ -64,7 +64,8 @@ struct Worker {
     /// Only for a lone worker. One of several sees too little of the target to tell which CPUs are free.
     cpu_avoidance: Option<CpuAvoidance>,
     swap_guards: Option<SwapGuards>,
-    /// How far into the recording the counters' times are next written, so that a growing or cut file is scaled too.
+    /// How far into the recording the counters' enabled and running times are next written. They let a reader scale the
+    /// counts of a file that is still growing, or was cut. `None` if this worker does not write them.
     counter_times_due: Option<Duration>,
 }
 
@@ -79,7 +80,7 @@ pub fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T
     thread.join().unwrap_or_else(|_| Err(io::Error::other("one of the recorder's threads has failed").into()))
 }
 
-/// Runs the first worker, which starts the others and ends the file. Returns whether all names are in.
+/// Runs the first worker, which starts the others and ends the file. Returns whether all names were embedded.
 pub fn lead(
     setup: Setup,
     writer: ChunkWriter,
@@ -158,7 +159,7 @@ impl Worker {
         let mut sorter = Sorter::default();
         let started = Instant::now();
         let mut flushed = started;
-        let (mut told_samples, mut told_lost) = (0, 0);
+        let (mut published_samples, mut published_lost) = (0, 0);
         loop {
             match messages.recv().map_err(|_| Error::Abandoned)? {
                 Message::Extra(record) => sorter.push(record),
@@ -180,7 +181,8 @@ impl Worker {
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 flushed = Instant::now();
                 if self.counter_times_due.is_some_and(|due| started.elapsed() >= due) {
-                    // Reading interrupts every running thread, and the shares change less and less.
+                    // The gap doubles each time: reading interrupts every running thread, and the ratio of running to
+                    // enabled time changes less and less.
                     self.counter_times_due = Some(2 * started.elapsed());
                     let totals = self.read_events(None);
                     self.write_counter_times(&totals)?;
@@ -191,9 +193,9 @@ impl Worker {
                 self.setup.counters.bytes.store(self.recorder.bytes_written(), Ordering::Relaxed);
             }
             let Counters { samples, lost, .. } = &*self.setup.counters;
-            samples.fetch_add(self.recorder.samples - told_samples, Ordering::Relaxed);
-            lost.fetch_add(self.recorder.lost_samples - told_lost, Ordering::Relaxed);
-            (told_samples, told_lost) = (self.recorder.samples, self.recorder.lost_samples);
+            samples.fetch_add(self.recorder.samples - published_samples, Ordering::Relaxed);
+            lost.fetch_add(self.recorder.lost_samples - published_lost, Ordering::Relaxed);
+            (published_samples, published_lost) = (self.recorder.samples, self.recorder.lost_samples);
         }
     }
 
@@ -224,8 +226,9 @@ impl Worker {
 
     /// Writes down new losses, and returns each sampled event's count.
     ///
-    /// Each event counts its own lost records. That includes those that never reached a ring, such as a timer's
-    /// missed ticks. Losses that no ring has reported are written as `unreported`, or wait if that is `None`.
+    /// Each event counts its own lost records, including those that never reached a ring, such as a timer's missed
+    /// ticks. Losses that no ring has reported are written with the kind `unreported`. If that is `None`, they are left
+    /// for a later call.
     fn read_events(&mut self, unreported: Option<LossKind>) -> Vec<Option<EventTotal>> {
         let Setup { events, plan, .. } = &self.setup;
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
@@ -247,7 +250,7 @@ impl Worker {
                 note(kind, new - reported);
             }
         }
-        // What is left was lost by the clock's fast events, which come and go unread.
+        // The rest of the overflow was lost by the fast clocks, whose counts of losses are never read.
         if let Some(event) = events.clock_event {
             self.recorder.note_loss(Some(event), LossKind::RingFull, overflow);
         }

@@ -20,16 +20,17 @@ pub enum Message {
 
 /// How many threads unwind.
 pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
-    /// Well under what one thread can unwind of a compiler's stacks, which are the most varied that we have measured.
+    /// What one thread is expected to unwind. It is well under the measured rate for a compiler's stacks, which are the
+    /// most varied that we have tried.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
-    const CPUS_A_THREAD: usize = 16;
+    const CPUS_PER_THREAD: usize = 16;
     // `--keep-last` drops segments in the order of one writer. With `:S`, a sample's weight is the difference from
     // the reading before it, which can be in another thread's sample.
     if options.keep_last.is_some() || options.groups.iter().any(|group| group.is_leader_sampled()) {
         return 1;
     }
     let needed = (attrs.samples_a_second() * cpus as f64 / SAMPLES_A_SECOND).ceil() as usize;
-    options.unwind_threads.unwrap_or(needed.min(cpus / CPUS_A_THREAD).clamp(1, 16) as u32)
+    options.unwind_threads.unwrap_or(needed.min(cpus / CPUS_PER_THREAD).clamp(1, 16) as u32)
 }
 
 #[derive(Clone)]

@@ -26,9 +26,9 @@ pub struct EventRing {
 
 /// What `EventRing::drain` has found, beside the records.
 pub struct Drained {
-    /// When the ring was fullest. A record larger than this may have been lost.
+    /// How many bytes were free when the ring was fullest. A record larger than this may have been lost.
     pub free_bytes: usize,
-    /// Of the last record.
+    /// The time of the last record.
     pub last_time: Timestamp,
 }
 

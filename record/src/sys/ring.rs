@@ -14,6 +14,7 @@ use super::borrowed_stack::BorrowedStack;
 use super::event_fd::EventFd;
 use super::system::page_size;
 
+/// `HEAD` and `TAIL` are offsets into the control page.
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 const RECORD_HEADER_BYTES: usize = 8;
@@ -27,7 +28,7 @@ pub struct Ring {
     data_start: usize,
     /// The position of the next record to read. The tail stays behind it while stacks are borrowed.
     next: u64,
-    /// Each with the position of its record, oldest first.
+    /// The stacks that are borrowed, each with the position of its record, oldest first.
     borrowed: VecDeque<(u64, Arc<BorrowedStack>)>,
     /// Holds a record that straddles the end.
     joined: Vec<u8>,
@@ -35,7 +36,8 @@ pub struct Ring {
     last_free: usize,
 }
 
-/// Keeps a part of the current record in the ring. `None` if the ring cannot spare the room.
+/// Borrows a stack copy inside the current record, so that it stays in the ring. Returns `None` if the ring cannot
+/// spare the room.
 pub type BorrowStack<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Arc<BorrowedStack>>;
 
 impl Ring {
@@ -127,6 +129,7 @@ impl Ring {
     fn size_of_next_record(&self) -> usize {
         // Records are multiples of 8 bytes long, so a header never straddles the end.
         let (header, _) = self.data(self.next, RECORD_HEADER_BYTES);
+        // A `perf_event_header` is a u32 type, a u16 misc and a u16 size.
         header.get(6..8).map_or(0, |size| u16::from_ne_bytes([size[0], size[1]]) as usize)
     }
 
@@ -155,7 +158,8 @@ impl Ring {
     }
 
     fn position(&self, field: usize) -> &AtomicU64 {
-        // SAFETY: both fields are aligned u64s inside the control page, which lives as long as `self`,
+        // SAFETY: `field` is `HEAD` or `TAIL`. Both are aligned u64s inside the control page, which lives as long as
+        // `self`,
         // and the kernel too accesses them only whole.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(field).cast()) }
     }

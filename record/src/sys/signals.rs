@@ -22,7 +22,9 @@ pub enum Signal {
     },
     /// Ctrl-Z.
     Suspend,
+    /// SIGUSR1.
     Pause,
+    /// SIGUSR2.
     Resume,
     ChildChanged,
 }
@@ -40,7 +42,8 @@ pub(super) struct OriginalState {
 }
 
 impl Signals {
-    /// Blocks the signals, so that they can be read from a descriptor. Call it before any thread is started: threads inherit the mask.
+    /// Blocks the signals, so that they can be read from a descriptor. Call it before any thread is started, because
+    /// threads inherit the mask.
     pub fn take_over() -> io::Result<Self> {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
         // With SIGXFSZ blocked, a write past the file size limit fails like any other.

@@ -52,7 +52,7 @@ pub fn may_inspect(tid: Tid) -> bool {
 
 /// The line in a task's `stat` file.
 struct Stat {
-    /// The fields after the name, which can hold anything, spaces included.
+    /// The fields that follow the task's name. The name is cut off because it can hold anything, spaces included.
     after_name: String,
 }
 
@@ -97,7 +97,7 @@ pub fn is_alive(tid: Tid) -> bool {
     state(tid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
 }
 
-/// As /proc knows it, which in a pid namespace may not be what the thread is told.
+/// The calling thread's tid as /proc knows it. In a pid namespace, `gettid` may give another.
 pub fn own_tid() -> std::io::Result<Tid> {
     let link = std::fs::read_link("/proc/thread-self")?;
     let tid = link.file_name().and_then(|name| name.to_str()?.parse().ok());
@@ -118,7 +118,7 @@ pub fn age(pid: Pid) -> Option<Duration> {
     Some(Duration::try_from_secs_f64(uptime).ok()?.saturating_sub(started))
 }
 
-/// With that of the children that it has waited for.
+/// The process's CPU time, including that of the children that it has waited for.
 pub fn process_cpu_time(pid: Pid) -> Option<CpuTime> {
     let stat = Stat::of_process(pid)?;
     Some(CpuTime {
@@ -132,7 +132,7 @@ pub fn thread_cpu_time(tid: Tid) -> Option<CpuTime> {
     Some(CpuTime { user_ns: stat.nanoseconds(USER_TICKS)?, kernel_ns: stat.nanoseconds(KERNEL_TICKS)? })
 }
 
-/// Any living thread's view will do. The main thread's is empty once it has exited.
+/// The executable mappings of the thread's process. Pass a living thread: an exited one shows none, even the main one.
 pub fn executable_maps(tid: Tid) -> Option<Vec<Map>> {
     let maps = fs::read(format!("/proc/{}/maps", tid.0)).ok().filter(|maps| !maps.is_empty())?;
     Some(parse_maps(&maps).filter(|map| map.executable).collect())

@@ -98,7 +98,7 @@ pub fn online_cpus() -> Result<Vec<u32>, TargetError> {
 #[derive(Debug)]
 pub struct Target {
     pub who: Who,
-    /// All that are online unless some were chosen: a task can widen its affinity at any time.
+    /// The CPUs that the user chose, or else all that are online, since a task can widen its affinity at any time.
     pub cpus: Vec<u32>,
     pub are_cpus_chosen: bool,
 }
@@ -206,12 +206,13 @@ impl Target {
         }
     }
 
-    /// Any thread can map a library, so these matter even where only some are sampled.
+    /// All threads of the target's processes, even under `-t`. Any of them can map a library that a sampled thread
+    /// uses.
     pub(crate) fn threads_of_its_processes(&self) -> Vec<Thread> {
         let mut pids = match &self.who {
             Who::Command(_) => return self.threads(),
             Who::Processes { pids, descendants: None } => pids.clone(),
-            // Some may have been started since they were named.
+            // Descendants are looked up again, because more may have started since the target was resolved.
             Who::Processes { pids, .. } => [pids.clone(), Descendants::of(pids).watchable].concat(),
             Who::Threads(threads) => threads.iter().map(|thread| thread.pid).collect(),
             Who::Everyone | Who::Cgroup(..) => procfs::processes(),
@@ -251,7 +252,7 @@ impl Target {
         let parts: Vec<_> = match &self.who {
             Who::Command(pid) => vec![procfs::process_cpu_time(*pid)],
             Who::Processes { pids, descendants } => {
-                // One that has gone meanwhile is in its parent's time.
+                // A descendant that has exited and been waited for is included in its parent's time.
                 let living =
                     descendants.as_ref().map(|_| Descendants::of(pids).watchable).unwrap_or_default();
                 let of_descendants = living.into_iter().filter_map(procfs::process_cpu_time).map(Some);

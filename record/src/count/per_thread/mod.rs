@@ -43,7 +43,7 @@ pub struct PerThreadCounts<C> {
     threads: ThreadTree<ThreadCounts>,
     processes: HashMap<Pid, Process>,
     counts_descendants: bool,
-    /// Whether records of threads, or their exit reports, never came.
+    /// Whether any task record or exit report was lost.
     has_lost_records: bool,
 }
 
@@ -169,8 +169,8 @@ impl<C: Counters> PerThreadCounts<C> {
         self.has_lost_records = true;
     }
 
-    /// For just before counting starts. These threads may have been born before there were counters to inherit,
-    /// and then no exit report will come.
+    /// Call this just before counting starts. A thread that has exited by now may have been born before there were
+    /// counters to inherit, so its exit report may never come.
     pub fn forget_exited_threads(&mut self) {
         for node in self.threads.iter_mut().filter(|node| node.has_exited()) {
             node.state.is_final = true;
@@ -191,7 +191,7 @@ impl<C: Counters> PerThreadCounts<C> {
         let mut rows = Vec::new();
         for node in self.threads.iter_mut() {
             let is_unmeasured = thread::is_unmeasured(node, &self.counters);
-            // Its counts may be still to come.
+            // The thread's counts may still come, in an exit report or a remainder.
             if is_unmeasured && !is_last {
                 continue;
             }

@@ -46,7 +46,7 @@ pub struct Claims {
     pub root: RootId,
     pub root_serial: Serial,
     pub claimants: Vec<Claimant>,
-    /// If so, there may be others.
+    /// If so, the remainder may also belong to threads that are not among the `claimants`.
     pub has_lost_records: bool,
 }
 

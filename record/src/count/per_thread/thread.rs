@@ -9,14 +9,14 @@ pub struct ThreadCounts {
     pub name: Vec<u8>,
     /// The serial of its process's first thread.
     pub process: Serial,
-    /// Whose inherited counters it has. `None` if the record of its birth was lost.
+    /// The root whose counters it has inherited. `None` if the record of its birth was lost.
     pub root: Option<RootId>,
     pub is_root: bool,
     /// By event, all that is known to be this thread's.
     pub known: Vec<RawCount>,
-    /// By event, how much of that has been in a row.
+    /// By event, how much of `known` earlier rows have shown.
     shown: Vec<RawCount>,
-    /// Those that have not been in a row.
+    /// The switches and migrations that no row has shown yet.
     pub switches: SwitchCounts,
     /// It has exited, and no more will become known.
     pub is_final: bool,

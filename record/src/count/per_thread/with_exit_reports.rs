@@ -1,6 +1,7 @@
 //! For kernels that report each descendant's exact counts when it exits.
 //!
-//! A root sends no report, and has the remainder. Own counters are needed only to see a thread while it lives.
+//! A root sends no report, so its counts are the remainder. A thread needs its own counters only if it is read while it
+//! is alive.
 
 use foldhash::HashMap;
 
@@ -20,14 +21,15 @@ struct Received {
 
 pub struct WithExitReports {
     events: Vec<CountedEvent>,
-    reports_a_thread: usize,
+    /// How many reports each exiting thread sends.
+    reports_per_thread: usize,
     incomplete: HashMap<Serial, Received>,
 }
 
 impl WithExitReports {
     /// A thread sends one report for each counter and timer on each CPU.
-    pub fn new(events: Vec<CountedEvent>, reports_a_thread: usize) -> Self {
-        Self { events, reports_a_thread, incomplete: HashMap::default() }
+    pub fn new(events: Vec<CountedEvent>, reports_per_thread: usize) -> Self {
+        Self { events, reports_per_thread, incomplete: HashMap::default() }
     }
 }
 
@@ -51,8 +53,11 @@ impl Received {
     }
 }
 
-/// The reported count is of the thread's whole life. But if either counter was multiplexed, it cannot be
-/// compared with what earlier rows have shown, so the own counter's estimate is stretched over the whole life.
+/// A thread's final count, from its own counter and its exit reports.
+///
+/// The reported count covers the thread's whole life, so it is preferred. If either counter was multiplexed, that count
+/// cannot be compared with what earlier rows have shown. Then the own counter's count is scaled up to the whole life
+/// instead.
 fn whole_life(own: RawCount, reported: RawCount) -> RawCount {
     let reported = RawCount { enabled: reported.enabled.max(reported.running), ..reported };
     if own.running == 0 || reported.is_exact() && own.is_exact() {
@@ -63,7 +68,7 @@ fn whole_life(own: RawCount, reported: RawCount) -> RawCount {
 }
 
 impl Strategy for WithExitReports {
-    /// It is the last report that makes the counts final, and that can come before or after the exit's record.
+    /// Does nothing: the last exit report makes the counts final, whether it comes before or after the exit record.
     fn note_exit(&mut self, _: &mut ThreadNode<ThreadCounts>, _: &mut dyn Counters) {}
 
     fn note_exit_report(
@@ -72,14 +77,15 @@ impl Strategy for WithExitReports {
         report: ExitReport,
         counters: &mut dyn Counters,
     ) {
-        // It is of a later thread with the same tid, whose birth was lost. Its counts stay in the remainder.
+        // This report is from a later thread with the same tid, whose birth record was lost. Its counts stay in the
+        // remainder.
         if thread.state.is_final {
             return;
         }
         let nothing_yet = || Received { reports: 0, sums: vec![RawCount::default(); self.events.len()] };
         let mut received = self.incomplete.remove(&thread.serial).unwrap_or_else(nothing_yet);
         received.add(report, &self.events);
-        if received.reports < self.reports_a_thread {
+        if received.reports < self.reports_per_thread {
             self.incomplete.insert(thread.serial, received);
             return;
         }

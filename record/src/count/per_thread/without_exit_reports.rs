@@ -12,7 +12,7 @@ use crate::kernel::ThreadNode;
 
 #[derive(Default)]
 pub struct WithoutExitReports {
-    /// Their remainders hold the first moments of threads whose rows are finished.
+    /// The remainders of these roots include the first moments of threads whose rows are already finished.
     roots_with_exited_descendants: HashSet<RootId>,
 }
 
@@ -28,7 +28,7 @@ impl Strategy for WithoutExitReports {
         }
     }
 
-    /// None are asked for.
+    /// Does nothing: with this strategy, the counters do not ask for exit reports.
     fn note_exit_report(&mut self, _: &mut ThreadNode<ThreadCounts>, _: ExitReport, _: &mut dyn Counters) {}
 
     fn assign_remainder(&self, claims: &Claims) -> Assignment {

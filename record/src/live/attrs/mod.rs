@@ -36,7 +36,7 @@ pub struct Member {
 #[derive(Clone, Copy)]
 pub struct RunTimer {
     pub attr: perf_event_attr,
-    /// Otherwise one event follows each task everywhere.
+    /// Whether there is one timer for each CPU. Otherwise one timer follows each task to every CPU.
     pub is_by_cpu: bool,
 }
 
@@ -68,7 +68,7 @@ impl Attrs {
         SwapGuardPlan::for_events(self.members().map(|member| (&member.spec, &member.probed)))
     }
 
-    /// On one busy CPU.
+    /// An estimate of how many samples all events together take each second on one busy CPU.
     pub fn samples_a_second(&self) -> f64 {
         /// How often an event with a fixed period is taken to fire.
         const BURST_HZ: f64 = 1e6;

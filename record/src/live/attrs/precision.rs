@@ -9,7 +9,7 @@ const HIGHEST: u8 = 3;
 /// Enough for a data address. The highest level would confine Intel's events to one counter.
 const FOR_DATA_ADDRESSES: u8 = 2;
 
-/// The probe lowers it, unless the user gave the level.
+/// The `precise_ip` to try first. The probe lowers it if need be, unless the user gave the level.
 pub fn to_ask_for(spec: &EventSpec, processor: Processor, wants_data_addresses: bool) -> Result<u8, Refusal> {
     // Software events accept any precision, and it means nothing.
     if !spec.is_hardware() {

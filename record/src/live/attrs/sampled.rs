@@ -59,8 +59,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Adds the first clock that is sampled by frequency as the several events of a fair clock. Returns false for any
-    /// other event: a period that the user gave stays exact.
+    /// If `member` is the first clock to be sampled by frequency, adds the events of a fair clock in its place and
+    /// returns true. A clock with a period that the user gave is left alone, so that the period stays exact.
     fn add_fair_clock(&mut self, member: &Member) -> bool {
         let (attr, spec) = (member.probed.variants[0].attr, &member.spec);
         let is_plain_clock =

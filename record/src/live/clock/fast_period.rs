@@ -1,12 +1,12 @@
 //! The periods of a fast clock, and what its samples weigh.
 //!
-//! A thread is sampled at the multiples of its period, and the periods are spread evenly from half the mean to one
-//! and a half. So over many threads, some ages get more samples than others. The weights make up for that.
+//! A thread is sampled at the multiples of its period. The periods are spread evenly from 0.5 to 1.5 times the mean. So
+//! over many threads, some ages get more samples than others. The weights make up for that.
 
 use precord_format::Timestamp;
 
-/// The least time between two draws. A draw at every round would be unfair: a short period fills the rings sooner,
-/// and would be replaced sooner.
+/// The least time between two draws of a new period. A draw at every round would be biased: a short period fills the
+/// rings sooner, and so would be replaced sooner.
 const DRAW_NS: u64 = 10_000_000;
 /// Steps of this size spread any run of draws evenly.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
@@ -29,7 +29,7 @@ impl FastPeriod {
         (self.mean as f64 * (0.5 + self.fraction)) as u64
     }
 
-    /// Returns whether there is a new one.
+    /// Draws a new period if `DRAW_NS` have passed since the last draw. Returns whether it did.
     pub fn draw_if_due(&mut self, now: Timestamp) -> bool {
         let is_due = now.0.saturating_sub(self.drawn.0) >= DRAW_NS;
         if is_due {
@@ -39,11 +39,11 @@ impl FastPeriod {
         is_due
     }
 
-    /// Of a sample that was taken when its thread had run for `age` on that CPU.
+    /// The nanoseconds that a sample stands for, if its thread had run for `age` nanoseconds on that CPU.
     pub fn weight(&self, period: u64, age: u64) -> u64 {
         let age = (age as f64 / self.mean as f64).max(0.5);
-        // A thread has its nth sample at this age if its period is age / n, so only some n are possible. Their sum
-        // is how much sampled time falls at this age for each unit of real time.
+        // A thread has its nth sample at this age if its period is age / n, so only the n in `ticks` are possible.
+        // `coverage` adds up, over those n, how much sampled time falls at this age for each unit of real time.
         let ticks = (age / 1.5).ceil() as u32..=(age / 0.5) as u32;
         let coverage =
             if age < EVEN_FROM { ticks.map(|tick| age / f64::from(tick * tick)).sum() } else { 1.0 };

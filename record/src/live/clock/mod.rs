@@ -31,7 +31,7 @@ use crate::sys::system;
 
 struct CpuClock {
     turns: Turns,
-    /// By turn: one for each thread that was there at the start.
+    /// For each of the two turns, one event for each thread that was there at the start.
     events: [Vec<Arc<EventFd>>; 2],
 }
 
@@ -100,7 +100,8 @@ impl Clock {
         events
     }
 
-    /// For the records of one pass over the rings. Drops the samples of time that another event covers, and returns their size.
+    /// Handles the records of one pass over the rings. Drops the samples whose time another event covers, and returns
+    /// their size in bytes.
     pub fn handle_round(&mut self, round: &mut Vec<Record>, rings: &[CpuRing]) -> usize {
         let has_births = round.iter().any(|record| matches!(record.body, Body::Fork { .. }));
         round.sort_by_key(|record| record.time);
@@ -133,7 +134,8 @@ impl Clock {
                     return false;
                 };
                 // If the kernel is excluded, ticks that land in it leave no samples, so the samples understate the
-                // thread's age. Its count has all the ticks. That is read just after the tick, hence the rounding.
+                // thread's age. The event's count includes those ticks. The count is read a moment after the tick, so
+                // it is rounded to whole periods.
                 let counted = std::mem::take(&mut sample.readings).first().map_or(0, |reading| reading.value);
                 let ticks = (counted + sample.period / 4) / sample.period.max(1);
                 sample.period = self.fast_period.weight(sample.period, sampled.max(ticks * sample.period));
@@ -184,7 +186,7 @@ impl Clock {
         }
         attr.sample_period = self.fast_period.current();
         for parent in self.threads.take_parents_in_need() {
-            // If it is refused, the report still shows the time that has no samples.
+            // If the kernel refuses, the report still shows how much time has no samples.
             if let Some(clock) = self.open_fast_clock(&attr, parent, rings) {
                 let opened = system::now();
                 self.fast_clocks.insert(self.threads.note_fast_clock(parent, opened), clock);

@@ -14,7 +14,8 @@ pub enum ClockRole {
 #[derive(Clone, Debug)]
 pub struct ClockPlan {
     pub turns: [perf_event_attr; 2],
-    /// With its mean period. `None` where there are no young threads, or no room for a higher rate.
+    /// The fast clock's attr, with its mean period. `None` if events are not inherited, or the rate is too high
+    /// already.
     pub fast: Option<perf_event_attr>,
     pub is_inherited: bool,
 }
@@ -23,9 +24,9 @@ pub struct ClockPlan {
 const SPREAD_PERCENT: std::ops::Range<f64> = 8.0..20.0;
 /// How many times as often young threads are sampled.
 const FAST_FACTOR: u64 = 4;
-/// A shorter mean would cost the program more than a tenth of its time.
+/// In nanoseconds. A shorter mean period would cost the program more than a tenth of its time.
 const SHORTEST_FAST_PERIOD: u64 = 100_000;
-/// The kernel's timers do not fire faster.
+/// In nanoseconds. The kernel's timers do not fire faster.
 pub const SHORTEST_PERIOD: u64 = 10_000;
 const SECOND: u64 = 1_000_000_000;
 
@@ -34,7 +35,7 @@ impl ClockPlan {
     pub fn new(attr: perf_event_attr, highest_rate: u64) -> Option<Self> {
         let period = SECOND / attr.sample_period.max(1);
         let shortest = (SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD);
-        // Drawn for each recording, so that no loop is in step with one of them every time.
+        // The spread is random for each recording, so that no loop is in step with one of the periods every time.
         let percent = SPREAD_PERCENT.start + fastrand::f64() * (SPREAD_PERCENT.end - SPREAD_PERCENT.start);
         let spread = (period as f64 * percent / 100.0) as u64;
         if (period as f64) * (1.0 - SPREAD_PERCENT.end / 100.0) < shortest as f64 {

@@ -7,15 +7,19 @@ use precord_format::Timestamp;
 
 /// The length of a turn in samples, for a program with few threads.
 const SAMPLES: std::ops::RangeInclusive<usize> = 10..=30;
-/// A change interrupts the program once for each thread, even for one that sleeps. So turns get longer with
-/// their number. With more than this, one change would take longer than a small ring can wait.
+/// Above this many threads, turns stop changing: one change would take longer than a small ring can wait. A change
+/// interrupts the program once for each thread, even a sleeping one. For the same reason, turns get longer as the
+/// number of threads grows.
 const MOST_THREADS: usize = 256;
 
 pub struct Turns {
     /// Whose turn it is: 0 or 1.
     current: usize,
+    /// When the current turn began.
     since: Timestamp,
+    /// How many samples the current turn has had.
     samples: usize,
+    /// How many samples the current turn lasts, for every two threads.
     length: usize,
     random: fastrand::Rng,
 }

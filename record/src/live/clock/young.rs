@@ -13,7 +13,7 @@ use crate::kernel::{Serial, Thread, ThreadTree};
 const YOUTH: u32 = 50;
 /// A parent gets a fast clock once this many of its children have exited young.
 const YOUNG_EXITS: u32 = 3;
-/// The `demand` from which fast clocks are opened. They are closed when it is back at 0.
+/// Fast clocks are opened once `demand` reaches this, and closed when `demand` is back at 0.
 const DEMAND_TO_OPEN: u32 = 2 * YOUTH;
 const HIGHEST_DEMAND: u32 = 4 * YOUTH;
 const MOST_FAST_CLOCKS: usize = 64;
@@ -37,7 +37,7 @@ struct ThreadState {
     /// The fast clock that was opened on it, for its children.
     own_clock: Option<FastClockId>,
     inherited_clock: Option<FastClockId>,
-    /// Whether it has that clock for sure. It may not, if it was being born while the clock was opened.
+    /// Whether it is certain to have `inherited_clock`. A thread that was being born while that was opened may lack it.
     has_inherited: bool,
     /// For each CPU on which the fast clock has sampled it, the sum of those samples' periods.
     sampled_on: Vec<(u32, u64)>,
@@ -93,7 +93,7 @@ impl YoungThreads {
     pub fn note_exit(&mut self, tid: Tid) {
         let Some(thread) = self.threads.note_exit(tid) else { return };
         self.exited_this_round.push(thread.serial);
-        // The period of a thread's events cannot be changed once it has gone.
+        // Once a thread has exited, its fast clock's period can no longer be changed, so that clock has to be closed.
         if let Some(id) = thread.state.own_clock {
             self.orphaned_clocks.push(id);
         }
@@ -120,7 +120,8 @@ impl YoungThreads {
         !(thread.has_inherited && is_clock_open && thread.age <= YOUTH)
     }
 
-    /// The sum of the fast clock's periods for this thread and CPU. `None` if the regular events sample the thread.
+    /// Counts a fast clock's sample, and returns the sum of such periods for this thread and CPU. `None` if the sample
+    /// is to be dropped, because the regular events sample the thread.
     pub fn add_fast_sample(&mut self, tid: Tid, cpu: u32, period: u64) -> Option<u64> {
         let thread = &mut self.threads.find_mut(tid)?.state;
         if thread.inherited_clock.is_none() || thread.own_clock.is_some() || thread.age >= YOUTH {
@@ -140,7 +141,7 @@ impl YoungThreads {
             self.threads.remove(serial);
         }
         std::mem::swap(&mut self.exited_this_round, &mut self.exited_last_round);
-        // All samples from before they were closed have come by now.
+        // A closed clock can be forgotten: all its samples have arrived by now.
         self.clocks.retain(|_, clock| clock.closed.is_none());
     }
 
@@ -170,7 +171,7 @@ impl YoungThreads {
         id
     }
 
-    /// Those whose parents have exited. They count as closed from `now`.
+    /// The fast clocks that were opened on threads that have since exited. They count as closed from `now`.
     pub fn take_orphaned_fast_clocks(&mut self, now: Timestamp) -> Vec<FastClockId> {
         for id in &self.orphaned_clocks {
             if let Some(clock) = self.clocks.get_mut(id) {
