@@ -8,7 +8,7 @@ use precord_format::{BuildId, FileOffset, Module, ModuleId, NameProblem, Timesta
 
 use crate::{BinaryFile, ElfIdentity};
 
-/// A way to a module's bytes that outlasts the process, and the file's name.
+/// Access to a module's bytes. It stays valid after the process has exited or the file has been deleted.
 #[derive(Clone, Debug)]
 pub enum Contents {
     File(BinaryFile),
@@ -17,13 +17,13 @@ pub enum Contents {
     Jit(JitFiles),
     /// The kernel has no file: its names come from the running system.
     RunningKernel,
-    /// Nobody has looked yet. A file with the same build id will do.
+    /// The file has not been searched for yet. Any file with the same build id will do.
     Unsought,
     Unavailable(NameProblem),
 }
 
 impl Contents {
-    /// Whether they are still those of the build that was found. Ask after reading from them.
+    /// Whether the contents are still those of the build that was found. Call this after reading from them.
     pub fn are_intact(&self, build_id: Option<&BuildId>) -> bool {
         let Self::File(file) = self else { return true };
         file.is_unchanged()

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use precord_format::limits;
 
+/// The little-endian number of `BYTES` bytes at an offset.
 fn word<const BYTES: usize>(bytes: &[u8], at: u64) -> Option<u64> {
     let bytes = bytes.get(usize::try_from(at).ok()?..)?.first_chunk::<BYTES>()?;
     Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
@@ -20,8 +21,9 @@ pub fn go_functions<'a>(
     let [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, _, 8, ..] = table else { return None };
     let header = |index: u64| word::<8>(table, 8 * index);
     let part = |index| table.get(usize::try_from(header(index)?).ok()?..);
+    // These words of `pcHeader` are `nfunc`, `funcnameOffset` and `pclnOffset`. Word 3 is `textStart`.
     let (count, names, entries) = (header(1)?, part(4)?, part(8)?);
-    // Since Go 1.26 only the module's description says where the code starts.
+    // Since Go 1.26, only `moduledata` says where the code starts. Its word 22 is `text`.
     let in_module = || {
         let (_, module) =
             section(".go.module").filter(|(_, module)| word::<8>(module, 0) == Some(address))?;

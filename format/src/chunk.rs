@@ -28,9 +28,9 @@ pub enum Chunk {
     Code(Code),
     Excerpt(Excerpt),
     Remark(Remark),
-    /// A later one replaces it.
+    /// A later chunk of this kind replaces an earlier one.
     CounterTimes(Vec<CounterTime>),
-    /// By event, the periods of all samples, those of dropped segments included.
+    /// For each event, the sum of the periods of all samples, including those of dropped segments.
     SampledTotals(Vec<u64>),
 }
 

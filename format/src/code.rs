@@ -25,7 +25,7 @@ codes! {
         Jit = 5,
         /// Addresses outside every known mapping.
         Unmapped = 6,
-        /// Stands for all of the kernel, in an event that leaves it out. A sample's interrupt comes late, and can land there.
+        /// Stands for the kernel in an event that excludes it. A sample's interrupt comes late, and can land there.
         Skid = 7,
         /// An interpreter's functions. They have no addresses, so each offset only numbers a function and line.
         Interpreted = 8,

@@ -11,16 +11,19 @@ pub enum Transform {
     Plain,
     /// The difference from the row before, for values that rise slowly.
     Delta,
-    /// Zero for a value one above all before it, for ids that are handed out in order of first use.
+    /// For ids that are handed out in order of first use. A value one above the largest so far is stored as zero.
     Fresh,
 }
 
+/// Describes one column. Each value is `base + step * n`, and the body holds the transformed `n`s as varints.
 #[derive(Encode, Decode)]
 struct Head {
     id: u8,
     transform: Transform,
     base: u64,
+    /// Zero if all values equal `base`. The body is then empty.
     step: u64,
+    /// The length of the body.
     bytes: u32,
 }
 
@@ -52,7 +55,7 @@ impl<'a, T> ColumnWriter<'a, T> {
         self
     }
 
-    /// For one that is mostly all zeros, which is quicker to see than to work out.
+    /// Like `column`, for a column that is usually all zeros. It checks for that first, which is quicker.
     pub fn rare_column(self, id: u8, transform: Transform, value: impl Fn(&T) -> u64) -> Self {
         if self.rows.iter().all(|row| value(row) == 0) { self } else { self.column(id, transform, value) }
     }
@@ -99,11 +102,12 @@ impl<'a> ColumnReader<'a> {
         Ok(values)
     }
 
-    /// For one that is mostly absent. It is then empty, which saves making its zeros.
+    /// Like `column`, for a column that is usually absent. The result is then empty, which saves making its zeros.
     pub fn rare_column(&self, id: u8) -> Result<Vec<u64>, Error> {
         if self.columns.iter().any(|(head, _)| head.id == id) { self.column(id) } else { Ok(Vec::new()) }
     }
 
+    /// Like `column`, for values that must fit 32 bits.
     pub fn narrow_column(&self, id: u8) -> Result<Vec<u32>, Error> {
         let values = self.column(id)?;
         if values.iter().fold(0, |all, value| all | value) > u32::MAX.into() {
@@ -119,6 +123,7 @@ impl Transform {
             Self::Plain => value,
             Self::Delta => {
                 let delta = value.wrapping_sub(std::mem::replace(state, value)) as i64;
+                // Zigzag encoding, which keeps small negative differences small.
                 ((delta << 1) ^ (delta >> 63)) as u64
             }
             Self::Fresh => {

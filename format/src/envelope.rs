@@ -6,8 +6,10 @@ pub const MAGIC: [u8; 8] = *b"PRECORD\0";
 pub const VERSION: u32 = 2;
 pub const FILE_HEADER_BYTES: usize = 16;
 
+/// Starts each chunk header, so that a reader can find the next chunk after damage.
 pub const SYNC: [u8; 4] = [0xf7, b'P', b'R', 0xc5];
 pub const CHUNK_HEADER_BYTES: usize = 28;
+// Flags in the header's word whose low 16 bits are the chunk's kind.
 const REQUIRED: u32 = 1 << 16;
 const SIZED_ROWS: u32 = 1 << 17;
 
@@ -19,11 +21,14 @@ pub fn file_header() -> Vec<u8> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChunkHeader {
     pub kind: u16,
+    /// A reader that does not know the kind must fail, and not skip the chunk.
     pub required: bool,
     /// False for a chunk of version 1. Each chunk says so, because the file's own header can be damaged.
     pub has_sized_rows: bool,
     pub segment: SegmentId,
+    /// The payload's size when compressed.
     pub stored_bytes: u32,
+    /// The payload's size when decompressed.
     pub raw_bytes: u32,
     pub payload_checksum: u32,
 }

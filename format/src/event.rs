@@ -40,23 +40,26 @@ pub struct Event {
     pub kind: EventKind,
     pub unit: Unit,
     pub rate: Rate,
-    /// For one that every machine calls the same, such as `cycles`: that name, however the user spelled it.
+    /// The event's name on every machine, such as `cycles`, however the user spelled it. `None` if it has no such name.
     pub generic_name: Option<String>,
-    /// If it counted on only one type of core. Only counts of the same cores can be divided.
+    /// The type of core, if the event counted on only one type. Only counts of the same cores can be divided.
     pub core_type: Option<String>,
+    /// The attr's `precise_ip`, from 0 to 3.
     pub precision: u8,
+    /// Whether the event counted in user space.
     pub user: bool,
+    /// Whether the event counted in the kernel.
     pub kernel: bool,
     /// Kernel samples were wanted, and refused.
     pub kernel_refused: bool,
-    /// Those that its samples can have.
+    /// The optional fields that the event's samples can have.
     pub fields: Vec<Field>,
     /// The default event that this one stands in for, and why.
     pub fallback: Option<String>,
 }
 
 impl Event {
-    /// One that covers both user space and the kernel, and has no fields.
+    /// An event that covers both user space and the kernel, and has no fields.
     pub fn new(name: impl Into<String>, kind: EventKind, rate: Rate) -> Self {
         let unit = match kind {
             EventKind::CpuTime | EventKind::BlockedTime => Unit::Nanoseconds,

@@ -66,7 +66,7 @@ pub struct Symbol {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressName {
     pub offset: FileOffset,
-    /// JIT code is replaced: this name holds from then until the offset's next name begins.
+    /// When this name begins to hold. JIT code can be replaced, so one offset can have several names in turn.
     pub since: Timestamp,
     pub symbol: Option<Symbol>,
     /// A range of `Names::locations`: the function, then those inlined into it. Empty if it has no name.

@@ -48,7 +48,7 @@ pub struct EventTotal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct CounterTime {
     pub event: EventId,
-    /// While the target ran on a CPU that has the event.
+    /// The time for which the target ran on a CPU that has the event.
     pub wanted_ns: u64,
     pub running_ns: u64,
 }
@@ -95,7 +95,7 @@ pub struct Totals {
 /// Something that the recorder noticed, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Remark {
-    /// It bears on whether the numbers can be trusted, so every report should open with it.
+    /// The remark bears on whether the numbers can be trusted, so every report should open with it.
     pub is_doubt: bool,
     pub text: String,
 }

@@ -20,11 +20,12 @@ fn config() -> impl Config {
 #[derive(Default)]
 pub struct Output {
     pub bytes: Vec<u8>,
-    /// Where the statistics of the bytes change, which the compressor gains from knowing.
+    /// The offsets at which the kind of data changes, as between columns. The compressor can start a new block there.
     pub section_ends: Vec<usize>,
 }
 
 impl Output {
+    /// Appends one value, encoded with bincode.
     pub fn record(&mut self, value: &impl Encode) -> Result<(), Error> {
         bincode::encode_into_std_write(value, &mut self.bytes, config()).map(drop).map_err(Error::malformed)
     }
@@ -176,7 +177,7 @@ fn decode_frames(input: &mut Input) -> Result<Table<Frame>, Error> {
 
 fn encode_stacks(table: &Table<StackNode>, out: &mut Output) -> Result<(), Error> {
     out.record(&table.first)?;
-    // Most nodes continue the one before them, which is stored as zero.
+    // A parent is stored as its id plus one. Most nodes directly follow their parent, which is stored as zero.
     let mut id = u64::from(table.first);
     let parent = |node: &StackNode| {
         let stored = u64::from(node.parent.0) + 1;
@@ -255,6 +256,7 @@ fn encode_names(names: &Names, out: &mut Output) -> Result<(), Error> {
         detail: names.detail.clone(),
         strings: names.strings.clone(),
     })?;
+    // End the section here, so that the strings are compressed apart from the columns.
     out.section(&[]);
     ColumnWriter::new(&names.addresses)
         .column(1, Delta, |address| address.offset.0)

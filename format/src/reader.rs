@@ -93,7 +93,8 @@ impl<R: Read> Reader<R> {
             self.fill(size)?;
             let Some(stored) = self.unread().get(CHUNK_HEADER_BYTES..size) else { return Ok(None) };
             if crc32fast::hash(stored) != header.payload_checksum {
-                // Looking for headers inside it would let a crafted file have each byte checked a million times.
+                // Skip the whole chunk. A search for headers inside it would let a crafted file have each byte
+                // checksummed a million times.
                 self.consume(size);
                 return Ok(Some(Item::Damage { bytes: size }));
             }

@@ -27,7 +27,7 @@ pub struct Sample {
     pub fields: Fields,
 }
 
-/// Time off the CPU is a stretch, and not a moment.
+/// A sample of off-CPU time covers a range of time, and not a moment.
 impl Sample {
     pub fn stretch(&self) -> std::ops::Range<u64> {
         self.time.0..self.time.0.saturating_add(self.length())

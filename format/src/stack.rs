@@ -21,6 +21,7 @@ codes! {
         DepthLimit = 9,
         /// Stacks were not asked for.
         NotRecorded = 10,
+        /// The kernel's chain of frame pointers stopped at a frame that is not known to be the thread's first.
         FramePointerEnd = 11,
         /// The process is of an architecture that is not unwound.
         ForeignAbi = 12,

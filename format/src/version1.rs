@@ -4,7 +4,7 @@ use bincode::Decode;
 
 use crate::{Event, EventKind, Field, Rate, Unit};
 
-/// It has the numbers of a `perf_event_attr` where later versions say what those mean.
+/// An event of version 1. It holds raw `perf_event_attr` numbers, where later versions hold their meaning.
 #[derive(Decode)]
 pub struct EventRow {
     name: String,
@@ -21,11 +21,12 @@ pub struct EventRow {
     fallback: Option<String>,
 }
 
+// The kernel's `PERF_TYPE_*` numbers.
 const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;
 const CACHE: u32 = 3;
 
-/// Of the events that metrics use.
+/// The generic name of an event. Only the events that metrics use are covered.
 fn generic_name(attr_type: u32, config: u32) -> Option<String> {
     const OF_HARDWARE: &str = "cycles instructions cache-references cache-misses branches branch-misses bus-cycles \
                                stalled-cycles-frontend stalled-cycles-backend ref-cycles";
@@ -34,6 +35,8 @@ fn generic_name(attr_type: u32, config: u32) -> Option<String> {
         HARDWARE => word(OF_HARDWARE, config).map(String::from),
         SOFTWARE => word("cpu-clock task-clock", config).map(String::from),
         CACHE => {
+            // The config's bytes are, from the lowest: the cache, the operation (0 is read), and the result (1 is
+            // miss).
             let cache = word("L1-dcache L1-icache LLC dTLB iTLB", config & 0xff)?;
             match config >> 8 {
                 0 => Some(format!("{cache}-loads")),

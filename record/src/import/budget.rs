@@ -4,7 +4,7 @@
 use super::Error;
 use crate::recorder::Recorder;
 
-/// So much for any file, and so much more for each compressed byte that has been read.
+/// Allows `free` to any file, and `per_byte` more for each compressed byte that has been read.
 struct Limit {
     free: u64,
     per_byte: u64,

@@ -13,7 +13,7 @@ use super::header::Header;
 use super::{Error, Source};
 use crate::kernel::Bytes;
 
-/// From here on, the kinds are perf's and not the kernel's.
+/// Record kinds from this number on are written by perf itself, and not by the kernel.
 pub const FIRST_OWN_KIND: u32 = 64;
 const ATTR: u32 = 64;
 const TRACING_DATA: u32 = 66;
@@ -25,6 +25,7 @@ const FEATURE: u32 = 80;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
+/// The magic number and the header's size. In pipe mode, the header holds nothing else.
 const PIPE_HEADER_BYTES: u64 = 16;
 const LARGEST_SECTION: u64 = 64 << 20;
 
@@ -41,7 +42,7 @@ pub struct Container {
     pub header: Header,
     /// False if perf was killed, or the file is cut or damaged.
     pub is_whole: bool,
-    /// No binary that was changed after this can be the recorded one.
+    /// When the perf.data was last modified. A binary that was changed later cannot be the recorded one.
     pub written: SystemTime,
     pub expansion: Expansion,
     data: BufReader<Box<dyn Read>>,
@@ -54,7 +55,7 @@ pub struct Container {
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
-    /// How many of them have been read.
+    /// How many of the bytes have been read.
     used: usize,
 }
 
@@ -113,7 +114,10 @@ impl Container {
         })
     }
 
+    /// Reads a file-mode header into `header`. Returns the data section, and whether the file is whole.
     fn open_file(mut file: File, header: &mut Header) -> Option<(Box<dyn Read>, bool)> {
+        // The rest of `perf_file_header`: the size of an attr entry, three extents, and a bitmap of 256 features. An
+        // extent is an offset and a size, 16 bytes in all. Each attr entry ends with the extent of its ids.
         let mut fixed = [0; 88];
         file.seek(SeekFrom::Start(PIPE_HEADER_BYTES)).and_then(|_| file.read_exact(&mut fixed)).ok()?;
         let mut fixed = Bytes(&fixed);
@@ -156,6 +160,7 @@ impl Container {
             };
             match kind {
                 ATTR => {
+                    // An attr states its own size at byte 4. Zero means the original size of 64 bytes.
                     let size = Bytes(body.0.get(4..).unwrap_or_default())
                         .u32()
                         .filter(|size| *size > 0)
@@ -190,6 +195,7 @@ impl Container {
         Ok(None)
     }
 
+    /// Reads the next record as it is stored in the file. False at the end of the data.
     fn next_stored(&mut self, record: &mut Vec<u8>) -> io::Result<bool> {
         record.clear();
         let buffered = self.data.buffer();
@@ -207,6 +213,7 @@ impl Container {
         Ok(is_complete)
     }
 
+    /// Reads the next record out of the compressed data. False if that holds no further whole record.
     fn next_expanded(&mut self, record: &mut Vec<u8>) -> Result<bool, Error> {
         const STEP: usize = 1 << 18;
         loop {
@@ -234,7 +241,7 @@ impl Container {
             let old = output.len();
             output.resize(old + STEP, 0);
             self.decoder = self.decoder.take().or_else(|| Decoder::new().ok());
-            // No record is longer than 64 KiB, so with more waiting, its header is nonsense.
+            // No record is longer than 64 KiB. If more is buffered and holds no whole record, the data is damaged.
             let status = self
                 .decoder
                 .as_mut()
@@ -254,6 +261,7 @@ impl Container {
     }
 }
 
+/// The `size` of the 8-byte `perf_event_header` that starts `bytes`.
 fn size_of_record(bytes: &[u8]) -> Option<usize> {
     Bytes(bytes.get(6..)?).u16().map(usize::from).filter(|size| *size >= 8)
 }

@@ -9,6 +9,7 @@ use crate::event::name_of;
 use crate::perf::{Plan, Source};
 use crate::recorder::Share;
 
+// Bits of `Attr::flags`.
 const INHERIT: u64 = 1 << 1;
 const EXCLUDE_USER: u64 = 1 << 4;
 const EXCLUDE_KERNEL: u64 = 1 << 5;
@@ -22,10 +23,12 @@ impl Attr {
         self.flags & flags != 0
     }
 
+    /// Whether samples carry this `PERF_SAMPLE_*` field.
     fn samples(&self, field: u32) -> bool {
         self.layout.sample_type & u64::from(field) != 0
     }
 
+    /// The attr's `precise_ip`.
     fn precision(&self) -> u8 {
         (self.flags >> 15 & 3) as u8
     }
@@ -50,6 +53,7 @@ impl Attr {
             String::new()
         };
         letters += &"p".repeat(self.precision().into());
+        // perf shows `H` and `G` only where the host and guest bits differ from its default for the other letters.
         if self.is(EXCLUDE_HOST) || self.is(EXCLUDE_GUEST) == (has_privilege || self.precision() > 0) {
             letters += &included(&[(EXCLUDE_HOST, 'H'), (EXCLUDE_GUEST, 'G')]);
         }

@@ -6,6 +6,7 @@ use precord_format::BuildId;
 use crate::kernel::{Bytes, Layout, Parser};
 
 const MAX_EVENTS: usize = 4096;
+// The numbers of perf's `HEADER_*` features.
 const BUILD_IDS: u64 = 2;
 const HOSTNAME: u64 = 3;
 const OS_RELEASE: u64 = 4;
@@ -17,13 +18,16 @@ const EVENT_NAMES: u64 = 12;
 const DIRECTORY: u64 = 24;
 const CLOCK_DATA: u64 = 29;
 
+/// What is used of one `perf_event_attr`.
 pub struct Attr {
+    /// The attr's `type`.
     pub kind: u32,
     pub config: u64,
     /// The bit fields, from `disabled` on.
     pub flags: u64,
     pub stack_bytes: u32,
     pub layout: Layout,
+    /// The kernel's ids of the events that were opened with this attr.
     pub ids: Vec<u64>,
     pub name: Option<String>,
 }
@@ -41,6 +45,7 @@ pub struct Header {
     pub command: Vec<Vec<u8>>,
     /// One moment, as (nanoseconds since 1970, the recording's clock).
     pub clock: Option<(u64, u64)>,
+    /// The file is part of a directory that `perf record --threads` wrote.
     pub is_directory: bool,
 }
 
@@ -54,11 +59,13 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl Header {
-    /// The offsets are those of `struct perf_event_attr`. An older perf wrote a shorter one, whose missing fields count as zero.
+    /// Adds a `struct perf_event_attr`, given as bytes. An older perf wrote a shorter struct, whose missing fields
+    /// count as zero. The shortest has 64 bytes.
     pub fn add_attr(&mut self, bytes: &[u8], ids: &[u8]) -> Option<()> {
         const EXCLUDE_KERNEL: u64 = 1 << 5;
         const PRECISION: u64 = 3 << 15;
         const SAMPLE_ID_ALL: u64 = 1 << 18;
+        // `word` takes a byte offset in the struct: `type` is at 0, and the bit fields are at 40.
         let word = |at: usize| Bytes(bytes.get(at..).unwrap_or_default()).u64().unwrap_or(0);
         let layout = Layout {
             sample_type: word(24),
@@ -111,6 +118,7 @@ impl Header {
             }
             EVENT_NAMES => self.add_names(bytes).unwrap_or(()),
             DIRECTORY => self.is_directory = true,
+            // The words are the version with the clock's id, the wall time, and the recording clock's time.
             CLOCK_DATA => self.clock = bytes.words(3).map(|words| (words[1], words[2])),
             _ => {}
         }
@@ -142,6 +150,7 @@ impl Header {
             let (_kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
             let mut entry = Bytes(bytes.take(u64::from(size).checked_sub(8)?)?);
             let (_pid, id) = (entry.u32()?, entry.take(24)?);
+            // The id's field has 20 bytes for the id, then a byte for its length.
             let size = if misc & STATES_ITS_SIZE != 0 { id[20].min(20) } else { 20 };
             Some((entry.c_string().to_vec(), BuildId(id[..size.into()].to_vec())))
         };

@@ -23,11 +23,13 @@ pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
 
 pub struct ImportLocator {
     find: FindBinary,
+    /// By path, from the perf.data's header.
     build_ids: HashMap<Vec<u8>, BuildId>,
-    /// `None` where the file does not say.
+    /// Whether the host name and the kernel release match this machine's. `None` where the file does not say.
     is_this_host: Option<bool>,
     is_this_release: Option<bool>,
     is_this_kernel: bool,
+    /// When the perf.data was last modified.
     written: SystemTime,
     kernels_located: usize,
     running_modules: OnceCell<Vec<Map>>,
@@ -59,7 +61,7 @@ impl ImportLocator {
         }
     }
 
-    /// For a file without a known build id: the same inode, unchanged since.
+    /// Opens a file without a known build id. It must have the recorded inode, and be unchanged since the recording.
     fn open_by_inode(&self, path: &Path, identity: &FileIdentity) -> Result<BinaryFile, NameProblem> {
         let FileIdentity::Inode { inode, .. } = *identity else { return Err(NameProblem::NoBuildId) };
         let file = BinaryFile::open(path)
@@ -85,7 +87,7 @@ impl ImportLocator {
         };
         let version = file.as_ref().ok().map(|file| file.version);
         let contents = match file {
-            // In a recording, a file's bytes can only be an image.
+            // The vdso is read into memory, because only an image's bytes are copied into the recording.
             Ok(BinaryFile { handle: Some(handle), .. }) if module.kind == ModuleKind::Vdso => {
                 let mut image = Vec::new();
                 let _ = handle.take(LARGEST_VDSO).read_to_end(&mut image);
@@ -99,7 +101,7 @@ impl ImportLocator {
             (None, _) => false,
         };
         match (ElfIdentity::of(&contents), contents) {
-            // It has been overwritten since it was found.
+            // The file has been overwritten since it was found.
             (Some(elf), _) if is_other_build(&elf) => Located::unavailable(module, NameProblem::Changed),
             (Some(elf), contents) => Located { module: elf.describe(module, version), contents, root: None },
             (None, Contents::Unavailable(problem)) => Located::unavailable(module, problem),
@@ -109,6 +111,7 @@ impl ImportLocator {
         }
     }
 
+    /// This process's vdso, if the mapping is of the same 64-bit vdso.
     fn own_vdso(&self, map: &Map, module: &Module) -> Option<Contents> {
         (module.kind == ModuleKind::Vdso && map.start >= 1 << 32).then_some(())?;
         let contents = Contents::Image(crate::vdso_image()?.into());
@@ -118,18 +121,18 @@ impl ImportLocator {
 
     fn locate_kernel(&mut self, map: &Map, mut module: Module) -> Located {
         module.build_id = module.build_id.or_else(|| self.build_ids.get(&b"[kernel.kallsyms]"[..]).cloned());
-        // Each costs a read of kallsyms, and a real file has one, or a few with guests.
+        // Each kernel mapping costs a read of kallsyms. A real file has one, or a few if it covers guests.
         const MOST_KERNELS: usize = 8;
         self.kernels_located += 1;
         if self.kernels_located > MOST_KERNELS {
             return Located::unavailable(module, NameProblem::OtherKernel);
         }
-        // perf names the map after the symbol whose address it gives.
-        let anchor =
+        // perf appends to the map's name the symbol whose address is the map's offset: `[kernel.kallsyms]_text`.
+        let reference_symbol =
             String::from_utf8_lossy(map.path.rsplit(|byte| *byte == b']').next().unwrap_or_default());
         let (ours, here) =
-            (running::core(), running::symbol_address(&anchor).filter(|address| *address != 0));
-        let ends_alike = || {
+            (running::core(), running::symbol_address(&reference_symbol).filter(|address| *address != 0));
+        let ends_at_same_address = || {
             let ends = ["_etext", "_edata"].into_iter().filter_map(running::symbol_address);
             ends.into_iter().any(|end| end.abs_diff(map.start.wrapping_add(map.length)) <= 4096)
         };
@@ -138,13 +141,14 @@ impl ImportLocator {
             _ => {
                 here == Some(map.offset)
                     && self.is_this_host != Some(false)
-                    && self.is_this_release.unwrap_or_else(ends_alike)
+                    && self.is_this_release.unwrap_or_else(ends_at_same_address)
             }
         };
         match here {
             _ if !self.is_this_kernel => Located::unavailable(module, NameProblem::OtherKernel),
             None => Located::unavailable(Module { base: 0, ..module }, NameProblem::KernelRestricted),
             Some(here) => {
+                // The base is the running kernel's start, shifted by the difference in KASLR offsets.
                 module.base =
                     if map.offset == 0 { 0 } else { map.offset.wrapping_add(ours.start.wrapping_sub(here)) };
                 Located { module, contents: Contents::RunningKernel, root: None }

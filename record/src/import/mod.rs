@@ -56,7 +56,7 @@ pub enum Source {
     Stream(Box<dyn Read + Send>),
 }
 
-/// For the records without a time, which wait until the first with one, or until the end.
+/// The memory limit for records without a time. They wait for the first timed record, or for the end of the file.
 const MOST_HELD_BYTES: usize = 256 << 20;
 const MOST_SKIPPED_KINDS: usize = 100;
 
@@ -73,11 +73,13 @@ struct Started {
 
 struct Importer {
     container: Container,
-    /// Until the first record with a time, which tells when the recording starts.
+    /// Set until the first record with a time, which tells when the recording starts. Then `started` is set.
     waiting: Option<Waiting>,
     started: Option<Started>,
+    /// The number of unused records of each kind.
     skipped: BTreeMap<u32, u64>,
     unreadable: u64,
+    /// The total of the losses that the rings have reported.
     lost_in_rings: u64,
     /// perf's closing record for each event. Its count includes the losses that the rings have reported.
     loss_totals: Vec<Record>,
@@ -176,7 +178,8 @@ impl Importer {
     fn add_unreported_losses(&mut self) -> Result<(), Error> {
         let has_overflowed = self.lost_in_rings > 0;
         for mut record in std::mem::take(&mut self.loss_totals) {
-            // A ring reports a loss only before its next record, and so never its last. A clock also counts missed ticks.
+            // A ring reports a loss only before its next record, so a loss at the very end goes unreported. A clock's
+            // total also includes missed ticks, which are the likelier cause if no ring has overflowed.
             let is_clock = self.container.header.attrs[record.source.0].is_clock();
             let rest = if is_clock && !has_overflowed { LossKind::Skipped } else { LossKind::RingFull };
             if let Body::Lost { kind, count } = &mut record.body {
@@ -208,7 +211,7 @@ impl Importer {
             Body::Lost { kind: LossKind::RingFull, count } => {
                 self.lost_in_rings = self.lost_in_rings.saturating_add(*count)
             }
-            // Without a time, it is sorted before the last round's losses.
+            // A closing record has no time, so it would sort before the last round's losses. Keep it for the end.
             Body::Lost { kind: LossKind::Skipped, .. } if counts_losses && record.time == Timestamp(0) => {
                 self.loss_totals.push(record);
                 return self.hold(bytes);

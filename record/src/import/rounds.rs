@@ -8,12 +8,13 @@ use precord_format::Timestamp;
 
 use crate::kernel::{Sorter, Timed};
 
-/// Old files have no rounds, and could only be sorted whole. Past this, they are sorted in parts.
+/// Old files have no rounds. A round that grows past this size is ended early, to bound memory.
 const MOST_UNSORTED_BYTES: usize = 256 << 20;
 
 /// A record that waits for its turn.
 struct Pending {
     time: Timestamp,
+    /// The index into `Rounds::bytes`.
     round: usize,
     bytes: Range<usize>,
 }
@@ -28,6 +29,7 @@ impl Timed for Pending {
 pub struct Rounds {
     /// The bytes of this round and of the one before. No record waits longer.
     bytes: [Vec<u8>; 2],
+    /// The index into `bytes` of this round.
     current: usize,
     records_in_round: usize,
     sorter: Sorter<Pending>,

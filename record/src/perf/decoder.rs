@@ -15,7 +15,7 @@ pub struct Decoder {
     /// The latest count under each of the kernel's ids, where the counts are those of a CPU.
     cpu_counts: HashMap<u64, u64>,
     threads: HashMap<Tid, ThreadHistory>,
-    /// The threads that the recorder has forgotten are dropped when there are this many.
+    /// When `threads` reaches this size, the threads that the recorder has forgotten are dropped.
     sweep_at: usize,
     /// Reused from sample to sample.
     values: Vec<Value>,
@@ -23,7 +23,7 @@ pub struct Decoder {
 
 /// What a thread's earlier samples decide about its later ones.
 struct ThreadHistory {
-    /// A later thread can have the same tid.
+    /// Tells this thread from a later one with the same tid.
     task: Task,
     /// For each attr and CPU, the kernel's id of the one event whose samples count. See `Plan::may_sample_twice`.
     accepted_ids: HashMap<(SourceId, Option<u32>), u64>,
@@ -69,7 +69,7 @@ impl Decoder {
         match source {
             Source::Samples(event) => recorder.note_loss(Some(event), kind, count),
             Source::Tasks => recorder.note_loss(None, kind, count),
-            // No time is lost with these: it is charged to `[no stack]`.
+            // Losing a switch's stack loses no time: the time is charged to `[no stack]`.
             Source::SwitchStacks => {}
         }
     }
@@ -97,7 +97,7 @@ impl Decoder {
         }
     }
 
-    /// The sample's period, or else the growth of each count that was read with it.
+    /// Fills `values` with the sample's period or, if counts were read with it, with each count's growth.
     fn read_values(&mut self, record: &Record, event: EventId, sample: &RawSample, recorder: &mut Recorder) {
         self.values.clear();
         if sample.readings.is_empty() {
@@ -158,5 +158,6 @@ fn part_of(chain: &[u64], context: u64) -> &[u64] {
     let Some(marker) = chain.iter().position(|entry| *entry == context) else { return &[] };
     let after = &chain[marker + 1..];
     let end = after.iter().position(|entry| *entry >= abi::PERF_CONTEXT_MAX).unwrap_or(after.len());
+    // A chain has a kernel part and a user part. This cap keeps the two together well under the file's limit.
     &after[..end.min(limits::STACK_DEPTH / 10)]
 }

@@ -1,4 +1,4 @@
-//! What the records of each attr are for.
+//! What the records of each attr (a `perf_event_attr`) are for.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub enum Source {
 pub struct Plan {
     pub run: Run,
     pub events: Vec<Event>,
-    /// By `SourceId`.
+    /// Indexed by `SourceId`.
     pub sources: Vec<Source>,
     /// For counts that are read in samples: the event of each of the kernel's ids.
     pub events_by_id: HashMap<u64, EventId>,

@@ -81,7 +81,7 @@ impl AddressSpace {
         self.note_change();
     }
 
-    /// Makes one region of each run of JIT regions, gaps included. It is for when nobody can say which are gone.
+    /// Merges each run of JIT regions into one, gaps included. This bounds their number when /proc cannot be asked.
     pub fn merge_generated_code(&mut self) {
         self.regions.dedup_by(|later, earlier| {
             let is_run = later.binary.jit.is_some() && Rc::ptr_eq(&later.binary, &earlier.binary);
@@ -106,7 +106,7 @@ impl AddressSpace {
         Self { regions: self.regions.clone(), version: self.version }
     }
 
-    /// Changes whenever its code does. It is 0 while there is none.
+    /// A number that changes whenever the mappings do. It is 0 until the first change.
     pub fn version(&self) -> u32 {
         self.version
     }

@@ -25,7 +25,7 @@ pub struct Binaries {
     pub locator: Box<dyn Locator>,
     pub open: OpenFiles,
     known: HashMap<Key, Rc<Binary>>,
-    /// Those that no process or segment has are dropped when there are this many.
+    /// When `known` reaches this size, the binaries that no process or segment refers to are dropped.
     sweep_at: usize,
 }
 
@@ -39,7 +39,7 @@ impl Binaries {
     /// `None` for memory that no binary backs.
     pub fn for_map(&mut self, thread: Thread, map: &Map, time: Timestamp) -> Option<Rc<Binary>> {
         let module = module_of(map)?;
-        // Processes of another word size have another vdso, and only they have it this low.
+        // A 32-bit process has a different vdso, and only such a process maps the vdso below 4 GiB.
         let base = if module.kind == ModuleKind::Vdso { u64::from(map.start < 1 << 32) } else { module.base };
         let key = Key { path: module.path.clone(), base, identity: map.identity.clone() };
         let binary = match self.known.get(&key) {
@@ -52,12 +52,12 @@ impl Binaries {
         Some(binary).filter(|binary| binary.module().kind != ModuleKind::Jit)
     }
 
-    /// Whether it can serve another mapping without being located again.
+    /// Whether the binary can serve another mapping without being located again.
     fn is_usable(&self, binary: &Binary, identity: &FileIdentity) -> bool {
         let is_live = self.locator.present().is_some();
         match binary.contents() {
             _ if !is_live => true,
-            // What was not found may be, through another process.
+            // A file that was not found before may be reachable through this process.
             Contents::Unavailable(_) => false,
             Contents::Image(_) if matches!(identity, FileIdentity::BuildId(_)) => true,
             _ => binary.module().kind != ModuleKind::File || self.open.is_current(binary),
@@ -70,7 +70,7 @@ impl Binaries {
             *old.module() == located.module && is_missing(&old.contents()) == is_missing(&located.contents)
         };
         let binary = match self.known.get(&key).filter(is_same) {
-            // It keeps its tables, and its id in the segment.
+            // Reusing the old binary keeps its unwind tables, and its id in the segment.
             Some(old) => {
                 old.reopen(located);
                 old.clone()
@@ -102,9 +102,9 @@ impl Binaries {
         self.open.set_opener(binary, thread.pid);
     }
 
-    /// A rough figure, without their unwind tables.
+    /// Roughly the bytes that the binaries take, without their unwind tables.
     pub fn memory(&self) -> usize {
-        /// In its key, its module, and the file and the record that it was opened by.
+        /// A path is held by the key, the module, the open file and the mapping record.
         const COPIES_OF_PATH: usize = 4;
         self.known.keys().map(|key| size_of::<Binary>() + COPIES_OF_PATH * key.path.len()).sum()
     }
@@ -122,7 +122,7 @@ fn module_of(map: &Map) -> Option<Module> {
     let path = map.path.strip_suffix(b" (deleted)").unwrap_or(&map.path);
     const ANONYMOUS: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"["];
     let mut module = match path {
-        // perf makes this one up, with the address of `_text` as its offset.
+        // perf synthesizes this mapping, with the address of `_text` as its offset.
         _ if map.in_kernel && path.starts_with(b"[kernel") => {
             Module { base: map.offset, ..Module::new(ModuleKind::Kernel, "[kernel]") }
         }

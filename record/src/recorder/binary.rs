@@ -14,9 +14,11 @@ use super::elf;
 use super::jit::JitFinder;
 use crate::unwind::{Architecture, Callees, Calls, Functions, Rule, Tables};
 
+/// What a `Locator` found for a mapping.
 pub struct Located {
     pub module: Module,
     pub contents: Contents,
+    /// The process's root directory, if it is not the recorder's own.
     pub root: Option<Arc<File>>,
 }
 
@@ -32,17 +34,18 @@ pub struct Usage(Rc<()>);
 
 pub struct Binary {
     module: Module,
-    /// These two hold its files open. They come and go, while what has been learnt from them stays.
+    /// `contents` and `root` hold files open. Both are dropped on close, while the caches below stay.
     contents: RefCell<Contents>,
     root: RefCell<Option<Arc<File>>>,
     usage: Usage,
-    /// Its id in the segment that last used it.
+    /// The binary's id in the segment that last used it.
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
     pub jit: Option<RefCell<JitFinder>>,
+    /// Cached answers of `follows_a_call`.
     after_calls: RefCell<HashMap<FileOffset, bool>>,
-    /// Only precise samples ask.
+    /// Cached answers of `callees`, which only precise samples need.
     calls: RefCell<Calls>,
-    /// Loaded when a stack first passes through it.
+    /// The unwind tables, loaded when a stack first passes through the binary.
     tables: OnceCell<RefCell<Tables>>,
     /// The tables could not be loaded from the present contents.
     is_unreadable: Cell<bool>,
@@ -94,7 +97,7 @@ impl Binary {
         self.root.borrow().is_some()
     }
 
-    /// The contents must be those of the same code.
+    /// Replaces the contents. The new contents must hold the same code, because the caches are kept.
     pub fn set_contents(&self, contents: Contents) {
         self.contents.replace(contents);
         self.is_unreadable.set(false);
@@ -105,7 +108,7 @@ impl Binary {
         self.root.replace(located.root);
     }
 
-    /// Lets go of all its files. Requests that have been made keep theirs until they are answered.
+    /// Closes the binary's files. Pending name requests keep their own handles until they are answered.
     pub fn close(&self) {
         self.contents.replace(Contents::Unsought);
         self.root.replace(None);
@@ -115,7 +118,7 @@ impl Binary {
         }
     }
 
-    /// Whether it has come back after all its processes had gone, as a build's compiler does.
+    /// Whether the binary has been closed before and is mapped again, as a build's compiler is.
     pub fn is_recurring(&self) -> bool {
         self.was_closed.get()
     }
@@ -135,7 +138,8 @@ impl Binary {
         self.read(|contents| Some(contents.bytes_at(offset))).unwrap_or_default()
     }
 
-    /// Only x86-64 asks. A call is `e8` and a distance, or `ff` with /2 and an operand of some length.
+    /// Whether an x86-64 call instruction ends at `offset`. A direct call is `e8` and a 4-byte displacement. An
+    /// indirect call is `ff` and a ModRM byte whose reg field is 2, and is at most 7 bytes long.
     pub fn follows_a_call(&self, offset: FileOffset) -> bool {
         *self.after_calls.borrow_mut().entry(offset).or_insert_with(|| {
             let code = self.bytes_at(FileOffset(offset.0.wrapping_sub(7)));
@@ -189,7 +193,7 @@ impl Binary {
             None if self.module.kind == ModuleKind::Jit => {
                 Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))
             }
-            // Its tables may say that it keeps no frame pointer, so following one could skip frames.
+            // The unreadable tables might say that the code keeps no frame pointer, so following one could skip frames.
             None => Rc::new(Rule::End(StackEnd::BinaryUnreadable)),
         }
     }

@@ -9,10 +9,10 @@ use precord_format::StackId;
 use super::observation::{Interrupt, UserStack};
 use super::tasks::{Process, ThreadState};
 
-/// They take about 6 MB. Then they are all forgotten.
+/// This many chains take about 6 MB. The cache is then emptied.
 const MOST_CHAINS: usize = 220_000;
 
-/// 128 bits of hash stand in for a chain, whose own hundreds of bytes would each time be cache misses.
+/// A 128-bit hash of a chain. Comparing whole chains, of hundreds of bytes, would cause cache misses at each lookup.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Fingerprint([u64; 2]);
 

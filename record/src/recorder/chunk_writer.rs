@@ -27,12 +27,12 @@ type SharedWriter = Arc<Mutex<Option<Writer<Box<dyn Sink>>>>>;
 pub struct ChunkWriter {
     writer: SharedWriter,
     to_naming_thread: Option<mpsc::Sender<(SegmentId, Vec<NameRequest>)>>,
-    /// It disconnects when the naming thread is done.
+    /// Receives the naming thread's error. The channel disconnects when that thread is done.
     naming_failure: Option<mpsc::Receiver<Error>>,
     writer_thread: Option<WriterThread>,
 }
 
-/// Encodes and writes. Requests for names pass through it, so that names follow their modules in the file.
+/// The thread that encodes and writes. Name requests pass through it, so that names follow their modules in the file.
 struct WriterThread {
     jobs: mpsc::SyncSender<(SegmentId, Job)>,
     thread: JoinHandle<Result<(), Error>>,
@@ -72,7 +72,7 @@ impl ChunkWriter {
             if let Err(error) = queue.into_iter().try_for_each(name) {
                 let _ = report.send(error);
             }
-            // Before the namer is dropped, which takes a while after a large binary.
+            // Release `finish` before the namer is dropped, which is slow after a large binary.
             drop(report);
         })?;
         Ok(Self {
@@ -83,7 +83,7 @@ impl ChunkWriter {
         })
     }
 
-    /// It must be dropped before this one is finished.
+    /// A second handle to the same file. Drop that handle before calling `finish` on the original.
     pub fn for_another_thread(&self) -> Self {
         Self {
             writer: self.writer.clone(),
@@ -93,7 +93,7 @@ impl ChunkWriter {
         }
     }
 
-    /// For input that is all there, so that only the time to its end counts. A failure shows in `finish`.
+    /// Moves encoding and writing to a thread, for imports, where only throughput counts. `finish` reports any failure.
     pub(crate) fn writing_in_background(self) -> io::Result<Self> {
         const WAITING_JOBS: usize = 4;
         let (direct, (jobs, queue)) = (self.for_another_thread(), mpsc::sync_channel(WAITING_JOBS));

@@ -8,7 +8,7 @@ use precord_elf::{Contents, go_functions};
 
 use crate::unwind::{Section, Segment, UnwindSections};
 
-/// Go's stacks begin in these: a goroutine's, a thread's, and the system stack that the runtime switches to.
+/// The Go runtime's functions in which a stack begins: a goroutine's, a thread's, or the system stack.
 fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
     const ROOTS: [&str; 8] =
         ["goexit", "mstart", "rt0_go", "clone", "mcall", "morestack", "systemstack", "asmcgocall"];
@@ -23,7 +23,7 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
     if let Some(functions) = go_functions(section) {
         return functions.filter(|(_, name)| is_root(name)).map(|(range, _)| range).collect();
     }
-    // The table is of an older Go, or a C linker has merged it into another section.
+    // Fall back on symbols: the function table is an older Go's, or a C linker has merged it into another section.
     let symbols = elf.section_by_name(".go.buildinfo").map(|_| elf.symbols()).into_iter().flatten();
     symbols
         .filter(|symbol| symbol.name_bytes().is_ok_and(is_root))
@@ -32,7 +32,8 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
 }
 
 pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
-    /// That of 16,000 functions. LLVM's tables take 8 MB, and a profile meets a small part of them.
+    /// From this size of `.eh_frame_hdr`, about 16,000 functions, `.eh_frame` is left in the file. LLVM's tables take 8
+    /// MB, and a profile needs a small part of them.
     const LARGE_INDEX_BYTES: usize = 128 << 10;
     fn read<'a>(data: impl ReadRef<'a>) -> Option<UnwindSections> {
         let elf = object::File::parse(data).ok()?;
@@ -72,7 +73,7 @@ pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
     match contents {
         Contents::File(file) => {
             let sections = read(&ReadCache::new(file.reader_at(0).ok()?))?;
-            // Into the page cache in one sweep, so that no entry waits for a disk.
+            // Read `.eh_frame` into the page cache in one pass, so that no later lookup waits for the disk.
             let Range { start, end } = sections.eh_frame_in_file.clone().unwrap_or_default();
             let _ = io::copy(&mut file.reader_at(start).ok()?.take(end - start), &mut io::sink());
             Some(sections)

@@ -15,15 +15,18 @@ use crate::unwind::{LargeFrame, RuntimeFrame};
 const READ_INTERVAL_NS: u64 = 5_000_000;
 /// A read says nothing about a sample that is further from it in time than this.
 const REACH_NS: u64 = 100_000_000;
+/// How many agreeing reads confirm the callers.
 const FEWEST_READS: u32 = 3;
+/// How many large frames are tracked in one thread.
 const MOST_LARGE_FRAMES: usize = 16;
-/// The usual limit on a stack. Further up there may be anything, even a device.
+/// How far above a large frame memory is read: the usual limit on a stack. Further up there may be anything, even a
+/// device.
 const SPAN_BYTES: u64 = 8 << 20;
 
 /// The callers of one large frame.
 pub struct FarCallers {
     large_frame: LargeFrame,
-    /// Why the stack ends without them.
+    /// Why the stack ends if these callers are dropped.
     pub end: StackEnd,
     /// Innermost first. Empty if they could not be read.
     pub frames: Vec<RuntimeFrame>,
@@ -34,7 +37,8 @@ pub struct FarCallers {
 #[derive(Clone, Copy, Default)]
 struct Evidence {
     agreeing_reads: u32,
-    /// The agreeing reads of a thread that was not waiting. Where it waits says nothing about where it works.
+    /// The agreeing reads that were made while the thread was busy. A waiting thread's callers say nothing about its
+    /// callers while it works.
     busy_reads: u32,
     last_agreeing_read: Timestamp,
     /// A read that found other callers. It does no harm if the function had returned for good by then.
@@ -74,7 +78,7 @@ pub struct CutSample {
 pub struct LargeFrames(Vec<Rc<FarCallers>>);
 
 impl LargeFrames {
-    /// The callers that a sample gets for now. It loses them again unless they are confirmed when it is written.
+    /// A sample's provisional callers. The sample loses them unless they are confirmed by the time that it is written.
     ///
     /// `read` gives the frames from the large frame's caller to the root, as they are at the `present`.
     pub fn callers_for(

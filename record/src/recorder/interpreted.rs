@@ -17,7 +17,7 @@ pub struct SourceLine {
 #[derive(Default)]
 pub struct InterpretedCode {
     offsets: HashMap<SourceLine, FileOffset>,
-    /// By offset.
+    /// Indexed by offset.
     lines: Vec<SourceLine>,
 }
 

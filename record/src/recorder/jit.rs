@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use precord_elf::JitFiles;
 use precord_format::Timestamp;
 
-/// Beyond this, the older half of the notes on a perf map's growth is thinned out.
+/// When `JitFiles::map_lengths` grows past this, every second entry of its older half is dropped.
 const MOST_LENGTHS: usize = 100_000;
 
 /// Where a process's perf map would be, and what would show that it is not this process's.
@@ -28,7 +28,9 @@ pub struct PerfMapPath {
 pub struct JitFinder {
     pub map_path: Option<PerfMapPath>,
     pub files: JitFiles,
+    /// The map's length at the last check.
     length: u64,
+    /// The time of the last check.
     checked: Timestamp,
     checks: u64,
     /// The size of the files when names were last asked for.
@@ -40,7 +42,7 @@ impl JitFinder {
         Self { map_path, ..Self::default() }
     }
 
-    /// Some runtimes write their map only as they exit.
+    /// Opens the map if it has appeared or been replaced. Some runtimes write their map only as they exit.
     pub fn look_for_map(&mut self) {
         let Some(map_path) = &self.map_path else { return };
         let is_genuine = |metadata: &fs::Metadata| {
@@ -64,6 +66,7 @@ impl JitFinder {
         self.checks < 50 && self.files.map.is_none()
     }
 
+    /// If the map's length has changed, notes that the bytes past the old length were written after the last check.
     pub fn note_growth(&mut self, now: Timestamp) {
         let length =
             self.files.map.as_ref().and_then(|map| map.metadata().ok()).map_or(0, |metadata| metadata.len());

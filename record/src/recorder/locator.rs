@@ -1,4 +1,4 @@
-//! The way to the recorded machine: through /proc while it runs, or by build id afterwards.
+//! How the recorder finds binaries and process state: through /proc while the target runs, or by build id afterwards.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -21,7 +21,8 @@ pub trait Locator {
     /// A runtime announces its jitdump by mapping it.
     fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
 
-    /// What the records' clock says. It is ahead of the record in hand, and so are all answers below.
+    /// The current time on the records' clock. It is later than the record being handled. The methods below also answer
+    /// for the current time.
     fn present(&self) -> Option<Timestamp> {
         None
     }
@@ -35,6 +36,7 @@ pub trait Locator {
         None
     }
 
+    /// Whether the thread is running or runnable.
     fn is_busy(&self, _thread: Thread) -> bool {
         false
     }

@@ -65,7 +65,7 @@ pub use self::settings::{BlockedTime, Settings, Share};
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
-/// So many fit in a core's cache while they are sorted and encoded, and while they are decoded.
+/// This many samples fit in a core's cache while they are sorted and encoded, and while they are decoded.
 const SAMPLES_A_CHUNK: usize = 8192;
 
 /// A source calls `advance_to`, then one method for what has happened, then `write_if_due`.
@@ -80,9 +80,9 @@ pub struct Recorder {
     writer: ChunkWriter,
     /// The latest time that a source has told of.
     now: Timestamp,
-    /// The unwritten samples that have far callers, which may yet be taken back.
+    /// The indexes of unwritten samples that have far callers. `flush` removes those callers unless they are confirmed.
     provisional: Vec<(Range<usize>, Rc<FarCallers>)>,
-    /// Without those of blocked time, whose number means nothing.
+    /// The number of samples, except those of blocked time, whose number means nothing.
     pub samples: u64,
     pub lost_samples: u64,
 }
@@ -106,7 +106,7 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// Each segment begins with it, so that it can stand alone.
+    /// Writes the run and the events. Each segment begins with them, so that it can be read alone.
     fn write_heading(&self) -> Result<(), Error> {
         let Settings { run, events, .. } = &self.settings;
         let (start, elapsed) = (self.segment.start, self.segment.start.0.saturating_sub(run.start.0));
@@ -222,7 +222,7 @@ impl Recorder {
         }
     }
 
-    /// For a running target, some dozens of times a second.
+    /// Call this some dozens of times a second while the target runs.
     pub fn tick(&mut self) -> Result<(), Error> {
         self.tasks.tick(self.now, &mut self.segment);
         if let Some(off_cpu) = &mut self.off_cpu {
@@ -242,7 +242,8 @@ impl Recorder {
         }
     }
 
-    /// Their addresses are named now, because their files may be gone by the end.
+    /// Closes the binaries that no process maps. Their addresses are named now, because the files may be gone by the
+    /// end.
     fn close_unused_binaries(&mut self) -> Result<(), Error> {
         let open = &mut self.tasks.binaries.open;
         open.copy_small_files();
@@ -264,6 +265,7 @@ impl Recorder {
         Ok(())
     }
 
+    /// How many buffered rows trigger a flush.
     fn most_unwritten(&self) -> usize {
         // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
         let is_flush_costly =
@@ -271,7 +273,7 @@ impl Recorder {
         if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_A_CHUNK }
     }
 
-    /// Without an event, the lost records were of threads and mappings.
+    /// Counts a loss. `event` is `None` if the lost records were of threads and mappings.
     pub fn note_loss(&mut self, event: Option<EventId>, kind: LossKind, count: u64) {
         self.lost_samples = self.lost_samples.saturating_add(if kind.counts_samples() { count } else { 0 });
         match self.segment.losses.iter_mut().find(|loss| (loss.kind, loss.event) == (kind, event)) {
@@ -281,7 +283,7 @@ impl Recorder {
         }
     }
 
-    /// For a chunk that uses no ids but those of events.
+    /// Writes a chunk at once. The chunk may use only event ids, because the other tables may be unwritten.
     pub fn write(&self, chunk: Chunk) -> Result<(), Error> {
         self.writer.write(self.segment.id, [chunk])
     }
@@ -299,7 +301,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// For a running target, whose files and memory are ahead of the records in hand.
+    /// Gives the current time. A running target's files and memory show that time, which is later than the records.
     pub fn set_present(&mut self, present: Timestamp) {
         self.resolver.present = present;
         self.tasks.binaries.open.each_jit(|jit| {
@@ -334,7 +336,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Writes all that there is, and has its addresses named.
+    /// Writes everything that is buffered, and has its addresses named.
     pub fn flush_and_name(&mut self) -> Result<(), Error> {
         self.flush()?;
         let requests = self.segment.take_requests();
@@ -368,7 +370,7 @@ impl Recorder {
         self.tasks.get(thread, time).state.task
     }
 
-    /// A thread is forgotten a second after its exit.
+    /// Whether the task is still tracked. A thread is forgotten a second after its exit.
     pub fn remembers(&self, task: Task) -> bool {
         self.tasks.remembers(task)
     }
@@ -395,7 +397,7 @@ impl Recorder {
         self.close_segment()
     }
 
-    /// All that remains is to finish the writer, with this last segment.
+    /// Closes the last segment. The caller passes the returned segment to the returned writer's `finish`.
     pub fn finish(mut self, totals: Totals) -> Result<(ChunkWriter, SegmentId), Error> {
         self.close(totals.end)?;
         self.writer.write(self.segment.id, [Chunk::Totals(totals)])?;

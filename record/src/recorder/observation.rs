@@ -55,7 +55,7 @@ pub struct Interrupt<'a> {
 pub enum KernelStack<'a> {
     /// The thread was running its own code.
     NotInKernel,
-    /// The event leaves the kernel out, and its interrupt landed there all the same.
+    /// The event excludes the kernel, but its interrupt came late and landed there.
     Skidded,
     /// Innermost first. Empty if the kernel was not asked for it.
     Chain(&'a [u64]),

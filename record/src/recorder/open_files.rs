@@ -17,12 +17,13 @@ use super::jit::JitFinder;
 use super::settings::Share;
 use crate::kernel::Map;
 
-/// A binary that has come back once stays open this long. That bridges the gap between two runs of a compiler.
+/// How long an unused recurring binary stays open. That bridges the gap between two runs of a compiler.
 const GRACE_NS: u64 = 50_000_000;
 /// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
 const LARGEST_COPY: u64 = 1 << 20;
-/// A recurring one is copied each time that it is opened, which must stay cheap.
+/// The limit for a recurring binary. It is copied each time that it is opened, which must stay cheap.
 const LARGEST_REPEATED_COPY: u64 = 128 << 10;
+/// The limit on the bytes of all copies together.
 const ALL_COPIES: u64 = 8 << 20;
 const MOST_HANDLES: usize = 16_384;
 
@@ -35,12 +36,12 @@ struct OpenBinary {
 
 /// How a binary's file was found.
 struct Origin {
-    /// Its handle is not kept here.
+    /// The file's path and version, without a handle.
     file: BinaryFile,
     /// The process through whose root it was opened, and the record of its mapping there.
     opener: Pid,
     map: Map,
-    /// It has been copied, or has been found not to fit.
+    /// The file has been copied into memory, or will not be.
     is_copy_decided: bool,
     copied_bytes: u64,
 }
@@ -48,7 +49,7 @@ struct Origin {
 pub struct OpenFiles {
     /// By the binary's address, which a weak reference keeps from being reused.
     binaries: HashMap<*const Binary, OpenBinary>,
-    /// Requests for names share these, so one may outlast its binary.
+    /// The open handles, for counting. Name requests share them, so a handle may outlast its binary.
     handles: Vec<sync::Weak<File>>,
     most_handles: usize,
 }
@@ -62,7 +63,7 @@ impl OpenFiles {
         Self { binaries: HashMap::default(), handles: Vec::new(), most_handles }
     }
 
-    /// Does nothing unless its contents are a file.
+    /// Starts to track a binary. Does nothing unless its contents are a file.
     pub fn add_file(&mut self, binary: &Rc<Binary>, opener: Pid, map: &Map) {
         let Contents::File(file) = binary.contents() else { return };
         let by_path = BinaryFile { handle: None, ..file.clone() };
@@ -85,7 +86,7 @@ impl OpenFiles {
         self.binaries.insert(Rc::as_ptr(binary), open);
     }
 
-    /// Whether there is room to keep it open.
+    /// Counts the handle if there is room to keep it open, and returns whether there was.
     fn admit(&mut self, handle: &Arc<File>) -> bool {
         if self.handles.len() >= self.most_handles {
             self.handles.retain(|handle| handle.strong_count() > 0);
@@ -101,7 +102,7 @@ impl OpenFiles {
         self.binaries.retain(|_, open| open.binary.strong_count() > 0);
     }
 
-    /// Whether it is open, and its file has not been written to since it was opened.
+    /// Whether the binary is open, and its file has not been written to since it was opened.
     pub fn is_current(&self, binary: &Binary) -> bool {
         let open = self.binaries.get(&std::ptr::from_ref(binary));
         let Some(Origin { file, .. }) = open.and_then(|open| open.origin.as_ref()) else { return false };
@@ -121,7 +122,8 @@ impl OpenFiles {
         }
     }
 
-    /// Keeps small binaries in memory. `cp new app` can follow the exit of `app` within a millisecond, which is sooner than we hear of it.
+    /// Copies small sampled binaries into memory. `cp new app` can overwrite `app` within a millisecond of its exit,
+    /// before the exit record is handled.
     pub fn copy_small_files(&mut self) {
         let origins = self.binaries.values().filter_map(|open| open.origin.as_ref());
         let mut room = ALL_COPIES.saturating_sub(origins.map(|origin| origin.copied_bytes).sum());

@@ -11,7 +11,7 @@ use precord_format::FrameKind;
 use super::address_space::AddressSpace;
 use crate::unwind::{Architecture, RuntimeFrame};
 
-/// The few instructions before the interrupt make no more calls or returns than this.
+/// The most calls or returns that are assumed to happen between the sampled instruction and the interrupt.
 const DEEPEST_SKID: usize = 4;
 
 /// How a caller's call instruction fits the function that the stack says it called.
@@ -19,7 +19,7 @@ const DEEPEST_SKID: usize = 4;
 enum Fit {
     /// The instruction names that function.
     Named,
-    /// It goes through a pointer, which can hold any function.
+    /// The call goes through a pointer, which can hold any function.
     ThroughPointer,
     /// The function may have been entered again, by another call, since the sampled instruction.
     Ambiguous,
@@ -34,7 +34,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// For a call chain, given the frame in it of the sampled function.
+    /// The verdict on a call chain. `sampled` is the index of the sampled function's frame, if the chain has one.
     fn of_chain(frames: &[RuntimeFrame], sampled: Option<usize>) -> Self {
         Self { kept: sampled.map_or(0..1, |first| first..frames.len()), is_confirmed: sampled.is_some() }
     }
@@ -97,7 +97,8 @@ impl Check<'_> {
     }
 }
 
-/// For code whose functions are not known while recording, such as the kernel's.
+/// Like `Check::of_chain`, for code whose functions are not known while recording, such as the kernel's. A frame near
+/// the sampled address counts as being in the sampled function.
 pub fn of_chain_by_distance(frames: &[RuntimeFrame], sampled: u64) -> Verdict {
     /// About ten instructions.
     const BYTES: u64 = 48;

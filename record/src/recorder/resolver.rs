@@ -20,7 +20,8 @@ use crate::unwind::{Architecture, RuntimeFrame};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackUse {
     Sample,
-    /// Blocked time is added up by stack at once, so callers cannot be taken back later.
+    /// The stack of a wait. Blocked time is summed by stack at once, so unconfirmed far callers cannot be removed
+    /// later.
     Wait,
 }
 
@@ -33,14 +34,16 @@ pub struct Resolved {
 pub struct Resolver {
     architecture: Option<&'static Architecture>,
     kernel: AddressSpace,
-    /// Where the addresses outside all mappings go.
+    /// The region for kernel addresses outside the kernel's modules.
     rest_of_kernel: Region,
+    /// The region for user addresses outside all mappings.
     unmapped: Region,
+    /// The region for `KernelStack::Skidded` samples.
     skid: Region,
     interpreted_region: Region,
     pub interpreted: InterpretedCode,
     stack: Stack,
-    /// What the clock says, if the target is running.
+    /// The current time, if the target is running.
     pub present: Timestamp,
 }
 

@@ -23,8 +23,9 @@ const MODULES_A_CHUNK: usize = 2048;
 /// A thread's previous stack, outermost first. Most samples share nearly all of it.
 #[derive(Default)]
 pub struct RecentStack {
-    /// (segment, version of the address space, end): all that its ids depend on.
+    /// The segment, the version of the address space and the stack's end. If any changes, `frames` is stale.
     valid_for: Option<(SegmentId, u32, StackEnd)>,
+    /// Each frame, with the id of the stack that has it as its innermost frame.
     frames: Vec<(RuntimeFrame, StackId)>,
 }
 
@@ -55,6 +56,7 @@ impl<T> Rows<T> {
         self.all.len() as u32 - 1
     }
 
+    /// The unwritten rows, in tables of `at_most` rows. They count as written from now on.
     fn take_new<U>(&mut self, at_most: usize, convert: impl Fn(&T) -> U) -> Vec<Table<U>> {
         let first = std::mem::replace(&mut self.written, self.all.len());
         let parts = self.all[first..].chunks(at_most).zip((first as u32..).step_by(at_most));
@@ -71,7 +73,7 @@ pub struct Segment {
     frames: Rows<Frame>,
     nodes: Rows<StackNode>,
     frame_ids: HashMap<Frame, FrameId>,
-    /// Only the nodes that do not directly follow their parent. Most do, and are found without it.
+    /// The ids of the nodes that are not stored right after their parent. Most nodes are, and need no entry here.
     branches: HashMap<StackNode, StackId>,
     /// By module: the addresses that have not been handed over to be named.
     unnamed: Vec<Vec<FileOffset>>,
@@ -95,6 +97,7 @@ impl Segment {
     }
 
     pub fn is_full(&self) -> bool {
+        // Each row is weighted by its rough cost in memory, with a stack node as 1.
         self.nodes.all.len() + 2 * self.frames.all.len() + self.tasks.all.len() + 500 * self.modules.all.len()
             >= FULL_IDS
     }
@@ -103,7 +106,7 @@ impl Segment {
         self.samples.len()
     }
 
-    /// The rows that are held only until they are written.
+    /// The number of buffered samples or of buffered task changes, whichever is larger.
     pub fn unwritten_rows(&self) -> usize {
         self.samples.len().max(self.changes.len())
     }
@@ -148,6 +151,7 @@ impl Segment {
         id
     }
 
+    /// The id of the stack in which `parent` calls `frame`.
     fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
         let frame = *self.frame_ids.entry(frame).or_insert_with(|| {
             self.unnamed[frame.module.0 as usize].push(frame.lookup_offset());
@@ -157,6 +161,7 @@ impl Segment {
         let add = |nodes: &mut Rows<_>| StackId(StackId::FIRST_NODE.0 + nodes.add(node));
         match parent.0.checked_sub(StackId::FIRST_NODE.0).map(|index| self.nodes.all.get(index as usize + 1))
         {
+            // The parent is the newest node, so it has no child yet.
             Some(None) => add(&mut self.nodes),
             Some(Some(next)) if *next == node => StackId(parent.0 + 1),
             _ => *self.branches.entry(node).or_insert_with(|| add(&mut self.nodes)),
@@ -194,7 +199,7 @@ impl Segment {
         stack
     }
 
-    /// Its root, and its frames from the outermost.
+    /// The stack's root in the prefix tree, which encodes its `StackEnd`, and its frames, outermost first.
     fn path_to(&self, mut stack: StackId) -> (StackId, impl Iterator<Item = Frame> + use<>) {
         let mut frames = Vec::new();
         while let Some(index) = stack.0.checked_sub(StackId::FIRST_NODE.0) {
@@ -213,7 +218,7 @@ impl Segment {
             near.fold(StackId::empty(end), |parent, frame| self.extend(parent, frame));
     }
 
-    /// Interns here a stack of an earlier segment.
+    /// Copies a stack of an earlier segment into this segment, and returns its new id.
     pub fn adopt(&mut self, earlier: &Self, stack: StackId) -> StackId {
         let (root, frames) = earlier.path_to(stack);
         frames.fold(root, |parent, frame| {
@@ -237,7 +242,7 @@ impl Segment {
     /// What has been added since the last call, tables before the rows that use them.
     pub fn take_chunks(&mut self) -> Vec<Chunk> {
         const ROWS: usize = limits::CHUNK_ROWS;
-        // Within one thread, times rise evenly and the other columns hardly change.
+        // Sorted samples compress better: within one thread, times rise evenly and the other columns hardly change.
         self.samples.sort_by_key(|sample| (sample.event, sample.task));
 
         let mut chunks = Vec::new();

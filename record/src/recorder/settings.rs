@@ -9,7 +9,7 @@ pub struct Settings {
     pub run: Run,
     pub events: Vec<Event>,
     pub blocked_time: Option<BlockedTime>,
-    /// A reader at the end of a pipe cannot wait for the names until the end.
+    /// Write names with each flush, because the reader of a pipe cannot wait for them until the end.
     pub names_at_each_flush: bool,
     pub keep_last: Option<Duration>,
     pub share: Share,
@@ -33,7 +33,8 @@ pub struct Share {
 impl Share {
     pub const ALL: Self = Self { index: 0, count: 1 };
 
-    /// The tid is hashed, because busy threads often have every second or fourth tid.
+    /// The share that a thread belongs to. The tid is hashed (Fibonacci hashing), because busy threads often have every
+    /// second or fourth tid.
     pub fn index_of(tid: Tid, count: u32) -> u32 {
         ((u64::from(tid.0.wrapping_mul(0x9e37_79b9)) * u64::from(count)) >> 32) as u32
     }

@@ -16,12 +16,12 @@ use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, Shortcut
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<RuntimeFrame>,
-    /// How many of them are the kernel's.
+    /// How many of the leading frames are the kernel's.
     pub in_kernel: usize,
     /// Set if a frame that is too large for the copy cut the stack short.
     pub large_frame: Option<LargeFrame>,
     shortcuts: Shortcuts,
-    /// Whether a precise sample's address and stack can be from different moments. On Arm they cannot.
+    /// Whether a precise sample's address can be older than its stack. That happens on x86, and not on Arm.
     mixes_moments: bool,
 }
 
@@ -72,6 +72,7 @@ impl Stack {
         }
     }
 
+    /// Fills `frames` with the sample's stack, and returns why the stack ends.
     pub fn assemble(
         &mut self,
         architecture: Option<&'static Architecture>,
@@ -164,7 +165,7 @@ impl Stack {
         self.frames.drain(verdict.kept.end..doubted);
         self.frames.drain(..verdict.kept.start);
         self.in_kernel = if sample.is_in_kernel() { verdict.kept.len() } else { 0 };
-        // A walk that starts from the wrong place soon meets what is no return address.
+        // A walk that starts from the wrong place soon reads a word that is not a return address.
         let has_gone_astray = is_unwound && matches!(end, StackEnd::Unmapped | StackEnd::BadUnwindInfo);
         if !verdict.is_confirmed || has_gone_astray || verdict.kept.start > 0 {
             self.large_frame = None;
@@ -172,7 +173,8 @@ impl Stack {
         if verdict.is_confirmed && !has_gone_astray { end } else { StackEnd::Precise }
     }
 
-    /// The frames that follow these in the running thread, if tables lead all the way to its root.
+    /// Unwinds the running thread, and returns the callers beyond `frames`. `None` unless the walk reaches the root
+    /// without relying on a frame pointer.
     pub fn callers_now(
         &self,
         architecture: &'static Architecture,
@@ -188,7 +190,8 @@ impl Stack {
         callers.iter().all(|frame| frame.method != UnwindMethod::FramePointer).then(|| callers.to_vec())
     }
 
-    /// Where a function keeps no frame pointer, the kernel goes on to collect whatever the register held.
+    /// Appends the user call chain, up to its first address that is not code. Where a function keeps no frame pointer,
+    /// the kernel follows whatever the register held, and collects garbage.
     fn follow_chain(
         &mut self,
         architecture: Option<&'static Architecture>,

@@ -26,7 +26,7 @@ pub struct Architecture {
     pub(super) frame_record_is_on_top: bool,
     /// A rule for code without tables, from the instructions that it is about to run.
     pub(super) recognize: fn(code: &[u8], kind: FrameKind) -> Option<Rule>,
-    /// The same, from all the code that it can reach.
+    /// A rule for code without tables, from following its instructions to a return.
     pub(super) infer: fn(FileOffset, FrameKind, ReadCode) -> Option<Rule>,
     /// A rule for an offset in a `.plt` without tables.
     pub(super) in_plt: fn(offset: u64) -> Rule,

@@ -9,7 +9,7 @@ use precord_format::FileOffset;
 
 /// A binary's code.
 pub trait Functions {
-    /// Some instructions' worth, or more.
+    /// The bytes at an offset: enough for several instructions, or more.
     fn bytes_at(&self, offset: FileOffset) -> Vec<u8>;
     /// The extent of the function there, as its unwind tables give it.
     fn function_around(&self, offset: FileOffset) -> Option<Range<u64>>;
@@ -18,11 +18,11 @@ pub trait Functions {
 /// Where a call can lead without another call.
 #[derive(Debug, Default)]
 pub struct Callees {
-    /// The function that it names, and those that this one jumps to: its tail calls and its cold parts.
+    /// The function that the call names, and the code that this function jumps to: its tail calls and cold parts.
     pub known: Vec<Range<u64>>,
-    /// It goes through a pointer, or one of those functions jumps through one.
+    /// The call goes through a pointer, or one of the `known` functions jumps through a pointer.
     pub may_be_any: bool,
-    /// Another call in its function names the same one, or that one calls itself.
+    /// The callee may have been entered by another call: the caller calls it in several places, or it is recursive.
     pub has_other_way_in: bool,
 }
 
@@ -47,7 +47,7 @@ const MOST_CALLEES: usize = 16;
 const LARGEST_FUNCTION: u64 = 1 << 20;
 
 impl Calls {
-    /// None at all, if no call ends there.
+    /// The callees of the call that ends at `return_address`. Empty if no call ends there.
     pub fn before(&mut self, code: &impl Functions, return_address: FileOffset) -> Rc<Callees> {
         if let Some(known) = self.by_return_address.get(&return_address) {
             return known.clone();
@@ -99,7 +99,7 @@ impl Calls {
         callees
     }
 
-    /// Directly, or through one other function.
+    /// Whether the function calls itself, directly or through one other function.
     fn is_recursive(&mut self, code: &impl Functions, entry: u64) -> bool {
         let Some((_, own)) = self.branches_around(code, entry) else { return false };
         own.calls.iter().any(|&callee| {
@@ -130,7 +130,7 @@ fn target_of(branch: &Instruction) -> Option<u64> {
     (branch.op0_kind() == OpKind::NearBranch64).then(|| branch.near_branch64())
 }
 
-/// The tables describe all stubs as one function.
+/// The extent of the PLT stub at `entry`, if there is one. The unwind tables describe all stubs as one function.
 fn plt_stub_at(code: &impl Functions, entry: u64) -> Option<Range<u64>> {
     let bytes = code.bytes_at(FileOffset(entry));
     let first = decoder(&bytes, entry).into_iter().find(|first| first.mnemonic() != Mnemonic::Endbr64)?;

@@ -42,11 +42,12 @@ pub struct Segment {
 pub struct UnwindSections {
     pub segments: Vec<Segment>,
     pub eh_frame: Section,
-    /// Where it is, if its bytes have been left in the file. Entries are then read one by one.
+    /// The file offsets of `.eh_frame`, if its bytes have been left in the file. Entries are then read one by one.
     pub eh_frame_in_file: Option<Range<u64>>,
     pub eh_frame_hdr: Section,
     pub debug_frame: Vec<u8>,
     pub plt: Range<u64>,
+    /// The ELF entry point.
     pub entry: u64,
     /// Functions that are the outermost on their stack, though their tables do not say so.
     pub roots: Vec<Range<u64>>,
@@ -57,9 +58,9 @@ type Index = Vec<(u64, usize)>;
 
 pub struct Row {
     pub rule: Rule,
-    /// Those that are known to share the rule.
+    /// The addresses that are known to share the rule.
     pub addresses: Option<Range<u64>>,
-    /// The addresses that its whole entry covers.
+    /// The addresses that the row's whole entry (FDE) covers.
     pub function: Option<Range<u64>>,
 }
 
@@ -114,13 +115,15 @@ impl Cfi {
             section.set_address_size(8);
             section.set_vendor(self.vendor);
             let entry = nearest(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
-            // Here, the entries of functions that the linker dropped can overlap others.
+            // In `.debug_frame`, entries of functions that the linker dropped can overlap others. So the row is not
+            // reused for other addresses.
             rule_in(&section, &bases, entry, address).map(|row| Row { addresses: None, ..row })
         })
     }
 }
 
-/// An `.eh_frame` of just one function's entry after the common entry that it refers to, and where the former starts.
+/// Builds a small `.eh_frame` of one function's entry (FDE), preceded by its common entry (CIE). Returns the bytes, and
+/// the FDE's offset in them.
 fn excerpt(read: Read, section: FileOffset, entry: u64) -> Option<(Vec<u8>, usize)> {
     const LONGEST_ENTRY: u32 = 1 << 20;
     let whole = |entry: u64| {
@@ -135,7 +138,7 @@ fn excerpt(read: Read, section: FileOffset, entry: u64) -> Option<(Vec<u8>, usiz
         Some(bytes)
     };
     let mut own = whole(entry)?;
-    // Its second word is the distance from there back to the common entry.
+    // An FDE's second 32-bit word is the distance from that word back to its CIE.
     let distance = own.get_mut(4..)?.first_chunk_mut()?;
     let common = whole((entry + 4).checked_sub(u32::from_le_bytes(*distance).into())?)?;
     *distance = (common.len() as u32 + 4).to_le_bytes();

@@ -15,8 +15,9 @@ use super::rule::{Cfa, Restore, Rule, Step};
 use super::x86_64::{RBP, RIP, RSP};
 
 const MAX_INSTRUCTIONS: usize = 2000;
+/// rbx, rbp and r12 to r15.
 const CALLEE_SAVED: [Register; 6] = [3, RBP, 12, 13, 14, 15];
-/// By the processor's numbering.
+/// The DWARF number of each register, indexed by its number in the instruction encoding.
 const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, RSP, RBP, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 /// A register as it was at the sampled address, plus an offset.
@@ -24,18 +25,22 @@ type Address = (Register, i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Value {
+    /// The address itself.
     Is(Address),
     /// What memory held there at the time of the sample.
     At(Address),
     Unknown,
 }
 
+/// One route through the code, and what is known at its current instruction.
 #[derive(Clone)]
 struct Path {
+    /// The file offset of the next instruction.
     at: u64,
     registers: [Value; 16],
     stores: Vec<(Address, Value)>,
-    /// The stack pointer then. A call may never return, and what follows it may be another function.
+    /// The stack pointer at the path's first call. A call may never return, and what follows it may be another
+    /// function.
     depth_at_first_call: Option<Value>,
     is_just_after_a_call: bool,
 }
@@ -46,9 +51,9 @@ enum Outcome {
     Branch(u64),
     Call,
     Return,
-    /// It goes on somewhere that cannot be known.
+    /// Execution goes on at an address that cannot be known.
     Lost,
-    /// It cannot go on.
+    /// Execution cannot go on.
     Stop,
 }
 
@@ -71,6 +76,7 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
         if !seen.insert(path.at) {
             continue;
         }
+        // An x86 instruction has at most 15 bytes.
         if path.at.checked_sub(window_start).is_none_or(|skip| skip.saturating_add(15) > window.len() as u64)
         {
             (window, window_start) = (code(FileOffset(path.at)), path.at);
@@ -86,7 +92,7 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
                 paths.push_front(Path { at, ..path.clone() });
                 paths.push_front(path);
             }
-            // Last, since a way out without calls is surer.
+            // Paths with calls are tried last, because a path to a `ret` without calls is more reliable.
             Outcome::Call => paths.push_back(path),
             Outcome::Return => match path.step() {
                 Some(step) if path.is_doubtful(&step, kind) => doubtful = doubtful.or(Some(step)),
@@ -100,6 +106,7 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
     (!may_return || doubtful.is_some()).then_some(Rule::MayNeverReturn(doubtful))
 }
 
+/// The DWARF number of a general register, given in its 64-, 32- or 16-bit form.
 fn number(register: X86) -> Option<usize> {
     // The narrower parts of a register are in runs of sixteen, in the same order.
     let first = [X86::RAX, X86::EAX, X86::AX]
@@ -108,6 +115,7 @@ fn number(register: X86) -> Option<usize> {
     Some(DWARF_NUMBERS[register as usize - first as usize].into())
 }
 
+/// The DWARF number of a general register, only if it is given in its 64-bit form.
 fn whole_number(register: X86) -> Option<usize> {
     number(register).filter(|_| register >= X86::RAX)
 }

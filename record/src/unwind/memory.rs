@@ -10,7 +10,9 @@ pub struct StackCopy<'a> {
     /// The sampled stack pointer.
     pub start: u64,
     pub bytes: &'a StackBytes,
+    /// The kernel copied as many bytes as were asked for.
     pub is_full: bool,
+    /// Reads the words past the end of the copy, when far callers are sought.
     pub beyond: Option<Peek<'a>>,
 }
 

@@ -8,9 +8,11 @@ use super::Architecture;
 use super::rule::{Cfa, Restore, Rule};
 use super::walk::{Code, MAX_FRAMES, RuntimeFrame, Walk};
 
-/// A rule, cut down to what the fast walk needs. Slots are offsets from the top of the frame, or 0 for a register that is not saved.
+/// A rule, cut down to what the fast walk needs. Slots are offsets from the top of the frame (the CFA). A slot of 0
+/// means that the register is not saved.
 #[derive(Clone, Copy, Default)]
 enum Shortcut {
+    /// The rule needs the full walk.
     #[default]
     None,
     Root,
@@ -75,6 +77,7 @@ impl Shortcuts {
     fn get(&mut self, architecture: &Architecture, code: &mut impl Code, frame: RuntimeFrame) -> Shortcut {
         let Some(doubled) = frame.address.checked_mul(2) else { return Shortcut::None };
         let (key, version) = (doubled | u64::from(frame.kind == FrameKind::Exact), code.version());
+        // Fibonacci hashing: the product's top bits are the index.
         let hash = (key ^ u64::from(version) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let entry = &mut self.0[(hash >> (64 - Self::BITS)) as usize];
         if (entry.key, entry.code_version) != (key, version) {
@@ -86,7 +89,8 @@ impl Shortcuts {
     }
 }
 
-/// Where a thread's last stack had its return addresses. The next will probably have them there too, so they are prefetched.
+/// Where a thread's last stack had its return addresses. The next stack probably has them in the same places, so those
+/// are prefetched.
 #[derive(Default)]
 pub struct Trail(Vec<u64>);
 
@@ -120,7 +124,7 @@ pub fn walk_to_root(
         }
         let return_at = top.wrapping_add_signed(return_slot.into());
         let frame_pointer_at = top.wrapping_add_signed(frame_pointer_slot.into());
-        // Below the stack pointer, an epilogue has popped it already.
+        // A slot below the stack pointer has been popped by an epilogue, so the register holds the value already.
         if frame_pointer_slot != 0 && frame_pointer_at >= stack.start {
             frame_pointer = word(frame_pointer_at);
         }

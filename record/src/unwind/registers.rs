@@ -1,11 +1,13 @@
 use super::architecture::{Architecture, Register};
 use crate::kernel::UserState;
 
+/// Enough for aarch64: x0 to x30, sp and pc.
 pub const REGISTER_COUNT: usize = 33;
 
 #[derive(Clone)]
 pub struct Registers {
     values: [u64; REGISTER_COUNT],
+    /// Bit n is set if the value of register n is known.
     known: u64,
 }
 

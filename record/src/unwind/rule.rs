@@ -11,7 +11,8 @@ pub enum Rule {
     Step(Step),
     /// No table covers this code, for the reason given, but it may keep a frame pointer.
     TryFramePointer(StackEnd),
-    /// No table covers it and it has no sure way out, like the function that calls `main` and then `exit`.
+    /// No table covers this code and no sure path leads to a return, as in the function that calls `main` and then
+    /// `exit`.
     /// The step, if there is one, is right only if a return address is on top of the stack.
     MayNeverReturn(Option<Step>),
     End(StackEnd),
@@ -24,7 +25,8 @@ pub enum Cfa {
     Expression(Box<[u8]>),
 }
 
-/// Where the caller's value of a register is. Offsets are from the CFA.
+/// Where the caller's value of a register is. `At` gives the address where it is saved, `Is` the value itself, and `In`
+/// another register that holds it. Offsets are from the CFA.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Restore {
     At(i64),
@@ -43,9 +45,9 @@ pub struct Step {
     pub(super) return_address: Register,
     /// The caller was interrupted, so its address is not one past a call.
     pub(super) is_signal_frame: bool,
-    /// It comes from the instructions, and not from a table.
+    /// The step was inferred from the instructions, and not read from a table.
     pub(super) is_inferred: bool,
-    /// With this register zero, it is a new thread that has no caller.
+    /// If this register is zero, the frame is a new thread's first and has no caller.
     pub(super) root_if_zero: Option<Register>,
 }
 

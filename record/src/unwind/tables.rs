@@ -17,7 +17,8 @@ pub struct Tables {
     architecture: &'static Architecture,
     cfi: Cfi,
     by_offset: HashMap<(FileOffset, FrameKind), Rc<Rule>>,
-    /// By first address, with their ends: the rows that have been met. One covers most of a function.
+    /// The rows that have been looked up, as first address to (end address, rule). One row often covers most of a
+    /// function.
     rows: BTreeMap<u64, (u64, Rc<Rule>)>,
     /// Thousands of addresses share a few hundred rules.
     distinct: HashSet<Rc<Rule>>,
@@ -49,7 +50,7 @@ impl Tables {
         rule
     }
 
-    /// The file offsets that the entry for this one covers.
+    /// The file offsets of the function around `offset`, as its unwind entry gives them.
     pub fn function_around(&self, offset: FileOffset, read: Read) -> Option<Range<u64>> {
         let address = self.linked_address(offset.0)?;
         let function = self.cfi.look_up(address, read)?.function?;

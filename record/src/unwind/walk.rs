@@ -19,10 +19,10 @@ pub const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
 pub trait Code {
     /// `None` if there is no code at the address.
     fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>>;
-    /// Whether it can be a return address, as opposed to a pointer to a function.
+    /// Whether the address can be a return address, as opposed to a pointer to a function.
     fn follows_a_call(&self, address: u64) -> bool;
     fn highest_address(&self) -> u64;
-    /// Two with the same version, other than 0, have the same rules.
+    /// Two address spaces with the same version, other than 0, have the same rules.
     fn version(&self) -> u32;
 }
 
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
         )
     }
 
-    /// The same, with what earlier walks have learned. `trail` is the thread's own.
+    /// Like `unwind`, but tries the quick walk first. `trail` must be the sampled thread's own.
     pub fn unwind_quickly(
         self,
         code: &mut impl Code,
@@ -156,7 +156,8 @@ impl<'a> Walk<'a> {
                 // Whatever was read there is no return address, and might be the program's data.
                 return end_if_not_code;
             }
-            // A trampoline has called nothing: the address is its first, and the byte before is another function's.
+            // A signal trampoline has called nothing. The address is its first byte, so it must not be looked up one
+            // byte earlier.
             let is_trampoline = rule.as_deref().is_some_and(Rule::is_signal_frame);
             frames.push(if is_trampoline { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame });
         }
@@ -215,8 +216,8 @@ impl<'a> Walk<'a> {
         ))
     }
 
-    /// A function that never returns has no epilogue to tell its frame's size. If it was called by the
-    /// thread's first function, that one's return address is a few words up.
+    /// Searches the stack for the caller of a function that never returns, and so has no epilogue to tell its frame's
+    /// size. If the caller is the thread's first function, the return address is a few words up.
     fn by_search(
         &mut self,
         frameless: Option<&Step>,
@@ -264,8 +265,9 @@ impl<'a> Walk<'a> {
         cfa.or_else(from_frame_record).ok_or(StackEnd::BadUnwindInfo)
     }
 
-    /// A leaf, such as those in aarch64's vdso, has no frame record, and the frame pointer would skip its
-    /// caller. Once a function has called anything, the link register points into itself, without tables.
+    /// Takes the caller from the link register. A leaf, such as those in aarch64's vdso, has no frame record, so the
+    /// frame pointer would skip its caller. In a function that has made a call, the link register points into that same
+    /// function, which has no tables. Such an address is rejected.
     fn by_link_register(&mut self, kind: FrameKind, code: &mut impl Code) -> Option<RuntimeFrame> {
         let register = self.architecture.link_register.filter(|_| kind == FrameKind::Exact)?;
         let address = self.registers.get(register)? & self.address_mask;
@@ -298,6 +300,7 @@ impl<'a> Walk<'a> {
         Ok(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
     }
 
+    /// Moves the program counter to the caller, and returns the caller's frame.
     fn arrive(&mut self, address: u64, kind: FrameKind, method: UnwindMethod) -> RuntimeFrame {
         let address = address & self.address_mask;
         self.registers.set(self.architecture.program_counter, Some(address));

@@ -1,3 +1,5 @@
+//! Unwinding on x86-64. Registers have their DWARF numbers: 0 to 7 are rax, rdx, rcx, rbx, rsi, rdi, rbp and rsp.
+
 use precord_format::{FrameKind, StackEnd};
 
 use super::architecture::{Architecture, Register};
@@ -54,7 +56,8 @@ fn signal_frame() -> Rule {
     Rule::Step(Step { is_signal_frame: true, ..Step::new(RSP, 40, RIP, restores) })
 }
 
-/// An entry of 16 bytes is `jmp *slot; push index; jmp first`, and the first is `push map; jmp *resolver`.
+/// A PLT entry of 16 bytes is `jmp *slot; push index; jmp first`, and its push ends at byte 11. The first entry is
+/// `push map; jmp *resolver`. It is entered with the index pushed, and its own push ends at byte 6.
 fn in_plt(offset: u64) -> Rule {
     frameless(match offset {
         0..6 => 1,

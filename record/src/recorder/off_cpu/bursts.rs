@@ -1,4 +1,4 @@
-//! From absences to samples, at a bounded rate.
+//! Turns absences into samples, at a bounded rate. An absence is one stretch that a thread spends off the CPU.
 //!
 //! A thread can leave the CPU 100,000 times a second. So its absences within one grain of time form a burst,
 //! which has one sample for each stack and state. An absence that has no close neighbour is stored exactly.
@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use precord_format::{Field, Sample, Timestamp};
 
-/// The shortest step that a view chooses.
+/// The shortest time step that a report's view chooses.
 const FINEST_GRAIN_NS: u64 = 1_000_000;
 const COARSEST_GRAIN_NS: u64 = 1024 * FINEST_GRAIN_NS;
-/// The grain doubles when so many samples are made within a window, and halves after one with a quarter of that.
+/// The grain doubles once a window has this many samples. It halves after a window with under a quarter as many.
 const SAMPLES_A_WINDOW: usize = 2000;
 const WINDOW_NS: u64 = 100_000_000;
 
@@ -48,6 +48,7 @@ impl Grain {
 #[derive(Default)]
 pub struct Burst {
     time: Range<u64>,
+    /// One sample for each stack and state, whose period is the total of those absences.
     sums: Vec<Sample>,
 }
 
@@ -70,7 +71,8 @@ impl Burst {
         }
     }
 
-    /// All samples get the same span, so that together they never fill more than any part of it.
+    /// Emits the burst's samples. All are spread over the whole burst, so that their sum never exceeds the elapsed time
+    /// in any part of the burst.
     pub fn close(&mut self, mut emit: impl FnMut(Sample)) {
         let length = self.time.end.saturating_sub(self.time.start);
         for sum in self.sums.drain(..) {

@@ -17,9 +17,11 @@ use super::tasks::Tasks;
 use crate::kernel::{Switch, Thread};
 use crate::unwind::UserPosition;
 
-/// Asking /proc takes about 10 µs a thread, and losses come when the recorder is short of time.
+/// The least time between two scans of /proc. A scan takes about 10 µs a thread, and losses come when the recorder is
+/// already behind.
 const LOOK_INTERVAL_NS: u64 = 100_000_000;
 
+/// The stack with which a thread left the CPU.
 #[derive(Clone, Copy)]
 pub struct SwitchStack {
     pub stack: StackId,
@@ -34,7 +36,7 @@ enum State {
         since: Timestamp,
         flags: SampleFlags,
     },
-    /// Its switches may have been lost.
+    /// The thread's switch records may have been lost.
     Unknown,
 }
 
@@ -46,10 +48,10 @@ struct TrackedThread {
     burst: Burst,
 }
 
-/// What is the same for all threads when their absences become samples.
+/// The state that all threads share when their absences become samples.
 struct Accounting {
     event: EventId,
-    /// Why a switch has no stack.
+    /// The `StackEnd` for a switch that has no stack.
     without_stack: StackEnd,
     grain: Grain,
     is_paused: bool,
@@ -62,12 +64,13 @@ pub struct OffCpu {
     threads: HashMap<Tid, TrackedThread>,
     /// Switch records before this may be missing.
     lost_until: Timestamp,
-    /// Set while there are threads to ask /proc about.
+    /// When /proc is next scanned for sleeping threads. `None` if no loss calls for a scan.
     next_look: Option<Timestamp>,
     last_look: Timestamp,
 }
 
 impl Accounting {
+    /// Adds an absent thread's time up to `until` to its burst. During a pause, the time is discarded.
     fn charge(
         &mut self,
         tracked: &mut TrackedThread,
@@ -132,7 +135,8 @@ impl OffCpu {
                 return;
             }
         };
-        // The idle task is not waiting for anything, and a dead thread does not come back.
+        // The idle task (tid 0) is not waiting for anything. A dead thread, whose tid may read as -1, does not come
+        // back.
         if thread.tid == Tid(0) || thread.tid == Tid(u32::MAX) || tasks.get(thread, now).state.has_exited {
             return;
         }
@@ -159,7 +163,7 @@ impl OffCpu {
         self.next_look = Some(self.lost_until.max(Timestamp(self.last_look.0 + LOOK_INTERVAL_NS)));
     }
 
-    /// After a loss, finds the threads that sleep on. Their waits start again from the moment of the look.
+    /// After a loss, finds in /proc the threads that are still asleep. Their waits are counted again from this moment.
     pub fn tick(&mut self, now: Timestamp, tasks: &Tasks) {
         if self.next_look.take_if(|due| *due <= now).is_none() {
             return;
@@ -181,7 +185,7 @@ impl OffCpu {
         }
     }
 
-    /// Turns all time up to now into samples, that of threads that are still away included.
+    /// Turns all off-CPU time up to `now` into samples, including that of threads that are still off the CPU.
     pub fn flush(&mut self, now: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
         self.stacks.retain(|tid, _| tasks.is_living(*tid));
         self.threads.retain(|tid, tracked| {
@@ -200,7 +204,7 @@ impl OffCpu {
         self.accounting.is_paused = is_paused;
     }
 
-    /// Carries the stacks of waits that go on into the next segment. Call `flush` first.
+    /// Copies the stacks of unfinished waits into the next segment. Call `flush` first.
     pub fn move_to(&mut self, next: &mut Segment, earlier: &Segment) {
         for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Running)) {
             tracked.stack = None;

@@ -1,6 +1,6 @@
 //! Forgetting what is gone: threads and processes that have exited, and code that has been unmapped.
 //!
-//! /proc is ahead of the record in hand. So what it says is applied only once the records have caught up.
+//! /proc shows a later state than the record being handled. So its answers apply only once the records catch up.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,16 +14,17 @@ use crate::recorder::segment::Segment;
 
 /// A thread is still sampled on its way out of the kernel, after the record of its exit.
 const THREAD_AFTERLIFE_NS: u64 = 1_000_000_000;
-/// Such samples have user registers only for the first microseconds.
+/// How long an exited process keeps its mappings. Samples have user registers for only microseconds after an exit.
 const SPACE_AFTERLIFE_NS: u64 = 10_000_000;
 /// The kernel reports no unmapping. A process with this many regions is checked for stale ones.
 const FEWEST_TO_PRUNE: usize = 4096;
-/// Each takes about 10 µs.
+/// How many threads one tick looks up in /proc. Each lookup takes about 10 µs.
 const CHECKS_A_TICK: usize = 256;
 
 /// The code that /proc showed in a process.
 struct MapsReading {
     pid: Pid,
+    /// The times just before and just after /proc was read.
     began: Timestamp,
     ended: Timestamp,
     /// Ascending.
@@ -36,10 +37,11 @@ pub struct Expiry {
     /// Threads that have exited, and processes whose last thread has.
     pub exited_threads: VecDeque<(Timestamp, Task)>,
     pub exited_processes: VecDeque<(Timestamp, Pid)>,
-    /// The threads whose exit may have been lost, and the number of gaps when they were listed.
+    /// The threads whose exit record may have been lost.
     unchecked: Vec<Task>,
+    /// The value of `Tasks::gaps` when `unchecked` was filled.
     gaps_seen: u32,
-    /// Threads that /proc no longer had at that time.
+    /// Threads that were missing from /proc, each with the time of that check.
     vanished: VecDeque<(Timestamp, Task)>,
     maps_readings: VecDeque<MapsReading>,
 }
@@ -49,7 +51,7 @@ fn thread_of(task: Task) -> Thread {
 }
 
 impl Tasks {
-    /// For a running target, some dozens of times a second.
+    /// Call this some dozens of times a second while the target runs.
     pub fn tick(&mut self, now: Timestamp, segment: &mut Segment) {
         self.look_for_lost_exits();
         while let Some((_, task)) = self.expiry.vanished.pop_front_if(|(seen, _)| *seen <= now) {
@@ -105,7 +107,8 @@ impl Tasks {
         }
     }
 
-    /// Containers of one image share their binaries. One that runs on must not keep another's root mounted.
+    /// Containers of one image share their binaries. A binary that was opened through an exited container keeps that
+    /// container's root mounted, so it is reopened through a container that still runs.
     fn leave_exited_containers(&mut self, now: Timestamp) {
         let is_running = |pid| self.processes.get(&pid).is_some_and(|process| process.living_threads > 0);
         for (binary, map) in self.binaries.open.orphans(is_running) {

@@ -1,4 +1,4 @@
-//! Who exists, what they are called and what they have mapped, as of the record in hand.
+//! The threads and processes, with their names and mappings, as of the record being handled.
 
 mod expiry;
 
@@ -24,11 +24,12 @@ const RETRY_NS: u64 = 1_000_000_000;
 pub struct ThreadState {
     pub task: Task,
     name: Option<Vec<u8>>,
+    /// The thread's id in the segment that last used it.
     id: Option<(SegmentId, TaskId)>,
-    /// Whether it is in this recorder's share.
+    /// Whether the thread is in this recorder's `Share`.
     is_ours: bool,
     pub has_exited: bool,
-    /// `Tasks::gaps` as it was when its name was last known to be right.
+    /// The value of `Tasks::gaps` when the thread's name was last known to be right.
     gaps_seen: u32,
     pub recent: RecentStack,
     pub trail: Trail,
@@ -57,12 +58,13 @@ impl ThreadState {
 #[derive(Default)]
 pub struct Process {
     pub space: AddressSpace,
-    /// When it began its present program.
+    /// When the process began its current program.
     since: Timestamp,
-    /// It has called exec, and has not been seen in the new program yet.
+    /// The process has called exec, and has not been sampled in the new program yet.
     pub is_starting: bool,
+    /// The one binary that stands for all of the process's generated code.
     jit: Option<(Rc<Binary>, Usage)>,
-    /// Includes those that have exited and are not forgotten yet.
+    /// The number of threads, including exited threads that are not forgotten yet.
     threads: usize,
     living_threads: usize,
     regions_after_pruning: usize,
@@ -71,7 +73,7 @@ pub struct Process {
     last_asked: Option<Timestamp>,
 }
 
-/// A thread with its process, and the way to its memory.
+/// A thread, its process, and the locator through which its memory can be read.
 pub struct ThreadContext<'a> {
     pub thread: Thread,
     pub state: &'a mut ThreadState,
@@ -87,7 +89,7 @@ pub struct Tasks {
     /// How many times records of threads and mappings have been lost.
     gaps: u32,
     share: Share,
-    /// How many regions and threads have been copied, moved or searched, at most.
+    /// An upper bound on the regions and threads that have been copied, moved or searched. An import limits this work.
     pub steps: u64,
 }
 
@@ -104,7 +106,7 @@ impl Tasks {
         }
     }
 
-    /// A thread that no record has announced starts now.
+    /// Looks up a thread. A thread that no record has announced is added, with `now` as its start.
     pub fn get(&mut self, thread: Thread, now: Timestamp) -> ThreadContext<'_> {
         if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
             let name = if thread.tid == Tid(0) {
@@ -193,7 +195,8 @@ impl Tasks {
         // The kernel's names are shorter, but a perf.data can say anything.
         name.truncate(64);
         name.shrink_to_fit();
-        // When another thread calls exec, it takes over the tid of the main thread, which has exited. No record ends its own.
+        // A secondary thread that calls exec takes over the tid of the main thread, which has exited. No exit record
+        // comes for the caller's old tid, so all of the process's threads are ended here.
         if exec && self.threads.get(&thread.tid).is_some_and(|main| main.has_exited) {
             self.steps += self.threads.len() as u64;
             let others = self.threads.values().filter(|state| state.task.pid == thread.pid);
@@ -264,7 +267,7 @@ impl Tasks {
         self.prune_if_crowded(thread);
     }
 
-    /// A rough figure. It goes through all processes and binaries.
+    /// Roughly the bytes in use. This is slow: it visits all processes and binaries.
     pub fn memory(&self) -> usize {
         let of_process = |process: &Process| {
             size_of::<Process>()
@@ -288,7 +291,7 @@ impl Tasks {
         self.threads.values().filter(|state| !state.has_exited).map(|state| state.task.tid)
     }
 
-    /// From now on, nothing that is known of a task can be trusted until it has been checked.
+    /// Notes that task records were lost. `repair` then checks each task against /proc before its next sample.
     pub fn note_gap(&mut self) {
         self.gaps += 1;
     }
@@ -304,7 +307,8 @@ impl Tasks {
         if is_doubtful || is_lacking {
             process.last_asked = Some(now);
             if is_doubtful {
-                // If the process is gone, no names are better than those of a program that it had left.
+                // A lost record may have been an exec. If /proc cannot refill the mappings, missing names are better
+                // than the previous program's names.
                 process.space = AddressSpace::default();
             }
             for map in self.binaries.locator.current_maps(thread).unwrap_or_default() {
