@@ -127,7 +127,7 @@ fn unsampled_time_gets_a_note_for_wall_time_and_in_a_trimmed_recording() {
     let sandbox = sandbox!();
     sandbox.build("per_request.c");
     // With a fixed period, no thread lives long enough for a sample.
-    sandbox.ok("precord --off-cpu -c 10000000 --keep-last 100ms ./per_request threads 300 0 2000");
+    sandbox.ok("precord --off-cpu -c 50000000 --keep-last 100ms ./per_request threads 400 0 2000");
     for arguments in ["", "--event wall"] {
         let note = sandbox.note(arguments, "unsampled").unwrap();
         assert!(note.contains("whole run's CPU time") && note.contains("short threads"), "{note}");

@@ -87,7 +87,7 @@ fn interpreted_frames_are_reported_with_their_functions_and_lines() {
     writer.finish(Some(last), || false).unwrap();
 
     let folded = sandbox.ok("preport -q --format folded");
-    assert!(folded.contains(";main;parse 80\n") && folded.contains(";main;[unknown] 20\n"), "{folded}");
+    assert!(folded.contains(";main;parse 80\n") && folded.contains(";main;[unknown]+0x1 20\n"), "{folded}");
     let rows = sandbox.csv("--sort srcline");
     let lines: Vec<_> = rows.iter().take(2).map(|row| (&row["srcline"][..], row.number("period"))).collect();
     assert_eq!(lines, [("job.py:10", 50.0), ("job.py:11", 30.0)]);
