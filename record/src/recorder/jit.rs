@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use precord_elf::JitFiles;
+use precord_elf::{JitFiles, open_regular};
 use precord_format::Timestamp;
 
 /// When `JitFiles::map_lengths` grows past this, every second entry of its older half is dropped.
@@ -53,7 +53,7 @@ impl JitFinder {
         let inode_of = |file: &File| file.metadata().ok().filter(is_genuine).map(|metadata| metadata.ino());
         let Some(found) = fs::symlink_metadata(&map_path.path).ok().filter(is_genuine) else { return };
         if self.files.map.as_deref().and_then(inode_of) != Some(found.ino()) {
-            self.files.map = File::open(&map_path.path)
+            self.files.map = open_regular(&map_path.path)
                 .ok()
                 .filter(|file| inode_of(file) == Some(found.ino()))
                 .map(Arc::new);
