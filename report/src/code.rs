@@ -14,6 +14,7 @@ use crate::symbols::{Search, Symbolizer};
 
 const LARGEST_SOURCE: u64 = 32 << 20;
 const LARGEST_FUNCTION: u64 = 4 << 20;
+const LINES_A_CHUNK: usize = 2000;
 const LONGEST_LINE: usize = 1000;
 /// The lines around each sampled one that are shown, and packed.
 pub const CONTEXT_LINES: u32 = 4;
@@ -30,6 +31,14 @@ pub struct Source {
 pub struct CodeFinder {
     pub search: Arc<Search>,
     pub source_directories: Vec<PathBuf>,
+}
+
+/// What is worth packing of one binary.
+#[derive(Default)]
+struct SampledCode {
+    functions: BTreeMap<FileOffset, Symbol>,
+    /// The numbers of lines, by source file.
+    lines: BTreeMap<String, HashSet<u32>>,
 }
 
 impl CodeFinder {
@@ -80,17 +89,36 @@ impl CodeFinder {
     /// A stranger's recording can name any file as a source. So the paths are not taken from it, but from
     /// the debug information of the binary that is on this machine.
     pub fn chunks(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> Option<Vec<Chunk>> {
-        let path = self
-            .search
-            .binary_path(&profile[id].module)
-            .ok()
-            .filter(|_| profile[id].module.kind == ModuleKind::File)?;
-        let offsets: BTreeSet<_> = profile
-            .addresses
-            .iter()
-            .filter(|address| address.binary == id)
-            .map(|address| address.offset)
-            .collect();
+        let binary = &profile[id];
+        if binary.module.kind != ModuleKind::File {
+            return None;
+        }
+        let path = self.search.binary_path(&binary.module).ok()?;
+        let SampledCode { functions, lines } = self.sampled_code(profile, id, module);
+        let mut chunks = Vec::new();
+        for (source_path, wanted) in lines {
+            let Some(Source { lines, modified }) = self.local_source(&source_path) else { continue };
+            let lines: Vec<_> = lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
+            for lines in lines.chunks(LINES_A_CHUNK) {
+                chunks.push(Chunk::Excerpt(Excerpt {
+                    path: source_path.clone(),
+                    modified,
+                    lines: lines.to_vec(),
+                }));
+            }
+        }
+        for symbol in functions.into_values() {
+            if let Some(bytes) = read_at(&path, symbol) {
+                chunks.push(Chunk::Code(Code { module, start: symbol.start, bytes }));
+            }
+        }
+        Some(chunks)
+    }
+
+    /// Names the binary's sampled addresses afresh, from this machine's copy.
+    fn sampled_code(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> SampledCode {
+        let addresses = profile.addresses.iter().filter(|address| address.binary == id);
+        let offsets: BTreeSet<_> = addresses.map(|address| address.offset).collect();
         let request = NameRequest {
             id: module,
             module: profile[id].module.clone(),
@@ -98,40 +126,19 @@ impl CodeFinder {
             root: None,
             offsets: offsets.into_iter().collect(),
         };
-        let (mut symbols, mut lines) =
-            (BTreeMap::<FileOffset, Symbol>::new(), BTreeMap::<String, HashSet<u32>>::new());
+        let mut sampled = SampledCode::default();
         for names in Symbolizer::new(self.search.clone()).name(vec![request], &()) {
-            symbols.extend(
-                names
-                    .addresses
-                    .iter()
-                    .filter_map(|address| address.symbol)
-                    .map(|symbol| (symbol.start, symbol)),
-            );
-            for (file, line) in names
-                .locations
-                .iter()
-                .filter_map(|location| Some((names.string(location.file?), location.line)))
-            {
-                lines
-                    .entry(file.into())
-                    .or_default()
-                    .extend(line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES));
+            for symbol in names.addresses.iter().filter_map(|address| address.symbol) {
+                sampled.functions.insert(symbol.start, symbol);
+            }
+            for location in &names.locations {
+                let Some(file) = location.file else { continue };
+                let around =
+                    location.line.saturating_sub(CONTEXT_LINES)..=location.line.saturating_add(CONTEXT_LINES);
+                sampled.lines.entry(names.string(file).into()).or_default().extend(around);
             }
         }
-        let mut chunks = Vec::new();
-        for (path, wanted) in lines {
-            let Some(Source { lines, modified }) = self.local_source(&path) else { continue };
-            let lines: Vec<_> = lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
-            chunks.extend(lines.chunks(2000).map(|lines| {
-                Chunk::Excerpt(Excerpt { path: path.clone(), modified, lines: lines.to_vec() })
-            }));
-        }
-        let code = |symbol: Symbol| {
-            Some(Chunk::Code(Code { module, start: symbol.start, bytes: read_at(&path, symbol)? }))
-        };
-        chunks.extend(symbols.into_values().filter_map(code));
-        Some(chunks)
+        sampled
     }
 }
 

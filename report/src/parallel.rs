@@ -1,3 +1,5 @@
+//! Runs jobs on all CPUs.
+
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
@@ -9,7 +11,7 @@ pub fn thread_count() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }
 
-/// Runs the jobs on several threads, the first first. The results are in the order of the jobs.
+/// Runs the jobs on several threads, starting them in order. The results are in the order of the jobs.
 pub fn map<J: Send, R: Send>(jobs: Vec<J>, work: impl Fn(J) -> R + Sync) -> Vec<R> {
     let threads = thread_count().min(jobs.len());
     let queue = Mutex::new(jobs.into_iter().enumerate());

@@ -1,3 +1,5 @@
+//! preport's command line, and the query that it stands for.
+
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;

@@ -7,7 +7,7 @@ use precord_report::render::{csv, json};
 use serde_json::json;
 
 use super::measurement::{Entry, Figure, Line, Measurement};
-use super::schema::Schema;
+use super::schema::{Schema, ShownMetric};
 
 /// Writes one line of fields. perf quotes nothing, so we quote only a field that holds the separator or a quote.
 pub fn write_separated(out: &mut dyn Write, fields: &[String], separator: &str) -> io::Result<()> {
@@ -92,7 +92,7 @@ impl LongFormat<'_> {
         }
         match entry.metric {
             Some((column, value)) => {
-                let (number, unit, _) = column.shown(value);
+                let ShownMetric { number, unit, .. } = column.shown(value);
                 fields.extend([number, csv::text(unit)]);
             }
             None => fields.extend(blank(2)),

@@ -22,21 +22,30 @@ pub struct MetricColumn {
     pub derivation: Derivation,
 }
 
+pub struct ShownMetric<'a> {
+    /// Rounded as perf does it.
+    pub number: String,
+    pub unit: &'a str,
+    /// A percent sign belongs between the number and the unit.
+    pub is_percent: bool,
+}
+
 impl MetricColumn {
-    /// (the number as perf rounds it, its unit, whether a percent sign belongs between them).
-    pub fn shown(&self, value: f64) -> (String, &str, bool) {
+    pub fn shown(&self, value: f64) -> ShownMetric<'_> {
         let (value, unit) = self.scaled(value);
-        match &self.derivation {
-            Derivation::BuiltIn(metric) => {
-                (format!("{value:.*}", metric.decimals), unit, metric.is_percent())
-            }
+        let decimals = match &self.derivation {
+            Derivation::BuiltIn(metric) => metric.decimals,
+            // Enough for three significant digits.
             Derivation::Custom(..) if value != 0.0 && value.abs() < 0.1 => {
-                (format!("{value:.*}", (2.0 - value.abs().log10()).ceil().min(12.0) as usize), unit, false)
+                (2.0 - value.abs().log10()).ceil().min(12.0) as usize
             }
-            _ => (format!("{value:.3}"), unit, false),
-        }
+            _ => 3,
+        };
+        let is_percent = matches!(self.derivation, Derivation::BuiltIn(metric) if metric.is_percent());
+        ShownMetric { number: format!("{value:.decimals$}"), unit, is_percent }
     }
 
+    /// The value, and the unit that it is then in.
     pub fn scaled(&self, value: f64) -> (f64, &str) {
         match &self.derivation {
             Derivation::BuiltIn(metric) => (value, metric.unit),

@@ -7,7 +7,7 @@ use precord_report::text::units;
 use precord_report::text::{safe, width};
 
 use super::measurement::{Entry, Figure, Measurement};
-use super::schema::Schema;
+use super::schema::{Schema, ShownMetric};
 
 /// With commas in the whole part, if it is a number.
 pub fn grouped(number: &str) -> String {
@@ -100,7 +100,7 @@ impl Table<'_> {
         }
         let mut metric = String::new();
         if let Some((column, value)) = entry.metric {
-            let (number, unit, is_percent) = column.shown(value);
+            let ShownMetric { number, unit, is_percent } = column.shown(value);
             metric = format!("# {:>8} {}", number + if is_percent { "%" } else { "" }, safe(unit));
         }
         text += &format!("  {}", pad(&metric, 26));

@@ -58,7 +58,7 @@ impl<'a> Wide<'a> {
                 line.metrics[index].map(|value| match self.schema.metrics[index].derivation {
                     // A column has one unit, so no K or M.
                     Derivation::PerSecond => format!("{value:.1}"),
-                    _ => self.schema.metrics[index].shown(value).0,
+                    _ => self.schema.metrics[index].shown(value).number,
                 })
             }
         }

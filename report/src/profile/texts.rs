@@ -1,3 +1,5 @@
+//! Interned strings.
+
 use std::sync::Arc;
 
 use foldhash::HashMap;

@@ -1,3 +1,5 @@
+//! The values in the cells of an answer.
+
 use std::sync::Arc;
 
 use precord_format::Unit;

@@ -13,7 +13,7 @@ use crate::profile::{Binary, Recording};
 use crate::query::Value;
 use crate::text::units::{amount, bytes, count, percent};
 use crate::text::{keep_end, safe, snake_case, wrap};
-use crate::view::info::Info;
+use crate::view::info::{BinaryInfo, Info, Problem};
 
 fn source_of(binary: &Binary) -> &'static str {
     match binary.source {
@@ -192,7 +192,7 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
 pub fn sheet(info: &Info) -> Sheet {
     let columns =
         ["path", "samples", "build_id", "names", "names_from", "problems"].map(Column::for_programs).into();
-    let row = |entry: &crate::view::info::BinaryInfo| {
+    let row = |entry: &BinaryInfo| {
         let binary = entry.binary;
         let problems: Vec<_> =
             entry.problems.iter().map(|problem| with_remedy(&problem.cause, &problem.remedy)).collect();
@@ -262,7 +262,14 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         })
     });
     let binaries = info.binaries.iter().map(|entry| {
-        let as_json = |problem: &crate::view::info::Problem| json!({ "kind": snake_case(problem.kind), "samples": problem.samples, "cause": problem.cause, "remedy": problem.remedy });
+        let as_json = |problem: &Problem| {
+            json!({
+                "kind": snake_case(problem.kind),
+                "samples": problem.samples,
+                "cause": problem.cause,
+                "remedy": problem.remedy,
+            })
+        };
         json!({
             "path": String::from_utf8_lossy(&entry.binary.module.path),
             "build_id": entry.binary.module.build_id.as_ref().map(ToString::to_string),

@@ -44,7 +44,14 @@ pub fn rounded(number: f64) -> Json {
 }
 
 pub fn notes(notes: &[Note]) -> Json {
-    let note = |note: &Note| json!({ "kind": note.kind.name(), "percent": note.percent.map(rounded), "text": note.text, "remedy": note.remedy });
+    let note = |note: &Note| {
+        json!({
+            "kind": note.kind.name(),
+            "percent": note.percent.map(rounded),
+            "text": note.text,
+            "remedy": note.remedy,
+        })
+    };
     notes.iter().map(note).collect()
 }
 

@@ -157,15 +157,8 @@ impl<'a> DebugInfo<'a> {
                 let (file, line) =
                     frame.location.map_or((None, None), |location| (location.file, location.line));
                 let is_rust = language == Some(gimli::DW_LANG_Rust);
-                // With line tables only, rustc leaves out all scopes. The file keeps each `new` from being one.
-                let qualified = qualified.map(|name| match file.and_then(|file| file.rsplit('/').next()) {
-                    Some(file)
-                        if is_rust && !name.split('<').next().is_some_and(|path| path.contains("::")) =>
-                    {
-                        format!("{file}::{name}")
-                    }
-                    _ => name,
-                });
+                let qualified =
+                    qualified.map(|name| if is_rust { with_rust_scope(name, file) } else { name });
                 source_frames.push(SourceFrame {
                     function: qualified.map_or(raw, FunctionName::Qualified),
                     file,
@@ -237,6 +230,15 @@ impl<'a> DebugInfo<'a> {
             dwarf.make_dwo(&wanted.parent);
             Some(dwarf)
         })
+    }
+}
+
+/// With line tables only, rustc leaves out all scopes. The file's name then keeps every `new` from being one function.
+fn with_rust_scope(name: String, file: Option<&str>) -> String {
+    let has_scope = name.split('<').next().is_some_and(|path| path.contains("::"));
+    match file.and_then(|file| file.rsplit('/').next()) {
+        Some(file) if !has_scope => format!("{file}::{name}"),
+        _ => name,
     }
 }
 

@@ -101,7 +101,8 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
         notes.push(Note::new(NoteKind::Damaged, Some(share), text, "copy the file again, or record again"));
     }
     if !recording.is_finished && !recording.is_live {
-        notes.push(Note::new(NoteKind::Unfinished, None, "The recording is unfinished: its recorder is still running, or was killed, or the file is cut short", ""));
+        let text = "The recording is unfinished: its recorder is still running, or was killed, or the file is cut short";
+        notes.push(Note::new(NoteKind::Unfinished, None, text, ""));
     }
     notes.extend(
         recording

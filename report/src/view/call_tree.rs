@@ -152,11 +152,7 @@ fn list_rows(
     const INDENT_BYTES: usize = 5;
     let branches = &stacks.tree.branches;
     let is_shown = |branch: &usize| branches[*branch].total.period >= least;
-    let mut has_fork_below = vec![false; branches.len()];
-    for index in (1..branches.len()).rev().filter(is_shown) {
-        has_fork_below[index] |= stacks.tree.children(index).filter(is_shown).count() > 1;
-        has_fork_below[branches[index].parent] |= has_fork_below[index];
-    }
+    let has_fork_below = forks_below(&stacks.tree, least);
     let shown_children =
         |parent| stacks.children_by_weight(parent).into_iter().filter(is_shown).collect::<Vec<_>>();
     let root = |branch| Pending { branch, depth: 0, forks: Vec::new(), tail: 0 };
@@ -208,4 +204,15 @@ fn list_rows(
         }
     }
     Ok(rows)
+}
+
+/// By branch: whether it or a branch below it has several children that weigh at least `least`.
+fn forks_below(tree: &Tree, least: u64) -> Vec<bool> {
+    let is_shown = |branch: &usize| tree.branches[*branch].total.period >= least;
+    let mut has_fork = vec![false; tree.branches.len()];
+    for index in (1..tree.branches.len()).rev().filter(is_shown) {
+        has_fork[index] |= tree.children(index).filter(is_shown).count() > 1;
+        has_fork[tree.branches[index].parent] |= has_fork[index];
+    }
+    has_fork
 }

@@ -181,6 +181,7 @@ impl Timeline {
         if cells > MAX_CELLS {
             return Err(too_fine);
         }
+        // Threads without samples get lanes too, as far as there is room.
         for task in selection.profile.thread_ids() {
             if !lanes.contains_key(&task) && selection.wants_idle_thread(task) {
                 let lane = empty_lane(task);
@@ -191,22 +192,20 @@ impl Timeline {
                 lanes.insert(task, lane);
             }
         }
+        Ok(Self::of_lanes(lanes.into_values().collect(), measure, span.start, interval, steps))
+    }
+
+    fn of_lanes(mut lanes: Vec<Lane>, measure: &Measure, start: u64, interval: u64, steps: usize) -> Self {
+        lanes.sort_by_key(|lane| std::cmp::Reverse(lane.total));
         let mut all = vec![Weight::default(); steps];
-        for lane in lanes.values() {
+        for lane in &lanes {
             for (sum, cell) in all[lane.first..].iter_mut().zip(&lane.cells) {
                 *sum += *cell;
             }
         }
-        let most = lanes.values().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
-        let mut lanes: Vec<_> = lanes.into_values().collect();
-        lanes.sort_by_key(|lane| std::cmp::Reverse(lane.total));
-        Ok(Self {
-            start: span.start,
-            interval,
-            all,
-            lanes,
-            full: if measure.unit == Unit::Nanoseconds { interval } else { most.max(1) },
-        })
+        let most = lanes.iter().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
+        let full = if measure.unit == Unit::Nanoseconds { interval } else { most.max(1) };
+        Self { start, interval, all, lanes, full }
     }
 
     pub fn time_of(&self, step: usize) -> u64 {
@@ -222,10 +221,8 @@ impl Timeline {
         let peak = self.peak();
         let top = self.all.iter().position(|cell| cell.period == peak).unwrap_or(0);
         let is_busy = |cell: &&Weight| cell.period >= peak - peak / 4;
-        let (before, after) = (
-            self.all[..top].iter().rev().take_while(is_busy).count(),
-            self.all[top + 1..].iter().take_while(is_busy).count(),
-        );
+        let before = self.all[..top].iter().rev().take_while(is_busy).count();
+        let after = self.all[top + 1..].iter().take_while(is_busy).count();
         self.time_of(top - before)..self.time_of(top + after + 1)
     }
 }

@@ -113,6 +113,7 @@ fn meta(selection: &Selection, measure: &Measure) -> Json {
     let first = selection.profile.recordings.first();
     let run = first.and_then(|recording| recording.run.as_ref());
     let command = first.map(|recording| shown_command(selection, recording)).unwrap_or_default();
+    let cpu_unit = if measure.unit == Unit::Nanoseconds { "µs" } else { "variable CPU cycles" };
     json!({
         "version": 24, "preprocessedProfileVersion": 49, "processType": 0, "stackwalk": 1, "symbolicated": true, "debug": false,
         "product": format!("{command}: {}", measure.name),
@@ -120,7 +121,7 @@ fn meta(selection: &Selection, measure: &Measure) -> Json {
         "startTime": milliseconds(run.map_or(0, |run| run.start_unix)),
         "interval": if let Rate::Frequency(hz @ 1..) = measure.rate { 1000.0 / hz as f64 } else { 1.0 },
         "categories": CATEGORIES.map(|(name, color)| json!({ "name": name, "color": color, "subcategories": ["Other"] })),
-        "sampleUnits": { "time": "ms", "eventDelay": "ms", "threadCPUDelta": if measure.unit == Unit::Nanoseconds { "µs" } else { "variable CPU cycles" } },
+        "sampleUnits": { "time": "ms", "eventDelay": "ms", "threadCPUDelta": cpu_unit },
         "markerSchema": [], "usesOnlyOneStackType": true, "doesNotUseFrameImplementation": true, "sourceCodeIsNotOnSearchfox": true,
     })
 }

@@ -14,6 +14,7 @@ use crate::text::units::percent;
 use crate::text::{Fit, shorten};
 use crate::view::annotate::{Annotation, Body, Cost, SourceLine};
 
+/// Puts the source text or the instructions beside an annotation's costs, and notes what it could not find.
 pub struct Annotator<'a> {
     profile: &'a Profile,
     annotation: &'a Annotation,
@@ -23,6 +24,7 @@ pub struct Annotator<'a> {
     pub notes: Vec<Note>,
 }
 
+/// A sheet's own columns, between the shares for people and the costs for programs.
 fn columns(own: impl IntoIterator<Item = Column>) -> Vec<Column> {
     let costs = ["samples", "period", "self_percent", "total_percent"].map(Column::for_programs);
     ["Self", "Total"].map(Column::for_people).into_iter().chain(own).chain(costs).collect()
@@ -188,33 +190,12 @@ impl<'a> Annotator<'a> {
     ) {
         /// Further from a sampled one, the instructions of a long function are left out.
         const CONTEXT: usize = 12;
-        let mut end = start.0;
-        let mut rows: Vec<_> = decoded
-            .into_iter()
-            .map(|(size, text)| {
-                let at = end;
-                end = end.saturating_add(size as u64);
-                (at, Some(text))
-            })
-            .collect();
-        // Without the code, the sampled addresses are still worth showing.
-        rows.extend(body.addresses.keys().filter(|offset| offset.0 >= end).map(|offset| (offset.0, None)));
-        let mut costs = vec![(Cost::default(), None); rows.len()];
-        for (offset, (cost, line)) in &body.addresses {
-            if let Some((sum, source_line)) =
-                costs.get_mut(rows.partition_point(|(at, _)| *at <= offset.0).wrapping_sub(1))
-            {
-                sum.own += cost.own;
-                sum.total += cost.total;
-                *source_line = Some(*line);
-            }
-        }
-        let (mut last_line, mut has_skipped) = (None, false);
-        for (index, (at, text)) in rows.into_iter().enumerate() {
-            let is_near = costs[index.saturating_sub(CONTEXT)..costs.len().min(index + CONTEXT + 1)]
-                .iter()
-                .any(|(_, line)| line.is_some());
-            if !is_near {
+        let mut last_line = None;
+        let mut has_skipped = false;
+        let rows = instruction_rows(body, start, decoded);
+        for (index, row) in rows.iter().enumerate() {
+            let around = &rows[index.saturating_sub(CONTEXT)..rows.len().min(index + CONTEXT + 1)];
+            if around.iter().all(|near| near.source_line.is_none()) {
                 if !has_skipped {
                     lines.push(Line::Remark("…".into()));
                 }
@@ -222,31 +203,54 @@ impl<'a> Annotator<'a> {
                 continue;
             }
             has_skipped = false;
-            let (cost, source_line) = costs[index];
-            let file = source_line.and_then(|(file, _)| file).map(|file| &self.profile[file]);
-            if let Some((source_line, file)) = source_line
-                .zip(file)
-                .filter(|(source_line, _)| last_line.replace(*source_line) != Some(*source_line))
-            {
-                let name = file.rsplit('/').next().unwrap_or(file);
-                lines.push(Line::Remark(format!(
-                    "{name}:{}  {}",
-                    source_line.1,
-                    self.text_of(source_line).unwrap_or_default().trim()
-                )));
+            let mut file_cell = Value::Empty;
+            let mut line_cell = Value::Empty;
+            if let Some(source_line @ (Some(file), line)) = row.source_line {
+                let path = &self.profile[file];
+                if last_line != Some(source_line) {
+                    last_line = Some(source_line);
+                    let name = path.rsplit('/').next().unwrap_or(path);
+                    let text = self.text_of(source_line).unwrap_or_default();
+                    lines.push(Line::Remark(format!("{name}:{line}  {}", text.trim())));
+                }
+                file_cell = Value::Text(path.clone());
+                line_cell = Value::Id(line.into());
             }
-            let line = source_line.filter(|_| file.is_some()).map(|(_, line)| Value::Id(line.into()));
-            lines.push(self.row(
-                cost,
-                [
-                    Value::Address(at.wrapping_add(bias)),
-                    text.into(),
-                    file.cloned().map(Value::Text).into(),
-                    line.into(),
-                ],
-            ));
+            let address = Value::Address(row.offset.wrapping_add(bias));
+            lines.push(self.row(row.cost, [address, row.text.as_deref().into(), file_cell, line_cell]));
         }
     }
+}
+
+struct InstructionRow {
+    offset: u64,
+    /// `None` if the code is not at hand.
+    text: Option<String>,
+    cost: Cost,
+    /// `None` if it is in no sample.
+    source_line: Option<SourceLine>,
+}
+
+/// `decoded` has the size and the text of each instruction from `start` on.
+fn instruction_rows(body: &Body, start: FileOffset, decoded: Vec<(usize, String)>) -> Vec<InstructionRow> {
+    let row = |offset, text| InstructionRow { offset, text, cost: Cost::default(), source_line: None };
+    let mut rows = Vec::new();
+    let mut end = start.0;
+    for (size, text) in decoded {
+        rows.push(row(end, Some(text)));
+        end = end.saturating_add(size as u64);
+    }
+    // Without the code, the sampled addresses are still worth showing.
+    rows.extend(body.addresses.keys().filter(|offset| offset.0 >= end).map(|offset| row(offset.0, None)));
+    for (offset, (cost, line)) in &body.addresses {
+        let after = rows.partition_point(|row| row.offset <= offset.0);
+        if let Some(row) = rows[..after].last_mut() {
+            row.cost.own += cost.own;
+            row.cost.total += cost.total;
+            row.source_line = Some(*line);
+        }
+    }
+    rows
 }
 
 /// The line that names the function, with its shares of `whole`.

@@ -23,17 +23,20 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
     ]);
     columns.extend(["samples", "period", "percent", "percent_of_function"].map(Column::for_programs));
     let row = |relation: &str, name: &Arc<str>, weight: Weight| {
-        let shares = [whole, neighbours.total].map(|whole| Value::Percent(weight.percent_of(whole)));
-        let middle = [
+        let of_all = Value::Percent(weight.percent_of(whole));
+        let of_function = Value::Percent(weight.percent_of(neighbours.total));
+        Line::Row(vec![
+            of_all.clone(),
+            of_function.clone(),
             Value::Amount(weight.period, measure.unit),
             measure.name[..].into(),
             relation.into(),
             Value::Text(name.clone()),
-        ];
-        Line::Row(
-            [&shares[..], &middle, &[Value::Count(weight.samples), Value::Count(weight.period)], &shares]
-                .concat(),
-        )
+            Value::Count(weight.samples),
+            Value::Count(weight.period),
+            of_all,
+            of_function,
+        ])
     };
     let side = |title: &str, relation: &str, all: &[(Arc<str>, Weight)]| {
         if all.is_empty() {
@@ -42,12 +45,9 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
         // The two sides share the room that the headings and the function itself leave.
         let most =
             layout.top.or(layout.room.map(|room| (room.saturating_sub(9) / 2).max(4))).unwrap_or(usize::MAX);
-        let (shown, rest) = all.split_at(
-            all.iter()
-                .take(most)
-                .take_while(|(_, weight)| weight.percent_of(whole) >= layout.percent_limit)
-                .count(),
-        );
+        let is_above_limit =
+            |(_, weight): &&(Arc<str>, Weight)| weight.percent_of(whole) >= layout.percent_limit;
+        let (shown, rest) = all.split_at(all.iter().take(most).take_while(is_above_limit).count());
         let mut lines = vec![Line::Heading(title.into())];
         lines.extend(shown.iter().map(|(name, weight)| row(relation, name, *weight)));
         let share = rest.iter().map(|(_, weight)| weight.percent_of(whole)).sum();
@@ -60,24 +60,16 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
         [only] => only.clone(),
         all => format!("{} and {} more of that name", all[0], all.len() - 1).into(),
     };
-    let itself = vec![
-        Line::Heading("The function: in total, and by itself".into()),
-        row("total", &name, neighbours.total),
-        row("self", &name, neighbours.own),
-    ];
-    Sheet {
-        columns,
-        lines: [
-            side("Called by", "caller", &neighbours.callers),
-            itself,
-            side("Calls", "callee", &neighbours.callees),
-        ]
-        .concat(),
-    }
+    let mut lines = side("Called by", "caller", &neighbours.callers);
+    lines.push(Line::Heading("The function: in total, and by itself".into()));
+    lines.push(row("total", &name, neighbours.total));
+    lines.push(row("self", &name, neighbours.own));
+    lines.extend(side("Calls", "callee", &neighbours.callees));
+    Sheet { columns, lines }
 }
 
 /// A straight chain of calls stays in one column, so that deep trees fit. Only a fork indents.
-fn drawn(row: &TreeRow) -> String {
+fn indented_name(row: &TreeRow) -> String {
     let last = row.forks.len().saturating_sub(1);
     let lines = row.forks.iter().enumerate().map(|(index, has_more)| {
         match (row.starts_branch && index == last, has_more) {
@@ -135,7 +127,7 @@ pub fn tree(answer: &Answer<CallTree>, pruned: &PrunedTree, layout: Layout) -> S
         }
         values.extend([
             Value::Amount(row.total.period, measure.unit),
-            drawn(row).into(),
+            indented_name(row).into(),
             measure.name[..].into(),
             Value::Id(row.depth as i64),
             Value::Text(row.name.clone()),

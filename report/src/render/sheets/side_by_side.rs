@@ -36,16 +36,12 @@ pub fn sheet(answer: &Answer<Tables>, layout: Layout) -> Sheet {
         let costs = row.weights.iter().zip(shares(row)).flat_map(|(weight, share)| {
             [Value::Count(weight.samples), Value::Count(weight.period), Value::Percent(share)]
         });
-        Line::Row(
-            [
-                shares(row).into_iter().map(Value::Percent).collect(),
-                ratios.clone(),
-                row.values.clone(),
-                costs.collect(),
-                ratios,
-            ]
-            .concat(),
-        )
+        let mut values: Vec<_> = shares(row).into_iter().map(Value::Percent).collect();
+        values.extend(ratios.clone());
+        values.extend(row.values.clone());
+        values.extend(costs);
+        values.extend(ratios);
+        Line::Row(values)
     };
     let mut lines: Vec<_> = shown.iter().map(|index| line(&rows[*index])).collect();
     if !rest.is_empty() {
