@@ -14,7 +14,7 @@ use crate::symbols::{Search, Symbolizer};
 
 const LARGEST_SOURCE: u64 = 32 << 20;
 const LARGEST_FUNCTION: u64 = 4 << 20;
-const LINES_A_CHUNK: usize = 2000;
+const LINES_PER_CHUNK: usize = 2000;
 const LONGEST_LINE: usize = 1000;
 /// The lines around each sampled one that are shown, and packed.
 pub const CONTEXT_LINES: u32 = 4;
@@ -51,7 +51,7 @@ impl CodeFinder {
         Some(packed).filter(|packed| !packed.lines.is_empty()).or_else(|| self.local_source(path))
     }
 
-    /// The user's directories come first, with as much of the path's end as matches.
+    /// Looks in the user's source directories for each suffix of the path, longest first. Then tries the path itself.
     fn local_source(&self, path: &str) -> Option<Source> {
         let ends = || {
             path.match_indices('/')
@@ -99,7 +99,7 @@ impl CodeFinder {
         for (source_path, wanted) in lines {
             let Some(Source { lines, modified }) = self.local_source(&source_path) else { continue };
             let lines: Vec<_> = lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
-            for lines in lines.chunks(LINES_A_CHUNK) {
+            for lines in lines.chunks(LINES_PER_CHUNK) {
                 chunks.push(Chunk::Excerpt(Excerpt {
                     path: source_path.clone(),
                     modified,

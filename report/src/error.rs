@@ -12,7 +12,7 @@ pub enum Error {
     NotInSamples { function: String, has_other_events: bool },
     #[error("--sort {key} needs {field}, which were not recorded; record with {option}")]
     FieldNotRecorded { key: &'static str, field: &'static str, option: &'static str },
-    /// `last_sample` is given if the filters have a time.
+    /// `last_sample` is the time of the last sample. It is given only with `--time`.
     #[error("no sample is left by {filters}{}", where_samples_are(*.last_sample))]
     NoSampleLeft { filters: String, last_sample: Option<u64> },
     #[error("the recording ends before its first event")]

@@ -22,7 +22,8 @@ use crate::cli::terminal;
 pub struct HeldOutput(File);
 
 impl HeldOutput {
-    /// With the command's streams that are to be replaced: those that are the terminal.
+    /// Also returns replacements for the command's stdin, stdout and stderr. A stream that is not the terminal gets
+    /// `None`.
     pub fn new() -> Result<(Self, [Option<OwnedFd>; 3])> {
         if !terminal::is_capable(io::stdout()) {
             bail!("--top needs a terminal; for plain text, type `precord -o - ... | preport --follow -`");

@@ -25,7 +25,7 @@ fn listed(paths: &[PathBuf]) -> Vec<PathBuf> {
     paths.iter().flat_map(split).collect()
 }
 
-/// The verdict is wanted even if the answer is not.
+/// The verdict must still set the exit status when the reader of the table has gone, as with `| head`.
 fn ignore_closed_pipe(error: anyhow::Error) -> Result<()> {
     if is_closed_pipe(&error) { Ok(()) } else { Err(error) }
 }

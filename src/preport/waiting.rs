@@ -19,7 +19,7 @@ pub fn let_ctrl_c_skip(client: &Debuginfod) -> io::Result<()> {
     Ok(())
 }
 
-/// A script's background jobs start that way, and a handler would undo it.
+/// A script's background jobs start with SIGINT ignored, and installing a handler would undo that.
 fn is_ignoring_ctrl_c() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask =

@@ -148,7 +148,8 @@ impl Schema {
 
     /// The event that a name stands for, in a built-in formula beside the event `own`.
     fn partner(&self, own: usize, name: &str) -> Option<usize> {
-        // instructions:u over cycles:k would mean nothing, nor would one type of core over all. Time has no privilege.
+        // Both events must have the same privilege levels and type of core: instructions:u over cycles:k would mean
+        // nothing. The clock goes with any privilege level.
         let is_partner = |other: &usize| {
             let (a, b) = (&self.events[own], &self.events[*other]);
             self.names_in_formulas[*other] == name

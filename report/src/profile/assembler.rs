@@ -72,7 +72,8 @@ impl Assembler {
         result
     }
 
-    /// Refuses a small file that would take a vast amount of memory. The factors are rough sizes of rows, in 32 bytes.
+    /// Refuses a small file that would take a vast amount of memory. Each factor is a row's rough size, in units of 32
+    /// bytes.
     fn count_memory(
         &mut self,
         profile: &Profile,
@@ -178,7 +179,8 @@ impl Assembler {
             && let Chunk::Samples(samples) = self.decoder.decode(&packed)?
         {
             recording.origin = recording.origin.or(samples.iter().map(|sample| sample.time).min());
-            // The chunk that defined the events may be the damaged one. Every segment has the same, so another's will do.
+            // The chunk that defined the events may be the damaged one. All segments have the same events, so another
+            // segment's list will do.
             for missing in
                 ids.events.len()..=samples.iter().map(|sample| sample.event.0 as usize).max().unwrap_or(0)
             {

@@ -11,7 +11,8 @@ use super::assembler::Assembler;
 use super::{Profile, local_names};
 use crate::symbols::Symbolizer;
 
-/// Names arrive a moment after their samples. Waiting for this long a pause keeps those from showing as unnamed.
+/// Names arrive a moment after their samples. Waiting for a pause of this length keeps the samples from showing as
+/// unnamed.
 const QUIET_TIME: Duration = Duration::from_millis(120);
 /// If chunks keep coming for this long, they are shown without a pause.
 const LONGEST_WAIT: Duration = Duration::from_millis(900);

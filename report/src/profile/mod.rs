@@ -77,7 +77,7 @@ pub struct Thread {
     pub tid: Tid,
     pub start: u64,
     pub exit: Option<u64>,
-    /// (since, name), by time. The first also holds before its time.
+    /// (since, name), by time. The first name also applies before its `since`.
     names: Vec<(u64, TextId)>,
     /// For a thread that was never given a name.
     fallback: TextId,
@@ -174,9 +174,9 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     pub binary: BinaryId,
-    /// `binary+0xOFFSET` if it has none.
+    /// `binary+0xOFFSET` if no name was found.
     pub name: TextId,
-    /// What it is called in another run, too.
+    /// The name by which runs are compared. For V8's code it lacks the tier and the position, which vary between runs.
     pub stable_name: TextId,
     pub is_named: bool,
 }
@@ -215,7 +215,7 @@ impl std::ops::Index<EventId> for Profile {
 }
 
 impl Profile {
-    /// Of the longest recording that has ended.
+    /// The duration of the longest recording that has ended, in nanoseconds.
     pub fn duration(&self) -> Option<u64> {
         self.recordings.iter().filter_map(Recording::duration).max()
     }

@@ -12,7 +12,7 @@ pub struct Recording {
     pub name: String,
     /// `None` if that part of the file is damaged.
     pub run: Option<Run>,
-    /// Its events as they were opened, and which of the profile's each is.
+    /// The events as they were opened, each with its id in the profile.
     pub events: Vec<(Event, EventId)>,
     pub totals: Option<Totals>,
     /// With the profile's event ids.
@@ -75,7 +75,8 @@ impl Recording {
         self.totals.as_ref().map(|totals| self.since_start(totals.end))
     }
 
-    /// The scheduler's account of the target, unless that lacks children that nobody had waited for.
+    /// The target's CPU time by the scheduler's accounting. `None` if far less than the events saw, as when children
+    /// were never waited for.
     pub fn cpu_time(&self) -> Option<CpuTime> {
         let totals = self.totals.as_ref()?;
         let watched = totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
@@ -98,7 +99,8 @@ impl Recording {
         }
     }
 
-    /// The event's own count, scaled as its samples are. `None` unless it is of the same stretch as those.
+    /// The event's own count, scaled as its samples are. `None` for a trimmed recording, whose count covers more than
+    /// its samples.
     pub fn counted(&self, event: EventId) -> Option<u64> {
         self.counted_in_whole_run(event).filter(|_| !self.is_trimmed)
     }

@@ -10,9 +10,10 @@ use super::{
     Address, AddressId, Binary, BinaryId, Function, FunctionId, Location, Node, Profile, Texts, Thread,
 };
 
-/// The memory that any recording may take, and the more that each byte of it allows. Real ones need under 50.
-const FREE_BYTES: u64 = 256 << 20;
-const BYTES_A_BYTE: u64 = 1000;
+/// The memory that any recording may take, however small its file is.
+const BASE_MEMORY_BYTES: u64 = 256 << 20;
+/// The further bytes of memory that each byte of the file allows. Real recordings need under 50.
+const MEMORY_PER_FILE_BYTE: u64 = 1000;
 const MAX_EVENTS: usize = 4096;
 
 /// The first row of each of these tables is its placeholder.
@@ -59,10 +60,10 @@ impl SegmentIds {
 }
 
 pub(super) fn check_memory(needed: u64, file_bytes: u64) -> Result<(), Error> {
-    if needed > FREE_BYTES + BYTES_A_BYTE * file_bytes {
+    if needed > BASE_MEMORY_BYTES + MEMORY_PER_FILE_BYTE * file_bytes {
         return Err(Error::OverLimit {
             what: "bytes of memory for each byte of the file",
-            limit: BYTES_A_BYTE as usize,
+            limit: MEMORY_PER_FILE_BYTE as usize,
         });
     }
     Ok(())

@@ -21,7 +21,7 @@ pub struct Key {
     /// The heading of its column.
     pub title: &'static str,
     pub(crate) pick: Pick,
-    /// From the number that it picked.
+    /// Turns the number that `pick` gave into the value of a cell.
     pub(crate) show: fn(&Profile, u64) -> Value,
     pub fit: Fit,
     /// If, as the first key, it splits a table into sections: what one section is called.

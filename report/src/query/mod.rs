@@ -67,7 +67,8 @@ impl Query {
     }
 }
 
-/// The shortest of 1, 2, 2.5 or 5 times a power of ten that covers the time in so many steps.
+/// The shortest interval that covers `duration` in at most `steps` steps. It is 1, 2, 2.5 or 5 times a power of ten,
+/// and at least 1 ms.
 pub fn round_interval(duration: u64, steps: usize) -> u64 {
     let mut round = (5..17).flat_map(|power| [10, 20, 25, 50].map(|digits| digits * 10u64.pow(power)));
     round.find(|interval| duration.div_ceil(*interval) <= steps.max(1) as u64).unwrap_or(u64::MAX / 2)

@@ -31,7 +31,8 @@ impl Entry {
 #[derive(Default)]
 struct Sums {
     entries: Vec<Entry>,
-    /// By stack: its first entry, plus one. Most stacks have no other, and need no hashing.
+    /// By stack: the index of its first entry plus one, or 0 for none. Most stacks have only one entry, and need no
+    /// hashing.
     first: Vec<u32>,
     others: HashMap<(u32, EventId, StackId), usize>,
 }
@@ -64,7 +65,7 @@ fn keys_of_samples(keys: &[Key]) -> Vec<Key> {
 
 #[derive(Clone, Default)]
 pub struct Tally {
-    /// Only those that pick from samples. The others are applied to the stacks later.
+    /// Only the keys that pick from samples. Keys that pick from frames are applied to the stacks later.
     keys: Vec<Key>,
     /// For each group, what each of `keys` picked. Ascending.
     groups: Vec<Vec<u64>>,
@@ -74,7 +75,7 @@ pub struct Tally {
     unfiltered: Vec<Weight>,
     /// The time of the last sample, kept or not.
     pub end: u64,
-    /// Empty unless the view shows them. They then count in the whole.
+    /// Rows for the CPU time without samples. Empty unless the view shows such rows, which then count in the whole.
     unsampled: Vec<UnsampledRow>,
 }
 
@@ -82,9 +83,9 @@ impl Tally {
     /// Keys that pick from frames are ignored.
     pub(crate) fn of(selection: &Selection, keys: &[Key]) -> Result<Self, Error> {
         /// Fewer are not worth a thread.
-        const BLOCKS_A_THREAD: usize = 4;
+        const MIN_BLOCKS_PER_THREAD: usize = 4;
         let Range { start, end } = selection.blocks;
-        let step = (end - start).div_ceil(parallel::thread_count()).max(BLOCKS_A_THREAD);
+        let step = (end - start).div_ceil(parallel::thread_count()).max(MIN_BLOCKS_PER_THREAD);
         let ranges = (start..end).step_by(step).map(|start| start..end.min(start + step)).collect();
         let parts = parallel::map(ranges, |blocks| Self::of_blocks(selection, keys, blocks));
         Ok(Self::merged(parts.into_iter().collect::<Result<_, _>>()?))

@@ -8,9 +8,9 @@ use crate::profile::{Profile, Recording};
 const KERNEL_ROW: &str = "[kernel, not sampled]";
 const OTHER_ROW: &str = "[not sampled]";
 
-/// A gap is noise if it is fewer periods than this: each thread leaves some unfinished.
+/// A gap of fewer sampling periods than this is noise, because each thread leaves some periods unfinished.
 pub const SURE_PERIODS: f64 = 10.0;
-/// Or if it is less than this much of the count.
+/// A gap is also noise if it is less than this share of the count.
 const SURE_SHARE: f64 = 0.02;
 
 /// CPU time that no sample stands for, as a table or a flame graph shows it.
@@ -30,7 +30,7 @@ pub struct Gap {
     pub in_kernel: Option<f64>,
     /// The rest of what has no samples.
     pub other: f64,
-    /// How much of that the lost samples stood for.
+    /// The part of `other` that the lost samples stood for.
     pub lost: f64,
 }
 
@@ -78,7 +78,8 @@ impl Gap {
         let mut gap =
             Self { counted, period, in_kernel: None, other: missing, lost: (lost * period).min(missing) };
         if let Some(by_scheduler) = kernel_time {
-            // The scheduler divides the time by ticks, and so is rougher than the gap itself.
+            // The scheduler splits user from kernel time by ticks, so its figure is rough. A gap of up to a quarter
+            // more than that figure still counts as all in the kernel.
             let unexplained = missing - gap.lost;
             let is_all = by_scheduler > 0.0 && !gap.is_more_than_noise(unexplained - 1.25 * by_scheduler);
             let in_kernel = if is_all { unexplained } else { by_scheduler };

@@ -18,9 +18,9 @@ use crate::view::stacks::{Kind, Label, Stacks};
 use crate::view::{Answer, Tree, size};
 
 const MOST_FRAMES: u64 = 500_000;
-/// In the folded text, where each stack repeats its outer frames.
+/// The limit on frames in the folded text, where each stack repeats its outer frames.
 const MOST_FOLDED_FRAMES: u64 = 20_000_000;
-/// Of a frame's number. With as many for each, inferno's order of the text is that of the numbers.
+/// Frame numbers are padded to this many digits, so that inferno's sort of the text keeps their order.
 const DIGITS: usize = 6;
 const IMAGE_WIDTH: usize = 1200;
 const LONGEST_LABEL: usize = 80;
@@ -67,12 +67,12 @@ fn escaped(text: &str) -> String {
 }
 
 struct Frame {
-    /// The root stands for those of its children that are too thin.
+    /// A branch of the tree. The root's frame stands for those children of the root that are too thin to draw.
     branch: usize,
     /// How many frames are under it.
     depth: usize,
     total: u64,
-    /// The part that no drawn frame stands on.
+    /// The part of `total` that no drawn child covers.
     bare: u64,
 }
 
@@ -198,7 +198,7 @@ impl<'a> FlameGraph<'a> {
         Ok(())
     }
 
-    /// With what comes before its title, and what lies between its two numbers.
+    /// Returns (the SVG before the title, the frame, the SVG between the frame's two numbers).
     fn frame_in<'b>(&self, piece: &'b str) -> Option<(&'b str, &Frame, &'b str)> {
         let (before, rest) = piece.strip_suffix("</text>")?.rsplit_once("<title>")?;
         let (number, rest) = rest.split_at_checked(DIGITS)?;

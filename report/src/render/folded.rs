@@ -6,7 +6,7 @@ use crate::text::safe;
 use crate::view::Tree;
 use crate::view::stacks::{Kind, Label, Stacks};
 
-/// At the end of a line, that would be read as a second count.
+/// A number at the end of a line's last name would be read as a second count.
 fn ends_in_number(name: &str) -> bool {
     name.rsplit_once(' ')
         .is_some_and(|(_, last)| last.chars().all(|digit| digit.is_ascii_digit() || digit == '.'))

@@ -102,7 +102,8 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// pprof prints these on terminals as they are.
+    /// Returns the text's index in the string table. The text is made safe first, because pprof prints strings on
+    /// terminals as they are.
     fn string(&mut self, text: &str) -> u64 {
         self.strings.intern(&safe(text)).0.into()
     }
@@ -199,7 +200,7 @@ impl Builder<'_> {
     fn add_mappings(&mut self) {
         let profile = self.selection.profile;
         let mut binaries: Vec<_> = profile.binaries.iter().zip(1..).collect();
-        // The first is taken for the main program.
+        // pprof takes the first mapping for the main program.
         binaries.sort_by_key(|(binary, _)| {
             (binary.module.kind != ModuleKind::File, profile[binary.name].contains(".so"))
         });

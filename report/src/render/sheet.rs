@@ -73,7 +73,7 @@ impl Sheet {
 pub struct Document {
     /// For people: what was recorded, and what the filters kept.
     pub heading: Vec<String>,
-    /// For programs: the same.
+    /// For programs: what `heading` tells people.
     pub facts: serde_json::Map<String, serde_json::Value>,
     pub notes: Vec<Note>,
     pub sheet: Sheet,

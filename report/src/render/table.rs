@@ -95,7 +95,7 @@ pub fn fitted(text: &str, fit: Fit, columns: usize) -> Cow<'_, str> {
     }
 }
 
-/// Takes from the widest columns that can give, and least from the function's.
+/// Shrinks the widths to fit `room`. The widest flexible columns shrink first, and a column of functions least.
 fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
     const NARROWEST: usize = 6;
     for width in widths.iter_mut() {

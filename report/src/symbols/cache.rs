@@ -10,8 +10,9 @@ use precord_format::Module;
 
 use super::elf::Binary;
 
-/// Each holds its symbols, and its DWARF if that was compressed.
+/// A loaded binary takes memory for its symbols, and for its DWARF if that was compressed.
 const MOST_LOADED: usize = 64;
+/// The limit on the size of `Cache::requested`.
 const MOST_REMEMBERED: usize = 4096;
 
 #[derive(Default)]

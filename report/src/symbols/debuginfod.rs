@@ -49,7 +49,7 @@ impl Limits {
 enum Failure {
     NotFound,
     Skipped,
-    /// Another file may do better.
+    /// The file is too large or too slow. The server is still asked for other files.
     OverLimit(String),
     /// Another attempt may do better.
     Transient(String),
@@ -77,9 +77,9 @@ pub struct Debuginfod {
     agent: OnceLock<ureq::Agent>,
     activity: Mutex<Activity>,
     warnings: Mutex<Vec<String>>,
-    /// These two are for a signal handler. Once this is set, downloads end and no server is asked again.
+    /// Set by the handler of Ctrl-C. Downloads then end, and no server is asked again.
     pub is_skipped: Arc<AtomicBool>,
-    /// No request is under way.
+    /// No request is under way. The handler of Ctrl-C then ends the program instead.
     pub is_idle: Arc<AtomicBool>,
 }
 

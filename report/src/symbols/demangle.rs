@@ -5,7 +5,7 @@ use std::fmt;
 use cpp_demangle::{DemangleOptions, ParseOptions};
 use precord_format::limits::NAME_BYTES;
 
-/// What compilers append to the pieces and specialized copies of a function. They all count as it.
+/// What compilers append to the names of a function's pieces and specialized copies. All count as the function itself.
 const CLONE_SUFFIXES: [&str; 9] =
     ["cold", "part", "isra", "constprop", "lto_priv", "llvm", "localalias", "specialized", "__uniq"];
 const MAX_NESTING: u32 = 512;
@@ -38,7 +38,7 @@ fn write_cpp(name: &str, out: &mut Bounded) -> Option<()> {
     symbol
         .structured_demangle(out, &DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING))
         .ok()?;
-    // It leaves a comma before an empty parameter pack.
+    // cpp_demangle leaves a comma before an empty parameter pack.
     out.0 = out.0.replace(", >", ">");
     // cpp_demangle cannot read some of the expressions that gcc puts in return types. The name comes first.
     fmt::Write::write_str(out, if unparsed.is_empty() { "" } else { "(…)" }).ok()

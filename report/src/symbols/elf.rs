@@ -207,7 +207,7 @@ fn code_of(elf: &object::File) -> Vec<CodeRange> {
 /// The compressed symbol table that Fedora and Android leave in stripped binaries.
 fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
     let mut packed = section(&binary.parse().ok()?, ".gnu_debugdata")?.1;
-    // Its pages are not touched until they are written.
+    // The buffer allows for a hundredfold expansion. Its pages take no memory until they are written.
     let mut room = vec![0; MAX_MINI_DEBUG_BYTES.min(packed.len().saturating_mul(100))];
     let mut out = std::io::Cursor::new(&mut room[..]);
     lzma_rs::xz_decompress(&mut packed, &mut out).ok()?;

@@ -56,7 +56,7 @@ impl<'a> History<'a> {
             if spans.last().is_some_and(|last| last.name == name && last.line == line) {
                 continue;
             }
-            // Of two that cannot be told apart in time, the later is the one that stayed.
+            // If two pieces of code have the same time, the one that was written later replaces the other.
             spans.truncate(spans.partition_point(|span| span.since < since));
             spans.drain(..spans.len().saturating_sub(MOST_SPANS));
             spans.push(Span { since, symbol: Symbol { start: FileOffset(start), size }, name, line });
@@ -103,6 +103,7 @@ impl<'a> History<'a> {
             (kept == keep && std::io::copy(&mut dump.by_ref().take(skip), &mut std::io::sink()).ok()? == skip)
                 .then_some(bytes)
         };
+        // The file header is 40 bytes: the magic number is at 0, the header's size at 8, and the flags at 32.
         let header = take(40, 0).filter(|header| field::<4>(header, 0) == Some(MAGIC.into()))?;
         take(0, field::<4>(&header, 8)?.checked_sub(40)?)?;
         let has_our_clock = field::<8>(&header, 32)? & OWN_CLOCK == 0;
@@ -111,6 +112,7 @@ impl<'a> History<'a> {
         let (mut line_reader, mut lines) = (LineReader::new(&header), Vec::new());
         let mut names = foldhash::HashMap::default();
         loop {
+            // Each record starts with 16 bytes: its kind at 0, its total size at 4, and its timestamp at 8.
             let prefix = take(16, 0)?;
             let (kind, size) = (field::<4>(&prefix, 0)?, field::<4>(&prefix, 4)?.checked_sub(16)?);
             let since = Timestamp(field::<8>(&prefix, 8).filter(|_| has_our_clock).unwrap_or(0));
@@ -118,6 +120,7 @@ impl<'a> History<'a> {
                 size.min(if kind == DEBUG_INFO { LARGEST_RECORD } else { 40 + limits::NAME_BYTES as u64 });
             let body = take(kept, size - kept)?;
             match kind {
+                // The body has the code's address at 16, its size at 24, its index at 32, and its name from 40.
                 CODE_LOAD => {
                     let (start, size, name) =
                         (field::<8>(&body, 16)?, field::<8>(&body, 24)?, c_string(body.get(40..)?));
@@ -134,6 +137,7 @@ impl<'a> History<'a> {
                     names.insert(index, name.to_vec());
                     lines.clear();
                 }
+                // The body has the code's new address at 24, its size at 32, and its index at 40.
                 CODE_MOVE => {
                     let index = field::<8>(&body, 40)?;
                     if let Some(name) = names.get(&index) {

@@ -11,7 +11,7 @@ use super::symtab::preference;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
-/// A program that was loaded during the recording has its name after this, as its module's path.
+/// A BPF program that was loaded during the recording has this prefix and its name as its module's path.
 pub const BPF_PROGRAM: &[u8] = b"[bpf]/";
 
 pub fn name_bpf_program(request: &NameRequest) -> Vec<Names> {
@@ -101,7 +101,7 @@ impl KernelSymbols {
         let mut embedder = Embedder::new(request.id);
         for &offset in &request.offsets {
             let address = base.wrapping_add(offset.0);
-            // Outside these lies generated code, such as seccomp filters, that kallsyms does not list.
+            // Outside `_stext` to `_etext` lies generated code, such as seccomp filters, that kallsyms does not list.
             let is_listed = !is_core || self.core.contains(&address);
             match self.find(address, &owner).filter(|(range, _)| is_listed && range.start >= base) {
                 Some((range, name)) => {

@@ -83,11 +83,13 @@ impl<'a> Plt<'a> {
 
 /// The stub's bytes, and the slot of its `jmp *slot(%rip)`.
 fn x86_64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u64)> {
+    // A short stub is `jmp *slot(%rip)` (ff 25 and a displacement) and a two-byte `nop` (66 90).
     let is_short = matches!(code, [0xff, 0x25, _, _, _, _, 0x66, 0x90, ..]);
     let size = if is_short { 8 } else { 16 };
     let start = at / size * size;
     let stub = code.get(start..start + size)?;
-    // After nothing, `bnd`, `endbr64`, both, or mold's `mov $index, %r11d` with or without `endbr64`.
+    // The jump's offset depends on what precedes it: nothing (0), `bnd` (1), `endbr64` (4), both (5), or mold's `mov
+    // $index, %r11d` without (6) or with (10) `endbr64`.
     let jump =
         [0, 1, 4, 5, 6, 10].into_iter().find(|&jump| stub.get(jump..jump + 2) == Some(&[0xff, 0x25]))?;
     let displacement = i32::from_le_bytes(*stub.get(jump + 2..)?.first_chunk()?);
@@ -102,10 +104,12 @@ fn aarch64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u
     const BTI_C: u32 = 0xd503_245f;
     let word = |index: usize| code.as_chunks().0.get(index).copied().map(u32::from_le_bytes);
     let here = at / 4 + usize::from(word(at / 4)? == BTI_C);
+    // Search backwards for the stub's `adrp x16`.
     let first = (here.saturating_sub(5)..=here)
         .rev()
         .find(|&index| word(index).is_some_and(|word| word & 0x9f00_001f == 0x9000_0010))?;
     let (adrp, ldr) = (word(first)?, word(first + 1)?);
+    // `adrp` holds a signed number of 4 KiB pages in two fields. `ldr` holds its offset in units of 8 bytes.
     let pages = ((adrp >> 5 & 0x7ffff) << 13 | (adrp >> 29 & 3) << 11) as i32 >> 11;
     let page = (address.wrapping_add(4 * first as u64) & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
     Some((4 * first..4 * first + 16, page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8)))

@@ -48,7 +48,8 @@ impl Symbolizer {
         self.improve(requests.into_iter().map(|request| (request, None)).collect(), progress)
     }
 
-    /// A request that comes with the source of the names that it has is answered only from a richer one.
+    /// Each request may come with the source of the names that it already has. It is then answered only from a richer
+    /// source.
     /// Its files are closed as soon as it is answered.
     pub fn improve(
         &mut self,
@@ -202,7 +203,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// It may have been overwritten in place since it ran.
+    /// Opens the file that the recorder found, and checks that it has not been overwritten in place since it ran.
     fn recorded_file(&self, file: &BinaryFile) -> Result<ElfFile, Failure> {
         let module = &self.request.module;
         let handle = self.handle.as_deref().ok_or(Failure::from(NameProblem::Missing))?;

@@ -70,7 +70,7 @@ impl<'a> SymbolTable<'a> {
     }
 
     pub fn find(&self, address: ElfAddress) -> Option<&Entry<'a>> {
-        /// Hand-written assembly can have a function inside another.
+        /// How many earlier symbols are tried. Hand-written assembly can have a function inside another.
         const NESTED: usize = 4;
         let before = &self.0[..self.0.partition_point(|entry| entry.start <= address.0)];
         before.iter().rev().take(NESTED).find(|entry| address.0 < entry.end)

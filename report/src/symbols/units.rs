@@ -18,7 +18,7 @@ pub struct Units<'a> {
     all: OnceCell<gimli::Result<Context<Slice<'a>>>>,
 }
 
-/// The context is `None` for one that cannot stand alone.
+/// A unit, and addr2line's context for it alone. The context is `None` if the unit cannot be read without others.
 type Unit<'a> = (UnitHeader<Slice<'a>>, OnceCell<Option<Context<Slice<'a>>>>);
 
 #[derive(Default)]
@@ -121,7 +121,7 @@ impl<'a> Index<'a> {
                 }
             }
         }
-        // Of the units that have one inline function, the linker kept the first's.
+        // Several units can claim the range of one inline function. The linker kept the first unit's copy.
         ranges.sort_by_key(|(range, unit)| (range.start, *unit));
         ranges.dedup_by(|later, first| later.0 == first.0);
         let has_no_overlap = ranges.is_sorted_by(|a, b| a.0.end <= b.0.start);

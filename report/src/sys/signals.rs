@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
-/// Those that end a process by default, and that the programs do not wait for themselves.
+/// The signals that end a process by default, and that the programs do not wait for themselves.
 const FATAL: [c_int; 11] = [
     libc::SIGABRT,
     libc::SIGALRM,
@@ -46,7 +46,7 @@ pub fn survive_truncated_files() {
     });
 }
 
-/// How many such pages this thread has read.
+/// How many pages this thread has read as zeros because their file was cut off or unreadable.
 pub fn pages_lost() -> u64 {
     // The handler runs in the middle of an ordinary read, which the compiler cannot know.
     std::sync::atomic::compiler_fence(Ordering::SeqCst);

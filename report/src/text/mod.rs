@@ -87,7 +87,7 @@ pub fn wrap(text: &str, columns: usize) -> Vec<String> {
     lines
 }
 
-/// A word as a shell would take it back.
+/// Quotes a word for a shell, if it needs quoting.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     let is_plain = |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {

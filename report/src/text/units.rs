@@ -8,7 +8,7 @@ pub fn count(value: u64) -> String {
     groups.join(",")
 }
 
-/// A share that is not nothing or everything never reads as if it were.
+/// A share that is not exactly 0% or 100% is never rounded to either.
 pub fn percent(value: f64) -> String {
     match value {
         _ if value > 0.0 && value < 0.05 => "<0.1%".into(),

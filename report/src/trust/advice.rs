@@ -37,7 +37,7 @@ pub fn lacks_lines(profile: &Profile, address: &Address) -> bool {
 
 pub struct Adviser<'a> {
     pub profile: &'a Profile,
-    /// Most reports need no advice.
+    /// By binary. Worked out on first use, because most reports need no advice.
     origins: OnceCell<Vec<Origin>>,
 }
 
@@ -96,7 +96,7 @@ impl<'a> Adviser<'a> {
 
     fn was_built_without_tables(&self, binary: BinaryId) -> bool {
         let origin = self.origin(binary);
-        // The flag is a C compiler's, and the others make tables anyway.
+        // The flag in `BUILD_WITH_TABLES` is for C and C++. Rust and Go make unwind tables anyway.
         origin.is_users_own() && origin.language == Language::Unknown && !origin.mostly_has_tables()
     }
 
@@ -214,7 +214,7 @@ impl<'a> Adviser<'a> {
 
 /// What can be said without knowing where the stack ends.
 fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
-    /// The kernel's limit, less what a sample needs beside.
+    /// About the largest stack copy: the kernel's limit on a sample, less the sample's other fields.
     const LARGEST_COPY: u32 = 65_000;
     let (cause, remedy) = match end {
         StackEnd::CopyLimit => {

@@ -27,13 +27,14 @@ pub fn multiplexed(profile: &Profile, measure: &Measure) -> Option<Note> {
 
 /// The share of an event, in percent, that its `lost` samples stood for. `None` if that is less than one sample's.
 pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64) -> Option<f64> {
-    /// Beyond this, unfinished periods no longer excuse what is missing.
+    /// Each thread may leave one period unfinished. No more threads than this are allowed for.
     const MOST_THREADS: usize = 20;
     /// The kernel discards unfinished periods as it tunes their length, up to about this many.
     const DISCARDED_PERIODS: usize = 4;
     let kept = tally.whole(measure);
     let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
-    // By frequency, the kernel starts at a period of 1. A burst of those samples can fill a ring, and weighs nothing.
+    // When sampling by frequency, the kernel starts at a period of 1. A burst of such samples can fill a ring, yet
+    // stands for almost no events.
     let counted = |event: EventId| {
         let counts = profile.recordings.iter().map(|recording: &Recording| recording.counted(event));
         counts.sum::<Option<u64>>().filter(|_| matches!(profile[event].rate, Rate::Frequency(_)))

@@ -20,11 +20,11 @@ use crate::profile::{Profile, Recording};
 use crate::query::{Measure, Selection, Tally};
 use crate::text::units::{count, percent};
 
-/// Those that a report opens with. What touches less of the weight is left to `info`.
+/// The notes that a report opens with. A note on less than `LEAST_PERCENT` of the weight is left to `info`.
 pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     const LEAST_PERCENT: f64 = 0.5;
     let mut notes = all_notes(selection, tally);
-    // Damage is a share of the file's bytes, and a few of those can hold any weight.
+    // Damage is always told: its share is of the file's bytes, and a few bytes can hold any weight.
     notes.retain(|note| {
         note.kind == NoteKind::Damaged || note.percent.is_none_or(|share| share >= LEAST_PERCENT)
     });

@@ -13,7 +13,7 @@ pub struct Runtime {
     threads: &'static [&'static str],
     /// How to have it describe its code.
     pub for_names: &'static str,
-    /// The same without a restart, if there is a way. It is given the process.
+    /// How to have a running process describe its code, if there is a way.
     pub for_names_while_running: Option<fn(Pid) -> String>,
     /// The option that has its code keep frame pointers, if it does not already.
     pub for_stacks: Option<StartOption>,
@@ -85,7 +85,8 @@ impl Origin {
         !self.is_packaged && self.runtime.is_none()
     }
 
-    /// If so, the compiler was asked for them. What still lacks them is assembly, which no flag will mend.
+    /// If most of the code has unwind tables, the compiler was asked for them. The rest is assembly, which no flag will
+    /// mend.
     pub fn mostly_has_tables(&self) -> bool {
         self.with_tables > self.without_tables
     }

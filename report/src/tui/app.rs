@@ -56,7 +56,7 @@ pub struct App {
     history: Vec<Visited>,
     /// By pane.
     positions: [ListPosition; PANES.len()],
-    /// The present pane's. `None` after anything that they depend on has changed.
+    /// The present pane's rows. `None` after anything that they depend on has changed.
     items: Option<Vec<Item>>,
     /// What the Callers and Source panes are about.
     pub(super) function: Option<Arc<str>>,
@@ -142,7 +142,7 @@ impl App {
         self.items = None;
     }
 
-    /// It also keeps the cursor among them.
+    /// The present pane's rows, made anew if need be. The cursor is clamped to them.
     pub(super) fn items(&mut self) -> &[Item] {
         let items = self.items.take().unwrap_or_else(|| self.make_items());
         let position = self.position();

@@ -194,7 +194,8 @@ fn style_of(label: Option<&Label>, search: &str, has_colour: bool) -> Style {
         });
     }
     let (red, green, blue) = if is_found { (255, 100, 255) } else { label.map_or((210, 210, 210), colour) };
-    // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at 16, with levels 0, 95, 135, ...
+    // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at index 16, which is black. Its
+    // levels are 0, 95, 135, ...
     let level = |part: u8| part.saturating_sub(35) / 40;
     Style::new()
         .fg(Color::Indexed(16))

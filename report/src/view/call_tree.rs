@@ -93,7 +93,7 @@ impl CallTree {
         Ok(PrunedTree { rows, omissions })
     }
 
-    /// With the limit, in percent, that it took.
+    /// Raises the least share until the tree fits. Returns that share, in percent, with the rows.
     fn rows_that_fit(&self, limits: &Limits) -> Result<(f64, Vec<TreeRow>), Error> {
         let most = limits.top.or(limits.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
         // With --top, the whole tree is tried first.

@@ -258,7 +258,8 @@ impl Explorer {
         })
     }
 
-    /// Of all threads and all time, since it is what those are picked from. Live, it is the last stretch.
+    /// The timeline ignores the picks, because threads and times are picked from it. For a live recording it covers
+    /// only the latest steps.
     pub fn timeline(&mut self, columns: usize) -> Option<&Timeline> {
         let measure = self.picks.measure;
         if !self

@@ -26,7 +26,7 @@ impl Stacks {
         let mut pending = vec![(Tree::ROOT, innermost)];
         while let Some((parent, mut partials)) = pending.pop() {
             partials.sort_unstable_by_key(|partial| (branches[partial.branch].label, partial.branch));
-            // Those that have met go on as one.
+            // Partial stacks that have reached the same branch are merged.
             partials.dedup_by(|later, earlier| {
                 if later.branch == earlier.branch {
                     earlier.weight += later.weight;

@@ -39,7 +39,7 @@ impl Cost {
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
     pub cost: Cost,
-    /// What a sample of that recording stands for, which says how much could hide behind none.
+    /// What a sample of that recording stands for. It bounds the cost that a row without samples could still have.
     pub usual_period: f64,
 }
 
@@ -47,7 +47,7 @@ pub struct Observation {
 pub struct Difference {
     pub old: f64,
     pub new: f64,
-    /// Of `new - old`.
+    /// `low` and `high` bound the confidence interval of `new - old`.
     pub low: f64,
     pub high: f64,
 }

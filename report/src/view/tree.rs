@@ -13,6 +13,7 @@ pub struct Branch {
     pub own: Weight,
     /// With its children's. It is valid once the tree is finished.
     pub total: Weight,
+    /// In `first_child` and `next_sibling`, 0 means none: the root is nobody's child.
     first_child: u32,
     next_sibling: u32,
 }
@@ -21,7 +22,8 @@ pub struct Branch {
 #[derive(Clone)]
 pub struct Tree {
     pub branches: Vec<Branch>,
-    /// Only the branches that do not directly follow their parent. Most do, and are found without it.
+    /// From (parent, label) to the child. A child that directly follows its parent in `branches` is left out, which
+    /// saves most of the hashing.
     by_label: HashMap<(u32, u32), u32>,
 }
 

@@ -88,7 +88,7 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
     let mut tables = Tables::new(selection);
     for (number, (task, mut samples)) in tracks.into_iter().enumerate() {
         let thread = &profile[task];
-        // A reused pid has several.
+        // A reused pid has several main threads. Take the last one that started no later than this thread.
         let main_threads = main_threads.get(&(thread.recording, thread.pid)).map_or(&[][..], Vec::as_slice);
         let main = main_threads
             .iter()

@@ -159,6 +159,7 @@ impl<'a> Tables<'a> {
         let binary = profile[address].binary;
         let name = self.strings.id(Text::Recorded(profile[binary].name));
         let resource = Some(self.resources.id(Resource { binary, name }));
+        // Indexes into `CATEGORIES`.
         let category = match profile[binary].module.kind {
             kind if kind.is_kernel() => 2,
             ModuleKind::Jit => 3,

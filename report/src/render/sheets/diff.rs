@@ -84,7 +84,7 @@ pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
 }
 
 pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
-    /// On a screen, these are only there to show that the busy functions were looked at.
+    /// How many rows within noise a screen gets. They only show that the busy functions were looked at.
     const UNSURE_ROWS: usize = 8;
     let (diff, measure) = (&answer.view, answer.measure());
     let mut columns = ["Change", "Between", "Of total", "Old", "New"].map(Column::for_people).to_vec();

@@ -22,7 +22,7 @@ pub struct Layout {
     /// At most this many rows, in each section. It is the user's choice, and holds for every format.
     pub top: Option<usize>,
     pub percent_limit: f64,
-    /// The user has set that, if only to 0, or has asked for all rows.
+    /// The user has set `percent_limit`, if only to 0, or has asked for all rows.
     pub is_limit_chosen: bool,
     /// The lines that a terminal has for rows, where the user has set no limit.
     pub room: Option<usize>,
@@ -43,7 +43,7 @@ impl Layout {
             .count()
     }
 
-    /// What shares are of.
+    /// The weight that counts as 100%.
     pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
         let mut whole = if self.is_relative { tally.kept(measure) } else { tally.whole(measure) };
         whole += tally.unsampled_weight(measure);

@@ -64,7 +64,7 @@ impl TableLines<'_> {
         let limits = limits(table, self.layout.room);
         let (shown, rest) = table.sections.split_at(limits.sections.min(table.sections.len()));
         for section in shown {
-            self.add_section(lines, section, self.layout.top.unwrap_or(limits.rows_a_section));
+            self.add_section(lines, section, self.layout.top.unwrap_or(limits.rows_per_section));
         }
         if !rest.is_empty() {
             let share = rest.iter().map(|section| section.subtotal).sum::<Weight>().percent_of(self.whole);
@@ -120,21 +120,21 @@ impl TableLines<'_> {
 
 struct Limits {
     sections: usize,
-    rows_a_section: usize,
+    rows_per_section: usize,
 }
 
 /// As much as fits the room.
 fn limits(table: &Table, room: Option<usize>) -> Limits {
-    /// A heading, a blank line and a remark.
+    /// The lines around a section's rows: a heading, a blank line and a remark.
     const AROUND: usize = 3;
     match room {
-        None => Limits { sections: usize::MAX, rows_a_section: usize::MAX },
+        None => Limits { sections: usize::MAX, rows_per_section: usize::MAX },
         Some(room) if table.heading_keys == 0 => {
-            Limits { sections: 1, rows_a_section: room.max(FEWEST_ROWS) }
+            Limits { sections: 1, rows_per_section: room.max(FEWEST_ROWS) }
         }
         Some(room) => {
             let sections = table.sections.len().min((room / (FEWEST_ROWS + AROUND)).max(8)).max(1);
-            Limits { sections, rows_a_section: (room / sections).saturating_sub(AROUND).max(FEWEST_ROWS) }
+            Limits { sections, rows_per_section: (room / sections).saturating_sub(AROUND).max(FEWEST_ROWS) }
         }
     }
 }

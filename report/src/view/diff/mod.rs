@@ -51,7 +51,7 @@ pub struct Diff {
     pub elapsed: Option<Means>,
     /// Of the measure that the rows are of.
     pub total: Total,
-    /// Where the total alone would miss the time in the kernel.
+    /// The scheduler's CPU time. Given only where `total` would miss the time in the kernel.
     pub cpu_time: Option<Total>,
     /// Of the other events that all recordings have.
     pub other_totals: Vec<Total>,
@@ -177,7 +177,7 @@ impl Sides {
         Means::of(&scaled, self.old)
     }
 
-    /// The cost is of one of so many `rows`.
+    /// Compares one row's costs. `rows` is how many rows are compared in all, which widens the interval.
     fn compare(&self, by_recording: impl Iterator<Item = Cost>, rows: usize) -> Difference {
         let mut all = Vec::new();
         for (index, cost) in by_recording.enumerate() {

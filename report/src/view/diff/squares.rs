@@ -25,7 +25,7 @@ pub fn square(profile: &Profile, event: EventId, period: u64) -> f64 {
 /// A tally with the squares in place of the periods, so that a view adds them up as it does the periods.
 pub struct Squares {
     pub tally: Tally,
-    /// What a period of 1 stands for there. The squares themselves could overflow.
+    /// What a period of 1 in `tally` stands for. The squares are scaled to sum to about 2^60, so that they fit a `u64`.
     unit: f64,
 }
 
@@ -59,7 +59,7 @@ impl Squares {
         Ok(Self { tally, unit })
     }
 
-    /// From the same place in a view of the first tally, and in one of `self.tally`.
+    /// `weight` is from a view of the original tally, and `squared` from the same place in a view of `self.tally`.
     pub fn cost(&self, weight: Weight, squared: Weight) -> Cost {
         Cost { sum: weight.period as f64, variance: squared.period as f64 * self.unit }
     }
