@@ -86,7 +86,7 @@ impl CodeFinder {
 
     /// The chunks that `pack --with-code` adds for a binary. `None` if it is not on this machine.
     ///
-    /// A stranger's recording can name any file as a source. So the paths are not taken from it, but from
+    /// A stranger's recording can name any file as a source. So the paths come not from the recording, but from
     /// the debug information of the binary that is on this machine.
     pub fn chunks(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> Option<Vec<Chunk>> {
         let binary = &profile[id];

@@ -6,6 +6,7 @@ pub fn parts(name: &str) -> Option<(&str, &str)> {
     if !["JS", "LazyCompile", "Function", "Script", "Eval"].contains(&kind) || rest.starts_with(':') {
         return None;
     }
+    // These marks tell the tier.
     let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
     // A getter's name has a space, and so may a path.
     let space = [" /", " file:", " node:", " "].iter().find_map(|start| rest.find(start))?;
@@ -16,7 +17,7 @@ pub fn parts(name: &str) -> Option<(&str, &str)> {
     Some((function, without_number(without_number(place))))
 }
 
-/// The same for each tier, and after an edit of the script.
+/// A name without the tier and the position, so that it stays the same across tiers and after an edit of the script.
 pub fn stable_name(name: &str) -> Option<String> {
     parts(name).map(|(function, script)| format!("{function} {script}").trim_start().into())
 }

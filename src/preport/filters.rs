@@ -80,6 +80,7 @@ fn time_range(text: &str) -> Result<Range<u64>, String> {
         "" => Ok(open),
         text => quantity::time(text, Duration::from_secs(1)).map(|time| time.as_nanos() as u64),
     };
+    // A bare start is in seconds. If the end has another unit, as in `100..200ms`, the start is ambiguous.
     let unit = end.trim().trim_start_matches(|digit: char| !digit.is_alphabetic());
     if start.trim().parse().is_ok_and(|bare: f64| bare != 0.0)
         && bound(&format!("1{unit}"), 0) != bound("1", 0)

@@ -41,7 +41,7 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
         return Err(usage("pack keeps every sample; leave out the filters"));
     }
 
-    // What is there is copied as it is, so that chunks of a later release survive.
+    // The original chunks are copied unchanged, so that chunks of a later release survive.
     let mut additions = Writer::continuing(Vec::new());
     for names in added_names {
         let (segment, module) = profile[BinaryId(names.module.0)].home;

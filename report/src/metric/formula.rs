@@ -92,7 +92,7 @@ impl Formula {
         self.steps.iter().filter_map(|step| if let Step::Event(name) = step { Some(&name[..]) } else { None })
     }
 
-    /// `count` gives an event's count by its name. `None` if one is missing, or it would divide by zero.
+    /// `count` gives an event's count by its name. `None` if a count is missing, or the formula would divide by zero.
     pub fn evaluate(&self, count: &dyn Fn(&str) -> Option<f64>) -> Option<f64> {
         let mut stack = Vec::new();
         for step in &self.steps {

@@ -22,7 +22,7 @@ pub struct Metric {
     pub decimals: usize,
     /// The event that it is shown beside.
     pub beside: &'static str,
-    /// The first that can be evaluated gives the value. They call events by their generic names.
+    /// The first formula that can be evaluated gives the value. Formulas call events by their generic names.
     pub formulas: Vec<Formula>,
 }
 
@@ -73,7 +73,7 @@ fn row(
 }
 
 impl Metric {
-    /// `count` gives an event's count by its name. `None` if one is missing, or it would divide by zero.
+    /// `count` gives an event's count by its name. `None` if every formula lacks a count or would divide by zero.
     pub fn evaluate(&self, count: &dyn Fn(&str) -> Option<f64>) -> Option<f64> {
         self.formulas.iter().find_map(|formula| formula.evaluate(count))
     }

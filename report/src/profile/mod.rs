@@ -79,7 +79,7 @@ pub struct Thread {
     pub exit: Option<u64>,
     /// (since, name), by time. The first name also applies before its `since`.
     names: Vec<(u64, TextId)>,
-    /// For a thread that was never given a name.
+    /// The name to show if `names` is empty: a colon and the tid.
     fallback: TextId,
 }
 
@@ -103,7 +103,7 @@ pub struct Binary {
     pub module: Module,
     /// Its file name, or its path where two binaries have the same name.
     pub name: TextId,
-    /// Where the recording first defines it.
+    /// The segment that first defines this binary, and the binary's id in that segment.
     pub home: (SegmentId, ModuleId),
     /// Its bytes, if the recording holds them, as it does the vDSO's.
     pub image: Option<Arc<[u8]>>,

@@ -116,7 +116,8 @@ impl Profile {
 
     /// By file name, or by path where a recording has two binaries with one file name.
     fn name_binaries(&mut self) {
-        // Between recordings, a binary that has moved is still the same row.
+        // Only binaries of one recording can clash, so a binary that moved between recordings keeps its name. The value
+        // is the only path with that file name, or `None` if there are several.
         let mut paths = HashMap::<_, Option<&[u8]>>::default();
         for binary in &self.binaries {
             let path = &binary.module.path[..];
@@ -140,7 +141,7 @@ impl Profile {
         if self.jit_versions.by_address.is_empty() {
             return Ok(());
         }
-        // The earliest time from which a stack differs from what its addresses were at first.
+        // By stack: the earliest time at which the JIT code of any of its frames was replaced.
         let mut differs_from = vec![u64::MAX; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let own = self

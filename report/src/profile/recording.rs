@@ -91,7 +91,7 @@ impl Recording {
         Some(time.running_ns as f64 / time.wanted_ns as f64).filter(|share| *share < NEARLY_ALL)
     }
 
-    /// What an amount of the event would have been had it been on a counter all the time.
+    /// Scales an amount up for multiplexing, as if the event had been on a counter all the time.
     pub(super) fn scaled(&self, event: EventId, amount: u64) -> u64 {
         match self.share_on_counter(event) {
             Some(share) if share > 0.0 => (amount as f64 / share).round() as u64,
@@ -131,13 +131,13 @@ impl Recording {
             .find_map(|((event, id), total)| Some((*id, total.filter(|_| event.kind == EventKind::CpuTime)?)))
     }
 
-    /// How much more the scheduler charged than a clock counted, if that is much.
+    /// The CPU time that the scheduler charged beyond the clock's count, if that excess is significant.
     pub fn unwatched_cpu_time(&self) -> Option<u64> {
         significant_excess(self.cpu_time()?.both(), self.clock()?.1.value)
     }
 }
 
-/// The difference, if it is more than a fifth and more than ticks can explain.
+/// The difference, if it exceeds a fifth of `more_ns` by more than ticks can explain.
 fn significant_excess(more_ns: u64, less_ns: u64) -> Option<u64> {
     /// Two ticks of the times in /proc.
     const SLACK_NS: u64 = 20_000_000;

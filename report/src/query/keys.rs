@@ -37,7 +37,7 @@ pub struct Key {
 pub enum Pick {
     /// The same for all frames of a sample.
     OfSample(fn(&Selection, &Sample) -> u64),
-    /// Its rows have totals, since callers pick other values than the innermost frame does.
+    /// Differs from frame to frame. Only rows by such a key have a total apart from their own cost.
     OfFrame(fn(&Profile, LocationId) -> u64),
 }
 

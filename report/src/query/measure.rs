@@ -28,7 +28,7 @@ impl Measure {
         Self { name: event.name.clone(), unit: event.unit, rate: event.rate, event: id, blocked_time }
     }
 
-    /// Those that have these names. Without names, one for each event.
+    /// The measures that have these names. Without names, there is one measure for each event.
     pub(crate) fn named(profile: &Profile, names: &[String]) -> Result<Vec<Self>, NotFound> {
         let all = Self::all(profile);
         if names.is_empty() {

@@ -45,10 +45,10 @@ pub struct Query {
 /// Which cost a table's rows are sorted by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Order {
-    /// That of the samples taken in the function itself, which reports call "self".
+    /// The cost of the samples taken in the function itself, which reports call "self".
     #[default]
     Own,
-    /// With all that the function called.
+    /// The cost of the function and of all that it called.
     Total,
     /// As `Own`, but without a look at the callers, which is faster. Totals then equal the own costs.
     OwnAlone,

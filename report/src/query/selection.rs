@@ -33,7 +33,7 @@ pub struct Selection<'a> {
     leaves: Kept,
     /// By function. It is empty if none is hidden.
     hidden_functions: Vec<bool>,
-    /// Set if the answer is for sharing.
+    /// The process titles to hide. Set only for a picture or an export that must not tell them.
     pub(super) hidden_titles: Option<Titles>,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Selection<'a> {
         self.measures.first().cloned().ok_or(Error::NoEvents)
     }
 
-    /// Whether it can leave out samples of its events.
+    /// Whether any filter is set that can leave out samples of the chosen events.
     pub fn is_narrowed(&self) -> bool {
         [&self.threads, &self.comms, &self.stacks, &self.leaves].iter().any(|kept| !kept.is_all())
             || !self.filter.cpus.is_empty()
@@ -118,7 +118,7 @@ impl<'a> Selection<'a> {
         (period > 0).then_some(period)
     }
 
-    /// What the filter's time leaves of a sample, given the period that counts.
+    /// Clips a stretch off the CPU to `--time`. `period` is what `kept_period` gave for the sample.
     pub(crate) fn kept_part(&self, sample: &Sample, period: u64) -> Sample {
         match &self.filter.time {
             Some(time) if State::of(sample) != State::Running => {

@@ -38,6 +38,7 @@ pub struct Paint {
 
 /// The same name has the same colour in every graph.
 pub fn colour(label: &Label) -> Rgb {
+    // Each channel of the colour is a base value, plus a part of a span that a byte of the name's hash picks.
     let [a, b, c, _] = crc32fast::hash(label.name.as_bytes()).to_le_bytes();
     let vary = |from: u8, span: u8, by: u8| from + (u16::from(by) * u16::from(span) / 255) as u8;
     match label.kind {

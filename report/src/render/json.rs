@@ -25,7 +25,8 @@ pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
     writeln!(out, "\n  ]\n}}")
 }
 
-/// JSON escapes only the first 32 characters. A terminal obeys others too, and these escapes mean the same.
+/// JSON escapes only the control characters below U+0020, but a terminal obeys others too. This escapes those as well,
+/// which leaves the JSON's meaning unchanged.
 pub fn harmless(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for character in json.chars() {

@@ -95,7 +95,7 @@ fn write_axis(out: &mut dyn Write, timeline: &Timeline, bottom: f64) -> io::Resu
     Ok(())
 }
 
-/// The bars stand on `floor`, before a grey band for the thread's life.
+/// The bars stand on the line y = `floor`, in front of a grey band that spans the thread's life.
 fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f64) -> io::Result<()> {
     const TALLEST: f64 = LANE - 4.0;
     let timeline = &answer.view;

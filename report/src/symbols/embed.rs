@@ -8,7 +8,7 @@ use precord_format::{
 
 use super::demangle::bounded;
 
-/// Leaves room for the longest single chain.
+/// A new chunk starts once the strings take this many bytes. The rest is room for the longest single chain.
 const FULL_BYTES: usize = limits::CHUNK_BYTES / 4;
 
 /// One function in an address's chain of inlined calls.

@@ -12,7 +12,7 @@ use precord_format::{BuildId, NameSource};
 use super::storage::MappedFile;
 use crate::sys::mapping::Mapping;
 
-/// Its address and its bytes, as they are stored.
+/// A section's address, and its bytes as they are stored.
 pub fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<(u64, &'a [u8])> {
     let section = elf.section_by_name(name)?;
     Some((section.address(), section.data().ok()?))

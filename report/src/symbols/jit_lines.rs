@@ -13,7 +13,7 @@ use crate::v8;
 /// What V8 puts in the unused field of the dump's header.
 const V8_MARK: u64 = 0xdead_beef;
 const ELF_HEADER_BYTES: u64 = 64;
-/// What glibc overwrites in a block that is freed.
+/// How many bytes glibc overwrites at the start of a block that is freed.
 const FREED_BYTES: usize = 16;
 /// An address, a line and a column.
 const ENTRY_BYTES: usize = 16;

@@ -42,7 +42,7 @@ fn by_build_id(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {
 }
 
 impl Search {
-    /// It uses the debuginfod servers of the environment, which the default search never does.
+    /// This search uses the debuginfod servers of the environment, which `Search::default` never does.
     pub fn new(symfs: Option<PathBuf>, debug_directories: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
         Self {
             symfs,

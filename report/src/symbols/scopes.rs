@@ -18,7 +18,7 @@ struct Scope {
     is_unnamed: bool,
 }
 
-/// The addresses of a section and of a unit in it.
+/// (the address of `.debug_info` in memory, the unit's offset in that section).
 type UnitKey = (usize, usize);
 
 #[derive(Default)]

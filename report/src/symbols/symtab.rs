@@ -102,7 +102,8 @@ fn code_entry<'a>(
     let mut end = start.saturating_add(symbol.size());
     if is_label {
         let section = elf.section_by_index(section).ok()?;
-        // By its flags, since in a debug file it has no bytes and so is not of the kind `Text`.
+        // Code is told by the section's flags. In a debug file the section has no bytes, and so is not of the kind
+        // `Text`.
         let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
         // Among exported symbols alone, the next one may be many functions away.
         if !is_full_table || !sh_flags.contains(elf::SHF_EXECINSTR) {

@@ -10,6 +10,7 @@ pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
         return name.into();
     }
     let mut short = String::new();
+    // From the most detail to the least: (levels of template arguments to keep, whether to keep the parameters).
     for (depth, keeps_parameters) in [(2, true), (1, true), (1, false), (0, true), (0, false)] {
         short = collapse(name, depth, keeps_parameters);
         if width(&short) <= columns {

@@ -8,7 +8,7 @@ use crate::query::unsampled::{Gap, SURE_PERIODS, matching_cpu_time};
 use crate::query::{Measure, Tally};
 use crate::text::units::{amount, percent};
 
-/// With fewer, even a function at 50% is uncertain by ten points.
+/// With fewer samples, even a function at 50% is uncertain by ten points.
 const FEW_SAMPLES: u64 = 100;
 
 const MILLISECOND: f64 = 1e6;
@@ -142,7 +142,7 @@ pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Optio
     } else if was_idle {
         "the program mostly waited, so record with --off-cpu to see where".into()
     } else if profile.recordings.iter().any(|one| one.unwatched_cpu_time().is_some()) {
-        // It did run, and other notes say why that was not seen.
+        // The program did run, and other notes say why that time was not sampled.
         String::new()
     } else {
         format!("record for longer, or {}", how_to_sample_faster(measure.rate))

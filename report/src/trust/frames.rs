@@ -77,7 +77,7 @@ fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
     binaries
 }
 
-/// Of the samples whose innermost address matches.
+/// By binary: the weight of the samples whose innermost address matches.
 fn weights_by_binary(
     profile: &Profile,
     tally: &Tally,

@@ -38,7 +38,7 @@ pub enum Emphasis {
     Bold,
     /// Bold, and across all columns.
     Note,
-    /// The same, but cut at its start if it is too long.
+    /// As `Note`, but cut at its start if it is too long.
     Path,
 }
 

@@ -83,7 +83,7 @@ pub fn run(app: &mut App, must_end: &dyn Fn() -> bool) -> io::Result<()> {
             screen.0.draw(|frame| app.draw(frame))?;
         }
         is_stale = false;
-        // All that is waiting, so that a key held down does not run on after it is let go.
+        // Handle every waiting event before drawing, so that a key held down does not run on after it is let go.
         while !app.has_quit
             && let Ok(event) = events.recv_timeout(if is_stale { Duration::ZERO } else { TICK })
         {

@@ -53,9 +53,10 @@ pub struct Problem {
     pub remedy: String,
 }
 
+/// How well one binary could be named and unwound.
 pub struct BinaryInfo<'a> {
     pub binary: &'a Binary,
-    /// Taken in it.
+    /// The samples whose innermost frame is in this binary.
     pub samples: u64,
     pub problems: Vec<Problem>,
 }

@@ -48,7 +48,8 @@ fn name_in_formulas(event: &Event) -> Option<&str> {
     if event.kind == EventKind::CpuTime { Some(CLOCK) } else { event.generic_name.as_deref() }
 }
 
-/// instructions:u over cycles:k would mean nothing, nor would one type of core over all.
+/// A ratio needs events of one scope: instructions:u over cycles:k would mean nothing, nor would one type of core over
+/// all types.
 fn have_same_scope(a: &Event, b: &Event) -> bool {
     a.user == b.user && a.kernel == b.kernel && a.core_type == b.core_type
 }

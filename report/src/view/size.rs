@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::query::{Measure, Selection, Tally};
 
-/// What a tree may hold beyond the profile's own frames. That many take about 1 GB.
+/// How many frames a tree may hold beyond the profile's own. This many take about 1 GB.
 pub(super) const MOST_ADDED_FRAMES: u64 = 16_000_000;
 
 /// `what` names the things that are counted, for the error.

@@ -123,7 +123,7 @@ struct Labels<'a> {
 }
 
 impl<'a> Labels<'a> {
-    /// That of a sample without frames, and of every frame if no key is about frames.
+    /// The label of a sample without frames, and of every frame if no key is about frames.
     const NOTHING: u32 = 0;
 
     fn new(profile: &'a Profile, keys: &[Key]) -> Self {
@@ -269,7 +269,7 @@ fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     let named = keys.iter().position(|key| *key == Key::SYM).unwrap_or(keys.len() - 1);
     let mut values = vec![Value::Empty; keys.len()];
     values[named] = name.into();
-    // No key picks these numbers.
+    // The identity must differ from every other row's, and no key picks the numbers just below `NONE`.
     let mut identity = vec![NONE - 1; keys.len()];
     identity[named] -= number;
     Row { values, identity, own: weight, total: weight }

@@ -43,7 +43,7 @@ impl Query {
         Ok(Answer::new(selection, tally, timeline))
     }
 
-    /// The same, for sharing.
+    /// As `timeline`, with arguments and process titles hidden for sharing.
     pub fn timeline_picture<'a>(
         &self,
         profile: &'a Profile,

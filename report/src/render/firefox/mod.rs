@@ -26,7 +26,7 @@ struct Sample {
     is_running: bool,
 }
 
-/// Its name, and its value in a row.
+/// A column's name, and the function that gives its value in a row.
 type Column<'a, Row> = (&'a str, &'a dyn Fn(&Row) -> Json);
 
 fn write_columns<Row>(out: &mut dyn Write, rows: &[Row], columns: &[Column<Row>]) -> io::Result<()> {
@@ -44,7 +44,8 @@ fn write_columns<Row>(out: &mut dyn Write, rows: &[Row], columns: &[Column<Row>]
     Ok(())
 }
 
-/// As a member of a JSON object, with a comma after it. The columns must hold no users' text.
+/// Writes a table as a member of a JSON object, with a comma after it. The columns must hold no recorded text, because
+/// they do not pass through `harmless`.
 fn write_table<Row>(
     out: &mut dyn Write,
     name: &str,
@@ -103,7 +104,7 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
         }
         write_samples(out, &samples, &tables, measure)?;
         tables.write(out)?;
-        // The object's other members, and its end.
+        // The thread's other members and its closing brace. `[1..]` drops the opening brace, which is already written.
         write!(out, "{}", &harmless(&about_thread(selection, task, main).to_string())[1..])?;
     }
     writeln!(out, "]}}")

@@ -40,7 +40,7 @@ fn describe_run(recording: &Recording, run: Option<&Run>) -> String {
     }
 }
 
-/// With a space in front, or nothing.
+/// The rate in words with a space in front, such as " at 999 Hz". Empty if every event is recorded.
 pub fn rate_of(rate: Rate, unit: Unit) -> String {
     match rate {
         Rate::Frequency(frequency) => format!(" at {} Hz", count(frequency)),

@@ -24,7 +24,7 @@ pub fn sheet(answer: &Answer<Tables>, layout: Layout) -> Sheet {
         row.weights.iter().zip(&wholes).map(|(weight, whole)| weight.percent_of(*whole)).collect::<Vec<_>>()
     };
     let largest = |row: &JoinedRow| shares(row).into_iter().fold(0.0, f64::max);
-    // A row that matters to any of the events must not be lost among the first one's small ones.
+    // Rows are chosen by their largest share of any event, so that a row that is small in the first event is not lost.
     let mut by_largest: Vec<_> = (0..rows.len()).collect();
     by_largest.sort_by(|a, b| largest(&rows[*b]).total_cmp(&largest(&rows[*a])));
     let count = layout.rows_shown(by_largest.iter().map(|index| largest(&rows[*index])));

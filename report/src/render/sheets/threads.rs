@@ -52,7 +52,7 @@ fn cells(answer: &Answer<Threads>, row: &ThreadRow, wholes: &[Weight]) -> Vec<(C
     cells.push((Column::new("lifetime_ns", "Lived"), time(row.lived)));
     for ((measure, weight), whole) in answer.selection.measures.iter().zip(&row.weights).zip(wholes) {
         let name = format!("{}_percent", measure.name);
-        // For people, the times that follow say it better.
+        // People get no share of blocked time: the Waiting and Preempted columns say more.
         let share = if measure.is_only_blocked_time() {
             Column::for_programs(name)
         } else {
