@@ -89,7 +89,8 @@ pub fn run(options: &Options) -> Result<()> {
         if let Some(path) = &options.output.flamegraph {
             request.flame_graph(path)?;
         }
-        let as_format = options.picture().filter(|_| options.format() == Format::Svg);
+        let output = options.output.output.as_deref().unwrap_or(Path::new("-"));
+        let as_format = (options.format() == Format::Svg).then_some(output);
         return match svg.as_deref().or(as_format) {
             Some(path) => request.timeline_picture(path),
             None => request.timeline(),

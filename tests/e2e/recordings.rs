@@ -107,6 +107,14 @@ fn the_flame_graph_is_the_same_each_time_and_has_the_real_unit() {
 }
 
 #[test]
+fn a_timeline_and_a_flame_graph_each_go_to_their_own_file() {
+    let sandbox = split();
+    sandbox.ok("preport timeline -o timeline.svg --flamegraph flame.svg");
+    sandbox.ok("preport --flamegraph alone.svg && cmp flame.svg alone.svg");
+    sandbox.ok("preport timeline --svg alone.svg && cmp timeline.svg alone.svg");
+}
+
+#[test]
 fn tables_fit_the_terminal_and_obey_no_color() {
     let sandbox = split();
     for (variable, has_colour) in [("", true), ("NO_COLOR=1", false)] {
