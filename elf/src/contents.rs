@@ -1,4 +1,4 @@
-//! What a recorder asks of whoever names its addresses. The answer is `Names`.
+//! A recorder's request for the function names of a module's addresses. The answer is `precord_format::Names`.
 
 use std::fs::File;
 use std::io::Read;
@@ -12,6 +12,7 @@ use crate::{BinaryFile, ElfIdentity};
 #[derive(Clone, Debug)]
 pub enum Contents {
     File(BinaryFile),
+    /// The whole binary in memory: the vdso, or a copy of a small file.
     Image(Arc<[u8]>),
     /// What a JIT's runtime wrote about its code.
     Jit(JitFiles),
@@ -50,9 +51,12 @@ impl Contents {
 
 #[derive(Clone, Debug, Default)]
 pub struct JitFiles {
+    /// The jitdump, `jit-PID.dump`.
     pub dump: Option<Arc<File>>,
+    /// The perf map, `perf-PID.map`.
     pub map: Option<Arc<File>>,
-    /// A perf map has no times. These are (time, length): what lies past that length was written later.
+    /// Dates the perf map's entries, which have no timestamps. Each pair is (time, length in bytes): the bytes past
+    /// that length were written after that time.
     pub map_lengths: Vec<(Timestamp, u64)>,
 }
 
@@ -61,7 +65,7 @@ pub struct NameRequest {
     pub id: ModuleId,
     pub module: Module,
     pub contents: Contents,
-    /// The root directory of the process, where that is not ours. Its debug files are found there.
+    /// The process's root directory, if it differs from the recorder's. Debug files are looked up under it.
     pub root: Option<Arc<File>>,
     /// Ascending, without repeats.
     pub offsets: Vec<FileOffset>,

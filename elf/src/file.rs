@@ -1,4 +1,4 @@
-//! A binary's file. It is read and not mapped, because it can be cut short while we use it.
+//! A binary's file. It is read and not mapped, because access to a mapping of a truncated file raises SIGBUS.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Opening a device can have effects, and opening a pipe can block.
+/// Opens only a regular file: opening a device can have side effects, and opening a pipe can block.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
@@ -16,7 +16,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 #[derive(Clone, Debug)]
 pub struct BinaryFile {
-    /// `None` if too many files are open. It is then opened by its path each time.
+    /// `None` if too many files are open. The file is then opened by `path` for each read.
     pub handle: Option<Arc<File>>,
     /// Where the recorder found it, which for a container is not the module's path.
     pub path: PathBuf,
@@ -70,7 +70,7 @@ impl FileVersion {
     }
 }
 
-/// Reads a file without moving the position that its other users share.
+/// Reads with `pread`, so the file offset that all users of the handle share does not move.
 pub struct FileReader {
     file: Arc<File>,
     position: u64,

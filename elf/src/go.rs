@@ -31,7 +31,8 @@ pub fn go_functions<'a>(
     };
     let text = header(3).filter(|text| *text != 0).or_else(in_module)?;
     Some((0..count).map_while(move |index| {
-        // An entry is the function's start and the place of its description. The next entry's start is its end.
+        // An entry is the function's start, relative to `text`, and the offset of its `_func`. The function ends where
+        // the next entry's function starts.
         let field = |offset: u64| word::<4>(entries, 8 * index + offset);
         let (start, function, end) = (field(0), field(4), field(8));
         let name = names.get(word::<4>(entries, function? + 4)? as usize..)?;

@@ -5,20 +5,20 @@ use precord_format::{BuildId, CodeRange, FileOffset, Module, Pid, Timestamp};
 
 use crate::{Contents, FileVersion};
 
-/// A damaged or hostile file could otherwise make a module of any size.
-const LONGEST_BUILD_ID: usize = 64;
+/// Without these limits, a damaged or hostile file could make a `Module` of any size.
+const MAX_BUILD_ID_BYTES: usize = 64;
 const MOST_CODE_RANGES: usize = 16;
 
 /// The kernel and perf pass on at most 20 bytes of an id, and old versions of perf pad a shorter one with zeros.
 pub fn is_same_build(a: &BuildId, b: &BuildId) -> bool {
-    const PASSED_ON: usize = 20;
+    const COMPARED_BYTES: usize = 20;
     let byte = |id: &BuildId, index: usize| id.0.get(index).copied().unwrap_or(0);
-    (0..PASSED_ON).all(|index| byte(a, index) == byte(b, index))
+    (0..COMPARED_BYTES).all(|index| byte(a, index) == byte(b, index))
 }
 
 pub fn build_id_of<'a>(elf: &impl Object<'a>) -> Option<BuildId> {
     let id = elf.build_id().ok()??;
-    Some(BuildId(id.iter().copied().take(LONGEST_BUILD_ID).collect()))
+    Some(BuildId(id.iter().copied().take(MAX_BUILD_ID_BYTES).collect()))
 }
 
 pub struct ElfIdentity {
@@ -50,7 +50,8 @@ impl ElfIdentity {
         self.build_id.as_ref().is_some_and(|own| is_same_build(own, wanted))
     }
 
-    /// Completes what a record said of the module. `version` is that of its file, if it has one.
+    /// Adds the build id, code ranges and modification time to `module`, which came from a mapping record. `version` is
+    /// that of the module's file, if it has one.
     pub fn describe(self, module: Module, version: Option<FileVersion>) -> Module {
         let modified = version.map(|version| version.modified_ns / 1_000_000_000);
         // Without a build id, the exact time tells apart two builds that were made within one second.

@@ -1,7 +1,7 @@
 //! What both the recorder and the reports need of a binary.
 //!
-//! `file` opens one, and `contents` is how it is handed from the recorder to whoever names its addresses.
-//! `identity` reads its build id and says whether two ids match. `go` reads Go's table of functions.
+//! `file` opens a binary. `contents` passes a binary from the recorder to the code that names its addresses. `identity`
+//! reads a build id and compares two. `go` reads Go's table of functions.
 
 #![forbid(unsafe_code)]
 

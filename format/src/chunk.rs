@@ -24,6 +24,7 @@ pub enum Chunk {
     Image(Image),
     Names(Names),
     Totals(Totals),
+    /// Marks the recording as complete. A file without it was cut short.
     End,
     Code(Code),
     Excerpt(Excerpt),

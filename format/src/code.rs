@@ -1,4 +1,4 @@
-//! Where code lives.
+//! Modules (binaries and other regions of code), and the frames that point into them.
 
 use std::fmt;
 
@@ -25,7 +25,8 @@ codes! {
         Jit = 5,
         /// Addresses outside every known mapping.
         Unmapped = 6,
-        /// Stands for the kernel in an event that excludes it. A sample's interrupt comes late, and can land there.
+        /// A placeholder for the kernel in an event that excludes it. A sample's interrupt can be delayed (skid) until
+        /// the thread has entered the kernel.
         Skid = 7,
         /// An interpreter's functions. They have no addresses, so each offset only numbers a function and line.
         Interpreted = 8,
@@ -62,7 +63,8 @@ pub struct Module {
     pub build_id: Option<BuildId>,
     /// For a module without a file, the runtime address of offset 0.
     pub base: u64,
-    /// Debug information is keyed by the linker's addresses. With these, it can be used without the binary.
+    /// Debug information is keyed by link-time addresses. These ranges convert file offsets to such addresses without
+    /// the binary.
     pub code: Vec<CodeRange>,
     /// When the file was last changed, in seconds since 1970.
     pub modified: Option<u64>,
@@ -111,16 +113,18 @@ impl FrameKind {
 codes! {
     /// How a frame was found.
     UnwindMethod {
+        /// The innermost frame: the sample gave its address.
         Sampled = 1,
+        /// From the binary's unwind tables (call frame information).
         Tables = 2,
         /// From the call chain that the kernel collected.
         CallChain = 3,
         FramePointer = 4,
         /// By following the callee's instructions to its return.
         Instructions = 5,
-        /// Beyond the copy of the stack: from the running thread, a moment after the sample.
+        /// The frame lay beyond the sample's copy of the stack. It was read from the running thread shortly afterwards.
         ReadLater = 6,
-        /// The sample's source gave the frame as it is.
+        /// The sample's source supplied the frame, so no unwinding was needed.
         Given = 7,
     }
 }
@@ -154,6 +158,6 @@ pub struct Excerpt {
     pub path: String,
     /// When the file was last changed, in seconds since 1970.
     pub modified: Option<u64>,
-    /// (number from 1, text).
+    /// (line number, counted from 1; text).
     pub lines: Vec<(u32, String)>,
 }

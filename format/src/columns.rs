@@ -11,7 +11,8 @@ pub enum Transform {
     Plain,
     /// The difference from the row before, for values that rise slowly.
     Delta,
-    /// For ids that are handed out in order of first use. A value one above the largest so far is stored as zero.
+    /// For ids that are assigned in order of first use. The next new id, which is one above the largest so far, is
+    /// stored as zero. Smaller values are stored plus one, and larger values unchanged.
     Fresh,
 }
 
@@ -23,7 +24,7 @@ struct Head {
     base: u64,
     /// Zero if all values equal `base`. The body is then empty.
     step: u64,
-    /// The length of the body.
+    /// The length of the body, which is the column's encoded values.
     bytes: u32,
 }
 
@@ -102,7 +103,7 @@ impl<'a> ColumnReader<'a> {
         Ok(values)
     }
 
-    /// Like `column`, for a column that is usually absent. The result is then empty, which saves making its zeros.
+    /// Like `column`, but an absent column gives an empty vector, which avoids allocating zeros.
     pub fn rare_column(&self, id: u8) -> Result<Vec<u64>, Error> {
         if self.columns.iter().any(|(head, _)| head.id == id) { self.column(id) } else { Ok(Vec::new()) }
     }
@@ -118,6 +119,7 @@ impl<'a> ColumnReader<'a> {
 }
 
 impl Transform {
+    /// `state` starts at zero. It holds the previous value for `Delta`, and the largest value so far for `Fresh`.
     fn apply(self, value: u64, state: &mut u64) -> u64 {
         match self {
             Self::Plain => value,

@@ -1,4 +1,4 @@
-//! What a recording's samples are of.
+//! The events that a recording samples.
 
 use bincode::{Decode, Encode};
 
@@ -24,15 +24,16 @@ codes! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Rate {
-    /// Samples a second.
+    /// Samples per second.
     Frequency(u64),
-    /// Events a sample.
+    /// Events per sample.
     Period(u64),
-    /// Each sample states what it stands for: a group member's share, or time spent blocked.
+    /// There is no set rate. Each sample has a measured amount: the increase of a group member's counter, or time spent
+    /// blocked.
     Measured,
 }
 
-/// An event as it was really opened.
+/// An event with the settings that it was opened with, which can differ from those requested.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Event {
     /// As the user wrote it.
@@ -42,19 +43,20 @@ pub struct Event {
     pub rate: Rate,
     /// The event's name on every machine, such as `cycles`, however the user spelled it. `None` if it has no such name.
     pub generic_name: Option<String>,
-    /// The type of core, if the event counted on only one type. Only counts of the same cores can be divided.
+    /// The type of core, if the event counted on only one type. A ratio of two events is valid only if their core types
+    /// match.
     pub core_type: Option<String>,
-    /// The attr's `precise_ip`, from 0 to 3.
+    /// `perf_event_attr`'s `precise_ip`, from 0 to 3.
     pub precision: u8,
     /// Whether the event counted in user space.
     pub user: bool,
     /// Whether the event counted in the kernel.
     pub kernel: bool,
-    /// Kernel samples were wanted, and refused.
+    /// Kernel samples were requested, but the kernel did not permit them.
     pub kernel_refused: bool,
     /// The optional fields that the event's samples can have.
     pub fields: Vec<Field>,
-    /// The default event that this one stands in for, and why.
+    /// If this event replaces a default event that was unavailable: which event, and why.
     pub fallback: Option<String>,
 }
 

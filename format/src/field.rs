@@ -14,7 +14,7 @@ impl Field {
     pub const ALL: [Self; 2] = [Self::DataAddress, Self::Span];
 }
 
-/// One sample's fields. Zero stands for none.
+/// One sample's fields. A value of zero means that the field is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fields([u64; Field::ALL.len()]);
 

@@ -1,4 +1,4 @@
-//! Numbers that must not be mixed up.
+//! Newtypes for ids, times and offsets.
 
 use bincode::{Decode, Encode};
 
@@ -17,7 +17,7 @@ numbers! {
     Timestamp(u64);
     /// A place in a module: an offset in its file or, where it has no file, from its `base`.
     FileOffset(u64);
-    /// The ids below count from zero again in each segment.
+    /// A segment is a part of the recording that can be read alone. The ids below restart in each segment.
     SegmentId(u32);
     EventId(u32);
     TaskId(u32);

@@ -3,9 +3,9 @@
 //! What it holds: `ids`, `run` (command and machine), `event`, `task`, `code` (modules and frames), `stack`,
 //! `sample` with its optional `field`s, `names`, and `outcome` (losses and totals).
 //!
-//! On the way to the file, and in reverse on the way back: `chunk` groups those values, `payload` and
-//! `columns` encode one chunk, `envelope` frames it, and `writer` and `reader` keep the stream.
-//! `version1` reads what the first version laid out differently.
+//! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload` and `columns`
+//! encode one chunk, and `envelope` adds its header. `writer` and `reader` handle the sequence of chunks. `version1`
+//! reads what the first format version laid out differently.
 
 #![forbid(unsafe_code)]
 

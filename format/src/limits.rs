@@ -1,4 +1,4 @@
-//! Bounds that the writer keeps and the reader enforces, so that a small file cannot ask for much memory.
+//! Limits that the writer obeys and the reader enforces, so that a small file cannot cause a large allocation.
 
 /// Bytes in one chunk's payload, compressed or not.
 pub const CHUNK_BYTES: usize = 16 << 20;

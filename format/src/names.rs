@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 use crate::{FileOffset, ModuleId, Timestamp};
 
 codes! {
-    /// The best that was found for a module, from poorest to richest.
+    /// Where a module's names came from. If there were several sources, this is the most detailed one.
     NameSource {
         Nothing = 1,
         DynamicSymbols = 2,
@@ -26,6 +26,7 @@ codes! {
     NameProblem {
         /// The binary has no symbol for them.
         Stripped = 1,
+        /// The binary was not found.
         Missing = 2,
         /// The file at that path is another build.
         Changed = 3,
@@ -38,8 +39,9 @@ codes! {
         OtherKernel = 7,
         /// Generated code that its runtime did not describe.
         NoJitMap = 8,
+        /// The addresses lie outside every known mapping.
         Unmapped = 9,
-        /// It was deleted while it ran, and this user could not reach it through /proc.
+        /// The binary was deleted while it ran, and this user could not open it through /proc.
         Deleted = 10,
     }
 }
@@ -66,7 +68,7 @@ pub struct Symbol {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressName {
     pub offset: FileOffset,
-    /// When this name begins to hold. JIT code can be replaced, so one offset can have several names in turn.
+    /// The time from which this name is valid. JIT code can be replaced, so one offset can have several names in turn.
     pub since: Timestamp,
     pub symbol: Option<Symbol>,
     /// A range of `Names::locations`: the function, then those inlined into it. Empty if it has no name.
@@ -85,7 +87,7 @@ pub struct Names {
     /// Demangled function names, and source paths.
     pub strings: Vec<String>,
     pub addresses: Vec<AddressName>,
-    /// The chains of `addresses`, one after the other.
+    /// The inline chains of all `addresses`, concatenated.
     pub locations: Vec<Location>,
 }
 

@@ -1,4 +1,4 @@
-//! What went missing on the way, and how the run ended.
+//! Lost records, and the totals at the end of the run.
 
 use bincode::{Decode, Encode};
 
@@ -6,7 +6,7 @@ use crate::{EventId, Timestamp};
 
 codes! {
     LossKind {
-        /// Samples that found the kernel's ring full.
+        /// Samples that the kernel dropped because its ring buffer was full.
         RingFull = 1,
         /// Samples that the recorder dropped because it was behind.
         QueueFull = 2,
@@ -14,7 +14,7 @@ codes! {
         TaskRecords = 3,
         /// Times that the kernel paused the event for sampling too fast.
         Throttled = 4,
-        /// Samples that the kernel or the hardware did not deliver, with no word of a full ring.
+        /// Samples that the kernel or the hardware did not deliver, although no full ring buffer was reported.
         Skipped = 5,
         /// Records that could not be parsed.
         Unreadable = 6,
@@ -44,7 +44,7 @@ pub struct EventTotal {
     pub running_ns: u64,
 }
 
-/// How much of the recording so far a hardware event has spent on a counter.
+/// How long a hardware event has been counting so far. With multiplexing, `running_ns` is less than `wanted_ns`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct CounterTime {
     pub event: EventId,
@@ -86,7 +86,7 @@ pub struct Totals {
     pub end: Timestamp,
     /// By event id; `None` where the counter could not be read.
     pub events: Vec<Option<EventTotal>>,
-    /// What the target used, by the scheduler's accounts. `None` for whole CPUs, and zero if it could not be read.
+    /// The target's CPU time, from the scheduler. `None` if whole CPUs were recorded, and zero if it could not be read.
     pub cpu_time: Option<CpuTime>,
     /// `None` if there was no command, or it was still running.
     pub exit: Option<Exit>,
@@ -95,7 +95,7 @@ pub struct Totals {
 /// Something that the recorder noticed, in words.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Remark {
-    /// The remark bears on whether the numbers can be trusted, so every report should open with it.
+    /// The remark casts doubt on the numbers, so every report should show it first.
     pub is_doubt: bool,
     pub text: String,
 }

@@ -30,7 +30,7 @@ impl Output {
         bincode::encode_into_std_write(value, &mut self.bytes, config()).map(drop).map_err(Error::malformed)
     }
 
-    /// Each row follows its own length, so that a later release can add fields to it.
+    /// Each row is prefixed with its length (a "sized row"), so that a later release can add fields to it.
     fn rows(&mut self, rows: &[impl Encode]) -> Result<(), Error> {
         self.record(&rows.len())?;
         let mut encoded = Self::default();
@@ -71,7 +71,7 @@ impl<'a> Input<'a> {
         self.0.split_off(..count).ok_or_else(|| Error::malformed("a row or a column is cut short"))
     }
 
-    /// What follows the known fields of a sized row is ignored.
+    /// `are_sized` says that each row is prefixed with its length. Bytes after such a row's known fields are ignored.
     fn rows<T: Decode<()>>(&mut self, are_sized: bool) -> Result<Vec<T>, Error> {
         if !are_sized {
             return self.record();
@@ -165,12 +165,13 @@ fn encode_frames(table: &Table<Frame>, out: &mut Output) -> Result<(), Error> {
 fn decode_frames(input: &mut Input) -> Result<Table<Frame>, Error> {
     let first = input.record()?;
     let columns = ColumnReader::read(input)?;
-    let (module, offset, how) = (columns.narrow_column(1)?, columns.column(2)?, columns.column(3)?);
+    let (module, offset, kind_and_method) =
+        (columns.narrow_column(1)?, columns.column(2)?, columns.column(3)?);
     let rows = (0..columns.rows()).map(|row| Frame {
         module: ModuleId(module[row]),
         offset: FileOffset(offset[row]),
-        kind: FrameKind::from_code(how[row] & 3),
-        method: UnwindMethod::from_code(how[row] >> 2),
+        kind: FrameKind::from_code(kind_and_method[row] & 3),
+        method: UnwindMethod::from_code(kind_and_method[row] >> 2),
     });
     Ok(Table { first, rows: rows.collect() })
 }

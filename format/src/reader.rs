@@ -41,7 +41,7 @@ pub struct Reader<R> {
     buffer: Vec<u8>,
     /// How much of `buffer` is used up.
     consumed: usize,
-    /// The place in the file of `buffer[consumed]`.
+    /// The file offset of `buffer[consumed]`.
     position: u64,
     damaged_header: bool,
 }
@@ -72,12 +72,12 @@ impl<R: Read> Reader<R> {
         Ok(reader)
     }
 
-    /// Reads on from a chunk's start, which `source` has already been moved to.
+    /// Continues reading at `position`, where a chunk starts. The caller must have moved `source` there.
     pub fn resume(source: R, position: u64) -> Self {
         Self { source, buffer: Vec::new(), consumed: 0, position, damaged_header: false }
     }
 
-    /// `None` at the end of what is there. If the source grows, a later call goes on from the same place.
+    /// `None` if no whole chunk is left. If the source grows, a later call continues from the same position.
     pub fn next_item(&mut self) -> Result<Option<Item>, Error> {
         if std::mem::take(&mut self.damaged_header) {
             return Ok(Some(Item::Damage { bytes: FILE_HEADER_BYTES }));
@@ -136,7 +136,8 @@ impl<R: Read> Reader<R> {
         self.position += bytes as u64;
     }
 
-    /// Waits for no more than `wanted` bytes, so that a pipe's chunks are seen as they come.
+    /// Reads until `wanted` unread bytes are buffered or the source ends. It never blocks for more, so a pipe's chunks
+    /// are seen as they arrive.
     fn fill(&mut self, wanted: usize) -> io::Result<()> {
         while self.unread().len() < wanted {
             self.buffer.drain(..std::mem::take(&mut self.consumed));

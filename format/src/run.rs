@@ -39,11 +39,11 @@ pub struct Run {
     pub recorder: String,
     /// The launched command's arguments. Empty if there was none.
     pub command: Vec<Vec<u8>>,
-    /// What was watched, in words, if that is not the command.
+    /// A description of what was profiled, if that is not the command.
     pub target: String,
     pub host: String,
     pub kernel: String,
-    /// Tells whether a kernel address still means the same.
+    /// Identifies the boot. Kernel addresses are valid only within one boot.
     pub boot_id: String,
     pub arch: Arch,
     pub cpus: u32,

@@ -4,9 +4,9 @@ use crate::{EventId, Field, Fields, StackId, TaskId, Timestamp};
 pub struct SampleFlags(pub u32);
 
 impl SampleFlags {
-    /// The period is time off the CPU, which the thread gave up to wait for something.
+    /// The period is time off the CPU, during which the thread was blocked.
     pub const WAITING: Self = Self(1);
-    /// The period is time off the CPU, which was taken from the thread.
+    /// The period is time off the CPU, during which the thread was preempted but runnable.
     pub const PREEMPTED: Self = Self(2);
 
     pub fn contains(self, flags: Self) -> bool {
@@ -29,6 +29,7 @@ pub struct Sample {
 
 /// A sample of off-CPU time covers a range of time, and not a moment.
 impl Sample {
+    /// The range of time that the sample covers, in nanoseconds.
     pub fn stretch(&self) -> std::ops::Range<u64> {
         self.time.0..self.time.0.saturating_add(self.length())
     }

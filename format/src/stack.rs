@@ -1,11 +1,11 @@
-//! Stacks are paths in a prefix tree whose roots are the reasons for which a stack can end.
+//! Stacks are paths in a prefix tree. The tree has one root for each `StackEnd`, the reason why unwinding stopped.
 
 use crate::{FrameId, StackId};
 
 codes! {
     /// Why there is no frame beyond the outermost one.
     StackEnd {
-        /// It is the thread's first frame: the stack is complete.
+        /// The frame is the thread's entry function: the stack is complete.
         Root = 1,
         /// The stack is larger than the copy that the sample asked for.
         CopyLimit = 2,
@@ -21,23 +21,24 @@ codes! {
         DepthLimit = 9,
         /// Stacks were not asked for.
         NotRecorded = 10,
-        /// The kernel's chain of frame pointers stopped at a frame that is not known to be the thread's first.
+        /// The kernel's chain of frame pointers stopped at a frame that is not known to be the thread's outermost.
         FramePointerEnd = 11,
         /// The process is of an architecture that is not unwound.
         ForeignAbi = 12,
-        /// The stack was dropped to keep up; the sample's weight still counts.
+        /// The stack was dropped because the recorder was behind. The sample's period still counts.
         Dropped = 13,
         /// The kernel does not give this user a stack for this event.
         Forbidden = 14,
         /// The rest is in a damaged part of the file.
         Damaged = 15,
-        /// The sample is precise, so its address is from an earlier moment than its stack, and the two disagree.
+        /// A precise sample's address is captured earlier than its stack. Here the stack could not be confirmed to
+        /// belong to that address.
         Precise = 16,
     }
 }
 
 impl StackId {
-    /// Ids below this one are roots: the empty stack that ends for the reason with that code.
+    /// Ids below this one are the tree's roots. Each is an empty stack, whose id is the code of its `StackEnd`.
     pub const FIRST_NODE: Self = Self(64);
 
     pub fn empty(end: StackEnd) -> Self {

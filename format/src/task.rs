@@ -13,8 +13,9 @@ pub struct Task {
 
 codes! {
     TaskChangeKind {
+        /// The first name seen for the thread, or a rename without an exec.
         Named = 1,
-        /// It began another program, and took that program's name.
+        /// The thread called exec, and took the new program's name.
         Exec = 2,
         Exited = 3,
     }

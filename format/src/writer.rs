@@ -7,7 +7,8 @@ use crate::payload::{self, Output};
 use crate::{Chunk, Error, Packed, SegmentId, limits};
 
 const COMPRESSION_LEVEL: i32 = 5;
-/// A zstd block has one entropy table. For a shorter section, a block of its own costs more than it saves.
+/// A section of at least this size gets its own zstd block, and so its own entropy table. For a shorter section, the
+/// table would cost more than it saves.
 const OWN_BLOCK_BYTES: usize = 256;
 
 /// Appends chunks to a recording. Nothing reaches the sink before `flush`.

@@ -1,25 +1,25 @@
-//! What a compressed perf.data may cost. zstd expands a byte to as many as 32,000, so a small file could
-//! otherwise take any amount of time, memory and temporary disk space.
+//! Limits on the resources that importing a compressed perf.data may use. zstd expands a byte to as many as 32,000, so
+//! a small file could otherwise take any amount of time, memory and temporary disk space.
 
 use super::Error;
 use crate::recorder::Recorder;
 
-/// Allows `free` to any file, and `per_byte` more for each compressed byte that has been read.
+/// Allows `base` to any file, and `per_byte` more for each compressed byte that has been read.
 struct Limit {
-    free: u64,
+    base: u64,
     per_byte: u64,
     what: &'static str,
 }
 
 /// Stack copies that are mostly unused compress best: about 1,500 to 1.
-const BYTES: Limit = Limit { free: 64 << 20, per_byte: 5000, what: "bytes of records" };
-/// Each real record has a time of its own, which takes a byte or more.
-const RECORDS: Limit = Limit { free: 1 << 20, per_byte: 4, what: "records" };
+const BYTES: Limit = Limit { base: 64 << 20, per_byte: 5000, what: "bytes of records" };
+/// Each real record has a distinct timestamp, which takes at least one byte even when compressed.
+const RECORDS: Limit = Limit { base: 1 << 20, per_byte: 4, what: "records" };
 const STEPS: Limit =
-    Limit { free: 1 << 28, per_byte: 4096, what: "steps to follow its mappings and threads" };
-const DISK: Limit = Limit { free: 64 << 20, per_byte: 10, what: "bytes of temporary disk space" };
+    Limit { base: 1 << 28, per_byte: 4096, what: "steps to follow its mappings and threads" };
+const DISK: Limit = Limit { base: 64 << 20, per_byte: 10, what: "bytes of temporary disk space" };
 const MEMORY: Limit =
-    Limit { free: 512 << 20, per_byte: 0, what: "bytes of memory for its threads and mappings" };
+    Limit { base: 512 << 20, per_byte: 0, what: "bytes of memory for its threads and mappings" };
 
 /// What has come out of the compressed records so far.
 #[derive(Clone, Copy, Default)]
@@ -31,9 +31,9 @@ pub struct Expansion {
 
 impl Limit {
     fn check(&self, used: u64, expansion: Expansion) -> Result<(), Error> {
-        let Self { free, per_byte, what } = *self;
+        let Self { base, per_byte, what } = *self;
         let Expansion { compressed_bytes, .. } = expansion;
-        let limit = free.saturating_add(per_byte.saturating_mul(compressed_bytes));
+        let limit = base.saturating_add(per_byte.saturating_mul(compressed_bytes));
         if used > limit { Err(Error::Expands { compressed_bytes, limit, what }) } else { Ok(()) }
     }
 }
@@ -55,11 +55,12 @@ impl Budget {
     /// Call it after each record that the recorder has handled.
     pub fn spend(&mut self, record: &[u8], expansion: Expansion, recorder: &Recorder) -> Result<(), Error> {
         // A check goes through all processes and waits for the writer, so it is done only now and then.
-        const BYTES_A_CHECK: usize = 4 << 20;
-        const STEPS_A_CHECK: u64 = 1 << 20;
+        const BYTES_PER_CHECK: usize = 4 << 20;
+        const STEPS_PER_CHECK: u64 = 1 << 20;
         self.bytes_since_check += record.len();
         let steps = recorder.steps();
-        let is_due = self.bytes_since_check >= BYTES_A_CHECK || steps - self.steps_at_check >= STEPS_A_CHECK;
+        let is_due =
+            self.bytes_since_check >= BYTES_PER_CHECK || steps - self.steps_at_check >= STEPS_PER_CHECK;
         if !is_due || expansion.compressed_bytes == 0 {
             return Ok(());
         }

@@ -27,14 +27,15 @@ const COMPRESSED2: u32 = 83;
 
 /// The magic number and the header's size. In pipe mode, the header holds nothing else.
 const PIPE_HEADER_BYTES: u64 = 16;
-const LARGEST_SECTION: u64 = 64 << 20;
+const MAX_SECTION_BYTES: u64 = 64 << 20;
 
 pub fn name_of(kind: u32) -> String {
-    const KERNELS: &str = "0 MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SAMPLE MMAP2 AUX ITRACE_START LOST_SAMPLES SWITCH \
+    const KERNEL_NAMES: &str = "0 MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SAMPLE MMAP2 AUX ITRACE_START LOST_SAMPLES SWITCH \
                            SWITCH_CPU_WIDE NAMESPACES KSYMBOL BPF_EVENT CGROUP TEXT_POKE AUX_OUTPUT_HW_ID CALLCHAIN_DEFERRED";
-    const PERFS: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX AUXTRACE_INFO AUXTRACE AUXTRACE_ERROR \
+    const PERF_NAMES: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX AUXTRACE_INFO AUXTRACE AUXTRACE_ERROR \
                          THREAD_MAP CPU_MAP STAT_CONFIG STAT STAT_ROUND EVENT_UPDATE TIME_CONV FEATURE COMPRESSED FINISHED_INIT";
-    let (names, index) = kind.checked_sub(FIRST_OWN_KIND).map_or((KERNELS, kind), |index| (PERFS, index));
+    let (names, index) =
+        kind.checked_sub(FIRST_OWN_KIND).map_or((KERNEL_NAMES, kind), |index| (PERF_NAMES, index));
     names.split(' ').nth(index as usize).map_or_else(|| format!("of type {kind}"), String::from)
 }
 
@@ -62,7 +63,7 @@ struct Buffer {
 /// Reads the part of the file that `extent` gives the offset and the size of. `None` if that is beyond the end.
 fn section(file: &mut File, extent: &mut Bytes) -> Option<Vec<u8>> {
     let (offset, size, mut bytes) = (extent.u64()?, extent.u64()?, Vec::new());
-    file.seek(SeekFrom::Start(offset)).ok().filter(|_| size <= LARGEST_SECTION)?;
+    file.seek(SeekFrom::Start(offset)).ok().filter(|_| size <= MAX_SECTION_BYTES)?;
     (file.take(size).read_to_end(&mut bytes).ok()? as u64 == size).then_some(bytes)
 }
 
@@ -88,7 +89,8 @@ impl Container {
             }
             (_, Some(PIPE_HEADER_BYTES)) => (stream, true),
             _ => {
-                // The samples are described only after they end, so a stream is first copied to a file.
+                // In file mode the feature sections follow the samples, but are needed first. That takes seeking, so a
+                // stream is copied to a temporary file.
                 let keep = || {
                     tempfile::tempfile()
                         .and_then(|mut copy| io::copy(&mut start.chain(stream), &mut copy).map(|_| copy))
@@ -215,7 +217,7 @@ impl Container {
 
     /// Reads the next record out of the compressed data. False if that holds no further whole record.
     fn next_expanded(&mut self, record: &mut Vec<u8>) -> Result<bool, Error> {
-        const STEP: usize = 1 << 18;
+        const OUTPUT_BYTES_PER_CALL: usize = 1 << 18;
         loop {
             let Buffer { bytes: input, used: consumed } = &mut self.compressed;
             let Buffer { bytes: output, used } = &mut self.expanded;
@@ -225,7 +227,7 @@ impl Container {
                 *used += whole.len();
                 self.expansion.records += 1;
                 self.expansion.check()?;
-                // perf compresses only the kernel's records. A compressed one could expand to itself.
+                // perf compresses only the kernel's records. A nested COMPRESSED record could expand to itself forever.
                 let kind = Bytes(record).u32().unwrap_or(0);
                 if matches!(kind, ATTR | BUILD_ID | EVENT_UPDATE | FEATURE | COMPRESSED | COMPRESSED2) {
                     return Err(Error::Unreadable(
@@ -239,7 +241,7 @@ impl Container {
             }
             output.drain(..std::mem::take(used));
             let old = output.len();
-            output.resize(old + STEP, 0);
+            output.resize(old + OUTPUT_BYTES_PER_CALL, 0);
             self.decoder = self.decoder.take().or_else(|| Decoder::new().ok());
             // No record is longer than 64 KiB. If more is buffered and holds no whole record, the data is damaged.
             let status = self

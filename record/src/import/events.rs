@@ -1,4 +1,4 @@
-//! perf's attrs as our events.
+//! Converts a perf.data's attrs (`perf_event_attr`) into `Event`s and a `Plan`.
 
 use perf_event_open_sys::bindings as abi;
 use precord_format::{Arch, CallGraph, Event, EventId, EventKind, Field, Rate, Run, Timestamp};
@@ -105,7 +105,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         return Err(Error::Unreadable("without events"));
     }
     let any = |field| header.attrs.iter().any(|attr| attr.samples(field));
-    // x86-64 and aarch64 ask for different registers, which tells them apart if perf was killed before it wrote the name.
+    // If perf was killed, the file does not name the architecture. The sampled registers then tell x86-64 from aarch64.
     let registers = header.attrs.iter().fold(0, |all, attr| all | attr.layout.user_registers);
     let arch = match &header.arch[..] {
         "x86_64" => Arch::X86_64,

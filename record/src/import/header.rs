@@ -39,6 +39,7 @@ pub struct Header {
     pub build_ids: HashMap<Vec<u8>, BuildId>,
     pub host: String,
     pub kernel: String,
+    /// perf's version.
     pub version: String,
     pub arch: String,
     pub cpus: u32,
@@ -118,7 +119,7 @@ impl Header {
             }
             EVENT_NAMES => self.add_names(bytes).unwrap_or(()),
             DIRECTORY => self.is_directory = true,
-            // The words are the version with the clock's id, the wall time, and the recording clock's time.
+            // The three 64-bit words are: a version and the clock's id; the wall time; the recording clock's time.
             CLOCK_DATA => self.clock = bytes.words(3).map(|words| (words[1], words[2])),
             _ => {}
         }
@@ -145,13 +146,13 @@ impl Header {
     }
 
     pub fn add_build_ids(&mut self, mut bytes: Bytes) {
-        const STATES_ITS_SIZE: u16 = 1 << 15;
+        const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
         let mut next = || {
             let (_kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
             let mut entry = Bytes(bytes.take(u64::from(size).checked_sub(8)?)?);
             let (_pid, id) = (entry.u32()?, entry.take(24)?);
             // The id's field has 20 bytes for the id, then a byte for its length.
-            let size = if misc & STATES_ITS_SIZE != 0 { id[20].min(20) } else { 20 };
+            let size = if misc & MISC_BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
             Some((entry.c_string().to_vec(), BuildId(id[..size.into()].to_vec())))
         };
         self.build_ids

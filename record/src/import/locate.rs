@@ -1,4 +1,4 @@
-//! The files of a recording that is over, and may be from another machine.
+//! Finds the binaries of a finished recording, which may be from another machine.
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
@@ -28,6 +28,7 @@ pub struct ImportLocator {
     /// Whether the host name and the kernel release match this machine's. `None` where the file does not say.
     is_this_host: Option<bool>,
     is_this_release: Option<bool>,
+    /// Whether the recorded kernel is the same build as the running one. Set by `locate_kernel`.
     is_this_kernel: bool,
     /// When the perf.data was last modified.
     written: SystemTime,
@@ -130,7 +131,7 @@ impl ImportLocator {
         // perf appends to the map's name the symbol whose address is the map's offset: `[kernel.kallsyms]_text`.
         let reference_symbol =
             String::from_utf8_lossy(map.path.rsplit(|byte| *byte == b']').next().unwrap_or_default());
-        let (ours, here) =
+        let (ours, running_address) =
             (running::core(), running::symbol_address(&reference_symbol).filter(|address| *address != 0));
         let ends_at_same_address = || {
             let ends = ["_etext", "_edata"].into_iter().filter_map(running::symbol_address);
@@ -139,18 +140,21 @@ impl ImportLocator {
         self.is_this_kernel = match (&module.build_id, &ours.identity) {
             (Some(theirs), FileIdentity::BuildId(ours)) => is_same_build(theirs, ours),
             _ => {
-                here == Some(map.offset)
+                running_address == Some(map.offset)
                     && self.is_this_host != Some(false)
                     && self.is_this_release.unwrap_or_else(ends_at_same_address)
             }
         };
-        match here {
+        match running_address {
             _ if !self.is_this_kernel => Located::unavailable(module, NameProblem::OtherKernel),
             None => Located::unavailable(Module { base: 0, ..module }, NameProblem::KernelRestricted),
-            Some(here) => {
+            Some(running_address) => {
                 // The base is the running kernel's start, shifted by the difference in KASLR offsets.
-                module.base =
-                    if map.offset == 0 { 0 } else { map.offset.wrapping_add(ours.start.wrapping_sub(here)) };
+                module.base = if map.offset == 0 {
+                    0
+                } else {
+                    map.offset.wrapping_add(ours.start.wrapping_sub(running_address))
+                };
                 Located { module, contents: Contents::RunningKernel, root: None }
             }
         }
@@ -198,10 +202,10 @@ impl Locator for ImportLocator {
             PathBuf::from(format!("/tmp/perf-{}.map", thread.pid.0)),
             fs::metadata("/proc/self").ok()?.uid(),
         );
-        let is_later = fs::metadata(&path)
+        let is_newer_than_recording = fs::metadata(&path)
             .and_then(|metadata| metadata.created())
             .is_ok_and(|created| created > self.written);
-        (self.is_this_host != Some(false) && !is_later).then_some(PerfMapPath {
+        (self.is_this_host != Some(false) && !is_newer_than_recording).then_some(PerfMapPath {
             path,
             _root: None,
             owner,

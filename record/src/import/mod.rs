@@ -1,8 +1,8 @@
 //! A perf.data, fed to the same recorder as a live recording.
 //!
-//! `container` yields its records, whichever way they are stored, and collects the `header`. `events`
-//! makes a plan of that, `rounds` puts the records in order, and `locate` finds the binaries. `budget` limits what
-//! a compressed file may cost.
+//! `container` yields the file's records, however they are stored, and collects the `header`. `events` makes a `Plan`
+//! from the header, `rounds` sorts the records by time, and `locate` finds the binaries. `budget` limits the resources
+//! that a compressed file may use.
 
 mod budget;
 mod container;
@@ -60,6 +60,7 @@ pub enum Source {
 const MOST_HELD_BYTES: usize = 256 << 20;
 const MOST_SKIPPED_KINDS: usize = 100;
 
+/// The state before the recording's start time is known.
 struct Waiting {
     writer: ChunkWriter,
     find: FindBinary,
@@ -84,13 +85,15 @@ struct Importer {
     /// perf's closing record for each event. Its count includes the losses that the rings have reported.
     loss_totals: Vec<Record>,
     end: Timestamp,
-    /// Addresses are named early, so that debug information is loaded while the rest is read.
+    /// The sample count at which addresses are next sent to be named. Naming starts early, so that debug information
+    /// loads while the rest of the file is read.
     samples_at_next_naming: u64,
+    /// The memory taken by records without a time. See `MOST_HELD_BYTES`.
     held_bytes: usize,
     budget: Budget,
 }
 
-/// Writes a recording of our own with the same samples.
+/// Converts a perf.data into a precord recording with the same samples.
 pub fn import(source: Source, find: FindBinary, writer: ChunkWriter) -> Result<(), Error> {
     let mut importer = Importer {
         container: Container::open(source)?,
@@ -119,7 +122,7 @@ pub fn import(source: Source, find: FindBinary, writer: ChunkWriter) -> Result<(
             },
         }
     }
-    // A record is held back for one whole round, so it takes two to release the last.
+    // A record is held back for one whole round, so two more rounds must end to release the last records.
     for _ in 0..2 {
         rounds.end_round(|record| importer.handle(record))?;
     }
@@ -183,8 +186,9 @@ impl Importer {
             let is_clock = self.container.header.attrs[record.source.0].is_clock();
             let rest = if is_clock && !has_overflowed { LossKind::Skipped } else { LossKind::RingFull };
             if let Body::Lost { kind, count } = &mut record.body {
-                let known = self.lost_in_rings.min(*count);
-                (*kind, *count, self.lost_in_rings) = (rest, *count - known, self.lost_in_rings - known);
+                let already_reported = self.lost_in_rings.min(*count);
+                (*kind, *count, self.lost_in_rings) =
+                    (rest, *count - already_reported, self.lost_in_rings - already_reported);
             }
             if let Some(Started { decoder, recorder }) = &mut self.started {
                 decoder.decode(&record, recorder)?;

@@ -11,7 +11,7 @@ use crate::kernel::{Sorter, Timed};
 /// Old files have no rounds. A round that grows past this size is ended early, to bound memory.
 const MOST_UNSORTED_BYTES: usize = 256 << 20;
 
-/// A record that waits for its turn.
+/// A record that has not been released in time order yet.
 struct Pending {
     time: Timestamp,
     /// The index into `Rounds::bytes`.

@@ -1,4 +1,4 @@
-//! What each of perf's records means to the recorder.
+//! Translates perf's records into calls of the recorder.
 
 use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
@@ -21,7 +21,7 @@ pub struct Decoder {
     values: Vec<Value>,
 }
 
-/// What a thread's earlier samples decide about its later ones.
+/// State from a thread's earlier samples that is needed to decode its later ones.
 struct ThreadHistory {
     /// Tells this thread from a later one with the same tid.
     task: Task,

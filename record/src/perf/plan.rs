@@ -27,7 +27,8 @@ pub struct Plan {
     pub events_by_id: HashMap<u64, EventId>,
     /// Whether those counts are each thread's own, and not those of a CPU.
     pub reads_per_thread: bool,
-    /// A thread that starts during an attach can both inherit an event and have one opened on it.
+    /// Duplicate samples must be filtered out. A thread that starts during an attach can both inherit an event and have
+    /// one opened on it, and is then sampled twice.
     pub may_sample_twice: bool,
     pub off_cpu: Option<EventId>,
     pub names_at_each_flush: bool,

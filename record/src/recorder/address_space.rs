@@ -1,4 +1,4 @@
-//! What code is where in one process. The kernel reports no unmapping: a new mapping replaces the old.
+//! The executable mappings of one process. The kernel reports no unmapping: a new mapping replaces the old.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -72,7 +72,8 @@ impl AddressSpace {
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Forgets the regions that lie wholly outside `code`, unless they were mapped after it was read.
+    /// Forgets the regions that lie wholly outside `code`, the sorted ranges that /proc showed at `read_at`. Regions
+    /// that were mapped since then are kept.
     pub fn keep_only(&mut self, code: &[Range<u64>], read_at: Timestamp) {
         self.regions.retain(|region| {
             let next = code.get(code.partition_point(|range| range.end <= region.start));

@@ -1,4 +1,4 @@
-//! From a record of a mapping to its binary.
+//! Finds the `Binary` for a mapping record, and caches it.
 
 use std::rc::Rc;
 
@@ -29,11 +29,16 @@ pub struct Binaries {
     sweep_at: usize,
 }
 
-const FEWEST_TO_SWEEP: usize = 256;
+const MIN_BINARIES_TO_SWEEP: usize = 256;
 
 impl Binaries {
     pub fn new(locator: Box<dyn Locator>, share: Share) -> Self {
-        Self { locator, open: OpenFiles::new(share), known: HashMap::default(), sweep_at: FEWEST_TO_SWEEP }
+        Self {
+            locator,
+            open: OpenFiles::new(share),
+            known: HashMap::default(),
+            sweep_at: MIN_BINARIES_TO_SWEEP,
+        }
     }
 
     /// `None` for memory that no binary backs.
@@ -80,7 +85,7 @@ impl Binaries {
         self.open.add_file(&binary, thread.pid, map);
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, binary| Rc::strong_count(binary) > 1);
-            self.sweep_at = FEWEST_TO_SWEEP.max(2 * self.known.len());
+            self.sweep_at = MIN_BINARIES_TO_SWEEP.max(2 * self.known.len());
             self.open.forget_dropped();
         }
         self.known.insert(key, binary.clone());

@@ -1,4 +1,4 @@
-//! Each distinct piece of code that was mapped, however many processes map it.
+//! A `Binary` is one mapped file or other module, shared by all processes that map it.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
@@ -28,7 +28,7 @@ impl Located {
     }
 }
 
-/// Marks a binary as in use for as long as it exists. Each mapped region has one.
+/// A token: the binary counts as in use while a clone of the token exists. Each mapped region holds one.
 #[derive(Clone, Default)]
 pub struct Usage(Rc<()>);
 

@@ -1,4 +1,4 @@
-//! The recording as it is written. Naming runs on a thread of its own, so it never holds up sampling.
+//! Writes the recording's chunks. Addresses are named on a separate thread, so naming never delays sampling.
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,11 +9,11 @@ use std::time::Duration;
 use precord_elf::NameRequest;
 use precord_format::{Chunk, Error, Names, SegmentId, Writer};
 
-/// Answers with the names of the addresses.
+/// Resolves the requested addresses to function names and source lines.
 pub type Namer = Box<dyn FnMut(Vec<NameRequest>) -> Vec<Names> + Send>;
 
 pub trait Sink: Write + Send {
-    /// Forgets the segments before this one, if it can. It is called between whole chunks.
+    /// Discards the segments before `first_kept`, if the sink supports that. It is called between whole chunks.
     fn drop_segments_before(&mut self, _first_kept: SegmentId) -> io::Result<()> {
         Ok(())
     }
@@ -72,7 +72,7 @@ impl ChunkWriter {
             if let Err(error) = queue.into_iter().try_for_each(name) {
                 let _ = report.send(error);
             }
-            // Release `finish` before the namer is dropped, which is slow after a large binary.
+            // Unblock `finish` first, because dropping the namer is slow after it has loaded a large binary.
             drop(report);
         })?;
         Ok(Self {
@@ -150,7 +150,7 @@ impl ChunkWriter {
         lock(&self.writer).as_ref().map_or(0, Writer::bytes_written)
     }
 
-    /// Waits for the names, unless `give_up` comes true first. Returns whether all names are in.
+    /// Waits for the naming thread, unless `give_up` returns true first. Returns whether all names were written.
     ///
     /// `last` is the segment that gets the end mark. Without one, the file reads as cut short.
     pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {

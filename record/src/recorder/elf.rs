@@ -32,8 +32,8 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
 }
 
 pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {
-    /// From this size of `.eh_frame_hdr`, about 16,000 functions, `.eh_frame` is left in the file. LLVM's tables take 8
-    /// MB, and a profile needs a small part of them.
+    /// If `.eh_frame_hdr` has at least this size (about 16,000 functions), `.eh_frame` is read on demand and not
+    /// loaded. For example, libLLVM's tables take 8 MB, and a profile needs only a small part of them.
     const LARGE_INDEX_BYTES: usize = 128 << 10;
     fn read<'a>(data: impl ReadRef<'a>) -> Option<UnwindSections> {
         let elf = object::File::parse(data).ok()?;

@@ -1,7 +1,8 @@
-//! Far callers: those of a function whose frame is too large for the kernel's copy, such as a `main` with a big array.
+//! Far callers are the callers of a function whose frame is too large for the kernel's copy of the stack. An example of
+//! such a function is a `main` with a big array.
 //!
-//! They can only be read from the running thread, a moment after the sample. So they are read again and again.
-//! A sample keeps them only if they have never changed while the function was seen to run.
+//! They can only be read from the running thread, shortly after the sample, when they may have changed. So they are
+//! read repeatedly. A sample keeps them only if the reads agreed for as long as the function was being sampled.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -14,7 +15,7 @@ use crate::unwind::{LargeFrame, RuntimeFrame};
 
 const READ_INTERVAL_NS: u64 = 5_000_000;
 /// A read says nothing about a sample that is further from it in time than this.
-const REACH_NS: u64 = 100_000_000;
+const MAX_READ_DISTANCE_NS: u64 = 100_000_000;
 /// How many agreeing reads confirm the callers.
 const FEWEST_READS: u32 = 3;
 /// How many large frames are tracked in one thread.
@@ -41,7 +42,8 @@ struct Evidence {
     /// callers while it works.
     busy_reads: u32,
     last_agreeing_read: Timestamp,
-    /// A read that found other callers. It does no harm if the function had returned for good by then.
+    /// The time of the first read that found other callers. It is harmless if no later sample has the large frame: the
+    /// function had then returned.
     differing_read: Option<Timestamp>,
     last_sample: Timestamp,
 }
@@ -88,7 +90,7 @@ impl LargeFrames {
         read: impl Fn() -> Option<Vec<RuntimeFrame>>,
         is_busy: impl Fn() -> bool,
     ) -> Option<Rc<FarCallers>> {
-        let is_near = |read: Timestamp| read.0.abs_diff(sample.time.0) <= REACH_NS;
+        let is_near = |read: Timestamp| read.0.abs_diff(sample.time.0) <= MAX_READ_DISTANCE_NS;
         let read = || {
             let later = |frame| RuntimeFrame { method: UnwindMethod::ReadLater, ..frame };
             read().unwrap_or_default().into_iter().map(later).collect::<Vec<_>>()
@@ -144,16 +146,16 @@ impl LiveStack {
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
-        let (held, bytes) = &mut *self.page.borrow_mut();
+        let (cached_page, bytes) = &mut *self.page.borrow_mut();
         let start = address - address % Self::PAGE as u64;
-        if *held != Some(start) {
-            *held = None;
+        if *cached_page != Some(start) {
+            *cached_page = None;
             let is_on_the_stack = address.saturating_sub(self.frame.top) < SPAN_BYTES;
             if !is_on_the_stack {
                 return None;
             }
             self.memory.read_exact_at(bytes, start).ok()?;
-            *held = Some(start);
+            *cached_page = Some(start);
         }
         bytes[(address - start) as usize..].first_chunk().copied().map(u64::from_le_bytes)
     }
@@ -165,7 +167,7 @@ mod tests {
 
     use super::*;
 
-    /// Samples are 10 ms apart, and the caller is read 5 ms after each. A 0 is a failed read.
+    /// Samples are 10 ms apart. `reads` has the caller's address as read 5 ms after each, with 0 for a failed read.
     /// Returns the callers that the samples keep.
     fn kept(reads: &[u64], is_busy: bool) -> Vec<u64> {
         let mut large_frames = LargeFrames::default();

@@ -17,9 +17,9 @@ pub struct PerfMapPath {
     pub path: PathBuf,
     /// Keeps `path` valid after the process has gone.
     pub _root: Option<Arc<File>>,
-    /// Anyone can write to /tmp, so only a map of this user's or of root's is believed.
+    /// The uid that must own the map, unless root does. Anyone can write to /tmp, so other users' maps are not trusted.
     pub owner: u32,
-    /// An earlier process with the same pid may have left its map behind.
+    /// A map last modified before this time is ignored: an earlier process with the same pid left it behind.
     pub not_before: SystemTime,
 }
 
@@ -61,7 +61,7 @@ impl JitFinder {
         }
     }
 
-    /// Whether to keep looking for the map. A runtime mostly opens it as it starts to generate code.
+    /// Whether to keep looking for the map at each check. Most runtimes create it as they start to generate code.
     pub fn is_new(&self) -> bool {
         self.checks < 50 && self.files.map.is_none()
     }

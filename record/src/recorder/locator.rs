@@ -10,7 +10,7 @@ use super::jit::PerfMapPath;
 use crate::kernel::{Map, Thread};
 use crate::unwind::UserPosition;
 
-/// The methods with defaults ask about the present, which only a running target has.
+/// The methods with defaults query the target's current state. The defaults are for a target that is no longer running.
 pub trait Locator {
     /// Finds a file, the vdso, the kernel or a kernel module that was mapped at `time`. `module` holds what the
     /// record said.

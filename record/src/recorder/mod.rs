@@ -66,7 +66,7 @@ pub use self::settings::{BlockedTime, Settings, Share};
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
 /// This many samples fit in a core's cache while they are sorted and encoded, and while they are decoded.
-const SAMPLES_A_CHUNK: usize = 8192;
+const SAMPLES_PER_CHUNK: usize = 8192;
 
 /// A source calls `advance_to`, then one method for what has happened, then `write_if_due`.
 pub struct Recorder {
@@ -78,11 +78,12 @@ pub struct Recorder {
     /// The id and the end of each segment that `--keep-last` has not dropped yet.
     closed: VecDeque<(SegmentId, Timestamp)>,
     writer: ChunkWriter,
-    /// The latest time that a source has told of.
+    /// The latest time that was passed to `advance_to`.
     now: Timestamp,
     /// The indexes of unwritten samples that have far callers. `flush` removes those callers unless they are confirmed.
     provisional: Vec<(Range<usize>, Rc<FarCallers>)>,
-    /// The number of samples, except those of blocked time, whose number means nothing.
+    /// The number of samples. Samples of blocked time are left out, because their number depends on how waits were
+    /// merged.
     pub samples: u64,
     pub lost_samples: u64,
 }
@@ -235,7 +236,7 @@ impl Recorder {
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
         if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_rows() >= self.most_unwritten() {
+        } else if self.segment.unwritten_rows() >= self.flush_threshold() {
             self.flush()
         } else {
             Ok(())
@@ -266,11 +267,11 @@ impl Recorder {
     }
 
     /// How many buffered rows trigger a flush.
-    fn most_unwritten(&self) -> usize {
+    fn flush_threshold(&self) -> usize {
         // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
         let is_flush_costly =
             !self.provisional.is_empty() || self.off_cpu.is_some() || self.settings.names_at_each_flush;
-        if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_A_CHUNK }
+        if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_PER_CHUNK }
     }
 
     /// Counts a loss. `event` is `None` if the lost records were of threads and mappings.
@@ -301,7 +302,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// Gives the current time. A running target's files and memory show that time, which is later than the records.
+    /// Sets the current time, which is later than the record being handled. What is read from a running target's files
+    /// and memory is dated with it.
     pub fn set_present(&mut self, present: Timestamp) {
         self.resolver.present = present;
         self.tasks.binaries.open.each_jit(|jit| {
@@ -379,7 +381,7 @@ impl Recorder {
         self.tasks.living()
     }
 
-    /// How much work the records of mappings and threads have taken.
+    /// The work done for records of mappings and threads. See `Tasks::steps`.
     pub fn steps(&self) -> u64 {
         self.tasks.steps
     }

@@ -6,7 +6,7 @@ use super::interpreted::SourceLine;
 use crate::kernel::{Thread, UserState};
 use crate::unwind::RuntimeFrame;
 
-/// Something that a thread did at one moment, and the stack that did it.
+/// One measurement of a thread at one moment, with the thread's stack.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     pub thread: Thread,
@@ -27,7 +27,7 @@ pub struct Value {
 
 #[derive(Clone, Copy, Debug)]
 pub enum StackInput<'a> {
-    /// The recorder is to work out the frames.
+    /// Raw state, which the recorder must unwind.
     Interrupt(Interrupt<'a>),
     /// The source knows the frames, innermost first, and why they end.
     Finished { frames: &'a [FinishedFrame<'a>], end: StackEnd },
@@ -43,9 +43,9 @@ pub enum FinishedFrame<'a> {
 /// What the kernel saw of a thread when it interrupted it.
 #[derive(Clone, Copy, Debug)]
 pub struct Interrupt<'a> {
-    /// The instruction to charge.
+    /// The address of the instruction that the sample is attributed to.
     pub address: u64,
-    /// The address may be from an earlier moment than the stacks.
+    /// The event has `precise_ip`, so `address` may have been captured earlier than the stacks.
     pub is_precise: bool,
     pub kernel: KernelStack<'a>,
     pub user: UserStack<'a>,
@@ -53,7 +53,7 @@ pub struct Interrupt<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum KernelStack<'a> {
-    /// The thread was running its own code.
+    /// The thread was in user space.
     NotInKernel,
     /// The event excludes the kernel, but its interrupt came late and landed there.
     Skidded,

@@ -17,14 +17,14 @@ use super::jit::JitFinder;
 use super::settings::Share;
 use crate::kernel::Map;
 
-/// How long an unused recurring binary stays open. That bridges the gap between two runs of a compiler.
+/// How long an unused binary stays open if it `is_recurring`. That bridges the gap between two runs of a compiler.
 const GRACE_NS: u64 = 50_000_000;
 /// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
-const LARGEST_COPY: u64 = 1 << 20;
+const MAX_COPY_BYTES: u64 = 1 << 20;
 /// The limit for a recurring binary. It is copied each time that it is opened, which must stay cheap.
-const LARGEST_REPEATED_COPY: u64 = 128 << 10;
+const MAX_REPEATED_COPY_BYTES: u64 = 128 << 10;
 /// The limit on the bytes of all copies together.
-const ALL_COPIES: u64 = 8 << 20;
+const MAX_TOTAL_COPY_BYTES: u64 = 8 << 20;
 const MOST_HANDLES: usize = 16_384;
 
 struct OpenBinary {
@@ -58,7 +58,8 @@ impl OpenFiles {
     pub fn new(share: Share) -> Self {
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         let taken = fs::read_dir("/dev/fd").map_or(0, Iterator::count);
-        // The other half is for events, roots, JIT files and debug files.
+        // Binaries get half of the free descriptors. The rest are for events, root directories, JIT files and debug
+        // files.
         let most_handles = (limit.saturating_sub(taken) / 2 / share.count as usize).min(MOST_HANDLES);
         Self { binaries: HashMap::default(), handles: Vec::new(), most_handles }
     }
@@ -126,7 +127,7 @@ impl OpenFiles {
     /// before the exit record is handled.
     pub fn copy_small_files(&mut self) {
         let origins = self.binaries.values().filter_map(|open| open.origin.as_ref());
-        let mut room = ALL_COPIES.saturating_sub(origins.map(|origin| origin.copied_bytes).sum());
+        let mut room = MAX_TOTAL_COPY_BYTES.saturating_sub(origins.map(|origin| origin.copied_bytes).sum());
         for open in self.binaries.values_mut() {
             let Some(origin) = open.origin.as_mut().filter(|origin| !origin.is_copy_decided) else {
                 continue;
@@ -136,7 +137,7 @@ impl OpenFiles {
             };
             origin.is_copy_decided = true;
             let size = origin.file.version.size;
-            let largest = if binary.is_recurring() { LARGEST_REPEATED_COPY } else { LARGEST_COPY };
+            let largest = if binary.is_recurring() { MAX_REPEATED_COPY_BYTES } else { MAX_COPY_BYTES };
             if size <= largest.min(room)
                 && let Contents::File(file) = binary.contents()
                 && let Ok(bytes) = file.read_all()

@@ -17,19 +17,20 @@ const DEEPEST_SKID: usize = 4;
 /// How a caller's call instruction fits the function that the stack says it called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fit {
-    /// The instruction names that function.
+    /// The call's target is that function, or jumps to it.
     Named,
     /// The call goes through a pointer, which can hold any function.
     ThroughPointer,
     /// The function may have been entered again, by another call, since the sampled instruction.
     Ambiguous,
+    /// The call cannot lead to that function.
     Impossible,
 }
 
 pub struct Verdict {
     /// The frames that can be the sampled function's own and its callers'.
     pub kept: Range<usize>,
-    /// Whether the stack may count as complete.
+    /// Whether the kept callers are trusted. If not, the stack ends with `StackEnd::Precise`.
     pub is_confirmed: bool,
 }
 
@@ -49,10 +50,10 @@ impl Check<'_> {
     /// The frames are innermost first, and were unwound from the copy of the stack.
     pub fn of_unwound(&self, frames: &[RuntimeFrame]) -> Verdict {
         let mut is_confirmed = true;
-        for (step, pair) in frames.windows(2).take(DEEPEST_SKID).enumerate() {
-            // A skid disturbs the innermost call most often, so that needs the most proof.
-            match (step, self.fit(pair[1], pair[0])) {
-                (_, Fit::Impossible) => return Verdict { kept: 0..step + 1, is_confirmed: false },
+        for (depth, pair) in frames.windows(2).take(DEEPEST_SKID).enumerate() {
+            // Skid most often changes the innermost call, so the test is strictest for that call.
+            match (depth, self.fit(pair[1], pair[0])) {
+                (_, Fit::Impossible) => return Verdict { kept: 0..depth + 1, is_confirmed: false },
                 (0, Fit::ThroughPointer) | (0 | 1, Fit::Ambiguous) => is_confirmed = false,
                 _ => {}
             }
@@ -83,7 +84,8 @@ impl Check<'_> {
         }
     }
 
-    /// The kernel's call chain starts where the interrupt came. It holds the sampled function unless that has returned.
+    /// Checks a call chain from the kernel, which starts at the interrupted instruction. The chain includes the sampled
+    /// function, unless that function has returned.
     pub fn of_chain(&self, frames: &[RuntimeFrame], sampled: u64) -> Verdict {
         let region = self.space.find(sampled);
         let function = region.and_then(|region| {

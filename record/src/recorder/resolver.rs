@@ -1,4 +1,4 @@
-//! From what a source says of a stack to the stack's id.
+//! Turns a `StackInput` into a stack id.
 
 use std::rc::Rc;
 
@@ -20,8 +20,8 @@ use crate::unwind::{Architecture, RuntimeFrame};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackUse {
     Sample,
-    /// The stack of a wait. Blocked time is summed by stack at once, so unconfirmed far callers cannot be removed
-    /// later.
+    /// The stack of a wait. Blocked time is summed by stack immediately, so far callers cannot be removed later. Only
+    /// those that are already confirmed are used.
     Wait,
 }
 
@@ -47,14 +47,14 @@ pub struct Resolver {
     pub present: Timestamp,
 }
 
-fn everywhere(binary: Rc<Binary>) -> Region {
+fn region_of_all_addresses(binary: Rc<Binary>) -> Region {
     Region::new(0, u64::MAX, 0, binary, Timestamp(0))
 }
 
 impl Resolver {
     pub fn new(arch: Arch) -> Self {
         let nameless = |kind, name, problem| {
-            everywhere(Binary::new(Located::unavailable(Module::new(kind, name), problem)))
+            region_of_all_addresses(Binary::new(Located::unavailable(Module::new(kind, name), problem)))
         };
         Self {
             architecture: Architecture::of(arch),
@@ -71,7 +71,7 @@ impl Resolver {
 
     pub fn map_kernel(&mut self, binary: Rc<Binary>, map: &Map, time: Timestamp) {
         if binary.module().kind == ModuleKind::Kernel {
-            self.rest_of_kernel = everywhere(binary);
+            self.rest_of_kernel = region_of_all_addresses(binary);
         } else {
             self.kernel.insert(Region::new(map.start, map.length, 0, binary, time));
         }
@@ -176,7 +176,8 @@ impl Resolver {
             }
             FinishedFrame::Interpreted(_) => &self.interpreted_region,
         };
-        // The thread's previous stack is of no use: an interpreted frame's offset could equal an address in it.
+        // The thread's `RecentStack` must not be used: an interpreted frame's offset could equal a native address in
+        // it.
         let stack = StackToIntern { frames: &frames, end, space_version: space.version() };
         segment.intern_stack(stack, &mut RecentStack::default(), region_of)
     }

@@ -15,10 +15,11 @@ use super::binary::Binary;
 use super::chains::KnownChains;
 use crate::unwind::RuntimeFrame;
 
-/// With this many ids the tables take about 25 MB, and the segment is closed.
-const FULL_IDS: usize = 700_000;
+/// The segment is closed when its weighted number of rows (see `is_full`) reaches this. The tables then take about 25
+/// MB.
+const MAX_WEIGHTED_ROWS: usize = 700_000;
 /// Keeps a chunk of paths, of up to 4 KiB each, under the limit on its size.
-const MODULES_A_CHUNK: usize = 2048;
+const MODULES_PER_CHUNK: usize = 2048;
 
 /// A thread's previous stack, outermost first. Most samples share nearly all of it.
 #[derive(Default)]
@@ -99,7 +100,7 @@ impl Segment {
     pub fn is_full(&self) -> bool {
         // Each row is weighted by its rough cost in memory, with a stack node as 1.
         self.nodes.all.len() + 2 * self.frames.all.len() + self.tasks.all.len() + 500 * self.modules.all.len()
-            >= FULL_IDS
+            >= MAX_WEIGHTED_ROWS
     }
 
     pub fn unwritten_samples(&self) -> usize {
@@ -121,7 +122,8 @@ impl Segment {
         self.changes.push(TaskChange { task, time: rounded(time), kind, name });
     }
 
-    /// A server may rename its thread for each request. A name that was brief and has no sample is overwritten.
+    /// Records a rename. A server may rename its thread for each request. To save space, the previous name is
+    /// overwritten if it was brief and has no sample.
     pub fn rename(&mut self, task: TaskId, time: Timestamp, name: Vec<u8>) {
         const BRIEF_NS: u64 = 1_000_000;
         let unused = self.unused_names.get(&task).map(|index| &mut self.changes[*index]);
@@ -227,7 +229,8 @@ impl Segment {
         })
     }
 
-    /// The modules that have been added since the last call. Names may follow them at any time.
+    /// The modules that have been added since the last call. Once they are written, their `Names` may be written at any
+    /// time.
     pub fn take_modules(&mut self) -> Vec<Chunk> {
         let mut images = Vec::new();
         for (binary, id) in self.modules.all.iter().zip(0..).skip(self.modules.written) {
@@ -235,7 +238,7 @@ impl Segment {
                 images.push(Chunk::Image(Image { module: ModuleId(id), bytes: image.to_vec() }));
             }
         }
-        let tables = self.modules.take_new(MODULES_A_CHUNK, |binary| binary.module().clone());
+        let tables = self.modules.take_new(MODULES_PER_CHUNK, |binary| binary.module().clone());
         tables.into_iter().map(Chunk::Modules).chain(images).collect()
     }
 

@@ -11,6 +11,7 @@ pub struct Settings {
     pub blocked_time: Option<BlockedTime>,
     /// Write names with each flush, because the reader of a pipe cannot wait for them until the end.
     pub names_at_each_flush: bool,
+    /// `--keep-last`: segments that ended at least this long ago are dropped.
     pub keep_last: Option<Duration>,
     pub share: Share,
 }
@@ -23,7 +24,7 @@ pub struct BlockedTime {
     pub has_stacks: bool,
 }
 
-/// Which of the target's threads a recorder writes down, where several write to one file.
+/// The subset of the target's threads that one recorder handles, when `count` recorders write to one file.
 #[derive(Clone, Copy, Debug)]
 pub struct Share {
     pub index: u32,

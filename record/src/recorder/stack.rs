@@ -22,7 +22,7 @@ pub struct Stack {
     pub large_frame: Option<LargeFrame>,
     shortcuts: Shortcuts,
     /// Whether a precise sample's address can be older than its stack. That happens on x86, and not on Arm.
-    mixes_moments: bool,
+    address_can_predate_stack: bool,
 }
 
 struct MappedCode<'a> {
@@ -68,7 +68,7 @@ impl Stack {
             in_kernel: 0,
             large_frame: None,
             shortcuts: Shortcuts::default(),
-            mixes_moments: matches!(arch, Arch::X86_64 | Arch::X86),
+            address_can_predate_stack: matches!(arch, Arch::X86_64 | Arch::X86),
         }
     }
 
@@ -120,9 +120,11 @@ impl Stack {
             _ => StackEnd::NotRecorded,
         };
 
-        let is_doubtful = sample.is_precise && self.mixes_moments && end != StackEnd::NotRecorded;
-        let end = if is_doubtful { self.check_precise(architecture, sample, space, end) } else { end };
-        // A precise event's address is earlier than the registers, and is the one that counts.
+        let needs_precise_check =
+            sample.is_precise && self.address_can_predate_stack && end != StackEnd::NotRecorded;
+        let end =
+            if needs_precise_check { self.check_precise(architecture, sample, space, end) } else { end };
+        // The innermost frame gets the sample's address, which for a precise event is earlier than the registers.
         let innermost = sampled(if sample.kernel == KernelStack::Skidded { 0 } else { sample.address });
         match self.frames.first_mut() {
             Some(first) => *first = innermost,
@@ -132,7 +134,7 @@ impl Stack {
         let is_mapped = space.find(first_of_program.address).is_some();
         if sample.is_in_kernel() && (process.is_starting && !is_mapped || has_exited && end != StackEnd::Root)
         {
-            // The registers are those of a program that is no longer there.
+            // The user registers belong to a program that exec or exit has already unmapped.
             self.frames.truncate(self.in_kernel);
             self.large_frame = None;
             return StackEnd::NoUserStack;
@@ -150,9 +152,9 @@ impl Stack {
         end: StackEnd,
     ) -> StackEnd {
         let is_unwound = !sample.is_in_kernel() && !matches!(sample.user, UserStack::Chain(_));
-        // The program's own frames stand still while it is in the kernel.
-        let doubted = if sample.is_in_kernel() { self.in_kernel } else { self.frames.len() };
-        let frames = &self.frames[..doubted];
+        // User frames cannot change while the thread is in the kernel, so only the kernel's frames are checked then.
+        let frames_to_check = if sample.is_in_kernel() { self.in_kernel } else { self.frames.len() };
+        let frames = &self.frames[..frames_to_check];
         let Some(first) = frames.first() else { return end };
         let verdict = match architecture
             .filter(|_| !sample.is_in_kernel())
@@ -162,7 +164,7 @@ impl Stack {
             Some(check) => check.of_chain(frames, sample.address),
             None => precise::of_chain_by_distance(frames, sample.address),
         };
-        self.frames.drain(verdict.kept.end..doubted);
+        self.frames.drain(verdict.kept.end..frames_to_check);
         self.frames.drain(..verdict.kept.start);
         self.in_kernel = if sample.is_in_kernel() { verdict.kept.len() } else { 0 };
         // A walk that starts from the wrong place soon reads a word that is not a return address.

@@ -29,12 +29,12 @@ pub static ARCHITECTURE: Architecture = Architecture {
     signs_return_addresses: true,
     frame_record_is_on_top: false,
     recognize,
-    // The ABI has every function that calls keep a frame record.
+    // No inference is needed: the ABI requires a frame record (saved x29 and x30) in each function that makes calls.
     infer: |_, _, _| None,
     in_plt,
 };
 
-/// The return address is still in the link register.
+/// The rule for code that has pushed `pushed` words, and whose return address is still in the link register.
 fn frameless(pushed: i64) -> Rule {
     Rule::Step(Step::new(SP, 8 * pushed, LR, []))
 }

@@ -21,8 +21,8 @@ pub struct Architecture {
     pub(super) vendor: gimli::Vendor,
     /// Whether a return address can carry a signature in its upper bits.
     pub(super) signs_return_addresses: bool,
-    /// Whether the frame pointer's record is at the very top of a frame, and so gives the caller's stack
-    /// pointer too.
+    /// Whether the frame record (saved frame pointer and return address) is at a frame's highest addresses. If so, the
+    /// caller's stack pointer is just above the record.
     pub(super) frame_record_is_on_top: bool,
     /// A rule for code without tables, from the instructions that it is about to run.
     pub(super) recognize: fn(code: &[u8], kind: FrameKind) -> Option<Rule>,

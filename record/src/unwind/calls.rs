@@ -15,7 +15,7 @@ pub trait Functions {
     fn function_around(&self, offset: FileOffset) -> Option<Range<u64>>;
 }
 
-/// Where a call can lead without another call.
+/// The code that a call can reach without a further call.
 #[derive(Debug, Default)]
 pub struct Callees {
     /// The function that the call names, and the code that this function jumps to: its tail calls and cold parts.
@@ -41,10 +41,10 @@ pub struct Calls {
     by_function: HashMap<u64, Rc<Branches>>,
 }
 
-const LONGEST_CALL: usize = 7;
-const DIRECT_CALL: usize = 5;
+const MAX_CALL_BYTES: usize = 7;
+const DIRECT_CALL_BYTES: usize = 5;
 const MOST_CALLEES: usize = 16;
-const LARGEST_FUNCTION: u64 = 1 << 20;
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 
 impl Calls {
     /// The callees of the call that ends at `return_address`. Empty if no call ends there.
@@ -58,16 +58,16 @@ impl Calls {
     }
 
     fn work_out(&mut self, code: &impl Functions, return_address: u64) -> Callees {
-        let bytes = code.bytes_at(FileOffset(return_address.wrapping_sub(LONGEST_CALL as u64)));
-        let Some(bytes) = bytes.get(..LONGEST_CALL) else { return Callees::default() };
+        let bytes = code.bytes_at(FileOffset(return_address.wrapping_sub(MAX_CALL_BYTES as u64)));
+        let Some(bytes) = bytes.get(..MAX_CALL_BYTES) else { return Callees::default() };
         // Code cannot be decoded backwards, so each length is tried.
         let call_of = |length: usize| {
-            let call =
-                decoder(&bytes[LONGEST_CALL - length..], return_address.wrapping_sub(length as u64)).decode();
+            let call = decoder(&bytes[MAX_CALL_BYTES - length..], return_address.wrapping_sub(length as u64))
+                .decode();
             (call.mnemonic() == Mnemonic::Call && call.len() == length).then_some(call)
         };
-        let Some(target) = call_of(DIRECT_CALL).as_ref().and_then(target_of) else {
-            let may_be_any = (2..=LONGEST_CALL).any(|length| call_of(length).is_some());
+        let Some(target) = call_of(DIRECT_CALL_BYTES).as_ref().and_then(target_of) else {
+            let may_be_any = (2..=MAX_CALL_BYTES).any(|length| call_of(length).is_some());
             return Callees { may_be_any, ..Callees::default() };
         };
         let in_caller = self.branches_around(code, return_address - 1).map(|(_, branches)| branches);
@@ -112,7 +112,7 @@ impl Calls {
 
     fn branches_around(&mut self, code: &impl Functions, offset: u64) -> Option<(Range<u64>, Rc<Branches>)> {
         let function = code.function_around(FileOffset(offset))?;
-        if function.end - function.start > LARGEST_FUNCTION {
+        if function.end - function.start > MAX_FUNCTION_BYTES {
             return None;
         }
         let known =

@@ -37,7 +37,7 @@ pub struct Segment {
     pub address: u64,
 }
 
-/// Addresses here are the binary's own, as the linker laid them out.
+/// The parts of a binary that unwinding needs. Addresses are link-time addresses.
 #[derive(Default)]
 pub struct UnwindSections {
     pub segments: Vec<Segment>,
@@ -104,11 +104,11 @@ impl Cfi {
             let Some(in_file) = &self.sections.eh_frame_in_file else {
                 return rule_in(&section, &bases, entry, address);
             };
-            let Some((bytes, own)) = excerpt(read, FileOffset(in_file.start), entry as u64) else {
+            let Some((bytes, fde_offset)) = excerpt(read, FileOffset(in_file.start), entry as u64) else {
                 return Some(BAD);
             };
-            let base = eh_frame.address.wrapping_add(entry as u64).wrapping_sub(own as u64);
-            rule_in(&self.as_eh_frame(&bytes), &bases.clone().set_eh_frame(base), own, address)
+            let base = eh_frame.address.wrapping_add(entry as u64).wrapping_sub(fde_offset as u64);
+            rule_in(&self.as_eh_frame(&bytes), &bases.clone().set_eh_frame(base), fde_offset, address)
         };
         entry.and_then(rule_at).or_else(|| {
             let mut section = DebugFrame::new(debug_frame, LittleEndian);
@@ -125,24 +125,24 @@ impl Cfi {
 /// Builds a small `.eh_frame` of one function's entry (FDE), preceded by its common entry (CIE). Returns the bytes, and
 /// the FDE's offset in them.
 fn excerpt(read: Read, section: FileOffset, entry: u64) -> Option<(Vec<u8>, usize)> {
-    const LONGEST_ENTRY: u32 = 1 << 20;
+    const MAX_ENTRY_BYTES: u32 = 1 << 20;
     let whole = |entry: u64| {
         let start = section.0.checked_add(entry)?;
         let mut bytes = read(FileOffset(start));
         let length = 4 + Some(u32::from_le_bytes(*bytes.first_chunk()?))
-            .filter(|length| *length <= LONGEST_ENTRY)? as usize;
+            .filter(|length| *length <= MAX_ENTRY_BYTES)? as usize;
         while bytes.len() < length {
             bytes.extend(Some(read(FileOffset(start + bytes.len() as u64))).filter(|more| !more.is_empty())?);
         }
         bytes.truncate(length);
         Some(bytes)
     };
-    let mut own = whole(entry)?;
+    let mut fde = whole(entry)?;
     // An FDE's second 32-bit word is the distance from that word back to its CIE.
-    let distance = own.get_mut(4..)?.first_chunk_mut()?;
-    let common = whole((entry + 4).checked_sub(u32::from_le_bytes(*distance).into())?)?;
-    *distance = (common.len() as u32 + 4).to_le_bytes();
-    Some(([&common[..], &own].concat(), common.len()))
+    let distance = fde.get_mut(4..)?.first_chunk_mut()?;
+    let cie = whole((entry + 4).checked_sub(u32::from_le_bytes(*distance).into())?)?;
+    *distance = (cie.len() as u32 + 4).to_le_bytes();
+    Some(([&cie[..], &fde].concat(), cie.len()))
 }
 
 fn index<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Index {

@@ -41,13 +41,14 @@ struct Path {
     stores: Vec<(Address, Value)>,
     /// The stack pointer at the path's first call. A call may never return, and what follows it may be another
     /// function.
-    depth_at_first_call: Option<Value>,
+    sp_at_first_call: Option<Value>,
     is_just_after_a_call: bool,
 }
 
 enum Outcome {
     Next,
     Jump(u64),
+    /// A conditional jump.
     Branch(u64),
     Call,
     Return,
@@ -63,7 +64,7 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
         at: offset.0,
         registers,
         stores: Vec::new(),
-        depth_at_first_call: None,
+        sp_at_first_call: None,
         is_just_after_a_call: false,
     };
     let (mut paths, mut seen) = (VecDeque::from([start]), HashSet::default());
@@ -97,9 +98,9 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
             Outcome::Return => match path.step() {
                 Some(step) if path.is_doubtful(&step, kind) => doubtful = doubtful.or(Some(step)),
                 Some(step) => return Some(Rule::Step(step)),
-                None => may_return |= path.depth_at_first_call.is_none(),
+                None => may_return |= path.sp_at_first_call.is_none(),
             },
-            Outcome::Lost => may_return |= path.depth_at_first_call.is_none(),
+            Outcome::Lost => may_return |= path.sp_at_first_call.is_none(),
             Outcome::Stop => {}
         }
     }
@@ -107,7 +108,7 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
 }
 
 /// The DWARF number of a general register, given in its 64-, 32- or 16-bit form.
-fn number(register: X86) -> Option<usize> {
+fn dwarf_number(register: X86) -> Option<usize> {
     // The narrower parts of a register are in runs of sixteen, in the same order.
     let first = [X86::RAX, X86::EAX, X86::AX]
         .into_iter()
@@ -116,8 +117,8 @@ fn number(register: X86) -> Option<usize> {
 }
 
 /// The DWARF number of a general register, only if it is given in its 64-bit form.
-fn whole_number(register: X86) -> Option<usize> {
-    number(register).filter(|_| register >= X86::RAX)
+fn dwarf_number_of_64_bit(register: X86) -> Option<usize> {
+    dwarf_number(register).filter(|_| register >= X86::RAX)
 }
 
 fn moved(value: Value, by: i64) -> Value {
@@ -153,8 +154,9 @@ impl Path {
 
     fn run(&mut self, instruction: &Instruction) -> Outcome {
         use Mnemonic::*;
-        let of_register =
-            |register| whole_number(register).map_or(Value::Unknown, |register| self.registers[register]);
+        let of_register = |register| {
+            dwarf_number_of_64_bit(register).map_or(Value::Unknown, |register| self.registers[register])
+        };
         let is_plain = instruction.memory_index() == X86::None;
         let address = if is_plain {
             moved(of_register(instruction.memory_base()), instruction.memory_displacement64() as i64)
@@ -174,19 +176,19 @@ impl Path {
         let result = match (instruction.mnemonic(), target) {
             (INVALID | Int3 | Ud2 | Hlt, _) => return Outcome::Stop,
             // Padding, or the start of the next function.
-            (Nop | Endbr64, _) if is_after_a_call && self.depth_at_first_call.is_some() => {
+            (Nop | Endbr64, _) if is_after_a_call && self.sp_at_first_call.is_some() => {
                 return Outcome::Stop;
             }
             (Ret, _) if instruction.op_count() == 0 => return Outcome::Return,
             (Jmp, Some(target)) => return Outcome::Jump(target),
-            // A tail call through the table of imports.
+            // A tail call through the GOT.
             (Jmp, None) if instruction.memory_base() == X86::RIP => return Outcome::Return,
             (Jmp | Ret, _) => return Outcome::Lost,
             (Call, _) => {
                 let clobbered =
                     (0..16).filter(|register| *register != RSP && !CALLEE_SAVED.contains(register));
                 clobbered.for_each(|register| self.registers[register as usize] = Value::Unknown);
-                self.depth_at_first_call.get_or_insert(self.registers[RSP as usize]);
+                self.sp_at_first_call.get_or_insert(self.registers[RSP as usize]);
                 self.is_just_after_a_call = true;
                 return Outcome::Call;
             }
@@ -212,8 +214,9 @@ impl Path {
             (0, ..) => {}
             (_, OpKind::Memory, _) => self.store(address, result),
             (_, OpKind::Register, register) => {
-                number(register).into_iter().for_each(|index| {
-                    self.registers[index] = whole_number(register).map_or(Value::Unknown, |_| result)
+                dwarf_number(register).into_iter().for_each(|index| {
+                    self.registers[index] =
+                        dwarf_number_of_64_bit(register).map_or(Value::Unknown, |_| result)
                 });
             }
             _ => {}
@@ -221,14 +224,15 @@ impl Path {
         Outcome::Next
     }
 
-    /// A function that is in a call has usually aligned its stack, which takes a frame. Without one, this
-    /// may be the `ret` of whatever follows a call that does not return.
+    /// Whether the `ret` may belong to another function. A function that makes a call usually has a frame, because it
+    /// must align the stack. If `step` has no frame, the path may have run past a call that never returns, into the
+    /// next function.
     fn is_doubtful(&self, step: &Step, kind: FrameKind) -> bool {
         let is_frameless = step.cfa == Cfa::Register(RSP, 8);
-        is_frameless && (kind == FrameKind::Return || self.depth_at_first_call == Some(Value::Is((RSP, 0))))
+        is_frameless && (kind == FrameKind::Return || self.sp_at_first_call == Some(Value::Is((RSP, 0))))
     }
 
-    /// `None` if this cannot be the `ret` of the function that was sampled.
+    /// The unwind step for a path that has reached a `ret`. `None` if that cannot be the sampled function's `ret`.
     fn step(&self) -> Option<Step> {
         let Value::At((base @ (RSP | RBP), slot @ 0..)) = self.load(self.registers[RSP as usize]) else {
             return None;

@@ -1,9 +1,10 @@
-//! Registers and a copy of the stack to return addresses. No I/O: callers supply the bytes.
+//! Finds return addresses from registers and a copy of the stack. It does no I/O: callers supply the bytes.
 //!
-//! `tables` keeps the `rule` for each address, which is boiled down from the call frame information that `cfi` finds
-//! or, where there is none, from the instructions that `epilogue` reads. `walk` applies one rule after another to
-//! `registers` and `memory`, with `expression` for the rules that are programs. `quick` is a faster walk for the usual
-//! stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` tells where a call can lead.
+//! `tables` caches the `rule` for each address. A rule is derived from the call frame information that `cfi` finds or,
+//! where there is none, from the instructions that `epilogue` reads. `walk` applies one rule after another to
+//! `registers` and `memory`, and `expression` evaluates the DWARF expressions in rules. `quick` is a faster walk for
+//! the usual stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` finds the functions that a
+//! call can reach.
 
 mod aarch64;
 mod architecture;

@@ -58,7 +58,7 @@ pub struct Shortcuts(Vec<CacheEntry>);
 
 #[derive(Clone, Copy, Default)]
 struct CacheEntry {
-    /// Twice the address, plus one unless it is a return address.
+    /// The address shifted left by one. The low bit is set for `FrameKind::Exact`.
     key: u64,
     code_version: u32,
     shortcut: Shortcut,
@@ -94,7 +94,8 @@ impl Shortcuts {
 #[derive(Default)]
 pub struct Trail(Vec<u64>);
 
-/// Appends the callers of the sampled frame. `None` if they do not reach the root, and then some may be wrong.
+/// Appends the callers of the sampled frame. `None` if the root is not reached. The caller must then discard the
+/// appended frames.
 pub fn walk_to_root(
     walk: &Walk,
     code: &mut impl Code,

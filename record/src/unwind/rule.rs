@@ -11,9 +11,9 @@ pub enum Rule {
     Step(Step),
     /// No table covers this code, for the reason given, but it may keep a frame pointer.
     TryFramePointer(StackEnd),
-    /// No table covers this code and no sure path leads to a return, as in the function that calls `main` and then
-    /// `exit`.
-    /// The step, if there is one, is right only if a return address is on top of the stack.
+    /// No table covers this code, and no path is certain to reach a return. An example is the function that calls
+    /// `main` and then `exit`. The step, if there is one, is right only if the stack pointer points at a return
+    /// address.
     MayNeverReturn(Option<Step>),
     End(StackEnd),
 }

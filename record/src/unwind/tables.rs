@@ -1,4 +1,4 @@
-//! One binary's rules, each worked out once: from its call frame information, or else from what its code is.
+//! One binary's unwind rules, each computed once: from call frame information, or else from the instructions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -62,7 +62,7 @@ impl Tables {
         Some(segment.address.wrapping_add(offset - segment.in_file.start))
     }
 
-    fn shared(&mut self, rule: Rule) -> Rc<Rule> {
+    fn intern(&mut self, rule: Rule) -> Rc<Rule> {
         self.distinct.get(&rule).cloned().unwrap_or_else(|| {
             let rule = Rc::new(rule);
             self.distinct.insert(rule.clone());
@@ -78,9 +78,9 @@ impl Tables {
     ) -> Rc<Rule> {
         const UNKNOWN: Rule = Rule::TryFramePointer(StackEnd::NoUnwindInfo);
         let (lookup, architecture) = (kind.lookup_address(offset.0), self.architecture);
-        let Some(address) = self.linked_address(lookup) else { return self.shared(UNKNOWN) };
+        let Some(address) = self.linked_address(lookup) else { return self.intern(UNKNOWN) };
         if self.cfi.sections.roots.iter().any(|root| root.contains(&address)) {
-            return self.shared(Rule::End(StackEnd::Root));
+            return self.intern(Rule::End(StackEnd::Root));
         }
         if let Some((_, (_, rule))) =
             self.rows.range(..=address).next_back().filter(|(_, (end, _))| address < *end)
@@ -94,7 +94,7 @@ impl Tables {
                 recognized().unwrap_or(Rule::Step(step))
             }
             Some(Row { rule, addresses, .. }) => {
-                let rule = self.shared(rule);
+                let rule = self.intern(rule);
                 self.rows.extend(addresses.map(|row| (row.start, (row.end, rule.clone()))));
                 return rule;
             }
@@ -104,7 +104,7 @@ impl Tables {
             None if self.is_entry_code(address, &read) => Rule::End(StackEnd::Root),
             None => recognized().or_else(|| (architecture.infer)(offset, kind, &read)).unwrap_or(UNKNOWN),
         };
-        self.shared(rule)
+        self.intern(rule)
     }
 
     /// The dynamic loader's and musl's `_start` have no tables to say that they are the root.

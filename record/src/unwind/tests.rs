@@ -75,7 +75,7 @@ impl Program {
         self
     }
 
-    /// `registers` are by perf's numbers, beside the program counter and the stack pointer.
+    /// `registers` are (perf's register number, value). The program counter and the stack pointer are set separately.
     fn frames(
         &self,
         pc: u64,
@@ -146,7 +146,7 @@ fn a_stack_that_is_cut_says_why_and_is_never_complete() {
 }
 
 #[test]
-fn a_frame_may_hang_on_a_register_that_a_callee_saved() {
+fn a_cfa_may_depend_on_a_register_that_a_callee_saved() {
     // SPECIAL's CFA is rbx + 8, as in the dynamic loader's resolver. MIDDLE has overwritten rbx.
     let program = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0c, 3, 8]);
     let found = program.addresses(MIDDLE + 3, &[(RBX, 1)], &[SP + 32, SPECIAL + 7, 0, 0, ROOT + 5]);

@@ -1,4 +1,4 @@
-//! The walk from the sampled frame to the thread's first.
+//! The walk from the sampled frame to the thread's outermost frame.
 
 use std::rc::Rc;
 
@@ -36,6 +36,7 @@ pub struct RuntimeFrame {
 /// A frame that reaches far beyond the copy of the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LargeFrame {
+    /// The frame's CFA: the address just above it.
     pub top: u64,
     pub size: u64,
 }
@@ -46,9 +47,9 @@ pub struct Walk<'a> {
     pub(super) stack: StackCopy<'a>,
     /// Strips Arm's pointer-authentication bits from a return address.
     pub(super) address_mask: u64,
-    /// The next frame lies at or above this.
+    /// The lowest stack address that the next frame can have.
     floor: u64,
-    /// The top of the last frame that tables described.
+    /// The CFA (canonical frame address) of the last frame that a `Step` described.
     ceiling: u64,
     pub(super) sampled: RuntimeFrame,
     is_32_bit: bool,
@@ -88,12 +89,12 @@ impl<'a> Walk<'a> {
         code: &mut impl Code,
         frames: &mut Vec<RuntimeFrame>,
     ) -> (StackEnd, Option<LargeFrame>) {
-        /// An ordinary frame that happens to lie across the end of the copy overhangs it by less.
-        const OVERHANG: u64 = 4096;
+        /// A frame counts as large if it extends more than this past the end of the copy. Ordinary frames are smaller.
+        const OVERHANG_BYTES: u64 = 4096;
         frames.push(self.sampled);
         let end = if self.is_32_bit { StackEnd::ForeignAbi } else { self.run(self.sampled, code, frames) };
         let is_large = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent)
-            && self.ceiling.saturating_sub(self.stack.end()) > OVERHANG;
+            && self.ceiling.saturating_sub(self.stack.end()) > OVERHANG_BYTES;
         (
             end,
             is_large.then(|| LargeFrame { top: self.ceiling, size: self.ceiling.saturating_sub(self.floor) }),
@@ -170,7 +171,8 @@ impl<'a> Walk<'a> {
         }
         let cfa = self.cfa(step)?;
         self.ceiling = cfa;
-        // Only a function that has called nothing can be without a frame, and only a signal changes stacks.
+        // The CFA must rise. The exceptions are an interrupted function, which may have no frame yet, and a signal
+        // frame, which may switch stacks.
         let advanced = cfa > self.floor || cfa == self.floor && kind == FrameKind::Exact;
         if !advanced && !step.is_signal_frame {
             return Err(StackEnd::BadUnwindInfo);
@@ -282,17 +284,17 @@ impl<'a> Walk<'a> {
         Some(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
     }
 
-    /// The frame pointer is believed only if it points, aligned, into the part of the stack that is still
-    /// ahead. The caller checks that the return address is code.
+    /// The frame pointer is trusted only if it is aligned and points into the part of the stack that is not unwound
+    /// yet. `run` checks that the return address is code.
     fn by_frame_pointer(&mut self, why: StackEnd) -> Result<RuntimeFrame, StackEnd> {
-        /// Further than this beyond the copy, a value is taken for data and not for a large frame.
-        const LARGEST_FRAME: u64 = 1 << 16;
+        /// A frame pointer that is outside the copy, and at least this far above `floor`, is assumed to be data.
+        const MAX_FRAME_BYTES: u64 = 1 << 16;
         let record = self.registers.get(self.architecture.frame_pointer).ok_or(why)?;
         if record < self.floor || record % 8 != 0 {
             return Err(why);
         }
         let address = self.stack.word(record.saturating_add(8));
-        let address = address.map_err(|end| if record - self.floor < LARGEST_FRAME { end } else { why })?;
+        let address = address.map_err(|end| if record - self.floor < MAX_FRAME_BYTES { end } else { why })?;
         self.registers.set(self.architecture.frame_pointer, self.stack.word(record).ok());
         self.floor = record.saturating_add(16);
         let stack_pointer = self.architecture.frame_record_is_on_top.then_some(self.floor);

@@ -27,7 +27,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     in_plt,
 };
 
-/// The return address is under `pushed` words.
+/// The rule for code that has pushed `pushed` words since it was called.
 fn frameless(pushed: i64) -> Rule {
     Rule::Step(Step::new(RSP, 8 * (pushed + 1), RIP, [(RIP, Restore::At(-8))]))
 }

@@ -1,7 +1,8 @@
 //! Turns absences into samples, at a bounded rate. An absence is one stretch that a thread spends off the CPU.
 //!
-//! A thread can leave the CPU 100,000 times a second. So its absences within one grain of time form a burst,
-//! which has one sample for each stack and state. An absence that has no close neighbour is stored exactly.
+//! A thread can leave the CPU 100,000 times a second, which is too often to store each absence. So its absences within
+//! a short interval, the grain, are merged into a burst. A burst has one sample for each stack and state (waiting or
+//! preempted). An absence that is alone in its burst is stored exactly.
 
 use std::ops::Range;
 
@@ -11,10 +12,10 @@ use precord_format::{Field, Sample, Timestamp};
 const FINEST_GRAIN_NS: u64 = 1_000_000;
 const COARSEST_GRAIN_NS: u64 = 1024 * FINEST_GRAIN_NS;
 /// The grain doubles once a window has this many samples. It halves after a window with under a quarter as many.
-const SAMPLES_A_WINDOW: usize = 2000;
+const SAMPLES_PER_WINDOW: usize = 2000;
 const WINDOW_NS: u64 = 100_000_000;
 
-/// How long a burst may be.
+/// The longest time that a burst of several absences may span. It adapts to the rate of samples.
 pub struct Grain {
     ns: u64,
     window_start: u64,
@@ -32,10 +33,10 @@ impl Grain {
         self.samples_in_window += count;
         let windows = now.saturating_sub(self.window_start) / WINDOW_NS;
         if windows > 0 {
-            if self.samples_in_window < SAMPLES_A_WINDOW / 4 {
+            if self.samples_in_window < SAMPLES_PER_WINDOW / 4 {
                 self.ns = (self.ns >> windows.min(32)).max(FINEST_GRAIN_NS);
             }
-        } else if self.samples_in_window >= SAMPLES_A_WINDOW {
+        } else if self.samples_in_window >= SAMPLES_PER_WINDOW {
             self.ns = (2 * self.ns).min(COARSEST_GRAIN_NS);
         } else {
             return;
@@ -121,12 +122,13 @@ mod tests {
     }
 
     #[test]
-    fn a_storm_costs_a_bounded_number_of_samples_and_stays_flat() {
+    fn frequent_switches_give_few_samples_that_are_spread_evenly() {
         let mut grain = Grain::default();
         let samples = steady(200, MS / 2, 0..2000 * MS, &mut grain);
         assert_eq!(within(&samples, 0..u64::MAX), 200 * 1000 * MS);
-        // Of 800,000 absences. Each doubling of the grain takes one window's samples.
-        assert!(samples.len() <= (20 + 10) * SAMPLES_A_WINDOW, "{}", samples.len());
+        // There are 800,000 absences. The bound is 20 windows, plus one window's samples for each of 10 doublings of
+        // the grain.
+        assert!(samples.len() <= (20 + 10) * SAMPLES_PER_WINDOW, "{}", samples.len());
         for start in (100..1900).step_by(10) {
             let share = within(&samples, start * MS..(start + 10) * MS) as f64 / (200 * 10 * MS) as f64;
             assert!((0.48..0.52).contains(&share), "{share} at {start} ms");

@@ -1,10 +1,10 @@
-//! Time off the CPU, charged to the stack that left it.
+//! Time off the CPU, charged to the stack that the thread had when it was switched out.
 //!
 //! Switch records give exact durations. A sample of `context-switches` comes just before each, and gives
 //! the stack, unless its ring was full or this user may not have it. `bursts` turns the absences into samples.
 //!
-//! While switch records are being lost, any thread may be running, so no time is charged. Afterwards, a thread
-//! is known again from its next switch, or from /proc if it sleeps on.
+//! While switch records are being lost, any thread may be running, so no time is charged. Afterwards, a thread's state
+//! is known again from its next switch, or from /proc if it is still asleep.
 
 mod bursts;
 
@@ -19,7 +19,7 @@ use crate::unwind::UserPosition;
 
 /// The least time between two scans of /proc. A scan takes about 10 µs a thread, and losses come when the recorder is
 /// already behind.
-const LOOK_INTERVAL_NS: u64 = 100_000_000;
+const SCAN_INTERVAL_NS: u64 = 100_000_000;
 
 /// The stack with which a thread left the CPU.
 #[derive(Clone, Copy)]
@@ -65,8 +65,8 @@ pub struct OffCpu {
     /// Switch records before this may be missing.
     lost_until: Timestamp,
     /// When /proc is next scanned for sleeping threads. `None` if no loss calls for a scan.
-    next_look: Option<Timestamp>,
-    last_look: Timestamp,
+    next_scan: Option<Timestamp>,
+    last_scan: Timestamp,
 }
 
 impl Accounting {
@@ -106,8 +106,8 @@ impl OffCpu {
             stacks: HashMap::default(),
             threads: HashMap::default(),
             lost_until: Timestamp(0),
-            next_look: None,
-            last_look: Timestamp(0),
+            next_scan: None,
+            last_scan: Timestamp(0),
         }
     }
 
@@ -160,15 +160,15 @@ impl OffCpu {
             tracked.state = State::Unknown;
         }
         self.lost_until = self.lost_until.max(until);
-        self.next_look = Some(self.lost_until.max(Timestamp(self.last_look.0 + LOOK_INTERVAL_NS)));
+        self.next_scan = Some(self.lost_until.max(Timestamp(self.last_scan.0 + SCAN_INTERVAL_NS)));
     }
 
     /// After a loss, finds in /proc the threads that are still asleep. Their waits are counted again from this moment.
     pub fn tick(&mut self, now: Timestamp, tasks: &Tasks) {
-        if self.next_look.take_if(|due| *due <= now).is_none() {
+        if self.next_scan.take_if(|due| *due <= now).is_none() {
             return;
         }
-        self.last_look = now;
+        self.last_scan = now;
         let locator = &tasks.binaries.locator;
         for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Unknown)) {
             if !locator.is_asleep(tracked.thread) {

@@ -1,6 +1,7 @@
 //! Forgetting what is gone: threads and processes that have exited, and code that has been unmapped.
 //!
-//! /proc shows a later state than the record being handled. So its answers apply only once the records catch up.
+//! /proc shows a later state than the record being handled. So what is read from /proc is queued, and applied once the
+//! records reach the time of the read.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,16 +13,16 @@ use crate::kernel::{Map, Thread};
 use crate::recorder::address_space::AddressSpace;
 use crate::recorder::segment::Segment;
 
-/// A thread is still sampled on its way out of the kernel, after the record of its exit.
-const THREAD_AFTERLIFE_NS: u64 = 1_000_000_000;
+/// How long an exited thread is remembered. It can still be sampled in the kernel after its exit record.
+const THREAD_RETENTION_NS: u64 = 1_000_000_000;
 /// How long an exited process keeps its mappings. Samples have user registers for only microseconds after an exit.
-const SPACE_AFTERLIFE_NS: u64 = 10_000_000;
+const SPACE_RETENTION_NS: u64 = 10_000_000;
 /// The kernel reports no unmapping. A process with this many regions is checked for stale ones.
-const FEWEST_TO_PRUNE: usize = 4096;
+const MIN_REGIONS_TO_PRUNE: usize = 4096;
 /// How many threads one tick looks up in /proc. Each lookup takes about 10 µs.
-const CHECKS_A_TICK: usize = 256;
+const CHECKS_PER_TICK: usize = 256;
 
-/// The code that /proc showed in a process.
+/// A process's executable address ranges, as read from /proc.
 struct MapsReading {
     pid: Pid,
     /// The times just before and just after /proc was read.
@@ -66,13 +67,13 @@ impl Tasks {
             }
         }
         self.forget_exited(now);
-        self.leave_exited_containers(now);
+        self.reopen_binaries_of_exited_containers(now);
     }
 
     pub(super) fn forget_exited(&mut self, now: Timestamp) {
         let age = |then: &Timestamp| now.0.saturating_sub(then.0);
         while let Some((_, pid)) =
-            self.expiry.exited_processes.pop_front_if(|(then, _)| age(then) > SPACE_AFTERLIFE_NS)
+            self.expiry.exited_processes.pop_front_if(|(then, _)| age(then) > SPACE_RETENTION_NS)
         {
             if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.living_threads == 0)
             {
@@ -81,7 +82,7 @@ impl Tasks {
             }
         }
         while let Some((_, task)) =
-            self.expiry.exited_threads.pop_front_if(|(then, _)| age(then) > THREAD_AFTERLIFE_NS)
+            self.expiry.exited_threads.pop_front_if(|(then, _)| age(then) > THREAD_RETENTION_NS)
         {
             if self.remembers(task) {
                 self.forget(task.tid);
@@ -97,7 +98,7 @@ impl Tasks {
             let living = self.threads.values().filter(|state| !state.has_exited && state.task.tid != Tid(0));
             expiry.unchecked = living.map(|state| state.task).collect();
         }
-        let first = expiry.unchecked.len().saturating_sub(CHECKS_A_TICK);
+        let first = expiry.unchecked.len().saturating_sub(CHECKS_PER_TICK);
         for task in expiry.unchecked.drain(first..) {
             if locator.has_exited(thread_of(task))
                 && let Some(present) = locator.present()
@@ -109,7 +110,7 @@ impl Tasks {
 
     /// Containers of one image share their binaries. A binary that was opened through an exited container keeps that
     /// container's root mounted, so it is reopened through a container that still runs.
-    fn leave_exited_containers(&mut self, now: Timestamp) {
+    fn reopen_binaries_of_exited_containers(&mut self, now: Timestamp) {
         let is_running = |pid| self.processes.get(&pid).is_some_and(|process| process.living_threads > 0);
         for (binary, map) in self.binaries.open.orphans(is_running) {
             let mut running = self.processes.iter().filter(|(_, process)| process.living_threads > 0);
@@ -124,7 +125,7 @@ impl Tasks {
     /// Call it when a process has gained a region.
     pub(super) fn prune_if_crowded(&mut self, thread: Thread) {
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
-        if process.space.len() < FEWEST_TO_PRUNE.max(2 * process.regions_after_pruning)
+        if process.space.len() < MIN_REGIONS_TO_PRUNE.max(2 * process.regions_after_pruning)
             || self.expiry.maps_readings.iter().any(|reading| reading.pid == thread.pid)
         {
             return;

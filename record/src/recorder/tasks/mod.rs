@@ -27,7 +27,7 @@ pub struct ThreadState {
     /// The thread's id in the segment that last used it.
     id: Option<(SegmentId, TaskId)>,
     /// Whether the thread is in this recorder's `Share`.
-    is_ours: bool,
+    is_in_share: bool,
     pub has_exited: bool,
     /// The value of `Tasks::gaps` when the thread's name was last known to be right.
     gaps_seen: u32,
@@ -50,8 +50,8 @@ impl ThreadState {
         id
     }
 
-    fn id_if_ours(&mut self, segment: &mut Segment) -> Option<TaskId> {
-        self.is_ours.then(|| self.id(segment))
+    fn id_if_in_share(&mut self, segment: &mut Segment) -> Option<TaskId> {
+        self.is_in_share.then(|| self.id(segment))
     }
 }
 
@@ -70,7 +70,7 @@ pub struct Process {
     regions_after_pruning: usize,
     gaps_seen: u32,
     /// When its mappings were last read from /proc.
-    last_asked: Option<Timestamp>,
+    maps_last_read: Option<Timestamp>,
 }
 
 /// A thread, its process, and the locator through which its memory can be read.
@@ -126,7 +126,7 @@ impl Tasks {
             task: Task { pid: thread.pid, tid: thread.tid, start: now },
             name,
             id: None,
-            is_ours: self.share.has(thread.tid),
+            is_in_share: self.share.has(thread.tid),
             has_exited: false,
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
@@ -154,14 +154,15 @@ impl Tasks {
     }
 
     pub fn fork(&mut self, child: Thread, parent: Thread, now: Timestamp, segment: &mut Segment) {
-        // A thread that is watched twice reports its children twice, and /proc may have told of one already.
+        // A fork can be known already: a thread with two events open reports each child twice, and the child may have
+        // been found in /proc.
         let is_repeat = |known: &ThreadState| {
             known.task.pid == child.pid && !known.has_exited && known.gaps_seen == self.gaps
         };
         let is_known = self.threads.get(&child.tid).is_some_and(is_repeat);
         if !is_known {
             let name = self.threads.get(&parent.tid).and_then(|parent| parent.name.clone());
-            self.start(child, now, name).id_if_ours(segment);
+            self.start(child, now, name).id_if_in_share(segment);
         }
         let has_maps =
             is_known && self.processes.get(&child.pid).is_some_and(|known| !known.space.is_empty());
@@ -170,13 +171,13 @@ impl Tasks {
                 self.processes.get(&parent.pid).map(|parent| (parent.space.fork(), parent.gaps_seen));
             let (space, gaps_seen) = inherited.unwrap_or((AddressSpace::default(), self.gaps));
             self.steps += space.len() as u64;
-            let process = self.renew(child.pid, now);
+            let process = self.reset_process(child.pid, now);
             (process.space, process.gaps_seen) = (space, gaps_seen);
         }
     }
 
     /// Gives a process a new, empty address space.
-    fn renew(&mut self, pid: Pid, now: Timestamp) -> &mut Process {
+    fn reset_process(&mut self, pid: Pid, now: Timestamp) -> &mut Process {
         let process = self.processes.entry(pid).or_default();
         let Process { threads, living_threads, .. } = *process;
         *process =
@@ -210,13 +211,14 @@ impl Tasks {
             self.start(thread, now, None);
         }
         if exec {
-            self.renew(thread.pid, now).is_starting = true;
+            self.reset_process(thread.pid, now).is_starting = true;
         }
         let state = self.get(thread, now).state;
         if exec {
             state.large_frames = LargeFrames::default();
         }
-        if let Some(id) = state.id_if_ours(segment).filter(|_| exec || state.name.as_ref() != Some(&name)) {
+        if let Some(id) = state.id_if_in_share(segment).filter(|_| exec || state.name.as_ref() != Some(&name))
+        {
             if exec {
                 segment.add_change(id, now, TaskChangeKind::Exec, name.clone());
             } else {
@@ -228,7 +230,7 @@ impl Tasks {
 
     pub fn exit(&mut self, thread: Thread, now: Timestamp, segment: &mut Segment) {
         if let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| !state.has_exited) {
-            if let Some(id) = state.id_if_ours(segment) {
+            if let Some(id) = state.id_if_in_share(segment) {
                 segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
             }
             state.has_exited = true;
@@ -296,17 +298,18 @@ impl Tasks {
         self.gaps += 1;
     }
 
-    /// Before a sample is unwound, makes up from /proc for records that were lost or never sent.
+    /// Call this before a sample is unwound. It reads from /proc the mappings and names whose records were lost or
+    /// never sent.
     pub fn repair(&mut self, thread: Thread, address: Option<u64>, now: Timestamp, segment: &mut Segment) {
         let gaps = self.gaps;
         let ThreadContext { state, process, .. } = self.get(thread, now);
-        let is_name_doubtful = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;
-        let is_doubtful = std::mem::replace(&mut process.gaps_seen, gaps) != gaps;
-        let is_lacking = address.is_some_and(|address| process.space.find(address).is_none())
-            && process.last_asked.is_none_or(|then| now.0.saturating_sub(then.0) > RETRY_NS);
-        if is_doubtful || is_lacking {
-            process.last_asked = Some(now);
-            if is_doubtful {
+        let may_have_lost_rename = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;
+        let may_have_lost_maps = std::mem::replace(&mut process.gaps_seen, gaps) != gaps;
+        let is_address_unmapped = address.is_some_and(|address| process.space.find(address).is_none())
+            && process.maps_last_read.is_none_or(|then| now.0.saturating_sub(then.0) > RETRY_NS);
+        if may_have_lost_maps || is_address_unmapped {
+            process.maps_last_read = Some(now);
+            if may_have_lost_maps {
                 // A lost record may have been an exec. If /proc cannot refill the mappings, missing names are better
                 // than the previous program's names.
                 process.space = AddressSpace::default();
@@ -315,7 +318,7 @@ impl Tasks {
                 self.map(thread, &map, now);
             }
         }
-        if is_name_doubtful && let Some(name) = self.binaries.locator.current_name(thread) {
+        if may_have_lost_rename && let Some(name) = self.binaries.locator.current_name(thread) {
             self.rename(thread, name, false, now, segment);
         }
     }
