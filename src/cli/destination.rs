@@ -1,4 +1,4 @@
-//! Where a report or a count goes.
+//! Opens the file or stream that a report or pstat's counts are written to.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -9,7 +9,7 @@ use precord_elf::open_regular;
 
 use super::links::refuse_foreign_links;
 
-/// `--flamegraph precord.data` is an easy slip, and would cost the recording.
+/// Fails if `path` is a recording. `--flamegraph precord.data` is an easy mistake, and would overwrite the recording.
 fn refuse_recording(path: &Path) -> io::Result<()> {
     let mut start = [0; 8];
     let is_recording = open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()

@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-/// A link that another user has planted could point an output of root's at any file or device.
+/// Fails if `path` goes through an untrusted symbolic link. With such a link, another user could redirect the output to
+/// any file or device that this process may write.
 pub fn refuse_foreign_links(path: &Path) -> io::Result<()> {
     let user = rustix::process::geteuid().as_raw();
     let sudo_user = std::env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
@@ -13,11 +14,12 @@ pub fn refuse_foreign_links(path: &Path) -> io::Result<()> {
     for _ in 0..40 {
         let Some(link) = path.ancestors().filter(|part| part.is_symlink()).last() else { break };
         let owner = fs::symlink_metadata(link)?.uid();
-        let is_directory = link != path;
-        // A link is trusted if it is ours or root's. A link to a directory on the way may be anyone's, unless we are
-        // root: then it must belong to the user who ran sudo.
+        let is_parent_component = link != path;
+        // A link that root or the effective user owns is always trusted. Any other link is refused as the last
+        // component. As a parent component it is trusted if the effective user is not root, or if its owner is the user
+        // who ran sudo.
         let is_trusted =
-            owner == 0 || owner == user || is_directory && (user != 0 || Some(owner) == sudo_user);
+            owner == 0 || owner == user || is_parent_component && (user != 0 || Some(owner) == sudo_user);
         if !is_trusted {
             return Err(io::Error::other(format!(
                 "{link:?} is a symbolic link of another user ({owner}); name the real path"

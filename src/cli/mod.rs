@@ -1,11 +1,11 @@
-//! What the programs share: how they read options, talk and fail.
+//! What the programs share: parsing options, printing messages and reporting errors.
 //!
 //! - `target` has the options that say what to measure, and `quantity` parses numbers, times and sizes.
 //! - `watch` waits until measuring is over, while `progress` shows a bar if naming addresses takes long.
-//! - `destination` opens an output, unless `links` finds it unsafe. `terminal` knows how wide it is.
+//! - `destination` opens an output, unless `links` finds it unsafe. `terminal` finds the size of the terminal.
 //! - `event_list` is `--list`.
 
-/// A line on standard error. If nobody is listening there, that is no reason to stop.
+/// Prints a line on standard error. A failure to write it is ignored.
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write;
@@ -50,7 +50,7 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Runs the program, which returns its exit status. Any failure is one line.
+/// Runs `program`, which returns the exit status. An error is printed as one line on standard error.
 pub fn run<Options: clap::Parser>(
     options: Result<Options, clap::Error>,
     program: impl FnOnce(Options) -> anyhow::Result<u8>,

@@ -1,4 +1,4 @@
-//! A bar for naming addresses, which appears only if that takes long.
+//! A progress bar for symbolizing addresses, which appears only if that takes long.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,7 +12,8 @@ use precord_report::text::units::bytes;
 
 /// How long the work goes on before the bar appears.
 const DELAY: Duration = Duration::from_millis(400);
-/// Where standard error is no terminal there is no bar, only one line once a server has kept us waiting this long.
+/// If standard error is not a terminal, no bar is drawn. Instead one line is printed if a debuginfod server is still
+/// being waited for after this time.
 const DELAY_IN_A_LOG: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]

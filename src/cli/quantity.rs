@@ -20,7 +20,8 @@ fn split(text: &str) -> Result<(f64, String), String> {
     Ok((number, unit.trim().to_lowercase()))
 }
 
-/// In many languages a comma is the decimal point, so any other comma is refused.
+/// Whether every comma is a thousands separator. Other commas are refused, because in many languages a comma is the
+/// decimal point.
 fn has_commas_between_thousands(number: &str) -> bool {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut groups = whole.split(',');
@@ -113,7 +114,7 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 #[derive(Clone, Debug, Default)]
 pub struct Ids(pub Vec<u32>);
 
-/// With commas, as perf has them, or spaces and new lines, as pidof and pgrep print them.
+/// Parses ids separated by commas, as perf takes them, or by white space, as pidof and pgrep print them.
 pub fn ids(text: &str) -> Result<Ids, String> {
     let words = text
         .split(|character: char| character == ',' || character.is_whitespace())

@@ -81,6 +81,7 @@ impl TargetOptions {
             && self.cgroup.is_none()
     }
 
+    /// Whether the target is a set of CPUs or a cgroup, rather than a command, processes or threads.
     pub fn is_by_cpu(&self) -> bool {
         !self.is_command_the_target() && self.pid.is_empty() && self.tid.is_empty()
     }
@@ -95,7 +96,8 @@ impl TargetOptions {
         Ok(())
     }
 
-    /// The command, if there is one, waits to be released.
+    /// Resolves the target and forks the command, if there is one. The child does not exec until it is released.
+    /// `streams` replaces its stdin, stdout and stderr.
     pub fn prepare(
         &self,
         signals: &Signals,

@@ -13,7 +13,7 @@ pub fn wants_colour() -> bool {
     !is_dumb() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Whether the cursor can be moved about on it.
+/// Whether the stream is a terminal that supports cursor movement.
 pub fn is_capable(stream: impl IsTerminal) -> bool {
     stream.is_terminal() && !is_dumb()
 }
@@ -25,7 +25,7 @@ pub fn size(stream: impl AsFd) -> Option<(usize, usize)> {
     size.or(stream.as_fd().is_terminal().then_some((80, 24)))
 }
 
-/// COLUMNS sets the width of a pipe too, as for `preport | less`.
+/// The width and colouring for output to `stream`. `COLUMNS` limits the width even for a pipe, as in `preport | less`.
 pub fn style(stream: impl AsFd) -> Style {
     let chosen = std::env::var("COLUMNS")
         .ok()

@@ -1,4 +1,4 @@
-//! Knows when measuring is over, and what to exit with. It never sends the command a signal.
+//! Decides when measuring is over, and which status to exit with. It never sends the command a signal.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use precord_format::Exit;
 use precord_record::target::Target;
 use precord_record::{Child, Ended, Signal, Signals};
 
-/// How long a program that got the same signal as we did is given to exit, before we go on without it.
+/// After a stop signal, measuring goes on for this long, so that a command that got the same signal can exit first.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// A signal that asked us to stop.
@@ -39,7 +39,7 @@ impl<'a> Watch<'a> {
         Self { signals, target, child, deadline, interruption: None, is_hurried: false }
     }
 
-    /// How the command ended, if there is one and it has.
+    /// How the command ended. `None` if it is still running, or if there is no command.
     pub fn ended(&mut self) -> io::Result<Option<Ended>> {
         match &mut self.child {
             Some(child) => child.ended(),
@@ -61,7 +61,8 @@ impl<'a> Watch<'a> {
 
     /// A request to stop brings the deadline forward. Other signals are ignored.
     pub fn note(&mut self, signal: Signal) {
-        /// The `timeout` program and a closing terminal each send one request twice.
+        /// Stop signals this close together count as one request. The `timeout` program and a closing terminal each
+        /// send two.
         const SAME_REQUEST: Duration = Duration::from_millis(100);
         const SIGHUP: u8 = 1;
         let Signal::Stop { number, from_terminal } = signal else { return };
@@ -72,7 +73,8 @@ impl<'a> Watch<'a> {
         self.deadline = Some(self.deadline.map_or(end, |deadline| deadline.min(end)));
     }
 
-    /// Waits for the command, unless a signal to us alone has asked us to stop. Returns the status to exit with.
+    /// Waits for the command to end, and returns the status to exit with. The wait is abandoned soon after a stop
+    /// signal that did not come from the terminal. `tell` prints a message.
     pub fn finish(mut self, tell: impl Fn(String)) -> io::Result<u8> {
         let Some(pid) = self.child.as_ref().map(|child| child.pid().0) else { return Ok(0) };
         let mut has_told = false;
@@ -80,7 +82,8 @@ impl<'a> Watch<'a> {
             if let Some(ended) = self.ended()? {
                 return Ok(ended.exit.status());
             }
-            // After Ctrl-C the program still has the terminal, and the shell must not get it back yet.
+            // Ctrl-C does not end the wait: the command is still using the terminal, so the shell must not get it back
+            // yet.
             let stop = self.interruption.filter(|stop| !stop.from_terminal);
             if let Some(stop) = stop
                 && stop.time.elapsed() > 2 * GRACE

@@ -132,7 +132,7 @@ impl Options {
     }
 }
 
-/// Finishes the file, and returns whether the user let the names be embedded.
+/// Finishes the file. Returns false if the user interrupted the embedding of function names.
 fn stop(
     session: Session,
     watch: &mut Watch,
@@ -161,9 +161,10 @@ fn since(before: CpuTime, after: CpuTime) -> CpuTime {
     }
 }
 
-fn namer(bar: &NamingBar, is_asked_often: bool) -> Namer {
+/// Makes the callback that symbolizes addresses for the recorder.
+fn namer(bar: &NamingBar, is_called_repeatedly: bool) -> Namer {
     let symbolizer = Symbolizer::new(Arc::default());
-    let mut symbolizer = if is_asked_often { symbolizer.keeping_binaries_loaded() } else { symbolizer };
+    let mut symbolizer = if is_called_repeatedly { symbolizer.keeping_binaries_loaded() } else { symbolizer };
     let bar = bar.clone();
     Box::new(move |requests| symbolizer.name(requests, &bar))
 }
@@ -208,8 +209,8 @@ fn supervise(
 
 fn describe(progress: Progress, elapsed: Duration, is_paused: bool) -> String {
     let mut text = format!("precord: {:.1} s, {} samples", elapsed.as_secs_f64(), count(progress.samples));
-    // Small losses are not shown. A few samples are lost whenever the kernel starts a hardware event at a period of 1,
-    // and those weigh nothing.
+    // Small losses are not shown. A few samples are lost whenever the kernel starts a hardware event at a period of 1.
+    // Each of those stands for very few events, so the profile is not affected.
     if progress.lost > 16 + progress.samples / 200 {
         text += &format!(", {} lost", count(progress.lost));
     }

@@ -1,5 +1,5 @@
-//! A line of progress on the terminal's last row. The rows above it scroll by themselves, so the program's
-//! output never runs into it.
+//! A line of progress on the terminal's last row. Scrolling is confined to the rows above it, so the command's output
+//! never overwrites it.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -17,7 +17,7 @@ pub struct StatusLine {
     taken: Option<(usize, usize)>,
 }
 
-/// In one write, which the terminal does not interleave with the program's.
+/// Writes `text` in one call, so that the terminal does not interleave it with the command's output.
 fn send(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
@@ -31,7 +31,8 @@ impl StatusLine {
             self.hide();
         }
         let Some((columns, rows)) = size else { return };
-        // Down and up again, which scrolls if the cursor is on the last row. A vertical tab keeps its column.
+        // Move the cursor down and up again, which scrolls if it is on the last row. A vertical tab is used because a
+        // newline would reset the cursor's column.
         let make_room = if self.taken.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
         let text = keep_start(text, columns - 1);
         let last_free = rows - 1;

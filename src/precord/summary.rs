@@ -1,4 +1,4 @@
-//! The few lines that a recording ends with.
+//! The summary that precord prints when it has finished recording.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -18,7 +18,8 @@ use precord_report::view::explorer::Explorer;
 
 use crate::cli::terminal;
 
-/// What the command would have written over the screen. It is shown afterwards.
+/// The command's output, held in a temporary file so that it does not overwrite the UI. It is printed after the UI
+/// closes.
 pub struct HeldOutput(File);
 
 impl HeldOutput {
@@ -68,12 +69,12 @@ impl Sink for Tee {
     }
 }
 
-/// Everything for the screen, before it is shown.
+/// The UI's state, before the UI is started.
 pub struct Pending(Explorer);
 
 pub fn prepare(name: &str, file: Box<dyn Sink>) -> Result<(Pending, Box<dyn Sink>)> {
     let (reader, screen) = io::pipe()?;
-    // The name stands in the commands that the screen offers, and those need a real file.
+    // The UI prints `preport` commands with this name in them. If no file is being saved, they show a placeholder.
     let name = if name == "/dev/null" { "FILE" } else { name };
     let input = LiveInput { name: name.into(), stream: Box::new(reader), file: None };
     let feed = Feed::open(input, Symbolizer::new(Arc::default()));
@@ -102,7 +103,7 @@ impl Top {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Gives the terminal back.
+    /// Ends the UI, restores the terminal, and prints the command for each flame graph that was saved.
     pub fn close(&mut self) -> Result<()> {
         self.must_end.store(true, Ordering::Relaxed);
         let Some(thread) = self.thread.take() else { return Ok(()) };

@@ -69,7 +69,7 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
         draw(options, &answer, path).or_else(ignore_closed_pipe)?;
     }
     if options.wants_text() {
-        /// What the rows that are within noise take of a screen, with the headings.
+        /// The lines of the screen that are reserved for the rows within noise and for the section headings.
         const UNSURE_LINES: usize = 12;
         let mut document = sheets::diff::document(&answer, verdict.as_ref());
         document.sheet =

@@ -54,7 +54,7 @@ impl Options {
 
     /// `used` is the number of lines that come before the rows.
     pub(super) fn layout(&self, used: usize) -> Layout {
-        /// The titles, the remark on what is left out, and the prompts before and after.
+        /// Lines reserved for the column titles, the remark on omitted rows, and the shell prompts before and after.
         const AROUND: usize = 5;
         const FEWEST_ROWS: usize = 10;
         let table = &self.table;
@@ -98,11 +98,12 @@ impl Options {
         }
     }
 
-    /// For the rows that are to follow a document's heading and notes.
+    /// The layout of the rows that follow a document's heading and notes.
     pub(super) fn layout_under(&self, document: &Document) -> Layout {
         self.layout(self.lines_of(document))
     }
 
+    /// How many lines the document takes as text.
     pub(super) fn lines_of(&self, document: &Document) -> usize {
         let mut text = Vec::new();
         let _ = table::write(&mut text, document, self.style());

@@ -1,4 +1,4 @@
-//! What the ending of `-o` says about the format.
+//! Infers the output format from the file name extension of `-o`.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use super::options::Format;
 use crate::cli::usage;
 
-/// Beside these, each format's name is an ending.
+/// Extensions other than the formats' own names, which are accepted too.
 const OTHER_ENDINGS: [(&str, Format); 5] = [
     (".pb.gz", Format::Pprof),
     (".pprof.gz", Format::Pprof),
@@ -17,7 +17,7 @@ const OTHER_ENDINGS: [(&str, Format); 5] = [
     (".collapsed", Format::Folded),
 ];
 
-/// Endings that promise a format that we do not write, with what to do instead.
+/// Extensions of formats that preport cannot write, each with advice on what to do instead.
 const FOREIGN_ENDINGS: [(&[&str], &str); 4] = [
     (
         &["html", "htm", "png", "jpg", "jpeg", "gif", "pdf"],
@@ -38,7 +38,7 @@ pub fn format_of(path: &Path) -> Option<Format> {
     other.or_else(|| Format::from_str(name.rsplit_once('.')?.1, true).ok())
 }
 
-/// A text table under such a name would be a file that nothing opens.
+/// Fails if the extension is in `FOREIGN_ENDINGS`. Otherwise a text table would be written under a misleading name.
 pub fn refuse_foreign(path: &Path) -> Result<()> {
     let name = lowercase_name(path);
     let Some((_, ending)) = name.rsplit_once('.').filter(|_| format_of(path).is_none()) else {

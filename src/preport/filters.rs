@@ -91,8 +91,8 @@ fn time_range(text: &str) -> Result<Range<u64>, String> {
     if range.is_empty() { Err("it ends before it starts".into()) } else { Ok(range) }
 }
 
-/// Splits at commas outside brackets and slashes. A value that is a name as it stands is not split.
-/// In the name of an event, slashes enclose its terms, as in `cpu/event=1,umask=2/`.
+/// Splits each value into names, at commas outside brackets. A value that `is_known` accepts whole is not split. In
+/// event names, commas between slashes do not split either, as in `cpu/event=1,umask=2/`.
 fn names(values: &[String], is_known: &dyn Fn(&str) -> bool, are_events: bool) -> Vec<String> {
     let mut names = Vec::new();
     for value in values {
@@ -128,7 +128,7 @@ fn any_of(regexes: &[Regex]) -> anyhow::Result<Option<Regex>> {
 }
 
 impl FilterOptions {
-    /// `is_known` says whether the profile has something of that name, commas and all.
+    /// `is_known` says whether a whole option value, including any commas, is a name in the profile.
     pub fn filter(&self, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Filter> {
         Ok(Filter {
             events: names(&self.event, is_known, true),

@@ -1,4 +1,4 @@
-//! From file names to a profile with names.
+//! Opens the recordings and loads them into a symbolized profile.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -62,7 +62,7 @@ pub fn code_finder(options: &Options) -> Result<CodeFinder> {
     Ok(CodeFinder { search: search(options)?, source_directories: options.input.source_dir.clone() })
 }
 
-/// A perf.data is first made into a recording of our own.
+/// Opens a recording. A perf.data is first converted to precord's format, in a temporary file.
 pub fn open(options: &Options, path: &Path) -> Result<Input> {
     let search = search(options)?;
     let opened = open_bytes(path).and_then(|(start, input)| match input {
@@ -73,7 +73,7 @@ pub fn open(options: &Options, path: &Path) -> Result<Input> {
     opened.with_context(|| format!("cannot read {path:?}"))
 }
 
-/// Also returns its first bytes, which tell its format.
+/// Opens `path`, where `-` is standard input. Also returns the first 8 bytes, which identify the format.
 fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     let file = (path != Path::new("-")).then(|| File::open(path)).transpose()?;
     let kind = file.as_ref().map(File::metadata).transpose()?;
@@ -100,8 +100,8 @@ fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Inp
     let progress = bar.clone();
     let namer = Box::new(move |requests| symbolizer.name(requests, &progress));
     let writer = ChunkWriter::new(Box::new(converted.try_clone()?), Some(namer))?;
-    let is_kept = matches!(options.view, Some(View::Pack(_)));
-    let writer = if is_kept { writer } else { writer.compressing_lightly() };
+    let is_for_pack = matches!(options.view, Some(View::Pack(_)));
+    let writer = if is_for_pack { writer } else { writer.compressing_lightly() };
     let finder = search.clone();
     let work = || import::import(source, Box::new(move |module| finder.binary_path(module)), writer);
     with_progress(options, &search, &bar, work)?;
@@ -120,7 +120,7 @@ pub fn read(loader: Loader, path: &Path, input: Input) -> Result<Loader> {
     loader.read(&path.to_string_lossy(), input).with_context(|| format!("cannot read {path:?}"))
 }
 
-/// Adds the names that this machine has, under a progress bar.
+/// Finishes loading, and symbolizes the unnamed addresses from this machine's binaries. Shows a progress bar.
 pub fn finish(options: &Options, loader: Loader) -> Result<Loaded> {
     let search = search(options)?;
     let bar = NamingBar::new();

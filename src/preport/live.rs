@@ -30,7 +30,8 @@ fn open(options: &Options, paths: &[PathBuf]) -> Result<LiveInput> {
     let name = path.to_string_lossy().into_owned();
     match input::open(options, path)? {
         Input::File(mut first) => {
-            // The two handles must not share a position. A converted perf.data has no name to open again.
+            // `LiveInput` needs a second handle with its own file offset, so the path is opened again. A converted
+            // perf.data gets none, because its temporary file has no path.
             let inode = |file: &File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
             let second = File::open(path).ok().filter(|second| inode(second) == inode(&first));
             first.rewind()?;
@@ -48,7 +49,8 @@ pub fn tui(options: &Options, files: &[PathBuf]) -> Result<()> {
     }
     let paths = input::paths(options, files)?;
     let is_pipe = matches!(&paths[..], [path] if path.as_os_str() == "-" || path.metadata().is_ok_and(|kind| !kind.is_file()));
-    // Signals are taken over after the slow part, which Ctrl-C should end, and before a feed starts its thread.
+    // Signals are taken over after loading, so that Ctrl-C can still end a slow load. That must happen before
+    // `Feed::open` starts its thread, which inherits the signal mask.
     let (signals, explorer) = if options.input.follow || is_pipe {
         let live = open(options, &paths)?;
         let signals = Signals::take_over()?;
@@ -70,7 +72,7 @@ pub fn tui(options: &Options, files: &[PathBuf]) -> Result<()> {
 
 /// Prints the top rows of each interval, once it is over.
 pub fn follow(options: &Options) -> Result<()> {
-    /// If nothing comes for this long, the target is idle and its last interval is over too.
+    /// If no data arrives for this long, the target is taken to be idle, and the open interval is printed.
     const SILENCE: Duration = Duration::from_secs(2);
     if !matches!(options.format(), Format::Table | Format::Csv)
         || options.view.is_some()

@@ -169,11 +169,11 @@ pub struct CallTree {
     pub is_off: bool,
     pub is_reversed: bool,
     pub percent_limit: Option<f64>,
-    /// In `preport -g app.data`, the word after -g is not its value.
+    /// A recording that clap took for the value of `-g`, as in `preport -g app.data`.
     pub file: Option<PathBuf>,
 }
 
-/// perf's list, such as `graph,0.5,callee`.
+/// Parses the value of `-g` in perf's syntax, such as `graph,0.5,callee`.
 fn call_graph(text: &str) -> Result<CallTree, String> {
     let mut tree = CallTree::default();
     for word in text.split(',').map(|word| word.trim().to_lowercase()) {
@@ -194,7 +194,7 @@ fn call_graph(text: &str) -> Result<CallTree, String> {
 }
 
 impl Options {
-    /// `is_known` says whether the profile has something of that name, commas and all.
+    /// `is_known` says whether a whole option value, including any commas, is a name in the profile.
     pub(super) fn query(&self, is_known: &dyn Fn(&str) -> bool) -> anyhow::Result<Query> {
         let split = match self.output.split {
             Split::Comm => query::Split::Comm,

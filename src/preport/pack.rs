@@ -1,4 +1,4 @@
-//! `preport pack`: a recording, with all the names that this machine can add.
+//! `preport pack`: copies a recording, adding the function names that this machine's binaries provide.
 
 use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::path::Path;
@@ -41,7 +41,7 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
         return Err(usage("pack keeps every sample; leave out the filters"));
     }
 
-    // The original chunks are copied unchanged, so that chunks of a later release survive.
+    // The original chunks are copied unchanged, so that kinds of chunk that only a newer precord knows are preserved.
     let mut additions = Writer::continuing(Vec::new());
     for names in added_names {
         let (segment, module) = profile[BinaryId(names.module.0)].home;
@@ -97,7 +97,8 @@ fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>
     Ok(())
 }
 
-/// A file is replaced only by a whole one, so the output may be the input.
+/// Returns the number of bytes written. An existing file is replaced only once the new one is complete, so the output
+/// may be the input.
 fn write(target: &Path, contents: &mut dyn Read) -> io::Result<u64> {
     if target == Path::new("-") {
         return io::copy(contents, &mut io::stdout().lock())

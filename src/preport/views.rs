@@ -78,7 +78,7 @@ struct Request<'a> {
     query: Query,
 }
 
-/// For every view that loads its recordings in the usual way.
+/// Runs every view except `diff`, `pack` and `tui`, which load their recordings themselves.
 pub fn run(options: &Options) -> Result<()> {
     let files = options.view.as_ref().map_or(&[][..], View::files);
     let profile = input::load(options, &input::paths(options, files)?)?;
@@ -132,7 +132,7 @@ impl Request<'_> {
         }
     }
 
-    /// In a format that has no place for notes.
+    /// Writes the answer in a format that has no place for notes. The notes go to standard error.
     fn export<V>(
         &self,
         answer: Answer<V>,
@@ -162,7 +162,7 @@ impl Request<'_> {
     fn table(&self) -> Result<()> {
         let answer = self.query.tables(self.profile)?;
         let table = &self.options.table;
-        // Scripts rely on one row for each event, so only people get events side by side unasked.
+        // Scripts rely on one row for each event. So without `--group`, only the text table puts events side by side.
         let may_join = self.options.format() == Format::Table && !table.no_group && !table.shows_samples;
         if table.group || may_join && answer.suits_side_by_side() {
             self.emit(&answer, sheets::side_by_side::sheet)
@@ -206,7 +206,7 @@ impl Request<'_> {
     }
 
     fn timeline(&self) -> Result<()> {
-        /// For a pipe, and for CSV and JSON.
+        /// The number of time steps where there is no terminal width to fit: in a pipe, in CSV and in JSON.
         const USUAL_STEPS: usize = 100;
         const FEWEST_STEPS: usize = 10;
         if self.options.format() != Format::Table {

@@ -8,9 +8,9 @@ use signal_hook::consts::SIGINT;
 use super::options::Options;
 use crate::cli::progress::NamingBar;
 
-/// During a download, Ctrl-C ends only that. At any other time it ends the program as usual.
+/// Makes Ctrl-C cancel a download that is in progress. At any other time, Ctrl-C ends the program as usual.
 pub fn let_ctrl_c_skip(client: &Debuginfod) -> io::Result<()> {
-    // Without a terminal, SIGINT comes from a supervisor, which means it.
+    // Without a terminal, SIGINT comes from a supervising process, and must end the program.
     if !io::stderr().is_terminal() || is_ignoring_ctrl_c() {
         return Ok(());
     }
@@ -27,7 +27,7 @@ fn is_ignoring_ctrl_c() -> bool {
     mask.is_some_and(|mask| mask & 1 << (SIGINT - 1) != 0)
 }
 
-/// Runs `work` under the bar, and then tells what went wrong with any server.
+/// Runs `work` with the progress bar, and then prints any warnings about debuginfod servers.
 pub fn with_progress<T>(options: &Options, search: &Search, bar: &NamingBar, work: impl FnOnce() -> T) -> T {
     let client = search.debuginfod.as_ref();
     let result = if options.output.quiet { work() } else { bar.during_downloads(client, work) };

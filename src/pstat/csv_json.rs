@@ -1,4 +1,5 @@
-//! The long formats for programs: perf stat's `-x` and `-j`, field for field, and CSV with a header.
+//! The machine-readable formats with one line for each count: perf stat's `-x` and `-j`, field for field, and CSV with
+//! a header.
 
 use std::io::{self, Write};
 
@@ -39,7 +40,7 @@ pub struct LongFormat<'a> {
     pub cgroup: Option<&'a str>,
     /// The JSON key for a task's label: "thread" or "process".
     pub task_key: &'static str,
-    /// If so, the lines of totals have "summary" in the field where an interval's lines have their time.
+    /// `-I` was given. The lines of totals then have "summary" in the field where an interval's lines have their time.
     pub has_intervals: bool,
 }
 

@@ -9,7 +9,7 @@ use precord_report::text::{safe, width};
 
 use super::schema::{MetricColumn, Schema};
 
-/// One event's count on one line.
+/// One event's count for one `Line`.
 #[derive(Clone, Debug)]
 pub struct Figure {
     pub count: Count,
@@ -26,22 +26,24 @@ pub struct Figure {
 pub struct Line {
     pub key: RowKey,
     pub label: String,
+    /// The number of CPUs that the line covers. It is printed for a core or a socket.
     pub cpus: usize,
-    /// By event.
+    /// Indexed like `Schema::events`.
     pub figures: Vec<Figure>,
-    /// By `Schema::metrics`.
+    /// Indexed like `Schema::metrics`. `None` where a metric could not be computed.
     pub metrics: Vec<Option<f64>>,
 }
 
 pub struct Measurement {
-    /// The end of the interval, if this is one.
+    /// With `-I`, the interval's end, counted from the start of the run. `None` for totals.
     pub time: Option<Duration>,
     /// In seconds.
     pub elapsed: f64,
+    /// The standard error of `elapsed` over several runs, in percent of it.
     pub elapsed_spread: Option<f64>,
     pub cpu_time: Option<CpuTime>,
     pub runs: usize,
-    /// Tasks come busiest first.
+    /// Lines of threads or processes are sorted by their first counted event, largest first.
     pub lines: Vec<Line>,
 }
 
@@ -162,7 +164,7 @@ fn mean_cpu_time(runs: &[Run]) -> Option<CpuTime> {
     Some(CpuTime { user_ns: sum.user_ns / runs.len() as u64, kernel_ns: sum.kernel_ns / runs.len() as u64 })
 }
 
-/// A sum with a part that was not counted is not counted either.
+/// Adds the row's counts to `sums`, event by event. A sum becomes `None` if either operand is `None`.
 pub fn add_counts(sums: &mut [Option<RawCount>], row: &Row) {
     for (sum, count) in sums.iter_mut().zip(&row.counts) {
         *sum = sum.zip(*count).map(|(sum, count)| sum + count);
@@ -240,11 +242,10 @@ impl Measurement {
     }
 
     pub fn label_width(&self) -> usize {
-        /// The columns for a thread's name and tid. Intervals must line up with each other, whichever threads they
-        /// have.
-        const OF_A_TASK: usize = 23;
+        /// The least width for a thread's name and tid, so that intervals with different threads line up.
+        const TASK_LABEL_WIDTH: usize = 23;
         let least =
-            if self.time.is_some() && self.lines.iter().any(Line::is_of_task) { OF_A_TASK } else { 0 };
+            if self.time.is_some() && self.lines.iter().any(Line::is_of_task) { TASK_LABEL_WIDTH } else { 0 };
         self.lines.iter().map(|line| width(&safe(&line.label))).fold(least, usize::max)
     }
 
@@ -306,7 +307,7 @@ impl Figure {
             Count::Exact { running, .. } => Running { nanoseconds: running, percent: 100.0 },
             Count::Scaled { running, share, .. } => Running { nanoseconds: running, percent: 100.0 * share },
             Count::AtLeast(_) | Count::NotCounted => Running { nanoseconds: 0, percent: 0.0 },
-            // As perf has it.
+            // perf prints 100% for an unsupported event.
             Count::Unsupported => Running { nanoseconds: 0, percent: 100.0 },
         }
     }

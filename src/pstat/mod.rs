@@ -28,7 +28,7 @@ pub fn main() -> ExitCode {
     cli::run(cli::target::parse_with_loose_ids(|options: &Options| &options.target), count)
 }
 
-/// Returns the status of the first run that failed.
+/// Returns the exit status of the first run that failed, or 0.
 fn count(options: Options) -> Result<u8> {
     if options.list {
         return cli::event_list::print();

@@ -7,7 +7,7 @@ use precord_report::note::{Note, NoteKind};
 use super::measurement::{Figure, Line, Measurement};
 use super::schema::Schema;
 
-/// `remarks` are those of the counting itself. The same note may come more than once.
+/// `remarks` are the messages in `Counting::remarks`. The result may contain duplicates.
 pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<Note> {
     let mut notes = Vec::new();
     let mut add = |text: String, remedy: &str| notes.push(Note::new(NoteKind::Count, None, text, remedy));
@@ -26,7 +26,7 @@ pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> 
             "count fewer at a time for exact ones",
         );
     }
-    // A thread that came and went unseen has no counts at all, and a remark of its own says why.
+    // A thread that exited too soon to be followed has no counts at all. One of the `remarks` already explains that.
     let is_explained = |line: &Line| {
         line.is_of_task() && !remarks.is_empty() && line.figures.iter().all(|figure| figure.value.is_none())
     };

@@ -17,7 +17,7 @@ use super::table;
 use super::wide::Wide;
 use crate::cli::{destination, terminal};
 
-/// As with vmstat, the heading comes again before it has scrolled far away.
+/// On a terminal, the `--wide` heading is repeated after this many rows, as vmstat does.
 const ROWS_PER_HEADING: usize = 22;
 
 enum Stream {
@@ -80,7 +80,8 @@ impl<'a> Printer<'a> {
         write_notes(&mut notes_text, &notes, style)?;
         self.format(&mut text, schema, measurement, target, is_first)?;
         if !self.is_for_people() {
-            // In the same stream as the counts, a parser would trip over the notes.
+            // The notes go to standard error. They are dropped if the counts are redirected from there too, because
+            // they would break a parser.
             if !matches!(self.stream, Stream::Error) || io::stderr().is_terminal() {
                 let _ = io::stderr().write_all(&notes_text);
             }

@@ -34,7 +34,7 @@ pub struct Runner<'a> {
 pub struct Outcome {
     /// The command's exit status.
     pub status: u8,
-    /// The results have been printed, or nobody is reading them any more.
+    /// No further run should follow: the results have been printed, or the output pipe is closed.
     pub was_last: bool,
 }
 
@@ -63,7 +63,7 @@ impl<'a> Runner<'a> {
         Ok(Self { options, catalog, groups, signals, printer: Printer::new(options)?, runs: Vec::new() })
     }
 
-    /// The last run prints the results of all. So does one that is interrupted.
+    /// Performs one run. The last run, or an interrupted one, prints the results of all the runs so far.
     pub fn run(&mut self, is_last: bool) -> Result<Outcome> {
         let (target, child) = self.options.target.prepare(self.signals, &Default::default())?;
         let mut run = self.start(&target, child)?;
@@ -135,7 +135,8 @@ impl<'a> Runner<'a> {
         let now = run.time.elapsed();
         let mut rows = run.counting.read(is_last)?;
         if !run.watch.target.is_of_tasks() {
-            // Most of a machine's threads do nothing at all. Only the rows of tasks have names.
+            // Drop the rows of threads and processes that counted nothing, as most on a machine do. A row without a
+            // name is not a task's, and is kept.
             rows.retain(|row| {
                 row.name.is_empty() || row.counts.iter().flatten().any(|count| count.value > 0)
             });

@@ -9,6 +9,7 @@ use precord_report::metric::{self, ELAPSED, Formula, METRICS, Metric};
 #[derive(Clone, Debug)]
 pub enum Derivation {
     BuiltIn(&'static Metric),
+    /// The event's count per second of the clock event, such as task-clock.
     PerSecond,
     /// A formula of the user's, with the index of the event that each of its names stands for.
     Custom(Formula, Vec<(String, usize)>),
@@ -17,7 +18,7 @@ pub enum Derivation {
 #[derive(Clone, Debug)]
 pub struct MetricColumn {
     pub name: String,
-    /// The event that it is shown beside.
+    /// The index of the event that the metric is shown beside. `None` for a metric from `--metric`.
     pub event: Option<usize>,
     pub derivation: Derivation,
 }
@@ -45,7 +46,7 @@ impl MetricColumn {
         ShownMetric { number: format!("{value:.decimals$}"), unit, is_percent }
     }
 
-    /// The value, and the unit that it is then in.
+    /// Returns the value to print and its unit. A rate is scaled to a unit such as K/sec or M/sec.
     pub fn scaled(&self, value: f64) -> (f64, &str) {
         match &self.derivation {
             Derivation::BuiltIn(metric) => (value, metric.unit),
@@ -59,7 +60,7 @@ impl MetricColumn {
 pub struct Schema {
     pub events: Vec<CountedEvent>,
     pub metrics: Vec<MetricColumn>,
-    /// By event: what the built-in formulas call it.
+    /// For each of `events`, its name in the built-in formulas.
     names_in_formulas: Vec<String>,
 }
 
@@ -86,7 +87,8 @@ impl Schema {
 
     /// The built-in metrics of an event or, if it has none, its rate.
     fn columns_beside(&self, index: usize) -> Vec<MetricColumn> {
-        // A metric gets a column if it could be worked out were every supported event counted.
+        // A metric gets a column if all its inputs are supported events. To test that, evaluate it with a count of 1
+        // for each supported event.
         let is_supported = |event: &CountedEvent| !matches!(event.method, Method::Unsupported(_));
         let all_counted: Vec<_> =
             self.events.iter().map(|event| is_supported(event).then_some(1.0)).collect();
@@ -105,7 +107,7 @@ impl Schema {
         columns
     }
 
-    /// The index of the event that the user has called this, in any spelling.
+    /// The index of the event that `name` refers to, under any of the event's aliases.
     fn find(&self, name: &str, catalog: &Catalog) -> Option<usize> {
         if let Some(index) = self.events.iter().position(|event| event.spec.name == name) {
             return Some(index);
@@ -128,7 +130,7 @@ impl Schema {
         if self.unit(event).1.is_empty() { 0 } else { 2 }
     }
 
-    /// `counts` is by event.
+    /// Evaluates a metric. `counts` is indexed like `events`.
     pub fn work_out(&self, column: &MetricColumn, counts: &[Option<f64>], elapsed_ns: f64) -> Option<f64> {
         let count_of = |name: &str| {
             if name == ELAPSED { Some(elapsed_ns) } else { counts[self.partner(column.event?, name)?] }
@@ -146,7 +148,8 @@ impl Schema {
         }
     }
 
-    /// The event that a name stands for, in a built-in formula beside the event `own`.
+    /// The index of the event that `name` refers to, in a built-in formula that is shown beside the event with index
+    /// `own`.
     fn partner(&self, own: usize, name: &str) -> Option<usize> {
         // Both events must have the same privilege levels and type of core: instructions:u over cycles:k would mean
         // nothing. The clock goes with any privilege level.

@@ -9,7 +9,7 @@ use precord_report::text::{safe, width};
 use super::measurement::{Entry, Figure, Measurement};
 use super::schema::{Schema, ShownMetric};
 
-/// With commas in the whole part, if it is a number.
+/// Adds thousands separators. Text that is not a number is returned unchanged.
 pub fn grouped(number: &str) -> String {
     let (whole, fraction) = number.split_at(number.find('.').unwrap_or(number.len()));
     whole.parse().map_or(number.into(), |whole| units::count(whole) + fraction)
@@ -22,7 +22,7 @@ pub fn for_people(figure: &Figure, decimals: usize) -> String {
     }
 }
 
-/// With spaces after it, up to this many columns.
+/// Pads `text` on the right with spaces, to a width of `columns`.
 pub fn pad(text: &str, columns: usize) -> String {
     format!("{text}{}", " ".repeat(columns.saturating_sub(width(text))))
 }

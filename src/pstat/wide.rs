@@ -14,7 +14,9 @@ use super::table::{for_people, grouped, pad};
 
 #[derive(Clone, Copy)]
 enum Column {
+    /// An index into `Schema::events`.
     Event(usize),
+    /// An index into `Schema::metrics`.
     Metric(usize),
 }
 
@@ -56,7 +58,7 @@ impl<'a> Wide<'a> {
             Column::Event(event) => Some(line.figures[event].text(self.schema.decimals(event))),
             Column::Metric(index) => {
                 line.metrics[index].map(|value| match self.schema.metrics[index].derivation {
-                    // A column has one unit, so no K or M.
+                    // All cells of a column share one unit, so a rate is not scaled to K/sec or M/sec.
                     Derivation::PerSecond => format!("{value:.1}"),
                     _ => self.schema.metrics[index].shown(value).number,
                 })

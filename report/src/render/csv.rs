@@ -9,18 +9,18 @@ use crate::text::{safe, units};
 pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result<()> {
     let shown = sheet.shown_to(Audience::Programs);
     let mut writer = csv::Writer::from_writer(out);
-    // A closed pipe must still look like one to the caller.
-    let unwrapped = |error: csv::Error| match error.into_kind() {
+    // Unwraps an I/O error, so that the caller can still recognise `BrokenPipe`.
+    let to_io_error = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
     if has_header {
         writer
             .write_record(shown.iter().map(|index| text(&sheet.columns[*index].name)))
-            .map_err(unwrapped)?;
+            .map_err(to_io_error)?;
     }
     for row in sheet.rows() {
-        writer.write_record(shown.iter().map(|index| field(&row[*index]))).map_err(unwrapped)?;
+        writer.write_record(shown.iter().map(|index| field(&row[*index]))).map_err(to_io_error)?;
     }
     writer.flush()
 }

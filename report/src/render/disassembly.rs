@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use precord_format::Arch;
 use yaxpeax_arch::{Decoder as _, U8Reader};
 
-/// (size, text) of each instruction. `None` for an architecture that we cannot read.
+/// Returns each instruction's size in bytes and its text. `None` if there is no decoder for the architecture.
 pub fn instructions(arch: Arch, code: &[u8], address: u64) -> Option<Vec<(usize, String)>> {
     match arch {
         Arch::X86_64 | Arch::X86 => {

@@ -1,7 +1,8 @@
 //! Flame graphs, laid out by inferno.
 //!
-//! inferno reads folded text, which repeats a name for every stack above it, and in which some characters are syntax.
-//! So it gets a number for each frame, and the names take the numbers' places as its SVG is written out.
+//! inferno reads folded text, which repeats a function's name in every stack that contains it, and in which some
+//! characters are syntax. To avoid both problems, inferno is given a number for each frame. The numbers in its SVG are
+//! replaced with the names as the SVG is written out.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -24,7 +25,7 @@ const MOST_FOLDED_FRAMES: u64 = 20_000_000;
 const DIGITS: usize = 6;
 const IMAGE_WIDTH: usize = 1200;
 const LONGEST_LABEL: usize = 80;
-/// The first screen of a tall graph would show nothing but the tips of its deepest stacks.
+/// Scrolls the page to the roots, at the bottom. Otherwise a tall graph would open on the tips of its deepest stacks.
 const START_AT_ROOTS: &str =
     r#"<script type="text/ecmascript">addEventListener("load", () => scrollTo(0, 1e7))</script>"#;
 
@@ -32,7 +33,7 @@ pub type Rgb = (u8, u8, u8);
 
 pub struct Paint {
     pub colour: Rgb,
-    /// Follows the frame's name.
+    /// Text that is appended to the frame's name.
     pub remark: String,
 }
 
@@ -51,9 +52,9 @@ pub fn colour(label: &Label) -> Rgb {
     }
 }
 
-/// A long name starts with its short form, since a frame shows only as much of the start as fits.
-fn spelled(label: &Label) -> String {
-    /// A tooltip of more could not be read.
+/// The text of a frame. A long name is preceded by its short form, because a frame shows only the start of its text.
+fn frame_text(label: &Label) -> String {
+    /// In columns. A longer tooltip would be unreadable.
     const LONGEST_NAME: usize = 600;
     let name = safe(&label.name);
     if width(&name) > LONGEST_LABEL {
@@ -70,11 +71,11 @@ fn escaped(text: &str) -> String {
 struct Frame {
     /// A branch of the tree. The root's frame stands for those children of the root that are too thin to draw.
     branch: usize,
-    /// How many frames are under it.
+    /// The number of its ancestors in the graph.
     depth: usize,
     total: u64,
     /// The part of `total` that no drawn child covers.
-    bare: u64,
+    uncovered: u64,
 }
 
 pub struct FlameGraph<'a> {
@@ -94,12 +95,17 @@ impl<'a> FlameGraph<'a> {
             let mut children: Vec<_> =
                 tree.children(branch).filter(|child| weight(*child) >= thinnest).collect();
             children.sort_by_key(|child| std::cmp::Reverse(stacks.label(*child)));
-            let bare =
+            let uncovered =
                 children.iter().fold(weight(branch), |rest, child| rest.saturating_sub(weight(*child)));
             let is_root = branch == Tree::ROOT;
-            frames.push(Frame { branch, depth, total: if is_root { bare } else { weight(branch) }, bare });
+            frames.push(Frame {
+                branch,
+                depth,
+                total: if is_root { uncovered } else { weight(branch) },
+                uncovered,
+            });
             pending.extend(children.into_iter().map(|child| (child, if is_root { 0 } else { depth + 1 })));
-            if bare > 0 {
+            if uncovered > 0 {
                 folded_frames += depth as u64 + 1;
             }
             size::check(frames.len() as u64, MOST_FRAMES, "frames in a flame graph")?;
@@ -108,7 +114,7 @@ impl<'a> FlameGraph<'a> {
         Ok(Self { stacks, frames })
     }
 
-    /// `paint` is given a branch.
+    /// Writes the SVG. `paint` maps a branch's index to the colour and the remark of its frame.
     pub fn write(
         &self,
         out: &mut dyn Write,
@@ -143,8 +149,8 @@ impl<'a> FlameGraph<'a> {
         let (mut text, mut callers) = (String::new(), String::new());
         for (number, frame) in self.frames.iter().enumerate() {
             callers.truncate(frame.depth * (DIGITS + 1));
-            if frame.bare > 0 {
-                let _ = writeln!(text, "{callers}{number:0DIGITS$} {}", frame.bare);
+            if frame.uncovered > 0 {
+                let _ = writeln!(text, "{callers}{number:0DIGITS$} {}", frame.uncovered);
             }
             let _ = write!(callers, "{number:0DIGITS$};");
         }
@@ -159,7 +165,8 @@ impl<'a> FlameGraph<'a> {
             Unit::Nanoseconds if least >= 1_000_000 && self.whole() >= 1_000_000_000 => ("ms".into(), 1e-6),
             Unit::Nanoseconds if least >= 1000 => ("µs".into(), 1e-3),
             Unit::Nanoseconds => ("ns".into(), 1.0),
-            // The script in the SVG takes the last bracket of a frame's title for the start of its numbers.
+            // Parentheses are removed, because the SVG's script looks for a frame's numbers after the last one in its
+            // title.
             _ => (safe(&measure.name).replace(['(', ')'], ""), 1.0),
         };
         options.title = keep_start(&safe(&caption.title), 95).into();
@@ -171,7 +178,8 @@ impl<'a> FlameGraph<'a> {
         options
     }
 
-    /// Each frame is `<title>NUMBER (amounts)</title><rect/><text>NUMBER</text>`. The image is `columns` wide.
+    /// Writes inferno's `svg` with names in place of the frame numbers. There each frame is `<title>NUMBER
+    /// (amounts)</title><rect/><text>NUMBER</text>`. `columns` is the image's width in characters.
     fn write_named(
         &self,
         out: &mut dyn Write,
@@ -189,7 +197,7 @@ impl<'a> FlameGraph<'a> {
                 "[too thin to draw]".into()
             } else {
                 let label = self.stacks.tree.branches[frame.branch].label as usize;
-                let name = names[label].get_or_insert_with(|| spelled(self.stacks.label(frame.branch)));
+                let name = names[label].get_or_insert_with(|| frame_text(self.stacks.label(frame.branch)));
                 format!("{name}{}", paint(frame.branch).remark)
             };
             let room = (columns * frame.total as f64 / self.whole() as f64) as usize;

@@ -15,7 +15,7 @@ fn ends_in_number(name: &str) -> bool {
 /// The format has no escapes, so what its readers would take for syntax is replaced.
 fn frame(label: &Label) -> String {
     let mut name = safe(&label.name).replace(';', ":");
-    // A thread's name is last only in reversed stacks.
+    // A thread's name is last only in reversed stacks. `write` appends the `_` to it in that case.
     if label.kind != Kind::Thread && ends_in_number(&name) {
         name.push('_');
     }
@@ -28,7 +28,8 @@ fn frame(label: &Label) -> String {
 pub fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
     let names: Vec<_> = stacks.labels.all.iter().map(frame).collect();
     let name = |branch: usize| &names[stacks.tree.branches[branch].label as usize];
-    // The line itself could be far larger than the tree, since it spells a name out at each depth.
+    // Holds references to the names rather than the line's text, which repeats a name at each depth and so could be far
+    // larger than the tree.
     let mut callers = Vec::<&str>::new();
     // (branch, how many callers it has).
     let mut pending = vec![(Tree::ROOT, 0)];

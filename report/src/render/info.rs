@@ -48,15 +48,15 @@ fn describe_event(event: &Event) -> String {
         parts.push("with data addresses".into());
     }
     if let Some(fallback) = &event.fallback {
-        // The reason follows the name, after a colon.
+        // `fallback` is "NAME: REASON". Only the name is shown here.
         parts.push(format!("instead of {}", fallback.split(':').next().unwrap_or_default()));
     }
     parts.join(", ")
 }
 
-/// One line of what `info` opens with.
+/// One line of the summary at the top of `preport info`.
 pub struct Fact {
-    /// Empty if it continues the one before.
+    /// Empty if this line continues the previous fact.
     pub title: &'static str,
     pub text: String,
 }
@@ -69,7 +69,7 @@ fn nanoseconds(value: u64) -> String {
     amount(value, Unit::Nanoseconds)
 }
 
-/// `duration` is for a recording that has no end.
+/// `duration`, in nanoseconds, is shown if the recording does not state its own.
 fn recording_facts(recording: &Recording, duration: u64) -> Vec<Fact> {
     let state = if recording.is_finished { "finished" } else { "unfinished" };
     let size = format!("{} ({} of it names)", bytes(recording.bytes), bytes(recording.bytes_of_names));
@@ -138,13 +138,13 @@ pub fn facts(info: &Info) -> Vec<Fact> {
 }
 
 fn write_facts(out: &mut dyn Write, info: &Info, style: Style) -> io::Result<()> {
-    const TITLE: usize = 10;
+    const TITLE_WIDTH: usize = 10;
     for Fact { title, text } in facts(info) {
-        for (index, line) in wrap(&safe(&text), style.room().saturating_sub(TITLE)).iter().enumerate() {
+        for (index, line) in wrap(&safe(&text), style.room().saturating_sub(TITLE_WIDTH)).iter().enumerate() {
             writeln!(
                 out,
                 "{}{line}",
-                style.paint(Ink::Bold, &format!("{:TITLE$}", if index == 0 { title } else { "" }))
+                style.paint(Ink::Bold, &format!("{:TITLE_WIDTH$}", if index == 0 { title } else { "" }))
             )?;
         }
     }

@@ -40,7 +40,7 @@ pub fn harmless(json: &str) -> String {
 }
 
 pub fn rounded(number: f64) -> Json {
-    // The digits that CSV has.
+    // Four decimals, as in CSV.
     json!(format!("{number:.4}").parse::<f64>().ok())
 }
 

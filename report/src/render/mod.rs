@@ -1,8 +1,9 @@
-//! Answers as bytes, one file for each output format.
+//! Writes answers in each output format, with one module for each format.
 //!
-//! `sheets` lays a view out as a `sheet`, which `table`, `csv` and `json` write, so that the three agree; `info` also
-//! has a text and a JSON of its own, and `disassembly` is for annotations. `folded` and `flamegraph` write stacks,
-//! `timeline_svg` a timeline, and `pprof`, `firefox` and `script` are for other tools.
+//! `sheets` lays a view out as a `Sheet` of columns and rows. `table`, `csv` and `json` all write that sheet, so the
+//! three formats agree. `info` has its own text and JSON formats. `disassembly` decodes instructions for `annotate`.
+//! `folded` and `flamegraph` write stacks, and `timeline_svg` draws a timeline. `pprof`, `firefox` and `script` export
+//! to other tools.
 
 pub mod csv;
 mod disassembly;

@@ -1,7 +1,7 @@
 //! pprof's `profile.proto`, gzipped.
 //!
-//! Protocol buffers that follow one another read as one. So each sample is written as soon as it is made, and
-//! the tables that the samples refer to come last.
+//! Concatenated protocol buffer messages are parsed as one merged message. Each sample is therefore written at once, as
+//! a `Profile` of its own. The tables that the samples refer to come last.
 
 use std::io::{self, BufWriter, Write};
 
@@ -94,8 +94,9 @@ struct Builder<'a> {
     selection: &'a Selection<'a>,
     out: Profile,
     strings: Texts,
+    /// Function ids, keyed by the string indexes of (name, file).
     functions: HashMap<(u64, u64), u64>,
-    /// Zero for an address whose functions are all hidden.
+    /// Each frame's location id. It is 0 for an address whose functions are all hidden.
     locations: HashMap<Frame, u64>,
     /// The index in `strings` of each of the profile's texts that has been used.
     texts: HashMap<TextId, u64>,
@@ -128,7 +129,7 @@ impl Builder<'_> {
         Line { function, line: line.into() }
     }
 
-    /// Its id, which is 0 if all its functions are hidden.
+    /// Adds the frame's location if it is new, and returns its id. The id is 0 if all its functions are hidden.
     fn location(&mut self, frame: Frame) -> u64 {
         if let Some(id) = self.locations.get(&frame) {
             return *id;
@@ -226,7 +227,8 @@ impl Builder<'_> {
     }
 }
 
-/// Pyroscope refuses a type with `-`, and splits its selectors at `:`. It knows CPU time as `cpu`.
+/// The sample type's name for each measure, in a form that Pyroscope accepts. Pyroscope refuses a name with `-`, splits
+/// its selectors at `:`, and expects CPU time to be called `cpu`.
 fn type_names(measures: &[Measure]) -> Vec<String> {
     let mut names = Vec::new();
     for (index, measure) in measures.iter().enumerate() {
@@ -245,7 +247,7 @@ fn type_names(measures: &[Measure]) -> Vec<String> {
     names
 }
 
-/// The answer is that of `Query::stacks_by_thread`.
+/// `answer` must come from `Query::stacks_by_thread`.
 pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
     let Answer { selection, tally, notes, .. } = answer;
     let profile = selection.profile;
@@ -257,6 +259,7 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
         locations: HashMap::default(),
         texts: HashMap::default(),
     };
+    // The format requires string 0 to be empty.
     builder.string("");
     builder.add_types(tally);
     let mut gzip = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::default()));

@@ -22,7 +22,8 @@ fn frame_lines(selection: &Selection, node: &Node) -> String {
     let (at, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
     for location in selection.locations(node.address).rev() {
         let function = profile.function_at(location);
-        // Readers drop a trailing offset, which for an unnamed function would be all that tells it apart.
+        // Tools that parse this text drop the last `+OFFSET`. An unnamed function's name ends in an offset that
+        // identifies it, so another offset is always appended.
         let offset =
             address.offset.0.wrapping_sub(address.symbol.map_or(address.offset, |symbol| symbol.start).0);
         let binary = if profile[location].is_inlined { "inlined".into() } else { safe(&path) };
@@ -33,13 +34,14 @@ fn frame_lines(selection: &Selection, node: &Node) -> String {
 
 pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.profile;
-    // Many addresses can share one long name, so only so many bytes of their lines are kept.
+    // Each address's lines are cached, up to this many bytes in all. The limit is needed because many addresses can
+    // share one long name.
     let mut cache_room: usize = 64 << 20;
-    let mut known = vec![None::<String>; profile.addresses.len()];
+    let mut lines_by_address = vec![None::<String>; profile.addresses.len()];
     let write_sample = |sample: &Sample| {
         let thread = &profile[sample.task];
         let name = safe(selection.thread_name(thread.name_at(sample.time.0)));
-        // A line that starts like this would be a comment, or a frame.
+        // A line that starts with `#` would be parsed as a comment, and one that starts with white space as a frame.
         let start =
             if name.starts_with(|first: char| first == '#' || first.is_whitespace()) || name.is_empty() {
                 "_"
@@ -58,14 +60,14 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         )?;
         for node in profile.frames(sample.stack) {
             let AddressId(index) = node.address;
-            if let Some(lines) = &known[index as usize] {
+            if let Some(lines) = &lines_by_address[index as usize] {
                 out.write_all(lines.as_bytes())?;
             } else {
                 let lines = frame_lines(selection, node);
                 out.write_all(lines.as_bytes())?;
                 if let Some(rest) = cache_room.checked_sub(lines.len()) {
                     cache_room = rest;
-                    known[index as usize] = Some(lines);
+                    lines_by_address[index as usize] = Some(lines);
                 }
             }
         }

@@ -1,22 +1,24 @@
-//! Columns and lines, before they have a format.
+//! A table's columns and lines, independent of the output format.
 
 use crate::note::Note;
 use crate::query::Value;
 use crate::text::Fit;
 
+/// Which output formats show a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     All,
-    /// The table alone.
+    /// Only the text table.
     People,
-    /// CSV and JSON alone.
+    /// Only CSV and JSON.
     Programs,
 }
 
 #[derive(Clone, Debug)]
 pub struct Column {
-    /// In CSV and JSON.
+    /// The header in CSV, and the key in JSON.
     pub name: String,
+    /// The heading in the text table.
     pub title: String,
     pub audience: Audience,
     pub fit: Fit,
@@ -46,7 +48,7 @@ pub enum Line {
     Row(Vec<Value>),
     /// For people: a row that stands out, such as a thread's subtotal.
     Heading(String),
-    /// For people: what has been left out.
+    /// For people: a line of explanation, such as how many rows were left out.
     Remark(String),
 }
 
@@ -57,6 +59,7 @@ pub struct Sheet {
 }
 
 impl Sheet {
+    /// The indexes of the columns that this audience sees.
     pub fn shown_to(&self, audience: Audience) -> Vec<usize> {
         (0..self.columns.len())
             .filter(|index| [Audience::All, audience].contains(&self.columns[*index].audience))
@@ -68,7 +71,7 @@ impl Sheet {
     }
 }
 
-/// A whole answer.
+/// Everything that is printed for one query.
 #[derive(Clone, Debug, Default)]
 pub struct Document {
     /// For people: what was recorded, and what the filters kept.

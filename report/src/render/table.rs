@@ -12,7 +12,7 @@ const GAP: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
-    /// `None` for a file or a pipe, where nothing is shortened.
+    /// The width to fit the output to. `None` for a file or a pipe, where nothing is shortened.
     pub columns: Option<usize>,
     pub has_colour: bool,
 }
@@ -105,12 +105,14 @@ fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
     for _ in 0..excess {
         let flexible =
             widths.iter_mut().zip(fits).filter(|(width, fit)| **fit != Fit::Whole && **width > NARROWEST);
-        let readiness = |fit: &Fit| match fit {
+        let shrink_weight = |fit: &Fit| match fit {
             Fit::Function => 1,
             Fit::KeepEnd => 2,
             Fit::KeepStart | Fit::Whole => 3,
         };
-        let Some((width, _)) = flexible.max_by_key(|(width, fit)| **width * readiness(fit)) else { break };
+        let Some((width, _)) = flexible.max_by_key(|(width, fit)| **width * shrink_weight(fit)) else {
+            break;
+        };
         *width -= 1;
     }
 }

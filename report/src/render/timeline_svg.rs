@@ -10,7 +10,7 @@ use crate::view::Answer;
 use crate::view::timeline::Timeline;
 
 pub const STEPS: usize = 240;
-/// In pixels: the picture, its margins, and the height of a lane.
+/// In pixels: the picture's width, its three margins, and the height of a lane.
 const WIDTH: f64 = 1200.0;
 const LEFT: f64 = 230.0;
 const RIGHT: f64 = 25.0;
@@ -32,7 +32,7 @@ struct Row<'a> {
     colour: &'static str,
 }
 
-/// All threads together, and then the busiest.
+/// One row for the sum of all threads, then one for each of the `most_threads` busiest threads.
 fn rows<'a>(answer: &'a Answer<Timeline>, most_threads: usize) -> Vec<Row<'a>> {
     let Answer { selection, view: timeline, .. } = answer;
     let all: Weight = timeline.all.iter().copied().sum();

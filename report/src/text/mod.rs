@@ -17,11 +17,11 @@ pub use suggestion::Suggestion;
 /// How a column's text is cut when the terminal is narrow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
-    /// Other columns give way first.
+    /// The text is cut only if narrowing the other columns is not enough.
     Whole,
     KeepStart,
     KeepEnd,
-    /// As `shorten` does it.
+    /// The text is a function's name, and is cut by `shorten`.
     Function,
 }
 
@@ -49,7 +49,7 @@ pub fn width(text: &str) -> usize {
     text.width()
 }
 
-/// The length in bytes of as many of the characters as fit.
+/// The length in bytes of the longest prefix of `characters` that fits in `columns`.
 fn fitting(characters: impl Iterator<Item = char>, columns: usize) -> usize {
     let mut used = 0;
     let fits = |character: &char| {
@@ -109,7 +109,7 @@ pub fn lowercase_words(variant: impl std::fmt::Debug, separator: char) -> String
     words
 }
 
-/// The name of an enum's variant, for scripts.
+/// The name of an enum's variant in snake case, for CSV and JSON.
 pub fn snake_case(variant: impl std::fmt::Debug) -> String {
     lowercase_words(variant, '_')
 }

@@ -1,5 +1,5 @@
-//! C++ and Rust names in little room. What says least goes first: nested template arguments, parameters,
-//! the remaining template arguments, and then the outer scopes.
+//! Shortens C++ and Rust names to a given width. The least informative parts are dropped first: nested template
+//! arguments, parameters, the remaining template arguments, and then the outer scopes.
 
 use std::borrow::Cow;
 
@@ -61,7 +61,8 @@ fn nested(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)> {
     })
 }
 
-/// Replaces what lies inside more than `depth` template brackets, and parameters unless they are kept.
+/// Replaces with `…` the text inside more than `depth` levels of template brackets. Does the same to the parameters
+/// unless `keeps_parameters` is set.
 fn collapse(name: &str, depth: usize, keeps_parameters: bool) -> String {
     let mut out = String::new();
     // For each open bracket, whether it counts towards the depth.
@@ -106,7 +107,7 @@ fn without_trait(name: &str) -> String {
     inner.unwrap_or_else(|| name.into())
 }
 
-/// Where each `::` outside all brackets begins, but for that of Rust's `::<`.
+/// The byte offset of each `::` outside all brackets, except the `::` of a collapsed turbofish, `::<…>`.
 fn top_level_scopes(name: &str) -> impl Iterator<Item = usize> {
     let mut depth = 0usize;
     nested(name).filter_map(move |(at, _, opens)| {

@@ -13,7 +13,7 @@ const LONGEST_NAME: usize = 60;
 const LEAST_SIMILARITY: f64 = 0.6;
 const SIMILARITY_OF_A_SUBSTRING: f64 = 0.7;
 
-/// It is shown as the end of an error message, with a semicolon in front.
+/// Its `Display` text starts with a semicolon, so that it can be appended to an error message.
 #[derive(Debug)]
 pub enum Suggestion {
     /// The most similar first.
@@ -40,13 +40,14 @@ impl Suggestion {
         }
     }
 
-    /// Gives the hint if no name is similar.
+    /// Replaces the suggestion with `hint`, unless some name is similar.
     pub fn or_hint(self, hint: &'static str) -> Self {
         if let Self::Similar(_) = self { self } else { Self::Hint(hint) }
     }
 }
 
-/// Comparing costs the product of the two lengths, so a very long name is cut.
+/// The start of `text`, in lower case. Long names are cut because edit distance takes time proportional to the product
+/// of the two lengths.
 fn lowercase_start(text: &str) -> String {
     text.chars().take(4 * LONGEST_NAME).collect::<String>().to_lowercase()
 }

@@ -1,4 +1,4 @@
-//! Numbers for people. No locale has a say.
+//! Numbers formatted for people, the same in every locale.
 
 use precord_format::Unit;
 
@@ -44,7 +44,7 @@ pub fn bytes(value: u64) -> String {
     scaled(value as f64, 1000.0, &[" B", " kB", " MB", " GB"])
 }
 
-/// Seconds, exactly, with no more decimals than it takes: what `--time` reads.
+/// The exact time in seconds, without trailing zeros. `--time` accepts this form.
 pub fn seconds(nanoseconds: u64) -> String {
     let text = format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000);
     text.trim_end_matches('0').trim_end_matches('.').into()

@@ -54,34 +54,35 @@ pub struct App {
     finder: CodeFinder,
     pub(super) pane: Pane,
     history: Vec<Visited>,
-    /// By pane.
+    /// Indexed by `Pane`.
     positions: [ListPosition; PANES.len()],
     /// The present pane's rows. `None` after anything that they depend on has changed.
     items: Option<Vec<Item>>,
-    /// What the Callers and Source panes are about.
+    /// The function that the Callers and Source panes show.
     pub(super) function: Option<Arc<str>>,
     pub(super) sort: SortBy,
-    /// The paths in each tree that the user has opened or closed.
+    /// The hashes of the call paths that the user has toggled from their default state, open or closed.
     toggled_top_down: HashSet<u64>,
     toggled_bottom_up: HashSet<u64>,
     pub(super) flame: Flame,
     pub(super) shows_instructions: bool,
-    /// In lower case.
+    /// The search text, in lower case.
     pub(super) search: String,
+    /// Key presses go into `search`.
     pub(super) is_typing: bool,
     /// In the Threads pane: the step of the timeline that the cursor is at.
     pub(super) step: usize,
     /// The step at which a drag of the mouse began.
     pub(super) drag_start: Option<usize>,
     pub(super) is_paused: bool,
-    /// While the help is open: how far it is scrolled.
+    /// How many lines the help is scrolled by. `None` while the help is closed.
     pub(super) help: Option<usize>,
-    /// It replaces the footer until the next key.
+    /// A message that replaces the footer until the next key press.
     pub(super) message: Option<String>,
     pub(super) geometry: Geometry,
     pub(super) has_colour: bool,
     pub has_quit: bool,
-    /// The commands that reproduce what was saved.
+    /// For each saved flame graph, the `preport` command that would draw it again.
     pub saved: Vec<String>,
 }
 
@@ -213,7 +214,8 @@ impl App {
 
     fn go_to_hottest_line(&mut self) {
         let rows = usize::from(self.geometry.body.height);
-        // A line's own share counts double, since it is in the total too.
+        // The sum counts a line's own share twice, since the total includes it. This favours lines with samples of
+        // their own over calls.
         let cost = |item: &Item| item.own.unwrap_or(0.0) + item.total.unwrap_or(0.0);
         let hottest = self.items().iter().enumerate().rev().max_by(|a, b| cost(a.1).total_cmp(&cost(b.1)));
         let cursor = hottest.map_or(0, |(index, _)| index);
@@ -272,7 +274,8 @@ impl App {
         });
     }
 
-    /// By steps of the timeline, the last included. An end that is not given stays where it is.
+    /// Picks the time range from step `first` to step `last` of the timeline, inclusive. `None` keeps that end of the
+    /// current range.
     pub(super) fn pick_time(&mut self, first: Option<usize>, last: Option<usize>) {
         let Some(timeline) = self.explorer.timeline(self.geometry.timeline_columns) else { return };
         let start = first.map(|step| timeline.time_of(step));
@@ -303,7 +306,7 @@ impl App {
     }
 
     pub(super) fn save(&mut self) {
-        // A frame in square brackets is a remark, and no function to focus on.
+        // A name in square brackets is a placeholder such as `[truncated]`, which `--focus` cannot match.
         let focus = self.flame.zoomed_to().filter(|name| self.pane == Pane::Flame && !name.starts_with('['));
         match save_flame_graph(&self.explorer, focus.map(|name| &**name)) {
             Ok(command) => {

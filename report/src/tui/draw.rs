@@ -1,6 +1,7 @@
-//! The screen: a heading, tabs, the notes on trust, a pane, and a line of keys.
+//! Draws the screen: a heading, tabs, the notes on the data's reliability, a pane, and a line of key hints.
 //!
-//! Text has the terminal's own colours, with bold and reverse, so it reads on light and dark alike.
+//! Text uses only the terminal's default colours, bold and reverse video, so it is legible on light and dark
+//! backgrounds.
 
 use std::ops::Range;
 
@@ -56,13 +57,15 @@ impl<Choice> Button<Choice> {
 pub struct Geometry {
     pub body: Rect,
     pub tabs: Vec<Button<Pane>>,
+    /// The column titles, which sort the list when clicked.
     pub titles: Vec<Button<SortBy>>,
     /// Where a list's last column starts.
     pub text_column: usize,
+    /// The width of the sparklines in the Threads pane.
     pub timeline_columns: usize,
 }
 
-/// Writes, cut at the edge, and returns the column after the text.
+/// Writes `text`, cut at the screen's right edge, and returns the column after it.
 pub fn put(buffer: &mut Buffer, column: usize, row: u16, text: &str, style: Style) -> usize {
     let room = usize::from(buffer.area.width).saturating_sub(column);
     let text = safe(text);
@@ -208,7 +211,7 @@ impl App {
             }
             None => vec![format!("{keys}  s save  ? help  q quit")],
         };
-        // The name in full, as far as it goes, since the pane may have shortened it.
+        // Add a line with the function's name at the screen's full width, since the pane may have shortened it.
         if self.pane == Pane::Flame {
             lines.insert(0, self.frame_at_cursor(columns).unwrap_or_default());
         } else if self.pane == Pane::Source

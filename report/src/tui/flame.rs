@@ -1,4 +1,4 @@
-//! The flame graph, hanging from the top, one character cell at a time.
+//! The flame graph drawn in character cells, with its root at the top.
 
 use std::sync::Arc;
 
@@ -11,12 +11,13 @@ use crate::text::{safe, shorten};
 use crate::view::Tree;
 use crate::view::stacks::{Label, Stacks};
 
-/// The zoom and the cursor are paths of names from the root, so that they outlast a change of the stacks.
+/// The zoom and the cursor are stored as paths of names from the root, because branch indexes change when the stacks
+/// are rebuilt.
 #[derive(Default)]
 pub struct Flame {
     zoom: Vec<Arc<str>>,
     cursor: Vec<Arc<str>>,
-    /// As last drawn.
+    /// The frames as they were last laid out.
     blocks: Vec<Block>,
     scroll: usize,
 }
@@ -30,7 +31,7 @@ struct Block {
     width: usize,
 }
 
-/// As far along the path as the stacks go.
+/// The branch at the end of `path` or, if the stacks lack it, the deepest branch along `path` that they have.
 fn branch_at(stacks: &Stacks, path: &[Arc<str>]) -> usize {
     let mut branch = Tree::ROOT;
     for name in path {
@@ -155,7 +156,7 @@ impl Flame {
     pub fn draw(&mut self, stacks: &Stacks, area: Rect, buffer: &mut Buffer, search: &str, has_colour: bool) {
         self.lay_out(stacks, area.width.into());
         let (cursor, rows) = (self.cursor(stacks), usize::from(area.height));
-        // Keep some of what the cursor's function calls in sight.
+        // Scroll so that some of the rows below the cursor are visible too.
         let row = self.cursor.len().saturating_sub(self.zoom.len());
         let deepest = self.blocks.iter().map(|block| block.row).max().unwrap_or(0);
         let lowest_in_sight = (row + rows / 2).min(deepest.max(row));

@@ -19,11 +19,12 @@ use crate::view::unfolding::CallPath;
 
 #[derive(Clone, Debug, Default)]
 pub struct Item {
-    /// In percent of what is picked.
+    /// `own` and `total` are percentages of the picked samples' weight.
     pub own: Option<f64>,
     pub total: Option<f64>,
+    /// The value in the Time or Events column.
     pub amount: Option<u64>,
-    /// A binary, a thread or a line number.
+    /// The column before `text`: a binary, a thread, a line number or an address.
     pub side: Arc<str>,
     pub indent: String,
     pub text: Arc<str>,
@@ -153,7 +154,7 @@ pub fn neighbours(explorer: &Explorer, name: &Arc<str>) -> Vec<Item> {
     items
 }
 
-/// By branch: whether a function somewhere below it matches.
+/// For each branch, whether the name of any of its descendants matches `search`.
 fn leads_to_match(stacks: &Stacks, search: &str) -> Vec<bool> {
     let mut leads = vec![false; stacks.tree.branches.len()];
     if !search.is_empty() {
@@ -175,7 +176,7 @@ struct Pending {
 
 /// `toggled` holds the hashes of the paths that the user has opened or closed.
 pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, search: &str) -> Vec<Item> {
-    /// Going down, a branch with this share is open from the start.
+    /// In the top-down tree, a branch with at least this share is open by default.
     const HOT_PERCENT: f64 = 20.0;
     let Some(stacks) = explorer.stacks() else { return Vec::new() };
     let whole = explorer.weight();
@@ -206,7 +207,7 @@ pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, sea
         if is_open {
             let next = calls.next(stacks);
             let are_several = next.len() > 1;
-            // A straight chain stays in one column, so that deep stacks fit.
+            // A chain of only children is not indented further, so that deep stacks fit.
             let indent = if are_several || has_siblings { indent + 2 } else { indent };
             for calls in next.into_iter().rev() {
                 pending.push(Pending { calls, parent_hash: path, indent, has_siblings: are_several });

@@ -9,7 +9,7 @@ use super::app::{App, PANES, Pane};
 use super::items::Target;
 use crate::view::explorer::Picks;
 
-/// The usual key for one of vi's.
+/// Maps vi's movement keys to the arrow keys, Home and End.
 fn from_vi(code: KeyCode) -> KeyCode {
     match code {
         Char('h') => Left,

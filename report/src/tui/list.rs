@@ -107,7 +107,7 @@ impl App {
         let search = self.search.clone();
         let items = self.items();
         for ((index, item), row) in items.iter().enumerate().skip(scroll).zip(body.top()..body.bottom()) {
-            // In the Functions pane, every row that is left matches.
+            // The Functions pane lists only the rows that match the search, so it highlights none.
             let is_found = pane != Pane::Functions && matches(&item.text, &search);
             let style = if index == cursor && pane != Pane::Threads {
                 REVERSED

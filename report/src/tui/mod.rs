@@ -1,4 +1,4 @@
-//! The views, in a terminal. It adds nothing up itself: `view::explorer` does that.
+//! The interactive terminal UI. It only displays results, which `view::explorer` computes.
 //!
 //! `app` holds the state of the panes, which the `keyboard` and the `mouse` change. Each pane but the `flame` graph
 //! is made of `items`, which `list` draws. `draw` adds the heading and the footer, and `screen` owns the terminal.

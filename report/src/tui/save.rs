@@ -11,10 +11,11 @@ use crate::render::flamegraph::Picture;
 use crate::text::shell_word;
 use crate::view::explorer::Explorer;
 
-/// Writes it under a name that is not taken, and returns the command that would do the same.
+/// Writes the flame graph to the first unused `flame-N.svg`, and returns the command that would draw the same graph.
 pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<String> {
     let mut query = explorer.picked_query();
-    // The command does not repeat the options for pictures, so the picture must not follow them.
+    // The returned command omits the options for pictures, such as `--reverse`. Reset them, so that the command
+    // reproduces this graph.
     query.transforms = Transforms {
         hide: query.transforms.hide,
         no_inline: query.transforms.no_inline,

@@ -1,4 +1,4 @@
-//! The terminal itself: taken over, and given back whatever happens.
+//! Switches the terminal to raw mode and the alternate screen, and restores it on exit, on a panic or on a signal.
 
 use std::io::{self, IsTerminal};
 use std::mem::ManuallyDrop;
@@ -16,14 +16,14 @@ use crate::sys::signals;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// ratatui's own clean-up would panic on a terminal that has hung up.
+/// The `Terminal` is never dropped, because its `Drop` would panic on a terminal that has hung up.
 pub struct Screen(ManuallyDrop<Terminal<CrosstermBackend<io::Stdout>>>);
 
 fn leave_screen(out: &mut impl io::Write) -> io::Result<()> {
     execute!(out, DisableMouseCapture, LeaveAlternateScreen, cursor::Show)
 }
 
-fn give_back() {
+fn restore_terminal() {
     if terminal::is_raw_mode_enabled().unwrap_or(false) {
         let _ = leave_screen(&mut io::stdout());
         let _ = terminal::disable_raw_mode();
@@ -33,10 +33,10 @@ fn give_back() {
 
 impl Screen {
     pub fn take_over() -> io::Result<Self> {
-        // A panic's message would vanish with the alternate screen, so that is left first.
+        // Leave the alternate screen before a panic's message is printed, or the message would vanish with that screen.
         let earlier = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             earlier(panic);
         }));
         let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
@@ -51,11 +51,12 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
-/// On a thread of its own: once the terminal has hung up, as when ssh drops, crossterm never returns.
+/// Reads input events on a separate thread, because crossterm never returns once the terminal has hung up, as when ssh
+/// drops. The thread ends when `is_wanted` has no strong reference left.
 fn read_events(is_wanted: Weak<()>) -> Receiver<io::Result<Event>> {
     let (sender, events) = mpsc::channel();
     std::thread::spawn(move || {
@@ -72,7 +73,7 @@ fn read_events(is_wanted: Weak<()>) -> Receiver<io::Result<Event>> {
     events
 }
 
-/// Until the user quits, the terminal hangs up, or `must_end` says so.
+/// Runs the UI until the user quits, the terminal hangs up, or `must_end` returns true.
 pub fn run(app: &mut App, must_end: &dyn Fn() -> bool) -> io::Result<()> {
     let mut screen = Screen::take_over()?;
     let while_running = Arc::new(());

@@ -61,7 +61,7 @@ fn milliseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
 }
 
-/// The answer is that of `Query::samples_by_thread`.
+/// `answer` must come from `Query::samples_by_thread`.
 pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
     let (selection, measure) = (&answer.selection, answer.measure());
     let profile = selection.profile;
@@ -127,6 +127,7 @@ fn meta(selection: &Selection, measure: &Measure) -> Json {
     })
 }
 
+/// The members of a thread's JSON object, other than its samples and tables. `main` is its process's main thread.
 fn about_thread(selection: &Selection, task: TaskId, main: &Thread) -> Json {
     let thread = &selection.profile[task];
     let name = selection.thread_name(thread.last_name());

@@ -12,11 +12,11 @@ use crate::query::Selection;
 use crate::render::json::harmless;
 use crate::view::stacks::missing_part;
 
-/// With their colours. A category is known by its place here.
+/// Each category's name and colour. A frame refers to a category by its index in this array.
 pub const CATEGORIES: [(&str, &str); 4] =
     [("Other", "grey"), ("User", "yellow"), ("Kernel", "orange"), ("JIT", "green")];
 
-/// Rows that are each stored once, and known by their index.
+/// A table without duplicate rows. A row's id is its index in `all`.
 struct Rows<T> {
     all: Vec<T>,
     ids: HashMap<T, u32>,
@@ -40,6 +40,7 @@ impl<T: Copy + Eq + std::hash::Hash> Rows<T> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Text {
     Recorded(TextId),
+    /// The name of a placeholder frame, such as `[truncated]`.
     Remark(&'static str),
 }
 
@@ -66,6 +67,7 @@ struct Frame {
 }
 
 struct Stack {
+    /// The caller's row in the stack table. `None` for an outermost frame.
     prefix: Option<u32>,
     frame: u32,
 }
@@ -76,13 +78,15 @@ pub struct Tables<'a> {
     resources: Rows<Resource>,
     functions: Rows<Function>,
     frames: Rows<Frame>,
-    /// One for each of the profile's frames. A few may be equal, and the profiler merges those.
+    /// The stack table: one row for each function at each node of the profile's stacks. A few rows may be equal, and
+    /// the Firefox Profiler merges those.
     stacks: Vec<Stack>,
-    /// The rows of `[truncated]` and the like.
+    /// The row in `stacks` of each placeholder frame, such as `[truncated]`.
     remarks: HashMap<&'static str, u32>,
-    /// By the profile's stack: its row, if it has been added. It has none if all its functions are hidden.
-    known: Vec<Option<Option<u32>>>,
-    /// The places in `known` that are filled.
+    /// Each stack's row in `stacks`, indexed by `StackId`. `None` if the stack has not been added, and `Some(None)` if
+    /// all its functions are hidden.
+    row_by_stack: Vec<Option<Option<u32>>>,
+    /// The stacks that have an entry in `row_by_stack`.
     added: Vec<StackId>,
 }
 
@@ -96,12 +100,12 @@ impl<'a> Tables<'a> {
             frames: Rows::default(),
             stacks: Vec::new(),
             remarks: HashMap::default(),
-            known: vec![None; selection.profile.nodes.len()],
+            row_by_stack: vec![None; selection.profile.nodes.len()],
             added: Vec::new(),
         }
     }
 
-    /// Starts the next thread, at a cost that follows the last one's size and not the profile's.
+    /// Empties the tables for the next thread. The time taken depends on the previous thread's size, not the profile's.
     pub fn clear(&mut self) {
         self.strings = Rows::default();
         self.resources = Rows::default();
@@ -110,7 +114,7 @@ impl<'a> Tables<'a> {
         self.stacks.clear();
         self.remarks.clear();
         for stack in self.added.drain(..) {
-            self.known[stack.0 as usize] = None;
+            self.row_by_stack[stack.0 as usize] = None;
         }
     }
 
@@ -118,7 +122,7 @@ impl<'a> Tables<'a> {
         let profile = self.selection.profile;
         let (mut outer, mut path) = (stack, Vec::new());
         let mut row = loop {
-            match (profile.node(outer), self.known[outer.0 as usize]) {
+            match (profile.node(outer), self.row_by_stack[outer.0 as usize]) {
                 (Some(_), Some(row)) => break row,
                 (Some(node), None) => path.push((std::mem::replace(&mut outer, node.parent), node.address)),
                 (None, _) => break missing_part(profile, stack).map(|text| self.add_remark(text)),
@@ -126,7 +130,7 @@ impl<'a> Tables<'a> {
         };
         for (id, address) in path.into_iter().rev() {
             row = self.add_address(row, address);
-            self.known[id.0 as usize] = Some(row);
+            self.row_by_stack[id.0 as usize] = Some(row);
             self.added.push(id);
         }
     }
@@ -134,7 +138,7 @@ impl<'a> Tables<'a> {
     /// The row of the innermost frame of a stack that has been added.
     pub fn row_of(&self, stack: StackId) -> Option<u32> {
         let of_empty_stack = || self.remarks.get(missing_part(self.selection.profile, stack)?).copied();
-        self.known[stack.0 as usize].unwrap_or_else(of_empty_stack)
+        self.row_by_stack[stack.0 as usize].unwrap_or_else(of_empty_stack)
     }
 
     fn add_stack(&mut self, prefix: Option<u32>, frame: u32) -> u32 {
@@ -177,7 +181,7 @@ impl<'a> Tables<'a> {
         prefix
     }
 
-    /// As members of a JSON object, each with a comma after it.
+    /// Writes the tables as members of a JSON object, each with a comma after it.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let or_minus_one = |index: Option<u32>| json!(index.map_or(-1, i64::from));
         let frames = &self.frames.all;
@@ -231,6 +235,7 @@ impl<'a> Tables<'a> {
                 ("lib", &|resource| json!(resource.binary.0)),
                 ("name", &|resource| json!(resource.name)),
                 ("host", &|_| Json::Null),
+                // 1 is the format's code for a library.
                 ("type", &|_| json!(1)),
             ],
         )?;

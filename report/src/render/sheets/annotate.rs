@@ -24,7 +24,7 @@ pub struct Annotator<'a> {
     pub notes: Vec<Note>,
 }
 
-/// A sheet's own columns, between the shares for people and the costs for programs.
+/// Puts a sheet's `own` columns between the common ones: Self and Total first, and the costs for CSV and JSON last.
 fn columns(own: impl IntoIterator<Item = Column>) -> Vec<Column> {
     let costs = ["samples", "period", "self_percent", "total_percent"].map(Column::for_programs);
     ["Self", "Total"].map(Column::for_people).into_iter().chain(own).chain(costs).collect()
@@ -188,7 +188,7 @@ impl<'a> Annotator<'a> {
         bias: u64,
         decoded: Vec<(usize, String)>,
     ) {
-        /// Further from a sampled one, the instructions of a long function are left out.
+        /// An instruction is left out if it is more than this many instructions away from every sampled one.
         const CONTEXT: usize = 12;
         let mut last_line = None;
         let mut has_skipped = false;
@@ -224,10 +224,10 @@ impl<'a> Annotator<'a> {
 
 struct InstructionRow {
     offset: u64,
-    /// `None` if the code is not at hand.
+    /// `None` if the machine code was not found.
     text: Option<String>,
     cost: Cost,
-    /// `None` if it is in no sample.
+    /// `None` if the instruction is in no sample.
     source_line: Option<SourceLine>,
 }
 

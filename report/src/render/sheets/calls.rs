@@ -42,7 +42,7 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
         if all.is_empty() {
             return Vec::new();
         }
-        // The two sides share the room that the headings and the function itself leave.
+        // Callers and callees each get half of the lines that remain after the headings and the function's own rows.
         let most =
             layout.top.or(layout.room.map(|room| (room.saturating_sub(9) / 2).max(4))).unwrap_or(usize::MAX);
         let is_above_limit =
@@ -68,7 +68,8 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
     Sheet { columns, lines }
 }
 
-/// A straight chain of calls stays in one column, so that deep trees fit. Only a fork indents.
+/// The row's name, after the tree's connecting lines. Only a function with several children indents them, so that deep
+/// trees fit.
 fn indented_name(row: &TreeRow) -> String {
     let last = row.forks.len().saturating_sub(1);
     let lines = row.forks.iter().enumerate().map(|(index, has_more)| {

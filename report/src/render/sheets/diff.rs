@@ -42,7 +42,8 @@ pub fn document(answer: &Answer<Diff>, verdict: Option<&Verdict>) -> Document {
     document
 }
 
-/// What the rows are of, unless that is plain.
+/// The heading line that states the rows' event, scaling and filters. `None` if there is one event and no scaling or
+/// filter.
 fn rows_line(answer: &Answer<Diff>) -> Option<String> {
     let diff = &answer.view;
     let mut parts = Vec::new();
@@ -67,7 +68,8 @@ pub fn caption(answer: &Answer<Diff>) -> Caption {
     Caption { title: title(answer), subtitle, is_inverted: false }
 }
 
-/// Red for more and blue for less, the deeper the larger the change. Grey where it may be chance.
+/// Red for growth and blue for shrinkage, more saturated for a larger relative change. Grey if the change is within
+/// noise.
 pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
     let old = amount(difference.old.round() as u64, measure.unit);
     let new = amount(difference.new.round() as u64, measure.unit);
@@ -84,7 +86,8 @@ pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
 }
 
 pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
-    /// How many rows within noise a screen gets. They only show that the busy functions were looked at.
+    /// On a terminal, at most this many rows whose change is within noise are shown. Their only purpose is to show that
+    /// the busiest functions were compared.
     const UNSURE_ROWS: usize = 8;
     let (diff, measure) = (&answer.view, answer.measure());
     let mut columns = ["Change", "Between", "Of total", "Old", "New"].map(Column::for_people).to_vec();

@@ -17,8 +17,8 @@ pub fn elapsed_line(elapsed: Means) -> String {
 }
 
 pub fn total_line(total: &Total) -> String {
-    /// A smaller share is no more than the samples' own noise.
-    const UNSAMPLED_WORTH_TELLING: f64 = 0.02;
+    /// The cost that has no samples is mentioned only above this fraction of the total. Less is within sampling noise.
+    const MIN_UNSAMPLED_FRACTION: f64 = 0.02;
     let Total { name, unit, difference, unsampled } = total;
     let mut line =
         format!("{name}: {}", old_and_new(Means { old: difference.old, new: difference.new }, *unit));
@@ -29,7 +29,7 @@ pub fn total_line(total: &Total) -> String {
         let high = percent(difference.high);
         line += &format!(" ({change:+.1}%, between {low:+.1}% and {high:+.1}%)");
     }
-    if unsampled.old.max(unsampled.new) > UNSAMPLED_WORTH_TELLING * difference.old.max(difference.new) {
+    if unsampled.old.max(unsampled.new) > MIN_UNSAMPLED_FRACTION * difference.old.max(difference.new) {
         line += &format!(", of which {} has no samples", old_and_new(*unsampled, *unit));
     }
     line
@@ -53,7 +53,7 @@ fn subject(excess: &Excess) -> String {
     }
 }
 
-/// `event` is that of the rows.
+/// The verdict as one line. `event` names the event that the diff's rows measure.
 pub fn verdict_line(verdict: &Verdict, event: &str) -> String {
     let limit = verdict.limit_percent;
     let Some((first, others)) = verdict.excesses.split_first() else {

@@ -1,4 +1,4 @@
-//! What every answer opens with: the target, the events, the filters and the notes on trust.
+//! The heading of every answer: the target, the events, the filters and the notes on the data's reliability.
 
 use precord_format::{Rate, Run, Unit};
 use serde_json::{Value as Json, json};
@@ -15,7 +15,7 @@ use crate::view::Answer;
 pub struct Caption {
     pub title: String,
     pub subtitle: String,
-    /// Hangs from the top, as is usual when the stacks are reversed.
+    /// The flame graph has its roots at the top, as is usual when the stacks are reversed.
     pub is_inverted: bool,
 }
 
@@ -23,7 +23,7 @@ pub fn command_of(recording: &Recording) -> String {
     describe_run(recording, recording.run.as_ref())
 }
 
-/// Without arguments, if the selection hides them.
+/// Like `command_of`, but without the command's arguments if the selection hides them.
 pub fn shown_command(selection: &Selection, recording: &Recording) -> String {
     describe_run(recording, recording.run.as_ref().map(|run| selection.shown_run(run)).as_ref())
 }
@@ -69,7 +69,7 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     };
     let events = if measure.unit == Unit::Nanoseconds { "" } else { " events" };
     let samples = format!("{} sample{}, ", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
-    // Blocked time is measured, so its number of samples means nothing.
+    // Blocked time is measured at context switches rather than sampled, so its number of samples means nothing.
     let samples = if measure.has_blocked_time() { "" } else { &samples };
     let mut summary =
         format!("{}{rate}: {samples}{}{events}", measure.name, amount(whole.period, measure.unit));

@@ -19,12 +19,14 @@ use crate::query::{Measure, Tally, Weight};
 /// Which rows to show.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
-    /// At most this many rows, in each section. It is the user's choice, and holds for every format.
+    /// The user's `--top`: at most this many rows in each section, in every format.
     pub top: Option<usize>,
+    /// Rows with a smaller share than this are left out.
     pub percent_limit: f64,
     /// The user has set `percent_limit`, if only to 0, or has asked for all rows.
     pub is_limit_chosen: bool,
-    /// The lines that a terminal has for rows, where the user has set no limit.
+    /// How many lines of the terminal are free for rows. `None` if the output is not a terminal, or the user has set a
+    /// limit.
     pub room: Option<usize>,
     pub shows_samples: bool,
     pub hides_totals: bool,

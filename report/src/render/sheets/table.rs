@@ -29,7 +29,7 @@ pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
     Sheet { columns: columns(tables, has_totals, layout), lines }
 }
 
-/// People read the numbers first, and programs find them last.
+/// The text table has the costs before the keys. CSV and JSON have them after the keys.
 fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     let first = tables.by_measure.first();
     let mut columns = vec![Column::for_people("Self")];
@@ -74,8 +74,8 @@ impl TableLines<'_> {
     }
 
     fn add_section(&self, lines: &mut Vec<Line>, section: &Section, most_rows: usize) {
-        /// Less than this, left out of a section, is not worth a line.
-        const LEAST_PERCENT_TOLD: f64 = 0.5;
+        /// Under a section heading, the omitted rows get a remark only if they add up to at least this percentage.
+        const MIN_OMITTED_PERCENT: f64 = 0.5;
         let Self { table, order, whole, layout, .. } = *self;
         let has_own_cost = |row: &&Row| row.own != Weight::default();
         let is_wanted = |row: &&Row| {
@@ -93,7 +93,7 @@ impl TableLines<'_> {
             - shown.iter().copied().filter(has_own_cost).count();
         let shown_weight: Weight = shown.iter().map(|row| row.own).sum();
         let share = section.subtotal.percent_of(whole) - shown_weight.percent_of(whole);
-        if rest > 0 && (!has_headings || share >= LEAST_PERCENT_TOLD) {
+        if rest > 0 && (!has_headings || share >= MIN_OMITTED_PERCENT) {
             lines.push(left_out(rest, "row", share, layout.room.is_some() && !has_headings));
         }
     }
@@ -123,7 +123,7 @@ struct Limits {
     rows_per_section: usize,
 }
 
-/// As much as fits the room.
+/// How many sections and rows fit in `room` lines. `None` means no limit.
 fn limits(table: &Table, room: Option<usize>) -> Limits {
     /// The lines around a section's rows: a heading, a blank line and a remark.
     const AROUND: usize = 3;

@@ -34,7 +34,8 @@ pub fn sheet(answer: &Answer<Threads>, layout: Layout) -> Sheet {
     Sheet { columns, lines }
 }
 
-/// Each column with its value, so that the two cannot get out of step. `wholes` is by measure.
+/// Returns each column paired with its value, so that the two lists always match. `wholes` has the weight that counts
+/// as 100% for each measure.
 fn cells(answer: &Answer<Threads>, row: &ThreadRow, wholes: &[Weight]) -> Vec<(Column, Value)> {
     let time = |time: u64| Value::Amount(time, Unit::Nanoseconds);
     let mut cells = Vec::new();
@@ -52,7 +53,8 @@ fn cells(answer: &Answer<Threads>, row: &ThreadRow, wholes: &[Weight]) -> Vec<(C
     cells.push((Column::new("lifetime_ns", "Lived"), time(row.lived)));
     for ((measure, weight), whole) in answer.selection.measures.iter().zip(&row.weights).zip(wholes) {
         let name = format!("{}_percent", measure.name);
-        // People get no share of blocked time: the Waiting and Preempted columns say more.
+        // The text table omits the share of blocked time, because its Waiting and Preempted columns give that time by
+        // cause.
         let share = if measure.is_only_blocked_time() {
             Column::for_programs(name)
         } else {

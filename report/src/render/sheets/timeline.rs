@@ -9,10 +9,11 @@ use crate::text::units::{amount, seconds};
 use crate::view::Answer;
 use crate::view::timeline::Timeline;
 
-/// The columns before the sparkline.
+/// The width in characters of everything to the left of the sparkline.
 pub const LABEL_WIDTH: usize = 35;
 
-/// `first` blanks, then a bar for each cell. Only a cell with nothing in it is a dot.
+/// `first` spaces, then a bar for each cell. A period of `full` gives the tallest bar. Only an empty cell is drawn as a
+/// dot.
 pub fn sparkline(first: usize, cells: &[Weight], full: u64) -> String {
     const BARS: [char; 9] = ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let height = |cell: &Weight| {
@@ -21,7 +22,7 @@ pub fn sparkline(first: usize, cells: &[Weight], full: u64) -> String {
     std::iter::repeat_n(' ', first).chain(cells.iter().map(|cell| BARS[height(cell)])).collect()
 }
 
-/// A time at every tenth step.
+/// The time axis: a label at every tenth step of the timeline, where it fits.
 pub fn axis(timeline: &Timeline) -> String {
     let mut axis = String::new();
     for step in (0..timeline.all.len()).step_by(10) {
@@ -80,7 +81,7 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     Sheet { columns, lines }
 }
 
-/// By time, and within an interval the busiest thread first.
+/// One row for each step and thread, in order of time. Within a step, the threads with the largest totals come first.
 pub fn for_programs(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     let profile = answer.selection.profile;
     let (timeline, measure) = (&answer.view, answer.measure());
