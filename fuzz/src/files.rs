@@ -1,4 +1,4 @@
-//! Whole files, through `preport` as a user runs it.
+//! Fuzz targets that run `preport` on a whole file, as a user would.
 
 use std::cell::LazyCell;
 
@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 
 use crate::take_part;
 
+/// Arguments of `preport`. `FILE` is replaced by the path of the input.
 const VIEWS: [&str; 16] = [
     "--sort sym",
     "--sort tid,dso,srcline --children --format csv",
@@ -28,7 +29,7 @@ const VIEWS: [&str; 16] = [
     "diff FILE",
 ];
 
-/// One temporary file, and the parsed command line of each view of it. Parsing those for each input would be slow.
+/// One temporary file, and the parsed command line of each view of it. Parsing them for each input would be slow.
 struct Harness {
     file: NamedTempFile,
     views: Vec<Options>,
@@ -46,28 +47,28 @@ thread_local! {
     });
 }
 
-fn show(view: u8, file: &[u8]) {
+fn run_preport(view: u8, file: &[u8]) {
     HARNESS.with(|harness| {
         std::fs::write(&harness.file, file).expect("room for a temporary file");
-        // An error is a right answer to most of these.
+        // Most inputs are invalid, so an error is acceptable. Only a panic is a failure.
         let _ = report(&harness.views[usize::from(view) % VIEWS.len()]);
     });
 }
 
-/// The first byte picks the view. The rest is a whole file if it starts like one.
+/// The first byte picks the view. The rest is used as a whole file if it starts with the file's magic number.
 ///
-/// Otherwise it is a list of chunks, each as its kind, its segment and its payload. Those are compressed and get
-/// their checksums here, because the reader would reject any mutation of a finished chunk.
+/// Otherwise the rest is a list of chunks: a kind byte, a segment byte and a length-prefixed payload for each.
+/// This function compresses the payloads and adds the checksums, because a mutated chunk would fail its checksum.
 pub fn recording(bytes: &[u8]) {
     let Some((&view, mut chunks)) = bytes.split_first() else { return };
     if chunks.starts_with(&MAGIC[..4]) {
-        return show(view, chunks);
+        return run_preport(view, chunks);
     }
     let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &(!VERSION).to_le_bytes()].concat();
     while let Some(&[kind, segment]) = chunks.split_off(..2) {
         file.extend(chunk(kind, segment, take_part(&mut chunks)));
     }
-    show(view, &file);
+    run_preport(view, &file);
 }
 
 /// A chunk with its header, as docs/format.md lays it out.
@@ -75,7 +76,7 @@ fn chunk(kind: u8, segment: u8, payload: &[u8]) -> Vec<u8> {
     const CHUNK_MAGIC: u32 = 0xc552_50f7;
     const FAST_LEVEL: i32 = -7;
     let stored = zstd::bulk::compress(payload, FAST_LEVEL).expect("memory to compress in");
-    // The top bit of the kind stands for the flag of sized rows.
+    // The top bit of `kind` becomes the header's flag for rows that are prefixed with their size.
     let kind_and_flags = u32::from(kind & 0x7f) | u32::from(kind >> 7) << 17;
     let fields = [
         CHUNK_MAGIC,
@@ -89,7 +90,7 @@ fn chunk(kind: u8, segment: u8, payload: &[u8]) -> Vec<u8> {
     [&header[..], &crc32fast::hash(&header).to_le_bytes(), &stored].concat()
 }
 
-/// The length picks the view, so that a real perf.data can serve as an input unchanged.
+/// The input's length picks the view, so that a real perf.data can serve as an input unchanged.
 pub fn perf_data(bytes: &[u8]) {
-    show(bytes.len() as u8, bytes);
+    run_preport(bytes.len() as u8, bytes);
 }

@@ -1,7 +1,7 @@
-//! One function for each parser of ours. None may panic, hang or take much memory, whatever the bytes.
+//! One fuzz target for each of the project's parsers. None may panic, hang or take much memory, whatever the bytes.
 //!
-//! `files` takes whole recordings, `names` what JIT runtimes write, `syntax` what users type, and `unwinder` stacks
-//! with their tables.
+//! The inputs of `files` are whole recordings. Those of `names` are the symbol files of JIT runtimes. Those of `syntax`
+//! are event lists and metric formulas. Those of `unwinder` are stacks with unwind tables.
 //!
 //! `inputs/NAME` holds a target's seeds, and every input that has ever made it fail.
 
@@ -15,7 +15,7 @@ pub use names::{jitdump, perf_map};
 pub use syntax::{events, formula};
 pub use unwinder::unwinder;
 
-/// Takes a part that is preceded by its length as a u16, or as much of it as there is.
+/// Removes a u16 length and that many bytes from the front of `bytes`. Returns those bytes, or fewer if the input ends.
 fn take_part<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
     let Some((length, rest)) = bytes.split_first_chunk() else { return std::mem::take(bytes) };
     let (part, rest) = rest.split_at(rest.len().min(u16::from_le_bytes(*length).into()));

@@ -1,4 +1,4 @@
-//! What runtimes write about their code.
+//! Fuzz targets for the files in which JIT runtimes name their generated code: perf maps and jitdumps.
 
 use precord_format::{FileOffset, Timestamp};
 use precord_report::symbols::jit::History;
@@ -17,6 +17,7 @@ fn check(read: impl FnOnce(&mut History)) {
 }
 
 pub fn perf_map(bytes: &[u8]) {
+    // The file's length in bytes at two times of the recording. The reader dates each line from these.
     let lengths_over_time = [(Timestamp(5), 12), (Timestamp(9), 40)];
     check(|history| history.read_map(bytes, &lengths_over_time));
 }

@@ -1,4 +1,4 @@
-//! What users type.
+//! Fuzz targets for text from the command line: event lists and metric formulas.
 
 use std::fs;
 use std::sync::LazyLock;

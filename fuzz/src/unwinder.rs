@@ -11,15 +11,16 @@ use precord_record::unwind::{
 use crate::take_part;
 
 const CODE: std::ops::Range<u64> = 0x1000..0x2000;
+/// The lowest of the stack addresses that `words` produces.
 const STACK: u64 = 0x7000_0000;
 
 /// One binary, mapped at `CODE`.
-struct Mapped<'a> {
+struct MappedBinary<'a> {
     tables: Tables,
     machine_code: &'a [u8],
 }
 
-impl Code for Mapped<'_> {
+impl Code for MappedBinary<'_> {
     fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
         let code = |offset: FileOffset| {
             let rest =
@@ -42,7 +43,8 @@ impl Code for Mapped<'_> {
     }
 }
 
-/// Each u16 becomes a word that is likely to matter: an address of code or of the stack, or one near the limit.
+/// Expands each u16 to a word that is likely to matter: a low value such as a code address, a stack address, or a
+/// value near `u64::MAX`.
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|short| match u64::from(u16::from_le_bytes(*short)) {
         low @ ..0x8000 => low,
@@ -78,11 +80,11 @@ pub fn unwinder(bytes: &[u8]) {
         ..Default::default()
     };
     let mut frames = Vec::new();
-    let code = &mut Mapped { tables: Tables::new(architecture, sections), machine_code };
+    let code = &mut MappedBinary { tables: Tables::new(architecture, sections), machine_code };
     let Some(walk) = Walk::new(architecture, &user, code) else { return };
     // With debug assertions, this also checks the quick walk against the full one.
     walk.unwind_quickly(code, &mut Shortcuts::default(), &mut Trail::default(), &mut frames);
     assert!(frames.len() <= limits::STACK_DEPTH);
-    // Anything else from the stack could be the program's secrets.
+    // Each caller's address must be in the code. Any other value from the stack could be a secret of the program.
     assert!(frames.iter().skip(1).all(|frame| CODE.contains(&frame.address)));
 }

@@ -1,4 +1,4 @@
-//! Each target on its kept inputs, and on the same few thousand mutations of them every time.
+//! Runs each fuzz target on its files in `inputs/`, and on a few thousand mutations of them from a fixed seed.
 
 #![cfg(test)]
 
@@ -18,11 +18,11 @@ fn check(name: &str, target: fn(&[u8]), cases: u32) {
     }
 
     let byte = prop_oneof![any::<u8>(), select(&[0, 1, 0x7f, 0x80, 0xfd, 0xff][..])];
-    // An edit overwrites a few bytes, from some place on, with one value.
+    // An edit is (position, byte, length). It fills that range of the input with the byte.
     let edits = prop::collection::vec((any::<Index>(), byte, 1..9usize), 1..4);
     let config =
         Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    let mutated = |(mut input, edits): (Vec<u8>, Vec<(Index, u8, usize)>)| {
+    let run_mutated = |(mut input, edits): (Vec<u8>, Vec<(Index, u8, usize)>)| {
         for (at, byte, length) in edits {
             let at = at.index(input.len());
             let end = input.len().min(at + length);
@@ -31,7 +31,7 @@ fn check(name: &str, target: fn(&[u8]), cases: u32) {
         target(&input);
         Ok(())
     };
-    TestRunner::new(config).run(&(select(inputs), edits), mutated).unwrap();
+    TestRunner::new(config).run(&(select(inputs), edits), run_mutated).unwrap();
 }
 
 macro_rules! targets {

@@ -1,4 +1,4 @@
-//! A note's remedy fits the program, and following it makes the note go away.
+//! A report's notes each name a problem and a remedy. The remedy must suit the program, and must make the note go away.
 
 use crate::crafted::Crafted;
 use crate::machine::has;
@@ -10,7 +10,7 @@ struct Note {
     remedy: String,
 }
 
-/// The report's note of this kind. If there is none, its share is 0.
+/// The report's note of this kind. If there is none, the result's `percent` is 0.
 fn note(sandbox: &Sandbox, arguments: &str, kind: &str) -> Note {
     let report = sandbox.json(arguments);
     match report["notes"].as_array().unwrap().iter().find(|note| note["kind"] == kind) {
@@ -22,7 +22,7 @@ fn note(sandbox: &Sandbox, arguments: &str, kind: &str) -> Note {
     }
 }
 
-/// The options in the remedy of a note that is about most of the samples.
+/// Checks that the note covers most of the samples, and returns the command-line options in its remedy.
 #[track_caller]
 fn advised_options(sandbox: &Sandbox, arguments: &str, kind: &str) -> String {
     let Note { percent, remedy } = note(sandbox, arguments, kind);
@@ -36,8 +36,8 @@ fn record_runtime(sandbox: &Sandbox, command: &str) {
     sandbox.ok(&format!("precord sh -c 'echo $$ > pid; exec {command}' && rm -f /tmp/perf-$(cat pid).map"));
 }
 
-/// Leaves out the runtime's own start-up.
-const GENERATED: &str = "--dso '[jit]'";
+/// A filter for JIT-generated code. It leaves out the runtime's own start-up.
+const ONLY_JIT_CODE: &str = "--dso '[jit]'";
 
 #[test]
 fn node_is_told_its_own_option_even_under_another_title() {
@@ -45,10 +45,10 @@ fn node_is_told_its_own_option_even_under_another_title() {
     let sandbox = sandbox!();
     sandbox.copy("workloads/hot.js");
     record_runtime(&sandbox, "node --title=server hot.js");
-    let options = advised_options(&sandbox, GENERATED, "unnamed");
+    let options = advised_options(&sandbox, ONLY_JIT_CODE, "unnamed");
     assert!(!sandbox.ok("preport info").contains("-fasynchronous") && !options.contains("-XX"), "{options}");
     record_runtime(&sandbox, &format!("node {options} hot.js"));
-    assert!(note(&sandbox, GENERATED, "unnamed").percent < 5.0);
+    assert!(note(&sandbox, ONLY_JIT_CODE, "unnamed").percent < 5.0);
 }
 
 #[test]
@@ -58,15 +58,15 @@ fn java_is_told_all_of_its_options_at_once() {
     sandbox.copy("workloads/Hot.java");
     sandbox.ok("javac Hot.java");
     record_runtime(&sandbox, "java Hot");
-    let options = advised_options(&sandbox, GENERATED, "unnamed");
+    let options = advised_options(&sandbox, ONLY_JIT_CODE, "unnamed");
     assert!(!sandbox.ok("preport info").contains("-fasynchronous"));
     if cfg!(target_arch = "x86_64") {
-        assert_eq!(advised_options(&sandbox, GENERATED, "cut_stacks"), "-XX:+PreserveFramePointer");
+        assert_eq!(advised_options(&sandbox, ONLY_JIT_CODE, "cut_stacks"), "-XX:+PreserveFramePointer");
     }
     record_runtime(&sandbox, &format!("java {options} Hot"));
     assert!(
-        note(&sandbox, GENERATED, "unnamed").percent < 5.0
-            && note(&sandbox, GENERATED, "cut_stacks").percent < 5.0
+        note(&sandbox, ONLY_JIT_CODE, "unnamed").percent < 5.0
+            && note(&sandbox, ONLY_JIT_CODE, "cut_stacks").percent < 5.0
     );
 }
 
@@ -75,7 +75,7 @@ fn other_generated_code_is_told_only_what_suits_its_runtime() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!();
     sandbox.build("jit.c");
-    // The same program stands in for .NET, by its name.
+    // A runtime is recognized by its name, so a copy called `dotnet` is treated as .NET.
     for (name, remedy) in [("jit", "/tmp/perf-PID.map"), ("dotnet", "DOTNET_PerfMapEnabled=1")] {
         sandbox.ok(&format!("cp -n jit {name}; precord ./{name} silent first second"));
         let info = sandbox.ok("preport info");
@@ -95,7 +95,7 @@ fn a_compiler_flag_is_offered_for_missing_tables_and_not_for_a_coroutine() {
             && !sandbox.ok("preport info").contains("-fasync")
     );
 
-    // A function that never returns has no epilogue to be unwound by.
+    // A function that never returns has no epilogue from which the unwinder could infer its frame's size.
     let spin =
         "void spin(void) { volatile long i[40]; for (i[0] = 0; i[0] < 100000000; i[0]++) {} _Exit(0); }";
     sandbox.write("bare.c", format!("#include <stdlib.h>\n{spin}\nint main(void) {{ spin(); }}"));

@@ -1,4 +1,4 @@
-//! Reads what the programs print.
+//! Parses the programs' output, and has assertions about it.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ pub fn find<'a>(rows: &'a [Row], wanted: &[(&str, &str)]) -> &'a Row {
 }
 
 /// Compares two percentages. The tolerance is four standard deviations of a share of that many samples. It has
-/// two more points for a virtual machine, whose timers also count the time that the host takes away.
+/// two more percentage points for a virtual machine, whose timers also count the time that the host takes away.
 #[track_caller]
 pub fn assert_share(found: f64, expected: f64, samples: f64) {
     let tolerance = 4.0 * (expected * (100.0 - expected) / samples).sqrt() + 2.0;
@@ -54,7 +54,7 @@ pub fn assert_share(found: f64, expected: f64, samples: f64) {
     );
 }
 
-/// Folded stacks, each with its period.
+/// Folded stacks, each with the sum of its samples' periods.
 pub struct Folded(pub Vec<(String, f64)>);
 
 impl Folded {
@@ -62,7 +62,8 @@ impl Folded {
         self.0.iter().filter(|(stack, _)| matches(stack)).map(|(_, period)| period).sum()
     }
 
-    /// Checks that at least `percent` of the stacks with `among` in them are complete and hold `chain`.
+    /// Takes the stacks that contain `among`. Checks that at least `percent` of them, by period, contain `chain` and
+    /// are not truncated.
     #[track_caller]
     pub fn assert_chain(&self, among: &str, chain: &str, percent: f64) {
         let is_right = |stack: &str| stack.contains(chain) && !stack.contains("[truncated]");
@@ -75,7 +76,7 @@ impl Folded {
     }
 }
 
-/// Most of these run `preport` with the given arguments, and parse its output.
+/// Most of these methods run `preport` with the given arguments, and parse its output.
 impl Sandbox {
     #[track_caller]
     pub fn csv(&self, arguments: &str) -> Vec<Row> {
@@ -119,7 +120,7 @@ impl Sandbox {
         chunks
     }
 
-    /// The note of this kind, as it is shown.
+    /// The report's note of this kind, as "text; remedy".
     pub fn note(&self, arguments: &str, kind: &str) -> Option<String> {
         let report = self.json(arguments);
         let note = report["notes"].as_array().unwrap().iter().find(|note| note["kind"] == kind)?;

@@ -1,4 +1,4 @@
-//! The recorder closes a program's files once the program has done with them, and still names its samples.
+//! The recorder closes a program's files once the program no longer uses them, and still names its samples.
 
 use std::fs;
 
@@ -8,11 +8,12 @@ use crate::answers::find;
 use crate::machine::can_run;
 use crate::sandbox::{Background, Sandbox, wait_until};
 
-/// Appends 2 MB to the file that follows. The recorder copies a small binary, but must keep a large one open.
-const PAD: &str = "head -c 2000000 /dev/zero >>";
+/// A shell command that appends 2 MB to the file named after it.
+/// The recorder copies a small binary, but must keep a large one open.
+const APPEND_2_MB: &str = "head -c 2000000 /dev/zero >>";
 
 /// Shell functions for a script that the recorder has started.
-const FUNCTIONS: &str = r#"
+const SHELL_FUNCTIONS: &str = r#"
 recorder_holds() { ls -l /proc/$PPID/fd 2> /dev/null | grep -q "/$1"; }
 # Field 14 is the user time, in hundredths of a second.
 wait_for_50_ms_of_cpu() { until [ $(cut -d ' ' -f 14 /proc/$1/stat) -ge 5 ]; do sleep 0.01; done; }
@@ -28,11 +29,11 @@ fn files_of(process: &Background) -> String {
     files
 }
 
-/// Records a script, and returns once that has run. The recording goes on until `finish`.
+/// Records a script, and returns once the script has run. The recording goes on until `finish`.
 fn record(sandbox: &Sandbox, options: &str, script: &str) -> Background {
     sandbox.write(
         "script",
-        format!("set -e\n{FUNCTIONS}\n{script}\ntouch ran\nuntil [ -e stop ]; do sleep 0.05; done\n"),
+        format!("set -e\n{SHELL_FUNCTIONS}\n{script}\ntouch ran\nuntil [ -e stop ]; do sleep 0.05; done\n"),
     );
     let recorder = sandbox.start(&format!("precord -q {options} sh script"));
     sandbox.wait_for_file("ran");
@@ -51,7 +52,7 @@ fn a_deleted_binary_is_closed_while_the_recording_goes_on_and_keeps_its_names() 
         sandbox.build("deep.c");
         // The file is closed after each run. By the third, the recorder has its debug information cached.
         let script = format!(
-            "cat deep > gone; chmod +x gone; {PAD} gone
+            "cat deep > gone; chmod +x gone; {APPEND_2_MB} gone
             for depth in 1 2 3; do
                 ./gone $depth 999999 &
                 until recorder_holds gone; do sleep 0.01; done
@@ -76,8 +77,8 @@ fn a_file_system_can_be_unmounted_once_its_programs_have_exited() {
     needs!(can_run("unshare -m true"), "a mount namespace");
     sandbox.build("deep.c");
     sandbox.ok("objcopy --only-keep-debug deep deep.debug && objcopy -S --add-gnu-debuglink=deep.debug deep");
-    sandbox.ok(&format!("mkdir disk; {PAD} deep"));
-    // A recording to a pipe is named every second, so the recorder has the debug file open too.
+    sandbox.ok(&format!("mkdir disk; {APPEND_2_MB} deep"));
+    // When writing to a pipe, the recorder looks up symbols every second, so it has the debug file open too.
     sandbox.write(
         "script",
         "mount -t tmpfs none disk; mv deep deep.debug disk; disk/deep 1 200\n\
@@ -92,7 +93,7 @@ fn a_containers_files_are_closed_while_another_runs_the_same_binaries() {
     let sandbox = sandbox!(root);
     needs!(can_run("unshare -m true"), "a mount namespace");
     sandbox.build("deep.c");
-    sandbox.ok(&format!("mkdir box; {PAD} deep"));
+    sandbox.ok(&format!("mkdir box; {APPEND_2_MB} deep"));
     sandbox.write(
         "container",
         "mount -t tmpfs none box; cp -p deep box
@@ -144,7 +145,7 @@ fn the_files_of_a_jit_are_closed_when_it_exits() {
 fn files_are_closed_even_if_the_record_of_the_exit_is_lost() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    sandbox.ok(&format!("{PAD} deep"));
+    sandbox.ok(&format!("{APPEND_2_MB} deep"));
     // While the recorder is stopped, 700 short processes fill its ring. The exit of `deep` then finds no room.
     let script = "taskset -pc 0 $$ > /dev/null; ./deep 1 999999 & until recorder_holds deep; do :; done\n\
                   kill -STOP $PPID; for i in $(seq 700); do /bin/true; done; kill $!; wait; kill -CONT $PPID";
@@ -188,9 +189,9 @@ fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
                 let compiler = format!("cc -O2 -g -DVERSION={version} -Wl,--build-id={build_id}");
                 sandbox.build_with("rebuilt.c", version, &compiler);
             }
-            let pad = if is_large { PAD } else { ": >>" };
+            let pad = if is_large { APPEND_2_MB } else { ": >>" };
             sandbox.ok(&format!("cp old app; {pad} app"));
-            // The first run is named before the second starts, so that the binary is cached when it changes.
+            // The first run's symbols are looked up before the second run, so the binary is cached when it changes.
             let script = format!(
                 "./app first 100; until [ -e go ]; do sleep 0.05; done; ./app second 300; {overwrite}"
             );
@@ -208,7 +209,7 @@ fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
                     .any(|start| name.starts_with(start))
             };
             assert!(rows.iter().all(|row| is_right(&row["sym"])), "{case}");
-            // On a busy machine, a large one may be named before it is overwritten.
+            // On a busy machine, the recorder may read a large binary's symbols before the binary is overwritten.
             if is_large && &rows[0]["sym"] != "old_second" {
                 let note = sandbox.note("", "unnamed");
                 assert!(note.is_some_and(|note| note.contains("replaced by another build")), "{case}");
@@ -220,7 +221,7 @@ fn a_binary_that_is_overwritten_keeps_its_names_or_says_why_not() {
 }
 
 #[test]
-fn two_builds_with_the_same_second_as_their_time_and_no_build_ids_keep_their_own_names() {
+fn two_builds_modified_in_the_same_second_without_build_ids_keep_their_own_names() {
     let sandbox = sandbox!();
     for version in ["old", "new"] {
         sandbox.build_with("rebuilt.c", version, &format!("cc -O2 -DVERSION={version} -Wl,--build-id=none"));
@@ -245,9 +246,9 @@ fn a_thread_that_is_renamed_all_the_time_keeps_only_the_names_that_matter() {
             names += changes.len();
         }
     }
-    // One for each millisecond and each sample, and a few for each write.
-    let most = sandbox.info()["duration_ns"].as_f64().unwrap() / 1e6 + sandbox.samples() + 50.0;
-    assert!(names as f64 <= most, "{names} names");
+    // The recorder may keep one name per millisecond, one per sample, and a few per write to the file.
+    let max_names = sandbox.info()["duration_ns"].as_f64().unwrap() / 1e6 + sandbox.samples() + 50.0;
+    assert!(names as f64 <= max_names, "{names} names");
     assert!(sandbox.csv("--sort comm").len() as f64 > 0.8 * sandbox.samples());
 }
 
@@ -257,6 +258,7 @@ fn mappings_that_are_gone_are_forgotten() {
         sandbox.build("churn.c");
         let printed = sandbox.ok("precord -e cpu-clock ./churn 400000");
         let kib: Vec<i64> = printed.lines().map(|line| line.parse().unwrap()).collect();
+        // `churn` prints the recorder's memory use after each half of its mappings.
         // If the recorder kept the second half's mappings, it would grow by 12 MB.
         assert!(kib[0] > 0 && kib[1] - kib[0] < 8000, "{kib:?}");
         sandbox.folded("").assert_chain(";afterwards;", ";main;afterwards;", 99.0);

@@ -17,34 +17,38 @@ fn start_of_recording(sandbox: &Sandbox) -> f64 {
 }
 
 #[test]
-fn each_step_and_window_has_the_waits_that_the_program_saw_in_it() {
+fn each_timeline_interval_and_time_range_has_the_waits_that_the_program_measured_in_it() {
     for sandbox in user_and_root!() {
         sandbox.build("steady.c");
         let sleeps: Vec<_> = sandbox.ok("precord --off-cpu ./steady 350").lines().map(numbers).collect();
         let origin = start_of_recording(&sandbox);
-        let slept = |from: f64, to: f64| -> f64 {
+        // Each sleep is [start, end]. `from` and `to` are in nanoseconds since the start of the recording.
+        let slept_ns = |from: f64, to: f64| -> f64 {
             let overlap =
                 |sleep: &Vec<f64>| (sleep[1].min(origin + to) - sleep[0].max(origin + from)).max(0.0);
             sleeps.iter().map(overlap).sum()
         };
-        // The program's sleeps include its way into and out of the kernel, so our waiting time can only be less.
-        // All our blocked time, which includes preemption, must come close to them.
-        let steps = sandbox.csv("timeline -e off-cpu --interval 100ms");
+        // The sleeps that the program measures include entering and leaving the kernel, so the reported waiting time
+        // can only be shorter. The reported blocked time, which includes preemption, must come close to those sleeps.
+        let intervals = sandbox.csv("timeline -e off-cpu --interval 100ms");
         let by_state = sandbox.csv("-e off-cpu --sort time,state --interval 100ms");
-        for step in &steps[1..13] {
-            let truth = slept(1e9 * step.number("start"), 1e9 * step.number("end"));
-            let in_step = by_state.iter().filter(|row| row["time"] == step["start"]);
-            let waiting: f64 = in_step
+        for interval in &intervals[1..13] {
+            let measured_ns = slept_ns(1e9 * interval.number("start"), 1e9 * interval.number("end"));
+            let in_interval = by_state.iter().filter(|row| row["time"] == interval["start"]);
+            let waiting: f64 = in_interval
                 .clone()
                 .filter(|row| &row["state"] == "waiting")
                 .map(|row| row.number("period"))
                 .sum();
-            assert!(waiting <= truth + 2e6 && step.number("period") >= truth - 15e6, "{truth}: {step:?}");
-            assert_eq!(step.number("period"), in_step.map(|row| row.number("period")).sum::<f64>());
+            assert!(
+                waiting <= measured_ns + 2e6 && interval.number("period") >= measured_ns - 15e6,
+                "{measured_ns}: {interval:?}"
+            );
+            assert_eq!(interval.number("period"), in_interval.map(|row| row.number("period")).sum::<f64>());
         }
-        let window = &sandbox.csv("threads --time 0.9..1.2")[0];
-        assert!(window.number("waiting_ns") <= slept(0.9e9, 1.2e9) + 2e6, "{window:?}");
-        assert_eq!(window.number("lifetime_ns"), 300e6);
+        let in_range = &sandbox.csv("threads --time 0.9..1.2")[0];
+        assert!(in_range.number("waiting_ns") <= slept_ns(0.9e9, 1.2e9) + 2e6, "{in_range:?}");
+        assert_eq!(in_range.number("lifetime_ns"), 300e6);
 
         for view in ["-e off-cpu", "-e wall", "timeline -e off-cpu", "info"] {
             let text = sandbox.ok(&format!("preport {view}"));
@@ -61,27 +65,27 @@ fn running_time_is_not_charged_as_waiting_after_switches_are_lost() {
         let has_stacks = sandbox.is_root();
         sandbox.build("lost_switches.c");
         let printed = numbers(&sandbox.ok("precord --off-cpu taskset -c 0 ./lost_switches"));
-        let (could_wait, after_the_loss) = (printed[0], printed[1]);
+        let (max_wait_ns, ns_since_loss) = (printed[0], printed[1]);
         assert!(sandbox.note("", "lost_records").is_some());
         let threads = sandbox.csv("threads");
         let ping = find(&threads, &[("comm", "ping")]);
-        assert!((45e6..=could_wait).contains(&ping.number("waiting_ns")), "{could_wait}: {ping:?}");
-        // The main thread sleeps through the loss, and is found again in /proc.
+        assert!((45e6..=max_wait_ns).contains(&ping.number("waiting_ns")), "{max_wait_ns}: {ping:?}");
+        // The main thread sleeps while the records are lost. The recorder then reads its state from /proc.
         let main = sandbox.folded("-e off-cpu --comm lost_switches");
         let waited = main.sum(|stack| !has_stacks || stack.contains(";wait_for_both;"));
-        assert!(waited > after_the_loss / 2.0, "{waited} of {after_the_loss}");
+        assert!(waited > ns_since_loss / 2.0, "{waited} of {ns_since_loss}");
     }
 }
 
 #[test]
-fn merged_threads_have_lived_the_sum_of_their_lives() {
+fn the_lifetime_of_merged_threads_is_the_sum_of_their_lifetimes() {
     let sandbox = sandbox!();
     sandbox.ok("precord sh -c 'sleep 0.05; timeout 0.3 tail -f /dev/null; sleep 0.05'");
     let (apart, merged) = (sandbox.csv("threads"), sandbox.csv("threads --merge"));
-    let lives: Vec<_> =
+    let lifetimes_ns: Vec<_> =
         apart.iter().filter(|row| &row["comm"] == "sleep").map(|row| row.number("lifetime_ns")).collect();
-    assert_eq!(lives.len(), 2);
-    assert_eq!(find(&merged, &[("comm", "sleep")]).number("lifetime_ns"), lives[0] + lives[1]);
+    assert_eq!(lifetimes_ns.len(), 2);
+    assert_eq!(find(&merged, &[("comm", "sleep")]).number("lifetime_ns"), lifetimes_ns[0] + lifetimes_ns[1]);
 }
 
 #[test]

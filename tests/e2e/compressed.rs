@@ -1,4 +1,4 @@
-//! A small compressed perf.data cannot ask for much time, memory or disk.
+//! A small compressed perf.data cannot make `preport` use much time, memory or disk.
 
 use std::io::Write;
 
@@ -27,17 +27,18 @@ fn sample(address: u64, time: u64) -> Vec<u8> {
     record(SAMPLE, &[address, task(1), time])
 }
 
-/// A page of code in process 1.
+/// An MMAP record for a page of code in process 1.
 fn mapping(address: u64, name: &[u8; 8], time: u64) -> Vec<u8> {
     record(MMAP, &[task(1), address, 4096, 0, u64::from_le_bytes(*name), task(1), time])
 }
 
+/// A FORK record for a child of process 1.
 fn fork(child: u64, time: u64) -> Vec<u8> {
     let ids = child | 1 << 32;
     record(FORK, &[ids, ids, time, task(child), time])
 }
 
-/// In pipe mode, with one event: cpu-clock, whose samples have an address, a task and a time.
+/// A perf.data in pipe mode. Its only event is cpu-clock, whose samples have an address, a task and a time.
 fn compressed_file(records: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     const SAMPLE_ID_ALL: u64 = 1 << 18;
     let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
@@ -57,18 +58,18 @@ fn compressed_file(records: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
 #[test]
 fn files_that_expand_beyond_any_real_one_are_refused() {
     let sandbox = Sandbox::new();
-    let refused = |file: Vec<u8>, phrase: &str| {
+    let assert_refused = |file: Vec<u8>, phrase: &str| {
         sandbox.write("perf.data", file);
         sandbox.fails("ulimit -v 3000000; preport", 1, &["compressed", phrase]);
     };
     let large = record(UNKNOWN, &[&[0; 8000][..], &[task(1), 5]].concat());
-    refused(compressed_file(std::iter::repeat_n(large, 4000)), "bytes of records");
-    refused(compressed_file(std::iter::repeat_n(sample(4096, 5), 1_200_000)), "records; ");
-    refused(compressed_file([record(COMPRESSED, &[0])].into_iter()), "further compressed data");
+    assert_refused(compressed_file(std::iter::repeat_n(large, 4000)), "bytes of records");
+    assert_refused(compressed_file(std::iter::repeat_n(sample(4096, 5), 1_200_000)), "records; ");
+    assert_refused(compressed_file([record(COMPRESSED, &[0])].into_iter()), "further compressed data");
 
     let mappings = (1..=4000).map(|page| mapping(page << 13, b"/no/lib\0", 5));
     let forks = (2..20_000).map(|child| fork(child, 6));
-    refused(compressed_file(mappings.chain(forks)), "bytes of memory");
+    assert_refused(compressed_file(mappings.chain(forks)), "bytes of memory");
 }
 
 #[test]

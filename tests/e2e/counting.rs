@@ -1,4 +1,4 @@
-//! pstat: exact counts by thread, and the fields that perf's parsers expect.
+//! pstat: exact counts by thread, and the fields that parsers of `perf stat` output expect.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use crate::answers::{Row, find, parse_csv};
 use crate::machine::{has_cpus_0_and_1, has_pmu};
 use crate::sandbox::{Sandbox, closed_pipe};
 
-/// A command that tells `service.c` to do its work, and runs until that is done.
+/// A command that tells `service.c` to do its work, and runs until the work is done.
 pub const RUN_SERVICE: &str = "sh -c 'touch go; until [ -e done ]; do sleep 0.01; done'";
 
 struct Counted {
-    /// What the program printed.
+    /// The standard output of the measured program.
     printed: String,
     rows: Vec<Row>,
 }
@@ -22,7 +22,7 @@ fn count(sandbox: &Sandbox, arguments: &str) -> Counted {
     Counted { printed, rows: parse_csv(&sandbox.read("counts.csv")) }
 }
 
-/// The sums over all intervals.
+/// The event's count in each scope (such as a thread or a process), summed over all intervals.
 fn by_scope(rows: &[Row], event: &str) -> BTreeMap<String, f64> {
     let mut sums = BTreeMap::new();
     for row in rows.iter().filter(|row| row["event"].starts_with(event)) {
@@ -32,7 +32,7 @@ fn by_scope(rows: &[Row], event: &str) -> BTreeMap<String, f64> {
 }
 
 #[test]
-fn each_thread_gets_its_own_pages_with_and_without_intervals() {
+fn each_thread_gets_its_own_page_faults_with_and_without_intervals() {
     let sandbox = sandbox!(user);
     sandbox.build("faults.c");
     // Under a shell, the threads are the command's grandchildren.
@@ -45,15 +45,15 @@ fn each_thread_gets_its_own_pages_with_and_without_intervals() {
         assert_eq!(printed.lines().count(), 12);
         for line in printed.lines() {
             let [name, tid, pages] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-            // In an interval, a thread may still have had the name that it was born with.
+            // In an interval, a thread may still have had the name that it inherited.
             let own: f64 = faults
                 .iter()
                 .filter(|(scope, _)| scope.ends_with(&format!("-{tid}")))
                 .map(|(_, count)| count)
                 .sum();
-            let beyond = own - pages.parse::<f64>().unwrap();
+            let extra_faults = own - pages.parse::<f64>().unwrap();
             assert!(
-                faults.contains_key(&format!("{name}-{tid}")) && (0.0..=30.0).contains(&beyond),
+                faults.contains_key(&format!("{name}-{tid}")) && (0.0..=30.0).contains(&extra_faults),
                 "{arguments}: {name} has {own}"
             );
         }
@@ -89,10 +89,10 @@ fn threads_without_descriptors_are_not_shown_as_idle() {
     let work = "for i in $(seq 60); do sleep 0.5 & done; wait";
     let limit = "ulimit -n $((30 + 4 * $(getconf _NPROCESSORS_ONLN)))";
     let pstat = "pstat --per-process -I 100 -e page-faults --format csv -o counts.csv";
-    let said = sandbox.stderr(&format!("{limit}; {pstat} sh -c '{work}'"));
-    assert!(said.contains("ulimit -n"), "{said}");
+    let stderr = sandbox.stderr(&format!("{limit}; {pstat} sh -c '{work}'"));
+    assert!(stderr.contains("ulimit -n"), "{stderr}");
     let rows = parse_csv(&sandbox.read("counts.csv"));
-    // Those that got counters are truly idle while they sleep.
+    // The processes that got counters are truly idle while they sleep, so some zeros are correct.
     let idle: Vec<_> = rows.into_iter().filter(|row| &row["value"] == "0").collect();
     assert!(by_scope(&idle, "page-faults").len() < 40, "{idle:?}");
 }
@@ -130,7 +130,7 @@ fn intervals_add_up_to_the_totals() {
 }
 
 #[test]
-fn attaching_takes_in_threads_that_start_later() {
+fn attaching_includes_threads_that_start_later() {
     let sandbox = sandbox!(user);
     sandbox.build("service.c");
     let service = sandbox.start("./service 20 quiet > touchers");
@@ -178,7 +178,7 @@ fn an_ordinary_user_gets_the_switches_of_a_running_program() {
     let service = sandbox.start("./service 20 quiet > touchers");
     sandbox.wait_for_file("ready");
     let rows = count(&sandbox, &format!("-e context-switches -p {} {RUN_SERVICE}", service.pid())).rows;
-    // Each of its 28 workers sleeps once.
+    // Each of the service's 28 workers sleeps once.
     assert!(rows[0].number("value") >= 28.0, "{rows:?}");
 }
 

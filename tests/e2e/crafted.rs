@@ -1,4 +1,4 @@
-//! Recordings that are written here, so that every number in their reports is known exactly.
+//! Synthetic recordings, built sample by sample, so that every number in their reports is known exactly.
 
 use std::collections::HashMap;
 
@@ -6,6 +6,7 @@ use precord_format::*;
 
 use crate::sandbox::Sandbox;
 
+/// A millisecond in nanoseconds.
 pub const MS: u64 = 1_000_000;
 
 struct Thread {
@@ -13,7 +14,8 @@ struct Thread {
     name: Vec<u8>,
 }
 
-/// A recording of one process with one binary. Each function is one address, whose line is ten times its number.
+/// A recording of one process with one binary. Each function has one address.
+/// The functions are on source lines 10, 20, 30 and so on, in the order of their first use.
 #[derive(Default)]
 pub struct Crafted {
     events: Vec<Event>,
@@ -24,9 +26,10 @@ pub struct Crafted {
     samples: Vec<Sample>,
     cpu_time: Option<CpuTime>,
     losses: Vec<Loss>,
-    /// The time of the next sample.
+    /// The time of the next sample, in nanoseconds.
     pub now: u64,
     pub host: String,
+    /// The path of the binary.
     pub path: String,
     pub arguments: Vec<String>,
 }
@@ -61,14 +64,14 @@ impl Crafted {
         Self::of(&["cpu-clock"])
     }
 
-    /// Later samples are this thread's.
+    /// Starts a thread. Samples that are added from now on belong to it.
     pub fn thread(mut self, tid: u32, name: impl AsRef<[u8]>) -> Self {
         let task = Task { pid: Pid(100), tid: Tid(tid), start: Timestamp(self.now) };
         self.threads.push(Thread { task, name: name.as_ref().into() });
         self
     }
 
-    /// A sample each millisecond. The stack is outermost first, with `>` between its functions.
+    /// Adds a sample of the first event each millisecond. The stack is outermost first, with `>` between its functions.
     pub fn run(self, stack: &str, milliseconds: u64) -> Self {
         self.sample(0, &stack.split('>').collect::<Vec<_>>(), milliseconds, MS)
     }
@@ -100,7 +103,7 @@ impl Crafted {
         self
     }
 
-    /// A function that calls itself, with one sample at each depth.
+    /// Adds samples of a function that calls itself, one at each depth.
     pub fn recurse(self, function: &str, depth: u32) -> Self {
         let mut crafted = self.sample(0, &[function], 1, MS);
         for _ in 1..depth {
@@ -113,7 +116,7 @@ impl Crafted {
         crafted
     }
 
-    /// That many more samples like the last, whose stacks were dropped.
+    /// Adds `count` copies of the last sample, each with its stack marked as dropped.
     pub fn without_stack(mut self, count: u64) -> Self {
         for _ in 0..count {
             self = self.repeat_last_sample();
@@ -130,13 +133,13 @@ impl Crafted {
         self
     }
 
-    /// The first event has counted all of this time, but could not sample the kernel's part.
+    /// Marks the first event as not permitted to sample the kernel. The event has still counted all of `cpu_time`.
     pub fn refuse_kernel(&mut self, cpu_time: CpuTime) {
         (self.events[0].kernel, self.events[0].kernel_refused) = (false, true);
         self.cpu_time = Some(cpu_time);
     }
 
-    /// Sets the total that the first event has counted, with or without samples.
+    /// Sets the total that the first event has counted, including the part that has no samples.
     pub fn count(&mut self, value: u64) {
         self.cpu_time = Some(CpuTime { user_ns: value, kernel_ns: 0 });
     }

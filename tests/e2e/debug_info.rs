@@ -1,4 +1,4 @@
-//! Debug information that is somewhere else, or damaged.
+//! Debug information that is outside the binary, compressed or damaged.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -8,7 +8,7 @@ use crate::sandbox::{Sandbox, wait_until};
 use crate::terminal::Terminal;
 use crate::toolchains::assert_chains;
 
-/// Builds `chains` in the sandbox, moves its debug information about, and records it.
+/// Builds `chains`, runs the shell command `rearrange` on its debug information, records it, and checks its stacks.
 fn check(tools: &[&str], compiler: &str, rearrange: &str, has_inlines: bool) {
     needs!(tools.iter().all(|tool| has(tool)), "{}", tools.join(" and "));
     let sandbox = sandbox!();
@@ -77,9 +77,9 @@ fn mini_debug_info() {
     check(&["objcopy", "xz"], "cc -g", embed, false);
 }
 
-/// A recording of a stripped `chains`, whose debug file is in `debug/` and which is itself gone.
-fn recorded_in_production(sandbox: &Sandbox) {
-    // lld gives code an address that differs from its offset, which the debug file alone does not tell.
+/// Records a stripped `chains`, and then deletes the binary. Its debug file stays in `debug/`.
+fn record_stripped_and_delete(sandbox: &Sandbox) {
+    // lld gives code an address that differs from its file offset. The debug file alone does not give the difference.
     let linker = if can_build("cc -fuse-ld=lld") { "-fuse-ld=lld" } else { "" };
     sandbox.build_with("chains.c", "chains", &format!("cc -O2 -g -Wl,--build-id {linker}"));
     sandbox.ok(&format!("{SPLIT_OFF} && mkdir debug && mv chains.debug debug/any-name"));
@@ -89,7 +89,7 @@ fn recorded_in_production(sandbox: &Sandbox) {
 #[test]
 fn a_stripped_binary_is_named_later_elsewhere_and_packed_with_its_names() {
     let sandbox = sandbox!();
-    recorded_in_production(&sandbox);
+    record_stripped_and_delete(&sandbox);
     let unnamed = sandbox.csv("--dso chains --no-children");
     assert!(
         unnamed.len() < 12
@@ -116,7 +116,7 @@ fn a_stripped_binary_is_named_later_elsewhere_and_packed_with_its_names() {
 fn debuginfod_serves_names_and_the_cache_keeps_them() {
     needs!(has("debuginfod"), "debuginfod");
     let sandbox = sandbox!();
-    recorded_in_production(&sandbox);
+    record_stripped_and_delete(&sandbox);
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let server = sandbox.start(&format!("debuginfod -p {port} -d :memory: -F debug > server.log 2>&1"));
     let report = format!("DEBUGINFOD_URLS='ima:ignore http://127.0.0.1:{port}/' preport --format csv");
@@ -128,9 +128,9 @@ fn debuginfod_serves_names_and_the_cache_keeps_them() {
 }
 
 #[test]
-fn a_server_that_hangs_or_lies_costs_a_warning() {
+fn a_server_that_hangs_or_sends_the_wrong_file_causes_only_a_warning() {
     let sandbox = sandbox!();
-    recorded_in_production(&sandbox);
+    record_stripped_and_delete(&sandbox);
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let liar = TcpListener::bind("127.0.0.1:0").unwrap();
     let urls = format!("http://{} http://{}", silent.local_addr().unwrap(), liar.local_addr().unwrap());
@@ -158,7 +158,7 @@ fn a_server_that_hangs_or_lies_costs_a_warning() {
     assert_eq!(sandbox.ok("find cache -type f"), "");
 }
 
-/// The URL of a server that has the debug file of `recorded_in_production`, but fails its first requests for it.
+/// The URL of a server that has the debug file of `record_stripped_and_delete`, but fails the first requests for it.
 fn unreliable_server(sandbox: &Sandbox, mut failures: u32) -> String {
     let id = sandbox.info()["binaries"][0]["build_id"].as_str().unwrap().to_owned();
     let file = std::fs::read(sandbox.path("debug/any-name")).unwrap();
@@ -187,7 +187,7 @@ fn unreliable_server(sandbox: &Sandbox, mut failures: u32) -> String {
 #[test]
 fn a_request_that_fails_is_tried_again_within_the_limits() {
     let sandbox = sandbox!();
-    recorded_in_production(&sandbox);
+    record_stripped_and_delete(&sandbox);
     for (settings, failures, warning) in [
         ("DEBUGINFOD_TIMEOUT=0", 2, None),
         ("", 3, Some("503")),
@@ -205,7 +205,7 @@ fn a_request_that_fails_is_tried_again_within_the_limits() {
 #[test]
 fn ctrl_c_skips_a_server_and_otherwise_ends_the_program() {
     let sandbox = sandbox!();
-    recorded_in_production(&sandbox);
+    record_stripped_and_delete(&sandbox);
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
     let skip = |arguments: &str| {
@@ -221,7 +221,7 @@ fn ctrl_c_skips_a_server_and_otherwise_ends_the_program() {
     assert_eq!(terminal.finish(), Some(0));
     assert_eq!(sandbox.ok("find cache -type f"), "");
 
-    // Opening a pipe that nobody reads takes for ever.
+    // Opening a pipe that nobody reads blocks for ever. The second Ctrl-C arrives then, and must kill the program.
     sandbox.ok("mkfifo unread");
     let mut terminal = skip("-o unread");
     terminal.type_in("\x03");

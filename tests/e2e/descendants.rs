@@ -23,15 +23,15 @@ fn sampled_programs(sandbox: &Sandbox) -> Vec<String> {
 }
 
 /// A command that runs until the growing recording has samples of both children.
-const TIMER: &str =
+const UNTIL_BOTH_ARE_SAMPLED: &str =
     "sh -c 'until preport --sort comm 2>&1 | grep -c \"deep$\\|other$\" | grep -q 2; do sleep 0.1; done'";
 
 #[test]
 fn a_running_parents_descendants_are_watched_unless_the_user_says_otherwise() {
     let sandbox = sandbox!(user);
     let parent = start_parent(&sandbox, "./deep 1 999999");
-    let said = sandbox.stderr(&format!("precord -p {} {TIMER}", parent.pid()));
-    assert!(said.contains("(sh) and 2 descendants"), "{said}");
+    let stderr = sandbox.stderr(&format!("precord -p {} {UNTIL_BOTH_ARE_SAMPLED}", parent.pid()));
+    assert!(stderr.contains("(sh) and 2 descendants"), "{stderr}");
     assert_eq!(sampled_programs(&sandbox), ["deep", "other"]);
     let cpu_time = |options: &str| {
         let command =
@@ -42,10 +42,10 @@ fn a_running_parents_descendants_are_watched_unless_the_user_says_otherwise() {
 }
 
 #[test]
-fn several_ids_can_be_words_of_their_own() {
+fn several_pids_can_be_separate_arguments() {
     let sandbox = sandbox!(user);
     let _parent = start_parent(&sandbox, "./deep 1 999999");
-    sandbox.ok(&format!("precord -p $(cat first second) -F 500 {TIMER}"));
+    sandbox.ok(&format!("precord -p $(cat first second) -F 500 {UNTIL_BOTH_ARE_SAMPLED}"));
     assert_eq!(sampled_programs(&sandbox), ["deep", "other"]);
     assert_eq!(sandbox.info()["events"][0]["frequency"], 500);
     assert!(sandbox.run("pstat -p $(cat first second) --duration 10ms").err.contains("Counts for processes"));
@@ -54,12 +54,12 @@ fn several_ids_can_be_words_of_their_own() {
 
 #[test]
 fn the_recorder_is_no_descendant_of_its_own_target() {
-    let said = sandbox!().run("pstat -p $$ sleep 0.01; :").err;
-    assert!(said.contains("(sh):") && !said.contains("descendant"), "{said}");
+    let stderr = sandbox!().run("pstat -p $$ sleep 0.01; :").err;
+    assert!(stderr.contains("(sh):") && !stderr.contains("descendant"), "{stderr}");
 }
 
 #[test]
-fn descendants_that_may_not_be_watched_are_counted() {
+fn the_number_of_descendants_that_may_not_be_watched_is_reported() {
     let (root, sandbox) = (sandbox!(root), sandbox!(user));
     sandbox.build("deep.c");
     root.ok(&format!(
@@ -68,16 +68,18 @@ fn descendants_that_may_not_be_watched_are_counted() {
     ));
     let parent = start_parent(&sandbox, "secret/deep 1 999999");
     for program in ["precord", "pstat"] {
-        let said = sandbox.stderr(&format!("{program} -p {} sleep 0.01", parent.pid()));
+        let stderr = sandbox.stderr(&format!("{program} -p {} sleep 0.01", parent.pid()));
         assert!(
-            said.contains("and 1 descendant") && said.contains("1 of the target's descendants is left out"),
-            "{said}"
+            stderr.contains("and 1 descendant")
+                && stderr.contains("1 of the target's descendants is left out"),
+            "{stderr}"
         );
     }
 }
 
 #[test]
 fn counts_that_lack_a_detached_program_are_marked_in_every_format() {
+    // The kernel detaches the counters from a process that executes a file which the user may not read.
     let (root, sandbox) = (sandbox!(root), sandbox!(user));
     sandbox.build("deep.c");
     root.ok(&format!("cd {}; cp deep secret; chmod 711 secret", sandbox.path("").display()));

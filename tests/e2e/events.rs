@@ -9,7 +9,7 @@ fn faults_are_charged_to_their_code_and_their_memory() {
     let sandbox = sandbox!(user);
     sandbox.build("faults.c");
     sandbox.ok("precord -e page-faults -c 100 -d --call-graph dwarf,1024 ./faults 4");
-    // Each thread leaves less than a period uncounted on each CPU that it ran on.
+    // The faults after a thread's last sample on each CPU are in no sample. They are fewer than one period per CPU.
     let faults = find(&sandbox.csv("--sort sym"), &[("sym", "touch_pages")]).number("period");
     assert!((9000.0..=10_100.0).contains(&faults), "{faults}");
     let page = rustix::param::page_size() as u64;
@@ -104,7 +104,7 @@ fn pointer_chasing_takes_most_cache_misses() {
     assert!(find(&sandbox.csv("--sort sym"), &[("sym", "chase")]).number("self_percent") > 80.0);
 }
 
-/// The nanoseconds that the workload saw in each of its three functions.
+/// Records `blocker`. Returns the nanoseconds that it measured in `take_a_nap`, `wait_for_mutex` and `compute`.
 fn record_blocker(sandbox: &Sandbox) -> Vec<f64> {
     sandbox.build("blocker.c");
     sandbox
@@ -131,8 +131,9 @@ fn blocked_time_is_charged_to_the_stack_that_blocked() {
     }
     assert_eq!(wall.sum(|stack| stack.contains(";compute;") && stack.ends_with(";[waiting];")), 0.0);
     let rows = sandbox.csv("--event off-cpu --sort sym");
-    let kept = sandbox.folded(&format!("--event off-cpu --symbols '{}'", &rows[0]["sym"])).sum(|_| true);
-    assert_eq!(kept, rows[0].number("period"));
+    let filtered_period =
+        sandbox.folded(&format!("--event off-cpu --symbols '{}'", &rows[0]["sym"])).sum(|_| true);
+    assert_eq!(filtered_period, rows[0].number("period"));
     let running = sandbox.folded("--event cpu-clock").sum(|stack| stack.contains(";compute;"));
     assert!(
         running > 0.5 * truth[2]
@@ -154,11 +155,14 @@ fn an_ordinary_user_gets_blocked_time_without_stacks() {
 }
 
 #[test]
-fn a_long_wait_is_spread_over_its_steps_and_a_longer_one_fails_a_diff() {
+fn a_long_wait_is_spread_over_its_intervals_and_a_longer_one_fails_a_diff() {
     let sandbox = sandbox!();
     sandbox.ok("precord --off-cpu -o old sleep 0.3 && precord --off-cpu sleep 0.9");
-    let steps = sandbox.csv("--event off-cpu --sort time --interval 100ms");
-    assert!(steps.len() >= 9 && steps.iter().all(|step| step.number("period") <= 1.5e8), "{steps:?}");
+    let intervals = sandbox.csv("--event off-cpu --sort time --interval 100ms");
+    assert!(
+        intervals.len() >= 9 && intervals.iter().all(|interval| interval.number("period") <= 1.5e8),
+        "{intervals:?}"
+    );
     for event in ["off-cpu", "wall"] {
         let status = |files| sandbox.run(&format!("preport diff {files} -e {event} --fail-above 20")).status;
         assert_eq!(status("old precord.data"), 3);

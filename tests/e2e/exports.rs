@@ -1,4 +1,4 @@
-//! Files that are made for other tools and other people: their names, their size, and what they give away.
+//! Files that are made for other tools and other people: their names, their size, and what private data they reveal.
 
 use std::io::Read;
 
@@ -6,7 +6,7 @@ use crate::crafted::{Crafted, MS, service};
 use crate::machine::perf_can_sample;
 use crate::sandbox::Sandbox;
 
-/// Decompressed, if it is gzipped.
+/// The file's contents as text, decompressed if the file is gzipped.
 fn contents(sandbox: &Sandbox, name: &str) -> String {
     let bytes = std::fs::read(sandbox.path(name)).unwrap();
     let mut unzipped = Vec::new();
@@ -15,7 +15,7 @@ fn contents(sandbox: &Sandbox, name: &str) -> String {
 }
 
 #[test]
-fn an_ending_gets_its_format_or_a_refusal() {
+fn a_file_extension_selects_its_format_or_is_refused() {
     let sandbox = service().in_sandbox();
     for (name, format) in
         [("a.pb.gz", "pprof"), ("a.PROF", "pprof"), ("a.collapsed", "folded"), ("a.v2", "table")]
@@ -76,7 +76,7 @@ fn a_long_name_at_every_depth_costs_little_memory() {
 }
 
 #[test]
-fn what_cannot_be_held_is_refused_before_the_output_is_touched() {
+fn a_profile_over_the_frame_limit_is_refused_before_the_output_is_touched() {
     let sandbox = Crafted::clock().thread(1, "app").recurse("f", 9000).in_sandbox();
     sandbox.write("kept.svg", "earlier");
     sandbox.fails("preport -o kept.svg", 1, &["limit of 20,000,000 frames", "--time"]);
@@ -95,7 +95,7 @@ fn what_cannot_be_held_is_refused_before_the_output_is_touched() {
 }
 
 /// The outputs that people pass on to others.
-const SHARED: [&str; 7] = [
+const EXPORTS_FOR_SHARING: [&str; 7] = [
     "--format svg",
     "--format pprof",
     "--format firefox",
@@ -111,7 +111,7 @@ fn shared_files_name_only_the_program_unless_asked() {
         Crafted::clock().thread(100, "app serve acme").run("main", 50).thread(101, "GC Thread").run("gc", 50);
     crafted.arguments = vec!["--customer=acme".into()];
     let sandbox = crafted.in_sandbox();
-    for export in SHARED {
+    for export in EXPORTS_FOR_SHARING {
         sandbox.ok(&format!("preport {export} > plain && preport {export} --with-args > full"));
         let plain = contents(&sandbox, "plain");
         let full = contents(&sandbox, "full");
@@ -125,7 +125,7 @@ fn shared_files_name_only_the_program_unless_asked() {
 #[test]
 fn recordings_and_counts_mask_secrets_but_the_program_gets_them() {
     let sandbox = sandbox!();
-    // It prints its first argument, puts the password in its own name, and runs long enough to be sampled.
+    // The script prints its first argument, puts the password in its thread name, and runs long enough to be sampled.
     let job = r#"
         echo "$1"
         printf 'j pwd=%s' "${1#*=}" > /proc/$$/comm

@@ -1,4 +1,4 @@
-//! Every moment of CPU time has the same chance of a sample, and what has none is shown.
+//! Every moment of CPU time has the same chance of a sample, and reports show the time that got no samples.
 
 use precord_format::{CpuTime, LossKind};
 
@@ -6,7 +6,7 @@ use crate::answers::{assert_share, find};
 use crate::crafted::{Crafted, MS};
 use crate::sandbox::{Sandbox, wait_until};
 
-/// In nanoseconds, with all that it called.
+/// The sampled time in the function and its callees, in nanoseconds.
 fn time_in(sandbox: &Sandbox, function: &str) -> f64 {
     sandbox.folded("").sum(|stack| stack.contains(&format!(";{function};")))
 }
@@ -36,7 +36,7 @@ fn short_lived_threads_and_processes_get_their_shares() {
 }
 
 #[test]
-fn a_loop_in_step_with_the_rate_gets_its_shares() {
+fn a_loop_synchronized_with_the_sampling_rate_gets_its_shares() {
     for sandbox in user_and_root!() {
         sandbox.build("in_step.c");
         sandbox.ok("precord -e cpu-clock ./in_step 1001.001 1000");
@@ -85,7 +85,7 @@ fn a_thread_that_is_seldom_busy_keeps_its_samples_while_it_starts_short_ones() {
     check();
 }
 
-/// 300 ms with samples, and 700 ms in the kernel without.
+/// A recording with 300 ms of sampled user time, and 700 ms of kernel time that has no samples.
 fn mostly_in_the_kernel() -> Crafted {
     let mut crafted = Crafted::clock().thread(100, "app").run("main>parse", 300);
     crafted.refuse_kernel(CpuTime { user_ns: 300 * MS, kernel_ns: 700 * MS });
@@ -104,7 +104,7 @@ fn time_without_samples_is_a_row_of_the_table_and_the_flame_graph() {
     assert!(sandbox.ok("preport").contains("70.00%"));
     let svg = sandbox.ok("preport --format svg");
     assert!(svg.contains("[kernel, not sampled] (700 ms, 70.00%)") && svg.contains("parse (300 ms, 30.00%)"));
-    // Elsewhere, it is a note.
+    // With a filter or in other views, the unsampled time gets a note instead of a row.
     for arguments in ["--tid 100", "--sort time", "threads", "callers parse"] {
         let report = sandbox.json(arguments);
         assert!(!report["rows"].to_string().contains("not sampled"), "{arguments}");
@@ -126,7 +126,7 @@ fn unsampled_time_gets_a_note_beside_a_loss_and_is_not_blamed_on_one_long_thread
 fn unsampled_time_gets_a_note_for_wall_time_and_in_a_trimmed_recording() {
     let sandbox = sandbox!();
     sandbox.build("per_request.c");
-    // With a fixed period, no thread lives long enough for a sample.
+    // The period is fixed at 50 ms, so none of the 2 ms threads lives long enough for a sample.
     sandbox.ok("precord --off-cpu -c 50000000 --keep-last 100ms ./per_request threads 400 0 2000");
     for arguments in ["", "--event wall"] {
         let note = sandbox.note(arguments, "unsampled").unwrap();
@@ -147,7 +147,7 @@ fn losses_are_judged_by_their_weight() {
 }
 
 #[test]
-fn an_idle_program_is_sent_to_off_cpu_and_that_shows_its_wait() {
+fn off_cpu_is_advised_for_an_idle_program_and_shows_its_wait() {
     let sandbox = sandbox!();
     sandbox.ok("precord sleep 0.3");
     let note = sandbox.note("", "few_samples").unwrap();

@@ -1,4 +1,4 @@
-//! `preport diff --fail-above`: what passes, what fails, and what it says that it judged.
+//! `preport diff --fail-above`: which changes pass, which fail, and how the verdict names what was compared.
 
 use precord_format::CpuTime;
 
@@ -47,11 +47,11 @@ fn a_rename_passes_unless_it_costs_more() {
 fn a_function_that_grows_fails_even_if_another_shrinks() {
     let with = |parse, hash| app().run("main>parse", parse).run("main>hash", hash);
     assert_verdict(&gate(with(1000, 2000), with(2000, 1000), ""), 3, "parse grew");
-    // It was there before, if only as a caller.
+    // `parse` is not a new function: the old recording has it, although only as a caller.
     assert_verdict(&gate(app().run("parse>hash", 2000), app().run("parse", 2000), ""), 3, "parse grew");
 }
 
-/// A second of samples, by a user who may not sample the kernel.
+/// Adds a second of samples and `kernel_ms` of unsampled time, as recorded by a user who may not sample the kernel.
 fn with_kernel_time(crafted: Crafted, kernel_ms: u64) -> Crafted {
     let mut crafted = crafted.thread(1, "app").run("main", 1000);
     crafted.refuse_kernel(CpuTime { user_ns: 1000 * MS, kernel_ns: kernel_ms * MS });
@@ -65,9 +65,9 @@ fn time_without_samples_counts_in_the_total() {
     assert_verdict(&outcome, 3, "the total of cpu-clock");
     assert!(outcome.out.contains("1.00 s → 4.00 s") && outcome.out.contains("0 → 3.00 s has no samples"));
     assert_verdict(&gate(clock(3000), clock(3000), ""), 0, "passed");
-    // Nobody knows what part of that time a filter would keep.
+    // With a filter, unsampled time is ignored, because it is unknown how much of it the filter would keep.
     assert_verdict(&gate(clock(0), clock(3000), "--focus main"), 0, "passed");
-    // A file without counts is not compared with another's.
+    // Unsampled time is also ignored if one of the files has no counted total.
     assert_verdict(&gate(app().run("main", 1000), clock(3000), ""), 0, "passed");
 
     let cycles = |kernel_ms| with_kernel_time(Crafted::of(&["cycles"]), kernel_ms);
@@ -107,8 +107,8 @@ fn a_few_heavy_samples_are_as_uncertain_as_they_would_be_alone() {
     };
     let sandbox = sandbox_with(with(10, 2000), with(20, 3000));
     let rows = sandbox.csv("diff old new");
-    let is_sure = |name| &find(&rows, &[("sym", name)])["significant"];
-    assert_eq!([is_sure("mixed"), is_sure("light")], ["false", "true"]);
+    let significance = |name| &find(&rows, &[("sym", name)])["significant"];
+    assert_eq!([significance("mixed"), significance("light")], ["false", "true"]);
     let svg = sandbox.ok("preport diff old new --format svg");
     assert!(svg.contains("mixed [200 ms → 300 ms, within noise]") && svg.contains("light [200 ms → 300 ms]"));
 }

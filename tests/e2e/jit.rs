@@ -1,17 +1,17 @@
-//! Generated code: its names over time, and the native frames on both sides of it.
+//! Generated code: its names over time, and its native callers and callees.
 
 use crate::answers::{Row, assert_share, find};
 use crate::machine::{can_run, has};
 use crate::sandbox::Sandbox;
 
-/// Records, and removes the file that the workload wrote.
+/// Records, and removes the perf map or jitdump whose path the workload prints.
 fn record_jit(sandbox: &Sandbox, command: &str) {
     sandbox.build("jit.c");
     sandbox.ok(&format!("rm \"$(precord {command})\""));
 }
 
 #[test]
-fn code_that_is_replaced_has_each_name_in_its_time() {
+fn code_that_is_replaced_has_the_name_that_was_current_at_each_sample() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!();
     for kind in ["map", "dump"] {
@@ -38,7 +38,7 @@ fn a_map_is_found_by_the_pid_that_the_process_sees() {
 }
 
 #[test]
-fn another_users_map_is_not_believed() {
+fn another_users_map_is_ignored() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!(root);
     let plant = "echo 0 ffffffffffff planted > fake; chown 61999 fake

@@ -1,4 +1,4 @@
-//! The program runs as it would alone, and however it ends there is a finished file.
+//! A launched program runs as it would without the profiler. However it ends, the recording is finished.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -17,7 +17,7 @@ fn streams_and_exit_status_are_the_programs_own() {
 }
 
 #[test]
-fn the_program_inherits_nothing_of_ours() {
+fn the_program_inherits_nothing_from_the_recorder() {
     let sandbox = sandbox!();
     let look = "sh -c 'grep -E \"^Sig(Blk|Ign)\" /proc/self/status
         ls /proc/self/fd; ulimit -n; ulimit -l; nice; env | sort'";
@@ -29,6 +29,7 @@ fn the_program_inherits_nothing_of_ours() {
 
 #[test]
 fn an_ignored_sigpipe_and_closed_streams_reach_the_program() {
+    /// The bit of SIGPIPE in the signal masks of /proc/PID/status.
     const SIGPIPE: u64 = 1 << 12;
     for sandbox in user_and_root!() {
         sandbox.write(
@@ -91,7 +92,7 @@ fn only_the_default_event_falls_back() {
 }
 
 #[test]
-fn ctrl_c_finishes_the_file_and_the_live_line_leaves_no_trace() {
+fn ctrl_c_finishes_the_file_and_the_status_line_is_erased() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     let program = "seq 30; printf half; read go; echo a line; exec ./deep 1 999999";

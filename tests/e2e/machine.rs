@@ -1,12 +1,12 @@
 //! What this machine has, and how a test is skipped for what it lacks.
 //!
-//! Nothing here asks the programs under test. Otherwise a bug in them could turn a failure into a skip.
+//! Nothing here runs the programs under test. Otherwise a bug in them could turn a failure into a skip.
 
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-/// Ends the test early unless the condition holds. The rest is a format string that names what is missing.
+/// Ends the test early unless the condition holds. The other arguments are a format string that names what is missing.
 macro_rules! needs {
     ($is_met:expr, $($what:tt)+) => {
         let is_met: bool = $is_met;

@@ -1,8 +1,14 @@
 //! Tests that run the built programs on workloads with known answers.
 //!
-//! A test first asks `machine` whether it can run here. It then runs shell commands in a `sandbox`, or on a
-//! pseudo-`terminal`. Its recording is either of a program in testdata/workloads, or `crafted` sample by sample.
-//! `answers` parses what the programs print. Each of the other modules holds the tests of one topic.
+//! Five modules support the tests:
+//!
+//! - `machine` checks whether a test can run on this machine.
+//! - `sandbox` runs shell commands in a temporary directory, and builds the programs in testdata/workloads.
+//! - `terminal` runs a command on a pseudo-terminal.
+//! - `crafted` builds synthetic recordings, sample by sample.
+//! - `answers` parses what the programs print.
+//!
+//! Each of the other modules holds the tests of one topic.
 
 #![cfg(test)]
 

@@ -1,4 +1,4 @@
-//! What goes wrong while recording costs no more than it must, and never harms the program.
+//! A failure during recording loses as little data as possible, and never harms the recorded program.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::sandbox::{Sandbox, wait_until};
 /// Runs `deep` until there is a file "stop", and then creates "survived".
 const PROGRAM: &str = "sh -c 'until [ -e stop ]; do ./deep 1 50 > /dev/null; done; touch survived'";
 
-fn assert_it_survives(sandbox: &Sandbox) {
+fn assert_program_survives(sandbox: &Sandbox) {
     sandbox.write("stop", "");
     sandbox.wait_for_file("survived");
 }
@@ -31,7 +31,7 @@ fn a_signal_finishes_the_file_and_even_sigkill_leaves_one_that_reports() {
             (&sandbox.csv("")[0]["sym"], sandbox.info()["finished"].as_bool()),
             ("leaf", Some(status.is_some()))
         );
-        assert_it_survives(&sandbox);
+        assert_program_survives(&sandbox);
     }
 }
 
@@ -41,7 +41,7 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok("objcopy --only-keep-debug deep slow.debug && objcopy -S --add-gnu-debuglink=slow.debug deep");
-    // A lease on the debug file makes the recorder wait when it opens that. The lease's holder then gets SIGIO.
+    // A lease on the debug file blocks the recorder when it opens the file. The lease's holder then gets SIGIO.
     let hold = [
         "import fcntl, signal",
         "signal.signal(signal.SIGIO, lambda *_: open('asked', 'w'))",
@@ -59,8 +59,8 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     });
     recorder.signal(Signal::INT);
     wait_until("it is naming", || sandbox.path("asked").exists());
-    // Two signals in quick succession count as one. So press again every two seconds. That is longer than the
-    // recorder waits for its command after a signal.
+    // The recorder treats two signals in quick succession as one, so repeat SIGINT every two seconds. That interval
+    // is longer than the time that the recorder waits for its command after a signal.
     let mut last_press = Instant::now();
     wait_until("it gives up on the names", || {
         if last_press.elapsed() > Duration::from_secs(2) {
@@ -71,7 +71,7 @@ fn a_second_ctrl_c_skips_the_names_and_leaves_a_finished_file() {
     });
     assert_eq!(recorder.wait(), Some(130));
     drop(holder);
-    assert_it_survives(&sandbox);
+    assert_program_survives(&sandbox);
     assert_eq!((&sandbox.csv("")[0]["sym"], sandbox.info()["finished"].as_bool()), ("leaf", Some(true)));
     sandbox.ok("rm deep slow.debug");
     assert!(sandbox.csv("")[0]["sym"].starts_with("deep+0x"));
@@ -83,7 +83,7 @@ fn a_full_disk_is_an_error_that_keeps_what_was_written() {
     sandbox.build("deep.c");
     let mut recorder = sandbox.start(&format!("sh -c \"ulimit -f 16; exec precord -q {PROGRAM} 2> errors\""));
     wait_until("the file is full", || sandbox.read("errors").contains("cannot write the recording"));
-    assert_it_survives(&sandbox);
+    assert_program_survives(&sandbox);
     assert_eq!(recorder.wait(), Some(1));
     assert!(sandbox.samples() > 0.0 && sandbox.note("", "unfinished").is_some());
 }
@@ -95,7 +95,7 @@ fn a_closed_pipe_is_an_error_and_the_program_runs_on() {
     let _recorder =
         sandbox.start(&format!("sh -c \"precord -q -o - {PROGRAM} 2> errors | head -c 1 > /dev/null\""));
     wait_until("it notices", || sandbox.read("errors").contains("Broken pipe"));
-    assert_it_survives(&sandbox);
+    assert_program_survives(&sandbox);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_second_recorder_leaves_the_first_ones_file_alone() {
     let mut first = sandbox.start(&format!("precord -q {PROGRAM}"));
     sandbox.wait_for_samples("precord.data", 1);
     sandbox.fails("precord true", 1, &["another recorder", "-o"]);
-    assert_it_survives(&sandbox);
+    assert_program_survives(&sandbox);
     assert!(first.wait() == Some(0) && sandbox.info()["finished"] == true);
 }
 
@@ -132,7 +132,7 @@ fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
         assert!(lost > 0 && kept + lost == counted, "{script}: {kept} + {lost} is not {counted}");
         assert!(sandbox.note("", "lost_samples").unwrap().contains("raise -c"));
     }
-    // No record follows these losses, so the ring never reports them.
+    // The kernel reports a loss only when it writes the next record. None follows here, so the ring has no LOST record.
     sandbox.ok("precord -e page-faults -c 1 -m 32 sh -c 'kill -STOP $PPID; echo $$ > pid; exec ./faults 4' & \
                 until grep -qs '^State:.Z' /proc/$(cat pid)/status; do sleep 0.05; done; kill -CONT $!; wait");
     let report = sandbox.ok("preport");
@@ -143,7 +143,7 @@ fn under_overload_every_sample_is_either_kept_or_counted_as_lost() {
 fn lost_mapping_records_are_repaired_from_proc() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
-    // The flood fills the rings of task records, so the exec of deep goes unreported.
+    // The short processes fill the rings of task records, so the records of the exec of `deep` are lost.
     let flood = "for i in $(seq 1500); do /bin/true; done";
     let resume =
         "(until grep -q libc /proc/$$/maps && grep -q deep /proc/$$/comm; do :; done; kill -CONT $PPID) &";
@@ -198,5 +198,5 @@ fn a_child_that_outlives_the_command_is_explained_and_runs_on() {
     let sandbox = sandbox!(user);
     sandbox.ok("precord sh -c '(until [ -e stop ]; do sleep 0.05; done; touch survived) > /dev/null 2>&1 &'");
     assert!(sandbox.note("", "remark").unwrap().contains("ran on"));
-    assert_it_survives(&sandbox);
+    assert_program_survives(&sandbox);
 }

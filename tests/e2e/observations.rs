@@ -1,4 +1,4 @@
-//! A source other than perf gives the recorder finished frames, and every report works on the result.
+//! A source other than perf gives the recorder stacks that are already unwound, and reports work on the result.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use precord_record::unwind::RuntimeFrame;
 
 use crate::sandbox::Sandbox;
 
+/// A locator that finds no binary, perf map or jitdump.
 struct NoFiles;
 
 impl Locator for NoFiles {

@@ -1,4 +1,4 @@
-//! perf's recordings in, and other tools' formats out.
+//! Reading perf's recordings, and exporting to other tools' formats.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -69,17 +69,17 @@ fn fresh_recordings_give_perf_reports_counts() {
         let piped = if options.contains("-o -") { "> perf.data" } else { "" };
         sandbox.ok(&format!("rm -f perf.data; {PERF} {options} sh -c './split 0.3 >&2' {piped}"));
         let columns = "--no-inline --no-children -g none -t , --fields sample,sym";
-        let theirs = sandbox.ok(&format!("perf report -i perf.data --stdio {columns} --dsos split"));
-        let theirs: Vec<_> = theirs
+        let perf_counts = sandbox.ok(&format!("perf report -i perf.data --stdio {columns} --dsos split"));
+        let perf_counts: Vec<_> = perf_counts
             .lines()
             .filter_map(|line| line.split_once(",[.] "))
             .map(|(samples, name)| (name.trim(), samples.trim()))
             .filter(|(name, _)| ["parse", "compress", "checksum"].contains(name))
             .collect();
-        let ours = sandbox.csv("--no-inline --sort sym --dso split --no-children");
-        assert!(theirs.len() >= 3, "{options}");
-        for (name, samples) in theirs {
-            find(&ours, &[("sym", name), ("samples", samples)]);
+        let preport_rows = sandbox.csv("--no-inline --sort sym --dso split --no-children");
+        assert!(perf_counts.len() >= 3, "{options}");
+        for (name, samples) in perf_counts {
+            find(&preport_rows, &[("sym", name), ("samples", samples)]);
         }
         if options.contains("dwarf") {
             sandbox.folded("").assert_chain(";compress;", ";writer;compress;", 99.0);

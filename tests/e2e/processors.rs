@@ -17,7 +17,7 @@ struct Model {
     is_root: bool,
 }
 
-/// Each of the named models, as root if we are root, and as an ordinary user.
+/// Each of the named models, for an ordinary user and, if the tests run as root, also for root.
 macro_rules! models {
     ($names:expr) => {{
         needs!(paranoid() == 2, "perf_event_paranoid = 2");
@@ -41,7 +41,7 @@ impl Model {
         self.sandbox.run(&format!("rm -rf model; taskset -c 0,1 env {settings} {command}"))
     }
 
-    /// What it printed for people.
+    /// Checks that the command succeeds, and returns its standard output followed by its standard error.
     #[track_caller]
     fn ok(&self, command: &str) -> String {
         let outcome = self.run(command);
@@ -61,7 +61,8 @@ impl Model {
         parse_csv(&self.sandbox.read("counts"))
     }
 
-    /// The groups that the last command measured with, as `PMU leader+member`.
+    /// The model's log of the last command. It has `PMU leader+member` for each group that was read, and `idle EVENT`
+    /// for an event that was opened only in the disabled state.
     fn log(&self) -> BTreeSet<String> {
         self.sandbox.read("model/log").lines().map(String::from).collect()
     }
@@ -98,9 +99,9 @@ impl std::fmt::Display for Model {
 #[test]
 fn by_default_events_are_sampled_on_every_core_without_precision() {
     for model in models!(MODELS) {
-        let said = model.ok(&format!("precord {WORK}"));
+        let printed = model.ok(&format!("precord {WORK}"));
         model.assert_groups(&["cycles"]);
-        assert!(!said.contains("instead of") && !said.contains("scaled"), "{model}: {said}");
+        assert!(!printed.contains("instead of") && !printed.contains("scaled"), "{model}: {printed}");
         assert_eq!(model.cpus_with_samples().len(), 2, "{model}");
 
         model.ok("precord -e cache-misses ./split 0.02");
@@ -127,10 +128,10 @@ fn the_best_precision_is_what_the_driver_really_gives() {
             _ => (0, 0, "cycles+cache-misses"),
         };
         for (event, precision) in [("cycles", cycles), ("cache-misses", misses)] {
-            let said = model.ok(&format!("precord -e {event}:P ./split 0.02"));
+            let printed = model.ok(&format!("precord -e {event}:P ./split 0.02"));
             let info = model.sandbox.info();
             assert!(info["events"][0]["precision"] == precision && info["samples"] != 0, "{model}: {info}");
-            assert_eq!(said.contains("without precision"), precision == 0, "{model}: {said}");
+            assert_eq!(printed.contains("without precision"), precision == 0, "{model}: {printed}");
         }
         model.ok("precord -e {cycles,cache-misses}:P true");
         model.assert_groups(&[group]);
@@ -138,7 +139,7 @@ fn the_best_precision_is_what_the_driver_really_gives() {
 }
 
 #[test]
-fn a_precision_that_cannot_be_had_is_refused() {
+fn an_unavailable_precision_is_refused() {
     for model in models!(["skylake", "alder-lake", "zen4"]) {
         match model.name {
             "alder-lake" => {
@@ -160,15 +161,18 @@ fn a_precision_that_cannot_be_had_is_refused() {
 #[test]
 fn data_addresses_get_the_precision_that_they_need_or_a_remedy() {
     for model in models!(MODELS) {
-        let said = model.ok("precord -e cache-misses -d true");
+        let printed = model.ok("precord -e cache-misses -d true");
         model.assert_groups(&["cache-misses"]);
-        assert!(said.contains("no data addresses") && said.contains("-e page-faults"), "{model}: {said}");
+        assert!(
+            printed.contains("no data addresses") && printed.contains("-e page-faults"),
+            "{model}: {printed}"
+        );
         let with_addresses = match (model.name, model.is_root) {
             ("skylake" | "alder-lake", _) => "mem-loads",
             ("zen4", true) => "cycles",
             _ => continue,
         };
-        assert!(said.contains(&format!("-e {with_addresses}")), "{model}: {said}");
+        assert!(printed.contains(&format!("-e {with_addresses}")), "{model}: {printed}");
         assert!(!model.ok(&format!("precord -e {with_addresses} -d true")).contains("no data addresses"));
         assert!(model.sandbox.info()["events"][0]["precision"] == 2, "{model}");
     }
@@ -216,9 +220,9 @@ fn pstat_counts_on_every_core_and_gives_its_metrics() {
             assert!((0.9..1.1).contains(&ratio), "{model} {options}: {ratio}");
             assert!(rows.iter().any(|row| row["metric"].contains("IPC")), "{model} {options}: {rows:?}");
         }
-        let said = model.ok("pstat --metric mpki=1000*cache-misses/instructions true");
+        let printed = model.ok("pstat --metric mpki=1000*cache-misses/instructions true");
         model.assert_groups(&["cache-misses", "instructions"]);
-        assert!(said.contains("mpki"), "{model}: {said}");
+        assert!(printed.contains("mpki"), "{model}: {printed}");
     }
 }
 
@@ -234,19 +238,21 @@ fn an_event_of_one_type_of_core_is_counted_there_and_labelled() {
             };
             let halves = ["cpu_core/L1-dcache-load-misses/", "cpu_atom/L1-icache-loads/"]
                 .map(|event| total(&format!("{event}{user}")) / (1e6 * total("task-clock")));
-            // Each is scaled for its multiplexing, and not for the time on the other cores.
+            // Each event counts on one of the two CPUs, so it should have about half of the time. It is scaled for
+            // multiplexing, but not for the time on the other type of core.
             assert!(halves.iter().all(|half| *half > 0.2), "{model} {options}: {halves:?}");
             assert!((0.9..1.1).contains(&halves.iter().sum::<f64>()), "{model} {options}: {halves:?}");
             assert!(!rows.iter().any(|row| row["metric"].contains("L1d-miss")), "{rows:?}");
         }
-        let said = model.ok(&format!("pstat -e {{L1-dcache-loads,L1-dcache-load-misses}} {WORK}"));
+        let printed = model.ok(&format!("pstat -e {{L1-dcache-loads,L1-dcache-load-misses}} {WORK}"));
         assert_eq!(model.log(), ["cpu_core L1-dcache-loads+L1-dcache-load-misses".into()].into());
-        assert!(said.contains("of all L1-dcache") && !said.contains("scaled"), "{said}");
+        assert!(printed.contains("of all L1-dcache") && !printed.contains("scaled"), "{printed}");
 
-        let said = model.ok(&format!("precord -e L1-dcache-load-misses {WORK}"));
+        let printed = model.ok(&format!("precord -e L1-dcache-load-misses {WORK}"));
         assert!(
-            said.contains("only while the program is on the cpu_core cores") && !said.contains("scaled"),
-            "{said}"
+            printed.contains("only while the program is on the cpu_core cores")
+                && !printed.contains("scaled"),
+            "{printed}"
         );
         assert_eq!(model.cpus_with_samples(), ["0"]);
         let rows = model.sandbox.csv("--event L1-dcache-load-misses");
@@ -281,27 +287,27 @@ fn multiplexed_samples_are_scaled_by_their_time_on_a_counter() {
 #[test]
 fn an_event_that_gets_no_counter_says_so_and_names_the_watchdog() {
     for model in models!(["zen4"]) {
-        // They fit the six counters, of which the watchdog has one.
+        // Six events pass the kernel's check against six counters. They never run, because the watchdog holds one.
         let six = "{cycles,instructions,branches,branch-misses,cache-references,cache-misses}";
-        let said = model.ok(&format!("precord -e {six} ./split 0.02"));
+        let printed = model.ok(&format!("precord -e {six} ./split 0.02"));
         let report = model.sandbox.ok("preport");
-        for text in [said, report] {
+        for text in [printed, report] {
             assert!(
                 text.contains("never got a hardware counter") && text.contains("nmi_watchdog=0"),
                 "{text}"
             );
             assert!(!text.contains("record for longer"), "{text}");
         }
-        let said = model.ok(&format!("pstat -e {six} ./split 0.01"));
-        assert!(said.contains("<not counted>  cycles") && said.contains("NMI watchdog"), "{said}");
+        let printed = model.ok(&format!("pstat -e {six} ./split 0.01"));
+        assert!(printed.contains("<not counted>  cycles") && printed.contains("NMI watchdog"), "{printed}");
         // A pinned group that gets no counters never counts, not even a 0 while the program sleeps.
-        let said = model.ok(&format!("pstat -I 10 -e {six}:D sleep 0.1"));
-        let lines: Vec<_> = said.lines().filter(|line| line.contains(" cycles")).collect();
-        assert!(lines.len() > 1 && lines.iter().all(|line| line.contains("<not counted>")), "{said}");
+        let printed = model.ok(&format!("pstat -I 10 -e {six}:D sleep 0.1"));
+        let lines: Vec<_> = printed.lines().filter(|line| line.contains(" cycles")).collect();
+        assert!(lines.len() > 1 && lines.iter().all(|line| line.contains("<not counted>")), "{printed}");
     }
     for model in models!(["neoverse"]) {
-        let said = model.ok(&format!("pstat -e {} ./split 0.01", ["branches:D"; 7].join(",")));
-        assert!(said.contains("got no hardware counter") && !said.contains("watchdog"), "{said}");
+        let printed = model.ok(&format!("pstat -e {} ./split 0.01", ["branches:D"; 7].join(",")));
+        assert!(printed.contains("got no hardware counter") && !printed.contains("watchdog"), "{printed}");
     }
 }
 

@@ -5,14 +5,14 @@ use std::fs;
 use crate::sandbox::{Sandbox, closed_pipe, testdata};
 use crate::terminal::Terminal;
 
-/// `split 1`, as `precord.data`.
+/// A sandbox whose `precord.data` is a stored recording of the command `./split 1`.
 pub fn split() -> Sandbox {
     let sandbox = Sandbox::new();
     fs::copy(testdata("v1/split-x86_64.data"), sandbox.path("precord.data")).unwrap();
     sandbox
 }
 
-/// With UPDATE_EXPECTED set, the file is rewritten instead.
+/// Checks that `found` equals the file `name` in testdata/. With UPDATE_EXPECTED set, the file is rewritten instead.
 #[track_caller]
 pub fn assert_expected(found: &str, name: &str) {
     if std::env::var_os("UPDATE_EXPECTED").is_some() {
@@ -26,7 +26,7 @@ pub fn assert_expected(found: &str, name: &str) {
 }
 
 #[test]
-fn every_kept_recording_reports_as_it_did() {
+fn every_stored_recording_gives_its_expected_reports() {
     let sandbox = Sandbox::new();
     for version in 1..=precord_format::VERSION {
         let files = fs::read_dir(testdata(&format!("v{version}"))).unwrap();
@@ -141,7 +141,7 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
-fn what_is_no_recording_is_named_for_what_it_is() {
+fn the_error_for_a_file_that_is_not_a_recording_says_what_it_is() {
     let sandbox = Sandbox::new();
     sandbox.write("empty", "");
     sandbox.write("notes", "Dear diary, today the program was slow again.");

@@ -1,4 +1,4 @@
-//! A directory to run the programs in, as ourselves or as an ordinary user.
+//! A directory to run the programs in, as the current user or as an ordinary (unprivileged) user.
 
 use std::collections::hash_map::DefaultHasher;
 use std::fs::{self, File};
@@ -16,7 +16,7 @@ use crate::machine::is_root;
 
 /// A sandbox for a test that opens perf events. It skips the test if the machine does not allow that.
 ///
-/// `sandbox!()` runs commands as ourselves, `sandbox!(root)` as root, and `sandbox!(user)` as an ordinary user.
+/// `sandbox!()` runs commands as the current user, `sandbox!(root)` as root, and `sandbox!(user)` as an ordinary user.
 macro_rules! sandbox {
     () => {{
         needs!(
@@ -35,7 +35,7 @@ macro_rules! sandbox {
     }};
 }
 
-/// A sandbox for an ordinary user and, if we are root, another for root.
+/// A sandbox for an ordinary user and, if the tests run as root, another for root.
 macro_rules! user_and_root {
     () => {{
         let mut sandboxes = vec![sandbox!(user)];
@@ -50,17 +50,17 @@ pub fn testdata(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name)
 }
 
-/// Waits for a state, never for a time. The limit only keeps a broken test from hanging.
+/// Polls until the condition holds. Tests use this instead of fixed sleeps. The timeout only ends a broken test.
 #[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !is_so() {
+    while !condition() {
         assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// The standard output of a program whose reader has gone.
+/// The write end of a pipe whose read end is closed.
 pub fn closed_pipe() -> std::io::PipeWriter {
     let (_reader, writer) = std::io::pipe().unwrap();
     writer
@@ -85,7 +85,7 @@ impl Background {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
     }
 
-    /// Its exit status, or `None` if a signal killed it.
+    /// Waits for the command to end. Returns its exit status, or `None` if a signal killed it.
     pub fn wait(&mut self) -> Option<i32> {
         wait_until("it exits", || self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()
@@ -104,11 +104,13 @@ impl Drop for Background {
 
 pub struct Sandbox {
     directory: tempfile::TempDir,
+    /// The uid and gid that commands run with. `None` means the current user.
     user: Option<u32>,
-    /// Another user may not get into the build directory. So `.bin` links to the programs through these
+    /// Another user may lack access to the build directory. So `.bin` links to the programs through these
     /// descriptors, which every command inherits.
     _programs: Vec<File>,
-    /// Tests that run as one user share that user's allowance of locked memory. Each holds a shared lock on this.
+    /// Tests that run as one user share that user's allowance of locked memory.
+    /// Each sandbox holds a shared lock on this file. A test that needs the whole allowance locks it exclusively.
     allowance: File,
 }
 
@@ -133,7 +135,7 @@ impl Sandbox {
         Self { directory, user: None, _programs: programs, allowance }
     }
 
-    /// Waits until no other test draws on this user's allowance of locked memory.
+    /// Waits until no other test uses this user's allowance of locked memory.
     pub fn with_the_whole_allowance(self) -> Self {
         if self.user.is_none() {
             self.allowance.unlock().unwrap();
@@ -142,7 +144,7 @@ impl Sandbox {
         self
     }
 
-    /// If we are root, each sandbox gets a user of its own, and so its own allowance of locked memory.
+    /// If the tests run as root, each sandbox gets a user of its own, and so its own allowance of locked memory.
     pub fn for_ordinary_user(self) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(61_000);
         Self { user: is_root().then(|| NEXT.fetch_add(1, Ordering::Relaxed)), ..self }
@@ -229,7 +231,7 @@ impl Sandbox {
         }
     }
 
-    /// Checks that it succeeds, and returns its standard output.
+    /// Checks that the script succeeds, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {
         let outcome = self.run(script);
@@ -237,7 +239,7 @@ impl Sandbox {
         outcome.out
     }
 
-    /// Checks that it succeeds, and returns its standard error.
+    /// Checks that the script succeeds, and returns its standard error.
     #[track_caller]
     pub fn stderr(&self, script: &str) -> String {
         let outcome = self.run(script);
@@ -245,7 +247,7 @@ impl Sandbox {
         outcome.err
     }
 
-    /// Checks that it fails with one line that holds each of the phrases.
+    /// Checks that the script exits with `status`, and prints only one line, on standard error, with all the phrases.
     #[track_caller]
     pub fn fails(&self, script: &str, status: i32, phrases: &[&str]) {
         let outcome = self.run(script);

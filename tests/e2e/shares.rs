@@ -1,9 +1,10 @@
-//! A function that takes 40% shows as 40%, for anyone.
+//! A function that takes 40% of the time is reported as 40%, for root and for an ordinary user.
 
 use crate::answers::{assert_share, find};
 use crate::sandbox::{Sandbox, wait_until};
 
 /// `split` prints the CPU time of each function in each thread, which the report must match.
+/// Its lines are `THREAD TID FUNCTION SECONDS`. `prefix` is shell code to run before the recorder.
 fn check_split(sandbox: &Sandbox, prefix: &str) {
     sandbox.build("split.c");
     let printed = sandbox.ok(&format!("{prefix} precord -e cpu-clock ./split 1.5"));
@@ -29,7 +30,7 @@ fn threads_and_functions_get_their_shares_as_an_ordinary_user_with_little_locked
 }
 
 #[test]
-fn kernel_frames_stand_on_the_programs_own() {
+fn kernel_frames_have_the_programs_frames_as_callers() {
     let sandbox = sandbox!(root);
     sandbox.build("faults.c");
     sandbox.ok("precord -e cpu-clock ./faults 16");
@@ -85,15 +86,15 @@ fn a_thread_that_calls_exec_ends_there() {
 #[test]
 fn a_parent_of_many_short_tasks_keeps_its_samples() {
     let sandbox = sandbox!();
-    // On one CPU, parent and child always follow each other. Each child is gone within a period.
+    // On one CPU, the kernel switches directly between parent and child. Each child exits within one sampling period.
     let work = "for i in $(seq 1500); do for ((x = 0; x < 200; x++)); do :; done; (:); done; times";
     let times = sandbox.ok(&format!(
         "precord -e cpu-clock -F 200 taskset -c 0 sh -c \"bash -c '{}'; :\"",
         work.replace('$', "\\$")
     ));
-    let user: f64 = times.split(['m', 's']).nth(1).unwrap().parse().unwrap();
+    let user_seconds: f64 = times.split(['m', 's']).nth(1).unwrap().parse().unwrap();
     let sampled = sandbox.csv("--sort tid")[0].number("period") / 1e9;
-    assert!(sampled > 0.5 * user, "{sampled} s of {times}");
+    assert!(sampled > 0.5 * user_seconds, "{sampled} s of {times}");
 }
 
 #[test]

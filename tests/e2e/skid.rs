@@ -1,4 +1,4 @@
-//! Precise samples, whose stack is copied some instructions after their address. `skid.c` simulates them.
+//! Precise samples, whose stack is copied a few instructions after the sampled one. `skid.c` simulates them.
 
 use std::collections::BTreeMap;
 

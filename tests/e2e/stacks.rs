@@ -1,4 +1,4 @@
-//! Whole stacks without frame pointers, and names that outlast the binary.
+//! Whole stacks without frame pointers, and function names that remain after the binary is changed or deleted.
 
 use crate::answers::find;
 use crate::machine::has;
@@ -14,7 +14,7 @@ fn a_deep_stack_reaches_its_root_and_recursion_counts_once() {
 }
 
 #[test]
-fn a_stack_beyond_the_copy_is_truncated_and_the_report_says_so() {
+fn a_stack_deeper_than_the_copied_bytes_is_truncated_and_the_report_says_so() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok("precord ./deep 400 200");

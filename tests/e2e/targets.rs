@@ -1,4 +1,4 @@
-//! Running processes, containers, the whole machine, and when to record.
+//! What to record (running processes, containers, the whole machine), and when to start and stop.
 
 use rustix::process::Signal;
 
@@ -8,7 +8,7 @@ use crate::machine::{can_run, has_cpus_0_and_1};
 use crate::sandbox::{Background, Sandbox, wait_until};
 use crate::terminal::Terminal;
 
-/// Starts a command that runs `deep`, and returns once that has loaded libc.
+/// Starts a command that runs `deep`, and returns once `deep` has loaded libc.
 pub fn start_deep(sandbox: &Sandbox, command: &str) -> Background {
     let program = sandbox.start(command);
     let has_started = format!("grep -q deep /proc/{0}/comm && grep -q libc /proc/{0}/maps", program.pid());
@@ -70,7 +70,7 @@ fn a_program_in_its_own_namespaces_is_named_from_outside() {
     let sandbox = sandbox!(root);
     needs!(can_run("unshare -mpf true"), "mount and pid namespaces");
     sandbox.build("deep.c");
-    // From outside, another program has that path.
+    // Outside the mount namespace, box/app is a different program.
     sandbox.ok("mkdir box; cp /bin/true box/app");
     let inside = "unshare -mpf sh -c 'mount -t tmpfs none box; cp deep box/app; exec box/app 2 $0'";
     sandbox.ok(&format!("precord {inside} 300"));
@@ -160,7 +160,7 @@ fn keep_last_drops_the_beginning_and_keeps_the_names() {
     let sandbox = sandbox!();
     sandbox.build("deep.c");
     sandbox.ok("cp deep early; mv deep late");
-    // Time itself is under test here. A busy machine only makes `early` older.
+    // This test needs a real sleep. A busy machine only makes the samples of `early` older, so they are still dropped.
     sandbox.ok("precord --keep-last 1s sh -c './early 1 50; sleep 2; ./late 1 50' && rm late");
     assert_eq!(
         sandbox.csv("--sort comm --symbols leaf").iter().map(|row| &row["comm"]).collect::<Vec<_>>(),

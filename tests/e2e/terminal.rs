@@ -77,7 +77,7 @@ impl Terminal {
         wait_until("it exits", || self.program.0.try_wait().unwrap().is_some());
     }
 
-    /// Its exit status, once the terminal has been checked to be as the shell left it.
+    /// Waits for the program to end, and checks that it has restored the terminal. Returns its exit status.
     pub fn finish(&mut self) -> Option<i32> {
         wait_until("it exits", || {
             // A program whose output nobody reads would block.

@@ -1,10 +1,10 @@
-//! One workload, built every way, gives the same call chains.
+//! One workload, built with many compilers, linkers and options, gives the same call chains.
 
 use crate::answers::find;
 use crate::machine::{can_build, can_run, has, has_breakpoints};
 use crate::sandbox::Sandbox;
 
-/// Checks a recording of `chains.c`: each of its busy functions stands under the callers that the source gives it.
+/// Checks a recording of `chains.c`: each busy function has the callers that it has in the source code.
 pub fn assert_chains(sandbox: &Sandbox, arguments: &str, has_inlines: bool) {
     let folded = sandbox.folded(arguments);
     let start = ";main;outer;middle;";
@@ -138,7 +138,7 @@ fn stubs_are_named_after_their_targets_with_every_linker() {
     for linker in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
         needs!(can_build(&format!("cc {linker}")), "`cc {linker}` to work");
         sandbox.ok(&format!("cc -O1 -no-pie {linker} -o stub stub.c"));
-        // A breakpoint, since on some processors a timer never stops at a lone jump.
+        // Sample with a breakpoint. A stub is one jump, and on some processors a timer interrupt never lands on it.
         let stub = sandbox
             .ok("objdump --disassemble=main --no-show-raw-insn stub | awk '$2 ~ /^call/ { print $3; exit }'");
         sandbox.ok(&format!("precord -e mem:0x{}:x ./stub", stub.trim()));

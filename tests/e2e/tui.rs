@@ -35,7 +35,7 @@ impl Session {
         self.terminal.backend().to_string()
     }
 
-    /// Returns the screen. `\n` is Enter and `\x1b` is Esc.
+    /// Presses each key, and returns the screen. `\n` is Enter and `\x1b` is Esc.
     fn press(&mut self, keys: &str) -> String {
         let code = |key| match key {
             '\n' => KeyCode::Enter,

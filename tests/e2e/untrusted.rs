@@ -1,4 +1,4 @@
-//! Files and text that cannot be trusted, and what a recording must not give away.
+//! Files and text that cannot be trusted, and what a recording must not reveal.
 
 use precord_format::{Chunk, FrameId, SegmentId, StackId, StackNode, Table, Writer};
 
@@ -20,11 +20,11 @@ const VIEWS: [&str; 9] = [
 #[test]
 fn a_cut_or_damaged_file_says_so_and_reports_the_rest() {
     let (sandbox, whole) = (Sandbox::new(), service().bytes());
-    let mut most = 0.0;
+    let mut most_samples = 0.0;
     for at in (16..whole.len()).step_by(41) {
         sandbox.write("precord.data", &whole[..at]);
-        assert!(sandbox.note("", "unfinished").is_some() && sandbox.samples() >= most, "cut at {at}");
-        most = sandbox.samples();
+        assert!(sandbox.note("", "unfinished").is_some() && sandbox.samples() >= most_samples, "cut at {at}");
+        most_samples = sandbox.samples();
 
         let mut flipped = whole.clone();
         flipped[at] ^= 0x10;
@@ -32,11 +32,11 @@ fn a_cut_or_damaged_file_says_so_and_reports_the_rest() {
         assert!(sandbox.note("", "damaged").is_some() && sandbox.samples() >= 1500.0, "flipped at {at}");
         sandbox.ok(&format!("preport {} > /dev/null", VIEWS[at % VIEWS.len()]));
     }
-    assert_eq!(most, 2000.0);
+    assert_eq!(most_samples, 2000.0);
 }
 
 #[test]
-fn small_files_that_ask_for_much_are_refused_under_a_memory_cap() {
+fn small_files_that_need_much_memory_are_refused_under_a_memory_cap() {
     let sandbox = Sandbox::new();
     let file_of = |segments: u32, parent: fn(u32) -> u32| {
         let mut writer = Writer::new(Vec::new());
@@ -57,7 +57,7 @@ fn small_files_that_ask_for_much_are_refused_under_a_memory_cap() {
 }
 
 #[test]
-fn paths_in_a_recording_lead_to_no_pipe_and_embed_no_file() {
+fn paths_in_a_recording_never_cause_a_pipe_to_be_opened_or_a_file_to_be_packed() {
     let sandbox = Sandbox::new();
     let mut crafted = service();
     crafted.path = sandbox.path("secret").to_str().unwrap().into();
@@ -78,7 +78,7 @@ fn can_mislead_a_terminal(character: char) -> bool {
 }
 
 #[test]
-fn text_stays_text_in_every_output() {
+fn special_characters_are_escaped_in_every_output() {
     let names = [
         "a,\"b\";c",
         "two\nlines",
@@ -135,7 +135,7 @@ fn text_stays_text_in_every_output() {
 #[test]
 fn pstat_keeps_a_threads_name_in_its_field() {
     let sandbox = sandbox!();
-    // The name starts like a formula, and has a comma, a quote and an escape character.
+    // The name starts like a spreadsheet formula, and has a comma, a quote and an escape character.
     sandbox.write("rename", r#"printf '=a,"\033' > /proc/$$/comm"#);
     let in_csv = r#""'=a,""\x1b-"#;
     let in_table = r#"=a,"\x1b-"#;
@@ -162,7 +162,7 @@ fn a_recording_holds_neither_stack_memory_nor_the_environment() {
         sandbox
             .ok(&format!("cc -O1 -o secret secret.c && TOKEN=hunter22 precord --call-graph {how} ./secret"));
         let contents = format!("{:?}", sandbox.chunks());
-        // As text, as a list of bytes, and as one word.
+        // The secret as text, as a list of bytes, and as one 64-bit word.
         let spellings = [
             "hunter22".into(),
             format!("{:?}", b"hunter22").replace(['[', ']'], ""),

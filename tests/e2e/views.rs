@@ -5,7 +5,7 @@ use crate::crafted::{Crafted, MS, service};
 use crate::machine::has;
 use crate::sandbox::{Sandbox, closed_pipe};
 
-/// The rows, after checking that CSV and JSON have the same, and that the table shows each one's name.
+/// Returns the report's CSV rows. Checks that JSON has the same rows, and that the table shows each `name_column`.
 #[track_caller]
 fn rows(sandbox: &Sandbox, arguments: &str, name_column: &str) -> Vec<Row> {
     let (csv, json, table) =
@@ -63,7 +63,7 @@ fn filters_mean_the_same_in_every_view() {
 }
 
 #[test]
-fn perfs_habits_and_limits_work() {
+fn perf_reports_options_and_row_limits_work() {
     let sandbox = service().in_sandbox();
     assert_eq!(
         columns(&rows(&sandbox, "--stdio -n --no-children -s symbol --top 2", "sym"), &["sym", "samples"]),
@@ -236,7 +236,7 @@ fn flame_graphs_split_reverse_and_name_their_filters() {
     assert!(svg("--focus work").contains(">/nowhere/app: cpu-clock --focus work<"));
 }
 
-/// `parse` and `hash` in milliseconds, sampled every `period` of them.
+/// A recording with the given times in `parse` and `hash`, and the given sampling period. All are in milliseconds.
 fn version(parse: u64, hash: u64, period: u64) -> Vec<u8> {
     let crafted =
         Crafted::clock().thread(1, "app").sample(0, &["main", "parse"], parse / period, period * MS);
@@ -322,7 +322,7 @@ fn several_files_merge() {
 }
 
 #[test]
-fn a_question_without_an_answer_gets_one_line_with_the_near_matches() {
+fn a_query_that_matches_nothing_gets_one_line_with_the_near_matches() {
     let sandbox = service().in_sandbox();
     for (arguments, status, phrase) in [
         ("callers prase", 1, "did you mean parse?"),

@@ -1,6 +1,6 @@
-//! Which groups get counters, and for how much of the time.
+//! Models which event groups get hardware counters, and for what share of the time.
 
-/// For each event, a bit mask of the counters that can take it.
+/// For each event, a bit mask of the counters that can count it.
 pub type Needs = Vec<u64>;
 
 /// Whether each event can have a counter of its own.
@@ -10,7 +10,8 @@ pub fn fit(needs: &[u64]) -> bool {
         let free = (0..u64::BITS).map(|counter| 1 << counter).filter(|counter| first & !taken & counter != 0);
         free.into_iter().any(|counter| assign(rest, taken | counter))
     }
-    // More events than counters would take long to rule out one by one.
+    // Fail early if there are more events than counters, because `assign` would try every permutation first.
+    // This check covers the events that can use only general counters, which are the low 32 bits of a mask.
     let general = |need: &&u64| **need <= u64::from(u32::MAX);
     let all = needs.iter().filter(general).fold(0, |all, need| all | need);
     needs.iter().filter(general).count() <= all.count_ones() as usize && assign(needs, 0)
@@ -18,8 +19,9 @@ pub fn fit(needs: &[u64]) -> bool {
 
 /// The share of the time that a group is on the counters. Groups that are not pinned are called flexible.
 /// The kernel schedules those in order until one does not fit, and rotates that order at each tick.
+/// `group` is an index into `flexible`.
 pub fn share_of(group: usize, flexible: &[Needs], pinned: &Needs) -> f64 {
-    let runs_in_turn = |first: usize| {
+    let runs_when_order_starts_at = |first: usize| {
         let mut scheduled = pinned.clone();
         for index in (first..flexible.len()).chain(0..first) {
             scheduled.extend(&flexible[index]);
@@ -29,5 +31,6 @@ pub fn share_of(group: usize, flexible: &[Needs], pinned: &Needs) -> f64 {
         }
         fit(&scheduled)
     };
-    (0..flexible.len()).filter(|first| runs_in_turn(*first)).count() as f64 / flexible.len() as f64
+    (0..flexible.len()).filter(|first| runs_when_order_starts_at(*first)).count() as f64
+        / flexible.len() as f64
 }

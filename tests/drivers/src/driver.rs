@@ -1,4 +1,4 @@
-//! What a driver makes of one attr: `perf_init_event`, and then the PMU's own `event_init`.
+//! Models how the kernel accepts or rejects one attr: `perf_init_event`, and then the PMU's own `event_init`.
 
 use libc::{EINVAL, ENOENT, EOPNOTSUPP, c_int};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
@@ -13,15 +13,15 @@ pub struct HardwareEvent {
     pub name: String,
     pub core_type: &'static CoreType,
     pub precision: u64,
-    /// The counters that can take it.
+    /// A bit mask of the counters that can count this event.
     pub counters: u64,
     /// AMD's precise events belong to another PMU, that of Instruction-Based Sampling.
     pub is_ibs: bool,
-    /// It opens, and then gives no samples.
+    /// The event opens without an error, but never produces a sample.
     pub is_starved: bool,
 }
 
-/// `None` for an event that is not the processor's.
+/// Returns the event or an errno, or `None` if the attr is not for a hardware event.
 pub fn init(
     machine: &Machine,
     attr: &perf_event_attr,
@@ -68,16 +68,20 @@ fn find_pmu(
     is_generic: bool,
     cpu: Option<u32>,
 ) -> Option<&'static CoreType> {
-    let named = match (is_generic, (attr.config >> 32) as u32) {
+    // The type of the PMU that the attr asks for. `None` means any PMU.
+    let requested_kind = match (is_generic, (attr.config >> 32) as u32) {
         (true, 0) => None,
         (true, kind) if kind != abi::PERF_TYPE_RAW && !machine.takes_extended_type => return None,
         (true, kind) => Some(kind),
-        // No Arm PMU has this number, so each is asked in turn.
+        // No Arm PMU has `PERF_TYPE_RAW` as its type, so the kernel tries each PMU in turn.
         (false, _) if attr.type_ == abi::PERF_TYPE_RAW && machine.driver == Driver::Arm => None,
         (false, _) => Some(attr.type_),
     };
     let has_cpu = |core: &CoreType| cpu.is_none() || core.cpu.is_none() || core.cpu == cpu;
-    machine.core_types.iter().find(|core| named.is_none_or(|kind| kind == core.kind) && has_cpu(core))
+    machine
+        .core_types
+        .iter()
+        .find(|core| requested_kind.is_none_or(|kind| kind == core.kind) && has_cpu(core))
 }
 
 fn make_precise(driver: Driver, attr: &perf_event_attr, event: &mut HardwareEvent) -> Result<(), c_int> {

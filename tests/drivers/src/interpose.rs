@@ -30,6 +30,7 @@ thread_local! {
     static IS_IN_MODEL: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Runs `work` on the model, which is created on first use. Returns `None` in a forked child or inside the model.
 fn with_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     if *OWNER.get_or_init(std::process::id) != std::process::id() || IS_IN_MODEL.replace(true) {
         return None;
@@ -40,7 +41,8 @@ fn with_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     Some(result)
 }
 
-/// Does not start the model. It is for `read` and `close`, which the profiled program calls too.
+/// Like `with_kernel`, but returns `None` if the model has not been created yet.
+/// `read` and `close` use this, because the profiled program calls them too.
 fn with_started_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     OWNER.get().and_then(|_| with_kernel(work))
 }
@@ -62,17 +64,18 @@ pub fn open_real(mut call: Call) -> Result<c_int, c_int> {
 }
 
 pub fn close_real(fd: c_int) {
-    // SAFETY: the caller has just opened it.
+    // SAFETY: the caller has just opened the descriptor, and owns it.
     unsafe { libc::close(fd) };
 }
 
+/// Sets a sampling period so long that the event never produces a sample.
 pub fn stop_samples(fd: c_int) {
     const A_YEAR_NS: u64 = 31_536_000_000_000_000;
     // SAFETY: this ioctl reads one u64 through the pointer.
     unsafe { libc::ioctl(fd, perf_event_open_sys::bindings::PERIOD as _, &A_YEAR_NS) };
 }
 
-/// The integer arguments of a variadic call are passed as any others, on both architectures.
+/// The real `syscall` is variadic. A fixed list works, as x86-64 and AArch64 pass variadic integers like fixed ones.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn syscall(
     number: c_long,
@@ -108,10 +111,11 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize 
     let count = unsafe {
         real!(c"read" as unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize)(fd, buffer, size)
     };
+    // A counter's reading is a small number of 64-bit words. Any other result is passed on unchanged.
     if count <= 0 || count % 8 != 0 || count > 4096 {
         return count;
     }
-    // SAFETY: so many bytes have just been written there.
+    // SAFETY: `read` has just written `count` bytes to the buffer.
     let bytes =
         unsafe { std::slice::from_raw_parts_mut(buffer.cast::<u8>(), count as usize) }.as_chunks_mut().0;
     let adjust = |kernel: &mut Kernel| {
@@ -132,7 +136,7 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
     unsafe { real!(c"close" as unsafe extern "C" fn(c_int) -> c_int)(fd) }
 }
 
-/// The model's file in place of the machine's, or else the same path.
+/// Redirects a path in `REPLACED` into the model's folder. Any other path is returned unchanged.
 fn replaced(path: &CStr) -> CString {
     let bytes = path.to_bytes();
     if REPLACED.iter().any(|start| bytes.starts_with(start.as_bytes()))

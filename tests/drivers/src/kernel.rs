@@ -1,4 +1,6 @@
-//! The open hardware events of one process, with the real events that stand in for them.
+//! The modelled hardware events that one process has open.
+//!
+//! Each is backed by a real cpu-clock event, called its stand-in.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -31,12 +33,13 @@ struct Event {
 }
 
 impl Event {
-    /// The CPU that its stand-in is bound to. An event of one type of core runs only there.
+    /// The CPU that the stand-in is bound to. An event for one type of core runs only on that type's CPU.
     fn cpu(&self) -> Option<u32> {
         self.call.cpu.or(self.hardware.core_type.cpu)
     }
 
-    /// Enabling by ioctl is not followed. The programs do that only for whole CPUs and running targets.
+    /// Whether the event is enabled or will be. The model does not see the ioctl that enables an event.
+    /// The programs use that ioctl only for whole CPUs, which count as enabled here, and for running targets.
     fn will_run(&self) -> bool {
         self.call.attr.disabled() == 0 || self.call.attr.enable_on_exec() != 0 || self.call.pid == -1
     }
@@ -113,13 +116,13 @@ impl Kernel {
         on_counters.map(|(_, event)| event.hardware.counters).collect()
     }
 
-    /// What the NMI watchdog holds on that event's type of core.
-    fn watchdog(&self, beside: &Event) -> Needs {
-        let cycles = driver::without_precision(beside.hardware.core_type, "cycles".into());
+    /// The counter needs of the NMI watchdog on the type of core that `event` runs on.
+    fn watchdog(&self, event: &Event) -> Needs {
+        let cycles = driver::without_precision(event.hardware.core_type, "cycles".into());
         if self.machine.has_nmi_watchdog { vec![cycles.counters] } else { Vec::new() }
     }
 
-    /// `validate_group`, which knows nothing of the counters that others hold.
+    /// Models the kernel's `validate_group`, which ignores the counters that other groups and the watchdog hold.
     fn is_valid_in_group(&self, new: &Event) -> bool {
         let mut needs = vec![new.hardware.counters];
         for (_, member) in self.members_of(new.group) {
@@ -134,16 +137,16 @@ impl Kernel {
         fit(&needs)
     }
 
-    /// The share of the time that it is on a counter. `None` is for a pinned group that found no counters.
+    /// The share of the time that the event is on a counter. `None` means that its group is pinned and does not fit.
     fn share_of(&self, event: &Event) -> Option<f64> {
-        let is_rival = |fd: c_int, other: &Event| {
+        let is_competing_leader = |fd: c_int, other: &Event| {
             fd == other.group
                 && other.will_run()
                 && other.call.pid == event.call.pid
                 && other.cpu() == event.cpu()
         };
         let (mut pinned, mut flexible, mut own) = (self.watchdog(event), Vec::new(), None);
-        for (&group, leader) in self.events.iter().filter(|(fd, other)| is_rival(**fd, other)) {
+        for (&group, leader) in self.events.iter().filter(|(fd, other)| is_competing_leader(**fd, other)) {
             if leader.call.attr.pinned() == 0 {
                 if group == event.group {
                     own = Some(flexible.len());
@@ -151,18 +154,18 @@ impl Kernel {
                 flexible.push(self.needs_of(group));
                 continue;
             }
-            let with_it = [pinned.clone(), self.needs_of(group)].concat();
+            let pinned_with_group = [pinned.clone(), self.needs_of(group)].concat();
             if group == event.group {
-                return fit(&with_it).then_some(1.0);
+                return fit(&pinned_with_group).then_some(1.0);
             }
-            if fit(&with_it) {
-                pinned = with_it;
+            if fit(&pinned_with_group) {
+                pinned = pinned_with_group;
             }
         }
         Some(own.map_or(1.0, |own| share_of(own, &flexible, &pinned)))
     }
 
-    /// Turns what the stand-in gave into what the hardware event would. Returns how many words there are.
+    /// Rewrites the words read from the stand-in as the hardware event would give them. Returns their new number.
     pub fn adjust_reading(&self, fd: c_int, words: &mut [u64]) -> usize {
         let Some(event) = self.events.get(&fd) else { return words.len() };
         if fd == event.group {
@@ -174,8 +177,8 @@ impl Kernel {
             self.log(&format!("{} {}", event.hardware.core_type.pmu, names.join("+")));
         }
         let Some(share) = self.share_of(event) else { return 0 };
-        // The programs always ask for both times. A single event reads as its count, the time enabled and the time
-        // running. A group has its size in place of the count; its members' counts follow, and are left as they are.
+        // The programs always use a read format with times. A single event reads as [count, enabled, running].
+        // A group reads as [size, enabled, running], and then its members' counts, which are left unchanged.
         let scale = |word: u64| (word as f64 * share) as u64;
         words[2] = scale(words[2]);
         if event.call.attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) == 0 {

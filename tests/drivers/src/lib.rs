@@ -1,17 +1,18 @@
 //! Models of the kernel's PMU drivers, so that hardware events can be tested on a machine without counters.
 //!
 //! The tests preload this library into the real programs. `interpose` catches their system calls, and `kernel` answers
-//! them. It asks the `driver` of one of the `machines` whether an event opens, and `counters` how long it would run.
-//! The machine's files come from `sysfs`.
+//! them. `machines` describes each modelled machine. `driver` decides whether an event opens on it, and `counters`
+//! for what share of the time the event runs. `sysfs` writes the machine's files.
 //!
-//! A clock of the real kernel stands in for each hardware event, so rings, samples and permissions are real.
-//! The models follow the source of Linux 6.12, or of 6.1 where their name says so. They do not replace hardware.
+//! Each hardware event is backed by a cpu-clock event of the real kernel, so rings, samples and permissions are real.
+//! The models follow the source of Linux 6.12, or of 6.1 where their name says so.
+//! They are no substitute for tests on real hardware.
 //!
-//! | Variable | |
+//! | Environment variable | Meaning |
 //! |---|---|
 //! | `MODEL` | The machine's name. |
-//! | `MODEL_FOLDER` | Gets its files, and `log`, which lists the hardware events that were opened and read. |
-//! | `MODEL_SKID` | If set, events that leave the kernel out get samples there all the same. |
+//! | `MODEL_FOLDER` | The folder for the machine's files and for `log`, which lists idle events and groups read. |
+//! | `MODEL_SKID` | If set, events with `exclude_kernel` still get samples in the kernel, as skid would cause. |
 
 mod counters;
 mod driver;

@@ -15,18 +15,18 @@ pub enum Driver {
 
 pub struct CoreType {
     pub pmu: &'static str,
-    /// Its `type` in sysfs.
+    /// The PMU's `type` in sysfs.
     pub kind: u32,
-    /// On a machine with several types, each has one CPU.
+    /// The only CPU of this type, on a machine with several types of core. `None` if all CPUs are of this type.
     pub cpu: Option<u32>,
     pub general_counters: u32,
-    /// For each fixed counter, the one event that it takes.
+    /// For each fixed counter, the one event that it can count.
     pub fixed_counters: &'static [&'static str],
-    /// Generic events, apart from those that all have. Others give ENOENT.
+    /// The supported generic events besides `EVENTS_OF_ALL`, separated by spaces. Opening any other gives ENOENT.
     pub events: &'static str,
-    /// These give EINVAL instead.
+    /// The unsupported generic events that give EINVAL instead of ENOENT.
     pub invalid_events: &'static str,
-    /// In sysfs: (name, terms).
+    /// The files in the PMU's `events` folder in sysfs: (name, contents).
     pub named_events: &'static [(&'static str, &'static str)],
 }
 
@@ -36,17 +36,18 @@ pub struct Machine {
     pub driver: Driver,
     /// Whether a generic event can name its PMU in the upper half of its config.
     pub takes_extended_type: bool,
-    /// It holds a counter for `cycles` on each CPU.
+    /// The watchdog holds a counter for `cycles` on each CPU.
     pub has_nmi_watchdog: bool,
     pub core_types: &'static [CoreType],
 }
 
+/// The generic events that every modelled PMU supports.
 pub const EVENTS_OF_ALL: &str = "cycles instructions cache-references cache-misses branches branch-misses \
     L1-dcache-loads L1-icache-load-misses dTLB-loads dTLB-load-misses iTLB-load-misses branch-loads branch-load-misses";
 
-const INTEL: &str = "cpu:type:x86,ven0000fam0006mod0000:feature:";
-const INTEL_FIXED: &[&str] = &["instructions", "cycles", "ref-cycles"];
-const INTEL_MEMORY: &[(&str, &str)] =
+const INTEL_MODALIAS: &str = "cpu:type:x86,ven0000fam0006mod0000:feature:";
+const INTEL_FIXED_COUNTERS: &[&str] = &["instructions", "cycles", "ref-cycles"];
+const INTEL_MEMORY_EVENTS: &[(&str, &str)] =
     &[("mem-loads", "event=0xcd,umask=0x1,ldlat=3"), ("mem-stores", "event=0xd0,umask=0x82")];
 
 const NEOVERSE: CoreType = CoreType {
@@ -64,7 +65,7 @@ const NEOVERSE: CoreType = CoreType {
 pub const MACHINES: [Machine; 5] = [
     Machine {
         name: "skylake",
-        modalias: INTEL,
+        modalias: INTEL_MODALIAS,
         driver: Driver::Skylake,
         takes_extended_type: false,
         has_nmi_watchdog: true,
@@ -73,17 +74,17 @@ pub const MACHINES: [Machine; 5] = [
             kind: 4,
             cpu: None,
             general_counters: 4,
-            fixed_counters: INTEL_FIXED,
+            fixed_counters: INTEL_FIXED_COUNTERS,
             events: "bus-cycles ref-cycles L1-dcache-load-misses L1-dcache-stores LLC-loads LLC-load-misses LLC-stores \
                 LLC-store-misses dTLB-stores dTLB-store-misses iTLB-loads node-loads node-load-misses node-stores \
                 node-store-misses",
             invalid_events: "",
-            named_events: INTEL_MEMORY,
+            named_events: INTEL_MEMORY_EVENTS,
         }],
     },
     Machine {
         name: "alder-lake",
-        modalias: INTEL,
+        modalias: INTEL_MODALIAS,
         driver: Driver::AlderLake,
         takes_extended_type: true,
         has_nmi_watchdog: true,
@@ -93,18 +94,18 @@ pub const MACHINES: [Machine; 5] = [
                 kind: 4,
                 cpu: Some(0),
                 general_counters: 8,
-                fixed_counters: INTEL_FIXED,
+                fixed_counters: INTEL_FIXED_COUNTERS,
                 events: "bus-cycles ref-cycles L1-dcache-load-misses L1-dcache-stores LLC-loads LLC-load-misses \
                     LLC-stores LLC-store-misses dTLB-stores dTLB-store-misses node-loads node-load-misses",
                 invalid_events: "iTLB-loads",
-                named_events: INTEL_MEMORY,
+                named_events: INTEL_MEMORY_EVENTS,
             },
             CoreType {
                 pmu: "cpu_atom",
                 kind: 10,
                 cpu: Some(1),
                 general_counters: 6,
-                fixed_counters: INTEL_FIXED,
+                fixed_counters: INTEL_FIXED_COUNTERS,
                 events: "bus-cycles ref-cycles L1-dcache-stores L1-icache-loads LLC-loads LLC-load-misses LLC-stores \
                     LLC-store-misses dTLB-stores dTLB-store-misses",
                 invalid_events: "iTLB-loads",

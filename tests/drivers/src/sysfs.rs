@@ -1,4 +1,4 @@
-//! The files that describe a machine.
+//! Writes the /sys and /proc files that describe a modelled machine.
 
 use std::fs;
 use std::path::Path;
