@@ -114,7 +114,7 @@ impl Formula {
     }
 }
 
-/// Parses by recursive descent. `depth` counts the brackets and signs around the place that it has reached.
+/// Parses by recursive descent. The methods' `depth` counts the enclosing brackets and unary minus signs.
 struct Parser<'a> {
     rest: &'a str,
     steps: Vec<Step>,
@@ -133,13 +133,13 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Takes characters for as long as they fit. `fits` also sees the text before and after each.
-    fn take_while(&mut self, fits: impl Fn(&str, char, &str) -> bool) -> &'a str {
+    /// Consumes characters while `accepts(text before, character, text after)` is true.
+    fn take_while(&mut self, accepts: impl Fn(&str, char, &str) -> bool) -> &'a str {
         let text = self.rest.trim_start();
-        let misfit = text
+        let first_rejected = text
             .char_indices()
-            .find(|(at, character)| !fits(&text[..*at], *character, &text[at + character.len_utf8()..]));
-        let (taken, rest) = text.split_at(misfit.map_or(text.len(), |(at, _)| at));
+            .find(|(at, character)| !accepts(&text[..*at], *character, &text[at + character.len_utf8()..]));
+        let (taken, rest) = text.split_at(first_rejected.map_or(text.len(), |(at, _)| at));
         self.rest = rest;
         taken
     }

@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 
 pub use formula::{Formula, FormulaError};
 
-/// What a formula calls CPU time in nanoseconds, whether task-clock or cpu-clock counted it.
+/// The name in formulas of CPU time in nanoseconds, whether task-clock or cpu-clock counted it.
 pub const CLOCK: &str = "clock";
-/// Wall time in nanoseconds, by perf's name for it.
+/// The name in formulas of wall time in nanoseconds. perf uses the same name.
 pub const ELAPSED: &str = "duration_time";
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub struct Metric {
     /// As perf prints it after the number.
     pub unit: &'static str,
     pub decimals: usize,
-    /// The event that it is shown beside.
+    /// The event on whose line of output the metric is shown.
     pub beside: &'static str,
     /// The first formula that can be evaluated gives the value. Formulas call events by their generic names.
     pub formulas: Vec<Formula>,
@@ -83,7 +83,7 @@ impl Metric {
     }
 }
 
-/// For an event with no metric of its own: how many for each second on a CPU.
+/// The rate of an event per second of CPU time, shown for events that have no metric. `own` is the event's count.
 pub fn per_second(own: f64, count: &dyn Fn(&str) -> Option<f64>) -> Option<f64> {
     Some(own / count(CLOCK)? * 1e9).filter(|rate| rate.is_finite())
 }
@@ -150,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn stalls_are_of_whichever_end_was_counted_or_stalled_more() {
+    fn stalls_use_the_larger_of_the_frontend_and_backend_counts() {
         let counts =
             [("instructions", 10.0), ("stalled-cycles-backend", 30.0), ("stalled-cycles-frontend", 50.0)];
         assert_eq!(shown(&counts, "stalls/insn", 0).as_deref(), Some("5"));

@@ -31,18 +31,18 @@ pub struct Filter {
 /// Changes how stacks and names are shown. It never leaves a sample out.
 #[derive(Clone, Debug, Default)]
 pub struct Transforms {
-    /// Functions that match count as their callers.
+    /// Frames of functions that match are removed, and their cost goes to their callers.
     pub hide: Option<Regex>,
     /// Inlined functions count as the function that they are in.
     pub no_inline: bool,
     pub split: Split,
     /// Flame graphs and folded stacks start at the innermost frame.
     pub is_reversed: bool,
-    /// Pictures and exports may tell the command's arguments, and the titles of processes.
+    /// Pictures and exports may include the command's arguments, and the titles of processes.
     pub shares_arguments: bool,
 }
 
-/// What a tree of stacks is split by, below the outermost frames.
+/// Whether a tree of stacks has a separate root for each thread, for each thread name, or for neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Split {
     Merged,

@@ -7,7 +7,7 @@ use super::keys::Pick;
 use super::{Key, Selection, State};
 use crate::profile::TextId;
 
-/// What a tally's keys picked from some of its samples. Asking for a key that the tally is not by is a bug, and panics.
+/// The values that a tally's keys have for one group. Asking for a key that the tally is not grouped by panics.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
     pub(super) keys: &'a [Key],
@@ -34,7 +34,7 @@ impl Group<'_> {
         State::picked(self.picked(&Key::STATE))
     }
 
-    /// The start of its interval.
+    /// The start of the group's time interval, in nanoseconds.
     pub fn time(self) -> u64 {
         self.picked(&Key::TIME)
     }
@@ -50,7 +50,8 @@ pub struct Grouper<'a> {
     selection: &'a Selection<'a>,
     picks: Vec<fn(&Selection, &Sample) -> u64>,
     numbers: HashMap<Vec<u64>, u32>,
-    /// The previous sample's values and number. Neighbours are mostly of one thread, and then need no hashing.
+    /// The previous sample's values and group number. Consecutive samples are mostly in the same group, and then need
+    /// no hashing.
     picked: Vec<u64>,
     number: Option<u32>,
 }

@@ -1,4 +1,4 @@
-//! What rows can be told apart by. Adding a key is adding a row to the table in `keys!`.
+//! The keys that rows can be grouped by (`--sort`). To add a key, add an entry to the `keys!` invocation.
 //!
 //! A key picks a number from each sample or frame. Rows are added up by those numbers, and only then shown.
 
@@ -15,7 +15,7 @@ pub const NONE: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
 pub struct Key {
-    /// For `--sort`, CSV and JSON. Keys of one name are equal.
+    /// For `--sort`, CSV and JSON. `PartialEq` compares only this name.
     pub name: &'static str,
     aliases: &'static [&'static str],
     /// The heading of its column.
@@ -23,10 +23,11 @@ pub struct Key {
     pub(crate) pick: Pick,
     /// Turns the number that `pick` gave into the value of a cell.
     pub(crate) show: fn(&Profile, u64) -> Value,
+    /// How a value that is too wide for the column is shortened.
     pub fit: Fit,
-    /// If, as the first key, it splits a table into sections: what one section is called.
+    /// Set if the key splits a table into sections when it comes first. It is the noun for one section in the output.
     pub section: Option<&'static str>,
-    /// A key that is put beside it, because its own values tell a reader little.
+    /// A key whose column is added next to this one's to explain it, such as the thread's name next to a tid.
     pub(crate) label: Option<&'static Key>,
     /// The optional field of samples that it reads.
     pub(crate) needs: Option<Need>,
@@ -37,7 +38,7 @@ pub struct Key {
 pub enum Pick {
     /// The same for all frames of a sample.
     OfSample(fn(&Selection, &Sample) -> u64),
-    /// Differs from frame to frame. Only rows by such a key have a total apart from their own cost.
+    /// Differs from frame to frame. Only with such a key can a row's total differ from its own cost.
     OfFrame(fn(&Profile, LocationId) -> u64),
 }
 
@@ -52,16 +53,18 @@ pub struct Need {
 
 #[derive(Clone, Copy)]
 pub enum InDiff {
+    /// A diff uses the key as it is.
     Same,
-    /// Its values differ from run to run.
+    /// A diff rejects the key, because its values differ from run to run.
     Refused,
+    /// A diff uses this other key, whose values are comparable between runs.
     Replaced(&'static Key),
 }
 
 const DATA_ADDRESSES: Option<Need> =
     Some(Need { field: Field::DataAddress, name: "data addresses", option: "-d" });
 
-/// What a row of the table has unless it says otherwise.
+/// The values of the fields that an entry in `keys!` does not set.
 const DEFAULTS: Key = Key {
     name: "",
     aliases: &[],
@@ -75,7 +78,7 @@ const DEFAULTS: Key = Key {
     in_diff: InDiff::Same,
 };
 
-/// Makes a constant of each row, and lists them in `Key::ALL`.
+/// Defines a constant for each entry, and lists them all in `Key::ALL`.
 macro_rules! keys {
     ($($constant:ident { $($property:ident: $value:expr,)* })*) => {
         impl Key {
@@ -88,7 +91,7 @@ macro_rules! keys {
 keys! {
     TID {
         name: "tid", aliases: &["thread"], title: "Tid",
-        // A reused tid is another thread.
+        // Picks the `TaskId` and not the tid, so that two threads with the same tid stay separate.
         pick: OfSample(|_, sample| sample.task.0.into()),
         show: |profile, task| id(profile, profile[TaskId(task as u32)].tid.0.into()),
         section: Some("thread"), label: Some(&LAST_COMM), in_diff: InDiff::Refused,
@@ -167,7 +170,8 @@ const LAST_COMM: Key = Key {
     ..Key::COMM
 };
 
-/// An offset means nothing in another build, so all of a binary's unnamed code is one function.
+/// `SYM` for diffs. Unnamed code is normally identified by its offset, which changes from build to build.
+/// This key treats all of a binary's unnamed code as one function instead.
 const STABLE_SYM: Key = Key {
     name: "sym",
     title: "Function",
@@ -190,7 +194,7 @@ fn pick_stable_function(profile: &Profile, at: LocationId) -> u64 {
     }
 }
 
-/// The file in the upper half, and the line in the lower.
+/// The file's `TextId` in the upper 32 bits, and the line number in the lower 32.
 fn pick_source_line(profile: &Profile, at: LocationId) -> u64 {
     profile[at].file.map_or(NONE, |file| u64::from(file.0) << 32 | u64::from(profile[at].line))
 }

@@ -1,4 +1,4 @@
-//! From the names that the user typed to a profile's ids, or to an error with the names that come near.
+//! Resolves the names that the user typed to a profile's ids. The errors suggest similar names.
 
 use regex::Regex;
 
@@ -23,8 +23,8 @@ pub fn similar_functions(profile: &Profile, name: &str) -> Suggestion {
     Suggestion::new(name, names).or_hint("`preport --children` lists the functions")
 }
 
-/// The function with exactly this name or else those that have it apart from their scope, template
-/// arguments and parameters.
+/// The name `wanted`, if a function has exactly that name. Otherwise, the names that equal it when their scope,
+/// template arguments and parameters are ignored.
 pub fn functions_called(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, NotFound> {
     let mut names: Vec<_> = profile.functions.iter().map(|function| function.name).collect();
     names.sort_unstable();
@@ -45,7 +45,7 @@ fn is_short_for(name: &str, wanted: &str, bare: &str) -> bool {
     if v8::stable_name(name).is_some_and(|stable| stable == wanted) {
         return true;
     }
-    // A space ends Java's return type.
+    // In a Java name, a space separates the return type from the qualified name.
     let is_scope = |scope: &str| {
         scope.is_empty()
             || scope.ends_with("::")
@@ -66,7 +66,7 @@ fn without_go_types(name: &str) -> Option<String> {
     name.contains('.').then(|| [start, end].concat())
 }
 
-/// Which of a table's rows are kept, by id.
+/// Which of a profile's threads, stacks, binaries or names pass a filter, by id.
 #[derive(Clone)]
 pub enum Kept {
     All,
@@ -86,7 +86,7 @@ impl Kept {
     }
 }
 
-/// A binary is known by any end of its path that starts after a slash.
+/// A name matches a binary if it is the whole path, or a suffix of the path that starts after a slash.
 pub fn choose_binaries(profile: &Profile, wanted: &[String]) -> Result<Kept, NotFound> {
     if wanted.is_empty() {
         return Ok(Kept::All);
@@ -138,7 +138,7 @@ fn check_ids(
 
 /// The result is by `TextId`.
 pub fn choose_comms(profile: &Profile, wanted: &[String]) -> Result<Kept, NotFound> {
-    /// The kernel keeps no more of a name.
+    /// The kernel truncates thread names to this length.
     const COMM_BYTES: usize = 15;
     if wanted.is_empty() {
         return Ok(Kept::All);

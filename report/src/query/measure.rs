@@ -1,4 +1,4 @@
-//! What is added up, and how the user's names for events lead to it.
+//! Measures, the quantities that a view adds up, and their lookup by the names that the user types.
 
 use precord_format::{Event, EventId, EventKind, Rate, Unit};
 
@@ -16,7 +16,7 @@ pub struct Measure {
     pub name: String,
     pub unit: Unit,
     pub rate: Rate,
-    /// For `wall`, the event of CPU time.
+    /// The measured event. For `wall`, it is the event of CPU time.
     pub event: EventId,
     /// The event of blocked time, if the measure has that. It may be `event` itself.
     pub blocked_time: Option<EventId>,
@@ -70,8 +70,8 @@ fn find(profile: &Profile, all: &[Measure], name: &str) -> Result<Measure, NotFo
     if let Some(exact) = all.iter().find(|measure| measure.name.eq_ignore_ascii_case(name)) {
         return Ok(exact.clone());
     }
-    let alike: Vec<_> = all.iter().filter(|measure| measure.has_base_name(name)).collect();
-    if let [only] = alike[..] {
+    let same_base_name: Vec<_> = all.iter().filter(|measure| measure.has_base_name(name)).collect();
+    if let [only] = same_base_name[..] {
         Ok(only.clone())
     } else if name.eq_ignore_ascii_case(WALL) {
         wall(profile, all)

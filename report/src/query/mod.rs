@@ -1,8 +1,8 @@
-//! A question about a profile, and the samples that it is about.
+//! Queries: which of a profile's samples to use, and how to group and add them up.
 //!
 //! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` what tells rows apart.
-//! Applied to a profile it gives a `selection`: `measure` finds the events that it names, `lookup` everything else,
-//! and `sharing` hides what an export must not tell. A `tally` adds up the `weight` of the selected samples by stack
+//! Applied to a profile it gives a `selection`. `measure` resolves event names, and `lookup` resolves other names.
+//! `sharing` hides what an export must not reveal. A `tally` adds up the `weight` of the selected samples by stack
 //! and `group`, and `unsampled` works out the CPU time that no sample stands for. A `value` is one cell of an answer.
 //!
 //! Each file in `view` adds to `Query` the method that answers it with that view.
@@ -50,7 +50,7 @@ pub enum Order {
     Own,
     /// The cost of the function and of all that it called.
     Total,
-    /// As `Own`, but without a look at the callers, which is faster. Totals then equal the own costs.
+    /// As `Own`, but the callers are not visited, which is faster. Totals then equal the own costs.
     OwnAlone,
 }
 
@@ -59,7 +59,8 @@ impl Query {
         Selection::new(profile, self)
     }
 
-    /// Pictures and exports get passed around, so they name only the program unless the query says otherwise.
+    /// Like `select`, but hides command arguments and process titles unless `shares_arguments` is set.
+    /// It is for pictures and exports, which are often given to other people.
     pub(crate) fn select_for_sharing<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Error> {
         let mut selection = self.select(profile)?;
         selection.prepare_to_share();

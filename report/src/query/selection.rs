@@ -1,4 +1,4 @@
-//! The part of a profile that the user asks about. Every view and export sees it through this.
+//! The part of a profile that a query selects. Every view and export reads the profile through a `Selection`.
 
 use std::io;
 use std::ops::Range;
@@ -33,7 +33,7 @@ pub struct Selection<'a> {
     leaves: Kept,
     /// By function. It is empty if none is hidden.
     hidden_functions: Vec<bool>,
-    /// The process titles to hide. Set only for a picture or an export that must not tell them.
+    /// The process titles to hide. Set only by `prepare_to_share`, for pictures and exports.
     pub(super) hidden_titles: Option<Titles>,
 }
 
@@ -43,13 +43,13 @@ impl<'a> Selection<'a> {
         /// For a recording whose length is not known.
         const FALLBACK_INTERVAL: u64 = 100_000_000;
         let Query { filter, transforms, .. } = query;
-        let round = profile.duration().map(|duration| round_interval(duration, USUAL_STEPS));
+        let default_interval = profile.duration().map(|duration| round_interval(duration, USUAL_STEPS));
         let mut selection = Self {
             profile,
             filter: filter.clone(),
             transforms: transforms.clone(),
             measures: Measure::named(profile, &filter.events)?,
-            interval: query.interval.or(round).unwrap_or(FALLBACK_INTERVAL),
+            interval: query.interval.or(default_interval).unwrap_or(FALLBACK_INTERVAL),
             blocks: 0..profile.block_count(),
             threads: choose_threads(profile, filter)?,
             comms: choose_comms(profile, &filter.comms)?,
@@ -113,12 +113,12 @@ impl<'a> Selection<'a> {
         if State::of(sample) == State::Running {
             return time.contains(&sample.time.0).then_some(sample.period);
         }
-        // Time off the CPU is a stretch, of which only a part may be wanted.
+        // A sample of time off the CPU covers a time range, which may be only partly inside `--time`.
         let period = sample.period_before(time.end).saturating_sub(sample.period_before(time.start));
         (period > 0).then_some(period)
     }
 
-    /// Clips a stretch off the CPU to `--time`. `period` is what `kept_period` gave for the sample.
+    /// Clips the time range of an off-CPU sample to `--time`. `period` is what `kept_period` gave for the sample.
     pub(crate) fn kept_part(&self, sample: &Sample, period: u64) -> Sample {
         match &self.filter.time {
             Some(time) if State::of(sample) != State::Running => {
@@ -130,9 +130,10 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// The `kept` part of a stretch off the CPU, cut at the steps of the `time` key.
+    /// Splits an off-CPU sample into one sample for each step of the `time` key that it overlaps.
+    /// `kept` is what `kept_period` gave for the sample.
     pub(super) fn steps_of(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
-        /// A recorder's stretches last about a second, but a damaged file's can be endless.
+        /// The recorder's off-CPU samples cover about a second, but those of a damaged file can have any length.
         const MOST_STEPS: usize = 10_000;
         let stretch = self.kept_part(stretch, kept);
         let (mut time, mut done) = (stretch.time.0, 0);
@@ -203,8 +204,8 @@ impl<'a> Selection<'a> {
         self.profile[address].locations().take(if self.transforms.no_inline { 1 } else { usize::MAX })
     }
 
-    /// The part of a stack that its cost is charged to. Every thread leaves the CPU in the scheduler, so what
-    /// tells waits apart is the call that entered the kernel.
+    /// The part of a stack that its cost is charged to. For time off the CPU, the kernel frames are dropped: they
+    /// always end in the scheduler, so it is the last user frame that distinguishes one wait from another.
     pub(crate) fn charged(&self, stack: StackId, state: State) -> StackId {
         let profile = self.profile;
         let is_charged = |stack: &StackId| {
@@ -241,7 +242,7 @@ impl<'a> Selection<'a> {
         Ok(Kept::Only(kept))
     }
 
-    /// By stack: whether it has one of the marked functions, even a hidden one.
+    /// By stack: whether it contains a function that is true in `functions`, even one that `--hide` removes.
     fn stacks_through(&self, functions: &[bool]) -> Vec<bool> {
         let profile = self.profile;
         let mut passes = vec![false; profile.nodes.len()];

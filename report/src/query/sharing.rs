@@ -1,4 +1,5 @@
-//! What a file that is made for sharing may say of a program: its name, and not its arguments or its title.
+//! Hides command arguments and process titles in pictures and exports, which are often given to other people.
+//! Arguments can hold secrets, so only the program's name is kept.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -23,13 +24,14 @@ fn file_name(path: &[u8]) -> Option<&OsStr> {
 }
 
 impl Selection<'_> {
-    /// Hides arguments and titles, unless the query shares them.
+    /// Hides arguments and titles, unless `Transforms::shares_arguments` is set.
     pub(crate) fn prepare_to_share(&mut self) {
         if self.transforms.shares_arguments {
             return;
         }
         let profile = self.profile;
-        // A program's own name may have spaces. The kernel keeps only the start of it.
+        // A thread name with spaces is not a title if it is just the program's file name.
+        // The kernel truncates thread names, so they are compared as prefixes.
         let spaced_programs: Vec<_> = profile
             .binaries
             .iter()
@@ -40,7 +42,8 @@ impl Selection<'_> {
         for thread in &profile.threads {
             for id in thread.names().filter(|id| profile[*id].contains(char::is_whitespace)) {
                 let name = &*profile[id];
-                // Threads inherit their process's title, and the main thread may not be in the recording.
+                // Other threads inherit the title, and the main thread may not be in the recording.
+                // So any thread's name also counts as a title if it seems to contain arguments.
                 let is_title = thread.tid.0 == thread.pid.0 || name.contains(" -") || name.contains('=');
                 if is_title && !spaced_programs.iter().any(|program| program.starts_with(name)) {
                     titles.insert(id);
@@ -81,9 +84,9 @@ fn program<'a>(profile: &Profile, run: &'a Run) -> Option<&'a Vec<u8>> {
     run.command.first()
 }
 
-/// One process is described as `process 12 (its name)`, perhaps with more after it.
+/// Shortens NAME to its first word in a target of the form `process 12 (NAME)`, which may have more text after it.
 fn without_title(target: &str) -> String {
-    /// The kernel's 15 bytes, and what masking can add to them.
+    /// The kernel's limit of 15 bytes, plus room for a name that grew when a secret in it was masked.
     const LONGEST_NAME: usize = 20;
     let Some((process, rest)) = target.split_once(" (").filter(|_| target.starts_with("process ")) else {
         return target.into();

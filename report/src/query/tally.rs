@@ -1,4 +1,4 @@
-//! The one pass over the samples. Whatever follows costs by distinct stacks, not by samples.
+//! Adds up the samples in one pass. The work after that grows with the number of distinct stacks, not of samples.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::{Error, parallel};
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
     pub event: EventId,
-    /// Equal numbers are equal groups. `Tally::group` tells what is in one.
+    /// The group's number. `Tally::group` gives the values of its keys.
     pub group: u32,
     pub stack: StackId,
     pub weight: Weight,
@@ -53,7 +53,7 @@ impl Sums {
             Some(_) => *self.others.entry(entry.identity()).or_insert(self.entries.len()),
         };
         match self.entries.get_mut(index) {
-            Some(known) => known.weight += entry.weight,
+            Some(existing) => existing.weight += entry.weight,
             None => self.entries.push(entry),
         }
     }
@@ -75,7 +75,8 @@ pub struct Tally {
     unfiltered: Vec<Weight>,
     /// The time of the last sample, kept or not.
     pub end: u64,
-    /// Rows for the CPU time without samples. Empty unless the view shows such rows, which then count in the whole.
+    /// Rows for the CPU time without samples, set by `with_unsampled`. They count in the total that shares are based
+    /// on.
     unsampled: Vec<UnsampledRow>,
 }
 
@@ -177,7 +178,7 @@ impl Tally {
         all
     }
 
-    /// The samples of the groups that are kept, added up again by some of the same keys.
+    /// A tally of the groups that pass `is_kept`, grouped again by `keys`, which must be a subset of this tally's keys.
     pub fn regrouped(&self, keys: &[Key], is_kept: impl Fn(Group) -> bool) -> Self {
         let keys = keys_of_samples(keys);
         let regroup =
@@ -238,7 +239,7 @@ impl Tally {
         self.unsampled_of(measure).map(|(_, weight)| weight).sum()
     }
 
-    /// As if the filters had kept nothing.
+    /// A copy without entries, as if no sample had passed the filters.
     pub fn emptied(&self) -> Self {
         Self { unfiltered: self.unfiltered.clone(), end: self.end, ..Self::default() }
     }
@@ -247,12 +248,12 @@ impl Tally {
         self.entries.iter().filter(|entry| measure.includes(entry.event))
     }
 
-    /// What the filters kept.
+    /// The weight of the measure's samples that passed the filters.
     pub fn kept(&self, measure: &Measure) -> Weight {
         self.entries_of(measure).map(|entry| entry.weight).sum()
     }
 
-    /// Before any filter.
+    /// The weight of all the measure's samples, before any filter.
     pub fn whole(&self, measure: &Measure) -> Weight {
         measure.events().map(|event| self.whole_event(event)).sum()
     }

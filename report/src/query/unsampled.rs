@@ -1,4 +1,5 @@
-//! Time that has no samples. There are three accounts of it: the samples, the event's own count, and the scheduler's.
+//! Estimates the CPU time that has no samples, by comparing three figures: the sum of the samples' periods, the event's
+//! own count, and the scheduler's CPU time.
 
 use precord_format::{CpuTime, EventId, EventKind, Rate, Unit};
 
@@ -23,24 +24,25 @@ pub struct UnsampledRow {
 
 /// The gap between an event's count and what its samples stand for, over all recordings.
 pub struct Gap {
+    /// The event's count. All fields are in the event's unit.
     pub counted: f64,
-    /// What a sample stands for.
+    /// The sampling period, or the mean period if it varies.
     pub period: f64,
-    /// The part without samples that was in the kernel, if that was left out. `None` if it cannot be told apart.
+    /// The part of the gap that was spent in the kernel while the kernel was not sampled. `None` if that is unknown.
     pub in_kernel: Option<f64>,
-    /// The rest of what has no samples.
+    /// The rest of the gap.
     pub other: f64,
     /// The part of `other` that the lost samples stood for.
     pub lost: f64,
 }
 
-/// The scheduler's account, if it is of the same stretch as the events'.
+/// The scheduler's CPU time, unless it includes time during which the events were not counting.
 pub fn matching_cpu_time(recording: &Recording) -> Option<CpuTime> {
     recording.cpu_time().filter(|_| recording.unwatched_cpu_time().is_none())
 }
 
 impl Gap {
-    /// `None` unless every recording watched tasks, and has the event's count.
+    /// `None` unless every recording is of tasks (not of whole CPUs), and has the event's count.
     pub fn of(profile: &Profile, tally: &Tally, id: EventId) -> Option<Self> {
         let (event, kept) = (&profile[id], tally.whole_event(id));
         let mut counted = 0.0;
@@ -53,7 +55,8 @@ impl Gap {
             let own = recording.counted_in_whole_run(id)? as f64;
             counted += own;
             if recording.is_trimmed {
-                // Its dropped samples cannot be told from those that it has kept, among several recordings.
+                // Trimming dropped samples, so use the recording's own sum for the whole run. That sum replaces the
+                // tally's, which covers all recordings, so it works only if there is a single recording.
                 sampled =
                     recording.sampled_in_whole_run(id).filter(|_| profile.recordings.len() == 1)? as f64;
             }
@@ -98,7 +101,7 @@ impl Gap {
     }
 }
 
-/// For the clocks, when no filter is set.
+/// The rows for the CPU time without samples. There are none if a filter is set or a recording is trimmed.
 pub fn unsampled_rows(selection: &Selection, tally: &Tally) -> Vec<UnsampledRow> {
     let profile = selection.profile;
     if selection.is_narrowed() || profile.recordings.iter().any(|recording| recording.is_trimmed) {
@@ -112,7 +115,7 @@ pub fn unsampled_rows(selection: &Selection, tally: &Tally) -> Vec<UnsampledRow>
     {
         let event = measure.event;
         let Some(gap) = Gap::of(profile, tally, event) else { continue };
-        // Whoever wrote `:u` has asked to leave the kernel out.
+        // With the `:u` modifier, the user has asked to leave the kernel out, so its time gets no row.
         let is_kernel_wanted = profile[event].kernel || profile[event].kernel_refused;
         let parts = match gap.in_kernel {
             Some(in_kernel) if is_kernel_wanted => vec![(KERNEL_ROW, in_kernel), (OTHER_ROW, gap.other)],

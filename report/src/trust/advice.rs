@@ -1,6 +1,6 @@
 //! Why a stack is cut or an address has no name or line, and what to do about it.
 //!
-//! A remedy is given only where it fits the cause and the `origin` of the code. None is better than a wrong one.
+//! A remedy is given only where it fits the cause and the `origin` of the code. A wrong remedy is worse than none.
 
 use std::cell::OnceCell;
 
@@ -25,14 +25,15 @@ fn advice(cause: impl Into<String>, remedy: impl Into<String>) -> Advice {
     Advice { cause: cause.into(), remedy: remedy.into() }
 }
 
-/// Whether it has a name, but the functions that were inlined there are unknown.
+/// Whether the address has a function name, but lacks the debug information for its line or its inlined functions.
 pub fn lacks_lines(profile: &Profile, address: &Address) -> bool {
     let binary = &profile[address.binary];
-    // Without its .dwo, a binary still has its lines.
-    let is_short_of_dwarf = !binary.detail.is_empty() && address.locations().len() == 1;
+    // `detail` describes a problem with the debug information, such as a missing .dwo file. The binary may then still
+    // have line numbers, but not its inlined functions.
+    let has_incomplete_dwarf = !binary.detail.is_empty() && address.locations().len() == 1;
     binary.module.kind == ModuleKind::File
         && address.is_named()
-        && (is_short_of_dwarf || address.locations().all(|at| profile[at].file.is_none()))
+        && (has_incomplete_dwarf || address.locations().all(|at| profile[at].file.is_none()))
 }
 
 pub struct Adviser<'a> {
@@ -50,7 +51,8 @@ impl<'a> Adviser<'a> {
         &self.origins.get_or_init(|| origins(self.profile))[binary.0 as usize]
     }
 
-    /// `outermost` is the binary of the last frame that was found. The cause continues "because".
+    /// Advice on a truncated stack. `outermost` is the binary of the last frame that was found.
+    /// The cause is worded to follow "because".
     pub fn on_cut(&self, end: StackEnd, outermost: Option<BinaryId>) -> Advice {
         let recording =
             self.profile.recordings.get(outermost.map_or(0, |binary| self.profile[binary].recording));
@@ -105,11 +107,11 @@ impl<'a> Adviser<'a> {
         advice("some of its code has no unwind tables, so a caller may be skipped", remedy)
     }
 
-    /// The cause is a whole clause about "it".
+    /// The cause is a complete clause, in which "it" is the binary.
     pub fn on_missing_lines(&self, binary: BinaryId) -> Advice {
         let (origin, detail) = (self.origin(binary), &self.profile[binary].detail);
         if !detail.is_empty() {
-            // A file of DWARF that is missing can be supplied. Damage cannot be mended from here.
+            // The user can supply a missing debug file, but there is no remedy for a damaged one.
             return advice(
                 detail,
                 if tells_of_missing_file(detail) { "pass --debug-dir with that file" } else { "" },
@@ -142,7 +144,8 @@ impl<'a> Adviser<'a> {
             return "have it write /tmp/perf-PID.map or a jitdump, if it can".into();
         };
         let binary = &self.profile[id];
-        // Such a process has most likely outlived the recording, and so has written nothing at its exit.
+        // A process that the recorder attached to has most likely outlived the recording. It has then not yet written
+        // the symbol map that it writes at exit.
         let run = self.profile.recordings[binary.recording].run.as_ref();
         let was_attached_to = run.is_some_and(|run| !run.target.is_empty());
         match (runtime.for_names_while_running, binary.module.owner) {
@@ -151,7 +154,7 @@ impl<'a> Adviser<'a> {
         }
     }
 
-    /// The cause continues the binary's name.
+    /// The cause is worded to follow the binary's name, as in "libfoo.so is stripped".
     pub fn on_unnamed(&self, id: BinaryId) -> Advice {
         let binary = &self.profile[id];
         let (cause, remedy) = match (binary.problem, binary.module.kind) {
@@ -212,7 +215,7 @@ impl<'a> Adviser<'a> {
     }
 }
 
-/// What can be said without knowing where the stack ends.
+/// Advice from the reason why unwinding ended, whatever the binary. `stack_bytes` is the size of the stack copy.
 fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
     /// About the largest stack copy: the kernel's limit on a sample, less the sample's other fields.
     const LARGEST_COPY: u32 = 65_000;

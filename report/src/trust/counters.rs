@@ -1,4 +1,4 @@
-//! What a reader must know of hardware counters and of lost samples: both are judged by the events' own counts.
+//! The note on multiplexed hardware counters, and an estimate of how much of an event the lost samples covered.
 
 use precord_format::{EventId, Rate};
 
@@ -25,16 +25,17 @@ pub fn multiplexed(profile: &Profile, measure: &Measure) -> Option<Note> {
     ))
 }
 
-/// The share of an event, in percent, that its `lost` samples stood for. `None` if that is less than one sample's.
+/// The percentage of the measure that `lost` lost samples represent. `None` if that is less than one mean period.
 pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64) -> Option<f64> {
-    /// Each thread may leave one period unfinished. No more threads than this are allowed for.
+    /// Each thread may leave one period unfinished. The estimate allows for at most this many threads.
     const MOST_THREADS: usize = 20;
     /// The kernel discards unfinished periods as it tunes their length, up to about this many.
     const DISCARDED_PERIODS: usize = 4;
     let kept = tally.whole(measure);
     let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
-    // When sampling by frequency, the kernel starts at a period of 1. A burst of such samples can fill a ring, yet
-    // stands for almost no events.
+    // When sampling by frequency, the kernel starts at a period of 1. A burst of such samples can fill a ring buffer,
+    // yet represents almost no events. The number of lost samples would then overstate the loss, so the share is capped
+    // by how far the samples' periods fall short of the event's count.
     let counted = |event: EventId| {
         let counts = profile.recordings.iter().map(|recording: &Recording| recording.counted(event));
         counts.sum::<Option<u64>>().filter(|_| matches!(profile[event].rate, Rate::Frequency(_)))

@@ -8,7 +8,7 @@ use crate::query::unsampled::{Gap, SURE_PERIODS, matching_cpu_time};
 use crate::query::{Measure, Tally};
 use crate::text::units::{amount, percent};
 
-/// With fewer samples, even a function at 50% is uncertain by ten points.
+/// With fewer samples, the 95% confidence interval of a function at 50% is wider than 40% to 60%.
 const FEW_SAMPLES: u64 = 100;
 
 const MILLISECOND: f64 = 1e6;
@@ -17,6 +17,7 @@ fn nanoseconds(value: f64) -> String {
     amount(value as u64, Unit::Nanoseconds)
 }
 
+/// The note on CPU time that the scheduler accounted for while the events were not counting.
 pub fn unwatched(recording: &Recording) -> Option<Note> {
     let (cpu, unwatched) = recording.cpu_time().zip(recording.unwatched_cpu_time())?;
     let share = 100.0 * unwatched as f64 / cpu.both() as f64;
@@ -33,7 +34,7 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
     if recording.totals.is_none() || !recording.events.iter().any(|(event, _)| event.kernel_refused) {
         return None;
     }
-    // A tally cannot tell several recordings apart.
+    // The tally's totals are not split by recording, so the gap is usable only if there is a single recording.
     let clock = recording.clock().filter(|_| profile.recordings.len() == 1);
     let gap = clock.and_then(|(event, _)| Gap::of(profile, tally, event));
     let whose = if recording.is_trimmed { "whole run's " } else { "" };
@@ -67,7 +68,8 @@ fn how_to_sample_faster(rate: Rate) -> &'static str {
     if let Rate::Period(_) = rate { "lower -c" } else { "raise -F" }
 }
 
-/// A trimmed recording knows only the threads of its last part, in which a clock cannot have counted more than this.
+/// The most CPU time that fits in the part that a trimmed recording kept: its duration times the number of CPUs.
+/// Such a recording lists only that part's threads, so they need explain no more than this. Otherwise `f64::MAX`.
 fn most_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
     let kept = recording
         .duration()
@@ -76,7 +78,8 @@ fn most_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
     kept.map_or(f64::MAX, |(duration, run)| duration as f64 * f64::from(run.cpus))
 }
 
-/// What the counter saw and no sample stands for, apart from the kernel's time and lost samples, which have their own notes.
+/// The note on events that were counted but have no samples. It excludes kernel time and lost samples, which have their
+/// own notes.
 pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
     let id = measure.event;
     let gap = Gap::of(profile, tally, id).filter(|gap| gap.in_kernel.is_some())?;
@@ -85,7 +88,7 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let what = if measure.unit == Unit::Nanoseconds { "CPU time" } else { "events" };
     let was_throttled =
         profile.recordings.iter().flat_map(|one| &one.losses).any(|loss| loss.kind == LossKind::Throttled);
-    // Each thread leaves a period unfinished on each CPU that it ran on, and most run on few.
+    // Each thread leaves a period unfinished on each CPU that it ran on. Most run on few CPUs, so assume two.
     let by_threads = 2.0 * (profile.threads.len() - 1) as f64 * gap.period;
     let threads_can_explain =
         by_threads >= missed.min(most_in_kept_part(&profile.recordings[0], measure.unit));
@@ -120,7 +123,7 @@ fn was_mostly_idle(recording: &Recording) -> bool {
 
 pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
     let samples = tally.kept(measure).samples;
-    // The recorder's remark tells of an event that never got a counter.
+    // An event that never got a hardware counter already has a note, from the recorder.
     let had_no_counter =
         profile.recordings.iter().any(|one| one.share_on_counter(measure.event) == Some(0.0));
     if samples >= FEW_SAMPLES

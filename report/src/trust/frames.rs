@@ -10,7 +10,7 @@ use crate::profile::{Address, BinaryId, Profile};
 use crate::query::{Measure, Tally, Weight};
 use crate::text::units::percent;
 
-/// A binary with less than this share is not hot enough for its inlined functions to matter to a report.
+/// Missing line information gets a note only if it affects at least this percentage of the weight in one binary.
 const HOT_PERCENT: f64 = 10.0;
 
 pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
@@ -114,7 +114,7 @@ fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
         weights_by_binary(profile, tally, measure, |address| lacks_lines(profile, address))
     {
         let share = weight.percent_of(kept);
-        // The note on its names already asks for its debug information.
+        // If much of the binary is unnamed, the note from `unnamed` already asks for its debug information.
         let is_stripped = unnamed.get(&binary).is_some_and(|weight| weight.percent_of(kept) >= HOT_PERCENT);
         if share >= HOT_PERCENT && !is_stripped {
             let (Advice { cause, remedy }, name) =

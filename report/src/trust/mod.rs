@@ -1,8 +1,8 @@
-//! What a reader must know before believing the numbers: each doubt with its share and its remedy.
+//! Notes: warnings about the quality of the data, each with the share that it affects and a remedy.
 //!
 //! This file has the notes on the file and on lost records. `counters` has those on multiplexing, `coverage` those
-//! on time without samples, and `frames` those on stacks, names and lines. `advice` words their causes and
-//! remedies, and asks `origin` whose code a binary is.
+//! on time without samples, and `frames` those on stacks, names and lines. `advice` has the text of causes and
+//! remedies. It uses `origin` to find out whether a binary is the user's, a package's or a language runtime's.
 
 pub mod advice;
 mod counters;
@@ -20,11 +20,11 @@ use crate::profile::{Profile, Recording};
 use crate::query::{Measure, Selection, Tally};
 use crate::text::units::{count, percent};
 
-/// The notes that a report opens with. A note on less than `LEAST_PERCENT` of the weight is left to `info`.
+/// The notes at the top of a report. Those that affect less than `LEAST_PERCENT` of the weight appear only in `info`.
 pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     const LEAST_PERCENT: f64 = 0.5;
     let mut notes = all_notes(selection, tally);
-    // Damage is always told: its share is of the file's bytes, and a few bytes can hold any weight.
+    // Damage is always reported: its share is of the file's bytes, and a few bytes can hold any amount of weight.
     notes.retain(|note| {
         note.kind == NoteKind::Damaged || note.percent.is_none_or(|share| share >= LEAST_PERCENT)
     });
@@ -138,10 +138,13 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
 
 fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let of_kind = |kind| {
-        let is_ours = |loss: &precord_format::Loss| {
+        let is_of_measure = |loss: &precord_format::Loss| {
             loss.kind == kind && loss.event.is_none_or(|event| measure.includes(event))
         };
-        profile.recordings.iter().fold(0u64, |sum, recording| sum.saturating_add(lost(recording, is_ours)))
+        profile
+            .recordings
+            .iter()
+            .fold(0u64, |sum, recording| sum.saturating_add(lost(recording, is_of_measure)))
     };
     let slower = if let Rate::Period(_) = measure.rate { "raise -c" } else { "lower -F" };
     let causes = [

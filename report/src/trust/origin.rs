@@ -7,13 +7,13 @@ use crate::profile::{BinaryId, Profile};
 
 /// A runtime that generates code.
 pub struct Runtime {
-    /// The names of its own binaries, or their starts.
+    /// The file names of the runtime's binaries, or prefixes of them.
     binaries: &'static [&'static str],
-    /// The starts of the names that it gives to threads.
+    /// Prefixes of the names that the runtime gives to threads.
     threads: &'static [&'static str],
-    /// How to have it describe its code.
+    /// Advice on how to make the runtime write the symbols of its generated code.
     pub for_names: &'static str,
-    /// How to have a running process describe its code, if there is a way.
+    /// The same advice for a process that is already running, if there is a way.
     pub for_names_while_running: Option<fn(Pid) -> String>,
     /// The option that has its code keep frame pointers, if it does not already.
     pub for_stacks: Option<StartOption>,
@@ -51,9 +51,9 @@ const RUNTIMES: [Runtime; 3] = [
     },
 ];
 
-/// A start counts only as a whole word: `libnode.so.108` and `.NET TP Worker`, but not `node_exporter`.
-fn starts_with_any(name: &str, starts: &[&str]) -> bool {
-    starts
+/// A prefix matches only as a whole word: `libnode.so.108` and `.NET TP Worker`, but not `node_exporter`.
+fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
+    prefixes
         .iter()
         .filter_map(|start| name.strip_prefix(start))
         .any(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
@@ -69,10 +69,10 @@ pub enum Language {
 
 #[derive(Clone, Default)]
 pub struct Origin {
-    /// The runtime that generated it, or that it is a part of.
+    /// The runtime that generated this code, or that this binary is a part of.
     pub runtime: Option<&'static Runtime>,
     pub language: Language,
-    /// It is where the distribution's packages are.
+    /// The binary is in a directory that belongs to the distribution's packages.
     pub is_packaged: bool,
     /// How many of its addresses were unwound by tables, and how many lacked them.
     with_tables: u32,
@@ -80,7 +80,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Whether the user is likely to have built it, and so can build it otherwise.
+    /// Whether the user is likely to have built the binary, and so can rebuild it with other flags.
     pub fn is_users_own(&self) -> bool {
         !self.is_packaged && self.runtime.is_none()
     }
@@ -110,7 +110,7 @@ pub fn origins(profile: &Profile) -> Vec<Origin> {
     origins
 }
 
-/// Every thread starts in its language's library.
+/// Detects languages by their standard libraries' functions. Every thread starts in those, so stacks contain them.
 fn add_languages(profile: &Profile, origins: &mut [Origin]) {
     const RUST: [&str; 5] = ["std::rt::", "std::sys::", "core::ops::", "core::iter::", "<alloc::"];
     const GO: [&str; 3] = ["runtime.goexit", "runtime.main", "runtime.mstart"];
@@ -124,7 +124,8 @@ fn add_languages(profile: &Profile, origins: &mut [Origin]) {
     }
 }
 
-/// Stacks that stop in generated code may never reach the runtime's binary, but its threads still tell.
+/// Detects a process's runtime by its thread names, since stacks that stop in generated code may never reach the
+/// runtime's binary.
 fn add_runtimes_by_thread(profile: &Profile, origins: &mut [Origin]) {
     let mut by_process = HashMap::default();
     for thread in &profile.threads {
@@ -159,7 +160,8 @@ fn add_runtimes_by_call(profile: &Profile, origins: &mut [Origin]) {
 fn count_tables(profile: &Profile, origins: &mut [Origin]) {
     let mut is_counted = vec![false; profile.addresses.len()];
     for node in &profile.nodes {
-        // A frame's method says how it was found from its callee.
+        // A frame's `method` says how it was found from its callee. So the caller's method tells whether this node's
+        // address has unwind tables.
         let has_tables = match profile.node(node.parent).map(|caller| caller.method) {
             Some(UnwindMethod::Tables) => true,
             Some(UnwindMethod::FramePointer | UnwindMethod::Instructions) => false,

@@ -14,9 +14,9 @@ use crate::query::{Measure, Query, Selection, Tally, Weight};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     pub own: Weight,
-    /// With what is called or inlined there. Recursion counts once.
+    /// Includes the functions that are called or inlined there. A recursive stack counts once.
     pub total: Weight,
-    /// The last entry that went into `total`.
+    /// The index of the last tally entry that was added to `total`, so that no entry is added twice.
     counted: Option<usize>,
 }
 
@@ -35,20 +35,22 @@ impl Cost {
 /// (source file, line). Without debug information there is no file.
 pub type SourceLine = (Option<TextId>, u32);
 
-/// The machine code of a function that is, or has inlined, the one asked for.
+/// The machine code of the annotated function, or of a function into which it was inlined.
 #[derive(Default)]
 pub struct Body {
     pub name: Option<TextId>,
+    /// In bytes.
     pub size: u64,
-    /// A call's cost is at its last byte.
+    /// The cost of a callee is listed at the last byte of the call instruction.
     pub addresses: BTreeMap<FileOffset, (Cost, SourceLine)>,
 }
 
 pub struct Annotation {
     pub names: Vec<Arc<str>>,
     pub cost: Cost,
-    /// With a binary that the line was compiled into.
+    /// Each line's cost, and one of the binaries that the line was compiled into.
     pub lines: BTreeMap<SourceLine, (Cost, BinaryId)>,
+    /// By binary and start offset.
     pub bodies: BTreeMap<(BinaryId, FileOffset), Body>,
 }
 
@@ -119,8 +121,8 @@ impl Annotation {
     }
 }
 
-/// By stack: the nearest of it and its callers whose innermost frame is at a wanted address. With these, a walk
-/// up a stack visits only the function's own frames.
+/// By stack: the index of its innermost node whose address is wanted. This lets a walk up a stack skip to the frames of
+/// the annotated function.
 fn nearest_stacks(profile: &Profile, is_wanted: impl Fn(AddressId) -> bool) -> Vec<Option<usize>> {
     let mut nearest = vec![None; profile.nodes.len()];
     for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {

@@ -1,4 +1,4 @@
-//! A whole call tree, pruned until it can be read.
+//! A whole call tree, with its small branches pruned to keep it short.
 
 use std::sync::Arc;
 
@@ -9,42 +9,43 @@ use crate::note::{Note, NoteKind};
 use crate::profile::Profile;
 use crate::query::{Query, Split, Weight};
 
-/// Without a choice by the user, a tree leaves out what is under the first of these shares at which it fits.
+/// Without `--percent-limit`, these limits are tried in order until the pruned tree is short enough.
 const PERCENT_LIMITS: [f64; 4] = [1.0, 2.0, 5.0, 10.0];
 
 pub struct CallTree {
     stacks: Stacks,
-    /// It starts at the innermost frames.
+    /// The tree is bottom-up: its roots are the innermost frames.
     pub is_reversed: bool,
 }
 
 pub struct Limits {
-    /// The user's choice of the least share, in percent of `whole`.
+    /// `--percent-limit`: branches under this percentage of `whole` are left out.
     pub percent: Option<f64>,
     pub whole: Weight,
-    /// The user's choice of the most rows.
+    /// `--top`: the maximum number of rows.
     pub top: Option<usize>,
-    /// The lines that a terminal has.
+    /// The height of the terminal, in lines.
     pub room: Option<usize>,
 }
 
 pub struct PrunedTree {
     /// Depth first.
     pub rows: Vec<TreeRow>,
-    /// What is left out, each as a clause.
+    /// Descriptions of what is left out. Each is a clause that can follow "In this tree,".
     pub omissions: Vec<String>,
 }
 
 pub struct TreeRow {
     pub name: Arc<str>,
     pub depth: usize,
-    /// How many times in a row it calls itself, plus one.
+    /// How many directly recursive frames this row merges. It is 1 without recursion.
     pub repeats: usize,
     pub own: Weight,
     pub total: Weight,
-    /// For each fork above it, and its own, whether more branches follow.
+    /// For drawing the tree's lines. A fork is a branch with several shown children. For each fork on the path to this
+    /// row, outermost first: whether the fork has more children further down the list.
     pub forks: Vec<bool>,
-    /// It comes directly after a fork.
+    /// The row is a root, or the child of a fork.
     pub starts_branch: bool,
 }
 
@@ -63,7 +64,7 @@ impl Query {
 }
 
 impl PrunedTree {
-    /// The omissions, for the formats that have no remarks among their rows.
+    /// The omissions as notes, for the output formats that cannot print them below the rows.
     pub fn notes(&self) -> impl Iterator<Item = Note> {
         self.omissions
             .iter()
@@ -93,7 +94,7 @@ impl CallTree {
         Ok(PrunedTree { rows, omissions })
     }
 
-    /// Raises the least share until the tree fits. Returns that share, in percent, with the rows.
+    /// Raises the percent limit until the tree fits in `--top` rows or two screens. Returns the limit and the rows.
     fn rows_that_fit(&self, limits: &Limits) -> Result<(f64, Vec<TreeRow>), Error> {
         let most = limits.top.or(limits.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
         // With --top, the whole tree is tried first.
@@ -101,7 +102,7 @@ impl CallTree {
         let mut chosen = None;
         for percent in no_limit.into_iter().chain(PERCENT_LIMITS) {
             let rows = match self.rows_above(percent, self.stacks.total(), limits.top) {
-                // What is too large to build would not have fitted.
+                // The unpruned tree exceeded a size limit, so try a pruned one.
                 Err(_) if percent == 0.0 => continue,
                 rows => rows?,
             };
@@ -117,15 +118,16 @@ impl CallTree {
     }
 
     fn rows_above(&self, percent: f64, whole: Weight, top: Option<usize>) -> Result<Vec<TreeRow>, Error> {
-        /// Bottom-up, every chain ends in the same start-up code.
+        /// In a bottom-up tree, every chain of callers ends in the same start-up code. A chain is therefore cut this
+        /// many frames after its last fork.
         const LONGEST_TAIL: usize = 5;
-        let least = (whole.period as f64 * percent / 100.0).ceil() as u64;
+        let min_period = (whole.period as f64 * percent / 100.0).ceil() as u64;
         let most_rows = top.unwrap_or(usize::MAX);
         if !self.is_reversed {
-            return list_rows(&self.stacks, least, usize::MAX, most_rows);
+            return list_rows(&self.stacks, min_period, usize::MAX, most_rows);
         }
         let longest_tail = if percent > 0.0 { LONGEST_TAIL } else { usize::MAX };
-        list_rows(&self.stacks.reversed(least)?, least, longest_tail, most_rows)
+        list_rows(&self.stacks.reversed(min_period)?, min_period, longest_tail, most_rows)
     }
 }
 
@@ -138,21 +140,21 @@ struct Pending {
     tail: usize,
 }
 
-/// The branches that weigh at least `least`, depth first. Past `longest_tail` frames, a chain that does
-/// not fork again is cut. It stops as soon as it has more than `most_rows`.
+/// Lists the branches whose total period is at least `min_period`, depth first. A chain that does not fork again is cut
+/// after `longest_tail` frames. The listing stops as soon as it has more than `most_rows` rows.
 fn list_rows(
     stacks: &Stacks,
-    least: u64,
+    min_period: u64,
     longest_tail: usize,
     most_rows: usize,
 ) -> Result<Vec<TreeRow>, Error> {
     const MOST_BYTES: u64 = 1_000_000_000;
-    /// Roughly what a row takes in a sheet, and each level of its indent.
+    /// Estimates of the memory that one row needs when it is laid out for output, and that each level of indent adds.
     const ROW_BYTES: usize = 400;
     const INDENT_BYTES: usize = 5;
     let branches = &stacks.tree.branches;
-    let is_shown = |branch: &usize| branches[*branch].total.period >= least;
-    let has_fork_below = forks_below(&stacks.tree, least);
+    let is_shown = |branch: &usize| branches[*branch].total.period >= min_period;
+    let has_fork_below = forks_below(&stacks.tree, min_period);
     let shown_children =
         |parent| stacks.children_by_weight(parent).into_iter().filter(is_shown).collect::<Vec<_>>();
     let root = |branch| Pending { branch, depth: 0, forks: Vec::new(), tail: 0 };
@@ -173,7 +175,7 @@ fn list_rows(
             children = shown_children(only);
         }
         let name = stacks.label(branch).name.clone();
-        // Each child waits its turn with an indent of its own.
+        // Each child in `pending` holds its own copy of `forks`, so count those bytes too.
         bytes += ROW_BYTES + name.len() + (INDENT_BYTES + children.len()) * forks.len();
         size::check(bytes as u64, MOST_BYTES, "bytes in a call tree")?;
         let indent = if depth == 0 { vec![false] } else { forks.clone() };
@@ -206,9 +208,9 @@ fn list_rows(
     Ok(rows)
 }
 
-/// By branch: whether it or a branch below it has several children that weigh at least `least`.
-fn forks_below(tree: &Tree, least: u64) -> Vec<bool> {
-    let is_shown = |branch: &usize| tree.branches[*branch].total.period >= least;
+/// By branch: whether it or a descendant has several children whose total period is at least `min_period`.
+fn forks_below(tree: &Tree, min_period: u64) -> Vec<bool> {
+    let is_shown = |branch: &usize| tree.branches[*branch].total.period >= min_period;
     let mut has_fork = vec![false; tree.branches.len()];
     for index in (1..tree.branches.len()).rev().filter(is_shown) {
         has_fork[index] |= tree.children(index).filter(is_shown).count() > 1;

@@ -1,4 +1,4 @@
-//! A profile that is explored step by step: what the user has picked of it, and the views of that.
+//! The model behind the terminal UI: the measure, threads and time range that the user has picked, and their views.
 //!
 //! The samples are added up once, by state, thread and time. Picking threads or a time then takes no further pass.
 
@@ -18,7 +18,7 @@ use crate::query::{Filter, Group, Key, Measure, Order, Query, Selection, Tally, 
 use crate::{Error, trust};
 
 const KEYS: [Key; 3] = [Key::STATE, Key::TID, Key::TIME];
-/// How finely the time of a finished recording can be picked.
+/// A finished recording is divided into at most this many time steps. The user picks whole steps.
 const STEPS: usize = 100;
 const SECOND: u64 = 1_000_000_000;
 pub const RECENT_SECONDS: u64 = 5;
@@ -35,11 +35,11 @@ pub struct Picks {
     pub measure: usize,
     pub tids: Vec<u32>,
     pub time: Option<Range<u64>>,
-    /// Only the last few seconds.
+    /// Show only the last `RECENT_SECONDS`, unless `time` is set.
     pub is_recent: bool,
 }
 
-/// The samples that came each time that the recording grew.
+/// The samples that one call of `add_new_samples` added.
 struct Part {
     first_block: usize,
     tally: Tally,
@@ -63,7 +63,7 @@ struct CachedTimeline {
 pub struct Explorer {
     source: Source,
     query: Query,
-    /// Picked times are multiples of this.
+    /// The length of a time step, in nanoseconds. Picked times are multiples of it.
     step: u64,
     parts: Vec<Part>,
     /// How many of the profile's blocks the parts cover.
@@ -114,7 +114,7 @@ impl Explorer {
     }
 
     /// Reads what has been recorded since the last call, and returns whether the views have changed.
-    /// While paused, they do not.
+    /// While paused, it still reads, but leaves the views as they are.
     pub fn poll(&mut self, is_paused: bool) -> Result<bool, Error> {
         let Source::Live(feed) = &mut self.source else { return Ok(false) };
         if !feed.poll(Duration::ZERO)? || is_paused {
@@ -136,7 +136,8 @@ impl Explorer {
         let part = Part { first_block: self.blocks, tally: Tally::of(&selection, &KEYS)? };
         self.blocks = selection.blocks.end;
         self.parts.push(part);
-        // The window of recent time moves, so all parts are gone through again. Otherwise only the new one is.
+        // The window of recent time moves, so every part must be filtered again. Without that window, only the new part
+        // must.
         let tallies = if self.picks.is_recent {
             self.picked_from(0)
         } else {
@@ -153,7 +154,7 @@ impl Explorer {
         self.query.select(self.profile())
     }
 
-    /// For showing the frames of the picked measure. It has no filters, since the tally has applied those.
+    /// A selection for displaying the picked measure's frames. It has no filters, since the tally has applied those.
     pub fn selection(&self) -> Option<Selection<'_>> {
         let filter = Filter { events: self.query.filter.events.clone(), ..Filter::default() };
         let mut selection = Query { filter, ..self.query.clone() }.select(self.profile()).ok()?;
@@ -181,7 +182,7 @@ impl Explorer {
         self.picks.time.clone()
     }
 
-    /// What is picked of the parts from this one on, by state alone.
+    /// For each part from `first_part` on: its samples of the picked threads and time, grouped by state only.
     fn picked_from(&self, first_part: usize) -> Vec<Tally> {
         let time = self.picked_time().unwrap_or(0..u64::MAX);
         let tids = &self.picks.tids;
@@ -214,7 +215,7 @@ impl Explorer {
         &self.views.tally
     }
 
-    /// Of all that is picked.
+    /// The total weight of the picked samples.
     pub fn weight(&self) -> Weight {
         self.measure().map(|measure| self.tally().kept(&measure)).unwrap_or_default()
     }
@@ -283,12 +284,12 @@ impl Explorer {
             selection.blocks.start = first_part.map_or(0, |part| part.first_block);
             selection.filter.time = Some(span.start..u64::MAX);
         }
-        let steps_a_column =
+        let steps_per_column =
             (span.end - span.start).div_ceil(self.step).div_ceil(columns.max(1) as u64).max(1);
         let tallies: Vec<_> =
             self.parts.iter().map(|part| &part.tally).filter(|tally| tally.end >= span.start).collect();
         let measure = selection.measures.get(self.picks.measure)?;
-        Timeline::of_tallies(&selection, &tallies, measure, span, steps_a_column * self.step).ok()
+        Timeline::of_tallies(&selection, &tallies, measure, span, steps_per_column * self.step).ok()
     }
 
     /// The query that selects what is picked.

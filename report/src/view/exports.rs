@@ -7,7 +7,7 @@ use crate::profile::Profile;
 use crate::query::{Key, Query, Tally};
 
 impl Query {
-    /// Each distinct stack by thread, thread's name and state, for every measure.
+    /// A tally of every measure by stack, thread, thread name and state.
     pub fn stacks_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
         let selection = self.select_for_sharing(profile)?;
         let tally = selection.tally(&[Key::TID, Key::COMM, Key::STATE])?;
@@ -23,7 +23,7 @@ impl Query {
 
     /// The samples of one measure, if they are few enough to be sorted by thread in memory.
     pub fn samples_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
-        /// This many make a file of over 500 MB.
+        /// A Firefox profile with this many samples is over 500 MB.
         const MOST_SAMPLES: u64 = 20_000_000;
         let mut selection = self.select_for_sharing(profile)?;
         let measure = selection.keep_one_measure()?;

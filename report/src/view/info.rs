@@ -14,13 +14,15 @@ use crate::trust::{all_notes, lost_samples};
 pub struct EventInfo<'a> {
     pub event: &'a Event,
     pub samples: u64,
+    /// The sum of the samples' periods.
     pub period: u64,
+    /// The event's own count. `None` if it is unknown, or if there are several recordings.
     pub counted: Option<u64>,
-    /// From 0 to 1, if it had to share the hardware counters.
+    /// The fraction of the time, from 0 to 1, that the event had a hardware counter, if it was multiplexed.
     pub share_on_counter: Option<f64>,
 }
 
-/// Scripts see these names, in snake case.
+/// These names appear in machine-readable output, in snake case. `predicate` says what each means.
 #[derive(Clone, Copy, Debug)]
 pub enum ProblemKind {
     Unnamed,
@@ -32,7 +34,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    /// Continues "5% of samples".
+    /// The end of a sentence that starts with, for example, "5% of samples".
     pub fn predicate(self) -> &'static str {
         match self {
             Self::Unnamed => "are unnamed",
@@ -65,10 +67,12 @@ pub struct Info<'a> {
     pub profile: &'a Profile,
     pub samples: u64,
     pub lost_samples: u64,
+    /// The number of samples for each reason why unwinding ended.
     pub ends: BTreeMap<StackEnd, u64>,
     pub events: Vec<EventInfo<'a>>,
     /// Busiest first.
     pub binaries: Vec<BinaryInfo<'a>>,
+    /// In nanoseconds.
     pub duration: u64,
 }
 
@@ -83,7 +87,8 @@ struct Counts {
     cut: BTreeMap<StackEnd, u64>,
 }
 
-/// The last entries that were counted for a binary, so that each counts once however many frames it has there.
+/// The indices of the last tally entries that were counted for a binary. They keep an entry with several frames in the
+/// binary from counting more than once.
 #[derive(Clone, Copy, Default)]
 struct LastCounted {
     unnamed_caller: Option<usize>,
@@ -91,7 +96,7 @@ struct LastCounted {
 }
 
 impl Query {
-    /// Its notes include those that are too small for other views to open with.
+    /// Unlike other views, this includes the notes that affect only a tiny share of the samples.
     pub fn info<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Info<'a>>, Error> {
         let selection = self.select(profile)?;
         let tally = selection.tally(&[])?;
@@ -105,7 +110,7 @@ impl Query {
 }
 
 impl<'a, View> Answer<'a, View> {
-    /// About the same samples.
+    /// The `Info` for the samples of this answer.
     pub fn info(&self) -> Info<'a> {
         Info::new(&self.selection, &self.tally)
     }
@@ -177,11 +182,11 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
             } else if !address.is_named() && counted.unnamed_caller.replace(index) != Some(index) {
                 counts.unnamed_callers += samples;
             }
-            let step = profile.node(node.parent).map(|caller| caller.method);
-            if step == Some(UnwindMethod::ReadLater) && node.method != UnwindMethod::ReadLater {
+            let caller_method = profile.node(node.parent).map(|caller| caller.method);
+            if caller_method == Some(UnwindMethod::ReadLater) && node.method != UnwindMethod::ReadLater {
                 counts.read_later += samples;
             }
-            if step == Some(UnwindMethod::FramePointer)
+            if caller_method == Some(UnwindMethod::FramePointer)
                 && counted.frame_pointer_step.replace(index) != Some(index)
             {
                 counts.by_frame_pointer += samples;

@@ -13,6 +13,7 @@ use crate::query::{Group, Key, Query, Tally};
 const SECOND: u64 = 1_000_000_000;
 
 pub struct Interval {
+    /// In nanoseconds since the start of the recording.
     pub time: Range<u64>,
     pub tables: Tables,
 }
@@ -32,7 +33,8 @@ impl Intervals {
         !self.open.entries.is_empty()
     }
 
-    /// Adds up the new samples, and hands over each interval that is over. `closes_all` says that all are.
+    /// Adds up the new samples, and calls `each` for every interval that has ended.
+    /// With `closes_all`, the intervals that are still open are treated as ended too.
     pub fn advance<E: From<Error>>(
         &mut self,
         query: &Query,

@@ -1,12 +1,12 @@
 //! Answers to a query, as numbers that are not laid out yet.
 //!
-//! Each view adds a method to `Query`. That selects and tallies the samples, checks the `size` of what it would
-//! build, and returns an `Answer`, which brings the notes on trust with it.
+//! Each view adds a method to `Query`. The method selects and tallies the samples, and checks the limits in `size`.
+//! It returns an `Answer`, which includes the notes (warnings about the data's quality) from `trust`.
 //!
 //! - Rows: `table` (and `side_by_side` for several events), `threads`, `timeline`, `annotate`, `info` and `summary`.
 //! - Stacks, merged in a `tree`: `stacks` (and `reversed`), `neighbours`, `call_tree` and `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
-//! - Two keep their sums from one call to the next: `intervals` for `--follow`, and `explorer` for the terminal UI.
+//! - Two views keep state between calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
 pub mod annotate;
 pub mod call_tree;
@@ -34,7 +34,7 @@ use crate::trust;
 
 pub use tree::Tree;
 
-/// A view, with the samples that it was made from and the doubts about them.
+/// A view, with the samples that it was made from and the warnings about their quality.
 pub struct Answer<'a, View> {
     pub selection: Selection<'a>,
     pub tally: Tally,
@@ -47,7 +47,7 @@ impl<'a, View> Answer<'a, View> {
         Self { notes: trust::notes(&selection, &tally), selection, tally, view }
     }
 
-    /// Only for a view of one measure. The others may have none.
+    /// The measure of a single-measure view. Other views may have no measure, and then this panics.
     pub fn measure(&self) -> &Measure {
         &self.selection.measures[0]
     }

@@ -13,11 +13,11 @@ use crate::query::lookup::{functions_called, not_in_samples};
 use crate::query::{Query, Weight};
 
 pub struct Neighbours {
-    /// The functions that the name stands for, taken as one.
+    /// The functions that match the requested name. They are treated as one function.
     pub names: Vec<Arc<str>>,
     pub own: Weight,
     pub total: Weight,
-    /// Heaviest first. A sample counts once for each, however deep the recursion.
+    /// Heaviest first. A sample counts once for each caller or callee, however deep the recursion.
     pub callers: Vec<(Arc<str>, Weight)>,
     pub callees: Vec<(Arc<str>, Weight)>,
 }
@@ -41,7 +41,7 @@ impl Query {
     }
 }
 
-/// A weight to which a recursive call adds nothing.
+/// Sums the totals of the visited branches, but skips those nested in another, so that recursion counts once.
 #[derive(Default)]
 struct OutermostSum {
     weight: Weight,

@@ -1,4 +1,4 @@
-//! Stacks turned round: innermost frames first, and their callers above them.
+//! Reverses a tree of stacks: the innermost frames become the roots, and their callers become their children.
 
 use super::Tree;
 use super::size::{MOST_ADDED_FRAMES, check};
@@ -14,9 +14,9 @@ struct PartialStack {
 }
 
 impl Stacks {
-    /// Stacks share their outer frames and not their inner ones, so the whole of this tree can be vast. A branch
-    /// that weighs less than `least` therefore gets no callers.
-    pub fn reversed(&self, least: u64) -> Result<Self, Error> {
+    /// Stacks share outer frames far more than inner ones, so the full reversed tree can be huge. To bound it, a branch
+    /// whose total period is under `min_period` gets no callers.
+    pub fn reversed(&self, min_period: u64) -> Result<Self, Error> {
         let branches = &self.tree.branches;
         let mut innermost = Vec::new();
         for (index, branch) in branches.iter().enumerate().filter(|(_, branch)| branch.own.samples > 0) {
@@ -33,11 +33,12 @@ impl Stacks {
                 }
                 later.branch == earlier.branch
             });
-            for alike in partials.chunk_by(|a, b| branches[a.branch].label == branches[b.branch].label) {
-                let child = tree.child(parent, branches[alike[0].branch].label);
-                let is_thin = alike.iter().map(|partial| partial.weight).sum::<Weight>().period < least;
+            for same_label in partials.chunk_by(|a, b| branches[a.branch].label == branches[b.branch].label) {
+                let child = tree.child(parent, branches[same_label[0].branch].label);
+                let is_thin =
+                    same_label.iter().map(|partial| partial.weight).sum::<Weight>().period < min_period;
                 let mut callers = Vec::new();
-                for &PartialStack { branch, weight } in alike {
+                for &PartialStack { branch, weight } in same_label {
                     match branches[branch].parent {
                         caller if caller == Tree::ROOT || is_thin => tree.branches[child].own += weight,
                         caller => callers.push(PartialStack { branch: caller, weight }),

@@ -1,4 +1,4 @@
-//! Several events in one table, with the metrics that they allow.
+//! Several events in one table, with the metrics that can be computed from them.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::table::Tables;
 use crate::metric::{CLOCK, Formula, METRICS};
 use crate::query::{Key, Selection, Value, Weight};
 
-/// With fewer samples of either event, a ratio is uncertain by more than a quarter.
+/// With fewer samples of each event, a ratio's standard error is over 25%.
 const FEWEST_SAMPLES: u64 = 30;
 
 pub struct SideBySide {
@@ -48,8 +48,8 @@ fn name_in_formulas(event: &Event) -> Option<&str> {
     if event.kind == EventKind::CpuTime { Some(CLOCK) } else { event.generic_name.as_deref() }
 }
 
-/// A ratio needs events of one scope: instructions:u over cycles:k would mean nothing, nor would one type of core over
-/// all types.
+/// A ratio needs events that cover the same modes and the same type of core. For example, instructions:u divided by
+/// cycles:k would mean nothing.
 fn have_same_scope(a: &Event, b: &Event) -> bool {
     a.user == b.user && a.kernel == b.kernel && a.core_type == b.core_type
 }
@@ -59,7 +59,7 @@ fn ratios(selection: &Selection) -> Vec<Ratio> {
     let input = |name| Some((name, events.iter().position(|event| name_in_formulas(event) == Some(name))?));
     let mut ratios = Vec::new();
     for metric in METRICS.iter() {
-        // With a choice of formulas, a column could mean something else in each row.
+        // Skip metrics with alternative formulas: different rows could end up using different ones.
         let [formula] = &metric.formulas[..] else { continue };
         let Some(inputs) = formula.events().map(input).collect::<Option<Vec<_>>>() else { continue };
         if inputs.array_windows().all(|[(_, a), (_, b)]| have_same_scope(events[*a], events[*b])) {
@@ -73,7 +73,7 @@ impl Answer<'_, Tables> {
     /// Whether one joined table reads better than one for each event.
     pub fn suits_side_by_side(&self) -> bool {
         let Tables { keys, by_measure, .. } = &self.view;
-        // Blocked time has its own functions, and is better read apart.
+        // Blocked time is spent in other functions than the other events, so it gets a separate table.
         by_measure.len() > 1
             && keys.first() != Some(&Key::TIME)
             && by_measure.iter().all(|table| table.heading_keys == 0 && !table.measure.has_blocked_time())

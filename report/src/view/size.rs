@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::query::{Measure, Selection, Tally};
 
-/// How many frames a tree may hold beyond the profile's own. This many take about 1 GB.
+/// How many more frames a tree may hold than the profile does. This many take about 1 GB.
 pub(super) const MOST_ADDED_FRAMES: u64 = 16_000_000;
 
 /// `what` names the things that are counted, for the error.
@@ -11,7 +11,8 @@ pub fn check(amount: u64, limit: u64, what: &'static str) -> Result<(), Error> {
     if amount <= limit { Ok(()) } else { Err(Error::TooLarge { limit, what }) }
 }
 
-/// Each group of a tally, such as a thread, gets its own copy of the stacks that it shares with others.
+/// In a tree that is split by a tally's groups, such as threads, each group gets a copy of the frames that it shares
+/// with other groups. Fails if there would be more than `MOST_ADDED_FRAMES` copies.
 pub fn check_copies(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
     if tally.groups().len() < 2 {
         return Ok(());

@@ -13,7 +13,7 @@ use crate::query::{Entry, Group, Key, Measure, NO_STACK, Query, Selection, Split
 
 pub const TRUNCATED: &str = "[truncated]";
 
-/// What stands for the frames that a stack lacks.
+/// The placeholder name for a stack's missing frames. `None` if the stack is complete.
 pub fn missing_part(profile: &Profile, stack: StackId) -> Option<&'static str> {
     profile.node(stack).map_or(Some(NO_STACK), |node| (node.end != StackEnd::Root).then_some(TRUNCATED))
 }
@@ -39,7 +39,7 @@ pub struct Label {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub split: Split,
-    /// Whether a function is two labels where it is inlined in some places and called in others.
+    /// Whether a function's inlined and non-inlined frames get separate labels.
     pub tells_inlined_apart: bool,
 }
 
@@ -47,7 +47,7 @@ impl Shape {
     /// All threads together.
     pub const MERGED: Self = Self { split: Split::Merged, tells_inlined_apart: false };
 
-    /// What the tally must be by.
+    /// The keys that a tally needs to be grouped by for this shape.
     pub fn keys(self) -> Vec<Key> {
         match self.split {
             Split::Merged => vec![Key::STATE],
@@ -88,7 +88,7 @@ fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
     }
 }
 
-/// The label of what a group's stacks stand on, unless all are merged.
+/// The name of the pseudo-frame at the root of a group's stacks: its thread. `None` if threads are merged.
 fn base_name(selection: &Selection, group: Group, split: Split) -> Option<Arc<str>> {
     match split {
         Split::Merged => None,
@@ -101,7 +101,7 @@ fn base_name(selection: &Selection, group: Group, split: Split) -> Option<Arc<st
 }
 
 impl Query {
-    /// Every distinct stack of one measure, for sharing.
+    /// Every distinct stack of one measure. Command arguments and process titles are hidden: see `query::sharing`.
     pub fn folded_stacks<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
         let shape = Shape { split: self.transforms.split, tells_inlined_apart: false };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
@@ -111,7 +111,7 @@ impl Query {
         Ok(answer)
     }
 
-    /// The stacks of one measure, and its CPU time without samples, for sharing.
+    /// The stacks of one measure, and its CPU time without samples. Arguments and titles are hidden here too.
     pub fn flame_graph<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
         let shape = Shape { split: self.transforms.split, tells_inlined_apart: true };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
@@ -197,7 +197,7 @@ impl Stacks {
 
     /// The least period that a branch needs to be drawn in a flame graph.
     pub fn thinnest_drawn(&self) -> u64 {
-        /// That is a tenth of a pixel.
+        /// The share of the graph's width that is about a tenth of a pixel.
         const SHARE: f64 = 1e-4;
         ((self.total().period as f64 * SHARE) as u64).max(1)
     }

@@ -2,15 +2,15 @@
 
 use distrs::{Normal, StudentsT};
 
-/// The chance that any row of a whole comparison is flagged wrongly.
+/// The family-wise error rate: the chance that a comparison reports any significant change where there is none.
 pub const FAMILY_ERROR: f64 = 0.01;
 
 /// A sum of samples, with how uncertain it is.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
-    /// Of the samples' periods.
+    /// The sum of the samples' periods.
     pub sum: f64,
-    /// The sum of their squares, since samples arrive by chance.
+    /// The variance of `sum`. Samples are modelled as a Poisson process, so this is the sum of the squared periods.
     pub variance: f64,
 }
 
@@ -22,12 +22,13 @@ impl std::ops::AddAssign for Cost {
 }
 
 impl Cost {
-    /// The period that equal samples would need, to have this sum and this variance.
+    /// The typical sample period: the one that gives this sum and this variance if every sample has the same period.
     pub fn usual_period(&self) -> Option<f64> {
         (self.sum > 0.0 && self.variance > 0.0).then(|| self.variance / self.sum)
     }
 
-    /// Byar's limit, `z` standard deviations away, for the Poisson count of those equal samples.
+    /// A confidence limit of `sum`, `z` standard deviations away: the lower limit if `z` is negative.
+    /// It is Byar's approximation for a Poisson count, applied to the count `sum / usual_period`.
     fn limit(&self, z: f64) -> f64 {
         let Some(period) = self.usual_period() else { return 0.0 };
         let count = self.sum / period;
@@ -39,7 +40,7 @@ impl Cost {
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
     pub cost: Cost,
-    /// What a sample of that recording stands for. It bounds the cost that a row without samples could still have.
+    /// The recording's typical sample period. It bounds the true cost that a row without samples could have.
     pub usual_period: f64,
 }
 
@@ -57,18 +58,20 @@ impl Difference {
         self.new - self.old
     }
 
+    /// Whether the change is statistically significant: its confidence interval excludes zero.
     pub fn is_sure(&self) -> bool {
         self.low > 0.0 || self.high < 0.0
     }
 }
 
+/// The statistics of one row over the old runs, or over the new runs.
 struct Side {
     runs: f64,
     mean: f64,
-    /// How far the true mean may lie below and above, by sampling alone.
+    /// How far the true mean may lie below and above `mean`, counting sampling error only.
     below: f64,
     above: f64,
-    /// Between runs.
+    /// The variance of the cost between runs. `None` if there is only one run.
     variance: Option<f64>,
 }
 
@@ -95,7 +98,7 @@ impl Side {
     }
 }
 
-/// The interval is widened for being one of `rows`, by Bonferroni's rule.
+/// Compares the mean costs. `rows` is the number of comparisons that share `FAMILY_ERROR` (Bonferroni correction).
 pub fn compare(old: &[Observation], new: &[Observation], rows: usize) -> Difference {
     let confidence = 1.0 - FAMILY_ERROR / 2.0 / rows.max(1) as f64;
     let z = Normal::ppf(confidence, 0.0, 1.0);
@@ -104,11 +107,15 @@ pub fn compare(old: &[Observation], new: &[Observation], rows: usize) -> Differe
     let between_runs = old.variance.or(new.variance).map_or(0.0, |either| {
         let variance_of_mean = |side: &Side| side.variance.unwrap_or(either) / side.runs;
         let (a, b) = (variance_of_mean(&old), variance_of_mean(&new));
-        let freedom = match old.variance.and(new.variance) {
+        let degrees_of_freedom = match old.variance.and(new.variance) {
             Some(_) => (a + b).powi(2) / (a * a / (old.runs - 1.0) + b * b / (new.runs - 1.0)),
             None => old.runs + new.runs - 2.0,
         };
-        if a + b > 0.0 { StudentsT::ppf(confidence, freedom.max(1.0)) * (a + b).sqrt() } else { 0.0 }
+        if a + b > 0.0 {
+            StudentsT::ppf(confidence, degrees_of_freedom.max(1.0)) * (a + b).sqrt()
+        } else {
+            0.0
+        }
     });
     let change = new.mean - old.mean;
     let (below, above) = (new.below.hypot(old.above), new.above.hypot(old.below));
@@ -129,14 +136,16 @@ mod tests {
         [2.0, 1.5, 1.0].into_iter().chain((1..=60).map(|rank| 0.05 / f64::from(rank))).collect()
     }
 
-    struct Dice(u64);
+    /// A linear congruential random number generator.
+    struct Random(u64);
 
-    impl Dice {
+    impl Random {
         fn uniform(&mut self) -> f64 {
             self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             ((self.0 >> 11) as f64 + 0.5) / (1u64 << 53) as f64
         }
 
+        /// Simulates sampling at `hz` for `seconds` as a Poisson process, and returns the number of samples.
         fn count(&mut self, seconds: f64, hz: f64) -> f64 {
             let mut time = 0.0;
             let arrivals = std::iter::repeat_with(|| {
@@ -146,17 +155,17 @@ mod tests {
             arrivals.take_while(|time| *time < seconds).count() as f64
         }
 
-        /// By function, then by run. Each run spends equal times at each of the rates. It is also slower or
-        /// faster as a whole, by about `wobble`.
+        /// Simulates recordings. The result is indexed by function, then by run. Each run spends equal times at each of
+        /// the sampling rates. Its duration varies at random, with a relative standard deviation of `run_noise`.
         fn record(
             &mut self,
             seconds: &[f64],
             rates: &[f64],
             runs: usize,
-            wobble: f64,
+            run_noise: f64,
         ) -> Vec<Vec<Observation>> {
             let speeds: Vec<_> =
-                (0..runs).map(|_| 1.0 + wobble * Normal::ppf(self.uniform(), 0.0, 1.0)).collect();
+                (0..runs).map(|_| 1.0 + run_noise * Normal::ppf(self.uniform(), 0.0, 1.0)).collect();
             let usual_period = rates.iter().map(|hz| 1.0 / hz).sum::<f64>() / rates.len() as f64;
             let mut observe = |seconds: f64| {
                 let mut cost = Cost::default();
@@ -174,11 +183,13 @@ mod tests {
     }
 
     /// The rows that each of 200 comparisons flags.
-    fn trials(new: &[f64], new_rates: &[f64], runs: usize, wobble: f64) -> Vec<Vec<usize>> {
-        let mut dice = Dice(1);
+    fn trials(new: &[f64], new_rates: &[f64], runs: usize, run_noise: f64) -> Vec<Vec<usize>> {
+        let mut random = Random(1);
         let trial = |_| {
-            let (before, after) =
-                (dice.record(&profile(), &[999.0], runs, wobble), dice.record(new, new_rates, runs, wobble));
+            let (before, after) = (
+                random.record(&profile(), &[999.0], runs, run_noise),
+                random.record(new, new_rates, runs, run_noise),
+            );
             (0..new.len()).filter(|row| compare(&before[*row], &after[*row], new.len()).is_sure()).collect()
         };
         (0..200).map(trial).collect()

@@ -1,4 +1,4 @@
-//! The few figures that a recording ends with.
+//! The figures of the summary that is printed when recording ends.
 
 use precord_format::StackEnd;
 
@@ -10,12 +10,12 @@ use crate::query::{Key, Measure, Order, Query, Selection, Tally, Value};
 use crate::trust::lost_samples;
 
 pub struct Summary {
-    /// Without those of blocked time, whose number means nothing.
+    /// Excludes samples of blocked time, which are not taken at a rate.
     pub samples: u64,
     pub lost_samples: u64,
-    /// Of the first measure that has samples.
+    /// For the first measure that has samples: the percentage of them that were unwound to the root.
     pub complete_stacks_percent: Option<f64>,
-    /// The busiest by that measure, with their shares in percent.
+    /// The functions with the highest own cost in that measure, with their shares in percent.
     pub functions: Vec<(Value, f64)>,
 }
 

@@ -1,4 +1,4 @@
-//! Rows by any mix of keys, with what each cost by itself and with all that it called.
+//! Tables grouped by any combination of keys. Each row has its own ("self") cost and its total, with callees.
 
 use std::cmp::Ordering;
 
@@ -15,10 +15,10 @@ use crate::query::{Group, Key, Measure, Order, Query, Selection, State, Tally, V
 pub struct Row {
     /// One for each of the table's keys, in their order.
     pub values: Vec<Value>,
-    /// What the keys picked. Unlike `values`, it tells two threads with one tid apart.
+    /// The raw number that each key picked. Unlike `values`, it distinguishes two threads with the same tid.
     pub identity: Vec<u64>,
     pub own: Weight,
-    /// Of the samples that have it anywhere in their stacks. Recursion counts once.
+    /// The weight of the samples that match the row in any frame of their stacks. Recursion counts once.
     pub total: Weight,
 }
 
@@ -33,7 +33,7 @@ pub struct Section {
 pub struct Table {
     pub measure: Measure,
     pub keys: Vec<Key>,
-    /// How many of the keys, from the first, head the sections.
+    /// How many of the leading keys are shown in the sections' headings. It is 0 if the table is not grouped.
     pub heading_keys: usize,
     pub sections: Vec<Section>,
 }
@@ -50,7 +50,7 @@ impl Query {
         let selection = self.select(profile)?;
         let keys = complete_keys(&selection, &self.keys)?;
         let mut tally = selection.tally(&keys)?;
-        // Time without samples cannot be placed in time.
+        // Unsampled CPU time has no timestamps, so a table by time gets no rows for it.
         if !keys.contains(&Key::TIME) {
             tally = tally.with_unsampled(&selection);
         }
@@ -71,7 +71,7 @@ impl Tables {
 }
 
 impl Row {
-    /// The cost that the order goes by.
+    /// The cost that `order` sorts by.
     pub fn cost(&self, order: Order) -> Weight {
         if order == Order::Total { self.total } else { self.own }
     }
@@ -89,7 +89,7 @@ fn check_fields(profile: &Profile, keys: &[Key]) -> Result<(), Error> {
     Ok(())
 }
 
-/// Drops repeats and adds the keys' labels. Without any keys, it gives the default ones.
+/// Removes duplicate keys and adds each key's `label` key. Returns the default keys if `wanted` is empty.
 pub(super) fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec<Key>, Error> {
     check_fields(selection.profile, wanted)?;
     let mut keys = Vec::new();
@@ -113,12 +113,14 @@ pub(super) fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec
     Ok(keys)
 }
 
-/// Numbers the distinct values that the keys of frames pick.
+/// Assigns a number, the label, to each distinct combination of values that the `Pick::OfFrame` keys give.
 struct Labels<'a> {
     profile: &'a Profile,
     picks: Vec<fn(&Profile, LocationId) -> u64>,
+    /// Each location's label, or `u32::MAX` if it has not been computed yet.
     by_location: Vec<u32>,
     ids: HashMap<Vec<u64>, u32>,
+    /// By label.
     values: Vec<Vec<u64>>,
 }
 
@@ -143,20 +145,20 @@ impl<'a> Labels<'a> {
     }
 
     fn of(&mut self, location: LocationId) -> u32 {
-        let known = &mut self.by_location[location.0 as usize];
-        if *known == u32::MAX {
+        let cached_label = &mut self.by_location[location.0 as usize];
+        if *cached_label == u32::MAX {
             let values = self.picks.iter().map(|pick| pick(self.profile, location)).collect();
-            *known = *self.ids.entry(values).or_insert_with_key(|values| {
+            *cached_label = *self.ids.entry(values).or_insert_with_key(|values| {
                 self.values.push(values.clone());
                 self.values.len() as u32 - 1
             });
         }
-        *known
+        *cached_label
     }
 }
 
 impl Table {
-    /// The tally must be by these keys, and no others.
+    /// The tally must be grouped by exactly these keys.
     pub(super) fn new(
         selection: &Selection,
         tally: &Tally,
@@ -187,7 +189,7 @@ impl Table {
         self.sections.iter().flat_map(|section| &section.rows)
     }
 
-    /// `None` if the table is not by that key.
+    /// `None` if `key` is not one of the table's keys.
     pub fn value<'a>(&self, row: &'a Row, key: &Key) -> Option<&'a Value> {
         row.values.get(self.keys.iter().position(|own| own == key)?)
     }
@@ -252,7 +254,7 @@ fn add_up(tree: &Tree, top: usize, sums: &mut [LabelSum]) -> Vec<usize> {
     met
 }
 
-/// `of_frame` has what the keys of frames picked, in their order.
+/// `of_frame` holds the values of the `Pick::OfFrame` keys, in the order of `keys`.
 fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: LabelSum) -> Row {
     let mut of_frame = of_frame.iter().copied();
     let picked = |key: &Key| match key.pick {
@@ -264,7 +266,8 @@ fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: Lab
     Row { values, identity, own: sum.own, total: sum.total }
 }
 
-/// Its name stands in the column of functions, or else in the last. It belongs to no thread.
+/// A row for CPU time without samples. `name` goes in the function column, or in the last column if there is none.
+/// The other cells are empty. `number` counts these rows from 1.
 fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     let named = keys.iter().position(|key| *key == Key::SYM).unwrap_or(keys.len() - 1);
     let mut values = vec![Value::Empty; keys.len()];
@@ -275,7 +278,8 @@ fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     Row { values, identity, own: weight, total: weight }
 }
 
-/// A first key that has sections heads them, with its label if that comes next. Some key must be left for the rows.
+/// How many leading keys go in the section headings: the first key if it has a `section`, and its `label` key if that
+/// comes next. Returns 0 if that would leave no key for the rows.
 fn heading_keys(keys: &[Key]) -> usize {
     let count = match keys {
         [first, second, ..] if first.section.is_some() && first.label == Some(second) => 2,

@@ -1,4 +1,4 @@
-//! Threads side by side.
+//! A table with a row for each thread, or for each pool of threads with similar names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,19 +18,20 @@ pub struct ThreadRow {
     pub name: String,
     /// One, unless threads are merged by name.
     pub members: Vec<TaskId>,
+    /// The first member's start and the last member's end, in nanoseconds since the start of the recording.
     pub start: u64,
     pub end: u64,
-    /// The sum of the members' lives, within the filter's time.
+    /// The sum of the members' lifetimes within `--time`, in nanoseconds.
     pub lived: u64,
     /// By measure.
     pub weights: Vec<Weight>,
-    /// Nanoseconds, where they were recorded.
+    /// The nanoseconds spent in each state. `None` if the event that measures the state was not recorded.
     pub running: Option<u64>,
     pub waiting: Option<u64>,
     pub preempted: Option<u64>,
-    /// The busiest member's cost over the mean of all, by the first measure.
+    /// The busiest member's cost divided by the members' mean cost, in the first measure.
     pub imbalance: Option<f64>,
-    /// With their shares of this row, in percent.
+    /// The functions with the highest own cost, with their shares of this row in percent.
     pub functions: Vec<(Arc<str>, f64)>,
 }
 
@@ -86,7 +87,7 @@ impl Clocks {
                 .flat_map(Measure::events)
                 .find(|event| selection.profile[*event].kind == kind)
         };
-        // Blocked time is on no CPU.
+        // Samples of blocked time have no CPU, so `--cpu` filters them all out.
         let blocked_time =
             if selection.filter.cpus.is_empty() { of_kind(EventKind::BlockedTime) } else { None };
         Self { cpu_time: of_kind(EventKind::CpuTime), blocked_time }
@@ -131,7 +132,7 @@ fn thread_rows(selection: &Selection, tally: &Tally, is_merged: bool) -> Vec<Thr
 }
 
 impl ThreadRow {
-    /// `last_sample` is when a thread ends if neither it nor its recording has an end.
+    /// `last_sample` is the last sample's time. It is the thread's end if neither thread nor recording has ended.
     fn add_member(&mut self, selection: &Selection, task: TaskId, clocks: Clocks, last_sample: u64) {
         let thread = &selection.profile[task];
         let recording = &selection.profile.recordings[thread.recording];

@@ -1,4 +1,4 @@
-//! Activity over time, by thread.
+//! Activity over time, by thread. Time is divided into equal steps. Each thread has a lane, with a cell per step.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,13 +21,15 @@ pub struct Lane {
 }
 
 pub struct Timeline {
+    /// In nanoseconds since the start of the recording.
     pub start: u64,
+    /// The length of a step, in nanoseconds.
     pub interval: u64,
     /// All threads together, by step.
     pub all: Vec<Weight>,
     /// Busiest first. Threads without samples have lanes too.
     pub lanes: Vec<Lane>,
-    /// The period that fills a thread's cell: the whole interval for time, or else the most that any has.
+    /// The period at which a cell is drawn full: `interval` if the measure is a time, or else the largest of any cell.
     pub full: u64,
 }
 
@@ -55,7 +57,7 @@ impl Query {
     }
 }
 
-/// What the filter's time leaves of the recordings. `last_sample` is for one without an end.
+/// The recordings' time range, clipped to `--time`. `last_sample` is a time, and ends an unfinished recording.
 pub(super) fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
     let end = selection.profile.duration().unwrap_or(0).max(last_sample.saturating_add(1));
     selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
@@ -66,12 +68,12 @@ struct Activity {
     thread: TaskId,
     time: u64,
     weight: Weight,
-    /// Set for time off the CPU, which goes on into the next cells.
+    /// The sample, if it is of time off the CPU. Such a sample can span several cells.
     stretch: Option<Sample>,
 }
 
 impl Lane {
-    /// `step` is that of the activity's time, and `end_of` gives the time at which a step ends.
+    /// `step` is the step that contains `activity.time`, and `end_of` gives the time at which a step ends.
     fn add(&mut self, activity: &Activity, step: usize, end_of: impl Fn(usize) -> u64) {
         self.total += activity.weight;
         let last = self.cells.len() - 1;
@@ -81,13 +83,13 @@ impl Lane {
             return;
         };
         self.cells[first].samples += activity.weight.samples;
-        let mut done = 0;
+        let mut period_added = 0;
         for index in first..=last {
             let until_end =
                 if index < last { stretch.period_before(end_of(self.first + index)) } else { stretch.period };
-            self.cells[index] += Weight { period: until_end - done, samples: 0 };
-            done = until_end;
-            if done == stretch.period {
+            self.cells[index] += Weight { period: until_end - period_added, samples: 0 };
+            period_added = until_end;
+            if period_added == stretch.period {
                 break;
             }
         }
@@ -118,8 +120,9 @@ impl Timeline {
         })
     }
 
-    /// The same from tallies by state, thread and time, in steps that divide `interval`. That saves a pass
-    /// over the samples, unless there is time off the CPU, which has to be spread from its exact start.
+    /// Like `of_samples`, but from tallies by state, thread and time, whose time step must divide `interval`. That
+    /// saves a pass over the samples. If there is time off the CPU, it falls back to `of_samples`, which has exact
+    /// start times.
     pub(super) fn of_tallies(
         selection: &Selection,
         tallies: &[&Tally],
@@ -143,7 +146,7 @@ impl Timeline {
         })
     }
 
-    /// `activities` calls the function that it is given once for each.
+    /// `activities` must call its argument once for each activity.
     fn of(
         selection: &Selection,
         measure: &Measure,
@@ -216,7 +219,7 @@ impl Timeline {
         self.all.iter().map(|cell| cell.period).max().unwrap_or(0).max(1)
     }
 
-    /// The steps around the busiest one that are at least three quarters as busy.
+    /// The time range of the busiest step and the adjoining steps that have at least three quarters of its period.
     pub fn busiest(&self) -> Range<u64> {
         let peak = self.peak();
         let top = self.all.iter().position(|cell| cell.period == peak).unwrap_or(0);

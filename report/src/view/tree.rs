@@ -1,4 +1,4 @@
-//! Stacks, merged wherever their frames have the same labels. What a label is, each view decides.
+//! Stacks, merged wherever their frames have the same labels. A label is a number whose meaning each view defines.
 
 use foldhash::HashMap;
 use precord_format::{StackEnd, StackId};
@@ -11,7 +11,7 @@ pub struct Branch {
     pub parent: usize,
     pub label: u32,
     pub own: Weight,
-    /// With its children's. It is valid once the tree is finished.
+    /// `own` plus the children's totals. It is valid only after `Tree::finish`.
     pub total: Weight,
     /// In `first_child` and `next_sibling`, 0 means none: the root is nobody's child.
     first_child: u32,
@@ -101,8 +101,10 @@ impl Tree {
 pub struct TreeBuilder<'a> {
     selection: &'a Selection<'a>,
     pub tree: Tree,
-    /// By stack: (the branch that it was last added under, plus one; the branch that it led to).
-    known: Vec<(u32, u32)>,
+    /// A cache by stack: (the `top` that the stack was last added under, plus one; the branch at which it ended).
+    /// A first number of 0 means that the stack has not been added.
+    branch_by_stack: Vec<(u32, u32)>,
+    /// A scratch buffer for `add_stack`.
     path: Vec<StackId>,
 }
 
@@ -111,12 +113,14 @@ impl<'a> TreeBuilder<'a> {
         Self {
             selection,
             tree: Tree::default(),
-            known: vec![(0, 0); selection.profile.nodes.len()],
+            branch_by_stack: vec![(0, 0); selection.profile.nodes.len()],
             path: Vec::new(),
         }
     }
 
-    /// The branch at which a stack ends. It is fastest if all stacks under one `top` come together.
+    /// Adds a stack below the branch `top`, and returns the branch of its innermost frame. `label_of_end` may give a
+    /// label, such as `[truncated]`, to put before the outermost frame. It is fastest if calls with one `top` are
+    /// consecutive.
     pub fn add_stack(
         &mut self,
         top: usize,
@@ -126,8 +130,8 @@ impl<'a> TreeBuilder<'a> {
     ) -> usize {
         let (profile, stamp) = (self.selection.profile, top as u32 + 1);
         let mut branch = loop {
-            match (self.known[stack.0 as usize], profile.node(stack)) {
-                ((known, branch), _) if known == stamp => break branch as usize,
+            match (self.branch_by_stack[stack.0 as usize], profile.node(stack)) {
+                ((cached_stamp, branch), _) if cached_stamp == stamp => break branch as usize,
                 (_, Some(node)) => self.path.push(std::mem::replace(&mut stack, node.parent)),
                 (_, None) => {
                     break label_of_end(profile.end_of(stack))
@@ -139,7 +143,7 @@ impl<'a> TreeBuilder<'a> {
             for location in self.selection.locations(profile.nodes[stack.0 as usize].address) {
                 branch = self.tree.child(branch, label_of(location));
             }
-            self.known[stack.0 as usize] = (stamp, branch as u32);
+            self.branch_by_stack[stack.0 as usize] = (stamp, branch as u32);
         }
         branch
     }

@@ -1,4 +1,4 @@
-//! A call tree that is opened one step at a time.
+//! A call tree that is expanded lazily, one level at a time.
 
 use foldhash::HashMap;
 
@@ -6,15 +6,15 @@ use super::Tree;
 use super::stacks::Stacks;
 use crate::query::Weight;
 
-/// A sequence of calls, down from the roots or up from the innermost frames. Going up, one path is many of the
-/// tree's branches, and reversing the whole tree would cost far more than the few paths that are looked at.
+/// A sequence of calls, top-down from the roots or bottom-up from the innermost frames. A bottom-up path corresponds to
+/// many branches of the top-down tree. Following those on demand is far cheaper than reversing the whole tree.
 pub struct CallPath {
-    /// Of its last function.
+    /// The label of the path's last function.
     pub label: u32,
     pub own: Weight,
     pub total: Weight,
     is_bottom_up: bool,
-    /// The branches that it ends at, each with the weight that has come along the path.
+    /// The indices of the branches at which the path ends, each with the weight that it contributes to the path.
     members: Vec<(usize, Weight)>,
 }
 
@@ -39,7 +39,7 @@ impl CallPath {
             .collect()
     }
 
-    /// Heaviest first.
+    /// Makes one path for each distinct label among `members`, heaviest first.
     fn gather(
         stacks: &Stacks,
         members: impl Iterator<Item = (usize, Weight)>,

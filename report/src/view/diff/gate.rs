@@ -1,26 +1,30 @@
-//! `--fail-above`: whether anything has surely grown by more than a share of the old total.
+//! `--fail-above`: whether a total or a row has grown by more than a percentage of the old total.
+//! Growth counts only if its whole confidence interval is above that limit.
 
 use precord_format::Unit;
 
 use super::{Diff, Total};
 use crate::query::Value;
 
+/// What has grown: a total, given by its name, or a row, given by the values of its keys.
 pub enum Subject<'a> {
     Total(&'a str),
     Row(&'a [Value]),
 }
 
+/// A growth that is over the limit.
 pub struct Excess<'a> {
     pub subject: Subject<'a>,
     pub unit: Unit,
-    /// The lower end of the growth's interval.
+    /// The lower end of the growth's confidence interval, in `unit`.
     pub growth: f64,
+    /// The largest growth that passes, in `unit`.
     pub allowed: f64,
 }
 
 pub struct Verdict<'a> {
     pub limit_percent: f64,
-    /// The totals that were judged, beside the rows.
+    /// The totals that were checked in addition to the rows.
     pub totals: Vec<&'a Total>,
     /// Totals first. The gate passes if there are none.
     pub excesses: Vec<Excess<'a>>,
@@ -30,7 +34,7 @@ impl<'a> Verdict<'a> {
     pub fn new(diff: &'a Diff, limit_percent: f64) -> Self {
         let allowed = |total: &Total| total.difference.old * limit_percent / 100.0;
         let mut totals = Vec::new();
-        // To compare shares is to say that the totals do not matter.
+        // A normalized diff compares only each row's share of the total, so the totals are not checked.
         if !diff.is_normalized {
             totals.push(&diff.total);
             totals.extend(&diff.cpu_time);
@@ -41,7 +45,8 @@ impl<'a> Verdict<'a> {
             growth: total.difference.low,
             allowed: allowed(total),
         });
-        // A function that only one side has may be another's new name. What it really adds is in the total.
+        // Skip functions that only one side has: they may just have been renamed.
+        // Any cost that they really add shows in the total.
         let of_rows = diff.rows.iter().filter(|row| row.is_on_both_sides).map(|row| Excess {
             subject: Subject::Row(&row.values),
             unit: diff.total.unit,

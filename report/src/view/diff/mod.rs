@@ -1,7 +1,7 @@
-//! Old recordings against new ones. They are loaded into one profile, the old ones first.
+//! Compares old recordings with new ones, the two "sides". All are loaded into one profile, the old ones first.
 //!
 //! `totals` compares whole recordings, this file the rows of a table, and `stacks` the branches of a flame graph.
-//! `squares` gives the variance of each, and `gate` the verdict.
+//! `squares` estimates the variances for all three, and `gate` decides whether `--fail-above` fails.
 
 mod gate;
 mod squares;
@@ -25,13 +25,13 @@ pub use gate::{Excess, Subject, Verdict};
 pub use stacks::DiffStacks;
 pub use totals::{Means, Total};
 
-/// What is needed to compare any part of the recordings.
+/// Which side each recording is on, and how to scale it. Used to compare rows and flame graph branches.
 struct Sides {
     /// How many of the recordings, from the first, are the old side.
     old: usize,
-    /// By recording: what its costs are multiplied by.
+    /// By recording: the factor that its costs are multiplied by. It is 1 unless the diff is normalized.
     scales: Vec<f64>,
-    /// By recording: what one of its samples usually stands for.
+    /// By recording: its typical sample period. See `Cost::usual_period`.
     usual_periods: Vec<f64>,
 }
 
@@ -39,7 +39,7 @@ pub struct DiffRow {
     /// One for each of the diff's keys.
     pub values: Vec<Value>,
     pub difference: Difference,
-    /// Each side has it in some stack, if only as a caller.
+    /// Both sides have the row in some stack, even if only as a caller.
     pub is_on_both_sides: bool,
 }
 
@@ -49,19 +49,19 @@ pub struct Diff {
     pub is_normalized: bool,
     /// In nanoseconds. `None` if a recording is unfinished.
     pub elapsed: Option<Means>,
-    /// Of the measure that the rows are of.
+    /// The total of the measure that the rows compare.
     pub total: Total,
     /// The scheduler's CPU time. Given only where `total` would miss the time in the kernel.
     pub cpu_time: Option<Total>,
-    /// Of the other events that all recordings have.
+    /// The totals of the other events that all recordings have.
     pub other_totals: Vec<Total>,
-    /// The sure changes first, and each part by size.
+    /// The statistically significant changes first, then the rest. Within each part, the largest change comes first.
     pub rows: Vec<DiffRow>,
     sides: Sides,
 }
 
 impl Query {
-    /// Compares the profile's first `old` recordings with the rest. Each side must have one.
+    /// Compares the profile's first `old` recordings with the rest. Each side must have at least one recording.
     pub fn diff<'a>(
         &self,
         profile: &'a Profile,
@@ -147,7 +147,7 @@ fn note_on_runs(recordings: usize) -> Option<Note> {
 /// The rows of all recordings that have the same values.
 struct Joined<'a> {
     values: &'a [Value],
-    /// By recording. `None` where it is in no stack.
+    /// By recording. `None` if no stack of that recording has the row.
     costs: Vec<Option<Cost>>,
 }
 
@@ -159,7 +159,8 @@ impl Sides {
         is_normalized: bool,
     ) -> Result<Self, Error> {
         let sums: Vec<_> = totals.sampled(measure).iter().map(|cost| cost.sum).collect();
-        // A filter may well leave nothing of one side. That is a difference, unless it is to be scaled.
+        // A filter may leave a recording without samples, which is a valid difference. An empty recording is an error
+        // if there is no filter, or when normalizing, which divides by the recording's total.
         if let Some(empty) = sums.iter().position(|sum| *sum == 0.0)
             && (is_normalized || !selection.is_narrowed())
         {
@@ -191,7 +192,7 @@ impl Sides {
         compare(old, new, totals::ERROR_PARTS * rows)
     }
 
-    /// Both tables are by the recording, and then by the diff's keys. `squared` is that of `squares`.
+    /// The keys of both tables are the recording and then the diff's keys. `squared` is built from `squares.tally`.
     fn compare_rows(&self, table: &Table, squared: &Table, squares: &Squares, order: Order) -> Vec<DiffRow> {
         let squared: BTreeMap<_, _> = squared.rows().map(|row| (&row.identity, row.cost(order))).collect();
         let mut joined = BTreeMap::new();

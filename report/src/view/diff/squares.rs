@@ -1,6 +1,7 @@
-//! The squares of the samples' periods, whose sum is the variance of a cost.
+//! Estimates the variance of a cost, which is a sum of sample periods.
 //!
-//! The number of samples would tell that only if all weighed the same. Periods vary within one recording.
+//! Samples are modelled as a Poisson process, so the variance of the sum is the sum of the squared periods.
+//! The number of samples is not enough to compute that, because periods vary within one recording.
 
 use precord_format::{EventId, EventKind};
 
@@ -9,58 +10,64 @@ use crate::profile::Profile;
 use crate::query::{Selection, Tally, Weight};
 use crate::view::statistics::Cost;
 
-/// A sample of blocked time is the exact sum of many waits. No two runs wait equally long, though, so it gets
-/// the noise of as much running time at the default rate.
+/// The sampling period that is assumed for the variance of blocked time: about that of the default sampling rate.
+/// Blocked time is measured exactly, so it has no sampling error, but it does vary from run to run. To allow for that,
+/// it is given the variance that the same amount of CPU time would have if sampled with this period.
 const BLOCKED_PERIOD_NS: f64 = 1e6;
 
 fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
     profile[event].kind == EventKind::BlockedTime
 }
 
+/// What one sample adds to the variance of a cost: its period squared, except for blocked time.
 pub fn square(profile: &Profile, event: EventId, period: u64) -> f64 {
     let period = period as f64;
     period * if is_blocked_time(profile, event) { BLOCKED_PERIOD_NS } else { period }
 }
 
-/// A tally with the squares in place of the periods, so that a view adds them up as it does the periods.
+/// A copy of a tally in which each entry's `period` holds the entry's variance. Variances add up as periods do, so a
+/// table or tree that is built from this copy has the variance of each row or branch.
 pub struct Squares {
     pub tally: Tally,
-    /// What a period of 1 in `tally` stands for. The squares are scaled to sum to about 2^60, so that they fit a `u64`.
-    unit: f64,
+    /// The factor that turns a `period` in `tally` back into a variance. The variances are scaled to sum to about 2^60,
+    /// so that they fit a `u64`.
+    variance_per_unit: f64,
 }
 
 impl Squares {
-    /// `tally` is of this selection.
+    /// `tally` must have been made from `selection`. This reads the samples again.
     pub fn of(selection: &Selection, tally: &Tally) -> Result<Self, Error> {
         let profile = selection.profile;
         let mut buffer = Vec::new();
-        let mut sums = vec![0.0; tally.entries.len()];
+        let mut variances = vec![0.0; tally.entries.len()];
         profile.scan(selection.blocks.clone(), |samples| {
             for sample in &*samples {
                 if let Some(period) = selection.kept_period(sample)
                     && let Some(index) = tally.entry_of(selection, sample, &mut buffer)
                 {
-                    sums[index] += square(profile, sample.event, period);
+                    variances[index] += square(profile, sample.event, period);
                 }
             }
             Ok(())
         })?;
-        // A tally by time cuts a wait into several entries, which its sample alone does not lead to.
-        for (sum, entry) in sums.iter_mut().zip(&tally.entries) {
+        // A tally by time splits one sample of blocked time over several entries, and `entry_of` finds only one.
+        // The variance of blocked time is proportional to the period, so compute it from each entry's period instead.
+        for (variance, entry) in variances.iter_mut().zip(&tally.entries) {
             if is_blocked_time(profile, entry.event) {
-                *sum = square(profile, entry.event, entry.weight.period);
+                *variance = square(profile, entry.event, entry.weight.period);
             }
         }
-        let unit = sums.iter().sum::<f64>().max(1.0) / (1u64 << 60) as f64;
+        let variance_per_unit = variances.iter().sum::<f64>().max(1.0) / (1u64 << 60) as f64;
         let mut tally = tally.clone();
-        for (entry, sum) in tally.entries.iter_mut().zip(sums) {
-            entry.weight.period = (sum / unit).ceil() as u64;
+        for (entry, variance) in tally.entries.iter_mut().zip(variances) {
+            entry.weight.period = (variance / variance_per_unit).ceil() as u64;
         }
-        Ok(Self { tally, unit })
+        Ok(Self { tally, variance_per_unit })
     }
 
-    /// `weight` is from a view of the original tally, and `squared` from the same place in a view of `self.tally`.
+    /// Pairs a sum with its variance. `weight` is a row's or branch's weight in a view of the original tally.
+    /// `squared` is the weight of the same row or branch in a view of `self.tally`.
     pub fn cost(&self, weight: Weight, squared: Weight) -> Cost {
-        Cost { sum: weight.period as f64, variance: squared.period as f64 * self.unit }
+        Cost { sum: weight.period as f64, variance: squared.period as f64 * self.variance_per_unit }
     }
 }

@@ -7,7 +7,7 @@ use crate::view::statistics::{Cost, Difference};
 use crate::view::{Answer, Tree, size};
 use crate::{Error, v8};
 
-/// One branch in one recording.
+/// The cost of one branch in one recording.
 #[derive(Clone, Copy, Default)]
 struct Part {
     own: Weight,
@@ -15,14 +15,14 @@ struct Part {
 }
 
 pub struct DiffStacks {
-    /// Each is as wide as it is on the side where it costs more.
+    /// Each branch's own weight is the larger of its old and new means, so that removed and added code both show.
     pub stacks: Stacks,
     /// By branch.
     pub differences: Vec<Difference>,
 }
 
 impl Answer<'_, Diff> {
-    /// The same comparison by whole stacks, for sharing.
+    /// The same comparison by whole stacks. Command arguments and process titles are hidden: see `query::sharing`.
     pub fn stacks(&self) -> Result<DiffStacks, Error> {
         let mut selection = self.selection.clone();
         selection.prepare_to_share();
@@ -54,15 +54,15 @@ impl DiffStacks {
                     .filter(|entry| tally.group(entry.group).recording() == recording);
                 Stacks::of_entries(selection, tally, entries, shape)
             };
-            let one = stacks_of(tally);
+            let of_recording = stacks_of(tally);
             let squared = stacks_of(&squares.tally);
             let mut labels = Vec::new();
-            for label in &one.labels.all {
+            for label in &of_recording.labels.all {
                 let name = v8::stable_name(&label.name).map_or_else(|| label.name.clone(), Into::into);
                 labels.push(both.labels.id(name, label.kind));
             }
-            let mut branch_in_both = vec![Tree::ROOT; one.tree.branches.len()];
-            for (index, branch) in one.tree.branches.iter().enumerate() {
+            let mut branch_in_both = vec![Tree::ROOT; of_recording.tree.branches.len()];
+            for (index, branch) in of_recording.tree.branches.iter().enumerate() {
                 if index != Tree::ROOT {
                     branch_in_both[index] =
                         both.tree.child(branch_in_both[branch.parent], labels[branch.label as usize]);

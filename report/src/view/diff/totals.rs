@@ -9,7 +9,8 @@ use crate::profile::Recording;
 use crate::query::{Measure, Selection};
 use crate::view::statistics::{Cost, Difference, Observation, compare};
 
-/// The chance of a false alarm is split in this many parts: one for the total, and one for all the rows.
+/// The allowed chance of a false positive, `FAMILY_ERROR`, is divided into this many equal parts: one for the total,
+/// and one that all the rows share.
 pub(super) const ERROR_PARTS: usize = 2;
 
 /// A mean for each side.
@@ -31,7 +32,7 @@ pub struct Total {
     pub name: String,
     pub unit: Unit,
     pub difference: Difference,
-    /// The part of it that a clock counted, but that has no samples.
+    /// The part of the total that a clock event (cpu-clock or task-clock) counted, but that has no samples.
     pub unsampled: Means,
 }
 
@@ -45,7 +46,7 @@ pub struct Totals<'a> {
 }
 
 impl<'a> Totals<'a> {
-    /// It covers every event, whichever the selection has chosen.
+    /// Adds up the samples of every event, including the events that the selection has not chosen.
     pub fn new(selection: &Selection<'a>, old: usize) -> Result<Self, Error> {
         let profile = selection.profile;
         let mut kept = vec![vec![Cost::default(); profile.events.len()]; profile.recordings.len()];
@@ -61,7 +62,7 @@ impl<'a> Totals<'a> {
         Ok(Self { recordings: &profile.recordings, old, is_narrowed: selection.is_narrowed(), kept })
     }
 
-    /// By recording.
+    /// By recording: the cost of the measure's samples that pass the filters.
     pub(super) fn sampled(&self, measure: &Measure) -> Vec<Cost> {
         let of_recording = |by_event: &Vec<Cost>| {
             let mut cost = Cost::default();
@@ -73,24 +74,25 @@ impl<'a> Totals<'a> {
         self.kept.iter().map(of_recording).collect()
     }
 
-    /// By recording: what one sample usually stands for.
+    /// By recording: its typical sample period. A recording without samples gets the largest period of the others.
     pub(super) fn usual_periods(&self, measure: &Measure) -> Vec<f64> {
         let periods: Vec<_> = self.sampled(measure).iter().map(Cost::usual_period).collect();
         let coarsest = periods.iter().flatten().fold(1.0, |most, period| period.max(most));
         periods.into_iter().map(|period| period.unwrap_or(coarsest)).collect()
     }
 
+    /// The first recording that lacks an event of the measure.
     fn lacking(&self, measure: &Measure) -> Option<&Recording> {
         let has = |recording: &Recording, event| recording.events.iter().any(|(_, id)| *id == event);
         self.recordings.iter().find(|recording| !measure.events().all(|event| has(recording, event)))
     }
 
-    /// Whether every recording has it, and one has samples of it.
+    /// Whether every recording has the measure's events, and at least one recording has samples of them.
     pub fn can_compare(&self, measure: &Measure) -> bool {
         self.lacking(measure).is_none() && self.sampled(measure).iter().any(|cost| cost.sum > 0.0)
     }
 
-    /// Refuses recordings that did not all measure the same thing. If only some have the kernel, it gives a note.
+    /// Fails if a recording lacks an event of the measure. Returns a note if only some recordings sampled the kernel.
     pub fn check_events(&self, measure: &Measure) -> Result<Option<Note>, Error> {
         if let Some(other) = self.lacking(measure) {
             let events = other.events.iter().map(|(event, _)| event.name.clone()).collect();
@@ -115,14 +117,15 @@ impl<'a> Totals<'a> {
     }
 
     pub fn of(&self, measure: &Measure) -> Total {
-        // Both sides have to be added up in the same way.
+        // Add the unsampled time only if it is known for every recording. Otherwise the sides would not be comparable.
         let gaps = (0..self.recordings.len()).map(|index| self.clock_gap(index, measure.event));
         let gaps = gaps.collect::<Option<Vec<_>>>().unwrap_or_else(|| vec![0.0; self.recordings.len()]);
         let mut observations = Vec::new();
         for ((mut cost, usual_period), gap) in
             self.sampled(measure).into_iter().zip(self.usual_periods(measure)).zip(&gaps)
         {
-            // A count is exact, but no two runs are equally long. It gets the noise that samples of it would have.
+            // The unsampled time comes from an exact count, but still varies from run to run.
+            // Give it the variance that it would have if it had been sampled.
             cost += Cost { sum: *gap, variance: gap.max(0.0) * usual_period };
             observations.push(Observation { cost, usual_period });
         }
@@ -135,23 +138,25 @@ impl<'a> Totals<'a> {
         }
     }
 
-    /// What a clock counted, less what its samples stand for. `None` unless both are of the same thing.
+    /// A clock event's count minus the sum of its samples' periods, in nanoseconds, for the recording at `index`.
+    /// `None` for other events, and if the count covers time that the samples were not meant to cover.
     fn clock_gap(&self, index: usize, id: EventId) -> Option<f64> {
         let recording = &self.recordings[index];
         let position = recording.events.iter().position(|(_, own)| *own == id)?;
         let (event, totals) = (&recording.events[position].0, recording.totals.as_ref()?);
         let counted = (*totals.events.get(position)?)?.value;
-        // A clock counts on in a mode that the user has left out, and on a whole CPU while that is idle.
+        // A clock keeps counting in a mode (user or kernel) that the user excluded, and on an idle CPU when whole CPUs
+        // are recorded. Only a recording of tasks has `cpu_time`.
         let is_all_wanted = event.user && (event.kernel || event.kernel_refused) && totals.cpu_time.is_some();
         let is_whole = !self.is_narrowed && !recording.is_trimmed;
         (event.kind == EventKind::CpuTime && is_all_wanted && is_whole && counted > 0)
             .then(|| counted as f64 - self.kept[index][id.0 as usize].sum)
     }
 
-    /// The scheduler's CPU time, if the measure is cycles without the kernel's. Unlike a clock, that counter
-    /// stops in the kernel, so its total would hide whatever time was added there.
+    /// The scheduler's CPU time, if the measure is cycles and this user was not allowed to count them in the kernel.
+    /// Unlike a clock, that counter stops in the kernel, so its total would not show an increase in kernel time.
     pub fn cpu_time_beside(&self, measure: &Measure) -> Option<Total> {
-        /// The scheduler may keep its accounts by ticks.
+        /// The resolution that is assumed for the scheduler's CPU time, which may be updated only at timer ticks.
         const TICK_NS: f64 = 1e6;
         let is_user_cycles = |(event, id): &(precord_format::Event, EventId)| {
             let is_cycles = event.generic_name.as_deref() == Some("cycles");
