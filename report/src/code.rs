@@ -12,16 +12,16 @@ use precord_format::{Chunk, Code, Excerpt, FileOffset, ModuleId, ModuleKind, Sym
 use crate::profile::{BinaryId, Profile};
 use crate::symbols::{Search, Symbolizer};
 
-const LARGEST_SOURCE: u64 = 32 << 20;
-const LARGEST_FUNCTION: u64 = 4 << 20;
+const MAX_SOURCE_BYTES: u64 = 32 << 20;
+const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 const LINES_PER_CHUNK: usize = 2000;
-const LONGEST_LINE: usize = 1000;
-/// The lines around each sampled one that are shown, and packed.
+const MAX_LINE_CHARS: usize = 1000;
+/// How many lines before and after each sampled line are shown, and stored by `pack --with-code`.
 pub const CONTEXT_LINES: u32 = 4;
 
 #[derive(Default)]
 pub struct Source {
-    /// By number, from 1.
+    /// Keyed by line number, counting from 1.
     pub lines: BTreeMap<u32, String>,
     /// In seconds since 1970.
     pub modified: Option<u64>,
@@ -33,7 +33,7 @@ pub struct CodeFinder {
     pub source_directories: Vec<PathBuf>,
 }
 
-/// What is worth packing of one binary.
+/// The functions and source lines of one binary that `pack --with-code` stores.
 #[derive(Default)]
 struct SampledCode {
     functions: BTreeMap<FileOffset, Symbol>,
@@ -53,21 +53,23 @@ impl CodeFinder {
 
     /// Looks in the user's source directories for each suffix of the path, longest first. Then tries the path itself.
     fn local_source(&self, path: &str) -> Option<Source> {
-        let ends = || {
+        let suffixes = || {
             path.match_indices('/')
                 .map(|(at, _)| &path[at + 1..])
                 .chain([path])
                 .filter(|end| !end.starts_with('/'))
         };
-        let moved =
-            self.source_directories.iter().flat_map(|directory| ends().map(|end| directory.join(end)));
-        let file = moved.chain([path.into()]).find_map(|path: PathBuf| open_regular(&path).ok())?;
-        // Files in /proc call themselves regular and empty, and some never end.
+        let relocated =
+            self.source_directories.iter().flat_map(|directory| suffixes().map(|end| directory.join(end)));
+        let file = relocated.chain([path.into()]).find_map(|path: PathBuf| open_regular(&path).ok())?;
+        // Skip files of size 0. Files in /proc are reported as regular files of that size, and reading some never ends.
         let (metadata, mut text) = (file.metadata().ok().filter(|metadata| metadata.len() > 0)?, Vec::new());
-        file.take(metadata.len().min(LARGEST_SOURCE)).read_to_end(&mut text).ok()?;
+        file.take(metadata.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut text).ok()?;
         let text = String::from_utf8_lossy(&text);
         let lines = (1..).zip(
-            text.trim_start_matches('\u{feff}').lines().map(|line| line.chars().take(LONGEST_LINE).collect()),
+            text.trim_start_matches('\u{feff}')
+                .lines()
+                .map(|line| line.chars().take(MAX_LINE_CHARS).collect()),
         );
         let modified =
             metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
@@ -84,9 +86,10 @@ impl CodeFinder {
         packed.or_else(of_image).or_else(|| read_at(&self.search.binary_path(&binary.module).ok()?, symbol))
     }
 
-    /// The chunks that `pack --with-code` adds for a binary. `None` if it is not on this machine.
+    /// The chunks that `pack --with-code` adds for a binary. `None` if the binary is not on this machine.
     ///
-    /// A stranger's recording can name any file as a source. So the paths come not from the recording, but from
+    /// An untrusted recording could name any local file as source code, to get it copied into the output. So the paths
+    /// come not from the recording, but from
     /// the debug information of the binary that is on this machine.
     pub fn chunks(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> Option<Vec<Chunk>> {
         let binary = &profile[id];
@@ -145,6 +148,6 @@ impl CodeFinder {
 fn read_at(path: &Path, symbol: Symbol) -> Option<Vec<u8>> {
     let (mut file, mut bytes) = (open_regular(path).ok()?, Vec::new());
     file.seek(SeekFrom::Start(symbol.start.0)).ok()?;
-    file.take(symbol.size.min(LARGEST_FUNCTION)).read_to_end(&mut bytes).ok()?;
+    file.take(symbol.size.min(MAX_FUNCTION_BYTES)).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

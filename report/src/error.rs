@@ -12,7 +12,7 @@ pub enum Error {
     NotInSamples { function: String, has_other_events: bool },
     #[error("--sort {key} needs {field}, which were not recorded; record with {option}")]
     FieldNotRecorded { key: &'static str, field: &'static str, option: &'static str },
-    /// `last_sample` is the time of the last sample. It is given only with `--time`.
+    /// `last_sample` is the time of the last sample, in nanoseconds. It is given only with `--time`.
     #[error("no sample is left by {filters}{}", where_samples_are(*.last_sample))]
     NoSampleLeft { filters: String, last_sample: Option<u64> },
     #[error("the recording ends before its first event")]
@@ -34,7 +34,7 @@ pub enum Error {
     Read(#[from] precord_format::Error),
 }
 
-/// The query names something that the profile lacks. In a recording that is still growing, it may yet come.
+/// The query names something that the profile lacks. In a recording that is still growing, it may appear later.
 #[derive(Debug, thiserror::Error)]
 pub enum NotFound {
     #[error("no function is called {0:?}{1}")]

@@ -1,16 +1,16 @@
-//! From a recording to answers.
+//! Analyses recordings and renders reports on them.
 //!
-//! In the order that data passes through them:
+//! The modules, in the order that data passes through them:
 //!
 //! - `symbols` names addresses: for the recorder, and for whatever a recording left unnamed.
 //! - `profile` loads recordings into one model with integer ids.
-//! - `query` is the question, as a plain value. It selects samples, and adds them up by stack and key.
-//! - `trust` finds each `note` that a reader needs before believing those sums.
-//! - `view` answers a query with numbers. Its names are as recorded, and not yet safe to show.
+//! - `query` describes what the user asked for. It selects samples, and adds them up by stack and sort key.
+//! - `trust` checks how reliable those sums are, and writes a `note` for each problem, such as lost samples.
+//! - `view` answers a query with numbers. Names in a view are as recorded, with control characters not yet sanitized.
 //! - `render` writes an answer in one output format, and `tui` shows answers in a terminal.
 //!
-//! They draw on `metric` for ratios between events, `code` for source text and machine code, `text` for what people
-//! read, `v8` for JavaScript's names, and `parallel` for threads. All unsafe code is in `sys`.
+//! They draw on `metric` for ratios between events, `code` for source text and machine code, `text` for formatting
+//! text, `v8` for JavaScript's names, and `parallel` for threads. All unsafe code is in `sys`.
 
 #![recursion_limit = "256"]
 

@@ -1,4 +1,4 @@
-//! A doubt about an answer, with its share and its remedy.
+//! A warning that a report may be incomplete or misleading, with the percentage affected and a remedy.
 
 use std::fmt;
 
@@ -10,33 +10,41 @@ use crate::text::{lowercase_words, snake_case};
 pub enum NoteKind {
     Damaged,
     Unfinished,
-    /// A doubt that the recorder wrote into the file.
+    /// A warning that the recorder wrote into the file.
     Remark,
-    /// Records of mappings, threads or switches.
+    /// The kernel dropped records of mappings, threads or context switches.
     LostRecords,
     UnreadableRecords,
     LostSamples,
     Throttled,
     Multiplexed,
     KernelNotSampled,
-    /// CPU time that the event's own count lacks.
+    /// The scheduler charged the target more CPU time than the clock event counted.
     Unwatched,
-    /// Events that were counted, and that no sample stands for.
+    /// The event's total count exceeds the sum of its samples' periods.
     Unsampled,
     FewSamples,
     NoBlockedTime,
     NoStack,
+    /// Unwinding stopped before the outermost frame.
     CutStacks,
+    /// Addresses have no function name.
     Unnamed,
+    /// Code has no line information.
     NoLines,
+    /// A source file was not found.
     NoSource,
+    /// A source file is newer than its binary.
     StaleSource,
+    /// A function's instructions cannot be shown.
     NoCode,
     /// Branches of a call tree are left out.
     Pruned,
+    /// Only some of a diff's recordings sampled the kernel.
     KernelOnOneSide,
-    /// A diff has one recording a side.
+    /// A diff has only one recording on each side.
     SingleRuns,
+    /// A diff has too few recordings to estimate the variation between runs well.
     FewRuns,
     /// About one of pstat's counts.
     Count,
@@ -51,10 +59,10 @@ impl NoteKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
     pub kind: NoteKind,
-    /// How much of the answer it touches.
+    /// The percentage of the report that is affected.
     pub percent: Option<f64>,
     pub text: String,
-    /// Empty if there is none.
+    /// What the user can do about the problem. Empty if there is no remedy.
     pub remedy: String,
 }
 
@@ -68,7 +76,7 @@ impl Note {
         Self { kind, percent, text: text.into(), remedy: remedy.into() }
     }
 
-    /// In a few words, such as `2.0% cut stacks`, where there is no room for more.
+    /// A short form, such as `2.0% cut stacks`, for places with no room for the full text.
     pub fn brief(&self) -> String {
         let words = lowercase_words(self.kind, ' ');
         match self.percent {

@@ -1,14 +1,15 @@
-//! V8 names code by its function, and by the tier and the position that it was compiled at.
+//! Parses V8's names for JIT code. Each has the JIT tier (optimization level), function, script, line and column.
 
-/// (function, script), from the likes of `JS:*alpha /app/n.js:2:15`. An anonymous function's name is empty.
+/// Returns (function, script) from a name such as `JS:*alpha /app/n.js:2:15`. An anonymous function's name is empty.
 pub fn parts(name: &str) -> Option<(&str, &str)> {
     let (kind, rest) = name.split_once(':')?;
     if !["JS", "LazyCompile", "Function", "Script", "Eval"].contains(&kind) || rest.starts_with(':') {
         return None;
     }
-    // These marks tell the tier.
+    // Strip the characters that mark the tier.
     let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
-    // A getter's name has a space, and so may a path.
+    // Find the space before the script. A getter's name and a path can contain spaces too, so prefer a space that is
+    // followed by the start of a path or URL.
     let space = [" /", " file:", " node:", " "].iter().find_map(|start| rest.find(start))?;
     let (function, place) = (&rest[..space], &rest[space + 1..]);
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());

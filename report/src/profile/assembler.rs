@@ -1,4 +1,4 @@
-//! One recording's chunks, each to its place in the model.
+//! Adds the contents of one recording's chunks to the tables of a `Profile`.
 
 use std::fs::File;
 
@@ -14,15 +14,17 @@ use super::{Profile, Recording};
 
 /// Adds one recording's chunks to a profile, one at a time.
 pub struct Assembler {
+    /// An index into `Profile::recordings`.
     pub(super) recording: usize,
+    /// Each value is an index into `Profile::segments`.
     segments: HashMap<SegmentId, usize>,
     decoder: Decoder,
-    /// A generous estimate of the memory that its chunks have taken.
+    /// A generous estimate of the memory that the recording's chunks take in the profile, in bytes.
     memory_used: u64,
 }
 
 impl Assembler {
-    /// With a file, samples are left in it and read again when needed.
+    /// If `file` is given, samples are not kept in memory but read from the file again when needed.
     pub fn new(profile: &mut Profile, name: &str, file: Option<File>) -> Self {
         profile.recordings.push(Recording::new(name, file));
         Self {
@@ -206,7 +208,7 @@ fn unknown_event(index: usize) -> Event {
     Event::new(format!("[damaged event {}]", index + 1), EventKind::Other, Rate::Measured)
 }
 
-/// Each segment repeats the recording's events, and those that are known keep their ids.
+/// Each segment repeats the recording's events, and an event that an earlier segment defined keeps its id.
 fn add_events(
     profile: &mut Profile,
     recording: usize,

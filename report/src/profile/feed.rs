@@ -14,7 +14,7 @@ use crate::symbols::Symbolizer;
 /// Names arrive a moment after their samples. Waiting for a pause of this length keeps the samples from showing as
 /// unnamed.
 const QUIET_TIME: Duration = Duration::from_millis(120);
-/// If chunks keep coming for this long, they are shown without a pause.
+/// If chunks keep arriving for this long, they are shown without waiting for a pause.
 const LONGEST_WAIT: Duration = Duration::from_millis(900);
 
 pub struct LiveInput {
@@ -65,7 +65,7 @@ fn read_items(
 }
 
 impl Feed {
-    /// Starts a thread that reads.
+    /// Starts a thread that reads the input in the background.
     pub fn open(LiveInput { name, stream, file }: LiveInput, symbolizer: Symbolizer) -> Self {
         let (sender, items) = mpsc::sync_channel(1024);
         let is_pipe = file.is_none();
@@ -81,7 +81,7 @@ impl Feed {
         Self { profile, items, assembler, symbolizer, unshown: None, is_pipe, has_ended: false }
     }
 
-    /// All that has come so far. It is always ready for views.
+    /// The profile of the chunks received so far. It is always finalized, so views can use it.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -90,7 +90,8 @@ impl Feed {
         self.has_ended
     }
 
-    /// Takes in what has come, waiting no longer than `timeout`. Returns whether it is time to show the profile again.
+    /// Adds newly arrived chunks to the profile, waiting for them no longer than `timeout`. Returns whether it is time
+    /// to show the profile again.
     pub fn poll(&mut self, timeout: Duration) -> Result<bool, Error> {
         if self.has_ended {
             return Ok(false);

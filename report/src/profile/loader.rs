@@ -10,20 +10,20 @@ use super::{Profile, local_names};
 use crate::symbols::{Progress, Symbolizer};
 
 pub enum Input {
-    /// Samples are read from it again whenever they are needed.
+    /// Samples are read from the file again whenever they are needed.
     File(File),
     /// Samples are kept in memory, compressed.
     Stream(Box<dyn Read + Send>),
 }
 
-/// Takes one recording after another, and then yields the profile of them all.
+/// Reads any number of recordings, and combines them into one profile.
 pub struct Loader {
     profile: Profile,
 }
 
 pub struct Loaded {
     pub profile: Profile,
-    /// The names that this machine has added. The `module` of each is a `BinaryId`.
+    /// The names that were found in this machine's files. The `module` field of each holds the number of a `BinaryId`.
     pub added_names: Vec<Names>,
 }
 
@@ -52,13 +52,13 @@ impl Loader {
         Ok(self)
     }
 
-    /// With only the names that the recordings hold.
+    /// Finishes the profile, using only the function names that are stored in the recordings.
     pub fn finish(mut self) -> Result<Profile, Error> {
         self.profile.finalize()?;
         Ok(self.profile)
     }
 
-    /// First looks on this machine for the names that the recordings lack.
+    /// Like `finish`, but first searches this machine for the function names that the recordings lack.
     pub fn finish_with_local_names(
         mut self,
         symbolizer: &mut Symbolizer,

@@ -1,4 +1,4 @@
-//! Asks this machine for the names that a recording lacks, or for richer ones.
+//! Searches this machine's files for the function names that a recording lacks, or for a more detailed source of names.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,11 @@ use precord_format::{FileOffset, ModuleId, ModuleKind, NameProblem, NameSource, 
 use super::{Address, Binary, BinaryId, Profile};
 use crate::symbols::{Progress, Symbolizer, running_kernel};
 
-/// Returns what it has added, with `module` a `BinaryId`.
+/// Adds the names to the profile, and returns them. The `module` field of each holds the number of a `BinaryId`.
 pub fn add(profile: &mut Profile, symbolizer: &mut Symbolizer, progress: &dyn Progress) -> Vec<Names> {
     // A binary gets one request for the addresses that were never looked up, and one for the others.
     let mut wanted = BTreeMap::<(BinaryId, bool), Vec<FileOffset>>::new();
+    // Address 0 is the placeholder for damaged frames.
     for address in profile.addresses.iter().skip(1).filter(|address| is_worth_asking(profile, address)) {
         wanted.entry((address.binary, address.source.is_some())).or_default().push(address.offset);
     }
@@ -28,9 +29,9 @@ pub fn add(profile: &mut Profile, symbolizer: &mut Symbolizer, progress: &dyn Pr
             offsets,
         };
         // DWARF that was incomplete counts as a symbol table, so that complete DWARF can replace it.
-        let to_beat =
+        let existing_source =
             binary.source.filter(|_| was_looked_up).map(|source| source.min(NameSource::SymbolTable));
-        requests.push((request, to_beat));
+        requests.push((request, existing_source));
     }
     let found = symbolizer.improve(requests, progress);
     for names in &found {
@@ -43,6 +44,7 @@ fn is_worth_asking(profile: &Profile, address: &Address) -> bool {
     let binary = &profile[address.binary];
     match address.source {
         None => true,
+        // A `detail` message means that some of the DWARF was missing or damaged.
         Some(NameSource::Dwarf) => !binary.detail.is_empty(),
         Some(source) => source < NameSource::KernelSymbols && !profile.recordings[binary.recording].is_live,
     }

@@ -2,9 +2,11 @@
 //!
 //! A `loader` reads whole recordings, and a `feed` one that is still being written. Both give each chunk to the
 //! `assembler`, which fills the `tables`; `texts` holds each string once, and `recording` what is known of each file.
-//! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its functions.
+//! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
+//! functions.
 //!
-//! A finished profile does not change, and reads nothing but its `samples`, which are too many to hold in memory.
+//! A finished profile does not change. Its `samples` are too many to keep decoded, so they are read again on each scan.
+//! Everything else is in memory.
 
 mod assembler;
 mod feed;
@@ -59,11 +61,13 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     pub binaries: Vec<Binary>,
     pub addresses: Vec<Address>,
-    /// By `StackId`. Parents come before their children, and the first entries stand for the roots.
+    /// By `StackId`. Parents come before their children. The entries before `StackId::FIRST_NODE` are the empty stacks,
+    /// one for each `StackEnd`.
     pub nodes: Vec<Node>,
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
     pub texts: Texts,
+    /// The source lines that `pack --with-code` stored.
     pub excerpts: Vec<Excerpt>,
     lookup: tables::Lookup,
     blocks: Vec<samples::Block>,
@@ -77,7 +81,7 @@ pub struct Thread {
     pub tid: Tid,
     pub start: u64,
     pub exit: Option<u64>,
-    /// (since, name), by time. The first name also applies before its `since`.
+    /// (since, name), sorted by time. The first name also applies before its `since`.
     names: Vec<(u64, TextId)>,
     /// The name to show if `names` is empty: a colon and the tid.
     fallback: TextId,
@@ -105,8 +109,9 @@ pub struct Binary {
     pub name: TextId,
     /// The segment that first defines this binary, and the binary's id in that segment.
     pub home: (SegmentId, ModuleId),
-    /// Its bytes, if the recording holds them, as it does the vDSO's.
+    /// The whole ELF image, if the recording holds it, as for the vDSO.
     pub image: Option<Arc<[u8]>>,
+    /// The machine code of sampled functions that `pack --with-code` stored.
     pub code: Vec<Code>,
     /// `None` until names have been looked for.
     pub source: Option<NameSource>,
@@ -136,10 +141,10 @@ impl Binary {
 
 pub struct Address {
     pub binary: BinaryId,
-    /// For a return address, one byte before it.
+    /// For a return address, this is one byte less, so that it lies within the call instruction.
     pub offset: FileOffset,
     pub symbol: Option<Symbol>,
-    /// The function, then those inlined into it. In a finished profile it is never empty.
+    /// A range of `Profile::locations`: the function, then those inlined into it. Never empty in a finished profile.
     locations: Range<u32>,
     /// `None` until a name has been looked for.
     source: Option<NameSource>,
@@ -166,7 +171,7 @@ pub struct Node {
     pub parent: StackId,
     pub address: AddressId,
     pub method: UnwindMethod,
-    /// Why the stack ends where it does.
+    /// Why unwinding stopped at the stack's outermost frame.
     pub end: StackEnd,
     depth: u16,
 }
@@ -176,7 +181,8 @@ pub struct Function {
     pub binary: BinaryId,
     /// `binary+0xOFFSET` if no name was found.
     pub name: TextId,
-    /// The name by which runs are compared. For V8's code it lacks the tier and the position, which vary between runs.
+    /// The name by which runs are compared. For V8's code it lacks the JIT tier, line and column, which vary between
+    /// runs.
     pub stable_name: TextId,
     pub is_named: bool,
 }
@@ -220,7 +226,7 @@ impl Profile {
         self.recordings.iter().filter_map(Recording::duration).max()
     }
 
-    /// Without the placeholder for threads that a damaged chunk defined.
+    /// All threads but number 0, which is the placeholder for threads whose definition was in a damaged chunk.
     pub fn thread_ids(&self) -> impl Iterator<Item = TaskId> + use<> {
         (1..self.threads.len() as u32).map(TaskId)
     }

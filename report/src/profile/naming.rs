@@ -1,4 +1,4 @@
-//! Gives every address its functions: those embedded, those found here, or `binary+0xOFFSET`.
+//! Gives every address its function names: from the recording, from this machine's files, or else `binary+0xOFFSET`.
 
 use std::path::Path;
 
@@ -8,13 +8,15 @@ use precord_format::{AddressName, Decoder, Error, ModuleKind, Names, StackId};
 use super::tables::check_memory;
 use super::{Address, AddressId, BinaryId, Function, FunctionId, Location, Node, Profile, TextId};
 
-/// JIT code is replaced, so that one address can be several functions in turn.
+/// A JIT compiler reuses memory, so one address can belong to different functions at different times. Each of them gets
+/// its own `AddressId`, called a version of the address.
 #[derive(Default)]
 pub(super) struct JitVersions {
-    /// (since, a copy of the address with that name), by time. The first is the address itself.
+    /// (time from which it applies, version), sorted by time. The first version is the original `AddressId`.
     by_address: HashMap<AddressId, Vec<(u64, AddressId)>>,
+    /// The stack nodes that were created to refer to versions, so that each is created once.
     nodes: HashMap<Node, StackId>,
-    /// The blocks whose stacks are up to date with the versions.
+    /// How many blocks, from the first, have `replaced_stacks` that reflect all known versions.
     updated_blocks: usize,
 }
 
@@ -32,9 +34,9 @@ impl Profile {
     pub(super) fn add_names(&mut self, id: BinaryId, names: &Names) {
         let binary = &mut self.binaries[id.0 as usize];
         if Some(names.source) >= binary.source {
-            let earlier = binary.problem.filter(|_| Some(names.source) == binary.source);
+            let earlier_problem = binary.problem.filter(|_| Some(names.source) == binary.source);
             binary.source = Some(names.source);
-            binary.problem = names.problem.or(earlier);
+            binary.problem = names.problem.or(earlier_problem);
             binary.origin = names.origin.clone();
             binary.detail = names.detail.clone();
         } else if names.problem.is_some() {
@@ -57,7 +59,8 @@ impl Profile {
             }
             let address = &mut self.addresses[address.0 as usize];
             let old = address.locations.start as usize..address.locations.end as usize;
-            // A growing JIT map has all its addresses named again, each second.
+            // While a JIT map grows, all its addresses are named again each second. Do not store unchanged locations
+            // twice.
             if self.locations[old] == self.locations[start as usize..] {
                 self.locations.truncate(start as usize);
             } else {
@@ -69,7 +72,7 @@ impl Profile {
         }
     }
 
-    /// The address itself or, for a later name of JIT code, a copy of it.
+    /// The id that `named` applies to: the address itself or, for JIT code that replaced other code, a version of it.
     fn address_for(&mut self, binary: BinaryId, named: &AddressName) -> AddressId {
         let address = self.address_id(binary, named.offset);
         if named.since.0 == 0 {
@@ -114,7 +117,7 @@ impl Profile {
         self.split_stacks_by_time()
     }
 
-    /// By file name, or by path where a recording has two binaries with one file name.
+    /// Names each binary by its file name, or by its path where a recording has two binaries with one file name.
     fn name_binaries(&mut self) {
         // Only binaries of one recording can clash, so a binary that moved between recordings keeps its name. The value
         // is the only path with that file name, or `None` if there are several.
@@ -136,13 +139,13 @@ impl Profile {
         }
     }
 
-    /// Gives each sample that ran replaced JIT code a stack with the names of its own time.
+    /// Where JIT code was replaced, gives each later sample a stack that names the code present at the sample's time.
     fn split_stacks_by_time(&mut self) -> Result<(), Error> {
         if self.jit_versions.by_address.is_empty() {
             return Ok(());
         }
         // By stack: the earliest time at which the JIT code of any of its frames was replaced.
-        let mut differs_from = vec![u64::MAX; self.nodes.len()];
+        let mut first_replaced_at = vec![u64::MAX; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let own = self
                 .jit_versions
@@ -150,7 +153,7 @@ impl Profile {
                 .get(&node.address)
                 .and_then(|versions| versions.get(1))
                 .map_or(u64::MAX, |(since, _)| *since);
-            differs_from[index] = own.min(differs_from[node.parent.0 as usize]);
+            first_replaced_at[index] = own.min(first_replaced_at[node.parent.0 as usize]);
         }
         let mut decoder = Decoder::default();
         for index in self.jit_versions.updated_blocks..self.blocks.len() {
@@ -158,7 +161,7 @@ impl Profile {
             for (sample, row) in self.decode(&self.blocks[index], &mut decoder)?.into_iter().zip(0..) {
                 let (mut stack, mut path) = (sample.stack, Vec::new());
                 while let Some(node) =
-                    self.node(stack).filter(|_| differs_from[stack.0 as usize] <= sample.time.0)
+                    self.node(stack).filter(|_| first_replaced_at[stack.0 as usize] <= sample.time.0)
                 {
                     path.push(*node);
                     stack = node.parent;
@@ -176,6 +179,7 @@ impl Profile {
         Ok(())
     }
 
+    /// The stack for `node`, with its address changed to the version that applied at `time`.
     fn node_at(&mut self, mut node: Node, time: u64) -> StackId {
         if let Some(versions) = self.jit_versions.by_address.get(&node.address) {
             node.address = versions[versions.partition_point(|(since, _)| *since <= time) - 1].1;

@@ -1,4 +1,4 @@
-//! What is known of one recording as a whole: its run, its events, and their own counts.
+//! What is known of one recording as a whole: how it was made, its events, and the kernel's total count of each.
 
 use std::fs::File;
 use std::sync::Mutex;
@@ -10,31 +10,34 @@ use precord_format::{
 pub struct Recording {
     /// As the user named it.
     pub name: String,
-    /// `None` if that part of the file is damaged.
+    /// `None` if the file's `Run` chunk is damaged.
     pub run: Option<Run>,
     /// The events as they were opened, each with its id in the profile.
     pub events: Vec<(Event, EventId)>,
     pub totals: Option<Totals>,
     /// With the profile's event ids.
     pub(super) counter_times: Vec<CounterTime>,
-    /// In the order of `events`.
+    /// For each of `events`, the sum of the periods of all samples, including those that `--keep-last` dropped.
     pub(super) sampled_totals: Vec<u64>,
     /// With the profile's event ids.
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
+    /// Whether the file has its `End` chunk.
     pub is_finished: bool,
-    /// `--keep-last` has dropped its beginning, so its totals cover more than its samples.
+    /// `--keep-last` has dropped the oldest segments, so the totals cover a longer time than the samples.
     pub is_trimmed: bool,
     pub damaged_bytes: u64,
     pub segments: usize,
+    /// How many bytes of the file have been read.
     pub bytes: u64,
-    /// Up to the end of its last whole chunk.
+    /// The file's length up to the end of its last complete chunk.
     pub whole_bytes: u64,
+    /// The size in the file of the `Names` and `Image` chunks.
     pub bytes_of_names: u64,
     /// Set for a recording that is being read as it grows.
     pub is_live: bool,
     pub(super) origin: Option<Timestamp>,
-    /// Where its samples are read from. `None` if they are held in memory.
+    /// The file that samples are read from. `None` if they are held in memory.
     pub(super) file: Option<Mutex<File>>,
 }
 
@@ -62,28 +65,34 @@ impl Recording {
         }
     }
 
-    /// The moment on its own clock that the profile's times count from.
+    /// The timestamp, on the recording's clock, that is time 0 in the profile.
     pub fn origin(&self) -> Timestamp {
         self.origin.unwrap_or_default()
     }
 
+    /// In nanoseconds.
     pub fn since_start(&self, time: Timestamp) -> u64 {
         time.0.saturating_sub(self.origin().0)
     }
 
+    /// In nanoseconds. `None` if the recording has no totals, as when it is unfinished.
     pub fn duration(&self) -> Option<u64> {
         self.totals.as_ref().map(|totals| self.since_start(totals.end))
     }
 
-    /// The target's CPU time by the scheduler's accounting. `None` if far less than the events saw, as when children
-    /// were never waited for.
+    /// The target's CPU time by the scheduler's accounting. `None` if it is far less than the time for which the events
+    /// were running, as when child processes were never waited for.
     pub fn cpu_time(&self) -> Option<CpuTime> {
         let totals = self.totals.as_ref()?;
-        let watched = totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
-        totals.cpu_time.filter(|cpu| cpu.both() > 0 && significant_excess(watched, cpu.both()).is_none())
+        let longest_running_ns =
+            totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
+        totals
+            .cpu_time
+            .filter(|cpu| cpu.both() > 0 && significant_excess(longest_running_ns, cpu.both()).is_none())
     }
 
-    /// From 0 to 1, for a hardware event that had to share the counters, or never got one.
+    /// The fraction of the time, from 0 to 1, for which a multiplexed event was on a hardware counter. `None` if the
+    /// event was not multiplexed.
     pub fn share_on_counter(&self, event: EventId) -> Option<f64> {
         /// The kernel updates the two times a moment apart, which is not multiplexing.
         const NEARLY_ALL: f64 = 0.995;
@@ -99,7 +108,8 @@ impl Recording {
         }
     }
 
-    /// The event's own count, scaled as its samples are. `None` for a trimmed recording, whose count covers more than
+    /// The kernel's total count of the event, scaled for multiplexing. `None` for a trimmed recording, whose count
+    /// covers more than
     /// its samples.
     pub fn counted(&self, event: EventId) -> Option<u64> {
         self.counted_in_whole_run(event).filter(|_| !self.is_trimmed)
@@ -110,7 +120,7 @@ impl Recording {
         Some(self.scaled(event, total.value))
     }
 
-    /// For a trimmed recording: what its samples stood for, the dropped ones too.
+    /// For a trimmed recording: the sum of the periods of the event's samples, including the dropped samples.
     pub fn sampled_in_whole_run(&self, event: EventId) -> Option<u64> {
         Some(self.scaled(event, *self.sampled_totals.get(self.index_of(event)?)?))
     }
@@ -124,22 +134,23 @@ impl Recording {
         self.events.iter().position(|(_, id)| *id == event)
     }
 
-    /// The first event of CPU time that has a count.
+    /// The first event that measures CPU time and has a total count.
     pub fn clock(&self) -> Option<(EventId, EventTotal)> {
         let mut events = self.events.iter().zip(&self.totals.as_ref()?.events);
         events
             .find_map(|((event, id), total)| Some((*id, total.filter(|_| event.kind == EventKind::CpuTime)?)))
     }
 
-    /// The CPU time that the scheduler charged beyond the clock's count, if that excess is significant.
+    /// The nanoseconds by which the scheduler's CPU time exceeds the count of the `clock` event, if that is
+    /// significant.
     pub fn unwatched_cpu_time(&self) -> Option<u64> {
         significant_excess(self.cpu_time()?.both(), self.clock()?.1.value)
     }
 }
 
-/// The difference, if it exceeds a fifth of `more_ns` by more than ticks can explain.
+/// Returns `more_ns - less_ns`, if that is over a fifth of `more_ns` plus an allowance for rounding.
 fn significant_excess(more_ns: u64, less_ns: u64) -> Option<u64> {
-    /// Two ticks of the times in /proc.
+    /// Two of the 10 ms clock ticks in which /proc reports CPU times.
     const SLACK_NS: u64 = 20_000_000;
     more_ns.checked_sub(less_ns).filter(|excess| *excess > SLACK_NS + more_ns / 5)
 }

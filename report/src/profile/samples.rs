@@ -9,6 +9,7 @@ use precord_format::{Chunk, Decoder, Error, Item, Packed, Reader, Sample, StackI
 use super::Profile;
 use super::tables::UNKNOWN_THREAD;
 
+/// Where a block's compressed samples are: in the recording's file, or in memory.
 pub(super) enum Stored {
     InFile { position: u64, size: usize },
     Held(Packed),
@@ -18,25 +19,27 @@ pub(super) enum Stored {
 pub(super) struct Block {
     pub segment: usize,
     pub stored: Stored,
-    /// (row, stack) for samples that ran JIT code which replaced other code.
+    /// (index of a sample in the block, the stack to use instead of the recorded one). These are the samples that ran
+    /// JIT code at an address which earlier held other code.
     pub replaced_stacks: Vec<(u32, StackId)>,
 }
 
 impl Profile {
-    /// The number of blocks of samples. They are in the order of their files, and so nearly in order of time.
+    /// The number of blocks of samples. Blocks are in file order, which within a recording is nearly time order.
     pub fn block_count(&self) -> usize {
         self.blocks.len()
     }
 
-    /// Hands over each block's samples, in no particular order, with the profile's ids and times.
+    /// Calls `visit` with the samples of each block. Within a block they are in no particular order. Their ids are
+    /// translated to the profile's, and their times count from the start of the recording.
     pub fn scan(
         &self,
         blocks: Range<usize>,
-        mut each: impl FnMut(&mut [Sample]) -> Result<(), Error>,
+        mut visit: impl FnMut(&mut [Sample]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut decoder = Decoder::default();
         for block in &self.blocks[blocks] {
-            each(&mut self.decode(block, &mut decoder)?)?;
+            visit(&mut self.decode(block, &mut decoder)?)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The model's tables as they are filled. What a damaged chunk would have defined becomes a placeholder.
+//! Fills the profile's tables. An id whose definition was in a damaged chunk maps to a placeholder row.
 
 use foldhash::HashMap;
 use precord_format::{
@@ -16,14 +16,14 @@ const BASE_MEMORY_BYTES: u64 = 256 << 20;
 const MEMORY_PER_FILE_BYTE: u64 = 1000;
 const MAX_EVENTS: usize = 4096;
 
-/// The first row of each of these tables is its placeholder.
+/// Row 0 of the tables of threads, binaries and addresses is the placeholder.
 pub(super) const UNKNOWN_THREAD: TaskId = TaskId(0);
 pub(super) const UNKNOWN_BINARY: BinaryId = BinaryId(0);
 pub(super) const UNKNOWN_FRAME: FrameRow = (AddressId(0), UnwindMethod::Other);
 
 type FrameRow = (AddressId, UnwindMethod);
 
-/// From a row's contents to its id, so that each is stored once.
+/// From a row's contents to its id, so that each row is stored once. The `usize` in a key is the recording's index.
 #[derive(Default)]
 pub(super) struct Lookup {
     threads: HashMap<(usize, Task), TaskId>,
@@ -69,7 +69,8 @@ pub(super) fn check_memory(needed: u64, file_bytes: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// Makes room for a table's rows. Ids that were skipped are those of a damaged chunk.
+/// Pads `ids` with placeholders up to `first`, the id of a chunk's first row. There is a gap only if an earlier chunk
+/// was damaged.
 pub(super) fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) -> Result<(), Error> {
     if (first as usize) < ids.len() {
         return Err(Error::Malformed(
@@ -81,7 +82,7 @@ pub(super) fn skip_to<T: Clone>(ids: &mut Vec<T>, first: u32, placeholder: T) ->
 }
 
 impl Profile {
-    /// It holds only the placeholders.
+    /// A profile with only the placeholder rows.
     pub(super) fn empty() -> Self {
         let mut texts = Texts::default();
         let name = texts.intern("[damaged]");
@@ -137,16 +138,20 @@ impl Profile {
 
     pub(super) fn add_event(&mut self, recording: usize, event: Event) -> Result<EventId, Error> {
         // One recording can have two events of one name, which must not be added up.
-        let namesakes =
+        let same_name_count =
             self.recordings[recording].events.iter().filter(|(other, _)| other.name == event.name).count();
-        let name =
-            if namesakes > 0 { format!("{}#{}", event.name, namesakes + 1) } else { event.name.clone() };
-        let known = self.events.iter().position(|known| known.name == name && known.unit == event.unit);
-        let id = EventId(known.unwrap_or(self.events.len()) as u32);
+        let name = if same_name_count > 0 {
+            format!("{}#{}", event.name, same_name_count + 1)
+        } else {
+            event.name.clone()
+        };
+        let existing =
+            self.events.iter().position(|existing| existing.name == name && existing.unit == event.unit);
+        let id = EventId(existing.unwrap_or(self.events.len()) as u32);
         if id.0 as usize >= MAX_EVENTS {
             return Err(Error::OverLimit { what: "events", limit: MAX_EVENTS });
         }
-        if known.is_none() {
+        if existing.is_none() {
             self.events.push(Event { name, ..event.clone() });
         }
         self.recordings[recording].events.push((event, id));

@@ -15,16 +15,17 @@ use super::download::{Download, Part, new_agent};
 use super::file::ElfFile;
 
 /// A server that sends less than this within the time-out counts as hanging.
-const LEAST_BYTES: u64 = 100 << 10;
-const LARGEST_FILE: u64 = 16 << 30;
-/// An empty file in the cache says that no server had it. That is believed for this long.
+const MIN_PROGRESS_BYTES: u64 = 100 << 10;
+const DEFAULT_MAX_FILE_BYTES: u64 = 16 << 30;
+/// An empty file in the cache says that no server had it. The servers are not asked again for this long.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Debug, PartialEq)]
 struct Limits {
+    /// How long a server may take to send each `MIN_PROGRESS_BYTES`.
     timeout: Option<Duration>,
     retries: u64,
-    /// For one whole file.
+    /// The time limit for downloading one whole file.
     most_time: Option<Duration>,
     most_bytes: u64,
 }
@@ -40,18 +41,19 @@ impl Limits {
             timeout: limit("DEBUGINFOD_TIMEOUT", 90).map(Duration::from_secs),
             retries: limit("DEBUGINFOD_RETRY_LIMIT", 2).unwrap_or(0),
             most_time: limit("DEBUGINFOD_MAXTIME", 0).map(Duration::from_secs),
-            most_bytes: limit("DEBUGINFOD_MAXSIZE", 0).unwrap_or(LARGEST_FILE),
+            most_bytes: limit("DEBUGINFOD_MAXSIZE", 0).unwrap_or(DEFAULT_MAX_FILE_BYTES),
         }
     }
 }
 
-/// Why a server gave no file. Each text continues "debuginfod server URL".
+/// Why a server gave no file. Each string is the rest of a warning that starts with "debuginfod server URL".
 enum Failure {
     NotFound,
+    /// The user pressed Ctrl-C.
     Skipped,
     /// The file is too large or too slow. The server is still asked for other files.
     OverLimit(String),
-    /// Another attempt may do better.
+    /// A retry may succeed.
     Transient(String),
     Permanent(String),
 }
@@ -61,12 +63,12 @@ struct Server {
     has_failed: AtomicBool,
 }
 
-/// What is being waited for, over all threads.
+/// The state of the downloads on all threads, for showing progress.
 #[derive(Clone, Default)]
 pub struct Activity {
     /// The server of each request that is under way, the oldest first.
     pub servers: Vec<String>,
-    /// Since the client was made.
+    /// The total since the client was created.
     pub received_bytes: u64,
 }
 
@@ -79,7 +81,7 @@ pub struct Debuginfod {
     warnings: Mutex<Vec<String>>,
     /// Set by the handler of Ctrl-C. Downloads then end, and no server is asked again.
     pub is_skipped: Arc<AtomicBool>,
-    /// No request is under way. The handler of Ctrl-C then ends the program instead.
+    /// True while no request is under way. Ctrl-C then ends the program, instead of skipping downloads.
     pub is_idle: Arc<AtomicBool>,
 }
 
@@ -98,8 +100,9 @@ impl Debuginfod {
         let servers: Vec<_> =
             urls.split_whitespace().filter(|word| !word.starts_with("ima:")).map(server).collect();
         let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let caches = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let cache = path("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches()?.join("debuginfod_client")))?;
+        let cache_home = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let cache =
+            path("DEBUGINFOD_CACHE_PATH").or_else(|| Some(cache_home()?.join("debuginfod_client")))?;
         (!servers.is_empty()).then(|| Self {
             servers,
             cache,
@@ -127,13 +130,13 @@ impl Debuginfod {
     pub fn fetch(&self, id: &BuildId, what: &str) -> Option<ElfFile> {
         let path = self.cache.join(id.to_string()).join(what);
         let verified = |path: &Path| ElfFile::open(path).ok().filter(|file| file.has_build_id(id));
-        let is_fresh = |miss: fs::Metadata| {
+        let is_recent_miss = |miss: fs::Metadata| {
             miss.len() == 0
                 && miss.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFETIME))
         };
         if let Some(file) = verified(&path) {
             return Some(file);
-        } else if fs::metadata(&path).is_ok_and(is_fresh) || id.0.is_empty() {
+        } else if fs::metadata(&path).is_ok_and(is_recent_miss) || id.0.is_empty() {
             return None;
         }
         let mut misses = 0;
@@ -159,7 +162,7 @@ impl Debuginfod {
             }
         }
         if misses == self.servers.len() {
-            // Without the mark, the next report merely asks again.
+            // Cache the miss as an empty file. If that fails, the next report merely asks again.
             let _ = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, ""));
         }
         None
@@ -172,14 +175,14 @@ impl Debuginfod {
         }
     }
 
-    fn ask(&self, server: &Server, url: &str, to: &Path) -> Result<NamedTempFile, Failure> {
+    fn ask(&self, server: &Server, url: &str, destination: &Path) -> Result<NamedTempFile, Failure> {
         self.change_activity(|servers| servers.push(server.url.clone()));
-        let mut result = self.download(url, to);
+        let mut result = self.download(url, destination);
         for _ in 0..self.limits.retries {
             if !matches!(result, Err(Failure::Transient(_))) || server.has_failed.load(Ordering::Relaxed) {
                 break;
             }
-            result = self.download(url, to);
+            result = self.download(url, destination);
         }
         self.change_activity(|servers| {
             if let Some(index) = servers.iter().position(|url| *url == server.url) {
@@ -195,15 +198,15 @@ impl Debuginfod {
         self.is_idle.store(activity.servers.is_empty(), Ordering::SeqCst);
     }
 
-    fn download(&self, url: &str, to: &Path) -> Result<NamedTempFile, Failure> {
-        const TICK: Duration = Duration::from_millis(50);
+    fn download(&self, url: &str, destination: &Path) -> Result<NamedTempFile, Failure> {
+        const POLL_INTERVAL: Duration = Duration::from_millis(50);
         let unwritable = |error: std::io::Error| {
             Failure::Permanent(format!(
                 "has a file that cannot be kept in {} ({error})",
                 self.cache.display()
             ))
         };
-        let directory = to.with_file_name("");
+        let directory = destination.with_file_name("");
         let mut file = fs::create_dir_all(&directory)
             .and_then(|()| NamedTempFile::new_in(&directory))
             .map_err(unwritable)?;
@@ -211,10 +214,10 @@ impl Debuginfod {
             .map_err(|error| Failure::Transient(format!("could not be asked ({error})")))?;
         let started = Instant::now();
         let (mut announced, mut received) = (0, 0);
-        // When the server last made enough progress, and what it had sent by then.
-        let (mut progressed, mut received_then) = (started, 0);
+        // Both are updated each time that another `MIN_PROGRESS_BYTES` have arrived.
+        let (mut last_progress, mut received_at_last_progress) = (started, 0);
         loop {
-            match download.next(TICK) {
+            match download.next(POLL_INTERVAL) {
                 Some(Part::Length(length)) => announced = length,
                 Some(Part::Bytes(bytes)) => {
                     file.write_all(&bytes).map_err(unwritable)?;
@@ -226,15 +229,15 @@ impl Debuginfod {
                 Some(Part::Failed(error)) => return Err(Failure::Transient(format!("failed ({error})"))),
                 None => {}
             }
-            if received - received_then >= LEAST_BYTES {
-                progressed = Instant::now();
-                received_then = received;
+            if received - received_at_last_progress >= MIN_PROGRESS_BYTES {
+                last_progress = Instant::now();
+                received_at_last_progress = received;
             }
-            self.check_limits(announced.max(received), started, progressed)?;
+            self.check_limits(announced.max(received), started, last_progress)?;
         }
     }
 
-    fn check_limits(&self, bytes: u64, started: Instant, progressed: Instant) -> Result<(), Failure> {
+    fn check_limits(&self, bytes: u64, started: Instant, last_progress: Instant) -> Result<(), Failure> {
         let Limits { timeout, most_time, most_bytes, .. } = self.limits;
         if self.is_skipped.load(Ordering::Relaxed) {
             Err(Failure::Skipped)
@@ -246,7 +249,7 @@ impl Debuginfod {
             Err(Failure::OverLimit(format!(
                 "took over {seconds} s for a file (DEBUGINFOD_MAXTIME sets that)"
             )))
-        } else if let Some(seconds) = overdue(progressed, timeout) {
+        } else if let Some(seconds) = overdue(last_progress, timeout) {
             Err(Failure::Transient(format!("stalled for {seconds} s (DEBUGINFOD_TIMEOUT sets that)")))
         } else {
             Ok(())
@@ -254,7 +257,7 @@ impl Debuginfod {
     }
 }
 
-/// The limit in seconds, if it has passed.
+/// Returns the limit in seconds, if more time than that has elapsed.
 fn overdue(since: Instant, limit: Option<Duration>) -> Option<u64> {
     limit.filter(|limit| since.elapsed() > *limit).map(|limit| limit.as_secs())
 }
@@ -266,7 +269,7 @@ mod tests {
     #[test]
     fn the_defaults_are_those_of_elfutils_and_zero_is_no_limit() {
         let timeout = Some(Duration::from_secs(90));
-        let unset = Limits { timeout, retries: 2, most_time: None, most_bytes: LARGEST_FILE };
+        let unset = Limits { timeout, retries: 2, most_time: None, most_bytes: DEFAULT_MAX_FILE_BYTES };
         assert_eq!(Limits::new(|_| None), unset);
         for off in ["0", "-1"] {
             assert_eq!(Limits::new(|_| Some(off.into())), Limits { timeout: None, retries: 0, ..unset });

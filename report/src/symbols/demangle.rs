@@ -1,4 +1,4 @@
-//! The mangled names of C++ and Rust, as a person would write them.
+//! Demangles C++ and Rust symbol names.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub fn demangle(name: &[u8]) -> String {
     // A copy, because a mapped file can change after its bytes have been checked as UTF-8.
     let name = name.to_vec();
     let name = String::from_utf8_lossy(&name);
-    // A symbol's version, as in `memcpy@@GLIBC_2.14`.
+    // Drop the symbol's version, as in `memcpy@@GLIBC_2.14`.
     let name = without_clone_suffixes(name.split_once('@').map_or(&name[..], |(name, _)| name));
     let mut out = Bounded(String::new());
     // Rust first: its older names are valid C++ names too, with a hash as their last part.
@@ -40,7 +40,8 @@ fn write_cpp(name: &str, out: &mut Bounded) -> Option<()> {
         .ok()?;
     // cpp_demangle leaves a comma before an empty parameter pack.
     out.0 = out.0.replace(", >", ">");
-    // cpp_demangle cannot read some of the expressions that gcc puts in return types. The name comes first.
+    // cpp_demangle cannot read some of the expressions that gcc puts in return types. The function's name precedes the
+    // unparsed part, so it is still shown, with `(…)` for the parameters.
     fmt::Write::write_str(out, if unparsed.is_empty() { "" } else { "(…)" }).ok()
 }
 
@@ -64,14 +65,14 @@ fn without_clone_suffixes(name: &str) -> &str {
         .map_or(name, |(at, _)| &name[..at])
 }
 
-/// Cut to the length that a recording can hold.
+/// Truncates `text` to the length that a recording can hold.
 pub fn bounded(text: &str) -> String {
     let mut out = Bounded(String::new());
     let _ = fmt::Write::write_str(&mut out, text);
     out.0
 }
 
-/// Stops at the format's limit. A short mangled name can expand to gigabytes.
+/// A string writer that fails once it has `NAME_BYTES`. A short mangled name can expand to gigabytes.
 struct Bounded(String);
 
 impl fmt::Write for Bounded {

@@ -1,7 +1,7 @@
-//! An HTTP download that its reader can leave at any moment.
+//! An HTTP download that the caller can abandon at any moment.
 //!
 //! A blocking request cannot be interrupted, so it runs on a thread of its own. That thread ends when it next
-//! has something to hand over and finds the reader gone.
+//! tries to send a `Part` and finds that the `Download` has been dropped.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 pub enum Part {
-    /// The length that the server announced.
+    /// The response's Content-Length, in bytes.
     Length(u64),
     Bytes(Vec<u8>),
     End,
@@ -21,8 +21,8 @@ pub struct Download(Receiver<Part>);
 
 impl Download {
     pub fn start(agent: ureq::Agent, url: String) -> io::Result<Self> {
-        const PARTS_AHEAD: usize = 16;
-        let (sender, receiver) = mpsc::sync_channel(PARTS_AHEAD);
+        const MAX_QUEUED_PARTS: usize = 16;
+        let (sender, receiver) = mpsc::sync_channel(MAX_QUEUED_PARTS);
         std::thread::Builder::new().spawn(move || {
             let last = match transfer(&agent, &url, &sender) {
                 Ok(()) => Part::End,
@@ -34,7 +34,7 @@ impl Download {
         Ok(Self(receiver))
     }
 
-    /// `None` if nothing came in that time.
+    /// `None` if nothing arrived within `timeout`.
     pub fn next(&self, timeout: Duration) -> Option<Part> {
         match self.0.recv_timeout(timeout) {
             Ok(part) => Some(part),
@@ -58,7 +58,8 @@ fn transfer(agent: &ureq::Agent, url: &str, sender: &SyncSender<Part>) -> Result
 }
 
 pub fn new_agent() -> ureq::Agent {
-    // The alternative, aws-lc, takes minutes to build, and public debug files need no post-quantum secrecy.
+    // Use ring for TLS. The alternative, aws-lc, adds post-quantum key exchange, which public debug files do not need,
+    // and takes minutes to build.
     #[allow(deprecated)]
     let tls = ureq::tls::TlsConfig::builder()
         .root_certs(ureq::tls::RootCerts::PlatformVerifier)

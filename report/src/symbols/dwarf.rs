@@ -1,4 +1,4 @@
-//! Inline chains and lines from DWARF, wherever its parts are kept.
+//! Looks up inlined calls and source lines in DWARF, including split DWARF and dwz supplementary files.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -36,7 +36,9 @@ pub enum DwarfError {
 }
 
 pub enum FunctionName<'a> {
+    /// As DWARF has it, possibly mangled.
     Raw(&'a [u8]),
+    /// With its namespaces and classes, as built by `Scopes`.
     Qualified(String),
     Unknown,
 }
@@ -48,16 +50,17 @@ pub struct SourceFrame<'a, 'c> {
     pub line: u32,
 }
 
-/// Gives the paths at which a file of split DWARF may be.
+/// Maps the expected paths of a split DWARF file to the paths to try on this machine.
 pub type SplitFinder = Box<dyn Fn(&[PathBuf]) -> Vec<PathBuf> + Send>;
 
 pub struct DebugInfo<'a> {
     dwarf: Arc<Dwarf<'a>>,
     units: Units<'a>,
+    /// The `.dwp` file, which bundles the binary's split units.
     package: Option<DwarfPackage<Slice<'a>>>,
     find_split: SplitFinder,
     /// The paths of the binary and its debug file, beside which split files are looked for.
-    own_paths: Vec<PathBuf>,
+    binary_paths: Vec<PathBuf>,
 }
 
 /// What is kept from one lookup to the next.
@@ -66,6 +69,7 @@ pub struct LookupState<'a> {
     scopes: Scopes<'a>,
     /// How many addresses the DWARF did not cover.
     pub uncovered: usize,
+    /// The first problem that was met, as a message for the user.
     pub problem: Option<String>,
 }
 
@@ -105,7 +109,7 @@ impl<'a> DebugInfo<'a> {
     pub fn new(
         file: &'a ElfFile,
         supplement: Option<&'a ElfFile>,
-        own_paths: Vec<PathBuf>,
+        binary_paths: Vec<PathBuf>,
         find_split: SplitFinder,
         storage: &'a Storage,
     ) -> Result<Self, DwarfError> {
@@ -114,7 +118,7 @@ impl<'a> DebugInfo<'a> {
             dwarf.set_sup(load(supplement, false, storage)?);
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-        let packages: Vec<_> = own_paths
+        let packages: Vec<_> = binary_paths
             .iter()
             .flat_map(|own| [own.with_added_extension("dwp"), own.with_extension("dwp")])
             .collect();
@@ -124,7 +128,7 @@ impl<'a> DebugInfo<'a> {
             DwarfPackage::load(load, Slice::default()).ok()
         });
         let dwarf = Arc::new(dwarf);
-        Ok(Self { units: Units::new(dwarf.clone())?, dwarf, package, find_split, own_paths })
+        Ok(Self { units: Units::new(dwarf.clone())?, dwarf, package, find_split, binary_paths })
     }
 
     /// Outermost first. Empty if DWARF knows nothing of the address.
@@ -147,7 +151,8 @@ impl<'a> DebugInfo<'a> {
                     .and_then(|_| {
                         self.with_split_units(context.find_dwarf_and_unit(address), lookups, storage)
                     });
-                // Split DWARF's skeleton has no language, and addr2line looks no further.
+                // With split DWARF, addr2line reads the language from the skeleton unit, which has none. Fall back on
+                // the split unit's language.
                 let language = function.and_then(|function| function.language).or_else(|| language_of(unit?));
                 let qualified = unit
                     .filter(|_| language.is_some_and(has_scopes))
@@ -176,7 +181,7 @@ impl<'a> DebugInfo<'a> {
         source_frames
     }
 
-    /// addr2line passes over a unit that it cannot read, in silence.
+    /// Describes the first unit that cannot be parsed, if any. addr2line skips such units without an error.
     pub fn find_damage(&self) -> Option<String> {
         let mut headers = self.dwarf.units();
         let mut units =
@@ -217,23 +222,26 @@ impl<'a> DebugInfo<'a> {
             return Some(dwarf);
         }
         let name = path_of(&wanted.path?);
-        let built_at = path_of(&wanted.comp_dir.unwrap_or_default()).join(&name);
-        let beside = self.own_paths.iter().filter_map(|own| Some(own.with_file_name(name.file_name()?)));
-        (self.find_split)(&[built_at].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(|path| {
-            let mut dwarf = load(storage.keep(ElfFile::open(path).ok()?), true, storage).ok()?;
-            dwarf.file_type = DwarfFileType::Dwo;
-            // A rebuild leaves another file under the same name.
-            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
-            if unit.dwo_id != Some(wanted.dwo_id) {
-                return None;
-            }
-            dwarf.make_dwo(&wanted.parent);
-            Some(dwarf)
-        })
+        let build_time_path = path_of(&wanted.comp_dir.unwrap_or_default()).join(&name);
+        let beside = self.binary_paths.iter().filter_map(|own| Some(own.with_file_name(name.file_name()?)));
+        (self.find_split)(&[build_time_path].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(
+            |path| {
+                let mut dwarf = load(storage.keep(ElfFile::open(path).ok()?), true, storage).ok()?;
+                dwarf.file_type = DwarfFileType::Dwo;
+                // Check the id, because a rebuild may have replaced the file.
+                let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+                if unit.dwo_id != Some(wanted.dwo_id) {
+                    return None;
+                }
+                dwarf.make_dwo(&wanted.parent);
+                Some(dwarf)
+            },
+        )
     }
 }
 
-/// With line tables only, rustc leaves out all scopes. The file's name then keeps every `new` from being one function.
+/// With line tables only, rustc leaves out all scopes. A name without a scope gets its source file's name as a prefix,
+/// so that unrelated functions called `new` are not merged.
 fn with_rust_scope(name: String, file: Option<&str>) -> String {
     let has_scope = name.split('<').next().is_some_and(|path| path.contains("::"));
     match file.and_then(|file| file.rsplit('/').next()) {
@@ -266,7 +274,8 @@ fn has_scopes(language: gimli::DwLang) -> bool {
     languages.contains(&language)
 }
 
-/// Whether a `detail` of names says that a dwz or split DWARF file is missing. Recordings hold that only as text.
+/// Whether `Names::detail` says that a dwz or split DWARF file is missing. Recordings have no flag for this, so the
+/// message is searched.
 pub fn tells_of_missing_file(detail: &str) -> bool {
     detail.contains("is missing")
 }

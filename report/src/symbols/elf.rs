@@ -1,4 +1,4 @@
-//! All that is known of one binary's names.
+//! Names the addresses of one ELF binary, from its DWARF, symbol tables, PLT and unwind entries.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,6 +43,7 @@ struct Parsed<'a> {
     lookups: LookupState<'a>,
     demangled: HashMap<&'a [u8], Arc<str>>,
     source: NameSource,
+    /// The path of the separate debug file. Empty if there is none.
     origin: String,
     container: Option<PathBuf>,
 }
@@ -69,6 +70,7 @@ impl Binary {
         self.with_dependent(|_, parsed| parsed.container.clone())
     }
 
+    /// Calls `advance` after each batch of addresses, with the size of the batch.
     pub fn name(&mut self, request: &NameRequest, advance: &dyn Fn(usize)) -> Vec<Names> {
         self.with_dependent_mut(|storage, parsed| {
             let mut embedder = Embedder::new(request.id);
@@ -78,8 +80,8 @@ impl Binary {
                 }
                 advance(offsets.len());
             }
-            // A few addresses without DWARF are usual, as in start-up code, and looking for damage means
-            // reading every unit again.
+            // Look for damaged DWARF only if over a tenth of the addresses were not covered, because the check reads
+            // every unit again. A few addresses without DWARF are usual, as in start-up code.
             if parsed.lookups.problem.is_none()
                 && std::mem::take(&mut parsed.lookups.uncovered) > 1 + request.offsets.len() / 10
             {
@@ -109,12 +111,12 @@ impl<'a> Parsed<'a> {
         let mut lookups = LookupState::default();
         let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
             let supplement = search.supplement(file, container.as_deref()).transpose();
-            let own_paths = vec![path_of(&module.path), file.path.clone()];
+            let binary_paths = vec![path_of(&module.path), file.path.clone()];
             let (search, container) = (search.clone(), container.clone());
             let find_split =
                 Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
             let loaded = supplement.and_then(|supplement| {
-                DebugInfo::new(file, supplement.map(keep), own_paths, find_split, storage)
+                DebugInfo::new(file, supplement.map(keep), binary_paths, find_split, storage)
             });
             if let Err(error) = &loaded {
                 lookups.problem = Some(format!("its DWARF cannot be used: {error}"));
@@ -149,15 +151,16 @@ impl<'a> Parsed<'a> {
             return embedder.add(offset, None, &[]);
         };
         let address = ElfAddress(offset.0.wrapping_add(bias));
-        let extent = |range: std::ops::Range<u64>| Symbol {
+        let to_symbol = |range: std::ops::Range<u64>| Symbol {
             start: FileOffset(range.start.wrapping_sub(bias)),
             size: range.end.saturating_sub(range.start),
         };
         if let Some((stub, name)) = self.plt.as_ref().and_then(|plt| plt.stub_at(address, &self.symbols)) {
-            return embedder.add(offset, Some(extent(stub)), &[Link::without_line(&name)]);
+            return embedder.add(offset, Some(to_symbol(stub)), &[Link::without_line(&name)]);
         }
         let by_unwind_entry = || self.bounds.as_ref()?.function_at(address);
-        // A label has no size, and must not lend its name to a stripped function that follows it.
+        // A label has no size, so it seems to cover any stripped function that follows it. Reject the label if the
+        // unwind entries show that a function starts after it.
         let symbol = self.symbols.find(address).filter(|symbol| {
             !symbol.is_label || by_unwind_entry().is_none_or(|function| function.start <= symbol.start)
         });
@@ -186,7 +189,7 @@ impl<'a> Parsed<'a> {
             .iter()
             .map(|(name, file, line)| Link { function: name, file: *file, line: *line })
             .collect();
-        embedder.add(offset, range.map(extent), &chain);
+        embedder.add(offset, range.map(to_symbol), &chain);
     }
 }
 
@@ -206,11 +209,11 @@ fn code_of(elf: &object::File) -> Vec<CodeRange> {
 
 /// The compressed symbol table that Fedora and Android leave in stripped binaries.
 fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
-    let mut packed = section(&binary.parse().ok()?, ".gnu_debugdata")?.1;
+    let mut compressed = section(&binary.parse().ok()?, ".gnu_debugdata")?.1;
     // The buffer allows for a hundredfold expansion. Its pages take no memory until they are written.
-    let mut room = vec![0; MAX_MINI_DEBUG_BYTES.min(packed.len().saturating_mul(100))];
-    let mut out = std::io::Cursor::new(&mut room[..]);
-    lzma_rs::xz_decompress(&mut packed, &mut out).ok()?;
+    let mut buffer = vec![0; MAX_MINI_DEBUG_BYTES.min(compressed.len().saturating_mul(100))];
+    let mut out = std::io::Cursor::new(&mut buffer[..]);
+    lzma_rs::xz_decompress(&mut compressed, &mut out).ok()?;
     let size = out.position() as usize;
-    ElfFile::held(room[..size].into(), PathBuf::new()).ok()
+    ElfFile::held(buffer[..size].into(), PathBuf::new()).ok()
 }

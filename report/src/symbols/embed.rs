@@ -1,4 +1,4 @@
-//! Packs names into chunks that keep the format's limits.
+//! Packs names into chunks that stay within the recording format's limits.
 
 use foldhash::HashMap;
 use precord_format::{
@@ -8,7 +8,8 @@ use precord_format::{
 
 use super::demangle::bounded;
 
-/// A new chunk starts once the strings take this many bytes. The rest is room for the longest single chain.
+/// A new chunk starts once the strings take this many bytes. The rest of the chunk is reserved for the last address,
+/// whose chain of inlined calls may have many long names.
 const FULL_BYTES: usize = limits::CHUNK_BYTES / 4;
 
 /// One function in an address's chain of inlined calls.
@@ -25,10 +26,13 @@ impl<'a> Link<'a> {
     }
 }
 
+/// Builds the `Names` chunks for one module, to be embedded in a recording.
 pub struct Embedder {
     module: ModuleId,
     chunks: Vec<Names>,
+    /// The strings of the current chunk.
     ids: HashMap<String, StringId>,
+    /// The total length of the current chunk's strings.
     bytes: usize,
 }
 
@@ -42,7 +46,7 @@ impl Embedder {
         self.add_since(offset, Timestamp(0), symbol, chain);
     }
 
-    /// For JIT code, which has this name only from some time on.
+    /// Like `add`, for JIT code: the address has this name only from the time `since` on.
     pub fn add_since(
         &mut self,
         offset: FileOffset,
@@ -82,7 +86,7 @@ impl Embedder {
         });
     }
 
-    /// `problem` is kept only if some address has no name.
+    /// `problem` is stored only in the chunks where some address has no name.
     pub fn finish(
         mut self,
         source: NameSource,
@@ -91,9 +95,9 @@ impl Embedder {
         detail: &str,
     ) -> Vec<Names> {
         for names in &mut self.chunks {
-            let is_lacking = names.addresses.iter().any(|address| address.locations.is_empty());
+            let has_unnamed_address = names.addresses.iter().any(|address| address.locations.is_empty());
             names.source = source;
-            names.problem = is_lacking.then_some(problem);
+            names.problem = has_unnamed_address.then_some(problem);
             names.origin = bounded(origin);
             names.detail = bounded(detail);
         }

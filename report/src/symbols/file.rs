@@ -20,14 +20,14 @@ pub fn section<'a>(elf: &object::File<'a>, name: &str) -> Option<(u64, &'a [u8])
 
 enum Bytes {
     Mapped(MappedFile),
-    Held(Arc<[u8]>),
+    InMemory(Arc<[u8]>),
 }
 
 pub struct ElfFile {
     bytes: Bytes,
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
-    /// The richest kind of names that it has.
+    /// The most detailed source of names in the file, such as DWARF or a symbol table.
     pub source: NameSource,
 }
 
@@ -41,8 +41,9 @@ impl ElfFile {
         Self::new(Bytes::Mapped(MappedFile { mapping: Arc::new(Mapping::new(file)?), path: None }), path)
     }
 
+    /// For an ELF image that is already in memory, such as the vDSO.
     pub fn held(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
-        Self::new(Bytes::Held(bytes), path)
+        Self::new(Bytes::InMemory(bytes), path)
     }
 
     fn new(bytes: Bytes, path: PathBuf) -> io::Result<Self> {
@@ -71,14 +72,14 @@ impl ElfFile {
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
             Bytes::Mapped(file) => file.mapping.bytes(),
-            Bytes::Held(bytes) => bytes,
+            Bytes::InMemory(bytes) => bytes,
         }
     }
 
     pub fn mapped(&self) -> Option<&MappedFile> {
         match &self.bytes {
             Bytes::Mapped(file) => Some(file),
-            Bytes::Held(_) => None,
+            Bytes::InMemory(_) => None,
         }
     }
 

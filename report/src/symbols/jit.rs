@@ -10,8 +10,8 @@ use super::demangle::bounded;
 use super::embed::{Embedder, Link, nameless};
 use super::jit_lines::LineReader;
 
-/// An address keeps no more names than this, the latest ones.
-const MOST_SPANS: usize = 1000;
+/// The limit on the earlier spans that are kept for one address. The oldest are dropped first.
+const MAX_SPANS: usize = 1000;
 
 /// The code that was at an address from some time on.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,9 +22,12 @@ pub struct Span {
     pub line: Option<(String, u32)>,
 }
 
-/// For each wanted address, what was there in turn. Nothing else is kept, however large the files are.
+/// For each requested address, the pieces of code that occupied it over time. Nothing else is kept, however large the
+/// files are.
 pub struct History<'a> {
+    /// The requested addresses, sorted.
     offsets: &'a [FileOffset],
+    /// One list for each of `offsets`, sorted by time.
     pub spans: Vec<Vec<Span>>,
 }
 
@@ -58,13 +61,14 @@ impl<'a> History<'a> {
             }
             // If two pieces of code have the same time, the one that was written later replaces the other.
             spans.truncate(spans.partition_point(|span| span.since < since));
-            spans.drain(..spans.len().saturating_sub(MOST_SPANS));
+            spans.drain(..spans.len().saturating_sub(MAX_SPANS));
             spans.push(Span { since, symbol: Symbol { start: FileOffset(start), size }, name, line });
         }
     }
 
-    /// Lines of `START SIZE name`, in hexadecimal. `lengths` tells how long the file was at times during the
-    /// recording, which dates each line.
+    /// Reads a perf map: lines of `START SIZE name`, with hexadecimal numbers. The lines have no timestamps, so
+    /// `lengths` gives the file's size in bytes at various times during the recording. A line applies from the last of
+    /// those times at which it had not been written yet.
     pub fn read_map(&mut self, mut map: impl BufRead, lengths: &[(Timestamp, u64)]) {
         let (mut line, mut position) = (Vec::new(), 0);
         while let Ok(size @ 1..) =
@@ -88,15 +92,17 @@ impl<'a> History<'a> {
         }
     }
 
-    /// The format of `tools/perf/Documentation/jitdump-specification.txt`. `None` at the end of what is whole.
+    /// Reads a jitdump, as specified in Linux's `tools/perf/Documentation/jitdump-specification.txt`. Stops at the end
+    /// of the file or at the first incomplete record. The result is always `None`; its type only allows `?`.
     pub fn read_dump(&mut self, mut dump: impl Read) -> Option<()> {
         const MAGIC: u32 = 0x4a69_5444;
-        /// The flag for times that come from the processor's counter, which a recording does not have.
-        const OWN_CLOCK: u64 = 1;
+        /// Set if the dump's timestamps come from the CPU's counter, such as the TSC. Those cannot be compared with the
+        /// recording's times.
+        const ARCH_TIMESTAMP_FLAG: u64 = 1;
         const CODE_LOAD: u64 = 0;
         const CODE_MOVE: u64 = 1;
         const DEBUG_INFO: u64 = 2;
-        const LARGEST_RECORD: u64 = 16 << 20;
+        const MAX_RECORD_BYTES: u64 = 16 << 20;
         let mut take = |keep: u64, skip: u64| {
             let mut bytes = Vec::new();
             let kept = dump.by_ref().take(keep).read_to_end(&mut bytes).ok()? as u64;
@@ -106,18 +112,19 @@ impl<'a> History<'a> {
         // The file header is 40 bytes: the magic number is at 0, the header's size at 8, and the flags at 32.
         let header = take(40, 0).filter(|header| field::<4>(header, 0) == Some(MAGIC.into()))?;
         take(0, field::<4>(&header, 8)?.checked_sub(40)?)?;
-        let has_our_clock = field::<8>(&header, 32)? & OWN_CLOCK == 0;
+        let uses_recording_clock = field::<8>(&header, 32)? & ARCH_TIMESTAMP_FLAG == 0;
 
-        // Lines come just before the code that they are for. Code that moves is known by its index.
+        // A debug-info record comes just before the code-load record that it describes, and is held in `lines` until
+        // then. A code-move record identifies code only by index, so `names` maps each index to a name.
         let (mut line_reader, mut lines) = (LineReader::new(&header), Vec::new());
         let mut names = foldhash::HashMap::default();
         loop {
             // Each record starts with 16 bytes: its kind at 0, its total size at 4, and its timestamp at 8.
             let prefix = take(16, 0)?;
             let (kind, size) = (field::<4>(&prefix, 0)?, field::<4>(&prefix, 4)?.checked_sub(16)?);
-            let since = Timestamp(field::<8>(&prefix, 8).filter(|_| has_our_clock).unwrap_or(0));
+            let since = Timestamp(field::<8>(&prefix, 8).filter(|_| uses_recording_clock).unwrap_or(0));
             let kept =
-                size.min(if kind == DEBUG_INFO { LARGEST_RECORD } else { 40 + limits::NAME_BYTES as u64 });
+                size.min(if kind == DEBUG_INFO { MAX_RECORD_BYTES } else { 40 + limits::NAME_BYTES as u64 });
             let body = take(kept, size - kept)?;
             match kind {
                 // The body has the code's address at 16, its size at 24, its index at 32, and its name from 40.
@@ -152,7 +159,7 @@ impl<'a> History<'a> {
     }
 }
 
-/// A little-endian number.
+/// Reads the little-endian number of `BYTES` bytes at byte offset `at`.
 pub(super) fn field<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<u64> {
     Some(bytes.get(at..at + BYTES)?.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
 }
@@ -184,7 +191,7 @@ pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
             embedder.add(*offset, None, &[]);
         }
         for (index, span) in spans.iter().enumerate() {
-            // Nothing ran at an address before the first code that was put there.
+            // Nothing can have run at an address before its first code, so the first name applies from time 0.
             let since = if index == 0 { Timestamp(0) } else { span.since };
             let (file, line) = span.line.as_ref().map_or((None, 0), |(file, line)| (Some(&file[..]), *line));
             embedder.add_since(

@@ -11,7 +11,7 @@ use super::symtab::preference;
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
-/// A BPF program that was loaded during the recording has this prefix and its name as its module's path.
+/// For a BPF program that was loaded during the recording, the module's path is this prefix and the program's name.
 pub const BPF_PROGRAM: &[u8] = b"[bpf]/";
 
 pub fn name_bpf_program(request: &NameRequest) -> Vec<Names> {
@@ -27,15 +27,15 @@ struct Entry {
     address: u64,
     /// The letter that nm would print. `t` and `w` are code, and lower case is local.
     kind: u8,
-    /// The name, then a tab and the module in brackets if it is in one.
+    /// A range of `KernelSymbols::text`: the symbol's name and, for a symbol of a module, a tab and `[module]`.
     text: Range<usize>,
 }
 
 pub struct KernelSymbols {
     text: String,
-    /// By address. Data symbols are there too: they tell where code ends.
+    /// Sorted by address. Data symbols are included, because they mark where the preceding function ends.
     entries: Vec<Entry>,
-    /// `_stext` to `_etext`.
+    /// The code of the kernel itself, without modules: `_stext` to `_etext`.
     core: Range<u64>,
 }
 
@@ -70,7 +70,7 @@ impl KernelSymbols {
         Self { text, entries, core }
     }
 
-    /// (name, module).
+    /// Returns (symbol name, module name). The module name is empty for the kernel itself.
     fn names(&self, entry: &Entry) -> (&str, &str) {
         let text = &self.text[entry.text.clone()];
         text.split_once('\t').unwrap_or((text, ""))
@@ -95,15 +95,16 @@ impl KernelSymbols {
         if self.core.start == 0 || module.base == 0 {
             return nameless(request.id, &request.offsets, NameProblem::KernelRestricted, "");
         }
-        let owner = if is_core { "".into() } else { String::from_utf8_lossy(&module.path) };
-        // The kernel itself may have been moved by a reboot. A module's addresses are from this boot.
+        let module_name = if is_core { "".into() } else { String::from_utf8_lossy(&module.path) };
+        // KASLR may have moved the kernel since the recording, so use its current base. Modules are looked up only for
+        // a recording from this boot, so their recorded base is still right.
         let base = if is_core { self.core.start } else { module.base };
         let mut embedder = Embedder::new(request.id);
         for &offset in &request.offsets {
             let address = base.wrapping_add(offset.0);
             // Outside `_stext` to `_etext` lies generated code, such as seccomp filters, that kallsyms does not list.
             let is_listed = !is_core || self.core.contains(&address);
-            match self.find(address, &owner).filter(|(range, _)| is_listed && range.start >= base) {
+            match self.find(address, &module_name).filter(|(range, _)| is_listed && range.start >= base) {
                 Some((range, name)) => {
                     let symbol =
                         Symbol { start: FileOffset(range.start - base), size: range.end - range.start };

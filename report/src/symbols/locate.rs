@@ -1,4 +1,5 @@
-//! Where binaries and their debug information may be. A file counts only if it is provably the right one.
+//! Finds binaries and their debug files. A file is accepted only if its build id matches or, for a binary without a
+//! build id, if its checksum is the one in `.gnu_debuglink`.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -18,12 +19,14 @@ const MAX_INDEXED_FILES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Search {
-    /// A copy of the recorded machine's root.
+    /// A copy of the recorded machine's root directory, from `--symfs`.
     pub symfs: Option<PathBuf>,
+    /// From `--debug-dir`.
     pub debug_directories: Vec<PathBuf>,
-    /// perf's copies of the binaries that it has recorded.
+    /// perf's build-id cache, the directory where perf keeps copies of the binaries that it has recorded.
     pub perf_cache: Option<PathBuf>,
     pub debuginfod: Option<Debuginfod>,
+    /// The build id and path of each ELF file under `debug_directories`. Built on first use.
     index: OnceLock<Vec<(BuildId, PathBuf)>>,
 }
 
@@ -42,7 +45,7 @@ fn by_build_id(directory: &Path, id: &BuildId, suffix: &str) -> PathBuf {
 }
 
 impl Search {
-    /// This search uses the debuginfod servers of the environment, which `Search::default` never does.
+    /// Unlike `Search::default`, this also uses the debuginfod servers in `DEBUGINFOD_URLS`.
     pub fn new(symfs: Option<PathBuf>, debug_directories: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
         Self {
             symfs,
@@ -53,37 +56,40 @@ impl Search {
         }
     }
 
-    /// The roots that the module's own path is looked for under.
-    fn roots<'a>(&'a self, container: Option<&'a Path>) -> impl Iterator<Item = &'a Path> {
-        [container, self.symfs.as_deref(), Some(Path::new("/"))].into_iter().flatten()
+    /// The directories to try as `/` when resolving a recorded path, in order of preference.
+    fn roots<'a>(&'a self, container_root: Option<&'a Path>) -> impl Iterator<Item = &'a Path> {
+        [container_root, self.symfs.as_deref(), Some(Path::new("/"))].into_iter().flatten()
     }
 
-    fn debug_roots(&self, container: Option<&Path>) -> Vec<PathBuf> {
-        let of_systems = self.roots(container).map(|root| root.join(SYSTEM_DEBUG_DIRECTORY));
-        self.debug_directories.iter().cloned().chain(of_systems).collect()
+    /// The directories that hold debug files: the user's, then `usr/lib/debug` under each of `roots`.
+    fn debug_roots(&self, container_root: Option<&Path>) -> Vec<PathBuf> {
+        let system_directories = self.roots(container_root).map(|root| root.join(SYSTEM_DEBUG_DIRECTORY));
+        self.debug_directories.iter().cloned().chain(system_directories).collect()
     }
 
     /// The files of any name in the user's debug directories that have this build id.
     fn indexed<'a>(&'a self, id: &'a BuildId) -> impl Iterator<Item = PathBuf> {
-        // The directories are walked only if the caller gets as far as asking for one of these.
+        // The iterator is lazy, so the directories are not walked if the caller finds its file elsewhere first.
         let index =
             std::iter::once_with(|| self.index.get_or_init(|| index_by_build_id(&self.debug_directories)))
                 .flatten();
-        index.filter(move |(own, _)| precord_elf::is_same_build(own, id)).map(|(_, path)| path.clone())
+        index
+            .filter(move |(file_id, _)| precord_elf::is_same_build(file_id, id))
+            .map(|(_, path)| path.clone())
     }
 
-    /// A file with the module's code, as opposed to its debug information alone.
+    /// Finds a local file that has the module's machine code. A file with only debug information does not qualify.
     pub(super) fn binary(&self, module: &Module) -> Result<ElfFile, NameProblem> {
         let id = module.build_id.as_ref().ok_or(NameProblem::NoBuildId)?;
         let path = path_of(&module.path);
-        let at_its_path = self.roots(None).map(|root| under(root, &path)).filter(|_| path.is_absolute());
-        let flat = self.symfs.iter().filter_map(|root| Some(root.join(path.file_name()?)));
+        let at_recorded_path = self.roots(None).map(|root| under(root, &path)).filter(|_| path.is_absolute());
+        let in_symfs_top_level = self.symfs.iter().filter_map(|root| Some(root.join(path.file_name()?)));
         let cached = self
             .perf_cache
             .iter()
             .flat_map(|cache| ["/elf", "/vdso"].map(|name| by_build_id(cache, id, name)));
         let mut problem = NameProblem::Missing;
-        for candidate in at_its_path.chain(flat).chain(cached).chain(self.indexed(id)) {
+        for candidate in at_recorded_path.chain(in_symfs_top_level).chain(cached).chain(self.indexed(id)) {
             match ElfFile::open(&candidate) {
                 Ok(file) if !file.has_build_id(id) => problem = NameProblem::Changed,
                 Ok(file) if has_code(&file) => return Ok(file),
@@ -94,26 +100,27 @@ impl Search {
         Err(problem)
     }
 
-    /// For whoever needs a module's code, and not only its names.
+    /// The path of a file with the module's machine code. If there is no local one, it is downloaded from debuginfod.
     pub fn binary_path(&self, module: &Module) -> Result<PathBuf, NameProblem> {
         let fetched =
             |problem| self.fetch(module.build_id.as_ref(), "executable").filter(has_code).ok_or(problem);
         self.binary(module).or_else(fetched).map(|file| file.path)
     }
 
-    /// A file with richer names than the binary's own.
+    /// Finds a separate debug file that says more than the binary does: one with DWARF or, failing that, one with a
+    /// fuller symbol table.
     pub(super) fn debug_file(
         &self,
         module: &Module,
         binary: Option<&ElfFile>,
-        container: Option<&Path>,
+        container_root: Option<&Path>,
     ) -> Option<ElfFile> {
-        let own = binary.map_or(NameSource::Nothing, |binary| binary.source);
-        if own == NameSource::Dwarf {
+        let binary_source = binary.map_or(NameSource::Nothing, |binary| binary.source);
+        if binary_source == NameSource::Dwarf {
             return None;
         }
         let link = binary.and_then(|binary| binary.parse().ok()?.gnu_debuglink().ok()?);
-        let roots = self.debug_roots(container);
+        let roots = self.debug_roots(container_root);
         let mut candidates = Vec::new();
         if let Some(id) = &module.build_id {
             candidates.extend(roots.iter().map(|root| by_build_id(root, id, ".debug")));
@@ -122,50 +129,54 @@ impl Search {
         if let Some((name, _)) = link {
             let (name, directory) = (path_of(name), path_of(&module.path).with_file_name(""));
             let beside = self
-                .roots(container)
+                .roots(container_root)
                 .flat_map(|root| ["", ".debug"].map(|sub| under(root, &directory).join(sub)));
             let mirrored = roots.iter().flat_map(|root| [under(root, &directory), root.clone()]);
             candidates.extend(beside.chain(mirrored).map(|directory| directory.join(&name)));
         }
-        let is_right = |file: &ElfFile| match (&module.build_id, link) {
+        let matches_module = |file: &ElfFile| match (&module.build_id, link) {
             (Some(id), _) => file.has_build_id(id),
             (None, Some((_, checksum))) => crc32fast::hash(file.bytes()) == checksum,
             (None, None) => false,
         };
         let candidates = candidates.into_iter().chain(module.build_id.iter().flat_map(|id| self.indexed(id)));
         let mut best: Option<ElfFile> = None;
-        for file in candidates.filter_map(|path| ElfFile::open(&path).ok()).filter(is_right) {
+        for file in candidates.filter_map(|path| ElfFile::open(&path).ok()).filter(matches_module) {
             if file.source == NameSource::Dwarf {
                 return Some(file);
             }
-            best = best.or(Some(file).filter(|file| file.source > own));
+            best = best.or(Some(file).filter(|file| file.source > binary_source));
         }
-        self.fetch(module.build_id.as_ref(), "debuginfo").filter(|file| file.source > own).or(best)
+        self.fetch(module.build_id.as_ref(), "debuginfo").filter(|file| file.source > binary_source).or(best)
     }
 
-    fn fetch(&self, id: Option<&BuildId>, what: &str) -> Option<ElfFile> {
-        self.debuginfod.as_ref()?.fetch(id?, what)
+    fn fetch(&self, id: Option<&BuildId>, artifact: &str) -> Option<ElfFile> {
+        self.debuginfod.as_ref()?.fetch(id?, artifact)
     }
 
-    /// The file into which dwz moved what several debug files share.
+    /// Finds the supplementary file of `debug`, into which the dwz tool moved the DWARF that several debug files share.
+    /// Returns `None` if `debug` refers to no such file.
     pub(super) fn supplement(
         &self,
         debug: &ElfFile,
-        container: Option<&Path>,
+        container_root: Option<&Path>,
     ) -> Option<Result<ElfFile, DwarfError>> {
         let (name, id) = debug.parse().ok()?.gnu_debugaltlink().ok()??;
         let (name, id) = (path_of(name), BuildId(id.to_vec()));
-        let origin = OnceCell::new();
+        let canonical_debug_path = OnceCell::new();
         let beside = |root: &Path| {
             if name.is_absolute() {
                 under(root, &name)
             } else {
-                origin.get_or_init(|| fs::canonicalize(&debug.path).unwrap_or_default()).with_file_name(&name)
+                canonical_debug_path
+                    .get_or_init(|| fs::canonicalize(&debug.path).unwrap_or_default())
+                    .with_file_name(&name)
             }
         };
-        let by_id = self.debug_roots(container).into_iter().map(|root| by_build_id(&root, &id, ".debug"));
+        let by_id =
+            self.debug_roots(container_root).into_iter().map(|root| by_build_id(&root, &id, ".debug"));
         let mut files = self
-            .roots(container)
+            .roots(container_root)
             .map(beside)
             .chain(by_id)
             .chain(self.indexed(&id))
@@ -178,17 +189,19 @@ impl Search {
         )
     }
 
-    /// Where a file of split DWARF may be, given the paths that it was made for.
-    pub(super) fn split_files(&self, paths: &[PathBuf], container: Option<&Path>) -> Vec<PathBuf> {
-        let at_their_paths =
-            paths.iter().flat_map(|path| self.roots(container).map(|root| under(root, path)));
+    /// The paths to try for a split DWARF file (`.dwo` or `.dwp`): each of `paths` under each root, then their file
+    /// names in the user's debug directories. The caller must check that a file matches.
+    pub(super) fn split_files(&self, paths: &[PathBuf], container_root: Option<&Path>) -> Vec<PathBuf> {
+        let at_recorded_paths =
+            paths.iter().flat_map(|path| self.roots(container_root).map(|root| under(root, path)));
         let names = paths.iter().filter_map(|path| path.file_name());
-        let gathered =
+        let in_debug_directories =
             names.flat_map(|name| self.debug_directories.iter().map(move |directory| directory.join(name)));
-        at_their_paths.chain(gathered).collect()
+        at_recorded_paths.chain(in_debug_directories).collect()
     }
 }
 
+/// False for a separate debug file, whose `.text` section has a header but no contents.
 fn has_code(file: &ElfFile) -> bool {
     use object::ObjectSection;
     file.parse().is_ok_and(|elf| elf.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))

@@ -1,12 +1,13 @@
 //! Addresses to function names, inline chains and source lines.
 //!
-//! The `symbolizer` takes requests, and `embed` packs the answers for the recording. It has three sources:
+//! The `symbolizer` takes requests, and `embed` packs the answers for the recording. Names come from three sources:
 //!
-//! - A binary. `locate` finds its `file`s, if need be through `debuginfod` and `download`. `elf` then asks `dwarf`
-//!   (with `units` and `scopes`), `symtab`, `plt` and `bounds`, and passes their names through `demangle`.
-//!   Those files are held in the binary's `storage`, and the `cache` keeps it for later requests.
-//! - The `kernel`'s kallsyms. `running_kernel` says whether those fit the recording.
-//! - What `jit` compilers write, with the line tables in `jit_lines`.
+//! - A binary. `locate` finds its ELF files (`file`), if need be through `debuginfod` and `download`.
+//!   `elf` then looks each address up in `dwarf` (with `units` and `scopes`), `symtab`, `plt` and `bounds`,
+//!   and passes the names through `demangle`.
+//!   The binary's `storage` owns the files, and the `cache` keeps the loaded binary for later requests.
+//! - The `kernel`'s kallsyms. `running_kernel` says whether the running kernel is the recorded one.
+//! - The perf maps and jitdumps that JIT compilers write. `jit` reads them, and `jit_lines` their line tables.
 
 mod bounds;
 mod cache;
@@ -35,6 +36,6 @@ pub(crate) use dwarf::tells_of_missing_file;
 pub use locate::Search;
 pub use symbolizer::{Progress, Symbolizer};
 
-/// An address as the linker laid the binary out, which is what symbols and DWARF use.
+/// A link-time virtual address, as symbol tables and DWARF use. It is neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct ElfAddress(u64);

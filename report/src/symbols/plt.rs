@@ -1,5 +1,6 @@
-//! The stubs through which a binary calls libraries. They have no symbols, so each is named after the
-//! slot that it jumps through. Linkers order and shape them differently, but all load that slot.
+//! Names the PLT stubs through which a binary calls shared libraries. Stubs have no symbols, so each is named after the
+//! function whose GOT slot it jumps through. The order and code of stubs vary between linkers, but every stub loads its
+//! slot.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -13,13 +14,14 @@ use super::symtab::SymbolTable;
 
 enum Callee<'a> {
     Imported(&'a [u8]),
-    /// The address of a resolver that picks an implementation, as for libc's own `memcpy`.
+    /// The address of an IFUNC resolver that picks an implementation, as for libc's own `memcpy`.
     Indirect(u64),
 }
 
 pub struct Plt<'a> {
     elf: object::File<'a>,
     sections: Vec<(Range<u64>, &'a [u8])>,
+    /// Keyed by the address of the GOT slot.
     by_slot: OnceCell<HashMap<u64, Callee<'a>>>,
 }
 
@@ -53,21 +55,23 @@ impl<'a> Plt<'a> {
             let range = section.start + stub.start as u64..section.start.saturating_add(stub.end as u64);
             Some((range, bounded(&format!("{}@plt", demangle(name)))))
         });
-        // What is left is the code that all stubs share, on their first call.
+        // Any other address is taken to be in the lazy-binding code, which all stubs run on their first call.
         Some(named.unwrap_or_else(|| (section.clone(), "[plt]".into())))
     }
 
     fn callees(&self) -> HashMap<u64, Callee<'a>> {
         let imports = self.elf.dynamic_symbol_table();
         let name = |index| imports.as_ref()?.symbol_by_index(index).ok()?.name_bytes().ok();
-        // A static binary has these relocations without being dynamic.
-        let of_static = self
+        // A static binary has no dynamic symbols, but still has IFUNC relocations in `.rela.plt`. Each is three 8-byte
+        // words: the slot, the type, and the resolver's address.
+        let static_relocations = self
             .elf
             .section_by_name(".rela.plt")
             .filter(|_| imports.is_none())
             .and_then(|section| section.data().ok());
-        let of_static = of_static.unwrap_or_default().as_chunks::<8>().0.as_chunks::<3>().0.iter();
-        let of_static = of_static.map(|[slot, _, addend]| {
+        let static_relocations =
+            static_relocations.unwrap_or_default().as_chunks::<8>().0.as_chunks::<3>().0.iter();
+        let static_relocations = static_relocations.map(|[slot, _, addend]| {
             (u64::from_le_bytes(*slot), Callee::Indirect(u64::from_le_bytes(*addend)))
         });
         let dynamic =
@@ -77,11 +81,12 @@ impl<'a> Plt<'a> {
                     _ => (slot, Callee::Indirect(relocation.addend() as u64)),
                 })
             });
-        dynamic.chain(of_static).collect()
+        dynamic.chain(static_relocations).collect()
     }
 }
 
-/// The stub's bytes, and the slot of its `jmp *slot(%rip)`.
+/// Finds the stub that contains offset `at` of `code`, a section that starts at `address`. Returns the stub's range in
+/// `code`, and the address of the slot in its `jmp *slot(%rip)`.
 fn x86_64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u64)> {
     // A short stub is `jmp *slot(%rip)` (ff 25 and a displacement) and a two-byte `nop` (66 90).
     let is_short = matches!(code, [0xff, 0x25, _, _, _, _, 0x66, 0x90, ..]);
@@ -99,7 +104,7 @@ fn x86_64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u6
     ))
 }
 
-/// The stub's bytes, and the slot of its `adrp x16, page; ldr x17, [x16, offset]`.
+/// Like `x86_64_stub`. The slot's address comes from the stub's `adrp x16, page; ldr x17, [x16, offset]`.
 fn aarch64_stub(code: &[u8], address: u64, at: usize) -> Option<(Range<usize>, u64)> {
     const BTI_C: u32 = 0xd503_245f;
     let word = |index: usize| code.as_chunks().0.get(index).copied().map(u32::from_le_bytes);

@@ -38,7 +38,7 @@ mod tests {
     }
 
     #[test]
-    fn the_build_id_is_told_from_other_notes() {
+    fn the_build_id_is_found_among_other_notes() {
         let notes = [note(b"Xen\0", 3, [1; 8]), note(b"GNU\0", 3, [2; 8])].concat();
         assert_eq!(build_id_in(&notes), Some(BuildId(vec![2; 8])));
         assert_eq!(build_id_in(&notes[..notes.len() - 1]), None);

@@ -1,6 +1,6 @@
 //! Qualified names for functions that DWARF gives no mangled name: gcc's lambdas and functions with
 //! internal linkage, and all of Rust's in a build with line tables only. Unqualified, every `operator()`
-//! or `next` would be one function.
+//! or `next` would be counted as the same function.
 
 use std::sync::Arc;
 
@@ -12,8 +12,11 @@ use super::dwarf::Slice;
 /// Longer chains of references, or deeper scopes, mean a cycle.
 const MAX_DEPTH: usize = 32;
 
+/// A namespace, type or function that has entries nested in it.
 struct Scope {
+    /// The offsets in the unit, from the scope's own entry to the end of its children.
     entries: std::ops::Range<usize>,
+    /// The index of the enclosing scope in the unit's list of scopes.
     parent: Option<usize>,
     is_unnamed: bool,
 }
@@ -24,6 +27,7 @@ type UnitKey = (usize, usize);
 #[derive(Default)]
 pub struct Scopes<'a> {
     by_unit: HashMap<UnitKey, Arc<[Scope]>>,
+    /// The unit headers of each `.debug_info` section, by `section_key`.
     headers: HashMap<usize, Vec<gimli::UnitHeader<Slice<'a>>>>,
     units: HashMap<UnitKey, Arc<Unit<Slice<'a>>>>,
 }
@@ -43,10 +47,10 @@ impl<'a> Scopes<'a> {
         {
             Some(AttributeValue::UnitRef(origin)) => return self.name(unit, origin, depth + 1),
             Some(AttributeValue::DebugInfoRef(origin)) => {
-                return self.name_elsewhere(unit.dwarf, origin, depth);
+                return self.name_in_other_unit(unit.dwarf, origin, depth);
             }
             Some(AttributeValue::DebugInfoRefSup(origin)) => {
-                return self.name_elsewhere(unit.dwarf.sup()?, origin, depth);
+                return self.name_in_other_unit(unit.dwarf.sup()?, origin, depth);
             }
             _ => {}
         }
@@ -60,29 +64,29 @@ impl<'a> Scopes<'a> {
             .entry((section_key(unit.dwarf), unit.header.offset().0))
             .or_insert_with(|| scopes_of(unit))
             .clone();
-        let mut around = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
+        let mut enclosing = scopes.partition_point(|scope| scope.entries.start < offset.0).checked_sub(1);
         while let Some(scope) =
-            around.map(|index| &scopes[index]).filter(|scope| !scope.entries.contains(&offset.0))
+            enclosing.map(|index| &scopes[index]).filter(|scope| !scope.entries.contains(&offset.0))
         {
-            around = scope.parent;
+            enclosing = scope.parent;
         }
-        // Numbered, because each of a function's lambdas is such a type.
+        // Each lambda is an unnamed type. Number the unnamed types of a scope, so that its lambdas get distinct names.
         let is_earlier =
-            |scope: &&Scope| scope.is_unnamed && scope.parent == around && scope.entries.start < offset.0;
+            |scope: &&Scope| scope.is_unnamed && scope.parent == enclosing && scope.entries.start < offset.0;
         let own = if own.is_empty() {
             format!("{{unnamed type#{}}}", scopes.iter().filter(is_earlier).count() + 1)
         } else {
             own
         };
         let outer =
-            around.and_then(|index| self.name(unit, UnitOffset(scopes[index].entries.start), depth + 1));
+            enclosing.and_then(|index| self.name(unit, UnitOffset(scopes[index].entries.start), depth + 1));
         Some(match outer {
             Some(outer) => format!("{outer}::{own}"),
             None => own,
         })
     }
 
-    fn name_elsewhere(
+    fn name_in_other_unit(
         &mut self,
         dwarf: &Dwarf<Slice<'a>>,
         offset: DebugInfoOffset,

@@ -14,7 +14,8 @@ use crate::sys::mapping::Mapping;
 #[derive(Clone)]
 pub struct MappedFile {
     pub mapping: Arc<Mapping>,
-    /// `None` for the binary that the recorder has opened, whose path may be gone. Each request brings its handle.
+    /// `None` for the binary that the recorder has opened, whose path may be gone. Each request supplies an open handle
+    /// for that binary instead.
     pub path: Option<PathBuf>,
 }
 
@@ -31,12 +32,13 @@ impl Storage {
         self.files.alloc(file)
     }
 
-    /// Lets go of all files, and returns whether that has worked.
+    /// Unmaps all files, but keeps their address ranges reserved for `attach`. Returns whether that succeeded.
     pub fn detach(&self) -> bool {
         self.mapped.borrow().iter().all(|file| file.mapping.detach().is_ok())
     }
 
-    /// Returns whether all files are as they were, and are mapped again.
+    /// Maps all files again after `detach`. Returns false if any has changed or cannot be mapped. `handle` is for the
+    /// file that has no path.
     pub fn attach(&self, handle: Option<&File>) -> bool {
         self.mapped.borrow().iter().all(|MappedFile { mapping, path }| match path {
             Some(path) => open_regular(path).is_ok_and(|file| mapping.attach(&file)),

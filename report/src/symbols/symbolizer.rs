@@ -1,4 +1,4 @@
-//! Answers requests for names, several binaries at a time.
+//! Resolves addresses to function names and source lines, for several binaries in parallel.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -18,10 +18,12 @@ use super::locate::{Search, path_of};
 use crate::parallel;
 use crate::sys::signals::pages_lost;
 
-/// How far naming has come. It is told from several threads.
+/// Receives progress reports while addresses are being named. Its methods are called from several threads.
 pub trait Progress: Sync {
+    /// Called first, with the total number of addresses to name.
     fn begin(&self, _addresses: usize) {}
     fn working_on(&self, _module: &Module) {}
+    /// Called with the number of addresses that have just been named, not with a running total.
     fn advance(&self, _addresses: usize) {}
 }
 
@@ -38,7 +40,8 @@ impl Symbolizer {
         Self { search, cache: Cache::default(), kernel: OnceLock::new() }
     }
 
-    /// Keeps debug information loaded from the first call on, for a recording that is named as it grows.
+    /// Caches each binary from its first request on, instead of its second. This suits a recording that is still
+    /// growing, whose binaries are requested repeatedly.
     pub fn keeping_binaries_loaded(mut self) -> Self {
         self.cache.keeps_all = true;
         self
@@ -48,22 +51,24 @@ impl Symbolizer {
         self.improve(requests.into_iter().map(|request| (request, None)).collect(), progress)
     }
 
-    /// Each request may come with the source of the names that it already has. It is then answered only from a richer
-    /// source.
-    /// Its files are closed as soon as it is answered.
+    /// Like `name`, but each request may come with the source of the names that its addresses already have. A request
+    /// for a binary then yields names only if a more detailed source is found, such as DWARF instead of a symbol table.
+    ///
+    /// Each request's files are closed as soon as the request is answered.
     pub fn improve(
         &mut self,
         mut requests: Vec<(NameRequest, Option<NameSource>)>,
         progress: &dyn Progress,
     ) -> Vec<Names> {
         progress.begin(requests.iter().map(|(request, _)| request.offsets.len()).sum());
-        // The slowest first. Reading kallsyms is slow however few the addresses.
+        // Start the slowest requests first: the kernel's, because reading kallsyms is slow even for a few addresses,
+        // and then those with the most addresses.
         requests.sort_by_key(|(request, _)| {
             (request.module.kind != ModuleKind::Kernel, usize::MAX - request.offsets.len())
         });
         let (search, kernel, cache) = (&self.search, &self.kernel, Mutex::new(&mut self.cache));
         let cache = || cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let answers = parallel::map(requests, |(request, known)| {
+        let answers = parallel::map(requests, |(request, existing_source)| {
             progress.working_on(&request.module);
             match &request.contents {
                 _ if request.module.path.starts_with(BPF_PROGRAM) => name_bpf_program(&request),
@@ -72,11 +77,12 @@ impl Symbolizer {
                     kernel.get_or_init(KernelSymbols::of_running_kernel).name(&request)
                 }
                 _ => {
-                    // The cache cannot tell whether what it has is richer than `known`.
-                    let is_kept = known.is_none() && cache().note_request(&request.module);
-                    let mut binary = if is_kept { cache().take(&request.module) } else { None };
-                    let names = Job::new(&request, known, search, progress).run(&mut binary);
-                    if let Some(binary) = binary.filter(|binary| is_kept && binary.storage().detach()) {
+                    // Bypass the cache if names exist already: only a freshly loaded binary is compared with
+                    // `existing_source`.
+                    let should_cache = existing_source.is_none() && cache().note_request(&request.module);
+                    let mut binary = if should_cache { cache().take(&request.module) } else { None };
+                    let names = Job::new(&request, existing_source, search, progress).run(&mut binary);
+                    if let Some(binary) = binary.filter(|binary| should_cache && binary.storage().detach()) {
                         cache().put(request.module, binary);
                     }
                     names
@@ -90,19 +96,20 @@ impl Symbolizer {
 /// The naming of one binary's addresses.
 struct Job<'a> {
     request: &'a NameRequest,
-    /// Where the names that it has already came from. Only a richer source is worth reading.
-    known: Option<NameSource>,
+    /// The source of the names that the addresses already have. Only a more detailed source is worth reading.
+    existing_source: Option<NameSource>,
     search: &'a Arc<Search>,
     progress: &'a dyn Progress,
     /// The file that the recorder found, if it can still be opened.
     handle: Option<Arc<File>>,
-    container: Option<PathBuf>,
+    /// A path to the root directory of the container that the binary ran in, if any.
+    container_root: Option<PathBuf>,
 }
 
 /// Why there are no names.
 struct Failure {
     problem: NameProblem,
-    /// In words, where there is more to say.
+    /// An explanation for the user. Empty if `problem` says it all.
     detail: String,
 }
 
@@ -119,7 +126,7 @@ fn unreadable(error: std::io::Error) -> Failure {
 impl<'a> Job<'a> {
     fn new(
         request: &'a NameRequest,
-        known: Option<NameSource>,
+        existing_source: Option<NameSource>,
         search: &'a Arc<Search>,
         progress: &'a dyn Progress,
     ) -> Self {
@@ -128,22 +135,25 @@ impl<'a> Job<'a> {
             Contents::File(BinaryFile { path, .. }) => open_regular(path).ok().map(Arc::new),
             _ => None,
         };
-        let container =
+        let container_root =
             request.root.as_ref().map(|root| PathBuf::from(format!("/proc/self/fd/{}", root.as_raw_fd())));
-        Self { request, known, search, progress, handle, container }
+        Self { request, existing_source, search, progress, handle, container_root }
     }
 
-    /// `binary` is what an earlier job has loaded, if anything, and afterwards what this one has.
+    /// On entry, `binary` is the cached binary from an earlier job, if any. On return, it is the binary that this job
+    /// used, for the caller to cache.
     fn run(&self, binary: &mut Option<Binary>) -> Vec<Names> {
-        /// After a file has changed under the first attempt, the second finds out what it is now.
+        /// If a file changes while it is read, try once more.
         const ATTEMPTS: usize = 2;
         let handle = self.handle.as_deref();
-        *binary =
-            binary.take().filter(|old| old.container() == self.container && old.storage().attach(handle));
+        *binary = binary
+            .take()
+            .filter(|old| old.container() == self.container_root && old.storage().attach(handle));
         let version = || Some(FileVersion::of(&handle?.metadata().ok()?));
         for _ in 0..ATTEMPTS {
             let (lost_before, version_before) = (pages_lost(), version());
-            // Bytes that change while they are parsed can break what a parser has checked already.
+            // A parser can panic if mapped bytes change after it has validated them. Such a panic is ignored below if a
+            // file did change.
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.name(binary)));
             let has_changed = pages_lost() != lost_before
                 || version() != version_before
@@ -166,7 +176,7 @@ impl<'a> Job<'a> {
             Some(binary) => binary,
             None => {
                 let files = self.find_files()?;
-                if Some(files.source()) <= self.known {
+                if Some(files.source()) <= self.existing_source {
                     return Ok(Vec::new());
                 }
                 binary.insert(Binary::load(&self.request.module, files, self.search))
@@ -175,8 +185,9 @@ impl<'a> Job<'a> {
         Ok(binary.name(self.request, &|count| self.progress.advance(count)))
     }
 
+    /// The answer after a failure. It is empty if the addresses already have names, so that those names are kept.
     fn without_names(&self, Failure { problem, detail }: Failure) -> Vec<Names> {
-        match self.known {
+        match self.existing_source {
             Some(_) => Vec::new(),
             None => nameless(self.request.id, &self.request.offsets, problem, &detail),
         }
@@ -196,10 +207,10 @@ impl<'a> Job<'a> {
             Contents::Unavailable(problem) => search.binary(module).map_err(|_| Failure::from(*problem)),
             Contents::Jit(_) | Contents::RunningKernel => Err(Failure::from(NameProblem::NoJitMap)),
         };
-        let container = self.container.clone();
-        match (search.debug_file(module, binary.as_ref().ok(), container.as_deref()), binary) {
+        let container_root = self.container_root.clone();
+        match (search.debug_file(module, binary.as_ref().ok(), container_root.as_deref()), binary) {
             (None, Err(failure)) => Err(failure),
-            (debug, binary) => Ok(Files { binary: binary.ok(), debug, container }),
+            (debug, binary) => Ok(Files { binary: binary.ok(), debug, container: container_root }),
         }
     }
 

@@ -14,7 +14,7 @@ pub struct Entry<'a> {
     pub start: u64,
     pub end: u64,
     pub name: &'a [u8],
-    /// The symbol states no size, so `end` is only where something else begins.
+    /// The symbol states no size, so `end` is the start of the next symbol or the end of the section.
     pub is_label: bool,
     is_local: bool,
 }
@@ -25,11 +25,11 @@ impl Entry<'_> {
     }
 }
 
-/// Of several names for one address, the least is shown: the one that a program would call, and always
-/// the same one.
+/// A sort key for the names of one address. The name with the smallest key is shown. The key favours the name that a
+/// program would call: global, with few leading underscores, and short. Ties are broken alphabetically.
 pub fn preference(name: &[u8], is_local: bool) -> impl Ord {
-    let plain = name.split(|byte| *byte == b'@').next().unwrap_or(name);
-    (is_local, name.iter().take_while(|byte| **byte == b'_').count(), plain.len(), name)
+    let without_version = name.split(|byte| *byte == b'@').next().unwrap_or(name);
+    (is_local, name.iter().take_while(|byte| **byte == b'_').count(), without_version.len(), name)
 }
 
 #[derive(Default)]
@@ -53,13 +53,14 @@ impl<'a> SymbolTable<'a> {
             let by_name = || preference(a.name, a.is_local).cmp(&preference(b.name, b.is_local));
             (a.start, a.is_label).cmp(&(b.start, b.is_label)).then_with(by_name).then(b.end.cmp(&a.end))
         });
-        // Labels inside a function would hide it.
-        let (mut previous, mut covered_until) = (None, 0);
+        // Keep one symbol for each address. Drop labels inside a function, which `find` would return instead of the
+        // function.
+        let (mut previous_start, mut covered_until) = (None, 0);
         entries.retain(|entry| {
-            let is_kept = previous.replace(entry.start) != Some(entry.start)
+            let should_keep = previous_start.replace(entry.start) != Some(entry.start)
                 && !(entry.is_label && entry.start < covered_until);
             covered_until = covered_until.max(if entry.is_label { 0 } else { entry.end });
-            is_kept
+            should_keep
         });
         for index in 1..entries.len() {
             if entries[index - 1].is_label {
@@ -71,13 +72,13 @@ impl<'a> SymbolTable<'a> {
 
     pub fn find(&self, address: ElfAddress) -> Option<&Entry<'a>> {
         /// How many earlier symbols are tried. Hand-written assembly can have a function inside another.
-        const NESTED: usize = 4;
+        const MAX_SYMBOLS_TRIED: usize = 4;
         let before = &self.0[..self.0.partition_point(|entry| entry.start <= address.0)];
-        before.iter().rev().take(NESTED).find(|entry| address.0 < entry.end)
+        before.iter().rev().take(MAX_SYMBOLS_TRIED).find(|entry| address.0 < entry.end)
     }
 }
 
-/// `None` unless the symbol names code. `is_full_table` tells .symtab from .dynsym.
+/// `None` unless the symbol names code. `is_full_table` is true for .symtab and false for .dynsym.
 fn code_entry<'a>(
     elf: &object::File<'a>,
     symbol: &object::Symbol<'a, '_>,
@@ -102,10 +103,10 @@ fn code_entry<'a>(
     let mut end = start.saturating_add(symbol.size());
     if is_label {
         let section = elf.section_by_index(section).ok()?;
-        // Code is told by the section's flags. In a debug file the section has no bytes, and so is not of the kind
-        // `Text`.
+        // Recognize code by the section's flags, not its kind. In a debug file the section has no bytes, so its kind is
+        // not `Text`.
         let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
-        // Among exported symbols alone, the next one may be many functions away.
+        // A label extends to the next symbol. In .dynsym that may be many functions away, so ignore labels there.
         if !is_full_table || !sh_flags.contains(elf::SHF_EXECINSTR) {
             return None;
         }

@@ -1,7 +1,8 @@
-//! Which unit of DWARF to ask about an address.
+//! Finds the DWARF compilation unit that covers an address.
 //!
-//! addr2line reads the head of every unit before its first answer, and a profile meets a few of glibc's thousands.
-//! So where `.debug_aranges` names the unit, and it refers to no other, addr2line is shown that one alone.
+//! addr2line parses the root entry of every unit before its first lookup. That is wasteful: glibc has thousands of
+//! units, and a profile needs only a few. So if `.debug_aranges` identifies the unit, and that unit refers to no other,
+//! addr2line is given that unit alone.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -15,6 +16,7 @@ use super::dwarf::{Dwarf, Slice};
 pub struct Units<'a> {
     dwarf: Arc<Dwarf<'a>>,
     index: Index<'a>,
+    /// addr2line's context for all units together, as the fallback.
     all: OnceCell<gimli::Result<Context<Slice<'a>>>>,
 }
 
@@ -23,10 +25,11 @@ type Unit<'a> = (UnitHeader<Slice<'a>>, OnceCell<Option<Context<Slice<'a>>>>);
 
 #[derive(Default)]
 struct Index<'a> {
-    /// By offset.
+    /// Sorted by offset in `.debug_info`.
     units: Vec<Unit<'a>>,
-    /// By address, without overlaps, each with its place in `units`.
+    /// Sorted by address, without overlaps. Each range has the index of its unit in `units`.
     ranges: Vec<(Range<u64>, usize)>,
+    /// Whether `.debug_aranges` lists every unit. If so, an address outside `ranges` has no DWARF.
     lists_every_unit: bool,
 }
 
@@ -43,13 +46,13 @@ impl<'a> Units<'a> {
     pub fn context_for(&self, address: u64) -> gimli::Result<Option<&Context<Slice<'a>>>> {
         let Index { units, ranges, lists_every_unit } = &self.index;
         let nearest = ranges[..ranges.partition_point(|(range, _)| range.start <= address)].last();
-        let alone = match nearest.filter(|(range, _)| range.contains(&address)).map(|(_, unit)| &units[*unit])
-        {
-            Some((header, context)) => context.get_or_init(|| self.context_of_one(header)).as_ref(),
-            None if *lists_every_unit => return Ok(None),
-            None => None,
-        };
-        alone.map_or_else(|| self.all(), Ok).map(Some)
+        let single_unit_context =
+            match nearest.filter(|(range, _)| range.contains(&address)).map(|(_, unit)| &units[*unit]) {
+                Some((header, context)) => context.get_or_init(|| self.context_of_one(header)).as_ref(),
+                None if *lists_every_unit => return Ok(None),
+                None => None,
+            };
+        single_unit_context.map_or_else(|| self.all(), Ok).map(Some)
     }
 
     fn all(&self) -> gimli::Result<&Context<Slice<'a>>> {
@@ -97,7 +100,7 @@ impl<'a> Units<'a> {
 
 impl<'a> Index<'a> {
     fn of(dwarf: &Dwarf<'a>) -> Option<Self> {
-        // Each context would read all the units of the supplement.
+        // With a dwz supplementary file, each single-unit context would parse all of that file's units again.
         if dwarf.sup.is_some() {
             return None;
         }
@@ -129,7 +132,8 @@ impl<'a> Index<'a> {
     }
 }
 
-/// Whether any of its abbreviations has a form that can point outside it, as after link-time optimization.
+/// Whether any of the unit's abbreviations has a form that can point into another unit, as after link-time
+/// optimization.
 fn refers_to_others(dwarf: &Dwarf, header: &UnitHeader<Slice>) -> gimli::Result<bool> {
     let mut table = *dwarf.debug_abbrev.reader();
     table.skip(header.debug_abbrev_offset().0)?;

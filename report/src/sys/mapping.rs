@@ -1,7 +1,7 @@
-//! A mapped file that can be let go of, and taken up again at the same address.
+//! A memory-mapped file that can be unmapped, and later mapped again at the same address.
 //!
 //! Binaries are mapped because a profile needs a few pages of what may be gigabytes of debug information. But a
-//! mapping keeps its file system busy, and its file can be rewritten or truncated under it.
+//! mapping prevents unmounting the file system, and the file can be rewritten or truncated while it is mapped.
 
 use std::ffi::c_int;
 use std::fs::File;
@@ -13,7 +13,7 @@ use precord_elf::FileVersion;
 
 pub struct Mapping {
     memory: Mmap,
-    /// Whatever was read from the mapping counts only if the file is still this version afterwards.
+    /// Data read from the mapping is valid only if the file is still this version afterwards.
     pub version: FileVersion,
 }
 
@@ -32,12 +32,13 @@ impl Mapping {
         &self.memory
     }
 
-    /// Lets go of the file. What points into the mapping stays valid, and must not be read until `attach`.
+    /// Releases the file by mapping zero pages over it. References into the mapping stay valid, but must not be read
+    /// until `attach`.
     pub fn detach(&self) -> io::Result<()> {
         self.replace(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
     }
 
-    /// Returns whether this is still the same file, and is mapped again.
+    /// Maps `file` again after `detach`. Returns false if it is a different or modified file, or cannot be mapped.
     pub fn attach(&self, file: &File) -> bool {
         self.is_current(file) && self.replace(libc::MAP_SHARED, file.as_raw_fd()).is_ok()
     }

@@ -1,4 +1,5 @@
-//! The signals that would kill the process. A handler can reach only statics, so its state is kept in them.
+//! Handles fatal signals: recovers from SIGBUS in a truncated mapped file, and otherwise restores the terminal before
+//! the process dies. The state is in statics, because a signal handler can reach nothing else.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -22,14 +23,14 @@ const FATAL: [c_int; 11] = [
     libc::SIGXCPU,
 ];
 
-/// How to give the terminal back.
+/// The modes and escape sequences that restore the terminal to its original state.
 struct TerminalReset {
     modes: libc::termios,
     escapes: Vec<u8>,
 }
 
 static RESET: OnceLock<TerminalReset> = OnceLock::new();
-static HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
+static SHOULD_RESET_TERMINAL: AtomicBool = AtomicBool::new(false);
 static PAGE_SIZE: OnceLock<usize> = OnceLock::new();
 
 thread_local! {
@@ -53,7 +54,8 @@ pub fn pages_lost() -> u64 {
     PAGES_LOST.get()
 }
 
-/// From now on, a fatal signal first writes `escapes` to standard output and restores its present modes.
+/// From now on, a fatal signal first writes `escapes` to standard output and restores the terminal modes that are in
+/// effect at this call.
 pub fn guard_terminal(escapes: Vec<u8>) {
     // SAFETY: zero bytes are a valid `termios`.
     let mut modes: libc::termios = unsafe { zeroed() };
@@ -62,7 +64,7 @@ pub fn guard_terminal(escapes: Vec<u8>) {
         return;
     }
     RESET.get_or_init(|| TerminalReset { modes, escapes });
-    HAS_TERMINAL.store(true, Ordering::SeqCst);
+    SHOULD_RESET_TERMINAL.store(true, Ordering::SeqCst);
     for signal in FATAL {
         if !is_ignored(signal) {
             install(signal);
@@ -71,7 +73,7 @@ pub fn guard_terminal(escapes: Vec<u8>) {
 }
 
 pub fn stop_guarding_terminal() {
-    HAS_TERMINAL.store(false, Ordering::SeqCst);
+    SHOULD_RESET_TERMINAL.store(false, Ordering::SeqCst);
 }
 
 fn is_ignored(signal: c_int) -> bool {
@@ -87,24 +89,24 @@ fn install(signal: c_int) {
     unsafe {
         let mut action: libc::sigaction = zeroed();
         action.sa_sigaction = handle as *const () as libc::sighandler_t;
-        // The alternate stack lets it run after a stack overflow.
+        // The alternate stack lets the handler run after a stack overflow.
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
         libc::sigaction(signal, &action, null_mut());
     }
 }
 
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
-    // SAFETY: the kernel passes a valid `siginfo_t`, which for this code holds an address.
-    let missing = unsafe {
+    // SAFETY: the kernel passes a valid `siginfo_t`, which for `BUS_ADRERR` holds an address.
+    let fault_address = unsafe {
         (signal == libc::SIGBUS && (*info).si_code == libc::BUS_ADRERR).then(|| (*info).si_addr() as usize)
     };
-    if missing.is_some_and(replace_with_zeros) {
+    if fault_address.is_some_and(replace_with_zeros) {
         PAGES_LOST.set(PAGES_LOST.get() + 1);
         return;
     }
     // SAFETY: all four calls are allowed in a handler, and the pointers are into a static.
     unsafe {
-        if let Some(reset) = RESET.get().filter(|_| HAS_TERMINAL.swap(false, Ordering::SeqCst)) {
+        if let Some(reset) = RESET.get().filter(|_| SHOULD_RESET_TERMINAL.swap(false, Ordering::SeqCst)) {
             libc::write(libc::STDOUT_FILENO, reset.escapes.as_ptr().cast(), reset.escapes.len());
             libc::tcsetattr(libc::STDOUT_FILENO, libc::TCSANOW, &reset.modes);
         }
