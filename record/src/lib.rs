@@ -2,10 +2,10 @@
 //!
 //! In the order that data passes through them:
 //!
-//! - `event` turns names into attrs, and `target` says whom to open them on.
-//! - `live` opens them and empties their `rings`, through `sys`. Or `import` reads a perf.data.
+//! - `event` turns names into attrs, and `target` says which tasks and CPUs to open the events on.
+//! - `live` opens the events and empties their `rings`, through `sys`. Or `import` reads a perf.data.
 //! - `kernel` parses the records and puts them in order.
-//! - `perf` turns them into observations.
+//! - `perf` turns the records into observations, which are the recorder's input.
 //! - The `recorder` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
 //! Beside that path, `count` reads counters without sampling, and `secrets` masks command lines.

@@ -6,13 +6,15 @@ use regex::bytes::{Regex, RegexBuilder};
 
 const MASK: &[u8] = b"***";
 
-/// The name of an option, variable, header or field that holds a secret. Its last word decides, so that
-/// `--password-file` and `--max-tokens` are left alone. Short words count only if they stand alone.
+/// The name of an option, variable, header or field that holds a secret. The name's last word decides, so that
+/// `--password-file` and `--max-tokens` are left alone. Short words, such as `key`, must be a whole word of the name,
+/// so `monkey` does not match.
 const NAME: &str = r"(?:[\w.-]*(?:password|passwd|passphrase|requirepass|secret|token|credentials?|(?:api|access|secret|private|account)key)|(?:[\w.-]*[_.-])?(?:pass|pwd|key|auth|sig|signature))";
 /// A value within an argument, such as a shell's script.
 const WORD: &str = r#"(?:"[^"\x00]*"|'[^'\x00]*'|[^\x00\s])+"#;
 
-/// These see all the arguments at once, each with a NUL before it. The first capture group that matches is the secret.
+/// Each pattern is matched against all the arguments joined, with a NUL before each argument. The first capture group
+/// that matches is the secret.
 const PATTERNS: [&str; 14] = [
     r"(-----BEGIN [a-z ]*PRIVATE KEY-----[^\x00]*)",
     // A whole argument. Its value may hold spaces.
@@ -79,7 +81,7 @@ fn is_plain(argument: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    /// `|` parts the arguments.
+    /// `|` separates the arguments.
     fn masked(command: &str) -> String {
         let arguments: Vec<_> = command.split('|').map(|argument| argument.as_bytes().to_vec()).collect();
         String::from_utf8_lossy(&mask_command(&arguments).join(&b'|')).into_owned()

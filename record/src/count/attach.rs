@@ -17,7 +17,7 @@ use crate::sys::event_fd::Scope;
 use crate::target::{Target, Who, online_cpus, procfs};
 
 /// Task records take a descriptor for each thread and CPU. If their only use is to notice setuid programs, whose
-/// counters the kernel detaches, we do without them above this many descriptors.
+/// counters the kernel detaches, they are not requested when they would take more than this many descriptors.
 const MOST_DESCRIPTORS_FOR_DETACHES: usize = 4096;
 
 /// Counters that go straight into one row.
@@ -81,7 +81,7 @@ impl Attacher<'_> {
                 self.attach_in_sum(roots)?
             };
             attempts += 1;
-            let newborn = self.lasting_threads_beside(&attached.roots);
+            let newborn = self.count_surviving_new_threads(&attached.roots);
             if newborn == 0 {
                 return Ok(attached);
             }
@@ -94,9 +94,9 @@ impl Attacher<'_> {
         }
     }
 
-    /// How many of the target's threads are not among the `roots`, and are still alive a moment later.
-    fn lasting_threads_beside(&self, roots: &[Thread]) -> usize {
-        const MOMENT: Duration = Duration::from_millis(10);
+    /// How many of the target's threads are not among the `roots`, and are still alive after `RECHECK_DELAY`.
+    fn count_surviving_new_threads(&self, roots: &[Thread]) -> usize {
+        const RECHECK_DELAY: Duration = Duration::from_millis(10);
         if !matches!(self.target.who, Who::Processes { .. }) {
             return 0;
         }
@@ -104,7 +104,7 @@ impl Attacher<'_> {
         let mut others = self.target.threads();
         others.retain(|thread| !roots.contains(thread));
         if !others.is_empty() {
-            std::thread::sleep(MOMENT);
+            std::thread::sleep(RECHECK_DELAY);
         }
         others.iter().filter(|thread| procfs::is_alive(thread.tid)).count()
     }

@@ -102,7 +102,7 @@ impl CounterOptions<'_> {
         }
     }
 
-    /// The CPUs on which a task's time has to be measured apart.
+    /// The CPUs on which a task's time has to be measured separately for each CPU.
     fn cpus_to_time(&self, events: &[CountedEvent]) -> BTreeSet<u32> {
         match (self.scope, self.cpu) {
             (Scope::AllTasks | Scope::Cgroup(_), _) => BTreeSet::new(),

@@ -1,5 +1,5 @@
-//! Whether the kernel reports a thread's counts when it exits. Many that accept `inherit_stat` never do,
-//! and distributions backport the repair, so the version number does not tell.
+//! Whether the kernel reports a thread's counts when it exits. Many kernels accept `inherit_stat` but never send the
+//! reports. Distributions backport the fix, so the version number does not tell.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use crate::sys::ring::Ring;
 use crate::sys::system::page_size;
 use crate::target::procfs;
 
-/// Finds out by starting a thread of our own that exits at once. Every CPU gets a report, so any `cpu` will do.
+/// Finds out by starting a thread of our own that exits at once. The counter on each CPU sends a report, so any `cpu`
+/// will do.
 pub fn are_sent(cpu: u32) -> bool {
     probe(cpu).unwrap_or(false)
 }

@@ -2,9 +2,10 @@
 //!
 //! - `plan` decides how each event can be counted.
 //! - `attach` opens a `counter_set` on each of the target's threads or CPUs.
-//! - The `side_band` reader empties its `side_band_rings`, and counts `switches` where no counter may.
-//! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports`
-//!   finds out which of that module's two strategies this kernel needs.
+//! - The `side_band` reader empties its `side_band_rings`, and counts `switches` from records if the user may not open
+//!   a counter for them.
+//! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports` finds
+//!   out which of `per_thread`'s two strategies this kernel needs.
 //! - A `session` reads all of this as one `row` for each thread, CPU or other part, or fails with an `error`.
 //! - `value` scales a count.
 

@@ -49,12 +49,13 @@ impl CountedEvent {
 fn request(spec: &EventSpec) -> Request<'_> {
     let mut attr = spec.attr();
     attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-    // Precision is about where a sample lands, and x86 refuses it on a counter.
+    // Precision applies only to samples, and x86 refuses it on an event that is only counted.
     attr.set_precise_ip(0);
     Request { spec, attr }
 }
 
-/// What becomes of an event that has no counter. Any other refusal ends the run.
+/// The method for an event whose counter was refused. Returns the refusal, which ends the run, unless the hardware
+/// lacks the event or it can be counted from switch records.
 fn without_counter(spec: &EventSpec, refusal: Refusal, scope: Scope) -> Result<Method, Refusal> {
     let is_only_kernel_denied = matches!(scope, Scope::Task(_) | Scope::ThisThread)
         && matches!(refusal.cause, Cause::Paranoid { needs: 1, .. });

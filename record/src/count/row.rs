@@ -44,7 +44,7 @@ impl Breakdown {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RowKey {
     Whole,
-    /// Ids are reused, so `serial` is what tells two apart.
+    /// Ids are reused, so `serial` is what distinguishes two threads with the same tid.
     Thread {
         serial: Serial,
         tid: Tid,
@@ -69,7 +69,7 @@ pub enum RowKey {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub key: RowKey,
-    /// Of a thread or process. Empty for other rows.
+    /// The name of the thread or process. Empty for other rows.
     pub name: String,
     /// How many CPUs a core or socket has in the target.
     pub cpus: usize,

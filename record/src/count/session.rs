@@ -17,7 +17,7 @@ type Rows = BTreeMap<RowKey, Row>;
 
 pub struct Counting {
     pub events: Vec<CountedEvent>,
-    /// What the user should know of how far the counts can be trusted.
+    /// Warnings for the user about the counts' accuracy.
     pub remarks: Vec<String>,
     breakdown: Breakdown,
     row_of_cpu: BTreeMap<u32, RowKey>,
@@ -38,7 +38,8 @@ impl Counting {
         if breakdown.is_by_task() && target.are_cpus_chosen {
             return Err(Error::ThreadsOnChosenCpus);
         }
-        // This comes first so that `-a` needs the right to watch the whole machine, even if it is counted by task.
+        // Plan before the target is turned into a list of tasks, so that `-a` always requires permission to watch the
+        // whole machine.
         let events = plan::plan(groups, target)?;
         let as_tasks = if breakdown.is_by_task() { target.as_tasks() } else { None };
         let target = as_tasks.as_ref().unwrap_or(target);
@@ -150,7 +151,7 @@ impl Counting {
         }
     }
 
-    /// Keeps a count that lacks a part from looking whole. Returns the remarks that say what is missing.
+    /// Marks incomplete counts as partial or missing. Returns the remarks that say what is missing.
     fn mark_missing_counts(&self, rows: &mut Rows, side_band: &mut SideBand) -> Vec<String> {
         let mut remarks = Vec::new();
         if let Some(program) = side_band.detached.first() {

@@ -1,4 +1,4 @@
-//! Reads the records that come beside the counts, and keeps what they say.
+//! Reads the side-band records (tasks, switches and exit reports) while counting, and keeps the state built from them.
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -1,4 +1,4 @@
-//! The rings that tell of the counted threads: their births and exits, their switches, and their last counts.
+//! The rings for records about the counted threads: their births and exits, their switches, and their last counts.
 
 use std::io;
 use std::sync::Arc;
@@ -102,8 +102,8 @@ impl SideBandRings {
 
     /// Gives each of a root's counters a ring for its exit reports. Returns false if locked memory has run out.
     ///
-    /// They cannot share one. Exiting threads write from any CPU, under a lock that covers only the one counter,
-    /// and a ring that two of them write to at once stalls without reporting a loss.
+    /// They cannot share one. Exiting threads write from any CPU, under a lock that covers only the one counter, and a
+    /// ring that two threads write to at once stalls without reporting a loss.
     pub fn collect_exit_reports(&mut self, root: RootId, by_cpu: &[CounterSet]) -> Result<bool, Error> {
         /// The first roots are main threads, which start most of the others. The rest get the smallest rings.
         const ROOTS_WITH_LARGE_RINGS: usize = 2;

@@ -2,8 +2,8 @@
 
 use crate::kernel::Reading;
 
-/// A counter as the kernel keeps it. With more events than the processor has counters, each is `running`
-/// for only a part of the time that it is `enabled`.
+/// A counter as the kernel keeps it, with its times in nanoseconds. With more events than the processor has counters,
+/// each is `running` for only a part of the time that it is `enabled`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RawCount {
     pub value: u64,
@@ -77,7 +77,7 @@ pub enum Count {
         value: u64,
         running: u64,
     },
-    /// It was on a counter for only this `share` of the time.
+    /// The event was on a counter for only `share` (0 to 1) of the time, and `estimate` is scaled up to the whole time.
     Scaled {
         estimate: f64,
         running: u64,
@@ -87,6 +87,7 @@ pub enum Count {
     AtLeast(f64),
     /// It never got a counter, or its records were lost.
     NotCounted,
+    /// This machine cannot count the event.
     Unsupported,
 }
 

@@ -1,8 +1,9 @@
 //! From an event's name to something that the kernel will open.
 //!
 //! - `parse` reads perf's syntax into a `spec` with its `modifiers`. It looks names up in `generic`, `pmu` and `tracepoint`.
-//! - `probe` finds the nearest attr that the kernel accepts, and `refusal` explains why there is none.
-//! - `processor` knows what no probe can show.
+//! - `probe` finds an attr that the kernel accepts, as close as possible to the one wanted. If there is none, `refusal`
+//!   explains why.
+//! - `processor` holds the facts about each make of processor that opening an event cannot reveal.
 //! - `swap_guard` keeps the kernel from moving inherited events between threads.
 
 mod generic;

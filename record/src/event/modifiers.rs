@@ -7,8 +7,9 @@ pub const LETTERS: &str = "ukhGHIpPSDe";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
+    /// The level, 1 to 3, from `:p`, `:pp` or `:ppp`.
     Exactly(u8),
-    /// The highest that opens.
+    /// The highest level that the kernel accepts, from `:P`.
     Best,
 }
 
@@ -24,7 +25,7 @@ pub struct Modifiers {
     pub read_in_samples: bool,
     pub pinned: bool,
     pub exclusive: bool,
-    /// Whether the event's own name ends with modifiers. It can also have them from its group.
+    /// Whether the event's own name ends with modifiers. An event can also get modifiers from its group.
     pub(super) are_written: bool,
 }
 

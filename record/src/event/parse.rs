@@ -28,6 +28,7 @@ impl ParseError {
 /// The events that a machine has.
 pub struct Catalog {
     sysfs: PathBuf,
+    /// Where tracefs may be: its own mount point, then the one under debugfs. `tracepoint::find` relies on this order.
     tracefs_mounts: Vec<PathBuf>,
     pmus: OnceCell<Vec<Pmu>>,
 }
@@ -195,7 +196,7 @@ fn split_list(list: &str) -> Result<Vec<&str>, String> {
     let (mut in_group, mut in_terms) = (false, false);
     for (at, character) in list.char_indices() {
         match character {
-            // In mem:ADDR/LEN the slash stands alone.
+            // In mem:ADDR/LEN the slash does not open a list of terms.
             '/' if !list[member..].trim_start().starts_with("mem:") => in_terms = !in_terms,
             _ if in_terms => {}
             '{' if in_group => return Err("groups cannot be nested".into()),

@@ -1,4 +1,5 @@
-//! Finds the nearest thing to a group of events that this kernel lets this user open, on each type of core.
+//! Finds attrs for a group of events that this kernel lets this user open, on each type of core. They are as close as
+//! possible to the wanted attrs.
 
 use std::io;
 
@@ -7,7 +8,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use super::{Cause, Encoding, EventSpec, Precision, Refusal};
 use crate::sys::event_fd::{EventFd, Scope};
 
-/// An event, and the attr that is wanted for it. The attr has the highest precision that will do.
+/// An event, and the attr that is wanted for it. The attr's precision is the level to try first.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub spec: &'a EventSpec,
@@ -94,9 +95,9 @@ struct Opened {
 
 enum Outcome {
     Opened(Vec<Opened>),
-    /// The hardware there lacks these members.
+    /// This type of core lacks these members.
     Lacks(Vec<MemberRefusal>),
-    /// This member opens alone, and not beside those before it.
+    /// This member opens alone, but not in a group with the members before it.
     DoesNotFit(usize),
 }
 
@@ -148,8 +149,9 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
         // Blame a member that every type of core lacks. If there is none, it is the combination that fails.
         let Some(last) = lacks.pop() else { return Err(refuse(0, Cause::NotOnThisCpu)) };
         let lacks_it = |others: &[MemberRefusal], member| others.iter().any(|other| other.member == member);
-        let nowhere = last.into_iter().find(|one| lacks.iter().all(|others| lacks_it(others, one.member)));
-        return Err(nowhere.unwrap_or_else(|| refuse(group.len() - 1, Cause::GroupTooLarge)));
+        let lacking_everywhere =
+            last.into_iter().find(|one| lacks.iter().all(|others| lacks_it(others, one.member)));
+        return Err(lacking_everywhere.unwrap_or_else(|| refuse(group.len() - 1, Cause::GroupTooLarge)));
     }
     if !core_types.is_empty() && cpus.iter().any(|&cpu| probed[0].on(cpu).is_none()) {
         for member in &mut probed {
@@ -242,13 +244,14 @@ fn open_on_core_type(
     }
 }
 
-/// Retries with less, such as without the kernel or with lower precision, but never without what the user asked for.
+/// Opens the event. After a refusal it retries with the kernel excluded, with lower precision or with guests excluded,
+/// but never overrides the user's modifiers.
 fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Result<Opened, Refusal> {
     let Request { spec, mut attr } = request;
     let mut denial = None;
     loop {
         if attr.exclude_kernel() != 0 {
-            // The kernel checks this flag by itself, and refuses ordinary users without it.
+            // The kernel checks this flag separately from `exclude_kernel`, and refuses ordinary users without it.
             attr.set_exclude_callchain_kernel(1);
         }
         let error = match try_open(attr, trial, leader) {
@@ -267,7 +270,7 @@ fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Res
         } else if attr.precise_ip() > 0 && !is_precision_fixed(spec) {
             attr.set_precise_ip(attr.precise_ip() - 1);
         } else if is_unsupported && spec.is_hardware() && attr.exclude_guest() == 0 && !spec.modifiers.guest {
-            // Apple's cores cannot count in guests, and insist on being told not to.
+            // Apple's cores cannot count in guests, and their driver requires `exclude_guest`.
             attr.set_exclude_guest(1);
         } else if attr.precise_ip() > 0 && opens_without_precision(attr, trial, leader) {
             // Precision is the cause. The errno would not show that: AMD's driver answers as if the event did not
@@ -288,7 +291,7 @@ fn opens_without_precision(mut attr: perf_event_attr, trial: Trial, leader: Opti
 }
 
 fn try_open(mut attr: perf_event_attr, trial: Trial, leader: Option<&EventFd>) -> io::Result<EventFd> {
-    // Arm's driver checks whether a group fits without its disabled events, unless an exec will enable them.
+    // When Arm's driver checks whether a group fits, it ignores disabled events unless they have `enable_on_exec`.
     attr.set_disabled(leader.is_none().into());
     attr.set_enable_on_exec(leader.is_none().into());
     EventFd::open(&attr, trial.scope, Some(trial.cpu), leader)

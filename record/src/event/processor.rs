@@ -9,13 +9,14 @@ use super::{Encoding, name_of};
 pub enum Processor {
     /// From Sandy Bridge to Cascade Lake, and the Atoms of that time: only some events can be precise.
     OlderIntel,
+    /// Any Intel processor that is not in `OLDER_INTEL`.
     Intel,
     Amd,
     Arm,
     Other,
 }
 
-/// What becomes of a request for precision that the driver accepts.
+/// What happens after the driver has accepted a request for precise samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreciseSampling {
     Works,
@@ -25,7 +26,7 @@ pub enum PreciseSampling {
     Starves,
 }
 
-/// The PMUs whose table of precise events ends by accepting any event, by their `caps/pmu_name`.
+/// The `caps/pmu_name` of each PMU whose driver accepts precision on any event, even on one that cannot be precise.
 const OLDER_INTEL: [&str; 9] = [
     "sandybridge",
     "ivybridge",

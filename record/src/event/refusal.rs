@@ -1,4 +1,4 @@
-//! The kernel says no with an errno. Users need the cause, and what to type.
+//! Turns an errno from `perf_event_open` into a cause and a remedy for the user.
 
 use std::{fmt, io};
 
@@ -25,6 +25,7 @@ impl Refusal {
     }
 }
 
+/// Why an event cannot be opened. `Cause::reason` describes each variant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     NoPmu,
@@ -71,7 +72,7 @@ impl Cause {
         }
     }
 
-    /// Whether the hardware lacks it, as opposed to its being forbidden or asked for wrongly.
+    /// Whether the hardware lacks the event, as opposed to the event being forbidden or asked for wrongly.
     pub fn is_lack_of_hardware(&self) -> bool {
         matches!(self, Self::NoPmu | Self::NotOnThisCpu | Self::CannotSample)
     }

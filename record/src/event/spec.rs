@@ -5,7 +5,7 @@ use precord_format::{Rate, Unit};
 
 use super::{Modifiers, Precision};
 
-/// How one PMU knows an event.
+/// The attr fields that select an event on one PMU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Encoding {
     /// The attr's `type`.
@@ -106,7 +106,7 @@ impl EventSpec {
         self.is_hardware() && self.name.split(['/', ',', ':']).any(is_it)
     }
 
-    /// A name for it, with `u` added to the modifiers as perf does when the kernel had to be left out.
+    /// Returns `name` with `u` added to the modifiers as perf does when the kernel had to be left out.
     pub fn without_kernel(&self, name: &str) -> String {
         let ends_with_modifiers = name.ends_with('/') || self.modifiers.are_written;
         format!("{name}{}u", if ends_with_modifiers { "" } else { ":" })

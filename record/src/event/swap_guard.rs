@@ -27,7 +27,8 @@ pub fn dummy_attr() -> perf_event_attr {
     attr
 }
 
-/// Events that are not inherited. The children that a thread starts while it has these are never swapped.
+/// Events that are not inherited. The children that a thread starts while it has these never have their events swapped
+/// with the thread's.
 pub struct SwapGuard {
     _events: Vec<EventFd>,
 }
@@ -35,7 +36,7 @@ pub struct SwapGuard {
 /// What a `SwapGuard` must hold to protect some events.
 #[derive(Clone, Debug, Default)]
 pub struct SwapGuardPlan {
-    /// An attr and a CPU for a second event. Before Linux 6.2, a task's hardware events are swapped apart from its
+    /// An attr and a CPU for a second event. Before Linux 6.2, a task's hardware events are swapped separately from its
     /// software events, and need a hardware event to guard them.
     hardware: Option<(perf_event_attr, Option<u32>)>,
 }

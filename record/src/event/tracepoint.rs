@@ -6,7 +6,8 @@ use std::{fs, io};
 use super::parse::suggestion;
 use super::pmu::names_in;
 
-/// The (name, id) of each tracepoint that matches. `*` stands for any text.
+/// The (name, id) of each tracepoint that matches. `*` stands for any text. `mounts` are the places to look for
+/// tracefs: first its own mount point, then the one under debugfs.
 pub fn find(mounts: &[PathBuf], system: &str, event: &str) -> Result<Vec<(String, u64)>, String> {
     let events = events_directory(mounts)?;
     let mut found = Vec::new();
@@ -44,7 +45,8 @@ fn events_directory(mounts: &[PathBuf]) -> Result<PathBuf, String> {
     for (index, events) in mounts.iter().map(|mount| mount.join("events")).enumerate() {
         match fs::read_dir(&events) {
             Ok(_) => return Ok(events),
-            // debugfs is closed to ordinary users whether or not it holds a tracefs.
+            // Index 0 is tracefs's own mount point. A denial at the one under debugfs proves nothing, because ordinary
+            // users cannot read debugfs whether or not it holds a tracefs.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && index == 0 => {
                 return Err(forbidden(&events));
             }

@@ -18,7 +18,7 @@ pub struct DetachWatch {
 }
 
 impl DetachWatch {
-    /// The program's name, if this record is the exit that stands for a detach.
+    /// The program's name, if this record is an exit record that the kernel sent because it detached the events.
     pub fn handle(&mut self, record: &Record) -> Option<String> {
         let tid = record.thread.tid;
         match &record.body {

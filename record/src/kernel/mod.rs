@@ -1,8 +1,9 @@
 //! The kernel's records, as values. They are the same in a ring and in a perf.data.
 //!
-//! - `parse` takes `bytes` to a `record`, by the `layout` of its event. A counter's value is a `reading`.
+//! - `parse` turns `bytes` into a `record`, using the `layout` of its event. A counter's value is a `reading`.
 //! - `order` sorts the records of all CPUs by time.
-//! - `thread_tree` follows who was born of whom, and `detach` notices a program that the kernel hides from us.
+//! - `thread_tree` follows which thread started which. `detach` notices when the kernel detaches the events from a
+//!   program, such as a setuid one.
 //! - `running` describes the running kernel's own code, for which no records come.
 
 mod bytes;

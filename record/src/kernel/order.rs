@@ -20,7 +20,7 @@ impl Timed for Record {
 /// the end of a round, all records up to the newest time of the previous round can be released.
 pub struct Sorter<T = Record> {
     waiting: Vec<T>,
-    /// Records up to this time can be released: it is the newest of the rounds that have ended.
+    /// Records up to this time can be released. It is the newest timestamp seen in the rounds that have ended.
     horizon: Timestamp,
 }
 
@@ -46,7 +46,8 @@ impl<T: Timed> Sorter<T> {
     /// Like `end_round`, but also releases the records from before `time`, at which this round began. Any record that
     /// those depend on, such as a sample's mapping, had been written by then.
     pub fn end_round_begun_at(&mut self, time: Timestamp) -> impl Iterator<Item = T> {
-        /// The kernel stamps records by a faster reading of the clock, which can differ by a little.
+        /// The kernel stamps records with a fast clock accessor, whose value can differ slightly from
+        /// `clock_gettime`'s.
         const SKEW_NS: u64 = 100_000;
         self.horizon = self.horizon.max(Timestamp(time.0.saturating_sub(SKEW_NS)));
         self.end_round()

@@ -12,7 +12,7 @@ use super::{
 
 const PROT_EXEC: u32 = 4;
 
-/// Knows the layout of each event, and which ids are whose.
+/// Knows the layout of each event, and which source each event id belongs to.
 #[derive(Clone, Debug, Default)]
 pub struct Parser {
     layouts: Vec<Layout>,
@@ -49,7 +49,7 @@ impl Parser {
         match first.id_in(kind, body).and_then(|id| self.source_of(id)) {
             Some(source) => Some(source),
             None if kind == abi::PERF_RECORD_SAMPLE => self.source_of_later_events,
-            // The records that perf makes up have the id 0.
+            // The records that perf synthesizes have the id 0. They are given to the first source.
             None => Some(SourceId(0)),
         }
     }
@@ -72,7 +72,8 @@ impl Parser {
         self.parse_keeping(record, |stack| StackBytes::Owned(stack.into()))
     }
 
-    /// `keep` is given the valid part of a sample's stack copy.
+    /// Like `parse`, but `keep` decides whether to copy or borrow a sample's stack. It is given the stack copy's valid
+    /// part.
     pub fn parse_keeping(&self, record: &[u8], keep: impl FnOnce(&[u8]) -> StackBytes) -> Option<Record> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
@@ -225,7 +226,7 @@ fn parse_side_band(
             record.thread = thread(bytes.u64()?);
             Body::Name { name: bytes.c_string().to_vec(), exec: misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 }
         }
-        // perf makes these up for tasks that were running already, and follows them with their own mappings.
+        // perf synthesizes these for tasks that were running already, and follows them with their own mappings.
         abi::PERF_RECORD_FORK if misc & abi::PERF_RECORD_MISC_FORK_EXEC != 0 => Body::Tick,
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
             let (pid, parent_pid, tid, parent_tid) = (bytes.u32()?, bytes.u32()?, bytes.u32()?, bytes.u32()?);

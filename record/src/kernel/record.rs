@@ -1,4 +1,4 @@
-//! What a record says, whichever layout it came in.
+//! A parsed record, independent of its event's layout.
 
 use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
 
@@ -31,12 +31,13 @@ pub struct Record {
 }
 
 impl Record {
-    /// A record that stands in for one that the kernel did not send.
+    /// A synthetic record: one that we create, and that did not come from the kernel.
     pub fn made_up(time: Timestamp, thread: Thread, body: Body) -> Self {
         Self { time, source: SourceId(0), thread, cpu: None, body }
     }
 
-    /// The bytes that it counts for in the queue to the workers. The kinds that we make up are few, and count as zero.
+    /// The record's size in bytes, for the limit on the workers' queue. Losses, gaps, pauses and ticks are rare, and
+    /// count as zero.
     pub fn size_in_memory(&self) -> usize {
         let on_heap = match &self.body {
             Body::Sample(sample) => {
@@ -60,6 +61,7 @@ pub enum Body {
     Map(Box<Map>),
     Name {
         name: Vec<u8>,
+        /// Whether an exec changed the name.
         exec: bool,
     },
     Fork {
@@ -79,11 +81,11 @@ pub enum Body {
     SwitchGap {
         until: Timestamp,
     },
-    /// The user has paused or resumed the recording.
+    /// The user has paused (true) or resumed (false) the recording.
     Paused(bool),
     /// Time has passed, even if nothing else happened.
     Tick,
-    /// A type that we have no use for.
+    /// A record that we do not use, with its `PERF_RECORD_*` type.
     Other(u32),
 }
 
@@ -93,7 +95,7 @@ pub enum Switch {
     In,
     /// It has left the CPU to wait for something.
     Waits,
-    /// It has left the CPU, and could have run on.
+    /// It has left the CPU, while still runnable.
     Preempted,
 }
 
@@ -103,9 +105,9 @@ pub struct RawSample {
     pub id: u64,
     pub ip: u64,
     pub in_kernel: bool,
-    /// The address may be from an earlier moment than the registers and the stack.
+    /// The sample is precise, so `ip` may be from an earlier moment than the registers and the stack.
     pub is_precise: bool,
-    /// Its event leaves the kernel out, and its interrupt landed there all the same.
+    /// The event excludes the kernel, but the sample's interrupt arrived late, after the thread had entered the kernel.
     pub has_skidded_into_kernel: bool,
     pub period: u64,
     pub data_address: u64,
@@ -174,8 +176,7 @@ impl StackBytes {
     }
 }
 
-/// What tells a mapped file from another of the same path.
-/// A `device` is (major, minor).
+/// Distinguishes a mapped file from another with the same path. A `device` is (major, minor).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FileIdentity {
     BuildId(BuildId),

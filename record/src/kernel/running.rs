@@ -28,7 +28,7 @@ pub fn modules() -> Vec<Map> {
     fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
-/// It reads no further than the symbol, which is quick for those at the start of the kernel.
+/// Reads /proc/kallsyms only as far as the symbol, which is quick for symbols near the start of the kernel.
 pub fn symbol_address(name: &str) -> Option<u64> {
     let mut lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
     // Each line is `ADDRESS TYPE NAME`.

@@ -1,4 +1,4 @@
-//! Follows a target's threads: who was born of whom, and who has exited.
+//! Follows a target's threads: which thread started which, and which have exited.
 //!
 //! The caller keeps its own state `T` with each thread, and decides when an exited thread is removed.
 
@@ -83,7 +83,8 @@ impl<T> ThreadTree<T> {
         Some(node)
     }
 
-    /// When a thread other than the main one calls exec, all the others exit, and it takes the main thread's tid.
+    /// When a thread other than the main one calls exec, all other threads exit, and the caller takes the main thread's
+    /// tid.
     pub fn note_exec(&mut self, main: Thread) {
         if !self.find(main.tid).is_some_and(ThreadNode::has_exited) {
             return;

@@ -1,4 +1,4 @@
-//! Keeps the recorder's threads off the CPUs that the target is running on, while there is another.
+//! Keeps the recorder's threads off the CPUs that the target is running on, as long as some other CPU is free.
 //!
 //! The scheduler does not do this for us. It leaves the real-time drain thread where it last ran. And when that thread
 //! runs on the only free CPU, the scheduler finds no idle CPU for the worker that it wakes.
@@ -23,7 +23,7 @@ impl Default for CpuAvoidance {
 }
 
 impl CpuAvoidance {
-    /// Moves the calling thread if the target was sampled on its CPU. Afterwards it is free to run anywhere again.
+    /// Moves the calling thread if the target was sampled on its CPU. The thread's original affinity is then restored.
     pub fn move_off_busy_cpu(&mut self, now: Timestamp, round: &[Record]) {
         let allowed = || sched_getaffinity(None).ok();
         if let Some(chosen) = self.choose_move(now, round, sched_getcpu(), allowed) {
@@ -32,16 +32,16 @@ impl CpuAvoidance {
         }
     }
 
-    /// `allowed` takes a system call, so it is asked only if the thread is in the way.
+    /// `allowed` takes a system call, so it is called only if the target was sampled on `current_cpu`.
     fn choose_move(
         &mut self,
         now: Timestamp,
         round: &[Record],
-        here: usize,
+        current_cpu: usize,
         allowed: impl FnOnce() -> Option<CpuSet>,
     ) -> Option<Move> {
         let busy_cpus = || round.iter().filter_map(|record| self.busy_cpu(record));
-        if now < self.next_move || !busy_cpus().any(|cpu| cpu == here) {
+        if now < self.next_move || !busy_cpus().any(|cpu| cpu == current_cpu) {
             return None;
         }
         let allowed = allowed()?;
@@ -101,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn it_stays_if_it_is_not_in_the_way_or_no_cpu_is_free() {
+    fn a_thread_stays_if_the_target_is_elsewhere_or_no_cpu_is_free() {
         let mut avoidance = CpuAvoidance::default();
         let idle = Thread::default();
         let recorder = Thread { pid: avoidance.recorder, ..TARGET };

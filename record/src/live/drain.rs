@@ -1,4 +1,5 @@
-//! What the drain thread does. Beside emptying the rings it only steers the clock, so that it is never late.
+//! The drain thread's work. It only empties the rings and updates the `Clock`. Slower work is left to the workers, so
+//! that the rings are emptied in time. A *round* is one pass over all rings.
 
 use std::io;
 use std::sync::Arc;
@@ -28,14 +29,14 @@ const LARGEST_SWITCH_RECORD: usize = 128;
 /// What the session, the drain thread and the workers tell each other.
 #[derive(Default)]
 pub struct Shared {
-    /// The size of the records that have been drained, and that the workers have not got to.
+    /// The size of the records that have been drained, and that the workers have not handled yet.
     pub queued_bytes: AtomicUsize,
     /// While `queued_bytes` is above this, samples are dropped and counted.
     pub queue_limit: usize,
-    /// The user will not wait for the names.
+    /// Set when the user has asked not to wait for symbol names to be embedded in the file.
     pub is_hurried: AtomicBool,
-    /// Whether the kernel counts each event's losses. If not, all that we have is a ring's total, which says
-    /// nothing of a loss at the very end.
+    /// Whether the kernel counts each event's losses. If not, only the rings' loss records count them, and those miss a
+    /// loss at the very end of the recording.
     pub counts_losses: bool,
     /// At the end, some ring was nearly full at its last record, so it may have lost records without reporting them.
     pub has_unreported_overflow: AtomicBool,
@@ -50,7 +51,7 @@ struct Contents {
 
 struct Drain {
     rings: Vec<CpuRing>,
-    /// For each of the rings.
+    /// What each ring carries, in the order of `rings`.
     contents: Vec<Contents>,
     events: Arc<Events>,
     shared: Arc<Shared>,
@@ -161,8 +162,8 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Says at once where records may be missing. The kernel reports a loss only later, and by then samples would
-    /// have been named by stale mappings.
+    /// Adds a gap record at once wherever task or switch records may be missing. The kernel reports a loss only later,
+    /// and by then samples would have been resolved with stale mappings.
     fn mark_gaps(self, contents: Contents, drained: rings::Drained) {
         if self.has_dropped_tasks || contents.has_tasks && drained.free_bytes < LARGEST_TASK_RECORD {
             self.round.push(Record::made_up(drained.last_time, Thread::default(), Body::Gap));

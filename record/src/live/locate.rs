@@ -18,7 +18,8 @@ use crate::sys::system;
 use crate::target::procfs;
 use crate::unwind::UserPosition;
 
-/// How many of the latest roots to try for a process that is gone before we look. It was probably in one of them.
+/// How many recently seen container root directories to search for a file. A process that has exited no longer shows
+/// its root, but probably ran in one of these.
 const GUESSED_ROOTS: usize = 16;
 
 #[derive(PartialEq)]
@@ -31,12 +32,12 @@ struct RootId {
 #[derive(Default)]
 pub struct ProcLocator {
     /// The root directories of other containers, newest last. An open root keeps its container's file systems mounted,
-    /// so these references are weak: a root stays open only while one of its binaries does.
+    /// so these references are weak: a root stays open only while a binary under it is open.
     roots: Vec<(RootId, Weak<File>)>,
 }
 
 impl ProcLocator {
-    /// The thread's root directory. `None` if that is the same as ours, or the process is gone.
+    /// The thread's root directory. `None` if that is the same as the recorder's, or the process is gone.
     fn root_of(&mut self, thread: Thread) -> Option<Arc<File>> {
         let id_of = |task: &str| {
             let root = fs::metadata(format!("/proc/{task}/root")).ok()?;
@@ -60,6 +61,8 @@ impl ProcLocator {
         let path = Path::new(OsStr::from_bytes(&module.path));
         let under = |root: &Arc<File>| (under(root, path), Some(root.clone()));
         let task = PathBuf::from(format!("/proc/{}", thread.tid.0));
+        // Each candidate is (path to open, container root). The first is the mapped path as the process sees it, so
+        // only a failure at index 0 says what is wrong with the file.
         let mut candidates: Vec<_> = root.iter().map(under).collect();
         candidates.push((path.into(), root.clone()));
         // `map_files` and `exe` reach deleted files too. Only root may follow the links in `map_files`.
@@ -117,7 +120,7 @@ impl ProcLocator {
 }
 
 /// Whether the file was modified after `time`. A modification time in the future is ignored, because the file's server
-/// may have another clock.
+/// may have a clock that runs ahead of this machine's.
 fn was_written_since(version: FileVersion, time: Timestamp) -> bool {
     let age = Duration::from_nanos(system::now().0.saturating_sub(time.0));
     let written = SystemTime::UNIX_EPOCH + Duration::from_nanos(version.modified_ns);
@@ -133,15 +136,15 @@ impl Locator for ProcLocator {
         match module.kind {
             ModuleKind::File => self.locate_file(thread, map, time, module),
             ModuleKind::Vdso => {
-                let of_32_bit_process = || {
+                let read_from_process = || {
                     let mut image = vec![0; map.length.min(1 << 20) as usize];
                     let memory = self.current_memory(thread)?;
                     std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, map.start)
                         .ok()
                         .map(|()| image)
                 };
-                // A vdso below 4 GiB belongs to a 32-bit process, and differs from ours.
-                let image = if map.start < 1 << 32 { of_32_bit_process() } else { system::vdso_image() };
+                // A vdso below 4 GiB belongs to a 32-bit process, and differs from the recorder's own vdso.
+                let image = if map.start < 1 << 32 { read_from_process() } else { system::vdso_image() };
                 let contents = image.map_or(Contents::Unavailable(NameProblem::Missing), |image| {
                     Contents::Image(image.into())
                 });

@@ -1,4 +1,4 @@
-//! The file's description of this machine and this run.
+//! The recording's description of this machine and this run.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -4,11 +4,12 @@
 //!   `ring_sizes` that are allowed.
 //! - `machine` and `snapshot` describe what was there before the recording.
 //! - A `session` runs the threads, or fails with an `error`.
-//! - `drain` empties the rings, lets the `clock` keep its samples fair, and hands the records to the `worker_pool`.
+//! - `drain` empties the rings, lets the `clock` drop or reweight samples to remove bias, and hands the records to the
+//!   `worker_pool`.
 //! - Each `worker` unwinds and records its share. It finds binaries through `locate`, and writes to the `output`.
 //!
-//! Beside that path, `cpu_avoidance` keeps our threads off the target's CPUs, and `swap_guards` keeps a parent's
-//! samples from leaving with its children.
+//! Beside that path, `cpu_avoidance` keeps our threads off the target's CPUs, and `swap_guards` keeps the kernel from
+//! swapping a parent's events with those of its short-lived children, which would lose the parent's samples.
 
 mod attrs;
 mod clock;

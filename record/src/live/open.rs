@@ -15,8 +15,8 @@ use crate::rings::{self, CpuRing, RingKind};
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::target::{Target, Who, online_cpus};
 
-/// A target that starts threads without pause would otherwise be scanned for ever. The threads that are
-/// left by then descend from watched ones, and have inherited their events.
+/// The limit on scans for new threads. Without it, a target that starts threads all the time would be scanned for ever.
+/// Threads that start after the last scan descend from watched threads, and inherit their events.
 const MAX_SCANS: usize = 8;
 
 struct Opened {
@@ -24,14 +24,14 @@ struct Opened {
     id: u64,
     source: SourceId,
     /// Whether pausing and resuming must disable and enable it. True for a group's leader, except for the clock's
-    /// events: the clock decides which of those runs.
+    /// events: the clock decides which of its events runs.
     is_leader: bool,
     /// `None` on a whole CPU.
     thread: Option<Tid>,
     cpu: u32,
 }
 
-/// What the events of one source have counted so far.
+/// What the events of one source have counted so far. A source is one attr, which is opened on many tasks and CPUs.
 #[derive(Clone, Copy, Default)]
 pub struct SourceTotal {
     pub total: EventTotal,
@@ -80,7 +80,8 @@ impl Events {
         Ok(events)
     }
 
-    /// Each member is a source, in the order of `Attrs::members`. The fast clocks are one more.
+    /// Each member is a source, in the order of `Attrs::members`. All the fast clocks (see `clock::young`) share one
+    /// more source.
     fn add_sources(&mut self, attrs: &Attrs) {
         for member in attrs.members() {
             let most_precise = member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
@@ -152,7 +153,7 @@ impl Events {
                 self.open_group(group, first_source, scope, cpu, context.rings)?;
             }
         }
-        // A thread that a later scan finds has mostly inherited a timer, and must not be timed twice.
+        // A thread that a later scan finds has usually inherited a timer already, and must not be timed twice.
         if is_sampled && !self.may_overlap {
             self.open_run_timers(scope, context)?;
         }
@@ -248,8 +249,8 @@ impl Events {
         self.set_enabled(&self.leaders(|source| source == Source::Tasks), enabled)
     }
 
-    /// The totals by `SourceId`, with `None` for one that could not be read. Each source of a fair clock gets the total
-    /// of the whole clock.
+    /// The totals by `SourceId`, with `None` for one that could not be read. Each source that belongs to the `Clock`
+    /// gets the total of the whole clock.
     pub fn read(&self) -> Vec<Option<SourceTotal>> {
         let mut run_time_by_cpu = HashMap::<Option<u32>, u64>::default();
         for (cpu, fd) in &self.run_timers {
@@ -274,7 +275,8 @@ impl Events {
             sum.lost_records += reading.lost;
             cpus.insert(Some(opened.cpu));
             match opened.thread {
-                // Each of a thread's events is enabled for all of its time, whichever CPU that was on.
+                // Each of a thread's events reports the thread's time on all CPUs as its enabled time, so take the
+                // maximum and not the sum.
                 Some(tid) => {
                     let enabled = enabled_by_thread.entry(tid).or_default();
                     *enabled = reading.enabled.max(*enabled);

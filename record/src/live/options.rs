@@ -6,7 +6,7 @@ use precord_format::{CallGraph, Rate};
 
 use crate::event::Group;
 
-/// The most that the kernel copies: a record's size has 16 bits.
+/// The largest stack copy that the kernel allows, because a record's size has 16 bits.
 pub const MAX_STACK_BYTES: u32 = 65528;
 
 #[derive(Clone, Debug)]
@@ -16,17 +16,19 @@ pub struct Options {
     /// `None` for each event's default.
     pub rate: Option<Rate>,
     pub call_graph: CallGraph,
+    /// How much of the user stack each sample copies, with `CallGraph::Dwarf`.
     pub stack_bytes: u32,
     /// The size of each CPU's ring of samples, if the user chose it.
     pub ring_bytes: Option<usize>,
-    /// If the user chose it.
+    /// The number of threads that unwind stacks, if the user chose it.
     pub unwind_threads: Option<u32>,
     pub data_addresses: bool,
     pub off_cpu: bool,
     pub start_paused: bool,
+    /// If set, older samples than this are dropped from the recording as it grows.
     pub keep_last: Option<Duration>,
     /// Whether addresses are named at each write, for a reader that follows the recording as it grows.
     pub names_at_each_flush: bool,
-    /// For the file's header.
+    /// The command line to store in the recording's header.
     pub command: Vec<Vec<u8>>,
 }

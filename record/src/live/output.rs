@@ -1,4 +1,4 @@
-//! The recording's file. An earlier one is not touched until recording has really started.
+//! The recording's file. An existing file of the same name is not touched until recording has really started.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -69,7 +69,8 @@ impl Output {
         !is_device && identity(own) == identity(fs::metadata("/proc/self/fd/1"))
     }
 
-    /// Whether it is a pipe that nobody reads any more. A failed write would tell too, but an idle target causes no writes.
+    /// Whether the output is a pipe whose reader has closed it. A failed write would show that too, but an idle target
+    /// causes no writes.
     pub fn is_abandoned(&self) -> bool {
         let mut poller = Poller::default();
         poller.add(self.file.as_fd());
@@ -80,17 +81,18 @@ impl Output {
         Ok(Box::new(FileSink { file: self.file.try_clone()?, path: self.path.clone() }))
     }
 
-    /// Gives the file its name. A file that had it becomes `NAME.old`.
+    /// Renames the temporary file to its final name. An existing file of that name becomes `NAME.old`.
     pub fn commit(&mut self) -> io::Result<()> {
         let Some((temporary, path)) = self.temporary.take().zip(self.path.as_ref()) else { return Ok(()) };
         let mut old = OsString::from(path);
         old.push(".old");
         let mut temporary = temporary;
-        // Another recorder may take the name between the two steps, and its file must not be lost either.
+        // Another recorder may create the name between the two renames. Loop, so that its file is moved to `NAME.old`
+        // too and not overwritten.
         loop {
             let moved = fs::rename(path, &old)
                 .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) });
-            let (error, back) = match moved {
+            let (error, unrenamed) = match moved {
                 Err(error) => (error, temporary),
                 Ok(()) => match temporary.persist_noclobber(path) {
                     Ok(()) => return Ok(()),
@@ -99,10 +101,10 @@ impl Output {
             };
             if error.kind() != io::ErrorKind::AlreadyExists {
                 // The program is running by now, so carry on under the temporary name.
-                self.path = Some(back.keep()?);
+                self.path = Some(unrenamed.keep()?);
                 return Err(error);
             }
-            temporary = back;
+            temporary = unrenamed;
         }
     }
 }
@@ -150,7 +152,8 @@ impl Write for FileSink {
 }
 
 impl Sink for FileSink {
-    /// Copies the kept segments to a new file and renames that, so that the name always leads to a whole recording.
+    /// Copies the kept segments to a new file and renames it over the old file, so that the path always holds a valid
+    /// recording.
     fn drop_segments_before(&mut self, first_kept: SegmentId) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
         let mut copy = Writer::new(create_beside(path)?);

@@ -7,7 +7,7 @@ use super::{Error, Options};
 use crate::rings::{CpuRing, OpenError, RingKind};
 use crate::sys::system::page_size;
 
-/// The sizes for one CPU.
+/// The ring sizes for one CPU. A *side ring* is any ring but the one for samples.
 pub struct RingSizes {
     /// In bytes. The ring of samples comes first.
     rings: Vec<(RingKind, usize)>,
@@ -15,8 +15,8 @@ pub struct RingSizes {
     smallest: usize,
 }
 
-/// Every user may lock this much for each CPU, whatever `ulimit -l` says.
-const ALLOWANCE: usize = 512 << 10;
+/// Every user may lock this many bytes for each CPU, whatever `ulimit -l` says.
+const ALLOWANCE_BYTES: usize = 512 << 10;
 const SMALLEST_SIDE_RING: usize = 64 << 10;
 
 impl RingSizes {
@@ -31,11 +31,11 @@ impl RingSizes {
         };
         let smallest = (2 * sample_bytes).next_power_of_two().max(page_size());
         // 512 MiB are divided among the CPUs, and none gets more than 32 MiB.
-        let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE, 32 << 20);
+        let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE_BYTES, 32 << 20);
         let useful =
             (attrs.samples_a_second() * SLACK_SECONDS * sample_bytes as f64).min(ceiling as f64) as usize;
         let samples =
-            options.ring_bytes.unwrap_or(useful.max(ALLOWANCE)).next_power_of_two().max(page_size());
+            options.ring_bytes.unwrap_or(useful.max(ALLOWANCE_BYTES)).next_power_of_two().max(page_size());
         if samples < smallest {
             return Err(Error::RingTooSmall { kib: samples >> 10, needed_pages: smallest / page_size() });
         }
@@ -57,11 +57,11 @@ impl RingSizes {
     /// the ring of samples down to `smallest`. Returns false if nothing is left to shrink.
     fn shrink(&mut self) -> bool {
         let floor = |kind| match kind {
-            RingKind::Samples | RingKind::SwitchStacks => ALLOWANCE,
+            RingKind::Samples | RingKind::SwitchStacks => ALLOWANCE_BYTES,
             RingKind::Tasks | RingKind::Switches => SMALLEST_SIDE_RING.max(page_size()),
         };
-        let roomy = self.rings.iter_mut().filter(|(kind, bytes)| *bytes > floor(*kind));
-        if let Some((_, bytes)) = roomy.max_by_key(|(_, bytes)| *bytes) {
+        let above_floor = self.rings.iter_mut().filter(|(kind, bytes)| *bytes > floor(*kind));
+        if let Some((_, bytes)) = above_floor.max_by_key(|(_, bytes)| *bytes) {
             *bytes /= 2;
         } else if self.rings.len() > 1 {
             self.rings.pop();
@@ -93,9 +93,9 @@ impl RingSizes {
         let mut rings = Vec::new();
         for &cpu in cpus {
             for &(kind, bytes) in &self.rings {
-                // The wake-up comes early, to leave most of the ring as slack. It comes no earlier, because each one
-                // costs the program an interrupt.
-                let wakeup_bytes = if bytes > ALLOWANCE { bytes / 6 } else { bytes / 4 };
+                // Wake the drain thread while most of the ring is still free. A lower threshold would slow the program,
+                // because each wake-up costs it an interrupt.
+                let wakeup_bytes = if bytes > ALLOWANCE_BYTES { bytes / 6 } else { bytes / 4 };
                 rings.push(CpuRing::open(cpu, kind, bytes, wakeup_bytes)?);
             }
         }

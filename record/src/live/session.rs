@@ -155,7 +155,7 @@ pub struct Session {
     workers: WorkerPool,
     drain: DrainThread,
     worker: JoinHandle<Result<bool, Error>>,
-    /// It gets one message when the workers are ready, and is disconnected when they are done.
+    /// Receives one message when the workers are ready, and is disconnected when they are done.
     worker_state: mpsc::Receiver<()>,
 }
 
@@ -195,7 +195,8 @@ impl Session {
         cpu_time: Option<CpuTime>,
         mut give_up: impl FnMut() -> bool,
     ) -> Result<bool, Error> {
-        /// After giving up, this is long enough to write the samples to any output that takes them at all.
+        /// How long to wait for the workers after `give_up` has returned true. It is enough to write the samples,
+        /// unless the output is blocked.
         const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
         self.set_paused(true)?;
         self.events.set_following_tasks(false)?;

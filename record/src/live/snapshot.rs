@@ -1,4 +1,5 @@
-//! Records for what existed before the recording, which the kernel does not repeat.
+//! Synthesizes records for the threads and mappings that existed before the recording began. The kernel sends none for
+//! those.
 
 use foldhash::HashSet;
 
@@ -26,7 +27,8 @@ pub fn of(target: &Target, plan: &Plan) -> Vec<Record> {
             mapped.insert(thread.pid);
             maps.into_iter().for_each(|map| add(thread, Body::Map(Box::new(map))));
         }
-        // On a whole machine, the threads that never wake would drown out the rest.
+        // Mark a sleeping thread as blocked from the start. This is skipped when whole CPUs are watched, because the
+        // blocked time of threads that never wake would dominate the profile.
         if plan.off_cpu.is_some()
             && target.is_of_tasks()
             && matches!(procfs::state(thread.tid), Some('S' | 'D'))

@@ -1,9 +1,9 @@
 //! Keeps the samples of a thread that starts one short task after another.
 //!
 //! When the kernel switches from a parent to its child, it may swap their events instead of stopping one set and
-//! starting the other. The child then exits with the period that the parent had begun, and a parent that loses each
-//! period that way is never sampled. A context-swap guard prevents that but makes switches slower, so only a thread
-//! with several exited children gets one.
+//! starting the other. When the child then exits, the parent's progress towards its next sample is lost. A parent to
+//! which this happens in every period is never sampled. A context-swap guard prevents that but makes switches slower,
+//! so only a thread with several exited children gets one.
 
 use crate::event::{SwapGuard, SwapGuardPlan};
 use crate::kernel::{Body, Record, ThreadTree};

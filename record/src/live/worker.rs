@@ -1,4 +1,4 @@
-//! A thread that orders, unwinds and writes.
+//! A worker thread: it sorts records by time, unwinds their stacks and writes the recording.
 
 use std::io;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::recorder::{ChunkWriter, Recorder, Share};
 use crate::sys::system;
 use crate::target::procfs;
 
-/// With the wait for the next round, a sample is in the file within a second.
+/// Short enough that, even after the wait for the next round, a sample is in the file within a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct Counters {
 #[derive(Clone)]
 pub struct Setup {
     pub plan: Plan,
-    /// What was there before the recording began.
+    /// Records of the threads and mappings that existed before the recording began.
     pub existing: Arc<[Record]>,
     /// Remarks that are stored in the file, for every report to show.
     pub doubts: Vec<String>,
@@ -53,19 +53,20 @@ struct Worker {
     decoder: Decoder,
     recorder: Recorder,
     setup: Setup,
-    /// By `SourceId`, how many lost records have been written down.
-    known_losses: Vec<u64>,
-    /// Lost records that are not written down yet. A ring reports their number, but not their event.
+    /// By `SourceId`, how many lost records have been noted in the recording.
+    noted_losses: Vec<u64>,
+    /// Lost records that are not yet noted in the recording. A ring reports their number, but not their event.
     overflow: u64,
-    /// Dropped after its first find: one remark about setuid programs is enough.
+    /// Set to `None` after the first detach: one remark about setuid programs is enough.
     detach_watch: Option<DetachWatch>,
     /// By event, the sum of all periods. Only `--keep-last` needs it, since that drops old samples.
     sampled: Option<Vec<u64>>,
-    /// Only for a lone worker. One of several sees too little of the target to tell which CPUs are free.
+    /// `None` if there are several workers, because each then sees too little of the target to tell which CPUs are
+    /// free.
     cpu_avoidance: Option<CpuAvoidance>,
     swap_guards: Option<SwapGuards>,
     /// How far into the recording the counters' enabled and running times are next written. They let a reader scale the
-    /// counts of a file that is still growing, or was cut. `None` if this worker does not write them.
+    /// counts of a file that is still growing, or was truncated. `None` if this worker does not write them.
     counter_times_due: Option<Duration>,
 }
 
@@ -85,13 +86,13 @@ pub fn lead(
     setup: Setup,
     writer: ChunkWriter,
     mut inboxes: Vec<Receiver<Message>>,
-    is_ready: impl FnOnce(),
+    on_ready: impl FnOnce(),
 ) -> Result<bool, Error> {
     let count = inboxes.len() as u32;
     let other_inboxes = inboxes.split_off(1);
     let other_writers: Vec<_> = other_inboxes.iter().map(|_| writer.for_another_thread()).collect();
     let mut first = Worker::new(setup.clone(), Share { index: 0, count }, writer)?;
-    // Each worker drops its sender once it has caught up with what was there before.
+    // Each worker drops its sender once it has handled `Setup::existing`.
     let (starting, all_started) = mpsc::channel::<()>();
     let mut others = Vec::new();
     for ((inbox, writer), index) in other_inboxes.into_iter().zip(other_writers).zip(1..) {
@@ -105,7 +106,7 @@ pub fn lead(
     }
     drop((starting, setup));
     let _ = all_started.recv();
-    is_ready();
+    on_ready();
     let totals = first.run(&inboxes[0])?;
     others.into_iter().try_for_each(join)?;
     first.finish(totals)
@@ -119,7 +120,7 @@ impl Worker {
         for record in std::mem::take(&mut setup.existing).iter() {
             decoder.decode(record, &mut recorder)?;
         }
-        let known_losses = vec![0; setup.events.sources.len()];
+        let noted_losses = vec![0; setup.events.sources.len()];
         let cpu_avoidance = (share.count == 1).then(CpuAvoidance::default);
         let swap_guards =
             (share.index == 0 && setup.is_of_tasks).then(|| SwapGuards::new(setup.events.guard_plan.clone()));
@@ -145,7 +146,7 @@ impl Worker {
             decoder,
             recorder,
             setup,
-            known_losses,
+            noted_losses,
             cpu_avoidance,
             swap_guards,
             counter_times_due: may_multiplex.then_some(Duration::ZERO),
@@ -181,8 +182,8 @@ impl Worker {
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 flushed = Instant::now();
                 if self.counter_times_due.is_some_and(|due| started.elapsed() >= due) {
-                    // The gap doubles each time: reading interrupts every running thread, and the ratio of running to
-                    // enabled time changes less and less.
+                    // The interval doubles each time: reading interrupts every running thread, and the ratio of running
+                    // to enabled time changes less and less.
                     self.counter_times_due = Some(2 * started.elapsed());
                     let totals = self.read_events(None);
                     self.write_counter_times(&totals)?;
@@ -224,15 +225,15 @@ impl Worker {
         self.decoder.decode(record, &mut self.recorder)
     }
 
-    /// Writes down new losses, and returns each sampled event's count.
+    /// Notes new losses in the recording, and returns each sampled event's count.
     ///
     /// Each event counts its own lost records, including those that never reached a ring, such as a timer's missed
-    /// ticks. Losses that no ring has reported are written with the kind `unreported`. If that is `None`, they are left
-    /// for a later call.
+    /// ticks. Losses that no ring has reported are written with the kind `unreported`. If `unreported` is `None`, those
+    /// losses are left for a later call.
     fn read_events(&mut self, unreported: Option<LossKind>) -> Vec<Option<EventTotal>> {
         let Setup { events, plan, .. } = &self.setup;
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
-        let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.known_losses).collect();
+        let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.noted_losses).collect();
         // The clocks come last, since their losses are the likeliest to have another cause than a full ring.
         sources.sort_by_key(|((source, _), _)| matches!(source, Source::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
         for ((&source, reading), known) in sources {

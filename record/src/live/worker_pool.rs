@@ -13,19 +13,19 @@ use crate::recorder::Share;
 pub enum Message {
     /// One pass over all rings, and when it began.
     Round(Timestamp, Vec<Record>),
-    /// A record of our own making, to be sorted in with the others.
+    /// A record that the recorder made, such as a pause, to be sorted in with the kernel's records.
     Extra(Record),
     Finish(Totals),
 }
 
 /// How many threads unwind.
 pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
-    /// What one thread is expected to unwind. It is well under the measured rate for a compiler's stacks, which are the
-    /// most varied that we have tried.
+    /// How many samples a second one thread is expected to unwind. This is well under the measured rate for a
+    /// compiler's stacks, which are the most varied that we have tried.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
     const CPUS_PER_THREAD: usize = 16;
-    // `--keep-last` drops segments in the order of one writer. With `:S`, a sample's weight is the difference from
-    // the reading before it, which can be in another thread's sample.
+    // `--keep-last` needs a single writer, which drops the oldest segments. With `:S`, a sample's weight is the
+    // difference from the reading before it, which can be in another thread's sample.
     if options.keep_last.is_some() || options.groups.iter().any(|group| group.is_leader_sampled()) {
         return 1;
     }

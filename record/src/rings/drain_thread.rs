@@ -20,8 +20,8 @@ pub struct DrainThread {
 }
 
 impl DrainThread {
-    /// Calls `drain` whenever one of the `ring_owners` has records, or the wait times out. Its argument tells whether
-    /// this is the last call. It returns the longest that the next wait may be, or `None` to end the thread.
+    /// Calls `drain` whenever one of the `ring_owners` has records, or the wait times out. The argument of `drain` is
+    /// true in the last call. `drain` returns the longest that the next wait may be, or `None` to end the thread.
     pub fn spawn(
         ring_owners: Vec<Arc<EventFd>>,
         first_timeout: Duration,

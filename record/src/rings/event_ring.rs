@@ -13,7 +13,7 @@ use crate::sys::ring::Ring;
 #[derive(Debug)]
 pub enum OpenError {
     Refused(Refusal),
-    /// A smaller ring may be allowed.
+    /// The ring would exceed the limit on locked memory. A smaller ring may fit.
     LockedMemory,
     Io(io::Error),
 }
@@ -55,8 +55,8 @@ impl EventRing {
         self.ring.may_have_unreported_losses()
     }
 
-    /// Hands over each record that is there now. One that cannot be parsed comes as a loss, with the time of the
-    /// record before it, or else `now`.
+    /// Calls `each` for every record now in the ring. A record that cannot be parsed is passed as `Body::Lost`, with
+    /// the time of the record before it, or else `now`.
     pub fn drain(&mut self, parser: &Parser, now: Timestamp, mut each: impl FnMut(Record)) -> Drained {
         let mut last_time = now;
         let free_bytes = self.ring.drain(|bytes, borrow| {

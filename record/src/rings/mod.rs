@@ -2,8 +2,8 @@
 //!
 //! - `attrs` asks an event for the records that describe tasks.
 //! - A `cpu_ring` collects one kind of record from all the events on one CPU.
-//! - An `event_ring` is the buffer under that, read as parsed records. Any event can have one.
-//! - The `drain_thread` waits until rings have filled, and has them read.
+//! - An `event_ring` is a mapped buffer, read as parsed records. Each `cpu_ring` has one, and so can any single event.
+//! - The `drain_thread` waits until rings have filled, and then calls a function that empties them.
 
 mod attrs;
 mod cpu_ring;

@@ -1,7 +1,8 @@
 //! A sample's stack copy that stays in the ring while another thread unwinds it.
 //!
-//! A stack copy is tens of kilobytes, of which the unwinder reads a few hundred bytes, so copying it out would be
-//! most of the work. The ring never waits for the reader: when it needs the room, it calls `copy_out` first.
+//! A stack copy is tens of kilobytes, of which the unwinder reads a few hundred bytes, so copying it out would be most
+//! of the work. The ring never waits for the reader: before it lets the kernel overwrite the stack, it calls `copy_out`
+//! first.
 
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, OnceLock};
@@ -19,7 +20,7 @@ pub struct BorrowedStack {
 }
 
 impl BorrowedStack {
-    /// `None` unless `stack` is whole words of `memory`.
+    /// `None` unless `stack` lies inside `memory`, and its start and length are multiples of 8.
     pub(super) fn new(memory: &Arc<MmapRaw>, stack: &[u8]) -> Option<Self> {
         let start = stack.as_ptr().addr().checked_sub(memory.as_ptr().addr())?;
         let length = stack.len();
@@ -44,8 +45,8 @@ impl BorrowedStack {
         self.length
     }
 
-    /// Brings these offsets into this CPU's cache; another CPU wrote them. Touched together, their cache misses
-    /// overlap. During a stack walk, each miss would wait for the one before.
+    /// Brings these offsets into this CPU's cache; another CPU wrote them. Loading them all at once lets their cache
+    /// misses overlap. During a stack walk, each miss would wait for the one before.
     pub fn prefetch(&self, offsets: impl Iterator<Item = usize>) {
         let words = offsets.filter_map(|offset| self.in_ring().get(offset / 8));
         std::hint::black_box(words.fold(0, |all, word| all | word.load(Ordering::Relaxed)));

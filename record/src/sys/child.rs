@@ -120,7 +120,7 @@ impl HeldChild {
 #[derive(Clone, Copy, Debug)]
 pub struct Ended {
     pub exit: Exit,
-    /// Of the command and the children that it waited for.
+    /// The CPU time of the command and the children that it waited for.
     pub cpu_time: CpuTime,
 }
 
@@ -134,7 +134,7 @@ impl Child {
         self.pid
     }
 
-    /// Does not wait.
+    /// How the command ended, or `None` if it is still running. Does not block.
     pub fn ended(&mut self) -> io::Result<Option<Ended>> {
         if self.ended.is_some() {
             return Ok(self.ended);

@@ -68,7 +68,7 @@ impl EventFd {
         check(unsafe { ioctl(self.file.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// It discards the period that this event has begun. Inherited copies that exist keep their own period.
+    /// Discards the event's progress towards its next sample. Inherited copies that exist keep their own period.
     pub fn set_period(&self, period: u64) -> io::Result<()> {
         // SAFETY: this ioctl reads one u64 through the pointer.
         check(unsafe { libc::ioctl(self.file.as_raw_fd(), abi::PERIOD as _, &period) }).map(drop)

@@ -19,7 +19,8 @@ impl<'fd> Poller<'fd> {
         self.0.is_empty()
     }
 
-    /// May return early. A descriptor that has hung up would end every later wait at once, so it leaves the set.
+    /// May return early. A descriptor that has hung up would end every later wait at once, so it is removed from the
+    /// set.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let timeout = Timespec::try_from(timeout).ok();
         let result = poll(&mut self.0, timeout.as_ref());

@@ -18,7 +18,8 @@ use super::system::page_size;
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 const RECORD_HEADER_BYTES: usize = 8;
-/// A smaller ring holds so few samples with their stacks that it needs all its room.
+/// In bytes. Stacks are always copied out of a ring smaller than this, which has no room to hold them while they are
+/// unwound.
 const SMALLEST_TO_BORROW_FROM: usize = 2 << 20;
 
 /// A control page, then a power of two of data pages. The kernel writes at the head, up to the tail.
@@ -30,9 +31,9 @@ pub struct Ring {
     next: u64,
     /// The stacks that are borrowed, each with the position of its record, oldest first.
     borrowed: VecDeque<(u64, Arc<BorrowedStack>)>,
-    /// Holds a record that straddles the end.
+    /// Holds a record that wraps around the end of the ring.
     joined: Vec<u8>,
-    /// How many bytes were free when it last had records.
+    /// How many bytes were free at the last `drain` that found records.
     last_free: usize,
 }
 
@@ -63,8 +64,9 @@ impl Ring {
         self.memory.len() - self.data_start
     }
 
-    /// Hands over each record that is there now, header included. Returns how many bytes were free when the ring
-    /// was fullest. The kernel writes on while this runs, so that is checked each time that the tail moves.
+    /// Calls `each` for every record now in the ring, header included. Returns how many bytes were free when the ring
+    /// was fullest. The kernel keeps writing during the call, so the free space is checked each time that the tail
+    /// moves.
     pub fn drain(&mut self, mut each: impl FnMut(&[u8], BorrowStack)) -> usize {
         let head = self.position(HEAD).load(Ordering::Acquire);
         let mut tail = self.position(TAIL).load(Ordering::Relaxed);
@@ -76,7 +78,7 @@ impl Ring {
         while head.wrapping_sub(self.next) >= RECORD_HEADER_BYTES as u64 {
             let size = self.size_of_next_record();
             if size < RECORD_HEADER_BYTES || size > self.capacity() {
-                // There is no way to find the next record. Give up what is there rather than stall.
+                // There is no way to find the next record. Discard the ring's contents rather than stall.
                 self.next = head;
                 most_used = self.capacity();
                 break;
@@ -119,8 +121,8 @@ impl Ring {
         free
     }
 
-    /// Whether it was nearly full at its last record. The kernel reports the records that did not fit only
-    /// before the next one that does.
+    /// Whether the ring was nearly full at the last `drain` that found records. The kernel reports lost records only
+    /// when it next has a record that fits.
     pub fn may_have_unreported_losses(&self) -> bool {
         let largest_record = usize::from(u16::MAX).min(self.capacity() / 2);
         self.last_free <= largest_record
@@ -152,15 +154,14 @@ impl Ring {
                 stack.copy_out();
             }
         }
-        // The readers' last reads, and the copies, come before the tail moves.
+        // The readers' last reads, and the copies, must complete before the tail moves.
         fence(Ordering::SeqCst);
         has_room
     }
 
     fn position(&self, field: usize) -> &AtomicU64 {
         // SAFETY: `field` is `HEAD` or `TAIL`. Both are aligned u64s inside the control page, which lives as long as
-        // `self`,
-        // and the kernel too accesses them only whole.
+        // `self`, and the kernel also accesses them atomically.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(field).cast()) }
     }
 

@@ -1,4 +1,4 @@
-//! Signals as values to wait for, so that no handler ever runs.
+//! Signals read from a signalfd, so that no handler ever runs.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,17 +15,15 @@ use super::system::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// A request to finish. One from the terminal has reached the launched program too.
-    Stop {
-        number: u8,
-        from_terminal: bool,
-    },
+    /// A request to finish. A signal from the terminal has reached the launched program too.
+    Stop { number: u8, from_terminal: bool },
     /// Ctrl-Z.
     Suspend,
     /// SIGUSR1.
     Pause,
     /// SIGUSR2.
     Resume,
+    /// SIGCHLD.
     ChildChanged,
 }
 
@@ -48,7 +46,8 @@ impl Signals {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
         // With SIGXFSZ blocked, a write past the file size limit fails like any other.
         let mut wanted = vec![SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
-        // A blocked signal is delivered even if it is ignored, which would undo nohup.
+        // A blocked signal reaches the signalfd even if it is ignored. So leave an ignored SIGHUP alone, or nohup would
+        // have no effect.
         if !is_ignored(SIGHUP) {
             wanted.push(SIGHUP);
         }

@@ -20,7 +20,8 @@ pub fn now() -> Timestamp {
     Timestamp(nanoseconds.wrapping_sub(*CLOCK_OFFSET as u64))
 }
 
-/// A time namespace shifts our clock, and not the one that stamps records.
+/// In nanoseconds. A time namespace shifts this process's monotonic clock by this much, but does not shift the
+/// timestamps of records.
 static CLOCK_OFFSET: LazyLock<i64> = LazyLock::new(|| {
     // The first line is `monotonic SECONDS NANOSECONDS`.
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
@@ -43,7 +44,7 @@ impl Limits {
         Self { open_files: getrlimit(Resource::Nofile), locked_memory: getrlimit(Resource::Memlock) }
     }
 
-    /// It may be called between fork and exec.
+    /// Safe to call between fork and exec.
     pub fn apply(&self) -> io::Result<()> {
         setrlimit(Resource::Nofile, self.open_files)?;
         setrlimit(Resource::Memlock, self.locked_memory)?;
@@ -51,13 +52,13 @@ impl Limits {
     }
 }
 
-/// What this process may lock beyond the allowance that each user has for each CPU.
+/// How many bytes this process may lock beyond the allowance that each user has for each CPU.
 pub fn lockable_bytes() -> usize {
     const PLENTY: u64 = 1 << 40;
     getrlimit(Resource::Memlock).current.unwrap_or(PLENTY).min(PLENTY) as usize
 }
 
-/// Raises the limits on open files and locked memory as far as any process may.
+/// Raises the limits on open files and locked memory to their hard limits.
 pub fn raise_limits() -> io::Result<()> {
     let mut limits = Limits::now();
     limits.open_files.current = limits.open_files.maximum;
@@ -68,13 +69,13 @@ pub fn raise_limits() -> io::Result<()> {
 /// Asks that the calling thread run promptly when it wakes, even if every CPU is busy: by a real-time
 /// priority where that is allowed, or else by a short time slice, which Linux 6.12 and later favour.
 pub fn prefer_prompt_wakeups() {
-    let request = |policy: i32, priority, runtime| {
+    let request = |policy: i32, priority, slice_ns| {
         // SAFETY: zero bytes are a valid `sched_attr`.
         let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
         attr.size = size_of::<libc::sched_attr>() as u32;
         attr.sched_policy = policy as u32;
         attr.sched_priority = priority;
-        attr.sched_runtime = runtime;
+        attr.sched_runtime = slice_ns;
         // SAFETY: the pointer is to a live struct of the size that it states.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attr, 0) == 0 }
     };

@@ -15,7 +15,7 @@ pub use error::TargetError;
 #[cfg(target_os = "linux")]
 pub use resolve::{Target, Who, online_cpus};
 
-/// No machine has more, and it keeps `0-4000000000` from filling memory.
+/// A bound on CPU numbers that no machine reaches. It keeps `0-4000000000` from filling memory.
 const MAX_CPU: u32 = 1 << 16;
 
 /// A list in the kernel's style, such as `0-3,8`. The result is ascending, without repeats.

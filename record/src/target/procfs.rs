@@ -1,4 +1,4 @@
-//! What /proc says. Tasks exit at any moment, so everything here is optional.
+//! Reads /proc. A task can exit at any moment, so any lookup here can come back empty.
 
 use std::fmt::Display;
 use std::fs;
@@ -44,7 +44,8 @@ pub fn name(tid: Tid) -> Option<Vec<u8>> {
     Some(name)
 }
 
-/// Reading this link takes the same permission as attaching an event.
+/// Whether this user may attach events to the task. Reading its `exe` link takes the same permission as attaching an
+/// event.
 pub fn may_inspect(tid: Tid) -> bool {
     let link = fs::read_link(format!("/proc/{}/exe", tid.0));
     !link.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)

@@ -23,7 +23,9 @@ pub enum Who {
     },
     /// These threads alone.
     Threads(Vec<Thread>),
+    /// Every task on the machine.
     Everyone,
+    /// A cgroup's path, and its open directory.
     Cgroup(PathBuf, File),
 }
 
@@ -54,7 +56,7 @@ impl Who {
     }
 }
 
-/// Where the perf_event controller is mounted. It is in version 2's hierarchy unless one of version 1 has it.
+/// Where the perf_event controller is mounted. It is in version 2's hierarchy unless a version 1 hierarchy has it.
 fn cgroup_root() -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").ok()?;
     let mut version_2 = None;
@@ -144,7 +146,7 @@ impl Target {
         }
     }
 
-    /// How many processes it had started already that are watched with it.
+    /// How many descendant processes existed when the target was resolved, and are watched with it.
     pub fn descendant_count(&self) -> usize {
         match &self.who {
             Who::Processes { descendants: Some(descendants), .. } => descendants.watchable.len(),
@@ -152,7 +154,7 @@ impl Target {
         }
     }
 
-    /// For the user, if some descendants may not be watched.
+    /// A warning if this user lacks permission to watch some descendants.
     pub(crate) fn remark_on_forbidden(&self) -> Option<String> {
         let Who::Processes { descendants: Some(Descendants { forbidden: count @ 1.., .. }), .. } = &self.who
         else {
@@ -223,7 +225,7 @@ impl Target {
             .collect()
     }
 
-    /// The same tasks, to be watched one by one, and not through their CPUs.
+    /// For the whole machine or a cgroup, a target that lists its current processes. `None` for other targets.
     pub fn as_tasks(&self) -> Option<Self> {
         let mut pids = match &self.who {
             Who::Everyone => procfs::processes(),

@@ -1,13 +1,14 @@
 //! Counts by thread. Nothing here makes a system call: records come in, and counters are read through `Counters`.
 //!
-//! A thread that was there at the start is a *root*. Its *inherited counters* pass to all its descendants, and
-//! reading them gives only the sum over all of those. A thread can also have its *own counters*, which count it
-//! alone, but only from the moment at which we hear of its birth.
+//! A thread that was there at the start is a *root*. Its *inherited counters* pass to all its descendants, and reading
+//! them gives only the sum over all of those. A thread can also have its *own counters*, which count it alone, but only
+//! from the moment at which we read the record of its birth.
 //!
 //! - `thread` holds what is known of one thread.
-//! - A `strategy` says when that is final. There is one for kernels `with_exit_reports`, and one for those
-//!   `without_exit_reports`.
-//! - At the end, `remainder` gives out what the inherited counters hold beyond what is known of each thread.
+//! - A `strategy` decides when a thread's counts are final. There is one for kernels `with_exit_reports`, and one for
+//!   those `without_exit_reports`.
+//! - At the end, `remainder` subtracts the threads' known counts from the inherited counters, and assigns what is left
+//!   to a thread if it can.
 
 mod remainder;
 mod strategy;
@@ -61,7 +62,8 @@ impl<C: Counters> PerThreadCounts<C> {
         }
     }
 
-    /// For roots whose counters are not inherited. The kernel reports the births of their children all the same.
+    /// Call this if the roots' counters are not inherited. The kernel reports the births of their children all the
+    /// same.
     pub fn ignore_descendants(&mut self) {
         self.counts_descendants = false;
     }
@@ -243,7 +245,7 @@ impl<C: Counters> PerThreadCounts<C> {
         }
     }
 
-    /// Why some counts are not with their threads, if that is so.
+    /// Explains why some counts could not be attributed to threads. `None` if all could.
     pub fn remark(&self, has_unattributed_row: bool) -> Option<&'static str> {
         if self.has_lost_records {
             Some(

@@ -1,4 +1,4 @@
-//! A root's *remainder* is what its inherited counters hold beyond all that is known of single threads.
+//! A root's *remainder* is what its inherited counters hold, minus the counts already attributed to individual threads.
 
 use super::strategy::{Claimant, Claims};
 use super::thread::is_unmeasured;

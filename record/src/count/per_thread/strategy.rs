@@ -13,12 +13,12 @@ pub struct RootId(pub usize);
 
 /// The kernel's counters. All counts are by event, and from when the counters were started.
 pub trait Counters {
-    /// A newborn thread may get counters of its own. It goes without if they are not needed, or cannot be opened.
+    /// A newborn thread may get counters of its own. It gets none if they are not needed, or cannot be opened.
     fn open_own(&mut self, serial: Serial, tid: Tid);
 
     fn has_own(&self, serial: Serial) -> bool;
 
-    /// They can still be read after the thread has exited.
+    /// A thread's own counters can still be read after the thread has exited.
     fn read_own(&self, serial: Serial) -> Option<Vec<RawCount>>;
 
     fn close_own(&mut self, serial: Serial);
@@ -35,7 +35,7 @@ pub struct ExitReport {
     pub count: RawCount,
 }
 
-/// A thread of which not everything is known at the end.
+/// A thread whose counts are incomplete at the end, so a part of its root's remainder may belong to it.
 pub struct Claimant {
     pub serial: Serial,
     pub has_own_counters: bool,
@@ -46,14 +46,16 @@ pub struct Claims {
     pub root: RootId,
     pub root_serial: Serial,
     pub claimants: Vec<Claimant>,
-    /// If so, the remainder may also belong to threads that are not among the `claimants`.
+    /// If records were lost, the remainder may also belong to threads that are not among the `claimants`.
     pub has_lost_records: bool,
 }
 
+/// Which thread a root's remainder is added to.
 pub struct Assignment {
     /// `None` if the remainder could be several threads'.
     pub owner: Option<Serial>,
-    /// Whether the remainder is only what the inherited counters saw and the threads' own counters did not.
+    /// Whether the remainder is a difference of two measurements of the same threads: the inherited counters minus the
+    /// threads' own counters. Such a remainder is dropped if the counters were multiplexed.
     pub is_difference: bool,
 }
 
@@ -69,6 +71,6 @@ pub trait Strategy: Send {
 
     fn assign_remainder(&self, claims: &Claims) -> Assignment;
 
-    /// For the user, if a remainder had no owner.
+    /// The message for the user if a remainder had no owner.
     fn why_unattributed(&self) -> &'static str;
 }

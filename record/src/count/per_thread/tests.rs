@@ -49,7 +49,7 @@ fn exact(value: u64) -> RawCount {
     RawCount { value, enabled: value, running: value, ..RawCount::default() }
 }
 
-/// The same, on a counter for half of the time.
+/// Like `exact`, but on a counter for only half of the time.
 fn multiplexed(estimate: u64) -> RawCount {
     RawCount { enabled: estimate, ..exact(estimate / 2) }
 }
@@ -65,7 +65,7 @@ fn events() -> Vec<CountedEvent> {
     vec![CountedEvent::new(spec, 0, Method::Counter, Probed::everywhere(spec.attr()))]
 }
 
-/// Plays the kernel's part.
+/// Simulates the kernel: it sends records and advances counters.
 struct Run(PerThreadCounts<MadeUpCounters>);
 
 impl Run {

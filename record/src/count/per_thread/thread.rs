@@ -22,7 +22,7 @@ pub struct ThreadCounts {
     pub is_final: bool,
     /// Nothing has measured it, so its counts are missing rather than zero.
     pub is_missed: bool,
-    /// The kernel detached its counters, and it ran on without.
+    /// The kernel detached its counters, and the thread kept running uncounted.
     pub is_detached: bool,
 }
 
@@ -42,12 +42,13 @@ impl ThreadCounts {
         }
     }
 
-    /// Whether any counter is known to have run with it.
+    /// Whether any of the thread's known counts has a nonzero enabled time.
     pub fn has_counts(&self) -> bool {
         self.known.iter().any(|count| count.enabled > 0)
     }
 
-    /// What it has counted since the last call. `None` if it has exited, and all of it has been shown.
+    /// What the thread has counted since the last call. `None` if it has exited, and earlier rows have shown all its
+    /// counts.
     pub fn take_new_counts(
         &mut self,
         events: &[CountedEvent],
@@ -56,9 +57,10 @@ impl ThreadCounts {
         let new: Vec<_> =
             self.known.iter().zip(&self.shown).map(|(known, shown)| known.since(*shown)).collect();
         let was_shown = self.shown.iter().any(|shown| shown.enabled > 0);
-        let has_news = new.iter().any(|count| *count != RawCount::default()) || self.switches.switches > 0;
+        let has_new_counts =
+            new.iter().any(|count| *count != RawCount::default()) || self.switches.switches > 0;
         self.shown.clone_from(&self.known);
-        if has_exited && was_shown && !has_news && !self.is_detached {
+        if has_exited && was_shown && !has_new_counts && !self.is_detached {
             return None;
         }
         let mut counts = if self.is_missed { vec![None; new.len()] } else { of_counted_events(&new, events) };

@@ -55,9 +55,9 @@ impl Received {
 
 /// A thread's final count, from its own counter and its exit reports.
 ///
-/// The reported count covers the thread's whole life, so it is preferred. If either counter was multiplexed, that count
-/// cannot be compared with what earlier rows have shown. Then the own counter's count is scaled up to the whole life
-/// instead.
+/// The reported count covers the thread's whole life, so it is preferred. If either counter was multiplexed, the
+/// reported count cannot be compared with what earlier rows have shown. Then the count of the thread's own counter is
+/// scaled up to the whole life instead.
 fn whole_life(own: RawCount, reported: RawCount) -> RawCount {
     let reported = RawCount { enabled: reported.enabled.max(reported.running), ..reported };
     if own.running == 0 || reported.is_exact() && own.is_exact() {

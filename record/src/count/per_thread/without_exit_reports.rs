@@ -1,7 +1,7 @@
 //! For kernels that send no exit reports.
 //!
-//! Every thread has counters of its own, and those are all that is known of it. The remainder is what the
-//! descendants did between their births and the opening of their counters.
+//! Every thread has counters of its own, which are the only source of its counts. The remainder is what the descendants
+//! did between their births and the opening of their counters.
 
 use foldhash::HashSet;
 
@@ -12,7 +12,7 @@ use crate::kernel::ThreadNode;
 
 #[derive(Default)]
 pub struct WithoutExitReports {
-    /// The remainders of these roots include the first moments of threads whose rows are already finished.
+    /// The remainders of these roots include what exited descendants did before their own counters were opened.
     roots_with_exited_descendants: HashSet<RootId>,
 }
 

@@ -1,7 +1,7 @@
-//! What exactly to ask the kernel for.
+//! Chooses the `perf_event_attr` of every event that a recording opens.
 //!
-//! `side_band` adds the events that tell of tasks and switches. `sampled` adds those that the user named, each with
-//! its `precision`.
+//! `side_band` adds the events that report tasks and context switches. `sampled` adds those that the user named, each
+//! with its `precision`.
 
 mod precision;
 mod sampled;
@@ -29,7 +29,7 @@ pub struct Member {
     pub clock_role: Option<ClockRole>,
 }
 
-/// An event that only tells how long the target ran, where the sampled events cannot.
+/// An event that only measures how long the target ran. It is used when the sampled events' own times would be wrong.
 ///
 /// A clock's events take turns that overlap. A hardware event's enabled time includes the CPUs that it does not
 /// count on, and can come out short if it is inherited.
@@ -46,14 +46,14 @@ pub struct Attrs {
     pub groups: Vec<Vec<Member>>,
     pub events: Vec<Event>,
     pub off_cpu: Option<EventId>,
-    /// The clock whose samples are kept fair, if there is one.
+    /// The clock event that is sampled through `live::clock` to avoid bias, if there is one.
     pub clock: Option<(EventId, ClockPlan)>,
     pub run_timer: Option<RunTimer>,
     /// Whether reading an event tells how many of its records were lost.
     pub counts_losses: bool,
-    /// For the user, at the start: where we did something other than the usual.
+    /// Messages to print at the start, each about a departure from the usual way of sampling.
     pub remarks: Vec<String>,
-    /// For the file: remarks that bear on how every report of it is to be read.
+    /// Warnings that are stored in the recording, for every report to show.
     pub doubts: Vec<String>,
     /// (event, what it counts on this processor).
     pub meanings: Vec<(String, String)>,
@@ -70,7 +70,7 @@ impl Attrs {
 
     /// An estimate of how many samples all events together take each second on one busy CPU.
     pub fn samples_a_second(&self) -> f64 {
-        /// How often an event with a fixed period is taken to fire.
+        /// The assumed occurrences per second of an event that has a fixed period and is not a clock.
         const BURST_HZ: f64 = 1e6;
         let per_second = self.events.iter().map(|event| match (event.rate, event.unit) {
             (Rate::Frequency(frequency), _) => frequency as f64,
@@ -107,7 +107,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
         builder.add_group(group)?;
     }
     if options.groups.is_empty() {
-        // Blocked time is in nanoseconds, and can be added only to an event that is too.
+        // Blocked time is in nanoseconds, and can be added only to an event that is also in nanoseconds.
         let first_choice = if options.off_cpu { "cpu-clock" } else { "cycles" };
         match builder.add_group(&named(first_choice)?) {
             Err(Error::Refused(refusal)) if refusal.cause.is_lack_of_hardware() => {

@@ -1,7 +1,8 @@
 //! How precise an event's samples are asked to be.
 //!
-//! A precise sample has the address of the very instruction, but its stack is copied some instructions later.
-//! So an event is precise only if the user asks, or if it is of no use otherwise.
+//! A precise sample has the address of the exact instruction that caused the event, but its stack is copied some
+//! instructions later. So an event is precise only if the user asks, or if the event or its data addresses need
+//! precision to work.
 
 use crate::event::{Cause, EventSpec, PreciseSampling, Precision, Processor, Refusal};
 

@@ -13,10 +13,10 @@ use crate::rings::RingKind;
 use crate::target::procfs;
 use crate::unwind::Architecture;
 
-/// Not 1000, so that sampling does not keep step with the program's own timers.
+/// Not 1000, so that sampling does not run in lockstep with the program's own timers.
 const DEFAULT_FREQUENCY: u64 = 999;
-/// Page faults come a million a second, which is more than the rings can take with stacks. It is a prime
-/// so that it does not keep step with a loop.
+/// Page faults can occur a million times a second, and the rings cannot hold that many samples with stacks. The period
+/// is a prime so that sampling does not run in lockstep with a loop.
 const DEFAULT_FAULT_PERIOD: u64 = 97;
 
 fn highest_rate() -> u64 {
@@ -59,7 +59,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// If `member` is the first clock to be sampled by frequency, adds the events of a fair clock in its place and
+    /// If `member` is the first clock to be sampled by frequency, adds the events of a `ClockPlan` in its place and
     /// returns true. A clock with a period that the user gave is left alone, so that the period stays exact.
     fn add_fair_clock(&mut self, member: &Member) -> bool {
         let (attr, spec) = (member.probed.variants[0].attr, &member.spec);
@@ -92,7 +92,7 @@ impl Builder<'_> {
             {
                 Rate::Period(DEFAULT_FAULT_PERIOD)
             }
-            // By frequency, the kernel's guesses at the period overshoot wildly for events that come in bursts.
+            // When sampling by frequency, the kernel chooses far too long a period for events that come in bursts.
             None if !is_clock && software_types.contains(&spec.encoding().kind) => Rate::Period(1),
             None if limit < DEFAULT_FREQUENCY => {
                 self.attrs
@@ -138,7 +138,7 @@ impl Builder<'_> {
         Ok(attr)
     }
 
-    /// Describes an event as it has opened.
+    /// Adds the event's description for the recording, from the attr that the probe was able to open.
     fn add_event(&mut self, spec: &EventSpec, rate: Rate, probed: &Probed) {
         let (attr, name) = (probed.variants[0].attr, probed.label(spec));
         let precision =

@@ -31,7 +31,7 @@ impl Builder<'_> {
         let mut attr = self.with_basics(dummy_attr(), false);
         ask_for_task_records(&mut attr);
         attr.set_mmap2(1);
-        // Under -t, threads that start later are not sampled, but what they map is needed.
+        // Under -t, threads that start later are not sampled, but their mapping records are still needed.
         attr.set_inherit(self.target.is_of_tasks().into());
 
         // Kernel symbols came with Linux 5.1, build ids with 5.12, and counts of losses with 6.0.

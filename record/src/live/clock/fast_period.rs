@@ -1,22 +1,25 @@
 //! The periods of a fast clock, and what its samples weigh.
 //!
 //! A thread is sampled at the multiples of its period. The periods are spread evenly from 0.5 to 1.5 times the mean. So
-//! over many threads, some ages get more samples than others. The weights make up for that.
+//! over many threads, some ages (CPU time since the thread's birth) get more samples than others. The weights make up
+//! for that.
 
 use precord_format::Timestamp;
 
 /// The least time between two draws of a new period. A draw at every round would be biased: a short period fills the
 /// rings sooner, and so would be replaced sooner.
 const DRAW_NS: u64 = 10_000_000;
-/// Steps of this size spread any run of draws evenly.
+/// Each draw adds this to `fraction`, modulo 1. That spreads any sequence of consecutive draws evenly.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
-/// From this many mean periods on, every age gets its share to within 1%.
+/// From this age on, in mean periods, all ages are sampled equally often to within 1%, so weights need no correction.
 const EVEN_FROM: f64 = 100.0;
 
 pub struct FastPeriod {
+    /// The mean period, in nanoseconds.
     mean: u64,
     /// Where the current period lies between the shortest and the longest, from 0 to 1.
     fraction: f64,
+    /// When the current period was drawn.
     drawn: Timestamp,
 }
 

@@ -1,12 +1,13 @@
-//! Makes a clock's samples fair.
+//! Removes two biases from the samples of `cpu-clock` and `task-clock`. A clock that is sampled this way is called
+//! *fair*.
 //!
-//! A plain clock event samples at multiples of one period, counted from each thread's birth. So it never sees a
-//! thread's first period, and it sees a loop that keeps step with it at one point. The period of an inherited
-//! event cannot be changed, so the `plan` has several events for one clock:
+//! A plain clock event samples at multiples of one period, counted from each thread's birth. So it never samples during
+//! a thread's first period. And it samples a loop that runs in lockstep with it at the same point every time. The
+//! period of an inherited event cannot be changed, so the `plan` has several events for one clock:
 //!
-//! - Two with unrelated periods take `turns` on each CPU.
-//! - While threads are short-lived, their parent gets a faster one, whose `fast_period` is drawn anew for later children.
-//!   `young` follows the threads, and says which event samples each.
+//! - Two events with unrelated periods take `turns` on each CPU.
+//! - While threads are short-lived, their parent gets an event with a shorter period. `fast_period` keeps choosing new
+//!   periods for later children. `young` follows the threads, and decides which event samples each thread.
 
 mod fast_period;
 mod plan;
@@ -38,7 +39,7 @@ struct CpuClock {
 impl CpuClock {
     fn set_enabled(&self, turn: usize, enabled: bool) {
         for event in &self.events[turn] {
-            // It fails only for a thread that has gone.
+            // This fails only if the thread has exited.
             let _ = event.set_enabled(enabled);
         }
     }
@@ -54,6 +55,7 @@ struct FastClock {
 pub struct Clock {
     plan: ClockPlan,
     /// By `SourceId`.
+    /// `None` for a source that is not part of the clock.
     roles: Vec<Option<ClockRole>>,
     by_cpu: BTreeMap<u32, CpuClock>,
     threads: YoungThreads,
@@ -107,11 +109,11 @@ impl Clock {
         round.sort_by_key(|record| record.time);
         let mut dropped_bytes = 0;
         round.retain_mut(|record| {
-            let is_kept = self.handle(record);
-            if !is_kept {
+            let should_keep = self.handle(record);
+            if !should_keep {
                 dropped_bytes += record.size_in_memory();
             }
-            is_kept
+            should_keep
         });
         self.threads.end_round();
         if !self.is_paused {
@@ -158,7 +160,7 @@ impl Clock {
         for cpu in self.by_cpu.values_mut() {
             let current = cpu.turns.current();
             if cpu.turns.is_over(cpu.events[0].len() + self.threads.living_children()) {
-                // Both run for a moment, so that no time is lost however long this takes.
+                // Enable the next event before disabling the current one, so that no time goes unsampled.
                 cpu.set_enabled(1 - current, true);
                 cpu.turns.change(system::now());
                 cpu.set_enabled(current, false);
@@ -179,7 +181,7 @@ impl Clock {
             self.fast_clocks.remove(&id);
         }
         if has_births && self.fast_period.draw_if_due(system::now()) {
-            // This reaches only the children that are born later.
+            // The new period applies only to the children that are born later.
             for event in self.fast_clocks.values().flat_map(|clock| &clock.events) {
                 let _ = event.set_period(self.fast_period.current());
             }

@@ -6,8 +6,9 @@ use crate::sys::event_fd::{EventFd, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClockRole {
-    /// The first or the second of the two that take turns.
+    /// One of the two events that take turns: 0 or 1.
     Turn(usize),
+    /// The event with a shorter period that samples young threads.
     Fast,
 }
 
@@ -22,19 +23,20 @@ pub struct ClockPlan {
 
 /// How far each turn's period lies from the mean, in percent of it.
 const SPREAD_PERCENT: std::ops::Range<f64> = 8.0..20.0;
-/// How many times as often young threads are sampled.
+/// The fast clock's sampling rate, as a multiple of the regular rate.
 const FAST_FACTOR: u64 = 4;
 /// In nanoseconds. A shorter mean period would cost the program more than a tenth of its time.
-const SHORTEST_FAST_PERIOD: u64 = 100_000;
+const SHORTEST_FAST_PERIOD_NS: u64 = 100_000;
 /// In nanoseconds. The kernel's timers do not fire faster.
 pub const SHORTEST_PERIOD: u64 = 10_000;
-const SECOND: u64 = 1_000_000_000;
+const NS_PER_SECOND: u64 = 1_000_000_000;
 
 impl ClockPlan {
-    /// `attr` is a clock that has opened with a frequency. `None` if that is too near the `highest_rate`.
+    /// `attr` is a clock that has opened with a frequency. `None` if that frequency is too near `highest_rate`, the
+    /// kernel's limit in Hz.
     pub fn new(attr: perf_event_attr, highest_rate: u64) -> Option<Self> {
-        let period = SECOND / attr.sample_period.max(1);
-        let shortest = (SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD);
+        let period = NS_PER_SECOND / attr.sample_period.max(1);
+        let shortest = (NS_PER_SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD);
         // The spread is random for each recording, so that no loop is in step with one of the periods every time.
         let percent = SPREAD_PERCENT.start + fastrand::f64() * (SPREAD_PERCENT.end - SPREAD_PERCENT.start);
         let spread = (period as f64 * percent / 100.0) as u64;
@@ -51,7 +53,7 @@ impl ClockPlan {
         turns[1].set_enable_on_exec(0);
 
         let is_inherited = attr.inherit() != 0;
-        let fast_period = (period / FAST_FACTOR).max(SHORTEST_FAST_PERIOD);
+        let fast_period = (period / FAST_FACTOR).max(SHORTEST_FAST_PERIOD_NS);
         let has_room = fast_period <= period / 2 && fast_period / 2 >= shortest;
         let fast = (is_inherited && has_room).then(|| fast_attr(with_period(fast_period)));
         Some(Self { turns, fast, is_inherited })
@@ -60,8 +62,8 @@ impl ClockPlan {
 
 fn fast_attr(mut attr: perf_event_attr) -> perf_event_attr {
     attr.set_enable_on_exec(0);
-    // Without the kernel's samples, only the thread's own count tells how old it is at a sample.
-    // Linux gives that from 6.12 on.
+    // If the kernel is excluded, ticks in the kernel leave no samples. Then only the event's count tells how long the
+    // thread has run. Linux can put an inherited event's count in samples from 6.12 on.
     let mut with_count = attr;
     with_count.sample_type |= u64::from(abi::PERF_SAMPLE_READ);
     if attr.exclude_kernel() != 0 && EventFd::open(&with_count, Scope::ThisThread, None, None).is_ok() {

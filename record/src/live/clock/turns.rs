@@ -1,7 +1,7 @@
 //! Which of two events samples a CPU.
 //!
-//! A disabled clock keeps what is left of its period. So each event resumes at a point of the program that
-//! the other's period has chosen, and a loop cannot keep step with the two.
+//! A disabled clock keeps what is left of its period. So where in the program each event resumes depends on the other
+//! event's period, and no loop can run in lockstep with both.
 
 use precord_format::Timestamp;
 
@@ -52,7 +52,7 @@ impl Turns {
         self.length = self.random.usize(SAMPLES);
     }
 
-    /// Whether a fork that was under way at the last change may be reported only now.
+    /// Whether the last change of turn was so recent that a fork reported now may have been in progress during it.
     pub fn has_just_changed(&self, now: Timestamp) -> bool {
         const LONGEST_FORK_NS: u64 = 200_000_000;
         now.0.saturating_sub(self.since.0) < LONGEST_FORK_NS

@@ -1,8 +1,10 @@
-//! Follows the target's threads, to tell when young ones matter and which event samples each.
+//! Follows the target's threads, to decide when fast clocks are needed and which event samples each thread. The
+//! *regular events* are the two that take turns, and a thread is *young* for its first `YOUTH` periods of those.
 //!
-//! A *fast clock* is opened on a parent, and all its later descendants inherit it. Their samples come from it while
-//! they are young, and from the regular events afterwards. The parent itself always keeps the regular ones, because
-//! each new draw of the fast clock's period discards the period that it had begun.
+//! A *fast clock* is a clock event with a shorter period. It is opened on a parent, and all later descendants inherit
+//! it. Their samples come from the fast clock while they are young, and from the regular events afterwards. The parent
+//! itself is always sampled by the regular events, because each change of the fast clock's period discards the parent's
+//! progress towards its next sample.
 
 use foldhash::HashMap;
 use precord_format::{Tid, Timestamp};
@@ -17,7 +19,8 @@ const YOUNG_EXITS: u32 = 3;
 const DEMAND_TO_OPEN: u32 = 2 * YOUTH;
 const HIGHEST_DEMAND: u32 = 4 * YOUTH;
 const MOST_FAST_CLOCKS: usize = 64;
-/// A fork that ends this soon after a fast clock was opened may have begun before.
+/// A fork that ends this soon after a fast clock was opened may have begun before the opening, so the child may lack
+/// the clock.
 const FORK_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,10 +37,11 @@ struct ThreadState {
     age: u32,
     /// How many of its children have exited young.
     young_exits: u32,
-    /// The fast clock that was opened on it, for its children.
+    /// The fast clock that was opened on this thread, for its children to inherit.
     own_clock: Option<FastClockId>,
     inherited_clock: Option<FastClockId>,
-    /// Whether it is certain to have `inherited_clock`. A thread that was being born while that was opened may lack it.
+    /// Whether the thread is certain to have `inherited_clock`. A thread that was being forked while the clock was
+    /// opened may lack the clock.
     has_inherited: bool,
     /// For each CPU on which the fast clock has sampled it, the sum of those samples' periods.
     sampled_on: Vec<(u32, u64)>,
@@ -54,7 +58,9 @@ pub struct YoungThreads {
     demand: u32,
     clocks: HashMap<FastClockId, Lifetime>,
     next_id: u64,
+    /// Threads whose children exit young, and that should get a fast clock.
     parents_in_need: Vec<Tid>,
+    /// Fast clocks that must be closed, because the thread that they were opened on has exited.
     orphaned_clocks: Vec<FastClockId>,
 }
 
