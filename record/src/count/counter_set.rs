@@ -194,6 +194,7 @@ impl CounterSet {
         // The timers are read first, so that they cover no more time than the counters.
         let time_by_cpu: Vec<_> =
             self.cpu_timers.iter().filter_map(|(cpu, fd)| Some((*cpu, read_count(fd)?.running))).collect();
+        let run_time = self.run_timer.as_deref().and_then(read_count).map_or(0, |timer| timer.running);
         let mut counts = vec![None::<RawCount>; events.len()];
         for counter in &self.counters {
             let count = read_count(&counter.fd).unwrap_or(RawCount::UNREADABLE);
@@ -203,22 +204,23 @@ impl CounterSet {
                 Some(other) => other.join_other_cpus(count),
             });
         }
-        self.correct_enabled_times(&mut counts, events, &time_by_cpu);
+        self.correct_enabled_times(&mut counts, events, &time_by_cpu, run_time);
         counts
     }
 
     /// Corrects the enabled times by the timers. `time_by_cpu` has (CPU, nanoseconds that the task ran there).
+    /// `run_time` is the nanoseconds that it ran anywhere.
     fn correct_enabled_times(
         &self,
         counts: &mut [Option<RawCount>],
         events: &[CountedEvent],
         time_by_cpu: &[(u32, u64)],
+        run_time: u64,
     ) {
         let is_multiplexed = counts
             .iter()
             .zip(events)
             .any(|(count, event)| event.only_on().is_none() && count.is_some_and(|count| !count.is_exact()));
-        let run_time = self.run_timer.as_deref().and_then(read_count).map_or(0, |timer| timer.running);
         for (count, event) in counts.iter_mut().zip(events) {
             let Some(count) = count else { continue };
             let is_confined = !time_by_cpu.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());

@@ -128,8 +128,7 @@ impl Recorder {
 
     pub fn observe(&mut self, observation: &Observation) {
         let Observation { thread, time, cpu, values, fields, ref stack } = *observation;
-        let Resolved { stack, far_callers } = self.resolve(thread, time, stack, StackUse::Sample);
-        let task = self.tasks.get(thread, time).state.id(&mut self.segment);
+        let Resolved { task, stack, far_callers } = self.resolve(thread, time, stack, StackUse::Sample);
         let first = self.segment.unwritten_samples();
         for value in values {
             let (event, period) = (value.event, value.amount);
@@ -169,8 +168,13 @@ impl Recorder {
             StackInput::Interrupt(interrupt) if !interrupt.is_in_kernel() => Some(interrupt.address),
             _ => None,
         };
-        self.tasks.repair(thread, user_address, time, &mut self.segment);
-        self.resolver.resolve(input, time, &mut self.tasks.get(thread, time), usage, &mut self.segment)
+        let gaps = self.tasks.gaps;
+        let mut context = self.tasks.get(thread, time);
+        if context.may_need_repair(gaps, user_address) {
+            self.tasks.repair(thread, user_address, time, &mut self.segment);
+            context = self.tasks.get(thread, time);
+        }
+        self.resolver.resolve(input, time, &mut context, usage, &mut self.segment)
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {

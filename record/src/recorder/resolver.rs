@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use precord_format::{
-    Arch, FrameKind, Module, ModuleKind, NameProblem, StackEnd, StackId, Timestamp, UnwindMethod, limits,
+    Arch, FrameKind, Module, ModuleKind, NameProblem, StackEnd, StackId, TaskId, Timestamp, UnwindMethod,
+    limits,
 };
 
 use super::address_space::{AddressSpace, Region};
@@ -26,6 +27,7 @@ pub enum StackUse {
 }
 
 pub struct Resolved {
+    pub task: TaskId,
     pub stack: StackId,
     /// The stack's outer frames, if they were read after the sample.
     pub far_callers: Option<Rc<FarCallers>>,
@@ -85,16 +87,17 @@ impl Resolver {
         usage: StackUse,
         segment: &mut Segment,
     ) -> Resolved {
+        let task = context.state.id(segment);
         let interrupt = match input {
             StackInput::Interrupt(interrupt) => interrupt,
             StackInput::Finished { frames, end } => {
                 let stack = self.intern_finished(frames, *end, &context.process.space, segment);
-                return Resolved { stack, far_callers: None };
+                return Resolved { task, stack, far_callers: None };
             }
         };
         let chain = segment.chains.fingerprint(interrupt, context.state, context.process);
         if let Some(stack) = chain.and_then(|chain| segment.chains.find(chain)) {
-            return Resolved { stack, far_callers: None };
+            return Resolved { task, stack, far_callers: None };
         }
         let mut end = self.stack.assemble(self.architecture, interrupt, context.state, context.process);
         let far_callers = self
@@ -108,7 +111,7 @@ impl Resolver {
         if let Some(chain) = chain {
             segment.chains.remember(chain, stack);
         }
-        Resolved { stack, far_callers }
+        Resolved { task, stack, far_callers }
     }
 
     fn far_callers(

@@ -81,13 +81,22 @@ pub struct ThreadContext<'a> {
     pub locator: &'a dyn Locator,
 }
 
+impl ThreadContext<'_> {
+    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair`. `gaps` is `Tasks::gaps`.
+    pub fn may_need_repair(&self, gaps: u32, address: Option<u64>) -> bool {
+        self.state.gaps_seen != gaps
+            || self.process.gaps_seen != gaps
+            || address.is_some_and(|address| self.process.space.find(address).is_none())
+    }
+}
+
 pub struct Tasks {
     threads: HashMap<Tid, ThreadState>,
     processes: HashMap<Pid, Process>,
     pub binaries: Binaries,
     expiry: Expiry,
     /// How many times records of threads and mappings have been lost.
-    gaps: u32,
+    pub gaps: u32,
     share: Share,
     /// An upper bound on the regions and threads that have been copied, moved or searched. An import limits this work.
     pub steps: u64,
