@@ -1,7 +1,7 @@
 //! What both the recorder and the reports need of a binary.
 //!
-//! `file` opens a binary. `contents` passes a binary from the recorder to the code that names its addresses. `identity`
-//! reads a build id and compares two. `go` reads Go's table of functions.
+//! `file` opens a binary. `contents` defines a request to name a binary's addresses, and the handle to its bytes.
+//! `identity` reads a build id and compares two. `go` reads Go's table of functions.
 
 #![forbid(unsafe_code)]
 

@@ -216,7 +216,7 @@ impl Options {
     }
 
     pub(super) fn query_for(&self, profile: &Profile) -> anyhow::Result<Query> {
-        self.query(&|name| profile.knows(name))
+        self.query(&|name| profile.contains_name(name))
     }
 }
 

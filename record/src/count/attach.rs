@@ -18,9 +18,9 @@ use crate::target::{Target, Who, online_cpus, procfs};
 
 /// Task records take a descriptor for each thread and CPU. If their only use is to notice setuid programs, whose
 /// counters the kernel detaches, they are not requested when they would take more than this many descriptors.
-const MOST_DESCRIPTORS_FOR_DETACHES: usize = 4096;
+const MOST_DESCRIPTORS_TO_DETECT_SETUID: usize = 4096;
 
-/// Counters that go straight into one row.
+/// Counters whose values are added to one row of pstat's output, with no split by thread.
 pub struct RowCounters {
     pub key: RowKey,
     pub counters: CounterSet,
@@ -56,6 +56,7 @@ pub struct Attacher<'a> {
 struct OpenedRoot {
     thread: Thread,
     inherited: InheritedCounters,
+    /// Not inherited, so these count this thread alone.
     own: Option<CounterSet>,
 }
 
@@ -78,7 +79,7 @@ impl Attacher<'_> {
             let mut attached = if self.breakdown.is_by_task() {
                 self.attach_by_thread(roots)?
             } else {
-                self.attach_in_sum(roots)?
+                self.attach_for_totals(roots)?
             };
             attempts += 1;
             let newborn = self.count_surviving_new_threads(&attached.roots);
@@ -140,12 +141,17 @@ impl Attacher<'_> {
             .any(|event| matches!(event.method, Method::SwitchRecords | Method::MigrationRecords))
     }
 
-    fn open_rings(&self, cpus: &[u32], roots: usize, prompt_births: bool) -> Result<SideBandRings, Error> {
-        // On each CPU, a root has a counter for each event, and a timer.
+    fn open_rings(
+        &self,
+        cpus: &[u32],
+        roots: usize,
+        wakes_on_new_thread: bool,
+    ) -> Result<SideBandRings, Error> {
+        // On each CPU, a root has a counter for each event, and one more that measures its running time.
         let counters = roots * cpus.len() * (self.events.len() + 1);
         SideBandRings::open(
             cpus,
-            RingNeeds { switches: self.counts_switch_records(), prompt_births, counters },
+            RingNeeds { switches: self.counts_switch_records(), wakes_on_new_thread, counters },
         )
     }
 
@@ -170,12 +176,12 @@ impl Attacher<'_> {
     }
 
     /// For rows that add up all threads: one for the whole target, or one for each CPU, core or socket.
-    fn attach_in_sum(&self, roots: Vec<Thread>) -> Result<Attached, Error> {
+    fn attach_for_totals(&self, roots: Vec<Thread>) -> Result<Attached, Error> {
         let cpus = online_cpus()?;
         let is_inherited = self.target.is_inherited();
         let inheritance = if is_inherited { Inheritance::Descendants } else { Inheritance::None };
         let mut rings = None;
-        if self.counts_switch_records() || roots.len() * cpus.len() <= MOST_DESCRIPTORS_FOR_DETACHES {
+        if self.counts_switch_records() || roots.len() * cpus.len() <= MOST_DESCRIPTORS_TO_DETECT_SETUID {
             rings = Some(self.open_rings(&cpus, roots.len(), false)?);
         }
         let mut row_counters = Vec::new();
@@ -195,16 +201,17 @@ impl Attacher<'_> {
         let is_inherited = self.target.is_inherited();
         let has_exit_reports = is_inherited && exit_reports::are_sent(cpus[0]);
         let needs_own_counters = self.is_read_early || !has_exit_reports;
-        let opens_at_birth = is_inherited && needs_own_counters;
-        let mut rings = self.open_rings(&cpus, roots.len(), opens_at_birth)?;
+        let opens_counters_on_new_threads = is_inherited && needs_own_counters;
+        let mut rings = self.open_rings(&cpus, roots.len(), opens_counters_on_new_threads)?;
 
         let mut opened = Vec::new();
-        let mut has_all_rings = true;
+        let mut has_all_exit_report_rings = true;
         self.for_each_root(&roots, |thread| {
             rings.follow(thread.tid, self.start(), is_inherited)?;
             let root = self.open_root(thread, &cpus, has_exit_reports, needs_own_counters)?;
             if has_exit_reports {
-                has_all_rings &= rings.collect_exit_reports(RootId(opened.len()), &root.inherited.sets)?;
+                has_all_exit_report_rings &=
+                    rings.collect_exit_reports(RootId(opened.len()), &root.inherited.sets)?;
             }
             opened.push(root);
             Ok(())
@@ -217,7 +224,7 @@ impl Attacher<'_> {
         } else {
             Box::<WithoutExitReports>::default()
         };
-        let counters = ThreadCounters::new(self.events.to_vec(), opens_at_birth);
+        let counters = ThreadCounters::new(self.events.to_vec(), opens_counters_on_new_threads);
         let mut per_thread = PerThreadCounts::new(self.events.to_vec(), strategy, counters);
         if !is_inherited {
             per_thread.ignore_descendants();
@@ -228,7 +235,7 @@ impl Attacher<'_> {
         }
 
         let mut remarks = Vec::new();
-        if !has_all_rings {
+        if !has_all_exit_report_rings {
             remarks.push(
                 "ulimit -l is too low for so many threads: those that start later may lack their first moments".into(),
             );

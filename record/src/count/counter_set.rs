@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use super::{CountedEvent, Method, RawCount};
 use crate::event::{Refusal, Variant, dummy_attr};
 use crate::kernel::read_event;
-use crate::rings::stamp_records;
+use crate::rings::ask_for_thread_cpu_and_time;
 use crate::sys::event_fd::{EventFd, Scope};
 
 /// A quarter of the smallest ring.
@@ -41,7 +41,7 @@ pub enum Inheritance {
 
 /// Gives the records and readings of all our events one layout.
 pub fn set_layout(attr: &mut perf_event_attr) {
-    stamp_records(attr);
+    ask_for_thread_cpu_and_time(attr);
     attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
 }
 

@@ -19,7 +19,7 @@ const SWITCH_RING_BYTES: usize = 256 << 10;
 pub struct RingNeeds {
     pub switches: bool,
     /// Whether a birth must wake the reader at once, so that the new thread gets counters of its own in time.
-    pub prompt_births: bool,
+    pub wakes_on_new_thread: bool,
     /// How many counters may each want a ring for their exit reports.
     pub counters: usize,
 }
@@ -70,7 +70,7 @@ impl SideBandRings {
         }
         let mut by_cpu = Vec::new();
         for (kind, bytes) in kinds {
-            let wakes_at_once = kind == RingKind::Tasks && needs.prompt_births;
+            let wakes_at_once = kind == RingKind::Tasks && needs.wakes_on_new_thread;
             for &cpu in cpus {
                 let open = |bytes| CpuRing::open(cpu, kind, bytes, if wakes_at_once { 1 } else { bytes / 8 });
                 by_cpu.push(as_large_as_allowed(bytes, open)?);

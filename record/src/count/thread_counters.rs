@@ -27,14 +27,20 @@ pub struct ThreadCounters {
     inherited: Vec<InheritedCounters>,
     own: BTreeMap<Serial, CounterSet>,
     /// Whether a thread gets counters of its own when it is born.
-    opens_at_birth: bool,
+    opens_counters_on_new_threads: bool,
     /// Whether a thread went without its own counters because of `ulimit -n`.
     pub lacks_descriptors: bool,
 }
 
 impl ThreadCounters {
-    pub fn new(events: Vec<CountedEvent>, opens_at_birth: bool) -> Self {
-        Self { events, inherited: Vec::new(), own: BTreeMap::new(), opens_at_birth, lacks_descriptors: false }
+    pub fn new(events: Vec<CountedEvent>, opens_counters_on_new_threads: bool) -> Self {
+        Self {
+            events,
+            inherited: Vec::new(),
+            own: BTreeMap::new(),
+            opens_counters_on_new_threads,
+            lacks_descriptors: false,
+        }
     }
 
     /// Roots must be added in the same order as to `PerThreadCounts::add_root`.
@@ -51,7 +57,7 @@ impl ThreadCounters {
         if enabled {
             inherited.chain(self.own.values()).try_for_each(|set| set.set_enabled(true))
         } else {
-            self.opens_at_birth = false;
+            self.opens_counters_on_new_threads = false;
             self.own.values().chain(inherited).try_for_each(|set| set.set_enabled(false))
         }
     }
@@ -59,7 +65,7 @@ impl ThreadCounters {
 
 impl Counters for ThreadCounters {
     fn open_own(&mut self, serial: Serial, tid: Tid) {
-        if !self.opens_at_birth {
+        if !self.opens_counters_on_new_threads {
             return;
         }
         let options = CounterOptions {

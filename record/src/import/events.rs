@@ -6,7 +6,7 @@ use precord_format::{Arch, CallGraph, Event, EventId, EventKind, Field, Rate, Ru
 use super::Error;
 use super::header::{Attr, Header};
 use crate::event::name_of;
-use crate::perf::{Plan, Source};
+use crate::perf::{AttrPurpose, Plan};
 use crate::recorder::Share;
 
 // Bits of `Attr::flags`.
@@ -93,12 +93,12 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
     let (mut events, mut sources, mut events_by_id) = (Vec::new(), Vec::new(), foldhash::HashMap::default());
     for attr in &header.attrs {
         if attr.is_software(&[abi::PERF_COUNT_SW_DUMMY]) && header.attrs.len() > 1 {
-            sources.push(Source::Tasks);
+            sources.push(AttrPurpose::Tasks);
             continue;
         }
         let id = EventId(events.len() as u32);
         events.push(attr.event());
-        sources.push(Source::Samples(id));
+        sources.push(AttrPurpose::Samples(id));
         events_by_id.extend(attr.ids.iter().map(|kernel_id| (*kernel_id, id)));
     }
     if events.is_empty() {

@@ -66,7 +66,8 @@ pub fn spawn(
     workers: WorkerPool,
 ) -> io::Result<DrainThread> {
     let contents_of = |ring: &CpuRing| {
-        let carries = |kind| rings::find(&rings, ring.cpu, kind).is_some_and(|found| found.kind == ring.kind);
+        let carries =
+            |kind| rings::find_ring(&rings, ring.cpu, kind).is_some_and(|found| found.kind == ring.kind);
         Contents { has_tasks: carries(RingKind::Tasks), has_switches: carries(RingKind::Switches) }
     };
     let contents = rings.iter().map(contents_of).collect();

@@ -10,7 +10,7 @@ use super::attrs::{Attrs, Member};
 use super::clock::{Clock, ClockRole};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
 use crate::kernel::{Layout, Parser, SourceId, read_event};
-use crate::perf::Source;
+use crate::perf::AttrPurpose;
 use crate::rings::{self, CpuRing, RingKind};
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::target::{Target, Who, online_cpus};
@@ -53,7 +53,7 @@ pub struct Events {
     pub hardware: Vec<EventId>,
     pub parser: Parser,
     /// By `SourceId`.
-    pub sources: Vec<Source>,
+    pub sources: Vec<AttrPurpose>,
     /// By the kernel's id, the events that are sampled.
     pub by_id: HashMap<u64, EventId>,
     /// Whether some thread may have both an inherited event and its own.
@@ -87,7 +87,7 @@ impl Events {
             let most_precise = member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
             self.parser.add_source(most_precise.map(|variant| Layout::of(&variant.attr)).unwrap_or_default());
             self.sources.push(member.source);
-            if let Source::Samples(event) = member.source
+            if let AttrPurpose::Samples(event) = member.source
                 && member.spec.is_hardware()
             {
                 self.hardware.push(event);
@@ -98,7 +98,7 @@ impl Events {
             if let Some(attr) = &plan.fast {
                 let source = self.parser.add_source(Layout::of(attr));
                 self.parser.set_source_of_later_events(source);
-                self.sources.push(Source::Samples(*event));
+                self.sources.push(AttrPurpose::Samples(*event));
                 roles.push(Some(ClockRole::Fast));
             }
             self.clock = Some(Clock::new(plan.clone(), roles).into());
@@ -189,12 +189,12 @@ impl Events {
             let fd =
                 EventFd::open(&attr, scope, Some(cpu), leader.map(|index: usize| &*self.opened[index].fd))
                     .map_err(|error| Refusal::of(&member.spec.name, &attr, scope, &error))?;
-            if let Some(ring) = rings::find(rings, cpu, member.ring) {
+            if let Some(ring) = rings::find_ring(rings, cpu, member.ring) {
                 ring.collect_from(&fd)?;
             }
             let (id, source) = (fd.id()?, SourceId(source));
             self.parser.add_id(id, source);
-            if let Source::Samples(event) = member.source {
+            if let AttrPurpose::Samples(event) = member.source {
                 self.by_id.insert(id, event);
             }
             let thread = if let Scope::Task(tid) = scope { Some(tid) } else { None };
@@ -213,7 +213,7 @@ impl Events {
         self.clock.as_ref().map(|clock| clock.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn leaders(&self, applies: impl Fn(Source) -> bool) -> Vec<Arc<EventFd>> {
+    fn leaders(&self, applies: impl Fn(AttrPurpose) -> bool) -> Vec<Arc<EventFd>> {
         let leaders = self.opened.iter().filter(|opened| opened.is_leader);
         leaders
             .filter(move |opened| applies(self.sources[opened.source.0]))
@@ -233,7 +233,7 @@ impl Events {
     pub fn set_sampling(&self, enabled: bool) -> std::io::Result<()> {
         // The clock stays locked until this returns, so that no turn changes meanwhile.
         let mut clock = self.clock();
-        let mut events = self.leaders(|source| source != Source::Tasks);
+        let mut events = self.leaders(|source| source != AttrPurpose::Tasks);
         if let Some(clock) = &mut clock {
             events.extend(clock.set_paused(!enabled));
         }
@@ -246,7 +246,7 @@ impl Events {
     }
 
     pub fn set_following_tasks(&self, enabled: bool) -> std::io::Result<()> {
-        self.set_enabled(&self.leaders(|source| source == Source::Tasks), enabled)
+        self.set_enabled(&self.leaders(|source| source == AttrPurpose::Tasks), enabled)
     }
 
     /// The totals by `SourceId`, with `None` for one that could not be read. Each source that belongs to the `Clock`
@@ -294,7 +294,7 @@ impl Events {
         }
         sum.total.enabled_ns = enabled.max(sum.total.running_ns);
         // The clock's events take turns, so none of them has counted the whole time.
-        if self.clock_event.map(Source::Samples) == Some(self.sources[source.0]) {
+        if self.clock_event.map(AttrPurpose::Samples) == Some(self.sources[source.0]) {
             let all = run_time_by_cpu.values().sum();
             sum.total = EventTotal { value: all, enabled_ns: all, running_ns: all };
         }

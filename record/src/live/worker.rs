@@ -18,7 +18,7 @@ use super::swap_guards::SwapGuards;
 use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
-use crate::perf::{Decoder, Plan, Source};
+use crate::perf::{AttrPurpose, Decoder, Plan};
 use crate::recorder::{ChunkWriter, Recorder, Share};
 use crate::sys::system;
 use crate::target::procfs;
@@ -127,7 +127,7 @@ impl Worker {
         let detach_watch = (share.index == 0 && setup.is_of_tasks).then(DetachWatch::default);
         // The samples of a group with `:S` stand for their readings, and not for their periods.
         let has_own_periods = setup.events.sources.iter().all(|source| {
-            !matches!(source, Source::Samples(event) if setup.plan.events[event.0 as usize].rate == Rate::Measured)
+            !matches!(source, AttrPurpose::Samples(event) if setup.plan.events[event.0 as usize].rate == Rate::Measured)
         });
         let sampled =
             (setup.plan.keep_last.is_some() && has_own_periods).then(|| vec![0; setup.plan.events.len()]);
@@ -211,7 +211,7 @@ impl Worker {
             self.recorder.remark(Remark { is_doubt: true, text });
             self.detach_watch = None;
         }
-        if let Source::Samples(event) = self.setup.events.sources[record.source.0]
+        if let AttrPurpose::Samples(event) = self.setup.events.sources[record.source.0]
             && let (Body::Sample(sample), Some(sums)) = (&record.body, &mut self.sampled)
         {
             sums[event.0 as usize] += sample.period;
@@ -235,14 +235,14 @@ impl Worker {
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
         let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.noted_losses).collect();
         // The clocks come last, since their losses are the likeliest to have another cause than a full ring.
-        sources.sort_by_key(|((source, _), _)| matches!(source, Source::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
+        sources.sort_by_key(|((source, _), _)| matches!(source, AttrPurpose::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
         for ((&source, reading), known) in sources {
             let new =
                 reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*known));
             let reported = new.min(overflow);
             overflow -= reported;
             let mut note = |kind, count| {
-                let kind = if source == Source::Tasks { LossKind::TaskRecords } else { kind };
+                let kind = if source == AttrPurpose::Tasks { LossKind::TaskRecords } else { kind };
                 Decoder::note_loss(source, kind, count, &mut self.recorder);
                 *known += count;
             };
@@ -257,7 +257,7 @@ impl Worker {
         }
         let mut totals = vec![None; plan.events.len()];
         for (source, reading) in events.sources.iter().zip(readings) {
-            if let Source::Samples(event) = source {
+            if let AttrPurpose::Samples(event) = source {
                 totals[event.0 as usize] = reading.map(|reading| reading.total);
             }
         }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use perf_event_open_sys::bindings as abi;
 use precord_format::{Error, EventId, Field, Fields, LossKind, Task, Tid, limits};
 
-use super::plan::{Plan, Source};
+use super::plan::{AttrPurpose, Plan};
 use crate::kernel::{Body, RawSample, Record, SourceId};
 use crate::recorder::{Interrupt, KernelStack, Observation, Recorder, StackInput, UserStack, Value};
 
@@ -45,7 +45,7 @@ impl Decoder {
     /// Records must come in order of time.
     pub fn decode(&mut self, record: &Record, recorder: &mut Recorder) -> Result<(), Error> {
         let Record { time, thread, .. } = *record;
-        let source = self.plan.sources.get(record.source.0).copied().unwrap_or(Source::Tasks);
+        let source = self.plan.sources.get(record.source.0).copied().unwrap_or(AttrPurpose::Tasks);
         recorder.advance_to(time);
         match &record.body {
             Body::Sample(sample) => self.decode_sample(record, source, sample, recorder),
@@ -65,19 +65,19 @@ impl Decoder {
         recorder.write_if_due()
     }
 
-    pub fn note_loss(source: Source, kind: LossKind, count: u64, recorder: &mut Recorder) {
+    pub fn note_loss(source: AttrPurpose, kind: LossKind, count: u64, recorder: &mut Recorder) {
         match source {
-            Source::Samples(event) => recorder.note_loss(Some(event), kind, count),
-            Source::Tasks => recorder.note_loss(None, kind, count),
+            AttrPurpose::Samples(event) => recorder.note_loss(Some(event), kind, count),
+            AttrPurpose::Tasks => recorder.note_loss(None, kind, count),
             // Losing a switch's stack loses no time: the time is charged to `[no stack]`.
-            Source::SwitchStacks => {}
+            AttrPurpose::SwitchStacks => {}
         }
     }
 
     fn decode_sample(
         &mut self,
         record: &Record,
-        source: Source,
+        source: AttrPurpose,
         sample: &RawSample,
         recorder: &mut Recorder,
     ) {
@@ -87,13 +87,13 @@ impl Decoder {
         let Record { time, thread, cpu, .. } = *record;
         let stack = StackInput::Interrupt(interrupt_of(sample));
         match source {
-            Source::Samples(event) => {
+            AttrPurpose::Samples(event) => {
                 self.read_values(record, event, sample, recorder);
                 let fields = Fields::default().with(Field::DataAddress, sample.data_address);
                 recorder.observe(&Observation { thread, time, cpu, values: &self.values, fields, stack });
             }
-            Source::SwitchStacks => recorder.note_stack_of_wait(thread, time, &stack),
-            Source::Tasks => {}
+            AttrPurpose::SwitchStacks => recorder.note_stack_of_wait(thread, time, &stack),
+            AttrPurpose::Tasks => {}
         }
     }
 

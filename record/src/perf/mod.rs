@@ -8,4 +8,4 @@ mod plan;
 mod tests;
 
 pub use decoder::Decoder;
-pub use plan::{Plan, Source};
+pub use plan::{AttrPurpose, Plan};

@@ -9,7 +9,7 @@ use crate::recorder::{BlockedTime, Settings, Share};
 
 /// What one attr was opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum AttrPurpose {
     Samples(EventId),
     /// The stacks with which threads leave the CPU.
     SwitchStacks,
@@ -22,7 +22,7 @@ pub struct Plan {
     pub run: Run,
     pub events: Vec<Event>,
     /// Indexed by `SourceId`.
-    pub sources: Vec<Source>,
+    pub sources: Vec<AttrPurpose>,
     /// For counts that are read in samples: the event of each of the kernel's ids.
     pub events_by_id: HashMap<u64, EventId>,
     /// Whether those counts are each thread's own, and not those of a CPU.
@@ -38,7 +38,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn recorder_settings(&self) -> Settings {
-        let has_stacks = self.sources.contains(&Source::SwitchStacks);
+        let has_stacks = self.sources.contains(&AttrPurpose::SwitchStacks);
         Settings {
             run: self.run.clone(),
             events: self.events.clone(),

@@ -11,7 +11,7 @@ use precord_format::{
     TaskChangeKind, Tid, Timestamp, Totals,
 };
 
-use super::{Decoder, Plan, Source};
+use super::{AttrPurpose, Decoder, Plan};
 use crate::kernel::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread};
 use crate::recorder::{ChunkWriter, Located, Locator, PerfMapPath, Recorder, Share, Sink};
 
@@ -80,7 +80,7 @@ fn plan() -> Plan {
             Event::new("instructions", EventKind::Counter, Rate::Measured),
             Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured),
         ],
-        sources: vec![Source::Samples(CYCLES), Source::SwitchStacks],
+        sources: vec![AttrPurpose::Samples(CYCLES), AttrPurpose::SwitchStacks],
         events_by_id: [(1, CYCLES), (2, INSTRUCTIONS)].into_iter().collect(),
         reads_per_thread: false,
         may_sample_twice: false,

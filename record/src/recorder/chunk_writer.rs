@@ -32,7 +32,8 @@ pub struct ChunkWriter {
     writer_thread: Option<WriterThread>,
 }
 
-/// The thread that encodes and writes. Name requests pass through it, so that names follow their modules in the file.
+/// The thread that encodes and writes. Name requests pass through it, so that a binary's Names chunk
+/// is written after the chunk that defines the binary.
 struct WriterThread {
     jobs: mpsc::SyncSender<(SegmentId, Job)>,
     thread: JoinHandle<Result<(), Error>>,
@@ -64,16 +65,16 @@ impl ChunkWriter {
             return Ok(Self { writer, to_naming_thread: None, naming_failure: None, writer_thread: None });
         };
         let (to_naming_thread, queue) = mpsc::channel();
-        let (report, naming_failure) = mpsc::channel();
+        let (failure_sender, naming_failure) = mpsc::channel();
         let shared = writer.clone();
         std::thread::Builder::new().name("names".into()).spawn(move || {
             let name =
                 |(segment, requests)| write(&shared, segment, namer(requests).into_iter().map(Chunk::Names));
             if let Err(error) = queue.into_iter().try_for_each(name) {
-                let _ = report.send(error);
+                let _ = failure_sender.send(error);
             }
             // Unblock `finish` first, because dropping the namer is slow after it has loaded a large binary.
-            drop(report);
+            drop(failure_sender);
         })?;
         Ok(Self {
             writer,
@@ -152,7 +153,7 @@ impl ChunkWriter {
 
     /// Waits for the naming thread, unless `give_up` returns true first. Returns whether all names were written.
     ///
-    /// `last` is the segment that gets the end mark. Without one, the file reads as cut short.
+    /// `last` is the segment that gets the end mark. If it is `None`, readers will treat the file as truncated.
     pub fn finish(self, last: Option<SegmentId>, mut give_up: impl FnMut() -> bool) -> Result<bool, Error> {
         if let Some(WriterThread { jobs, thread }) = self.writer_thread {
             drop(jobs);

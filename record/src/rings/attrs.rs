@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
 /// Makes every record carry its thread, its CPU, and its time on the clock of `system::now`.
-pub fn stamp_records(attr: &mut perf_event_attr) {
+pub fn ask_for_thread_cpu_and_time(attr: &mut perf_event_attr) {
     attr.sample_type = (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CPU).into();
     attr.clockid = libc::CLOCK_MONOTONIC;
     attr.set_use_clockid(1);

@@ -46,7 +46,7 @@ impl CpuRing {
 }
 
 /// `rings` are sorted by CPU. A kind without a ring of its own shares that CPU's first ring.
-pub fn find(rings: &[CpuRing], cpu: u32, kind: RingKind) -> Option<&CpuRing> {
+pub fn find_ring(rings: &[CpuRing], cpu: u32, kind: RingKind) -> Option<&CpuRing> {
     let from_cpu = &rings[rings.partition_point(|ring| ring.cpu < cpu)..];
     from_cpu.iter().take_while(|ring| ring.cpu == cpu).find(|ring| ring.kind == kind).or(from_cpu.first())
 }

@@ -10,7 +10,7 @@ mod cpu_ring;
 mod drain_thread;
 mod event_ring;
 
-pub use attrs::{ask_for_task_records, stamp_records};
-pub use cpu_ring::{CpuRing, RingKind, find};
+pub use attrs::{ask_for_task_records, ask_for_thread_cpu_and_time};
+pub use cpu_ring::{CpuRing, RingKind, find_ring};
 pub use drain_thread::DrainThread;
 pub use event_ring::{Drained, EventRing, OpenError};

@@ -1,7 +1,8 @@
 //! One model of one or more recordings, with integer ids that are the same across their segments.
 //!
-//! A `loader` reads whole recordings, and a `feed` one that is still being written. Both give each chunk to the
-//! `assembler`, which fills the `tables`; `texts` holds each string once, and `recording` what is known of each file.
+//! A `loader` reads whole recordings. A `feed` reads a recording that is still being written.
+//! Both give each chunk to the `assembler`, which fills the `tables`.
+//! `texts` holds each string once, and `recording` holds what is known of each file.
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
 //! functions.
 //!
@@ -70,6 +71,7 @@ pub struct Profile {
     /// The source lines that `pack --with-code` stored.
     pub excerpts: Vec<Excerpt>,
     lookup: tables::Lookup,
+    /// One for each chunk of samples.
     blocks: Vec<samples::Block>,
     segments: Vec<tables::SegmentIds>,
     jit_versions: naming::JitVersions,
@@ -104,6 +106,7 @@ impl Thread {
 
 pub struct Binary {
     pub recording: usize,
+    /// The binary as the recording describes it.
     pub module: Module,
     /// Its file name, or its path where two binaries have the same name.
     pub name: TextId,
@@ -113,7 +116,7 @@ pub struct Binary {
     pub image: Option<Arc<[u8]>>,
     /// The machine code of sampled functions that `pack --with-code` stored.
     pub code: Vec<Code>,
-    /// `None` until names have been looked for.
+    /// The kind of table that its names came from, such as DWARF. `None` until names have been looked for.
     pub source: Option<NameSource>,
     /// The file that its names came from.
     pub origin: String,
@@ -232,7 +235,7 @@ impl Profile {
     }
 
     /// Whether a thread, binary, function or event has this name.
-    pub fn knows(&self, name: &str) -> bool {
+    pub fn contains_name(&self, name: &str) -> bool {
         self.texts.find(name).is_some() || self.events.iter().any(|event| event.name == name)
     }
 

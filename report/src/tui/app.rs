@@ -228,14 +228,14 @@ impl App {
         self.go_to_hottest_line();
     }
 
-    pub(super) fn toggle_branch(&mut self, path: u64) {
+    pub(super) fn toggle_branch(&mut self, path_hash: u64) {
         let toggled = if self.pane == Pane::BottomUp {
             &mut self.toggled_bottom_up
         } else {
             &mut self.toggled_top_down
         };
-        if !toggled.remove(&path) {
-            toggled.insert(path);
+        if !toggled.remove(&path_hash) {
+            toggled.insert(path_hash);
         }
         self.forget_items();
     }

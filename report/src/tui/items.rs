@@ -1,4 +1,4 @@
-//! Each pane's view as a list.
+//! Builds the rows that each pane of the terminal UI shows.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -19,13 +19,13 @@ use crate::view::unfolding::CallPath;
 
 #[derive(Clone, Debug, Default)]
 pub struct Item {
-    /// `own` and `total` are percentages of the picked samples' weight.
+    /// `own` and `total` are percentages of the weight in the threads and the time range that the user selected.
     pub own: Option<f64>,
     pub total: Option<f64>,
     /// The value in the Time or Events column.
     pub amount: Option<u64>,
     /// The column before `text`: a binary, a thread, a line number or an address.
-    pub side: Arc<str>,
+    pub context: Arc<str>,
     pub indent: String,
     pub text: Arc<str>,
     pub emphasis: Emphasis,
@@ -40,7 +40,7 @@ pub enum Emphasis {
     /// Bold, and across all columns.
     Note,
     /// As `Note`, but cut at its start if it is too long.
-    Path,
+    NoteKeepingEnd,
 }
 
 /// What Enter acts on.
@@ -51,7 +51,7 @@ pub enum Target {
     Function,
     /// A function in a tree: the hash of the calls that lead to it, and whether what is below it is shown.
     Branch {
-        path: u64,
+        path_hash: u64,
         is_open: bool,
     },
     Thread(u32),
@@ -79,7 +79,7 @@ impl Item {
     }
 
     pub fn matches(&self, search: &str) -> bool {
-        matches(&self.text, search) || matches(&self.side, search)
+        matches(&self.text, search) || matches(&self.context, search)
     }
 
     pub fn fit(&self) -> Fit {
@@ -121,7 +121,7 @@ pub fn functions(explorer: &Explorer, sort: SortBy, search: &str) -> Vec<Item> {
         };
         let cost = if sort == SortBy::Total { row.total } else { row.own };
         let item = Item {
-            side: text(&Key::DSO),
+            context: text(&Key::DSO),
             amount: Some(cost.period),
             ..Item::function(&text(&Key::SYM), Some(row.own), row.total, whole)
         };
@@ -132,7 +132,7 @@ pub fn functions(explorer: &Explorer, sort: SortBy, search: &str) -> Vec<Item> {
     match sort {
         SortBy::Own => {}
         SortBy::Total => items.sort_by_key(|item| std::cmp::Reverse(item.amount)),
-        SortBy::Binary => items.sort_by(|a, b| a.side.cmp(&b.side)),
+        SortBy::Binary => items.sort_by(|a, b| a.context.cmp(&b.context)),
         SortBy::Name => items.sort_by(|a, b| a.text.cmp(&b.text)),
     }
     items
@@ -143,11 +143,11 @@ pub fn neighbours(explorer: &Explorer, name: &Arc<str>) -> Vec<Item> {
     let whole = explorer.weight();
     let mut items =
         vec![Item { emphasis: Emphasis::Bold, ..Item::function(name, Some(found.own), found.total, whole) }];
-    for (title, side) in [("is called by", &found.callers), ("calls", &found.callees)] {
-        if !side.is_empty() {
+    for (title, functions) in [("is called by", &found.callers), ("calls", &found.callees)] {
+        if !functions.is_empty() {
             items.push(Item::of_text(title, Emphasis::Bold));
         }
-        for (name, weight) in side {
+        for (name, weight) in functions {
             items.push(Item { indent: "  ".into(), ..Item::function(name, None, *weight, whole) });
         }
     }
@@ -187,30 +187,30 @@ pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, sea
     let mut pending: Vec<_> = CallPath::roots(stacks, is_bottom_up).into_iter().rev().map(root).collect();
     while let Some(Pending { calls, parent_hash, indent, has_siblings }) = pending.pop() {
         let name = &stacks.labels.all[calls.label as usize].name;
-        let path = FixedState::default().hash_one((parent_hash, name));
+        let path_hash = FixedState::default().hash_one((parent_hash, name));
         let is_hot = !is_bottom_up && calls.total.percent_of(whole) >= HOT_PERCENT;
         let starts_open = is_hot || calls.branches().any(|branch| leads_to_match[branch]);
-        let has_next = calls.has_next(stacks);
-        let is_open = has_next && starts_open != toggled.contains(&path);
+        let has_children = calls.has_children(stacks);
+        let is_open = has_children && starts_open != toggled.contains(&path_hash);
         let marker = if is_open {
             "▾ "
-        } else if has_next {
+        } else if has_children {
             "▸ "
         } else {
             "  "
         };
         items.push(Item {
             indent: " ".repeat(indent) + marker,
-            target: Target::Branch { path, is_open },
+            target: Target::Branch { path_hash, is_open },
             ..Item::function(name, Some(calls.own), calls.total, whole)
         });
         if is_open {
-            let next = calls.next(stacks);
-            let are_several = next.len() > 1;
-            // A chain of only children is not indented further, so that deep stacks fit.
+            let children = calls.children(stacks);
+            let are_several = children.len() > 1;
+            // A row without siblings is not indented further, so that deep stacks fit.
             let indent = if are_several || has_siblings { indent + 2 } else { indent };
-            for calls in next.into_iter().rev() {
-                pending.push(Pending { calls, parent_hash: path, indent, has_siblings: are_several });
+            for calls in children.into_iter().rev() {
+                pending.push(Pending { calls, parent_hash: path_hash, indent, has_siblings: are_several });
             }
         }
     }
@@ -220,22 +220,22 @@ pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, sea
 pub fn source(explorer: &Explorer, finder: &CodeFinder, name: &str, shows_instructions: bool) -> Vec<Item> {
     let annotation = match explorer.annotation(name) {
         Some(Ok(annotation)) => annotation,
-        Some(Err(error)) => return vec![Item::of_text(&error.to_string(), Emphasis::Path)],
+        Some(Err(error)) => return vec![Item::of_text(&error.to_string(), Emphasis::NoteKeepingEnd)],
         None => return Vec::new(),
     };
     let mut annotator = Annotator::new(explorer.profile(), &annotation, finder, explorer.weight());
     let sheet = if shows_instructions { annotator.assembly_sheet() } else { annotator.source_sheet() };
-    let [own, total, side, text] = sheet.shown_to(Audience::People)[..] else { return Vec::new() };
+    let [own, total, context, text] = sheet.shown_to(Audience::People)[..] else { return Vec::new() };
     let share = |value: &Value| if let Value::Percent(share) = value { Some(*share) } else { None };
     let mut items: Vec<_> =
         annotator.notes.iter().map(|note| Item::of_text(&format!("! {note}"), Emphasis::Note)).collect();
     items.extend(sheet.lines.iter().map(|line| match line {
-        Line::Heading(path) => Item::of_text(path, Emphasis::Path),
+        Line::Heading(path) => Item::of_text(path, Emphasis::NoteKeepingEnd),
         Line::Remark(remark) => Item::of_text(remark, Emphasis::None),
         Line::Row(row) => Item {
             own: share(&row[own]),
             total: share(&row[total]),
-            side: cell(&row[side]).into(),
+            context: cell(&row[context]).into(),
             text: cell(&row[text]).into(),
             ..Item::default()
         },
@@ -252,7 +252,7 @@ pub fn threads(explorer: &mut Explorer, columns: usize) -> Vec<Item> {
         ..Item::default()
     };
     let first =
-        Item { side: "    all threads".into(), ..row(all, sparkline(0, &timeline.all, timeline.peak())) };
+        Item { context: "    all threads".into(), ..row(all, sparkline(0, &timeline.all, timeline.peak())) };
     let lanes: Vec<_> = timeline
         .lanes
         .iter()
@@ -262,7 +262,7 @@ pub fn threads(explorer: &mut Explorer, columns: usize) -> Vec<Item> {
         let thread = &explorer.profile()[task];
         let mark = if explorer.picks().tids.contains(&thread.tid.0) { 'x' } else { ' ' };
         Item {
-            side: format!("[{mark}] {} {}", thread.tid.0 as i32, explorer.profile()[thread.last_name()])
+            context: format!("[{mark}] {} {}", thread.tid.0 as i32, explorer.profile()[thread.last_name()])
                 .into(),
             target: Target::Thread(thread.tid.0),
             ..item

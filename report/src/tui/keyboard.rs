@@ -104,7 +104,9 @@ impl App {
             (Enter, _, Target::Function) => self.go_to(Pane::Callers),
             (Left, _, Target::Branch { is_open: false, .. }) => self.move_by(-1),
             (Right, _, Target::Branch { is_open: true, .. }) => self.move_by(1),
-            (Left | Right | Enter | Char(' '), _, Target::Branch { path, .. }) => self.toggle_branch(path),
+            (Left | Right | Enter | Char(' '), _, Target::Branch { path_hash, .. }) => {
+                self.toggle_branch(path_hash)
+            }
             (Enter | Char(' '), Pane::Threads, target) => self.pick_thread(target),
             (Left, Pane::Threads, _) => self.step = self.step.saturating_sub(1),
             (Right, Pane::Threads, _) => self.step += 1,

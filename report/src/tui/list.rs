@@ -16,9 +16,9 @@ struct Columns {
     own: usize,
     total: usize,
     amount: usize,
-    side: usize,
-    /// The side column holds numbers, which are aligned to the right.
-    is_side_numeric: bool,
+    context: usize,
+    /// The context column holds numbers, which are aligned to the right.
+    is_context_numeric: bool,
 }
 
 /// The text of one line, column by column.
@@ -26,20 +26,22 @@ struct Cells<'a> {
     own: &'a str,
     total: &'a str,
     amount: &'a str,
-    side: &'a str,
+    context: &'a str,
     text: &'a str,
 }
 
 impl Columns {
     fn of(app: &App, screen_width: usize) -> Self {
-        let usual = Self { own: 7, total: 8, amount: 9, side: 0, is_side_numeric: false };
+        let usual = Self { own: 7, total: 8, amount: 9, context: 0, is_context_numeric: false };
         match app.pane {
-            Pane::Functions => Self { side: (screen_width / 7).clamp(6, 24), ..usual },
-            Pane::Threads => Self { own: 0, total: 7, amount: 0, side: (screen_width / 3).min(28), ..usual },
+            Pane::Functions => Self { context: (screen_width / 7).clamp(6, 24), ..usual },
+            Pane::Threads => {
+                Self { own: 0, total: 7, amount: 0, context: (screen_width / 3).min(28), ..usual }
+            }
             Pane::Source => Self {
                 amount: 0,
-                side: if app.shows_instructions { 10 } else { 6 },
-                is_side_numeric: true,
+                context: if app.shows_instructions { 10 } else { 6 },
+                is_context_numeric: true,
                 ..usual
             },
             _ => usual,
@@ -47,8 +49,8 @@ impl Columns {
     }
 
     fn text_start(&self) -> usize {
-        let gaps = if self.side > 0 { 3 } else { 2 };
-        self.own + self.total + self.amount + self.side + gaps
+        let gaps = if self.context > 0 { 3 } else { 2 };
+        self.own + self.total + self.amount + self.context + gaps
     }
 
     fn line(&self, cells: Cells) -> String {
@@ -59,11 +61,14 @@ impl Columns {
             }
         }
         line += "  ";
-        if self.side > 0 {
-            let side = keep_start(cells.side, self.side);
-            let padding = " ".repeat(self.side.saturating_sub(width(&side)));
-            line +=
-                &if self.is_side_numeric { format!("{padding}{side} ") } else { format!("{side}{padding} ") };
+        if self.context > 0 {
+            let context = keep_start(cells.context, self.context);
+            let padding = " ".repeat(self.context.saturating_sub(width(&context)));
+            line += &if self.is_context_numeric {
+                format!("{padding}{context} ")
+            } else {
+                format!("{context}{padding} ")
+            };
         }
         line + cells.text
     }
@@ -71,7 +76,7 @@ impl Columns {
     fn line_of_item(&self, item: &Item, unit: Unit, screen_width: usize) -> String {
         match item.emphasis {
             Emphasis::Note => return safe(&item.text).into_owned(),
-            Emphasis::Path => return keep_end(&safe(&item.text), screen_width).into_owned(),
+            Emphasis::NoteKeepingEnd => return keep_end(&safe(&item.text), screen_width).into_owned(),
             Emphasis::None | Emphasis::Bold => {}
         }
         let share = |share: Option<f64>| share.map(|share| format!("{share:.2}%")).unwrap_or_default();
@@ -83,7 +88,7 @@ impl Columns {
             own: &share(item.own),
             total: &share(item.total),
             amount: &cost,
-            side: &safe(&item.side),
+            context: &safe(&item.context),
             text: &text,
         })
     }
@@ -141,7 +146,7 @@ impl App {
         let sort = (self.pane == Pane::Functions).then_some(self.sort);
         let marked =
             |title: &str, by: SortBy| if sort == Some(by) { format!("{title}▾") } else { title.into() };
-        let (side, text) = match self.pane {
+        let (context, text) = match self.pane {
             Pane::Threads => (
                 "Thread".into(),
                 self.explorer.timeline(self.geometry.timeline_columns).map(axis).unwrap_or_default(),
@@ -155,7 +160,7 @@ impl App {
             own: &marked("Self", SortBy::Own),
             total: &marked("Total", SortBy::Total),
             amount,
-            side: &side,
+            context: &context,
             text: &text,
         };
         put(buffer, 0, row, &columns.line(titles), BOLD);
@@ -164,12 +169,12 @@ impl App {
         if self.pane == Pane::Functions {
             let amount_start = columns.own + columns.total;
             let text_start = columns.text_start();
-            let side_start = text_start - columns.side - 1;
+            let context_start = text_start - columns.context - 1;
             for (columns, choice) in [
                 (0..columns.own, SortBy::Own),
                 (columns.own..amount_start, SortBy::Total),
-                (amount_start..side_start, SortBy::Own),
-                (side_start..text_start, SortBy::Binary),
+                (amount_start..context_start, SortBy::Own),
+                (context_start..text_start, SortBy::Binary),
                 (text_start..buffer.area.width.into(), SortBy::Name),
             ] {
                 self.geometry.titles.push(Button { row, columns, choice });

@@ -68,7 +68,7 @@ impl CallPath {
         self.members.iter().map(|(branch, _)| *branch)
     }
 
-    pub fn has_next(&self, stacks: &Stacks) -> bool {
+    pub fn has_children(&self, stacks: &Stacks) -> bool {
         let goes_on = |branch| {
             if self.is_bottom_up {
                 stacks.tree.ancestry(branch).nth(1)
@@ -80,7 +80,7 @@ impl CallPath {
     }
 
     /// The paths that are one call longer.
-    pub fn next(&self, stacks: &Stacks) -> Vec<Self> {
+    pub fn children(&self, stacks: &Stacks) -> Vec<Self> {
         let tree = &stacks.tree;
         if self.is_bottom_up {
             let callers =

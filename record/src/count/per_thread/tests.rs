@@ -14,7 +14,7 @@ const UNATTRIBUTED: &str = "[unattributed]";
 
 #[derive(Default)]
 struct MadeUpCounters {
-    opens_at_birth: bool,
+    opens_counters_on_new_threads: bool,
     own: BTreeMap<Serial, RawCount>,
     /// By `RootId`.
     inherited: [RawCount; 2],
@@ -22,7 +22,7 @@ struct MadeUpCounters {
 
 impl Counters for MadeUpCounters {
     fn open_own(&mut self, serial: Serial, _: Tid) {
-        if self.opens_at_birth {
+        if self.opens_counters_on_new_threads {
             self.own.insert(serial, RawCount::default());
         }
     }
@@ -70,7 +70,8 @@ struct Run(PerThreadCounts<MadeUpCounters>);
 
 impl Run {
     fn new(strategy: impl Strategy + 'static, has_own_counters: bool) -> Self {
-        let counters = MadeUpCounters { opens_at_birth: has_own_counters, ..MadeUpCounters::default() };
+        let counters =
+            MadeUpCounters { opens_counters_on_new_threads: has_own_counters, ..MadeUpCounters::default() };
         let mut run = Self(PerThreadCounts::new(events(), Box::new(strategy), counters));
         run.add_root(ROOT);
         run
@@ -271,7 +272,7 @@ fn without_reports_the_remainder_goes_to_a_child_only_if_there_was_no_other() {
 #[test]
 fn without_reports_a_thread_that_left_before_it_had_counters_is_missing_and_not_zero() {
     let mut run = Run::without_reports();
-    run.0.counters.opens_at_birth = false;
+    run.0.counters.opens_counters_on_new_threads = false;
     run.fork(2, exact(5));
     run.send(2, Body::Exit);
     assert_eq!(run.end(), "app-1=0 app-2=missing [unattributed]=5");

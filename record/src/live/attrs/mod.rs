@@ -15,8 +15,8 @@ use super::{Error, Options};
 use crate::event::{
     Catalog, EventSpec, Probed, Processor, Refusal, Request, SwapGuardPlan, dummy_attr, probe_group,
 };
-use crate::perf::Source;
-use crate::rings::{RingKind, stamp_records};
+use crate::perf::AttrPurpose;
+use crate::rings::{RingKind, ask_for_thread_cpu_and_time};
 use crate::target::Target;
 
 /// One event of a group, as it is to be opened on each task and CPU.
@@ -24,7 +24,7 @@ use crate::target::Target;
 pub struct Member {
     pub spec: EventSpec,
     pub probed: Probed,
-    pub source: Source,
+    pub source: AttrPurpose,
     pub ring: RingKind,
     pub clock_role: Option<ClockRole>,
 }
@@ -129,7 +129,7 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
 impl Builder<'_> {
     /// Sets what all of our events have in common.
     fn with_basics(&self, mut attr: perf_event_attr, is_sampled: bool) -> perf_event_attr {
-        stamp_records(&mut attr);
+        ask_for_thread_cpu_and_time(&mut attr);
         attr.sample_type |= u64::from(abi::PERF_SAMPLE_IDENTIFIER);
         attr.read_format = self.read_format;
         attr.set_inherit(self.target.is_inherited().into());

@@ -8,7 +8,7 @@ use crate::event::{EventSpec, Group, Probed, Request, name_of};
 use crate::live::Error;
 use crate::live::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD};
 use crate::live::machine::ARCH;
-use crate::perf::Source;
+use crate::perf::AttrPurpose;
 use crate::rings::RingKind;
 use crate::target::procfs;
 use crate::unwind::Architecture;
@@ -42,7 +42,7 @@ impl Builder<'_> {
         }
         let mut members = Vec::new();
         for ((spec, rate), probed) in group.members.iter().zip(rates).zip(self.probe(&requests)?) {
-            let source = Source::Samples(EventId(self.attrs.events.len() as u32));
+            let source = AttrPurpose::Samples(EventId(self.attrs.events.len() as u32));
             self.add_event(spec, rate, &probed);
             members.push(Member {
                 spec: spec.clone(),
@@ -68,7 +68,7 @@ impl Builder<'_> {
         if !is_plain_clock || self.attrs.clock.is_some() {
             return false;
         }
-        let Source::Samples(event) = member.source else { return false };
+        let AttrPurpose::Samples(event) = member.source else { return false };
         let Some(plan) = ClockPlan::new(attr, highest_rate()) else { return false };
         for (turn, attr) in plan.turns.into_iter().enumerate() {
             let (probed, clock_role) = (Probed::everywhere(attr), Some(ClockRole::Turn(turn)));

@@ -6,7 +6,7 @@ use precord_format::{Event, EventId, EventKind, Field, Rate};
 use super::{Builder, Member};
 use crate::event::{Cause, Encoding, EventSpec, Probed, Refusal, Request, dummy_attr};
 use crate::live::Error;
-use crate::perf::Source;
+use crate::perf::AttrPurpose;
 use crate::rings::{RingKind, ask_for_task_records};
 use crate::sys::event_fd::{EventFd, Scope};
 
@@ -20,7 +20,7 @@ impl Builder<'_> {
         self.attrs.groups.push(vec![Member {
             spec,
             probed: Probed::everywhere(attr),
-            source: Source::Tasks,
+            source: AttrPurpose::Tasks,
             ring,
             clock_role: None,
         }]);
@@ -63,7 +63,7 @@ impl Builder<'_> {
                 let member = Member {
                     spec: switches.clone(),
                     probed: probed.remove(0),
-                    source: Source::SwitchStacks,
+                    source: AttrPurpose::SwitchStacks,
                     ring: RingKind::SwitchStacks,
                     clock_role: None,
                 };

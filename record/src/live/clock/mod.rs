@@ -200,7 +200,7 @@ impl Clock {
         let guard = SwapGuardPlan::default().open(Scope::Task(parent)).ok()?;
         let open = |&cpu: &u32| {
             let event = EventFd::open(attr, Scope::Task(parent), Some(cpu), None).ok()?;
-            rings::find(rings, cpu, RingKind::Samples)?.collect_from(&event).ok()?;
+            rings::find_ring(rings, cpu, RingKind::Samples)?.collect_from(&event).ok()?;
             Some(event)
         };
         Some(FastClock { events: self.by_cpu.keys().map(open).collect::<Option<_>>()?, _guard: guard })
