@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use precord_format::StackId;
 
-use super::observation::{Interrupt, UserStack};
+use super::observation::{Interrupt, KernelStack, UserStack};
 use super::tasks::{Process, ThreadState};
 
 /// This many chains take about 6 MB. The cache is then emptied.
@@ -39,8 +39,14 @@ impl KnownChains {
             return None;
         }
         let Interrupt { address, is_precise, kernel, .. } = *interrupt;
-        let all = (thread.task.pid, process.space.version(), address, is_precise, kernel, user_chain);
-        Some(Fingerprint(self.hashers.each_ref().map(|hasher| hasher.hash_one(all))))
+        // Hashing costs by the number of parts. So three numbers go in as one, and an absent kernel stack is left out.
+        let (pid, version) = (u128::from(thread.task.pid.0), u128::from(process.space.version()));
+        let user = (pid << 96 | version << 64 | u128::from(address), is_precise, user_chain);
+        let hash = |hasher: &RandomState| match kernel {
+            KernelStack::NotInKernel => hasher.hash_one(user),
+            _ => hasher.hash_one((user, kernel)),
+        };
+        Some(Fingerprint(self.hashers.each_ref().map(hash)))
     }
 
     pub fn find(&self, chain: Fingerprint) -> Option<StackId> {

@@ -54,7 +54,13 @@ fn write(
     chunks: impl IntoIterator<Item = Chunk>,
 ) -> Result<(), Error> {
     let Some(writer) = &mut *lock(writer) else { return Ok(()) };
-    chunks.into_iter().try_for_each(|chunk| writer.write(segment, &chunk))?;
+    for mut chunk in chunks {
+        if let Chunk::Samples(samples) = &mut chunk {
+            // Sorted samples compress better: within one thread, times rise evenly and the other columns hardly change.
+            samples.sort_by_key(|sample| (sample.event, sample.task));
+        }
+        writer.write(segment, &chunk)?;
+    }
     writer.flush()
 }
 

@@ -245,8 +245,6 @@ impl Segment {
     /// What has been added since the last call, tables before the rows that use them.
     pub fn take_chunks(&mut self) -> Vec<Chunk> {
         const ROWS: usize = limits::CHUNK_ROWS;
-        // Sorted samples compress better: within one thread, times rise evenly and the other columns hardly change.
-        self.samples.sort_by_key(|sample| (sample.event, sample.task));
 
         let mut chunks = Vec::new();
         chunks.extend(self.tasks.take_new(ROWS, Task::clone).into_iter().map(Chunk::Tasks));
