@@ -25,7 +25,7 @@ pub enum Contents {
 
 impl Contents {
     /// Whether the contents are still those of the build that was found. Call this after reading from them.
-    pub fn are_intact(&self, build_id: Option<&BuildId>) -> bool {
+    pub fn still_match_build(&self, build_id: Option<&BuildId>) -> bool {
         let Self::File(file) = self else { return true };
         file.is_unchanged()
             || build_id.is_some_and(|id| ElfIdentity::of(self).is_some_and(|now| now.is_build(id)))

@@ -57,7 +57,7 @@ impl<'a, T> ColumnWriter<'a, T> {
     }
 
     /// Like `column`, for a column that is usually all zeros. It checks for that first, which is quicker.
-    pub fn rare_column(self, id: u8, transform: Transform, value: impl Fn(&T) -> u64) -> Self {
+    pub fn mostly_zero_column(self, id: u8, transform: Transform, value: impl Fn(&T) -> u64) -> Self {
         if self.rows.iter().all(|row| value(row) == 0) { self } else { self.column(id, transform, value) }
     }
 
@@ -104,12 +104,12 @@ impl<'a> ColumnReader<'a> {
     }
 
     /// Like `column`, but an absent column gives an empty vector, which avoids allocating zeros.
-    pub fn rare_column(&self, id: u8) -> Result<Vec<u64>, Error> {
+    pub fn mostly_zero_column(&self, id: u8) -> Result<Vec<u64>, Error> {
         if self.columns.iter().any(|(head, _)| head.id == id) { self.column(id) } else { Ok(Vec::new()) }
     }
 
     /// Like `column`, for values that must fit 32 bits.
-    pub fn narrow_column(&self, id: u8) -> Result<Vec<u32>, Error> {
+    pub fn u32_column(&self, id: u8) -> Result<Vec<u32>, Error> {
         let values = self.column(id)?;
         if values.iter().fold(0, |all, value| all | value) > u32::MAX.into() {
             return Err(Error::malformed("an id does not fit 32 bits"));

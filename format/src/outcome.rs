@@ -60,7 +60,7 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
-    pub fn both(self) -> u64 {
+    pub fn user_plus_kernel_ns(self) -> u64 {
         self.user_ns.saturating_add(self.kernel_ns)
     }
 }

@@ -165,8 +165,7 @@ fn encode_frames(table: &Table<Frame>, out: &mut Output) -> Result<(), Error> {
 fn decode_frames(input: &mut Input) -> Result<Table<Frame>, Error> {
     let first = input.record()?;
     let columns = ColumnReader::read(input)?;
-    let (module, offset, kind_and_method) =
-        (columns.narrow_column(1)?, columns.column(2)?, columns.column(3)?);
+    let (module, offset, kind_and_method) = (columns.u32_column(1)?, columns.column(2)?, columns.column(3)?);
     let rows = (0..columns.rows()).map(|row| Frame {
         module: ModuleId(module[row]),
         offset: FileOffset(offset[row]),
@@ -194,7 +193,7 @@ fn encode_stacks(table: &Table<StackNode>, out: &mut Output) -> Result<(), Error
 fn decode_stacks(input: &mut Input) -> Result<Table<StackNode>, Error> {
     let first: u32 = input.record()?;
     let columns = ColumnReader::read(input)?;
-    let (parent, frame) = (columns.narrow_column(1)?, columns.narrow_column(2)?);
+    let (parent, frame) = (columns.u32_column(1)?, columns.u32_column(2)?);
     let rows = (0..columns.rows()).map(|row| {
         let id = first.saturating_add(row as u32);
         if id < StackId::FIRST_NODE.0 || parent[row] > id {
@@ -214,20 +213,21 @@ fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
         .column(4, Delta, |sample| sample.time.0)
         .column(5, Delta, |sample| sample.period)
         .column(6, Plain, |sample| sample.stack.0.into())
-        .rare_column(7, Plain, |sample| sample.flags.0.into());
+        .mostly_zero_column(7, Plain, |sample| sample.flags.0.into());
     for field in Field::ALL {
         // Neighbouring samples mostly touch neighbouring addresses.
         let transform = if field == Field::DataAddress { Delta } else { Plain };
-        columns = columns.rare_column(field as u8, transform, |sample| sample.fields.get(field).unwrap_or(0));
+        columns = columns
+            .mostly_zero_column(field as u8, transform, |sample| sample.fields.get(field).unwrap_or(0));
     }
     columns.write(out)
 }
 
 fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
     let columns = ColumnReader::read(input)?;
-    let (event, task, cpu) = (columns.narrow_column(1)?, columns.narrow_column(2)?, columns.column(3)?);
-    let (time, period, stack) = (columns.column(4)?, columns.column(5)?, columns.narrow_column(6)?);
-    let flags = columns.narrow_column(7)?;
+    let (event, task, cpu) = (columns.u32_column(1)?, columns.u32_column(2)?, columns.column(3)?);
+    let (time, period, stack) = (columns.column(4)?, columns.column(5)?, columns.u32_column(6)?);
+    let flags = columns.u32_column(7)?;
     let rows = (0..columns.rows()).map(|row| Sample {
         event: EventId(event[row]),
         task: TaskId(task[row]),
@@ -240,7 +240,7 @@ fn decode_samples(input: &mut Input) -> Result<Vec<Sample>, Error> {
     });
     let mut samples: Vec<_> = rows.collect();
     for field in Field::ALL {
-        for (sample, value) in samples.iter_mut().zip(columns.rare_column(field as u8)?) {
+        for (sample, value) in samples.iter_mut().zip(columns.mostly_zero_column(field as u8)?) {
             sample.fields = sample.fields.with(field, value);
         }
     }
@@ -278,7 +278,7 @@ fn decode_names(input: &mut Input) -> Result<Names, Error> {
 
     let columns = ColumnReader::read(input)?;
     let (offset, since, start) = (columns.column(1)?, columns.column(2)?, columns.column(3)?);
-    let (size, depth) = (columns.column(4)?, columns.narrow_column(5)?);
+    let (size, depth) = (columns.column(4)?, columns.u32_column(5)?);
     let mut end = 0u32;
     let addresses = (0..columns.rows()).map(|row| {
         let locations = end..end.saturating_add(depth[row]);
@@ -289,8 +289,7 @@ fn decode_names(input: &mut Input) -> Result<Names, Error> {
     let addresses = addresses.collect();
 
     let columns = ColumnReader::read(input)?;
-    let (function, file, line) =
-        (columns.narrow_column(1)?, columns.narrow_column(2)?, columns.narrow_column(3)?);
+    let (function, file, line) = (columns.u32_column(1)?, columns.u32_column(2)?, columns.u32_column(3)?);
     let locations = (0..columns.rows()).map(|row| Location {
         function: StringId(function[row]),
         file: file[row].checked_sub(1).map(StringId),

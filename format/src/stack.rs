@@ -45,7 +45,7 @@ impl StackId {
         Self(end as u32)
     }
 
-    pub fn as_end(self) -> Option<StackEnd> {
+    pub fn as_stack_end(self) -> Option<StackEnd> {
         (self < Self::FIRST_NODE).then(|| StackEnd::from_code(self.0.into()))
     }
 }

@@ -32,7 +32,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// For chunks that will follow those of an existing recording.
-    pub fn continuing(sink: W) -> Self {
+    pub fn without_file_header(sink: W) -> Self {
         Self { pending: Vec::new(), ..Self::new(sink) }
     }
 

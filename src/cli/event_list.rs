@@ -3,7 +3,7 @@
 use anyhow::Result;
 use precord_record::count::{Method, try_counting};
 use precord_record::event::{Catalog, generic_events};
-use precord_report::text::{safe, wrap};
+use precord_report::text::{escape_for_terminal, wrap};
 
 use super::destination::write_to;
 use super::terminal;
@@ -43,7 +43,7 @@ impl Status {
             Ok(event) => event,
             Err(refusal) => return Self::explained("denied", refusal.cause),
         };
-        if let Some(cores) = event.only_on() {
+        if let Some(cores) = event.limited_to_core_types() {
             return Self::explained(cores, "only that type of core has the event");
         }
         match &event.method {
@@ -97,9 +97,9 @@ pub fn print() -> Result<u8> {
                     legend.push(line);
                 }
             }
-            let meaning =
-                wrap(&safe(&meaning), room.saturating_sub(INDENT).max(20)).join(&format!("\n{:INDENT$}", ""));
-            writeln!(out, "{:26} {:11} {meaning}", safe(&name), status.short)?;
+            let meaning = wrap(&escape_for_terminal(&meaning), room.saturating_sub(INDENT).max(20))
+                .join(&format!("\n{:INDENT$}", ""));
+            writeln!(out, "{:26} {:11} {meaning}", escape_for_terminal(&name), status.short)?;
         }
         for line in &legend {
             write!(out, "\n{}", wrap(line, room).join("\n"))?;

@@ -9,7 +9,7 @@
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write;
-        let line = precord_report::text::safe(&format!($($argument)*)).into_owned() + "\n";
+        let line = precord_report::text::escape_for_terminal(&format!($($argument)*)).into_owned() + "\n";
         let _ = std::io::stderr().write_all(line.as_bytes());
     }};
 }
@@ -41,7 +41,7 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 /// An error that exits with the status 2, as the option parser's do.
-pub fn usage(message: impl ToString) -> anyhow::Error {
+pub fn usage_error(message: impl ToString) -> anyhow::Error {
     Usage(message.to_string()).into()
 }
 
@@ -58,7 +58,7 @@ pub fn run<Options: clap::Parser>(
     let result = match options {
         Ok(options) => program(options),
         Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
-        Err(error) => Err(usage(in_one_line(&error))),
+        Err(error) => Err(usage_error(in_one_line(&error))),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

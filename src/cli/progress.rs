@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use precord_format::Module;
 use precord_report::symbols::{Debuginfod, Progress};
-use precord_report::text::safe;
+use precord_report::text::escape_for_terminal;
 use precord_report::text::units::bytes;
 
 /// How long the work goes on before the bar appears.
@@ -33,11 +33,11 @@ impl NamingBar {
     }
 
     /// Lets the bar appear while `work` runs.
-    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn show_during<T>(&self, work: impl FnOnce() -> T) -> T {
         self.during_downloads(None, work)
     }
 
-    /// Like `during`, for work that may wait for downloads by this debuginfod `client`.
+    /// Like `show_during`, for work that may wait for downloads by this debuginfod `client`.
     pub fn during_downloads<T>(&self, client: Option<&Debuginfod>, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
@@ -63,7 +63,11 @@ impl NamingBar {
             let activity = client.map(Debuginfod::activity).unwrap_or_default();
             if let Some(server) = activity.servers.first() {
                 self.bar.set_style(style("debuginfod (Ctrl-C skips it) {elapsed} {prefix}"));
-                self.bar.set_prefix(format!("{} from {}", bytes(activity.received_bytes), safe(server)));
+                self.bar.set_prefix(format!(
+                    "{} from {}",
+                    bytes(activity.received_bytes),
+                    escape_for_terminal(server)
+                ));
                 if needs_log_line && started.elapsed() > DELAY_IN_A_LOG {
                     say!("preport: waiting for debuginfod server {server}");
                     needs_log_line = false;
@@ -87,7 +91,7 @@ impl Progress for NamingBar {
 
     fn working_on(&self, module: &Module) {
         let name = module.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        self.bar.set_message(safe(&String::from_utf8_lossy(name)).into_owned());
+        self.bar.set_message(escape_for_terminal(&String::from_utf8_lossy(name)).into_owned());
     }
 
     fn advance(&self, addresses: usize) {

@@ -11,7 +11,7 @@ use precord_record::target::{Target, Who};
 use precord_record::{HeldChild, Signals};
 
 use super::quantity::{self, Ids};
-use super::usage;
+use super::usage_error;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Target")]
@@ -89,7 +89,7 @@ impl TargetOptions {
     /// Fails if there is neither a command nor a target. The error shows the `example` command line.
     pub fn check(&self, example: &str) -> Result<()> {
         if self.is_command_the_target() && self.command.is_empty() {
-            return Err(usage(format!(
+            return Err(usage_error(format!(
                 "name a command, as in `{example}`, or a target with -p PID or -a; --help has more"
             )));
         }
@@ -131,6 +131,6 @@ impl TargetOptions {
 
 pub fn parse_events(lists: &[impl AsRef<str>], catalog: &Catalog) -> Result<Vec<Group>> {
     let groups: Vec<_> =
-        lists.iter().map(|list| catalog.parse(list.as_ref()).map_err(usage)).collect::<Result<_>>()?;
+        lists.iter().map(|list| catalog.parse(list.as_ref()).map_err(usage_error)).collect::<Result<_>>()?;
     Ok(groups.concat())
 }

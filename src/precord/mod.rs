@@ -29,7 +29,7 @@ use self::top::{HeldOutput, Top};
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
 use crate::cli::watch::Watch;
-use crate::cli::{self, usage};
+use crate::cli::{self, usage_error};
 
 pub const DEFAULT_FILE: &str = "precord.data";
 /// How often the status line is redrawn, and the target checked for having exited.
@@ -50,7 +50,7 @@ fn record(options: Options) -> Result<u8> {
     let prepare = || refuse_foreign_links(name).and_then(|()| Output::prepare(name));
     let mut output = prepare().with_context(|| format!("cannot write {name:?}"))?;
     if output.path().is_none() && options.keep_last.is_some() {
-        return Err(usage("--keep-last needs a file to drop old segments from, not a pipe"));
+        return Err(usage_error("--keep-last needs a file to drop old segments from, not a pipe"));
     }
     let (held, mut streams) = options.top.then(HeldOutput::new).transpose()?.unzip();
     // The recording takes standard output, so the command's goes to standard error.
@@ -151,7 +151,7 @@ fn stop(
         watch.is_hurried || !was_interrupted && watch.interruption.is_some()
     };
     let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, give_up);
-    Ok(if let Some(bar) = bar { bar.during(stop) } else { stop() }?)
+    Ok(if let Some(bar) = bar { bar.show_during(stop) } else { stop() }?)
 }
 
 fn since(before: CpuTime, after: CpuTime) -> CpuTime {

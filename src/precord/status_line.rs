@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
-use precord_report::text::keep_start;
+use precord_report::text::truncate_keeping_start;
 
 use crate::cli::terminal;
 
@@ -34,7 +34,7 @@ impl StatusLine {
         // Move the cursor down and up again, which scrolls if it is on the last row. A vertical tab is used because a
         // newline would reset the cursor's column.
         let make_room = if self.taken.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
-        let text = keep_start(text, columns - 1);
+        let text = truncate_keeping_start(text, columns - 1);
         let last_free = rows - 1;
         // Confine scrolling to the rows above, go to the last row, erase it, and write.
         send(&format!(

@@ -11,7 +11,7 @@ use precord_report::profile::{Input, Loader, Recording};
 use precord_report::query::{Measure, Query, Selection};
 use precord_report::render::table::{Ink, cell, write_notes};
 use precord_report::text::units::{amount, bytes, count, percent};
-use precord_report::text::{safe, shell_word, shorten, wrap};
+use precord_report::text::{escape_for_terminal, quote_for_shell, shorten, wrap};
 use precord_report::view::summary::Summary;
 
 use crate::cli::terminal;
@@ -54,14 +54,17 @@ fn first_line(summary: &Summary, recording: &Recording, name: &str) -> String {
         if summary.samples == 1 { "" } else { "s" },
         amount(recording.duration().unwrap_or(0), Unit::Nanoseconds),
         count(summary.lost_samples),
-        safe(name),
+        escape_for_terminal(name),
         bytes(recording.bytes)
     )
 }
 
 fn next_steps(selection: &Selection, name: &str) -> String {
-    let file =
-        if name == super::DEFAULT_FILE { String::new() } else { format!(" -i {}", shell_word(&safe(name))) };
+    let file = if name == super::DEFAULT_FILE {
+        String::new()
+    } else {
+        format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
+    };
     let view = if selection.measures.iter().any(Measure::has_blocked_time) {
         " --event off-cpu"
     } else if selection.profile.thread_ids().count() > 1 {

@@ -11,13 +11,13 @@ use precord_report::view::diff::{Diff, DiffStacks, Verdict};
 use super::input;
 use super::options::{DiffOptions, Options};
 use crate::cli::destination::write_to;
-use crate::cli::{is_closed_pipe, usage};
+use crate::cli::{is_closed_pipe, usage_error};
 
 /// The exit status when `--fail-above` fails.
 const SLOWER: u8 = 3;
 
 /// `a.data,b.data` is two files, unless a file has that name.
-fn listed(paths: &[PathBuf]) -> Vec<PathBuf> {
+fn split_paths_at_commas(paths: &[PathBuf]) -> Vec<PathBuf> {
     let split = |path: &PathBuf| match path.to_str().filter(|_| !path.exists()) {
         Some(list) => list.split(',').map(|name| name.trim().into()).collect(),
         None => vec![path.clone()],
@@ -37,15 +37,19 @@ struct Files {
 
 impl Files {
     fn new(options: &Options, own: &DiffOptions) -> Result<Self> {
-        let named = input::named(options, &own.files);
+        let named = input::named_files(options, &own.files);
         if own.vs.is_empty() && (1..named.len()).contains(&options.input.input.len()) {
-            return Err(usage("which is the old recording? Name both with -i, or neither"));
+            return Err(usage_error("which is the old recording? Name both with -i, or neither"));
         }
         match (&named[..], &own.vs[..]) {
             ([], []) => Ok(Self { old: vec!["precord.data.old".into()], new: vec!["precord.data".into()] }),
-            ([_, _], []) => Ok(Self { old: listed(&named[..1]), new: listed(&named[1..]) }),
-            ([_, ..], [_, ..]) => Ok(Self { old: listed(&named), new: listed(&own.vs) }),
-            _ => Err(usage(
+            ([_, _], []) => {
+                Ok(Self { old: split_paths_at_commas(&named[..1]), new: split_paths_at_commas(&named[1..]) })
+            }
+            ([_, ..], [_, ..]) => {
+                Ok(Self { old: split_paths_at_commas(&named), new: split_paths_at_commas(&own.vs) })
+            }
+            _ => Err(usage_error(
                 "name two recordings, or several a side as in `preport diff old1 old2 --vs new1 new2`",
             )),
         }
@@ -54,18 +58,18 @@ impl Files {
 
 pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     if options.output.reverse || options.input.follow {
-        return Err(usage("diff has no --reverse or --follow"));
+        return Err(usage_error("diff has no --reverse or --follow"));
     }
     let files = Files::new(options, own)?;
     let profile = input::load(options, &[&files.old[..], &files.new].concat())?;
     let query = options.query_for(&profile)?;
     if own.fail_above.is_some() && query.filter.events.len() > 1 {
-        return Err(usage("--fail-above judges one event; run it once for each"));
+        return Err(usage_error("--fail-above judges one event; run it once for each"));
     }
     let answer = query.diff(&profile, files.old.len(), own.normalize)?;
     let verdict = own.fail_above.map(|limit| Verdict::new(&answer.view, limit));
 
-    if let Some(path) = options.picture() {
+    if let Some(path) = options.picture_path() {
         draw(options, &answer, path).or_else(ignore_closed_pipe)?;
     }
     if options.wants_text() {

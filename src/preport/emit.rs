@@ -12,7 +12,7 @@ use precord_report::render::{Document, csv, json};
 use super::endings;
 use super::options::{Format, Options, Percentage};
 use crate::cli::destination::write_to;
-use crate::cli::{terminal, usage};
+use crate::cli::{terminal, usage_error};
 
 impl Options {
     pub(super) fn format(&self) -> Format {
@@ -21,7 +21,7 @@ impl Options {
     }
 
     /// Where a picture is to go, if one is wanted.
-    pub(super) fn picture(&self) -> Option<&Path> {
+    pub(super) fn picture_path(&self) -> Option<&Path> {
         let as_output = || self.output.output.as_deref().unwrap_or(Path::new("-"));
         self.output.flamegraph.as_deref().or((self.format() == Format::Svg).then(as_output))
     }
@@ -94,7 +94,7 @@ impl Options {
                 self.print_notes(&document.notes);
                 self.write(|out| csv::write(out, &document.sheet, true))
             }
-            _ => Err(usage("this view comes as table, csv or json")),
+            _ => Err(usage_error("this view comes as table, csv or json")),
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use super::options::Format;
-use crate::cli::usage;
+use crate::cli::usage_error;
 
 /// Extensions other than the formats' own names, which are accepted too.
 const OTHER_ENDINGS: [(&str, Format); 5] = [
@@ -45,7 +45,7 @@ pub fn refuse_foreign(path: &Path) -> Result<()> {
         return Ok(());
     };
     match FOREIGN_ENDINGS.iter().find(|(endings, _)| endings.contains(&ending)) {
-        Some((_, remedy)) => Err(usage(format!("there is no format for a .{ending} file; {remedy}"))),
+        Some((_, remedy)) => Err(usage_error(format!("there is no format for a .{ending} file; {remedy}"))),
         None => Ok(()),
     }
 }

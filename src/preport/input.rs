@@ -19,14 +19,14 @@ use crate::cli::progress::NamingBar;
 use crate::precord::DEFAULT_FILE;
 
 /// The files named anywhere on the command line.
-pub fn named(options: &Options, after_view: &[PathBuf]) -> Vec<PathBuf> {
+pub fn named_files(options: &Options, after_view: &[PathBuf]) -> Vec<PathBuf> {
     let after_g = options.table.call_graph.as_ref().map_or(&[][..], |tree| tree.file.as_slice());
     [after_g, &options.files.files, after_view, &options.input.input].concat()
 }
 
 /// The files named on the command line, or else the default.
 pub fn paths(options: &Options, after_view: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let named = named(options, after_view);
+    let named = named_files(options, after_view);
     if !named.is_empty() {
         return Ok(named);
     }

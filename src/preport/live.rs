@@ -23,10 +23,10 @@ use precord_report::view::intervals::{Interval, Intervals};
 
 use super::input;
 use super::options::{Format, Options};
-use crate::cli::{destination, terminal, usage};
+use crate::cli::{destination, terminal, usage_error};
 
 fn open(options: &Options, paths: &[PathBuf]) -> Result<LiveInput> {
-    let [path] = paths else { return Err(usage("--follow takes one recording")) };
+    let [path] = paths else { return Err(usage_error("--follow takes one recording")) };
     let name = path.to_string_lossy().into_owned();
     match input::open(options, path)? {
         Input::File(mut first) => {
@@ -76,9 +76,9 @@ pub fn follow(options: &Options) -> Result<()> {
     const SILENCE: Duration = Duration::from_secs(2);
     if !matches!(options.format(), Format::Table | Format::Csv)
         || options.view.is_some()
-        || options.picture().is_some()
+        || options.picture_path().is_some()
     {
-        return Err(usage("--follow prints a table or CSV, or goes with tui"));
+        return Err(usage_error("--follow prints a table or CSV, or goes with tui"));
     }
     let live = open(options, &input::paths(options, &[])?)?;
     let mut feed = Feed::open(live, Symbolizer::new(input::search(options)?));

@@ -14,14 +14,14 @@ use super::options::{Options, PackOptions};
 use super::waiting::with_progress;
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
-use crate::cli::usage;
+use crate::cli::usage_error;
 
 pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
     let Some(target) = options.output.output.as_deref() else {
-        return Err(usage("name the file to write with -o"));
+        return Err(usage_error("name the file to write with -o"));
     };
     let [path] = &input::paths(options, &own.files.files)?[..] else {
-        return Err(usage("pack takes one recording"));
+        return Err(usage_error("pack takes one recording"));
     };
     if target == Path::new("-") && io::stdout().is_terminal() {
         bail!("a recording is not text; redirect it, or name a file with -o");
@@ -37,12 +37,12 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
     let loader = input::read(Loader::default(), path, Input::File(original.try_clone()?))?;
     let Loaded { profile, added_names } = input::finish(options, loader)?;
     let query = options.query_for(&profile)?;
-    if query.select(&profile)?.is_narrowed() {
-        return Err(usage("pack keeps every sample; leave out the filters"));
+    if query.select(&profile)?.has_sample_filter() {
+        return Err(usage_error("pack keeps every sample; leave out the filters"));
     }
 
     // The original chunks are copied unchanged, so that kinds of chunk that only a newer precord knows are preserved.
-    let mut additions = Writer::continuing(Vec::new());
+    let mut additions = Writer::without_file_header(Vec::new());
     for names in added_names {
         let (segment, module) = profile[BinaryId(names.module.0)].home;
         additions.write(segment, &Chunk::Names(Names { module, ..names }))?;

@@ -96,7 +96,7 @@ pub fn run(options: &Options) -> Result<()> {
             None => request.timeline(),
         };
     }
-    if let Some(path) = options.picture() {
+    if let Some(path) = options.picture_path() {
         request.flame_graph(path)?;
     }
     if !options.wants_text() {

@@ -27,7 +27,7 @@ pub fn write_separated(out: &mut dyn Write, fields: &[String], separator: &str) 
 /// Writes one JSON object. The values must be encoded as JSON already.
 pub fn write_object(out: &mut dyn Write, fields: &[(&str, String)]) -> io::Result<()> {
     let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{} : {value}", json!(name))).collect();
-    writeln!(out, "{{{}}}", json::harmless(&fields.join(", ")))
+    writeln!(out, "{{{}}}", json::escape_json_for_terminal(&fields.join(", ")))
 }
 
 pub fn time_of(measurement: &Measurement) -> Option<String> {

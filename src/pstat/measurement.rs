@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use precord_format::CpuTime;
 use precord_record::count::{Count, Method, RawCount, Row, RowKey};
-use precord_report::text::{safe, width};
+use precord_report::text::{escape_for_terminal, width};
 
 use super::schema::{MetricColumn, Schema};
 
@@ -246,7 +246,7 @@ impl Measurement {
         const TASK_LABEL_WIDTH: usize = 23;
         let least =
             if self.time.is_some() && self.lines.iter().any(Line::is_of_task) { TASK_LABEL_WIDTH } else { 0 };
-        self.lines.iter().map(|line| width(&safe(&line.label))).fold(least, usize::max)
+        self.lines.iter().map(|line| width(&escape_for_terminal(&line.label))).fold(least, usize::max)
     }
 
     /// In perf's order: by event, except that a core or socket keeps its events together.

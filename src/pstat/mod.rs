@@ -22,7 +22,7 @@ use precord_record::event::Catalog;
 
 pub use self::options::Options;
 use self::run::Runner;
-use crate::cli::{self, usage};
+use crate::cli::{self, usage_error};
 
 pub fn main() -> ExitCode {
     cli::run(cli::target::parse_with_loose_ids(|options: &Options| &options.target), count)
@@ -35,7 +35,7 @@ fn count(options: Options) -> Result<u8> {
     }
     options.target.check("pstat ./app")?;
     if options.repeat.is_some() && options.target.command.is_empty() && options.target.duration.is_none() {
-        return Err(usage("-r needs a command or a --duration to repeat"));
+        return Err(usage_error("-r needs a command or a --duration to repeat"));
     }
     let catalog = Catalog::of_this_machine();
     let groups = options.groups(&catalog)?;

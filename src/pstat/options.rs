@@ -10,7 +10,7 @@ use precord_report::metric::{ELAPSED, Formula};
 
 use super::schema::is_same_event;
 use crate::cli::target::{TargetOptions, parse_events};
-use crate::cli::{quantity, usage};
+use crate::cli::{quantity, usage_error};
 
 const ABOUT: &str = "Counts events, such as cycles and page faults, and works out what they mean.
 
@@ -215,7 +215,7 @@ impl Options {
         for formula in &self.formulas {
             for name in formula.events().filter(|name| *name != ELAPSED && !is_named(name)) {
                 let hint = if name.contains('-') { " (for minus, put spaces around the -)" } else { "" };
-                let explain = |error| usage(format!("in the metric {}: {error}{hint}", formula.name));
+                let explain = |error| usage_error(format!("in the metric {}: {error}{hint}", formula.name));
                 groups.extend(catalog.parse(name).map_err(explain)?);
             }
         }

@@ -10,7 +10,7 @@ use precord_record::event::{Catalog, Group};
 use precord_record::secrets::mask_command;
 use precord_record::target::Target;
 use precord_record::{HeldChild, Signal, Signals};
-use precord_report::text::shell_word;
+use precord_report::text::quote_for_shell;
 
 use super::Options;
 use super::measurement::{Run, add_counts};
@@ -111,9 +111,9 @@ impl<'a> Runner<'a> {
         'a: 't,
     {
         let options = self.options;
-        let is_read_early =
+        let is_read_while_running =
             options.interval.is_some() || options.target.duration.is_some() || !target.is_launched();
-        let counting = Counting::open(&self.groups, target, options.breakdown(), is_read_early)?;
+        let counting = Counting::open(&self.groups, target, options.breakdown(), is_read_while_running)?;
         let schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
         let title = if target.is_launched() { self.command_line() } else { target.describe() };
         let time = counting.start()?;
@@ -126,7 +126,7 @@ impl<'a> Runner<'a> {
     fn command_line(&self) -> String {
         let command: Vec<_> =
             self.options.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
-        let quoted = |word: &Vec<u8>| shell_word(&String::from_utf8_lossy(word)).into_owned();
+        let quoted = |word: &Vec<u8>| quote_for_shell(&String::from_utf8_lossy(word)).into_owned();
         mask_command(&command).iter().map(quoted).collect::<Vec<_>>().join(" ")
     }
 
@@ -134,7 +134,7 @@ impl<'a> Runner<'a> {
     fn read_interval(&self, run: &mut Started, is_last: bool) -> Result<Run> {
         let now = run.time.elapsed();
         let mut rows = run.counting.read(is_last)?;
-        if !run.watch.target.is_of_tasks() {
+        if !run.watch.target.is_watched_per_task() {
             // Drop the rows of threads and processes that counted nothing, as most on a machine do. A row without a
             // name is not a task's, and is kept.
             rows.retain(|row| {

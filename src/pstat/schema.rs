@@ -50,7 +50,7 @@ impl MetricColumn {
     pub fn scaled(&self, value: f64) -> (f64, &str) {
         match &self.derivation {
             Derivation::BuiltIn(metric) => (value, metric.unit),
-            Derivation::PerSecond => metric::with_multiplier(value),
+            Derivation::PerSecond => metric::scaled_rate_and_unit(value),
             Derivation::Custom(..) => (value, &self.name),
         }
     }
@@ -101,7 +101,7 @@ impl Schema {
             columns.extend(column_if_possible(metric.name.into(), Derivation::BuiltIn(metric)));
         }
         let event = &self.events[index];
-        if columns.is_empty() && event.spec.scale.is_none() && event.only_on().is_none() {
+        if columns.is_empty() && event.spec.scale.is_none() && event.limited_to_core_types().is_none() {
             columns.extend(column_if_possible(format!("{}/sec", event.name), Derivation::PerSecond));
         }
         columns
@@ -133,7 +133,11 @@ impl Schema {
     /// Evaluates a metric. `counts` is indexed like `events`.
     pub fn work_out(&self, column: &MetricColumn, counts: &[Option<f64>], elapsed_ns: f64) -> Option<f64> {
         let count_of = |name: &str| {
-            if name == ELAPSED { Some(elapsed_ns) } else { counts[self.partner(column.event?, name)?] }
+            if name == ELAPSED {
+                Some(elapsed_ns)
+            } else {
+                counts[self.partner_event(column.event?, name)?]
+            }
         };
         match &column.derivation {
             Derivation::BuiltIn(metric) => metric.evaluate(&count_of),
@@ -150,13 +154,13 @@ impl Schema {
 
     /// The index of the event that `name` refers to, in a built-in formula that is shown beside the event with index
     /// `own`.
-    fn partner(&self, own: usize, name: &str) -> Option<usize> {
+    fn partner_event(&self, own: usize, name: &str) -> Option<usize> {
         // Both events must have the same privilege levels and type of core: instructions:u over cycles:k would mean
         // nothing. The clock goes with any privilege level.
         let is_partner = |other: &usize| {
             let (a, b) = (&self.events[own], &self.events[*other]);
             self.names_in_formulas[*other] == name
-                && a.only_on() == b.only_on()
+                && a.limited_to_core_types() == b.limited_to_core_types()
                 && (name == metric::CLOCK || privilege(&a.spec) == privilege(&b.spec))
         };
         std::iter::once(own).chain(0..self.events.len()).find(is_partner)

@@ -4,21 +4,21 @@ use std::io::{self, Write};
 
 use precord_record::count::{Count, Method};
 use precord_report::text::units;
-use precord_report::text::{safe, width};
+use precord_report::text::{escape_for_terminal, width};
 
 use super::measurement::{Entry, Figure, Measurement};
 use super::schema::{Schema, ShownMetric};
 
 /// Adds thousands separators. Text that is not a number is returned unchanged.
-pub fn grouped(number: &str) -> String {
+pub fn with_thousands_separators(number: &str) -> String {
     let (whole, fraction) = number.split_at(number.find('.').unwrap_or(number.len()));
     whole.parse().map_or(number.into(), |whole| units::count(whole) + fraction)
 }
 
 pub fn for_people(figure: &Figure, decimals: usize) -> String {
     match figure.lower_bound(decimals) {
-        Some(least) => format!(">={}", grouped(&least)),
-        None => grouped(&figure.text(decimals)),
+        Some(least) => format!(">={}", with_thousands_separators(&least)),
+        None => with_thousands_separators(&figure.text(decimals)),
     }
 }
 
@@ -48,14 +48,19 @@ pub fn write(
         } else {
             String::new()
         };
-        writeln!(out, "\n Counts for {}{runs}:\n", safe(target))?;
+        writeln!(out, "\n Counts for {}{runs}:\n", escape_for_terminal(target))?;
     }
     let table = Table {
         schema,
         measurement,
         label_width: measurement.label_width(),
         unit_width: (0..schema.events.len()).map(|event| width(schema.unit(event).1)).max().unwrap_or(0),
-        name_width: schema.events.iter().map(|event| width(&safe(&event.name))).max().unwrap_or(0),
+        name_width: schema
+            .events
+            .iter()
+            .map(|event| width(&escape_for_terminal(&event.name)))
+            .max()
+            .unwrap_or(0),
     };
     let has_counters = schema.events.iter().any(|event| event.method == Method::Counter);
     let is_broken_down = measurement.is_broken_down();
@@ -88,7 +93,7 @@ impl Table<'_> {
         if is_broken_down {
             let is_for_all_lines = entry.is_unsupported() && !entry.line.has_cpu_count();
             let label = if is_for_all_lines { "" } else { &entry.line.label };
-            text += &format!(" {}", pad(&safe(label), self.label_width));
+            text += &format!(" {}", pad(&escape_for_terminal(label), self.label_width));
         }
         text += &self.format_count(entry);
         let figure = entry.figure();
@@ -101,7 +106,8 @@ impl Table<'_> {
         let mut metric = String::new();
         if let Some((column, value)) = entry.metric {
             let ShownMetric { number, unit, is_percent } = column.shown(value);
-            metric = format!("# {:>8} {}", number + if is_percent { "%" } else { "" }, safe(unit));
+            metric =
+                format!("# {:>8} {}", number + if is_percent { "%" } else { "" }, escape_for_terminal(unit));
         }
         text += &format!("  {}", pad(&metric, 26));
         if let Some(spread) = figure.and_then(|figure| figure.spread) {
@@ -124,7 +130,11 @@ impl Table<'_> {
             }
             name = &self.schema.events[event].name;
         }
-        format!(" {value:>15} {} {}", pad(&safe(unit), self.unit_width), pad(&safe(name), self.name_width))
+        format!(
+            " {value:>15} {} {}",
+            pad(&escape_for_terminal(unit), self.unit_width),
+            pad(&escape_for_terminal(name), self.name_width)
+        )
     }
 }
 

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use precord_record::count::{Count, Method};
 use precord_report::render::csv;
-use precord_report::text::{safe, width};
+use precord_report::text::{escape_for_terminal, width};
 use serde_json::json;
 
 use super::csv_json::{LongFormat, time_of, write_object, write_separated};
 use super::measurement::{Line, Measurement};
 use super::schema::{Derivation, Schema};
-use super::table::{for_people, grouped, pad};
+use super::table::{for_people, pad, with_thousands_separators};
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -69,7 +69,7 @@ impl<'a> Wide<'a> {
     /// With `~` before an estimate, and the spread of several runs after it.
     fn cell_for_people(&self, line: &Line, column: Column) -> String {
         let Column::Event(event) = column else {
-            return self.cell(line, column).map_or("-".into(), |cell| grouped(&cell));
+            return self.cell(line, column).map_or("-".into(), |cell| with_thousands_separators(&cell));
         };
         let figure = &line.figures[event];
         let mark = if matches!(figure.count, Count::Scaled { .. }) { "~" } else { "" };
@@ -81,7 +81,7 @@ impl<'a> Wide<'a> {
     fn column_width(&self, column: Column) -> usize {
         let is_hardware =
             matches!(column, Column::Event(event) if self.schema.events[event].spec.is_hardware());
-        width(&safe(self.title(column))).max(if is_hardware { 15 } else { 9 })
+        width(&escape_for_terminal(self.title(column))).max(if is_hardware { 15 } else { 9 })
     }
 
     pub fn write_table(
@@ -95,7 +95,7 @@ impl<'a> Wide<'a> {
         let mut write_row = |time: Option<String>, label: &str, share: &str, cells: Vec<String>| {
             let mut text = time.map(|time| format!("{time:>9} ")).unwrap_or_default();
             if has_labels {
-                text += &format!("{} {share:>6} ", pad(&safe(label), label_width));
+                text += &format!("{} {share:>6} ", pad(&escape_for_terminal(label), label_width));
             }
             for (cell, &column) in cells.iter().zip(&self.columns) {
                 text += &format!(" {cell:>0$} ", self.column_width(column));
@@ -103,7 +103,8 @@ impl<'a> Wide<'a> {
             writeln!(out, "{}", text.trim_end())
         };
         if has_header {
-            let titles = self.columns.iter().map(|&column| safe(self.title(column)).into()).collect();
+            let titles =
+                self.columns.iter().map(|&column| escape_for_terminal(self.title(column)).into()).collect();
             write_row(measurement.time.map(|_| "time".into()), "", "share", titles)?;
         }
         for line in &measurement.lines {

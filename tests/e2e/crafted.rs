@@ -218,7 +218,7 @@ impl Crafted {
     fn totals_chunk(&self) -> Chunk {
         let mut events = Vec::new();
         if let Some(cpu_time) = self.cpu_time {
-            let value = cpu_time.both();
+            let value = cpu_time.user_plus_kernel_ns();
             events.push(Some(EventTotal { value, enabled_ns: value, running_ns: value }));
         }
         Chunk::Totals(Totals { end: Timestamp(self.now), events, cpu_time: self.cpu_time, exit: None })

@@ -45,9 +45,9 @@ pub struct Attacher<'a> {
     pub breakdown: Breakdown,
     /// The row that each of the target's CPUs is counted in.
     pub row_of_cpu: &'a BTreeMap<u32, RowKey>,
-    pub guard_plan: &'a SwapGuardPlan,
+    pub swap_guard_plan: &'a SwapGuardPlan,
     /// Whether the counts will be read while threads are still running.
-    pub is_read_early: bool,
+    pub is_read_while_running: bool,
     /// Whether to go on without the threads that this user may not watch.
     pub skips_forbidden_threads: bool,
 }
@@ -128,7 +128,7 @@ impl Attacher<'_> {
             let counters = self.open_set(scope, cpu, inheritance)?;
             Ok(RowCounters { key, counters, last: vec![None; self.events.len()] })
         };
-        if self.breakdown.is_by_cpu() || self.target.are_cpus_chosen || !self.target.is_of_tasks() {
+        if self.breakdown.is_by_cpu() || self.target.are_cpus_chosen || !self.target.is_watched_per_task() {
             self.row_of_cpu.iter().map(|(&cpu, &key)| open(key, Some(cpu))).collect()
         } else {
             Ok(vec![open(RowKey::Whole, None)?])
@@ -199,8 +199,8 @@ impl Attacher<'_> {
     fn attach_by_thread(&self, roots: Vec<Thread>) -> Result<Attached, Error> {
         let cpus = online_cpus()?;
         let is_inherited = self.target.is_inherited();
-        let has_exit_reports = is_inherited && exit_reports::are_sent(cpus[0]);
-        let needs_own_counters = self.is_read_early || !has_exit_reports;
+        let has_exit_reports = is_inherited && exit_reports::are_sent_by_kernel(cpus[0]);
+        let needs_own_counters = self.is_read_while_running || !has_exit_reports;
         let opens_counters_on_new_threads = is_inherited && needs_own_counters;
         let mut rings = self.open_rings(&cpus, roots.len(), opens_counters_on_new_threads)?;
 
@@ -262,7 +262,7 @@ impl Attacher<'_> {
         }
         let own =
             if needs_own_counters { Some(self.open_set(scope, None, Inheritance::None)?) } else { None };
-        let _swap_guard = if has_exit_reports { Some(self.guard_plan.open(scope)?) } else { None };
+        let _swap_guard = if has_exit_reports { Some(self.swap_guard_plan.open(scope)?) } else { None };
         Ok(OpenedRoot { thread, inherited: InheritedCounters { sets, _swap_guard }, own })
     }
 }

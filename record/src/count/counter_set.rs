@@ -108,7 +108,7 @@ impl CounterOptions<'_> {
             (Scope::AllTasks | Scope::Cgroup(_), _) => BTreeSet::new(),
             (_, Some(cpu)) => BTreeSet::from([cpu]),
             (_, None) => {
-                let confined = events.iter().filter(|event| event.only_on().is_some());
+                let confined = events.iter().filter(|event| event.limited_to_core_types().is_some());
                 let variants = confined.flat_map(|event| &event.probed.variants);
                 variants.flat_map(|variant| variant.cpus.iter().flatten().copied()).collect()
             }
@@ -201,7 +201,7 @@ impl CounterSet {
             counts[counter.event] = Some(match counts[counter.event] {
                 None => count,
                 Some(other) if events[counter.event].spec.is_uncore => other + count,
-                Some(other) => other.join_other_cpus(count),
+                Some(other) => other.merge_with_other_cpus(count),
             });
         }
         self.correct_enabled_times(&mut counts, events, &time_by_cpu, run_time);
@@ -217,13 +217,13 @@ impl CounterSet {
         time_by_cpu: &[(u32, u64)],
         run_time: u64,
     ) {
-        let is_multiplexed = counts
-            .iter()
-            .zip(events)
-            .any(|(count, event)| event.only_on().is_none() && count.is_some_and(|count| !count.is_exact()));
+        let is_multiplexed = counts.iter().zip(events).any(|(count, event)| {
+            event.limited_to_core_types().is_none() && count.is_some_and(|count| !count.is_exact())
+        });
         for (count, event) in counts.iter_mut().zip(events) {
             let Some(count) = count else { continue };
-            let is_confined = !time_by_cpu.is_empty() && (self.is_on_one_cpu || event.only_on().is_some());
+            let is_confined =
+                !time_by_cpu.is_empty() && (self.is_on_one_cpu || event.limited_to_core_types().is_some());
             if is_confined {
                 let on_its_cpus = time_by_cpu.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
                 count.enabled = on_its_cpus.map(|(_, time)| time).sum::<u64>().max(count.running);

@@ -12,7 +12,7 @@ use crate::target::procfs;
 
 /// Finds out by starting a thread of our own that exits at once. The counter on each CPU sends a report, so any `cpu`
 /// will do.
-pub fn are_sent(cpu: u32) -> bool {
+pub fn are_sent_by_kernel(cpu: u32) -> bool {
     probe(cpu).unwrap_or(false)
 }
 

@@ -33,15 +33,15 @@ pub struct CountedEvent {
 
 impl CountedEvent {
     /// The types of core that it counts on, if the target can run on others too.
-    pub fn only_on(&self) -> Option<&str> {
-        self.probed.only_on.as_deref()
+    pub fn limited_to_core_types(&self) -> Option<&str> {
+        self.probed.limited_to_core_types.as_deref()
     }
 
     pub(super) fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {
         // `cpu-clock` and `task-clock` count time in the kernel even with `exclude_kernel`, so they lose nothing.
         let kernel_refused = probed.kernel_refused && spec.unit() != precord_format::Unit::Nanoseconds;
         let label = probed.label(spec);
-        let name = if kernel_refused { spec.without_kernel(&label) } else { label };
+        let name = if kernel_refused { spec.name_with_user_modifier(&label) } else { label };
         Self { spec: spec.clone(), name, method, kernel_refused, probed, group }
     }
 }

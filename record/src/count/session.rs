@@ -22,17 +22,17 @@ pub struct Counting {
     breakdown: Breakdown,
     row_of_cpu: BTreeMap<u32, RowKey>,
     attached: Attached,
-    guard_plan: SwapGuardPlan,
+    swap_guard_plan: SwapGuardPlan,
     is_launched: bool,
 }
 
 impl Counting {
-    /// `is_read_early` says whether the counts will be read while the target's threads are still running.
+    /// `is_read_while_running` says whether the counts will be read while the target's threads are still running.
     pub fn open(
         groups: &[Group],
         target: &Target,
         breakdown: Breakdown,
-        is_read_early: bool,
+        is_read_while_running: bool,
     ) -> Result<Self, Error> {
         system::raise_limits()?;
         if breakdown.is_by_task() && target.are_cpus_chosen {
@@ -45,21 +45,22 @@ impl Counting {
         let target = as_tasks.as_ref().unwrap_or(target);
 
         let row_of_cpu = target.cpus.iter().map(|&cpu| (cpu, breakdown.row_of_cpu(cpu))).collect();
-        let guard_plan = SwapGuardPlan::for_events(events.iter().map(|event| (&event.spec, &event.probed)));
+        let swap_guard_plan =
+            SwapGuardPlan::for_events(events.iter().map(|event| (&event.spec, &event.probed)));
         let attacher = Attacher {
             events: &events,
             target,
             breakdown,
             row_of_cpu: &row_of_cpu,
-            guard_plan: &guard_plan,
-            is_read_early,
+            swap_guard_plan: &swap_guard_plan,
+            is_read_while_running,
             skips_forbidden_threads: as_tasks.is_some(),
         };
         let mut attached = attacher.attach()?;
 
         let mut remarks: Vec<_> =
             events.iter().filter_map(|event| event.probed.remark_on_cores(&event.spec)).collect();
-        remarks.extend(target.remark_on_forbidden());
+        remarks.extend(target.remark_on_forbidden_descendants());
         remarks.append(&mut attached.remarks);
         Ok(Self {
             events,
@@ -67,7 +68,7 @@ impl Counting {
             breakdown,
             row_of_cpu,
             attached,
-            guard_plan,
+            swap_guard_plan,
             is_launched: target.is_launched(),
         })
     }
@@ -85,7 +86,7 @@ impl Counting {
             }
         }
         let roots = self.attached.roots.iter().map(|thread| thread.tid);
-        self.guard_plan.enable_inherited(roots, || self.set_enabled(true))
+        self.swap_guard_plan.enable_inherited(roots, || self.set_enabled(true))
     }
 
     fn set_enabled(&self, enabled: bool) -> io::Result<()> {
@@ -147,7 +148,7 @@ impl Counting {
                     sum += *switches;
                 }
             }
-            sum.put_into(&mut row.counts, &self.events);
+            sum.fill_in_counts(&mut row.counts, &self.events);
         }
     }
 
@@ -177,7 +178,7 @@ impl Counting {
             );
         }
         if let Some(per_thread) = &side_band.per_thread {
-            if per_thread.counters.lacks_descriptors {
+            if per_thread.counters.ran_out_of_descriptors {
                 remarks.push(
                     "ulimit -n is too low for so many threads: some have all their counts in the interval in which they exit".into(),
                 );

@@ -72,7 +72,7 @@ impl SideBand {
 
     fn drain_rings(&mut self) {
         let now = system::now();
-        self.sorter.push(Record::made_up(now, Thread::default(), Body::Tick));
+        self.sorter.push(Record::synthetic(now, Thread::default(), Body::Tick));
         let mut has_lost_threads = false;
         for cpu in &mut self.rings.by_cpu {
             let drained = drain(&mut cpu.ring, SourceId(0), &self.parser, now, &mut self.sorter);

@@ -24,7 +24,7 @@ impl AddAssign for SwitchCounts {
 
 impl SwitchCounts {
     /// Fills in the events that are counted from records.
-    pub fn put_into(self, counts: &mut [Option<RawCount>], events: &[CountedEvent]) {
+    pub fn fill_in_counts(self, counts: &mut [Option<RawCount>], events: &[CountedEvent]) {
         let time = counts.iter().flatten().map(|count| count.enabled).max().unwrap_or(0);
         let exact = |value| RawCount { value, enabled: time, running: time, ..RawCount::default() };
         for (count, event) in counts.iter_mut().zip(events) {
@@ -88,8 +88,10 @@ mod tests {
             // Another thread with the same tid has not migrated.
             (0, Body::Switch(Switch::In)),
         ] {
-            counter
-                .handle(&Record { cpu: Some(cpu), ..Record::made_up(Timestamp(0), Thread::default(), body) });
+            counter.handle(&Record {
+                cpu: Some(cpu),
+                ..Record::synthetic(Timestamp(0), Thread::default(), body)
+            });
         }
         let by_cpu = counter.take_by_cpu();
         assert_eq!(by_cpu[&0], SwitchCounts { switches: 1, migrations: 0 });

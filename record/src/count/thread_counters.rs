@@ -29,7 +29,7 @@ pub struct ThreadCounters {
     /// Whether a thread gets counters of its own when it is born.
     opens_counters_on_new_threads: bool,
     /// Whether a thread went without its own counters because of `ulimit -n`.
-    pub lacks_descriptors: bool,
+    pub ran_out_of_descriptors: bool,
 }
 
 impl ThreadCounters {
@@ -39,7 +39,7 @@ impl ThreadCounters {
             inherited: Vec::new(),
             own: BTreeMap::new(),
             opens_counters_on_new_threads,
-            lacks_descriptors: false,
+            ran_out_of_descriptors: false,
         }
     }
 
@@ -79,7 +79,7 @@ impl Counters for ThreadCounters {
                 self.own.insert(serial, set);
             }
             // Any other refusal means that the thread has exited already.
-            Err(refusal) => self.lacks_descriptors |= refusal.cause == Cause::OpenFiles,
+            Err(refusal) => self.ran_out_of_descriptors |= refusal.cause == Cause::OpenFiles,
         }
     }
 

@@ -66,7 +66,7 @@ impl RawCount {
 
     /// Adds one task's counts from two CPUs, or two types of core. Both counters were enabled over the same time, so
     /// the enabled times are not added.
-    pub fn join_other_cpus(self, other: Self) -> Self {
+    pub fn merge_with_other_cpus(self, other: Self) -> Self {
         Self { enabled: self.enabled.max(other.enabled), ..self + other }
     }
 }
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_core_type_that_was_hardly_used_adds_no_phantom_counts() {
-        let both = raw(990, 100, 99).join_other_cpus(raw(50, 100, 1));
+        let both = raw(990, 100, 99).merge_with_other_cpus(raw(50, 100, 1));
         assert_eq!(Count::from(both).value(), Some(1040.0));
     }
 }

@@ -26,7 +26,7 @@ pub struct Modifiers {
     pub pinned: bool,
     pub exclusive: bool,
     /// Whether the event's own name ends with modifiers. An event can also get modifiers from its group.
-    pub(super) are_written: bool,
+    pub(super) are_in_event_name: bool,
 }
 
 impl Modifiers {

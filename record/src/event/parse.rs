@@ -115,7 +115,7 @@ impl Catalog {
             spec.modifiers.add(letters)?;
             if spec.name.is_empty() {
                 spec.name = text.into();
-                spec.modifiers.are_written = !letters.is_empty();
+                spec.modifiers.are_in_event_name = !letters.is_empty();
             }
         }
         Ok(specs)

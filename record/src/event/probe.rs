@@ -38,12 +38,12 @@ pub struct Probed {
     /// The event was to count in the kernel too, but this user may not measure the kernel.
     pub kernel_refused: bool,
     /// The types of core that it counts on, if some of the target's CPUs are of another.
-    pub only_on: Option<String>,
+    pub limited_to_core_types: Option<String>,
 }
 
 impl Probed {
     /// For an attr that needs no probing.
-    pub fn everywhere(attr: perf_event_attr) -> Self {
+    pub fn on_every_cpu(attr: perf_event_attr) -> Self {
         Self { variants: vec![Variant { attr, cpus: None, needs_cpu: false }], ..Self::default() }
     }
 
@@ -53,7 +53,7 @@ impl Probed {
 
     /// The event's name, with the type of core if it counts on only some.
     pub fn label(&self, spec: &EventSpec) -> String {
-        match &self.only_on {
+        match &self.limited_to_core_types {
             Some(cores) if !spec.name.contains('/') => {
                 let (name, modifiers) = spec.name.split_once(':').unwrap_or((&spec.name, ""));
                 format!("{cores}/{name}/{modifiers}")
@@ -64,7 +64,7 @@ impl Probed {
 
     /// A warning if the event counts on only some types of core, unless the user asked for exactly that.
     pub fn remark_on_cores(&self, spec: &EventSpec) -> Option<String> {
-        let cores = self.only_on.as_ref().filter(|cores| !spec.name.starts_with(&cores[..]))?;
+        let cores = self.limited_to_core_types.as_ref().filter(|cores| !spec.name.starts_with(&cores[..]))?;
         Some(format!(
             "{} is counted only while the program is on the {cores} cores: the others lack it, or an event of its group",
             spec.name
@@ -155,7 +155,7 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
     }
     if !core_types.is_empty() && cpus.iter().any(|&cpu| probed[0].on(cpu).is_none()) {
         for member in &mut probed {
-            member.only_on = Some(core_types.join("+"));
+            member.limited_to_core_types = Some(core_types.join("+"));
         }
     }
     Ok(probed)

@@ -107,8 +107,8 @@ impl EventSpec {
     }
 
     /// Returns `name` with `u` added to the modifiers as perf does when the kernel had to be left out.
-    pub fn without_kernel(&self, name: &str) -> String {
-        let ends_with_modifiers = name.ends_with('/') || self.modifiers.are_written;
+    pub fn name_with_user_modifier(&self, name: &str) -> String {
+        let ends_with_modifiers = name.ends_with('/') || self.modifiers.are_in_event_name;
         format!("{name}{}u", if ends_with_modifiers { "" } else { ":" })
     }
 }

@@ -53,7 +53,12 @@ pub struct Budget {
 
 impl Budget {
     /// Call it after each record that the recorder has handled.
-    pub fn spend(&mut self, record: &[u8], expansion: Expansion, recorder: &Recorder) -> Result<(), Error> {
+    pub fn charge_for_record(
+        &mut self,
+        record: &[u8],
+        expansion: Expansion,
+        recorder: &Recorder,
+    ) -> Result<(), Error> {
         // A check goes through all processes and waits for the writer, so it is done only now and then.
         const BYTES_PER_CHECK: usize = 4 << 20;
         const STEPS_PER_CHECK: u64 = 1 << 20;

@@ -141,7 +141,7 @@ impl Container {
         for (feature, extent) in features
             .into_iter()
             .zip(table.unwrap_or_default().chunks(16))
-            .filter(|(feature, _)| Header::uses(*feature))
+            .filter(|(feature, _)| Header::uses_feature(*feature))
         {
             match section(&mut file, &mut Bytes(extent)) {
                 Some(bytes) => header.add_feature(feature, Bytes(&bytes)),

@@ -97,7 +97,7 @@ impl Header {
         Some(())
     }
 
-    pub fn uses(feature: u64) -> bool {
+    pub fn uses_feature(feature: u64) -> bool {
         matches!(feature, BUILD_IDS..=CPU_COUNT | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
     }
 

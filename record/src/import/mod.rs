@@ -155,7 +155,7 @@ impl Importer {
         let mut decoder = Decoder::new(plan);
         for record in &records {
             decoder.decode(record, &mut recorder)?;
-            self.budget.spend(&[], self.container.expansion, &recorder)?;
+            self.budget.charge_for_record(&[], self.container.expansion, &recorder)?;
         }
         self.started = Some(Started { decoder, recorder });
         Ok(())
@@ -229,7 +229,7 @@ impl Importer {
         match (&mut self.started, &mut self.waiting) {
             (Some(Started { decoder, recorder }), _) => {
                 decoder.decode(&record, recorder)?;
-                self.budget.spend(bytes, self.container.expansion, recorder)?;
+                self.budget.charge_for_record(bytes, self.container.expansion, recorder)?;
                 if recorder.samples >= self.samples_at_next_naming {
                     self.samples_at_next_naming *= 2;
                     recorder.flush_and_name()?;

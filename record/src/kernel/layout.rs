@@ -43,7 +43,7 @@ impl Layout {
     }
 
     /// How many of these `PERF_SAMPLE_*` fields, each one word long, are in `sample_type`.
-    pub(super) fn words_of(&self, fields: impl Into<u64>) -> usize {
+    pub(super) fn count_present_fields(&self, fields: impl Into<u64>) -> usize {
         (self.sample_type & fields.into()).count_ones() as usize
     }
 
@@ -58,10 +58,10 @@ impl Layout {
         let index = if record_type == abi::PERF_RECORD_SAMPLE {
             let before =
                 abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ADDR;
-            if has_identifier { 0 } else { self.words_of(before) }
+            if has_identifier { 0 } else { self.count_present_fields(before) }
         } else if self.sample_id_all {
             let after = abi::PERF_SAMPLE_STREAM_ID | abi::PERF_SAMPLE_CPU;
-            let words_after = if has_identifier { 0 } else { self.words_of(after) };
+            let words_after = if has_identifier { 0 } else { self.count_present_fields(after) };
             words.len().checked_sub(1 + words_after)?
         } else {
             return None;

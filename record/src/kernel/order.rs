@@ -66,7 +66,7 @@ mod tests {
 
     fn round(sorter: &mut Sorter, times: &[u64]) -> Vec<u64> {
         for &time in times {
-            sorter.push(Record::made_up(Timestamp(time), Thread::default(), Body::Exit));
+            sorter.push(Record::synthetic(Timestamp(time), Thread::default(), Body::Exit));
         }
         sorter.end_round().map(|record| record.time.0).collect()
     }

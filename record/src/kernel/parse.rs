@@ -63,24 +63,28 @@ impl Parser {
         }
         let layout = &self.layouts[self.source_in(kind, bytes.0)?.0];
         let before_time = abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID;
-        bytes.take(8 * layout.words_of(before_time) as u64)?;
+        bytes.take(8 * layout.count_present_fields(before_time) as u64)?;
         bytes.u64_if(layout.has(abi::PERF_SAMPLE_TIME)).map(Timestamp)
     }
 
     /// `None` if the record is malformed, or is a sample of no known event.
     pub fn parse(&self, record: &[u8]) -> Option<Record> {
-        self.parse_keeping(record, |stack| StackBytes::Owned(stack.into()))
+        self.parse_with_stack_storage(record, |stack| StackBytes::Owned(stack.into()))
     }
 
     /// Like `parse`, but `keep` decides whether to copy or borrow a sample's stack. It is given the stack copy's valid
     /// part.
-    pub fn parse_keeping(&self, record: &[u8], keep: impl FnOnce(&[u8]) -> StackBytes) -> Option<Record> {
+    pub fn parse_with_stack_storage(
+        &self,
+        record: &[u8],
+        keep: impl FnOnce(&[u8]) -> StackBytes,
+    ) -> Option<Record> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
         let source = self.source_in(kind, bytes.0)?;
         let layout = &self.layouts[source.0];
         let mut record =
-            Record { source, ..Record::made_up(Timestamp(0), Thread::default(), Body::Other(kind)) };
+            Record { source, ..Record::synthetic(Timestamp(0), Thread::default(), Body::Other(kind)) };
         if kind == abi::PERF_RECORD_SAMPLE {
             record.body = Body::Sample(parse_sample(layout, misc, bytes, &mut record, keep)?);
         } else {
@@ -182,7 +186,7 @@ fn take_user_state(
     if size != 0 {
         let (room, valid) = (bytes.take(size)?, bytes.u64()?);
         user.stack = keep(Bytes(room).take(valid)?);
-        user.stack_is_full = valid == size;
+        user.stack_copy_reached_limit = valid == size;
     }
     Some(Some(user))
 }
@@ -198,11 +202,11 @@ fn parse_trailer(layout: &Layout, bytes: &mut Bytes, record: &mut Record) -> Opt
         | ids
         | abi::PERF_SAMPLE_CPU
         | abi::PERF_SAMPLE_IDENTIFIER;
-    let start = bytes.0.len().checked_sub(8 * layout.words_of(all))?;
+    let start = bytes.0.len().checked_sub(8 * layout.count_present_fields(all))?;
     let mut trailer = Bytes(bytes.0.split_off(start..)?);
     record.thread = thread(trailer.u64_if(layout.has(abi::PERF_SAMPLE_TID))?);
     record.time = Timestamp(trailer.u64_if(layout.has(abi::PERF_SAMPLE_TIME))?);
-    trailer.take(8 * layout.words_of(ids) as u64)?;
+    trailer.take(8 * layout.count_present_fields(ids) as u64)?;
     if layout.has(abi::PERF_SAMPLE_CPU) {
         record.cpu = Some(trailer.u32()?);
     }

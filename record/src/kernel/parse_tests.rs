@@ -104,7 +104,7 @@ fn every_field_of_a_sample_is_found() {
     let user = sample.user.unwrap();
     assert_eq!(user.registers, [0xa, 0xb]);
     assert_eq!((user.stack.word(8), user.stack.word(16)), (Some(0x52), None));
-    assert!(!user.stack_is_full && !user.is_32_bit);
+    assert!(!user.stack_copy_reached_limit && !user.is_32_bit);
 }
 
 #[test]
@@ -127,9 +127,12 @@ fn registers_and_stack_may_be_absent() {
     let layout = Layout { user_registers: 1, ..layout(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) };
     assert!(sample(layout, 0, &[PERF_SAMPLE_REGS_ABI_NONE.into(), 0]).user.is_none());
     let user = sample(layout, 0, &[PERF_SAMPLE_REGS_ABI_32.into(), 0xa, 0]).user.unwrap();
-    assert_eq!((user.is_32_bit, user.stack.size(), user.stack_is_full), (true, 0, false));
+    assert_eq!((user.is_32_bit, user.stack.size(), user.stack_copy_reached_limit), (true, 0, false));
     assert!(
-        sample(layout, 0, &[PERF_SAMPLE_REGS_ABI_64.into(), 0xa, 8, 0x51, 8]).user.unwrap().stack_is_full
+        sample(layout, 0, &[PERF_SAMPLE_REGS_ABI_64.into(), 0xa, 8, 0x51, 8])
+            .user
+            .unwrap()
+            .stack_copy_reached_limit
     );
 }
 

@@ -32,7 +32,7 @@ pub struct Record {
 
 impl Record {
     /// A synthetic record: one that we create, and that did not come from the kernel.
-    pub fn made_up(time: Timestamp, thread: Thread, body: Body) -> Self {
+    pub fn synthetic(time: Timestamp, thread: Thread, body: Body) -> Self {
         Self { time, source: SourceId(0), thread, cpu: None, body }
     }
 
@@ -127,7 +127,7 @@ pub struct UserState {
     /// From the stack pointer upwards.
     pub stack: StackBytes,
     /// Whether the copy is as long as the kernel allowed.
-    pub stack_is_full: bool,
+    pub stack_copy_reached_limit: bool,
 }
 
 /// The copy of a stack that came with a sample.

@@ -41,12 +41,17 @@ pub struct ThreadTree<T> {
     /// The latest thread to have each tid.
     by_tid: HashMap<Tid, Serial>,
     next_serial: u64,
-    living_children: usize,
+    living_new_thread_count: usize,
 }
 
 impl<T> Default for ThreadTree<T> {
     fn default() -> Self {
-        Self { nodes: BTreeMap::new(), by_tid: HashMap::default(), next_serial: 0, living_children: 0 }
+        Self {
+            nodes: BTreeMap::new(),
+            by_tid: HashMap::default(),
+            next_serial: 0,
+            living_new_thread_count: 0,
+        }
     }
 }
 
@@ -56,7 +61,7 @@ impl<T> ThreadTree<T> {
         let serial = self.next_serial();
         self.next_serial += 1;
         self.by_tid.insert(thread.tid, serial);
-        self.living_children += usize::from(parent.is_some());
+        self.living_new_thread_count += usize::from(parent.is_some());
         self.nodes.entry(serial).or_insert(ThreadNode { serial, thread, parent, has_exited: false, state })
     }
 
@@ -78,7 +83,7 @@ impl<T> ThreadTree<T> {
     /// `None` if the thread is unknown, or its exit has been noted already.
     pub fn note_exit(&mut self, tid: Tid) -> Option<&mut ThreadNode<T>> {
         let node = self.nodes.get_mut(self.by_tid.get(&tid)?).filter(|node| !node.has_exited)?;
-        self.living_children -= usize::from(node.is_living_child());
+        self.living_new_thread_count -= usize::from(node.is_living_child());
         node.has_exited = true;
         Some(node)
     }
@@ -100,7 +105,7 @@ impl<T> ThreadTree<T> {
 
     pub fn remove(&mut self, serial: Serial) -> Option<ThreadNode<T>> {
         let node = self.nodes.remove(&serial)?;
-        self.living_children -= usize::from(node.is_living_child());
+        self.living_new_thread_count -= usize::from(node.is_living_child());
         if self.serial_of(node.thread.tid) == Some(serial) {
             self.by_tid.remove(&node.thread.tid);
         }
@@ -113,8 +118,8 @@ impl<T> ThreadTree<T> {
     }
 
     /// How many threads were seen to be born, and have not exited.
-    pub fn living_children(&self) -> usize {
-        self.living_children
+    pub fn living_new_thread_count(&self) -> usize {
+        self.living_new_thread_count
     }
 
     pub fn serial_of(&self, tid: Tid) -> Option<Serial> {
@@ -159,11 +164,11 @@ mod tests {
         let mut tree = ThreadTree::default();
         tree.note_birth(thread(2), thread(1), ());
         tree.note_birth(thread(2), thread(1), ());
-        assert_eq!((tree.iter().count(), tree.living_children()), (2, 1));
+        assert_eq!((tree.iter().count(), tree.living_new_thread_count()), (2, 1));
         let parent = tree.serial_of(Tid(1));
         assert_eq!(tree.note_exit(Tid(2)).unwrap().parent(), parent);
         assert!(tree.note_exit(Tid(2)).is_none());
-        assert_eq!(tree.living_children(), 0);
+        assert_eq!(tree.living_new_thread_count(), 0);
     }
 
     #[test]

@@ -78,7 +78,7 @@ mod tests {
     const TARGET: Thread = Thread { pid: Pid(u32::MAX), tid: Tid(u32::MAX) };
 
     fn sample(thread: Thread, cpu: u32) -> Record {
-        Record { cpu: Some(cpu), ..Record::made_up(Timestamp(0), thread, Body::Sample(Box::default())) }
+        Record { cpu: Some(cpu), ..Record::synthetic(Timestamp(0), thread, Body::Sample(Box::default())) }
     }
 
     /// The CPUs that a thread on CPU 0 moves to, if it may run on CPUs 0 to 2.

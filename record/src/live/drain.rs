@@ -37,7 +37,7 @@ pub struct Shared {
     pub is_hurried: AtomicBool,
     /// Whether the kernel counts each event's losses. If not, only the rings' loss records count them, and those miss a
     /// loss at the very end of the recording.
-    pub counts_losses: bool,
+    pub kernel_counts_losses: bool,
     /// At the end, some ring was nearly full at its last record, so it may have lost records without reporting them.
     pub has_unreported_overflow: AtomicBool,
 }
@@ -81,7 +81,7 @@ impl Drain {
     /// One pass over all rings. Returns the longest wait for the next, or `None` if a worker has failed.
     fn run_round(&mut self, is_last: bool) -> Option<Duration> {
         let begun = system::now();
-        let mut round = vec![Record::made_up(begun, Thread::default(), Body::Tick)];
+        let mut round = vec![Record::synthetic(begun, Thread::default(), Body::Tick)];
         for (ring, &contents) in self.rings.iter_mut().zip(&self.contents) {
             let mut queue = Queue::new(&mut round, &self.shared, ring.kind);
             let drained = ring.ring.drain(&self.events.parser, begun, |record| queue.offer(record));
@@ -125,7 +125,7 @@ impl<'a> Queue<'a> {
                 let holds_samples = matches!(self.ring_kind, RingKind::Samples | RingKind::SwitchStacks);
                 // This kernel does not count losses by event. The ring's kind still tells that the lost records were
                 // not samples.
-                if *kind == LossKind::RingFull && !holds_samples && !self.shared.counts_losses {
+                if *kind == LossKind::RingFull && !holds_samples && !self.shared.kernel_counts_losses {
                     *kind = LossKind::TaskRecords;
                 }
                 self.round.push(record);
@@ -167,13 +167,13 @@ impl<'a> Queue<'a> {
     /// and by then samples would have been resolved with stale mappings.
     fn mark_gaps(self, contents: Contents, drained: rings::Drained) {
         if self.has_dropped_tasks || contents.has_tasks && drained.free_bytes < LARGEST_TASK_RECORD {
-            self.round.push(Record::made_up(drained.last_time, Thread::default(), Body::Gap));
+            self.round.push(Record::synthetic(drained.last_time, Thread::default(), Body::Gap));
         }
         if self.first_dropped_switch.is_some()
             || contents.has_switches && drained.free_bytes < LARGEST_SWITCH_RECORD
         {
             let since = self.first_dropped_switch.unwrap_or(drained.last_time);
-            self.round.push(Record::made_up(
+            self.round.push(Record::synthetic(
                 since,
                 Thread::default(),
                 Body::SwitchGap { until: system::now() },

@@ -39,7 +39,7 @@ pub fn describe(options: &Options, target: &Target, cpus: usize, ring_bytes: usi
     }
 }
 
-pub fn set_start(run: &mut Run) {
+pub fn set_start_time(run: &mut Run) {
     run.start = Timestamp(system::now().0 / 1000 * 1000);
     run.start_unix = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
 }

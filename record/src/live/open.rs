@@ -48,7 +48,7 @@ pub struct Events {
     clock: Option<Mutex<Clock>>,
     /// The event that the clock samples.
     pub clock_event: Option<EventId>,
-    pub guard_plan: SwapGuardPlan,
+    pub swap_guard_plan: SwapGuardPlan,
     /// The events that count on the processor's own counters.
     pub hardware: Vec<EventId>,
     pub parser: Parser,
@@ -57,7 +57,7 @@ pub struct Events {
     /// By the kernel's id, the events that are sampled.
     pub by_id: HashMap<u64, EventId>,
     /// Whether some thread may have both an inherited event and its own.
-    pub may_overlap: bool,
+    pub may_sample_twice: bool,
 }
 
 /// What is the same for each of the target's threads.
@@ -70,7 +70,7 @@ struct Context<'a> {
 
 impl Events {
     pub fn open(attrs: &Attrs, target: &Target, rings: &[CpuRing]) -> Result<Self, Error> {
-        let mut events = Self { guard_plan: attrs.guard_plan(), ..Self::default() };
+        let mut events = Self { swap_guard_plan: attrs.swap_guard_plan(), ..Self::default() };
         events.add_sources(attrs);
         let context = Context { attrs, target, rings, online_cpus: online_cpus()? };
         match target.cpu_scope() {
@@ -114,7 +114,7 @@ impl Events {
             if threads.is_empty() {
                 break;
             }
-            self.may_overlap = scan > 0;
+            self.may_sample_twice = scan > 0;
             for thread in threads {
                 let is_sampled = match &context.target.who {
                     Who::Threads(chosen) => chosen.contains(&thread),
@@ -154,7 +154,7 @@ impl Events {
             }
         }
         // A thread that a later scan finds has usually inherited a timer already, and must not be timed twice.
-        if is_sampled && !self.may_overlap {
+        if is_sampled && !self.may_sample_twice {
             self.open_run_timers(scope, context)?;
         }
         Ok(())
@@ -224,13 +224,13 @@ impl Events {
     fn set_enabled(&self, events: &[Arc<EventFd>], enabled: bool) -> std::io::Result<()> {
         let set = || events.iter().try_for_each(|fd| fd.set_enabled(enabled));
         if enabled {
-            self.guard_plan.enable_inherited(self.threads.iter().copied(), set).map(drop)
+            self.swap_guard_plan.enable_inherited(self.threads.iter().copied(), set).map(drop)
         } else {
             set()
         }
     }
 
-    pub fn set_sampling(&self, enabled: bool) -> std::io::Result<()> {
+    pub fn set_sampling_enabled(&self, enabled: bool) -> std::io::Result<()> {
         // The clock stays locked until this returns, so that no turn changes meanwhile.
         let mut clock = self.clock();
         let mut events = self.leaders(|source| source != AttrPurpose::Tasks);
@@ -245,7 +245,7 @@ impl Events {
         self.set_enabled(&events, enabled)
     }
 
-    pub fn set_following_tasks(&self, enabled: bool) -> std::io::Result<()> {
+    pub fn set_task_records_enabled(&self, enabled: bool) -> std::io::Result<()> {
         self.set_enabled(&self.leaders(|source| source == AttrPurpose::Tasks), enabled)
     }
 

@@ -32,8 +32,8 @@ impl RingSizes {
         let smallest = (2 * sample_bytes).next_power_of_two().max(page_size());
         // 512 MiB are divided among the CPUs, and none gets more than 32 MiB.
         let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE_BYTES, 32 << 20);
-        let useful =
-            (attrs.samples_a_second() * SLACK_SECONDS * sample_bytes as f64).min(ceiling as f64) as usize;
+        let useful = (attrs.samples_per_second_per_cpu() * SLACK_SECONDS * sample_bytes as f64)
+            .min(ceiling as f64) as usize;
         let samples =
             options.ring_bytes.unwrap_or(useful.max(ALLOWANCE_BYTES)).next_power_of_two().max(page_size());
         if samples < smallest {

@@ -27,7 +27,7 @@ pub struct Prepared {
     plan: Plan,
     events: Events,
     rings: Vec<CpuRing>,
-    counts_losses: bool,
+    kernel_counts_losses: bool,
     start_paused: bool,
     pub unwind_threads: u32,
     /// What the user should know of the way in which the events were opened.
@@ -55,7 +55,7 @@ impl Prepared {
             }
             other => other,
         })?;
-        let unwind_threads = worker_pool::size_for(options, &attrs, cpus.len());
+        let unwind_threads = worker_pool::worker_count(options, &attrs, cpus.len());
         if options.unwind_threads > Some(unwind_threads) {
             attrs
                 .remarks
@@ -64,7 +64,7 @@ impl Prepared {
         if target.descendant_count() > 0 {
             attrs.remarks.push(format!("watching {}", target.describe()));
         }
-        attrs.doubts.extend(target.remark_on_forbidden());
+        attrs.doubts.extend(target.remark_on_forbidden_descendants());
         let mut run = machine::describe(options, target, cpus.len(), ring_bytes);
         run.properties.extend(attrs.meanings);
         let plan = Plan {
@@ -72,8 +72,8 @@ impl Prepared {
             events: attrs.events,
             sources: events.sources.clone(),
             events_by_id: events.by_id.clone(),
-            reads_per_thread: target.is_of_tasks(),
-            may_sample_twice: events.may_overlap,
+            reads_per_thread: target.is_watched_per_task(),
+            may_sample_twice: events.may_sample_twice,
             off_cpu: attrs.off_cpu,
             names_at_each_flush: options.names_at_each_flush,
             keep_last: options.keep_last,
@@ -83,7 +83,7 @@ impl Prepared {
             plan,
             events,
             rings,
-            counts_losses: attrs.counts_losses,
+            kernel_counts_losses: attrs.kernel_counts_losses,
             start_paused: options.start_paused,
             unwind_threads,
             remarks: attrs.remarks,
@@ -93,21 +93,23 @@ impl Prepared {
 
     /// A launched command is sampled from its exec; any other target from when this returns.
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
-        let Self { mut plan, events, rings, counts_losses, start_paused, unwind_threads, doubts, .. } = self;
+        let Self {
+            mut plan, events, rings, kernel_counts_losses, start_paused, unwind_threads, doubts, ..
+        } = self;
         let events = Arc::new(events);
         let is_launched = target.is_launched();
         if !is_launched {
             // Task records start before /proc is read, so that no new thread or mapping is missed by both.
-            events.set_following_tasks(true)?;
+            events.set_task_records_enabled(true)?;
         }
-        machine::set_start(&mut plan.run);
+        machine::set_start_time(&mut plan.run);
         let mut existing = snapshot::of(target, &plan);
-        existing.insert(0, Record::made_up(plan.run.start, Thread::default(), Body::Paused(true)));
+        existing.insert(0, Record::synthetic(plan.run.start, Thread::default(), Body::Paused(true)));
 
         let writer = ChunkWriter::new(sink, namer)?;
         // 24 MiB, or half a MiB for each CPU if that is more.
         let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
-        let shared = Arc::new(Shared { counts_losses, queue_limit, ..Shared::default() });
+        let shared = Arc::new(Shared { kernel_counts_losses, queue_limit, ..Shared::default() });
         let counters = Arc::<Counters>::default();
         let (workers, inboxes) = WorkerPool::new(unwind_threads);
         let (ready, worker_state) = mpsc::channel::<()>();
@@ -119,9 +121,10 @@ impl Prepared {
             shared: shared.clone(),
             counters: counters.clone(),
             is_launched,
-            is_of_tasks: target.is_of_tasks(),
+            is_watched_per_task: target.is_watched_per_task(),
         };
-        let worker = worker::spawn(move || worker::lead(setup, writer, inboxes, || _ = ready.send(())))?;
+        let worker =
+            worker::spawn(move || worker::run_first_worker(setup, writer, inboxes, || _ = ready.send(())))?;
 
         let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone())?;
         if worker_state.recv().is_err() {
@@ -176,13 +179,13 @@ impl Session {
 
     /// Pauses or resumes sampling. Mappings and tasks are still followed during a pause.
     pub fn set_paused(&self, is_paused: bool) -> io::Result<()> {
-        self.events.set_sampling(!is_paused)?;
+        self.events.set_sampling_enabled(!is_paused)?;
         self.note_paused(is_paused);
         Ok(())
     }
 
     fn note_paused(&self, is_paused: bool) {
-        let record = Record::made_up(system::now(), Thread::default(), Body::Paused(is_paused));
+        let record = Record::synthetic(system::now(), Thread::default(), Body::Paused(is_paused));
         self.workers.broadcast(|| Message::Extra(record.clone()));
     }
 
@@ -199,7 +202,7 @@ impl Session {
         /// unless the output is blocked.
         const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
         self.set_paused(true)?;
-        self.events.set_following_tasks(false)?;
+        self.events.set_task_records_enabled(false)?;
         let end = system::now();
         let drained = self.drain.stop();
         self.workers.broadcast(|| Message::Finish(Totals { end, events: Vec::new(), cpu_time, exit }));

@@ -46,7 +46,7 @@ pub struct Setup {
     pub counters: Arc<Counters>,
     pub is_launched: bool,
     /// Whether the target is watched task by task, and not CPU by CPU.
-    pub is_of_tasks: bool,
+    pub is_watched_per_task: bool,
 }
 
 struct Worker {
@@ -72,7 +72,7 @@ struct Worker {
 
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     thread::Builder::new().name("unwind".into()).spawn(|| {
-        system::prefer_larger_share();
+        system::request_larger_cpu_share();
         work()
     })
 }
@@ -82,7 +82,7 @@ pub fn join<T, E: From<io::Error>>(thread: JoinHandle<Result<T, E>>) -> Result<T
 }
 
 /// Runs the first worker, which starts the others and ends the file. Returns whether all names were embedded.
-pub fn lead(
+pub fn run_first_worker(
     setup: Setup,
     writer: ChunkWriter,
     mut inboxes: Vec<Receiver<Message>>,
@@ -122,9 +122,9 @@ impl Worker {
         }
         let noted_losses = vec![0; setup.events.sources.len()];
         let cpu_avoidance = (share.count == 1).then(CpuAvoidance::default);
-        let swap_guards =
-            (share.index == 0 && setup.is_of_tasks).then(|| SwapGuards::new(setup.events.guard_plan.clone()));
-        let detach_watch = (share.index == 0 && setup.is_of_tasks).then(DetachWatch::default);
+        let swap_guards = (share.index == 0 && setup.is_watched_per_task)
+            .then(|| SwapGuards::new(setup.events.swap_guard_plan.clone()));
+        let detach_watch = (share.index == 0 && setup.is_watched_per_task).then(DetachWatch::default);
         // The samples of a group with `:S` stand for their readings, and not for their periods.
         let has_own_periods = setup.events.sources.iter().all(|source| {
             !matches!(source, AttrPurpose::Samples(event) if setup.plan.events[event.0 as usize].rate == Rate::Measured)
@@ -137,7 +137,7 @@ impl Worker {
                 recorder.remark(Remark { is_doubt: true, text });
             }
         }
-        if share.index == 0 && !setup.is_of_tasks && setup.plan.off_cpu.is_some() {
+        if share.index == 0 && !setup.is_watched_per_task && setup.plan.off_cpu.is_some() {
             let text =
                 "On whole CPUs, waits that began before the recording are left out; -p has them".into();
             recorder.remark(Remark { is_doubt: true, text });
@@ -217,7 +217,7 @@ impl Worker {
             sums[event.0 as usize] += sample.period;
         }
         if let Body::Lost { kind: LossKind::RingFull, count } = record.body
-            && self.setup.shared.counts_losses
+            && self.setup.shared.kernel_counts_losses
         {
             self.overflow += count;
             return Ok(());
@@ -317,7 +317,7 @@ impl Worker {
             );
             self.recorder.remark(Remark { is_doubt: true, text });
         }
-        let cpu_time = totals.cpu_time.or(self.setup.is_of_tasks.then(CpuTime::default));
+        let cpu_time = totals.cpu_time.or(self.setup.is_watched_per_task.then(CpuTime::default));
         let (writer, last) = self.recorder.finish(Totals { events, cpu_time, ..totals })?;
         Ok(writer.finish(Some(last), || self.setup.shared.is_hurried.load(Ordering::Relaxed))?)
     }

@@ -19,7 +19,7 @@ pub enum Message {
 }
 
 /// How many threads unwind.
-pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
+pub fn worker_count(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
     /// How many samples a second one thread is expected to unwind. This is well under the measured rate for a
     /// compiler's stacks, which are the most varied that we have tried.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
@@ -29,7 +29,7 @@ pub fn size_for(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
     if options.keep_last.is_some() || options.groups.iter().any(|group| group.is_leader_sampled()) {
         return 1;
     }
-    let needed = (attrs.samples_a_second() * cpus as f64 / SAMPLES_A_SECOND).ceil() as usize;
+    let needed = (attrs.samples_per_second_per_cpu() * cpus as f64 / SAMPLES_A_SECOND).ceil() as usize;
     options.unwind_threads.unwrap_or(needed.min(cpus / CPUS_PER_THREAD).clamp(1, 16) as u32)
 }
 

@@ -164,7 +164,7 @@ impl Written {
 }
 
 fn at(ms: u64, thread: Thread, body: Body) -> Record {
-    Record::made_up(Timestamp(ms * MS), thread, body)
+    Record::synthetic(Timestamp(ms * MS), thread, body)
 }
 
 fn map(path: &str, start: u64) -> Body {

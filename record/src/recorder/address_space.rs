@@ -74,7 +74,7 @@ impl AddressSpace {
 
     /// Forgets the regions that lie wholly outside `code`, the sorted ranges that /proc showed at `read_at`. Regions
     /// that were mapped since then are kept.
-    pub fn keep_only(&mut self, code: &[Range<u64>], read_at: Timestamp) {
+    pub fn keep_only_regions_in(&mut self, code: &[Range<u64>], read_at: Timestamp) {
         self.regions.retain(|region| {
             let next = code.get(code.partition_point(|range| range.end <= region.start));
             region.mapped >= read_at || next.is_some_and(|range| range.start < region.end)
@@ -165,7 +165,7 @@ mod tests {
             map(&mut space, name, start, 50, 0);
         }
         space.regions[3].mapped = Timestamp(9);
-        space.keep_only(&[150..200, 240..300], Timestamp(5));
+        space.keep_only_regions_in(&[150..200, 240..300], Timestamp(5));
         assert_eq!(
             [100, 200, 300, 400].map(|address| at(&space, address).is_some()),
             [false, true, false, true]

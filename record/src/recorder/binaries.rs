@@ -86,7 +86,7 @@ impl Binaries {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, binary| Rc::strong_count(binary) > 1);
             self.sweep_at = MIN_BINARIES_TO_SWEEP.max(2 * self.known.len());
-            self.open.forget_dropped();
+            self.open.forget_dropped_binaries();
         }
         self.known.insert(key, binary.clone());
         binary

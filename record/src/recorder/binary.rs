@@ -119,7 +119,7 @@ impl Binary {
     }
 
     /// Whether the binary has been closed before and is mapped again, as a build's compiler is.
-    pub fn is_recurring(&self) -> bool {
+    pub fn was_closed_and_mapped_again(&self) -> bool {
         self.was_closed.get()
     }
 
@@ -131,7 +131,7 @@ impl Binary {
     /// `None` if the file has been overwritten, so that what was read may be of another build.
     pub fn read<T>(&self, read: impl FnOnce(&Contents) -> Option<T>) -> Option<T> {
         let contents = self.contents.borrow();
-        read(&contents).filter(|_| contents.are_intact(self.module.build_id.as_ref()))
+        read(&contents).filter(|_| contents.still_match_build(self.module.build_id.as_ref()))
     }
 
     fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {

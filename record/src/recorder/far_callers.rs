@@ -55,7 +55,7 @@ impl Evidence {
 }
 
 impl FarCallers {
-    pub fn are_confirmed(&self) -> bool {
+    pub fn are_confirmed_for_samples(&self) -> bool {
         self.are_confirmed_for_waits() && self.evidence.get().busy_reads >= FEWEST_READS
     }
 
@@ -186,7 +186,7 @@ mod tests {
         }
         given
             .iter()
-            .filter(|callers| callers.are_confirmed())
+            .filter(|callers| callers.are_confirmed_for_samples())
             .map(|callers| callers.frames[0].address)
             .collect()
     }

@@ -62,7 +62,7 @@ impl JitFinder {
     }
 
     /// Whether to keep looking for the map at each check. Most runtimes create it as they start to generate code.
-    pub fn is_new(&self) -> bool {
+    pub fn should_keep_looking_for_map(&self) -> bool {
         self.checks < 50 && self.files.map.is_none()
     }
 

@@ -171,7 +171,7 @@ impl Recorder {
         let gaps = self.tasks.gaps;
         let mut context = self.tasks.get(thread, time);
         if context.may_need_repair(gaps, user_address) {
-            self.tasks.repair(thread, user_address, time, &mut self.segment);
+            self.tasks.repair_from_proc(thread, user_address, time, &mut self.segment);
             context = self.tasks.get(thread, time);
         }
         self.resolver.resolve(input, time, &mut context, usage, &mut self.segment)
@@ -216,7 +216,7 @@ impl Recorder {
     }
 
     pub fn note_lost_task_records(&mut self) {
-        self.tasks.note_gap();
+        self.tasks.note_lost_task_records();
     }
 
     /// No blocked time is charged during a pause.
@@ -259,7 +259,7 @@ impl Recorder {
         for jit in unused.iter().filter_map(|binary| binary.jit.as_ref()) {
             jit.borrow_mut().look_for_map();
         }
-        let requests = self.segment.take_requests_of(&unused);
+        let requests = self.segment.take_name_requests_of(&unused);
         if !requests.is_empty() {
             self.writer.write(self.segment.id, self.segment.take_modules())?;
             self.name(requests)?;
@@ -310,8 +310,8 @@ impl Recorder {
     /// and memory is dated with it.
     pub fn set_present(&mut self, present: Timestamp) {
         self.resolver.present = present;
-        self.tasks.binaries.open.each_jit(|jit| {
-            if jit.is_new() {
+        self.tasks.binaries.open.for_each_jit_finder(|jit| {
+            if jit.should_keep_looking_for_map() {
                 jit.look_for_map();
             }
             jit.note_growth(present);
@@ -326,17 +326,17 @@ impl Recorder {
 
     pub fn flush(&mut self) -> Result<(), Error> {
         for (samples, far_callers) in self.provisional.drain(..) {
-            if !far_callers.are_confirmed() {
+            if !far_callers.are_confirmed_for_samples() {
                 for sample in samples {
                     self.segment.drop_far_callers(sample, far_callers.end);
                 }
             }
         }
         self.flush_off_cpu();
-        self.tasks.binaries.open.each_jit(JitFinder::look_for_map);
+        self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
         self.writer.write(self.segment.id, self.segment.take_chunks())?;
         if self.settings.names_at_each_flush {
-            let requests = self.segment.take_requests();
+            let requests = self.segment.take_name_requests();
             self.name(requests)?;
         }
         Ok(())
@@ -345,7 +345,7 @@ impl Recorder {
     /// Writes everything that is buffered, and has its addresses named.
     pub fn flush_and_name(&mut self) -> Result<(), Error> {
         self.flush()?;
-        let requests = self.segment.take_requests();
+        let requests = self.segment.take_name_requests();
         self.name(requests)
     }
 
@@ -365,7 +365,7 @@ impl Recorder {
         self.close_segment()?;
         let mut next = Segment::new(SegmentId(self.segment.id.0 + self.settings.share.count), self.now);
         if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.move_to(&mut next, &self.segment);
+            off_cpu.copy_wait_stacks_to(&mut next, &self.segment);
         }
         self.segment = next;
         self.write_heading()

@@ -17,7 +17,7 @@ use super::jit::JitFinder;
 use super::settings::Share;
 use crate::kernel::Map;
 
-/// How long an unused binary stays open if it `is_recurring`. That bridges the gap between two runs of a compiler.
+/// How long an unused binary stays open if it `was_closed_and_mapped_again`. That bridges the gap between two runs of a compiler.
 const GRACE_NS: u64 = 50_000_000;
 /// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
 const MAX_COPY_BYTES: u64 = 1 << 20;
@@ -99,7 +99,7 @@ impl OpenFiles {
         has_room
     }
 
-    pub fn forget_dropped(&mut self) {
+    pub fn forget_dropped_binaries(&mut self) {
         self.binaries.retain(|_, open| open.binary.strong_count() > 0);
     }
 
@@ -113,8 +113,8 @@ impl OpenFiles {
         }
     }
 
-    pub fn each_jit(&mut self, mut visit: impl FnMut(&mut JitFinder)) {
-        self.forget_dropped();
+    pub fn for_each_jit_finder(&mut self, mut visit: impl FnMut(&mut JitFinder)) {
+        self.forget_dropped_binaries();
         let jits = self.binaries.values().filter(|open| open.origin.is_none());
         for binary in jits.filter_map(|open| open.binary.upgrade()) {
             if let Some(jit) = &binary.jit {
@@ -137,7 +137,8 @@ impl OpenFiles {
             };
             origin.is_copy_decided = true;
             let size = origin.file.version.size;
-            let largest = if binary.is_recurring() { MAX_REPEATED_COPY_BYTES } else { MAX_COPY_BYTES };
+            let largest =
+                if binary.was_closed_and_mapped_again() { MAX_REPEATED_COPY_BYTES } else { MAX_COPY_BYTES };
             if size <= largest.min(room)
                 && let Contents::File(file) = binary.contents()
                 && let Ok(bytes) = file.read_all()
@@ -152,7 +153,7 @@ impl OpenFiles {
 
     /// The binaries that are still in use, but were opened in the container of a process that has gone. Each
     /// comes with the record of its mapping there.
-    pub fn orphans(&self, is_running: impl Fn(Pid) -> bool) -> Vec<(Rc<Binary>, Map)> {
+    pub fn binaries_whose_opener_exited(&self, is_running: impl Fn(Pid) -> bool) -> Vec<(Rc<Binary>, Map)> {
         let orphan = |open: &OpenBinary| {
             let (binary, origin) = (open.binary.upgrade()?, open.origin.as_ref()?);
             let is_orphan = binary.is_in_container() && binary.is_in_use() && !is_running(origin.opener);
@@ -177,7 +178,7 @@ impl OpenFiles {
                 return true;
             }
             let unused_ns = now.0.saturating_sub(open.unused_since.get_or_insert(now).0);
-            let is_due = !binary.is_recurring() || unused_ns >= GRACE_NS;
+            let is_due = !binary.was_closed_and_mapped_again() || unused_ns >= GRACE_NS;
             if is_due {
                 unused.push(binary);
             }

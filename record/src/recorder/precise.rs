@@ -48,7 +48,7 @@ pub struct Check<'a> {
 
 impl Check<'_> {
     /// The frames are innermost first, and were unwound from the copy of the stack.
-    pub fn of_unwound(&self, frames: &[RuntimeFrame]) -> Verdict {
+    pub fn check_unwound_stack(&self, frames: &[RuntimeFrame]) -> Verdict {
         let mut is_confirmed = true;
         for (depth, pair) in frames.windows(2).take(DEEPEST_SKID).enumerate() {
             // Skid most often changes the innermost call, so the test is strictest for that call.
@@ -86,22 +86,22 @@ impl Check<'_> {
 
     /// Checks a call chain from the kernel, which starts at the interrupted instruction. The chain includes the sampled
     /// function, unless that function has returned.
-    pub fn of_chain(&self, frames: &[RuntimeFrame], sampled: u64) -> Verdict {
+    pub fn check_chain(&self, frames: &[RuntimeFrame], sampled: u64) -> Verdict {
         let region = self.space.find(sampled);
         let function = region.and_then(|region| {
             let offsets = region.binary.function_around(self.architecture, region.offset_of(sampled))?;
             let start = sampled.wrapping_sub(region.offset_of(sampled).0 - offsets.start);
             Some(start..start.wrapping_add(offsets.end - offsets.start))
         });
-        let Some(function) = function else { return of_chain_by_distance(frames, sampled) };
+        let Some(function) = function else { return check_chain_by_distance(frames, sampled) };
         let is_in_it = |frame: &RuntimeFrame| function.contains(&frame.kind.lookup_address(frame.address));
         Verdict::of_chain(frames, frames.iter().take(DEEPEST_SKID).position(is_in_it))
     }
 }
 
-/// Like `Check::of_chain`, for code whose functions are not known while recording, such as the kernel's. A frame near
+/// Like `Check::check_chain`, for code whose functions are not known while recording, such as the kernel's. A frame near
 /// the sampled address counts as being in the sampled function.
-pub fn of_chain_by_distance(frames: &[RuntimeFrame], sampled: u64) -> Verdict {
+pub fn check_chain_by_distance(frames: &[RuntimeFrame], sampled: u64) -> Verdict {
     /// About ten instructions.
     const BYTES: u64 = 48;
     let is_near = |frame: &RuntimeFrame| frame.address.abs_diff(sampled) <= BYTES;

@@ -221,7 +221,7 @@ impl Segment {
     }
 
     /// Copies a stack of an earlier segment into this segment, and returns its new id.
-    pub fn adopt(&mut self, earlier: &Self, stack: StackId) -> StackId {
+    pub fn copy_stack_from(&mut self, earlier: &Self, stack: StackId) -> StackId {
         let (root, frames) = earlier.path_to(stack);
         frames.fold(root, |parent, frame| {
             let module = self.module_id(&earlier.modules.all[frame.module.0 as usize]);
@@ -266,11 +266,11 @@ impl Segment {
     }
 
     /// The addresses that have been hit since they were last taken, by module.
-    pub fn take_requests(&mut self) -> Vec<NameRequest> {
-        self.take_requests_of(&self.modules.all.clone())
+    pub fn take_name_requests(&mut self) -> Vec<NameRequest> {
+        self.take_name_requests_of(&self.modules.all.clone())
     }
 
-    pub fn take_requests_of(&mut self, binaries: &[Rc<Binary>]) -> Vec<NameRequest> {
+    pub fn take_name_requests_of(&mut self, binaries: &[Rc<Binary>]) -> Vec<NameRequest> {
         let with_id = binaries.iter().filter_map(|binary| {
             binary.id.get().filter(|(within, _)| *within == self.id).map(|(_, id)| (binary, id))
         });

@@ -160,9 +160,9 @@ impl Stack {
             .filter(|_| !sample.is_in_kernel())
             .map(|architecture| Check { architecture, space })
         {
-            Some(check) if is_unwound && first.address == sample.address => check.of_unwound(frames),
-            Some(check) => check.of_chain(frames, sample.address),
-            None => precise::of_chain_by_distance(frames, sample.address),
+            Some(check) if is_unwound && first.address == sample.address => check.check_unwound_stack(frames),
+            Some(check) => check.check_chain(frames, sample.address),
+            None => precise::check_chain_by_distance(frames, sample.address),
         };
         self.frames.drain(verdict.kept.end..frames_to_check);
         self.frames.drain(..verdict.kept.start);

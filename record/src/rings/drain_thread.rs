@@ -31,7 +31,7 @@ impl DrainThread {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let stop_flag = is_stopping.clone();
         let thread = thread::Builder::new().name("drain".into()).spawn(move || {
-            system::prefer_prompt_wakeups();
+            system::request_low_wakeup_latency();
             let mut poller = Poller::default();
             poller.add(woken.as_fd());
             for owner in &ring_owners {

@@ -64,8 +64,8 @@ impl EventRing {
                 Some(borrowed) => StackBytes::Borrowed(borrowed),
                 None => StackBytes::Owned(stack.into()),
             };
-            let record = parser.parse_keeping(bytes, keep_stack).unwrap_or_else(|| {
-                Record::made_up(
+            let record = parser.parse_with_stack_storage(bytes, keep_stack).unwrap_or_else(|| {
+                Record::synthetic(
                     last_time,
                     Thread::default(),
                     Body::Lost { kind: LossKind::Unreadable, count: 1 },

@@ -68,7 +68,7 @@ pub fn raise_limits() -> io::Result<()> {
 
 /// Asks that the calling thread run promptly when it wakes, even if every CPU is busy: by a real-time
 /// priority where that is allowed, or else by a short time slice, which Linux 6.12 and later favour.
-pub fn prefer_prompt_wakeups() {
+pub fn request_low_wakeup_latency() {
     let request = |policy: i32, priority, slice_ns| {
         // SAFETY: zero bytes are a valid `sched_attr`.
         let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
@@ -85,7 +85,7 @@ pub fn prefer_prompt_wakeups() {
 }
 
 /// Asks that the calling thread get its share of a CPU even among thousands of busy ones, if that is allowed.
-pub fn prefer_larger_share() {
+pub fn request_larger_cpu_share() {
     // On Linux, a priority belongs to one thread.
     let _ = rustix::process::setpriority_process(None, -15);
 }

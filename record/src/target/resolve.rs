@@ -155,7 +155,7 @@ impl Target {
     }
 
     /// A warning if this user lacks permission to watch some descendants.
-    pub(crate) fn remark_on_forbidden(&self) -> Option<String> {
+    pub(crate) fn remark_on_forbidden_descendants(&self) -> Option<String> {
         let Who::Processes { descendants: Some(Descendants { forbidden: count @ 1.., .. }), .. } = &self.who
         else {
             return None;
@@ -181,7 +181,7 @@ impl Target {
     }
 
     /// Whether it is watched task by task, and not CPU by CPU.
-    pub fn is_of_tasks(&self) -> bool {
+    pub fn is_watched_per_task(&self) -> bool {
         self.cpu_scope().is_none()
     }
 

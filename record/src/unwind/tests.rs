@@ -88,7 +88,7 @@ impl Program {
         let mut user = UserState {
             register_mask: (1 << 33) - 1,
             registers: vec![0; 33],
-            stack_is_full: is_full,
+            stack_copy_reached_limit: is_full,
             ..Default::default()
         };
         for &(number, value) in [(sp_number, SP), (pc_number, pc)].iter().chain(registers) {

@@ -69,7 +69,12 @@ impl<'a> Walk<'a> {
         Some(Self {
             architecture,
             registers,
-            stack: StackCopy { start, bytes: &user.stack, is_full: user.stack_is_full, beyond: None },
+            stack: StackCopy {
+                start,
+                bytes: &user.stack,
+                is_full: user.stack_copy_reached_limit,
+                beyond: None,
+            },
             address_mask,
             floor: start,
             ceiling: start,

@@ -89,7 +89,7 @@ pub fn per_second(own: f64, count: &dyn Fn(&str) -> Option<f64>) -> Option<f64> 
 }
 
 /// A rate as perf prints it: the number and its unit.
-pub fn with_multiplier(rate: f64) -> (f64, &'static str) {
+pub fn scaled_rate_and_unit(rate: f64) -> (f64, &'static str) {
     for (step, unit) in [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")] {
         if rate > step {
             return (rate / step, unit);
@@ -106,7 +106,7 @@ mod tests {
         let count = |name: &str| counts.iter().find(|(own, _)| *own == name).map(|(_, count)| *count);
         let value = match METRICS.iter().find(|metric| metric.name == name) {
             Some(metric) => metric.evaluate(&count)?,
-            None => with_multiplier(per_second(count(name)?, &count)?).0,
+            None => scaled_rate_and_unit(per_second(count(name)?, &count)?).0,
         };
         Some(format!("{value:.decimals$}"))
     }
@@ -146,7 +146,7 @@ mod tests {
                 "{name}"
             );
         }
-        assert_eq!(with_multiplier(1.74e6).1, "M/sec");
+        assert_eq!(scaled_rate_and_unit(1.74e6).1, "M/sec");
     }
 
     #[test]

@@ -86,9 +86,10 @@ impl Recording {
         let totals = self.totals.as_ref()?;
         let longest_running_ns =
             totals.events.iter().flatten().map(|total| total.running_ns).max().unwrap_or(0);
-        totals
-            .cpu_time
-            .filter(|cpu| cpu.both() > 0 && significant_excess(longest_running_ns, cpu.both()).is_none())
+        totals.cpu_time.filter(|cpu| {
+            cpu.user_plus_kernel_ns() > 0
+                && significant_excess(longest_running_ns, cpu.user_plus_kernel_ns()).is_none()
+        })
     }
 
     /// The fraction of the time, from 0 to 1, for which a multiplexed event was on a hardware counter. `None` if the
@@ -126,7 +127,7 @@ impl Recording {
     }
 
     /// The event as this recording opened it.
-    pub fn opened(&self, event: EventId) -> Option<&Event> {
+    pub fn event_as_opened(&self, event: EventId) -> Option<&Event> {
         Some(&self.events[self.index_of(event)?].0)
     }
 
@@ -135,16 +136,16 @@ impl Recording {
     }
 
     /// The first event that measures CPU time and has a total count.
-    pub fn clock(&self) -> Option<(EventId, EventTotal)> {
+    pub fn cpu_time_event(&self) -> Option<(EventId, EventTotal)> {
         let mut events = self.events.iter().zip(&self.totals.as_ref()?.events);
         events
             .find_map(|((event, id), total)| Some((*id, total.filter(|_| event.kind == EventKind::CpuTime)?)))
     }
 
-    /// The nanoseconds by which the scheduler's CPU time exceeds the count of the `clock` event, if that is
+    /// The nanoseconds by which the scheduler's CPU time exceeds the count of the `cpu_time_event`, if that is
     /// significant.
     pub fn unwatched_cpu_time(&self) -> Option<u64> {
-        significant_excess(self.cpu_time()?.both(), self.clock()?.1.value)
+        significant_excess(self.cpu_time()?.user_plus_kernel_ns(), self.cpu_time_event()?.1.value)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use crate::text::shell_word;
+use crate::text::quote_for_shell;
 use crate::text::units::seconds;
 
 /// Chooses samples. An empty list lets everything through.
@@ -81,7 +81,7 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
     let mut options = Vec::new();
     for (option, value) in values {
         if let Some(value) = value {
-            options.push(format!("{option} {}", shell_word(&value)));
+            options.push(format!("{option} {}", quote_for_shell(&value)));
         }
     }
     if transforms.no_inline {

@@ -25,7 +25,7 @@ pub fn similar_functions(profile: &Profile, name: &str) -> Suggestion {
 
 /// The name `wanted`, if a function has exactly that name. Otherwise, the names that equal it when their scope,
 /// template arguments and parameters are ignored.
-pub fn functions_called(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, NotFound> {
+pub fn functions_named(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, NotFound> {
     let mut names: Vec<_> = profile.functions.iter().map(|function| function.name).collect();
     names.sort_unstable();
     names.dedup();

@@ -6,7 +6,7 @@ use std::ops::Range;
 use precord_format::{Field, Sample, StackId, TaskId, Timestamp};
 
 use super::lookup::{
-    Kept, choose_binaries, choose_comms, choose_threads, functions_called, matching, similar_functions,
+    Kept, choose_binaries, choose_comms, choose_threads, functions_named, matching, similar_functions,
 };
 use super::sharing::Titles;
 use super::{Filter, Key, Measure, Query, State, Tally, Transforms, filter, round_interval};
@@ -75,7 +75,7 @@ impl<'a> Selection<'a> {
     /// Filters that leave nothing are an error, so that an empty answer is never taken for a real one.
     pub(crate) fn tally(&self, keys: &[Key]) -> Result<Tally, Error> {
         let tally = Tally::of(self, keys)?;
-        if self.is_narrowed() && tally.entries.is_empty() {
+        if self.has_sample_filter() && tally.entries.is_empty() {
             let last_sample = self.filter.time.is_some().then_some(tally.end);
             return Err(Error::NoSampleLeft { filters: self.as_options().join(" "), last_sample });
         }
@@ -85,7 +85,7 @@ impl<'a> Selection<'a> {
     /// For the views that show one measure. It is the first that the filter names, or else the first with samples.
     pub(crate) fn keep_one_measure(&mut self) -> Result<Measure, Error> {
         if self.measures.len() > 1 && self.filter.events.is_empty() {
-            let first = Tally::of(self, &[])?.first_sampled(&self.measures);
+            let first = Tally::of(self, &[])?.index_of_first_sampled(&self.measures);
             self.measures.swap(0, first);
         }
         self.measures.truncate(1);
@@ -93,7 +93,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether any filter is set that can leave out samples of the chosen events.
-    pub fn is_narrowed(&self) -> bool {
+    pub fn has_sample_filter(&self) -> bool {
         [&self.threads, &self.comms, &self.stacks, &self.leaves].iter().any(|kept| !kept.is_all())
             || !self.filter.cpus.is_empty()
             || self.filter.time.is_some()
@@ -103,7 +103,8 @@ impl<'a> Selection<'a> {
     pub fn kept_period(&self, sample: &Sample) -> Option<u64> {
         let is_kept = self.threads.has(sample.task.0)
             && self.stacks.has(sample.stack.0)
-            && (self.leaves.is_all() || self.leaves.has(self.charged(sample.stack, State::of(sample)).0))
+            && (self.leaves.is_all()
+                || self.leaves.has(self.stack_charged_for_self_cost(sample.stack, State::of(sample)).0))
             && (self.comms.is_all() || self.comms.has(self.profile[sample.task].name_at(sample.time.0).0))
             && (self.filter.cpus.is_empty() || sample.cpu.is_some_and(|cpu| self.filter.cpus.contains(&cpu)));
         if !is_kept {
@@ -119,7 +120,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Clips the time range of an off-CPU sample to `--time`. `period` is what `kept_period` gave for the sample.
-    pub(crate) fn kept_part(&self, sample: &Sample, period: u64) -> Sample {
+    pub(crate) fn clip_to_time_filter(&self, sample: &Sample, period: u64) -> Sample {
         match &self.filter.time {
             Some(time) if State::of(sample) != State::Running => {
                 let (start, end) = (sample.time.0.max(time.start), sample.stretch().end.min(time.end));
@@ -132,10 +133,10 @@ impl<'a> Selection<'a> {
 
     /// Splits an off-CPU sample into one sample for each step of the `time` key that it overlaps.
     /// `kept` is what `kept_period` gave for the sample.
-    pub(super) fn steps_of(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
+    pub(super) fn split_by_interval(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
         /// The recorder's off-CPU samples cover about a second, but those of a damaged file can have any length.
         const MOST_STEPS: usize = 10_000;
-        let stretch = self.kept_part(stretch, kept);
+        let stretch = self.clip_to_time_filter(stretch, kept);
         let (mut time, mut done) = (stretch.time.0, 0);
         let steps = (1..=MOST_STEPS).map_while(move |number| {
             if done == stretch.period {
@@ -171,14 +172,14 @@ impl<'a> Selection<'a> {
     }
 
     /// The samples that are kept, with the periods that count, in order of time within each block.
-    pub fn each_in_order(&self, mut each: impl FnMut(&Sample) -> io::Result<()>) -> io::Result<()> {
+    pub fn for_each_kept_sample(&self, mut each: impl FnMut(&Sample) -> io::Result<()>) -> io::Result<()> {
         let scanned = self.profile.scan(self.blocks.clone(), |samples| {
             samples.sort_by_key(|sample| sample.time);
             for sample in &*samples {
                 if self.measures.iter().any(|measure| measure.includes(sample.event))
                     && let Some(period) = self.kept_period(sample)
                 {
-                    each(&self.kept_part(sample, period))?;
+                    each(&self.clip_to_time_filter(sample, period))?;
                 }
             }
             Ok(())
@@ -206,7 +207,7 @@ impl<'a> Selection<'a> {
 
     /// The part of a stack that its cost is charged to. For time off the CPU, the kernel frames are dropped: they
     /// always end in the scheduler, so it is the last user frame that distinguishes one wait from another.
-    pub(crate) fn charged(&self, stack: StackId, state: State) -> StackId {
+    pub(crate) fn stack_charged_for_self_cost(&self, stack: StackId, state: State) -> StackId {
         let profile = self.profile;
         let is_charged = |stack: &StackId| {
             state == State::Running
@@ -262,7 +263,7 @@ impl<'a> Selection<'a> {
         }
         let mut symbols = Vec::new();
         for name in &filter.symbols {
-            symbols.extend(functions_called(profile, name)?);
+            symbols.extend(functions_named(profile, name)?);
         }
         let binaries = choose_binaries(profile, &filter.dsos)?;
         let is_wanted = |function: &Function| {

@@ -122,7 +122,7 @@ impl Tally {
                 }
                 let Some(period) = selection.kept_period(sample) else { continue };
                 if is_by_time && State::of(sample) != State::Running {
-                    for step in selection.steps_of(sample, period) {
+                    for step in selection.split_by_interval(sample, period) {
                         add(&step, step.period);
                     }
                 } else {
@@ -254,17 +254,17 @@ impl Tally {
     }
 
     /// The weight of all the measure's samples, before any filter.
-    pub fn whole(&self, measure: &Measure) -> Weight {
-        measure.events().map(|event| self.whole_event(event)).sum()
+    pub fn unfiltered_weight(&self, measure: &Measure) -> Weight {
+        measure.events().map(|event| self.unfiltered_event_weight(event)).sum()
     }
 
     /// The index of the first measure that has samples. perf lists an event for each type of core, whether or not the
     /// program ran there.
-    pub fn first_sampled(&self, measures: &[Measure]) -> usize {
-        measures.iter().position(|measure| self.whole(measure).samples > 0).unwrap_or(0)
+    pub fn index_of_first_sampled(&self, measures: &[Measure]) -> usize {
+        measures.iter().position(|measure| self.unfiltered_weight(measure).samples > 0).unwrap_or(0)
     }
 
-    pub(crate) fn whole_event(&self, event: EventId) -> Weight {
+    pub(crate) fn unfiltered_event_weight(&self, event: EventId) -> Weight {
         self.unfiltered.get(event.0 as usize).copied().unwrap_or_default()
     }
 }

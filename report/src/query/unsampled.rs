@@ -44,12 +44,13 @@ pub fn matching_cpu_time(recording: &Recording) -> Option<CpuTime> {
 impl Gap {
     /// `None` unless every recording is of tasks (not of whole CPUs), and has the event's count.
     pub fn of(profile: &Profile, tally: &Tally, id: EventId) -> Option<Self> {
-        let (event, kept) = (&profile[id], tally.whole_event(id));
+        let (event, kept) = (&profile[id], tally.unfiltered_event_weight(id));
         let mut counted = 0.0;
         let mut sampled = kept.period as f64;
         let mut lost = 0.0;
         let mut kernel_time = Some(0.0);
-        for recording in profile.recordings.iter().filter(|recording| recording.opened(id).is_some()) {
+        for recording in profile.recordings.iter().filter(|recording| recording.event_as_opened(id).is_some())
+        {
             // Only a recording of tasks, and not of whole CPUs, has the scheduler's account.
             recording.totals.as_ref()?.cpu_time?;
             let own = recording.counted_in_whole_run(id)? as f64;
@@ -64,11 +65,12 @@ impl Gap {
             lost +=
                 losses.filter(|loss| loss.kind.counts_samples()).map(|loss| loss.count as f64).sum::<f64>();
             // A clock keeps counting in the kernel or in user space even if it takes no samples there.
-            let opened = recording.opened(id)?;
+            let opened = recording.event_as_opened(id)?;
             if event.kind == EventKind::CpuTime && !opened.user {
                 return None;
             } else if event.kind == EventKind::CpuTime && !opened.kernel {
-                let share = matching_cpu_time(recording).map(|cpu| cpu.kernel_ns as f64 / cpu.both() as f64);
+                let share = matching_cpu_time(recording)
+                    .map(|cpu| cpu.kernel_ns as f64 / cpu.user_plus_kernel_ns() as f64);
                 kernel_time = kernel_time.zip(share).map(|(sum, share)| sum + share * own);
             }
         }
@@ -104,7 +106,7 @@ impl Gap {
 /// The rows for the CPU time without samples. There are none if a filter is set or a recording is trimmed.
 pub fn unsampled_rows(selection: &Selection, tally: &Tally) -> Vec<UnsampledRow> {
     let profile = selection.profile;
-    if selection.is_narrowed() || profile.recordings.iter().any(|recording| recording.is_trimmed) {
+    if selection.has_sample_filter() || profile.recordings.iter().any(|recording| recording.is_trimmed) {
         return Vec::new();
     }
     let mut rows = Vec::new();

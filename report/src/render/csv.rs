@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{Audience, Sheet};
 use crate::query::Value;
-use crate::text::{safe, units};
+use crate::text::{escape_for_terminal, units};
 
 pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result<()> {
     let shown = sheet.shown_to(Audience::Programs);
@@ -27,7 +27,7 @@ pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result
 
 /// A spreadsheet would run a field that starts like a formula. With an apostrophe in front it is text.
 pub fn text(text: &str) -> String {
-    let text = safe(text);
+    let text = escape_for_terminal(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.into() }
 }
 

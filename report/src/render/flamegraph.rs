@@ -14,7 +14,7 @@ use precord_format::Unit;
 use super::sheets::{Caption, caption};
 use crate::Error;
 use crate::query::Measure;
-use crate::text::{keep_start, safe, shorten, width};
+use crate::text::{escape_for_terminal, shorten, truncate_keeping_start, width};
 use crate::view::stacks::{Kind, Label, Stacks};
 use crate::view::{Answer, Tree, size};
 
@@ -56,7 +56,7 @@ pub fn colour(label: &Label) -> Rgb {
 fn frame_text(label: &Label) -> String {
     /// In columns. A longer tooltip would be unreadable.
     const LONGEST_NAME: usize = 600;
-    let name = safe(&label.name);
+    let name = escape_for_terminal(&label.name);
     if width(&name) > LONGEST_LABEL {
         format!("{}  =  {}", shorten(&name, LONGEST_LABEL / 2), shorten(&name, LONGEST_NAME))
     } else {
@@ -87,7 +87,7 @@ pub struct FlameGraph<'a> {
 impl<'a> FlameGraph<'a> {
     /// Chooses the frames to draw, or refuses a graph that no browser could show.
     pub fn new(stacks: &'a Stacks) -> Result<Self, Error> {
-        let (tree, thinnest) = (&stacks.tree, stacks.thinnest_drawn());
+        let (tree, thinnest) = (&stacks.tree, stacks.min_drawn_period());
         let weight = |branch: usize| tree.branches[branch].total.period;
         let (mut frames, mut folded_frames) = (Vec::new(), 0);
         let mut pending = vec![(Tree::ROOT, 0)];
@@ -167,10 +167,10 @@ impl<'a> FlameGraph<'a> {
             Unit::Nanoseconds => ("ns".into(), 1.0),
             // Parentheses are removed, because the SVG's script looks for a frame's numbers after the last one in its
             // title.
-            _ => (safe(&measure.name).replace(['(', ')'], ""), 1.0),
+            _ => (escape_for_terminal(&measure.name).replace(['(', ')'], ""), 1.0),
         };
-        options.title = keep_start(&safe(&caption.title), 95).into();
-        options.subtitle = Some(keep_start(&safe(&caption.subtitle), 165).into());
+        options.title = truncate_keeping_start(&escape_for_terminal(&caption.title), 95).into();
+        options.subtitle = Some(truncate_keeping_start(&escape_for_terminal(&caption.subtitle), 165).into());
         options.direction = if caption.is_inverted { Direction::Inverted } else { Direction::Straight };
         options.text_truncate_direction = TextTruncateDirection::Right;
         options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 248 }));
@@ -201,7 +201,7 @@ impl<'a> FlameGraph<'a> {
                 format!("{name}{}", paint(frame.branch).remark)
             };
             let room = (columns * frame.total as f64 / self.whole() as f64) as usize;
-            let shown = if room >= 3 { keep_start(&name, room) } else { "".into() };
+            let shown = if room >= 3 { truncate_keeping_start(&name, room) } else { "".into() };
             write!(out, "{before}<title>{}{middle}>{}</text>", escaped(&name), escaped(&shown))?;
         }
         Ok(())

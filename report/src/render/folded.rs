@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::text::safe;
+use crate::text::escape_for_terminal;
 use crate::view::Tree;
 use crate::view::stacks::{Kind, Label, Stacks};
 
@@ -14,7 +14,7 @@ fn ends_in_number(name: &str) -> bool {
 
 /// The format has no escapes, so what its readers would take for syntax is replaced.
 fn frame(label: &Label) -> String {
-    let mut name = safe(&label.name).replace(';', ":");
+    let mut name = escape_for_terminal(&label.name).replace(';', ":");
     // A thread's name is last only in reversed stacks. `write` appends the `_` to it in that case.
     if label.kind != Kind::Thread && ends_in_number(&name) {
         name.push('_');

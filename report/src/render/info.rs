@@ -12,7 +12,7 @@ use crate::note::{Note, with_remedy};
 use crate::profile::{Binary, Recording};
 use crate::query::Value;
 use crate::text::units::{amount, bytes, count, percent};
-use crate::text::{keep_end, safe, snake_case, wrap};
+use crate::text::{escape_for_terminal, snake_case, truncate_keeping_end, wrap};
 use crate::view::info::{BinaryInfo, Info, Problem};
 
 fn source_of(binary: &Binary) -> &'static str {
@@ -140,7 +140,9 @@ pub fn facts(info: &Info) -> Vec<Fact> {
 fn write_facts(out: &mut dyn Write, info: &Info, style: Style) -> io::Result<()> {
     const TITLE_WIDTH: usize = 10;
     for Fact { title, text } in facts(info) {
-        for (index, line) in wrap(&safe(&text), style.room().saturating_sub(TITLE_WIDTH)).iter().enumerate() {
+        for (index, line) in
+            wrap(&escape_for_terminal(&text), style.room().saturating_sub(TITLE_WIDTH)).iter().enumerate()
+        {
             writeln!(
                 out,
                 "{}{line}",
@@ -169,7 +171,7 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
             out,
             "{:>7}  {}",
             share(entry.samples),
-            keep_end(&safe(&String::from_utf8_lossy(&binary.module.path)), room)
+            truncate_keeping_end(&escape_for_terminal(&String::from_utf8_lossy(&binary.module.path)), room)
         )?;
         let id = binary.module.build_id.as_ref().map_or("no build id".into(), |id| format!("build id {id}"));
         let origin = if binary.origin.is_empty() { String::new() } else { format!(" in {}", binary.origin) };
@@ -180,8 +182,8 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
             (Ink::Warning, with_remedy(&text, &problem.remedy))
         }));
         for (ink, text) in details {
-            for line in wrap(&safe(&text), room) {
-                writeln!(out, "{:INDENT$}{}", "", style.paint(ink, &keep_end(&line, room)))?;
+            for line in wrap(&escape_for_terminal(&text), room) {
+                writeln!(out, "{:INDENT$}{}", "", style.paint(ink, &truncate_keeping_end(&line, room)))?;
             }
         }
     }
@@ -298,5 +300,5 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         "binaries": binaries.collect::<Json>(),
         "notes": json::notes(notes),
     });
-    writeln!(out, "{}", json::harmless(&format!("{all:#}")))
+    writeln!(out, "{}", json::escape_json_for_terminal(&format!("{all:#}")))
 }

@@ -7,30 +7,35 @@ use serde_json::{Value as Json, json};
 use super::{Audience, Document};
 use crate::note::Note;
 use crate::query::Value;
-use crate::text::is_harmful;
+use crate::text::needs_escaping;
 
 pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
     let sheet = &document.sheet;
     let shown = sheet.shown_to(Audience::Programs);
     writeln!(out, "{{")?;
     for (name, fact) in document.facts.iter().chain([(&"notes".to_owned(), &notes(&document.notes))]) {
-        writeln!(out, "  {}: {},", json!(name), harmless(&fact.to_string()))?;
+        writeln!(out, "  {}: {},", json!(name), escape_json_for_terminal(&fact.to_string()))?;
     }
     write!(out, "  \"rows\": [")?;
     for (number, row) in sheet.rows().enumerate() {
         let object: Json =
             shown.iter().map(|index| (sheet.columns[*index].name.clone(), value(&row[*index]))).collect();
-        write!(out, "{}\n    {}", if number > 0 { "," } else { "" }, harmless(&object.to_string()))?;
+        write!(
+            out,
+            "{}\n    {}",
+            if number > 0 { "," } else { "" },
+            escape_json_for_terminal(&object.to_string())
+        )?;
     }
     writeln!(out, "\n  ]\n}}")
 }
 
 /// JSON escapes only the control characters below U+0020, but a terminal obeys others too. This escapes those as well,
 /// which leaves the JSON's meaning unchanged.
-pub fn harmless(json: &str) -> String {
+pub fn escape_json_for_terminal(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for character in json.chars() {
-        if character != '\n' && is_harmful(character) {
+        if character != '\n' && needs_escaping(character) {
             out.push_str(&format!("\\u{:04x}", character as u32));
         } else {
             out.push(character);

@@ -15,9 +15,9 @@ use super::sheets::shown_command;
 use crate::note::Note;
 use crate::profile::{AddressId, TextId, Texts};
 use crate::query::{Entry, Group, Measure, Selection, State, Tally};
-use crate::text::safe;
+use crate::text::escape_for_terminal;
 use crate::view::Answer;
-use crate::view::stacks::missing_part;
+use crate::view::stacks::missing_frames_label;
 
 macro_rules! messages {
     ($($name:ident { $($tag:literal $field:ident: $type:ty as ($($kind:tt)+),)* })*) => {$(
@@ -106,7 +106,7 @@ impl Builder<'_> {
     /// Returns the text's index in the string table. The text is made safe first, because pprof prints strings on
     /// terminals as they are.
     fn string(&mut self, text: &str) -> u64 {
-        self.strings.intern(&safe(text)).0.into()
+        self.strings.intern(&escape_for_terminal(text)).0.into()
     }
 
     fn text(&mut self, id: TextId) -> u64 {
@@ -174,7 +174,7 @@ impl Builder<'_> {
             labels.push(self.label("state", group.state().name()));
         }
         let addresses = profile.frames(entry.stack).map(|node| Frame::Address(node.address));
-        let frames = addresses.chain(missing_part(profile, entry.stack).map(Frame::Remark));
+        let frames = addresses.chain(missing_frames_label(profile, entry.stack).map(Frame::Remark));
         let locations = frames.map(|frame| self.location(frame)).filter(|id| *id != 0).collect();
         let period = entry.weight.period.min(i64::MAX as u64);
         let values =
@@ -189,9 +189,9 @@ impl Builder<'_> {
             let value_type = ValueType { name: self.string(&name), unit: self.string(unit) };
             self.out.sample_types.push(value_type);
         }
-        let first = tally.first_sampled(measures);
+        let first = tally.index_of_first_sampled(measures);
         if let Some(value_type) = self.out.sample_types.get(first) {
-            let whole = tally.whole(&measures[first]);
+            let whole = tally.unfiltered_weight(&measures[first]);
             self.out.default_sample_type = value_type.name;
             self.out.period_type = Some(value_type.clone());
             self.out.period = (whole.period / whole.samples.max(1)).min(i64::MAX as u64);

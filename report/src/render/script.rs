@@ -7,8 +7,8 @@ use precord_format::Sample;
 
 use crate::profile::{AddressId, Node};
 use crate::query::Selection;
-use crate::text::safe;
-use crate::view::stacks::missing_part;
+use crate::text::escape_for_terminal;
+use crate::view::stacks::missing_frames_label;
 
 /// One line for each function at the frame's address, innermost first.
 fn frame_lines(selection: &Selection, node: &Node) -> String {
@@ -26,8 +26,12 @@ fn frame_lines(selection: &Selection, node: &Node) -> String {
         // identifies it, so another offset is always appended.
         let offset =
             address.offset.0.wrapping_sub(address.symbol.map_or(address.offset, |symbol| symbol.start).0);
-        let binary = if profile[location].is_inlined { "inlined".into() } else { safe(&path) };
-        let _ = writeln!(lines, "\t{at:16x} {}+{offset:#x} ({binary})", safe(&profile[function.name]));
+        let binary = if profile[location].is_inlined { "inlined".into() } else { escape_for_terminal(&path) };
+        let _ = writeln!(
+            lines,
+            "\t{at:16x} {}+{offset:#x} ({binary})",
+            escape_for_terminal(&profile[function.name])
+        );
     }
     lines
 }
@@ -40,7 +44,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let mut lines_by_address = vec![None::<String>; profile.addresses.len()];
     let write_sample = |sample: &Sample| {
         let thread = &profile[sample.task];
-        let name = safe(selection.thread_name(thread.name_at(sample.time.0)));
+        let name = escape_for_terminal(selection.thread_name(thread.name_at(sample.time.0)));
         // A line that starts with `#` would be parsed as a comment, and one that starts with white space as a frame.
         let start =
             if name.starts_with(|first: char| first == '#' || first.is_whitespace()) || name.is_empty() {
@@ -50,7 +54,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
             };
         let cpu = sample.cpu.map(|cpu| format!(" [{cpu:03}]")).unwrap_or_default();
         let time = sample.time.0.saturating_add(profile.recordings[thread.recording].origin().0) / 1000;
-        let (tid, event) = (thread.tid.0 as i32, safe(&profile[sample.event].name));
+        let (tid, event) = (thread.tid.0 as i32, escape_for_terminal(&profile[sample.event].name));
         writeln!(
             out,
             "{start}{name} {tid:7}{cpu} {:5}.{:06}: {:10} {event}: ",
@@ -71,10 +75,10 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
                 }
             }
         }
-        match missing_part(profile, sample.stack) {
+        match missing_frames_label(profile, sample.stack) {
             Some(remark) => writeln!(out, "\t{:16x} {remark} ([unknown])\n", 0),
             None => writeln!(out),
         }
     };
-    selection.each_in_order(write_sample)
+    selection.for_each_kept_sample(write_sample)
 }

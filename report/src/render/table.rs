@@ -6,7 +6,9 @@ use std::io::{self, Write};
 use super::{Audience, Document, Line, Sheet};
 use crate::note::Note;
 use crate::query::Value;
-use crate::text::{Fit, keep_end, keep_start, safe, shorten, units, width, wrap};
+use crate::text::{
+    Fit, escape_for_terminal, shorten, truncate_keeping_end, truncate_keeping_start, units, width, wrap,
+};
 
 const GAP: usize = 2;
 
@@ -38,9 +40,13 @@ impl Style {
 pub fn write(out: &mut dyn Write, document: &Document, style: Style) -> io::Result<()> {
     for (index, line) in document.heading.iter().enumerate() {
         if index == 0 {
-            writeln!(out, "{}", style.paint(Ink::Bold, &keep_start(&safe(line), style.room())))?;
+            writeln!(
+                out,
+                "{}",
+                style.paint(Ink::Bold, &truncate_keeping_start(&escape_for_terminal(line), style.room()))
+            )?;
         } else {
-            writeln!(out, "{}", wrap(&safe(line), style.room()).join("\n"))?;
+            writeln!(out, "{}", wrap(&escape_for_terminal(line), style.room()).join("\n"))?;
         }
     }
     write_notes(out, &document.notes, style)?;
@@ -53,7 +59,8 @@ pub fn write(out: &mut dyn Write, document: &Document, style: Style) -> io::Resu
 
 pub fn write_notes(out: &mut dyn Write, notes: &[Note], style: Style) -> io::Result<()> {
     for note in notes {
-        for (index, line) in wrap(&safe(&note.to_string()), style.room().saturating_sub(2)).iter().enumerate()
+        for (index, line) in
+            wrap(&escape_for_terminal(&note.to_string()), style.room().saturating_sub(2)).iter().enumerate()
         {
             writeln!(out, "{} {line}", if index == 0 { style.paint(Ink::Warning, "!") } else { " ".into() })?;
         }
@@ -63,7 +70,7 @@ pub fn write_notes(out: &mut dyn Write, notes: &[Note], style: Style) -> io::Res
 
 pub fn cell(value: &Value) -> Cow<'_, str> {
     match value {
-        Value::Text(text) => return safe(text),
+        Value::Text(text) => return escape_for_terminal(text),
         Value::Empty => String::new(),
         Value::Id(id) => id.to_string(),
         Value::Address(address) => format!("{address:#x}"),
@@ -84,12 +91,12 @@ pub fn cell(value: &Value) -> Cow<'_, str> {
 
 pub fn fitted(text: &str, fit: Fit, columns: usize) -> Cow<'_, str> {
     match fit {
-        Fit::Whole | Fit::KeepStart => keep_start(text, columns),
-        Fit::KeepEnd => keep_end(text, columns),
+        Fit::Whole | Fit::KeepStart => truncate_keeping_start(text, columns),
+        Fit::KeepEnd => truncate_keeping_end(text, columns),
         Fit::Function => {
             // A call tree's lines are drawn in front of the name.
             let name = text.trim_start_matches([' ', '│', '├', '└', '─']);
-            let indent = keep_end(&text[..text.len() - name.len()], columns / 2);
+            let indent = truncate_keeping_end(&text[..text.len() - name.len()], columns / 2);
             format!("{indent}{}", shorten(name, columns - width(&indent))).into()
         }
     }
@@ -122,7 +129,8 @@ pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Resu
     const WIDEST_PADDING: usize = 80;
     let shown = sheet.shown_to(Audience::People);
     let fits: Vec<_> = shown.iter().map(|index| sheet.columns[*index].fit).collect();
-    let titles: Vec<_> = shown.iter().map(|index| safe(&sheet.columns[*index].title)).collect();
+    let titles: Vec<_> =
+        shown.iter().map(|index| escape_for_terminal(&sheet.columns[*index].title)).collect();
     let is_text = |index: &usize| {
         sheet.columns[*index].fit != Fit::Whole
             || sheet.rows().any(|row| matches!(row[*index], Value::Text(_)))
@@ -154,11 +162,13 @@ pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Resu
             let padding = " ".repeat(widths[index].saturating_sub(width(&text)));
             line.extend(if is_left[index] { [&*text, &padding, "  "] } else { [&padding, &*text, "  "] });
         }
-        keep_start(line.trim_end(), style.room()).into_owned()
+        truncate_keeping_start(line.trim_end(), style.room()).into_owned()
     };
     writeln!(out, "{}", style.paint(Ink::Bold, &join(&titles)))?;
     for (number, line) in sheet.lines.iter().enumerate() {
-        let inked = |ink, text: &str| style.paint(ink, &keep_start(&safe(text), style.room()));
+        let inked = |ink, text: &str| {
+            style.paint(ink, &truncate_keeping_start(&escape_for_terminal(text), style.room()))
+        };
         match line {
             Line::Row(row) => {
                 writeln!(out, "{}", join(&shown.iter().map(|index| cell(&row[*index])).collect::<Vec<_>>()))?

@@ -19,7 +19,7 @@ const MAX_REMEMBERED_MODULES: usize = 4096;
 #[derive(Default)]
 pub struct Cache {
     /// Whether to cache a binary from its first request on, instead of its second.
-    pub keeps_all: bool,
+    pub keeps_all_binaries: bool,
     /// Least recently used first.
     loaded: VecDeque<(Module, Binary)>,
     /// The modules that have been requested at least once.
@@ -32,7 +32,7 @@ impl Cache {
         if self.requested.len() >= MAX_REMEMBERED_MODULES {
             self.requested.clear();
         }
-        self.keeps_all || !self.requested.insert(module.clone())
+        self.keeps_all_binaries || !self.requested.insert(module.clone())
     }
 
     pub fn take(&mut self, module: &Module) -> Option<Binary> {

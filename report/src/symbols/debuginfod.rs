@@ -245,11 +245,11 @@ impl Debuginfod {
             Err(Failure::OverLimit(format!(
                 "has a file of over {most_bytes} bytes (DEBUGINFOD_MAXSIZE sets that)"
             )))
-        } else if let Some(seconds) = overdue(started, most_time) {
+        } else if let Some(seconds) = exceeded_limit_seconds(started, most_time) {
             Err(Failure::OverLimit(format!(
                 "took over {seconds} s for a file (DEBUGINFOD_MAXTIME sets that)"
             )))
-        } else if let Some(seconds) = overdue(last_progress, timeout) {
+        } else if let Some(seconds) = exceeded_limit_seconds(last_progress, timeout) {
             Err(Failure::Transient(format!("stalled for {seconds} s (DEBUGINFOD_TIMEOUT sets that)")))
         } else {
             Ok(())
@@ -258,7 +258,7 @@ impl Debuginfod {
 }
 
 /// Returns the limit in seconds, if more time than that has elapsed.
-fn overdue(since: Instant, limit: Option<Duration>) -> Option<u64> {
+fn exceeded_limit_seconds(since: Instant, limit: Option<Duration>) -> Option<u64> {
     limit.filter(|limit| since.elapsed() > *limit).map(|limit| limit.as_secs())
 }
 

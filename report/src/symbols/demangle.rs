@@ -28,7 +28,7 @@ pub fn demangle(name: &[u8]) -> String {
         // cpp_demangle would take a C function called `f` for the type `float`.
         Err(_) => name.starts_with("_Z") && write_cpp(name, &mut out).is_some(),
     };
-    if written || out.0.len() >= NAME_BYTES / 2 { out.0 } else { bounded(name) }
+    if written || out.0.len() >= NAME_BYTES / 2 { out.0 } else { truncate_for_recording(name) }
 }
 
 fn write_cpp(name: &str, out: &mut Bounded) -> Option<()> {
@@ -66,7 +66,7 @@ fn without_clone_suffixes(name: &str) -> &str {
 }
 
 /// Truncates `text` to the length that a recording can hold.
-pub fn bounded(text: &str) -> String {
+pub fn truncate_for_recording(text: &str) -> String {
     let mut out = Bounded(String::new());
     let _ = fmt::Write::write_str(&mut out, text);
     out.0

@@ -68,7 +68,7 @@ pub struct DebugInfo<'a> {
 pub struct LookupState<'a> {
     scopes: Scopes<'a>,
     /// How many addresses the DWARF did not cover.
-    pub uncovered: usize,
+    pub uncovered_addresses: usize,
     /// The first problem that was met, as a message for the user.
     pub problem: Option<String>,
 }
@@ -176,7 +176,7 @@ impl<'a> DebugInfo<'a> {
             lookups.problem.get_or_insert(format!("some of its DWARF is damaged ({error})"));
             source_frames.clear();
         }
-        lookups.uncovered += usize::from(source_frames.is_empty());
+        lookups.uncovered_addresses += usize::from(source_frames.is_empty());
         source_frames.reverse();
         source_frames
     }

@@ -83,7 +83,7 @@ impl Binary {
             // Look for damaged DWARF only if over a tenth of the addresses were not covered, because the check reads
             // every unit again. A few addresses without DWARF are usual, as in start-up code.
             if parsed.lookups.problem.is_none()
-                && std::mem::take(&mut parsed.lookups.uncovered) > 1 + request.offsets.len() / 10
+                && std::mem::take(&mut parsed.lookups.uncovered_addresses) > 1 + request.offsets.len() / 10
             {
                 parsed.lookups.problem = parsed.dwarf.as_ref().and_then(DebugInfo::find_damage);
             }
@@ -110,11 +110,11 @@ impl<'a> Parsed<'a> {
 
         let mut lookups = LookupState::default();
         let dwarf = debug.or(binary).filter(|file| file.source == NameSource::Dwarf).and_then(|file| {
-            let supplement = search.supplement(file, container.as_deref()).transpose();
+            let supplement = search.supplementary_debug_file(file, container.as_deref()).transpose();
             let binary_paths = vec![path_of(&module.path), file.path.clone()];
             let (search, container) = (search.clone(), container.clone());
             let find_split =
-                Box::new(move |paths: &[PathBuf]| search.split_files(paths, container.as_deref()));
+                Box::new(move |paths: &[PathBuf]| search.split_dwarf_files(paths, container.as_deref()));
             let loaded = supplement.and_then(|supplement| {
                 DebugInfo::new(file, supplement.map(keep), binary_paths, find_split, storage)
             });
@@ -215,5 +215,5 @@ fn mini_debug_info(binary: &ElfFile) -> Option<ElfFile> {
     let mut out = std::io::Cursor::new(&mut buffer[..]);
     lzma_rs::xz_decompress(&mut compressed, &mut out).ok()?;
     let size = out.position() as usize;
-    ElfFile::held(buffer[..size].into(), PathBuf::new()).ok()
+    ElfFile::from_memory(buffer[..size].into(), PathBuf::new()).ok()
 }

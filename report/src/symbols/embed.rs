@@ -6,7 +6,7 @@ use precord_format::{
     limits,
 };
 
-use super::demangle::bounded;
+use super::demangle::truncate_for_recording;
 
 /// A new chunk starts once the strings take this many bytes. The rest of the chunk is reserved for the last address,
 /// whose chain of inlined calls may have many long names.
@@ -69,7 +69,7 @@ impl Embedder {
             let mut id = |text: &str| {
                 self.ids.get(text).copied().unwrap_or_else(|| {
                     let id = StringId(names.strings.len() as u32);
-                    names.strings.push(bounded(text));
+                    names.strings.push(truncate_for_recording(text));
                     self.bytes += text.len().min(limits::NAME_BYTES);
                     self.ids.insert(text.into(), id);
                     id
@@ -98,8 +98,8 @@ impl Embedder {
             let has_unnamed_address = names.addresses.iter().any(|address| address.locations.is_empty());
             names.source = source;
             names.problem = has_unnamed_address.then_some(problem);
-            names.origin = bounded(origin);
-            names.detail = bounded(detail);
+            names.origin = truncate_for_recording(origin);
+            names.detail = truncate_for_recording(detail);
         }
         self.chunks
     }
@@ -119,7 +119,12 @@ fn empty(module: ModuleId) -> Names {
 }
 
 /// Records that names were looked for, and why there are none.
-pub fn nameless(module: ModuleId, offsets: &[FileOffset], problem: NameProblem, detail: &str) -> Vec<Names> {
+pub fn chunks_without_names(
+    module: ModuleId,
+    offsets: &[FileOffset],
+    problem: NameProblem,
+    detail: &str,
+) -> Vec<Names> {
     let mut embedder = Embedder::new(module);
     for offset in offsets {
         embedder.add(*offset, None, &[]);

@@ -42,7 +42,7 @@ impl ElfFile {
     }
 
     /// For an ELF image that is already in memory, such as the vDSO.
-    pub fn held(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
+    pub fn from_memory(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
         Self::new(Bytes::InMemory(bytes), path)
     }
 

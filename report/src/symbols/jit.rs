@@ -6,8 +6,8 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use precord_elf::{JitFiles, NameRequest};
 use precord_format::{FileOffset, NameProblem, NameSource, Names, Symbol, Timestamp, limits};
 
-use super::demangle::bounded;
-use super::embed::{Embedder, Link, nameless};
+use super::demangle::truncate_for_recording;
+use super::embed::{Embedder, Link, chunks_without_names};
 use super::jit_lines::LineReader;
 
 /// The limit on the earlier spans that are kept for one address. The oldest are dropped first.
@@ -55,7 +55,8 @@ impl<'a> History<'a> {
             .zip(&mut self.spans[first..])
             .take_while(|(offset, _)| offset.0 - start < size)
         {
-            let (name, line) = (bounded(&String::from_utf8_lossy(name)), line_at(offset.0 - start));
+            let (name, line) =
+                (truncate_for_recording(&String::from_utf8_lossy(name)), line_at(offset.0 - start));
             if spans.last().is_some_and(|last| last.name == name && last.line == line) {
                 continue;
             }
@@ -182,7 +183,7 @@ pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
     let source = match (&files.dump, &files.map) {
         (Some(_), _) => NameSource::JitDump,
         (None, Some(_)) => NameSource::PerfMap,
-        (None, None) => return nameless(request.id, &request.offsets, NameProblem::NoJitMap, ""),
+        (None, None) => return chunks_without_names(request.id, &request.offsets, NameProblem::NoJitMap, ""),
     };
     let mut embedder = Embedder::new(request.id);
     for ((offset, by_dump), by_map) in request.offsets.iter().zip(by_dump.spans).zip(by_map.spans) {

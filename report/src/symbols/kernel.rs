@@ -6,7 +6,7 @@ use precord_elf::NameRequest;
 use precord_format::{FileOffset, ModuleKind, NameProblem, NameSource, Names, Symbol};
 
 use super::demangle::demangle;
-use super::embed::{Embedder, Link, nameless};
+use super::embed::{Embedder, Link, chunks_without_names};
 use super::symtab::preference;
 
 const KALLSYMS: &str = "/proc/kallsyms";
@@ -93,7 +93,7 @@ impl KernelSymbols {
         let module = &request.module;
         let is_core = module.kind == ModuleKind::Kernel;
         if self.core.start == 0 || module.base == 0 {
-            return nameless(request.id, &request.offsets, NameProblem::KernelRestricted, "");
+            return chunks_without_names(request.id, &request.offsets, NameProblem::KernelRestricted, "");
         }
         let module_name = if is_core { "".into() } else { String::from_utf8_lossy(&module.path) };
         // KASLR may have moved the kernel since the recording, so use its current base. Modules are looked up only for

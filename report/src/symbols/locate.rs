@@ -68,7 +68,7 @@ impl Search {
     }
 
     /// The files of any name in the user's debug directories that have this build id.
-    fn indexed<'a>(&'a self, id: &'a BuildId) -> impl Iterator<Item = PathBuf> {
+    fn indexed_files_with_build_id<'a>(&'a self, id: &'a BuildId) -> impl Iterator<Item = PathBuf> {
         // The iterator is lazy, so the directories are not walked if the caller finds its file elsewhere first.
         let index =
             std::iter::once_with(|| self.index.get_or_init(|| index_by_build_id(&self.debug_directories)))
@@ -89,7 +89,11 @@ impl Search {
             .iter()
             .flat_map(|cache| ["/elf", "/vdso"].map(|name| by_build_id(cache, id, name)));
         let mut problem = NameProblem::Missing;
-        for candidate in at_recorded_path.chain(in_symfs_top_level).chain(cached).chain(self.indexed(id)) {
+        for candidate in at_recorded_path
+            .chain(in_symfs_top_level)
+            .chain(cached)
+            .chain(self.indexed_files_with_build_id(id))
+        {
             match ElfFile::open(&candidate) {
                 Ok(file) if !file.has_build_id(id) => problem = NameProblem::Changed,
                 Ok(file) if has_code(&file) => return Ok(file),
@@ -139,7 +143,9 @@ impl Search {
             (None, Some((_, checksum))) => crc32fast::hash(file.bytes()) == checksum,
             (None, None) => false,
         };
-        let candidates = candidates.into_iter().chain(module.build_id.iter().flat_map(|id| self.indexed(id)));
+        let candidates = candidates
+            .into_iter()
+            .chain(module.build_id.iter().flat_map(|id| self.indexed_files_with_build_id(id)));
         let mut best: Option<ElfFile> = None;
         for file in candidates.filter_map(|path| ElfFile::open(&path).ok()).filter(matches_module) {
             if file.source == NameSource::Dwarf {
@@ -156,7 +162,7 @@ impl Search {
 
     /// Finds the supplementary file of `debug`, into which the dwz tool moved the DWARF that several debug files share.
     /// Returns `None` if `debug` refers to no such file.
-    pub(super) fn supplement(
+    pub(super) fn supplementary_debug_file(
         &self,
         debug: &ElfFile,
         container_root: Option<&Path>,
@@ -179,7 +185,7 @@ impl Search {
             .roots(container_root)
             .map(beside)
             .chain(by_id)
-            .chain(self.indexed(&id))
+            .chain(self.indexed_files_with_build_id(&id))
             .filter_map(|path| ElfFile::open(&path).ok());
         Some(
             files
@@ -191,7 +197,7 @@ impl Search {
 
     /// The paths to try for a split DWARF file (`.dwo` or `.dwp`): each of `paths` under each root, then their file
     /// names in the user's debug directories. The caller must check that a file matches.
-    pub(super) fn split_files(&self, paths: &[PathBuf], container_root: Option<&Path>) -> Vec<PathBuf> {
+    pub(super) fn split_dwarf_files(&self, paths: &[PathBuf], container_root: Option<&Path>) -> Vec<PathBuf> {
         let at_recorded_paths =
             paths.iter().flat_map(|path| self.roots(container_root).map(|root| under(root, path)));
         let names = paths.iter().filter_map(|path| path.file_name());

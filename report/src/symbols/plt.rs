@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::ElfAddress;
-use super::demangle::{bounded, demangle};
+use super::demangle::{demangle, truncate_for_recording};
 use super::symtab::SymbolTable;
 
 enum Callee<'a> {
@@ -53,7 +53,7 @@ impl<'a> Plt<'a> {
                 Callee::Indirect(resolver) => symbols.find(ElfAddress(*resolver))?.name,
             };
             let range = section.start + stub.start as u64..section.start.saturating_add(stub.end as u64);
-            Some((range, bounded(&format!("{}@plt", demangle(name)))))
+            Some((range, truncate_for_recording(&format!("{}@plt", demangle(name)))))
         });
         // Any other address is taken to be in the lazy-binding code, which all stubs run on their first call.
         Some(named.unwrap_or_else(|| (section.clone(), "[plt]".into())))

@@ -11,7 +11,7 @@ use precord_format::{Module, ModuleKind, NameProblem, NameSource, Names};
 
 use super::cache::Cache;
 use super::elf::{Binary, Files};
-use super::embed::nameless;
+use super::embed::chunks_without_names;
 use super::file::ElfFile;
 use super::kernel::{BPF_PROGRAM, KernelSymbols, name_bpf_program};
 use super::locate::{Search, path_of};
@@ -43,7 +43,7 @@ impl Symbolizer {
     /// Caches each binary from its first request on, instead of its second. This suits a recording that is still
     /// growing, whose binaries are requested repeatedly.
     pub fn keeping_binaries_loaded(mut self) -> Self {
-        self.cache.keeps_all = true;
+        self.cache.keeps_all_binaries = true;
         self
     }
 
@@ -189,7 +189,7 @@ impl<'a> Job<'a> {
     fn without_names(&self, Failure { problem, detail }: Failure) -> Vec<Names> {
         match self.existing_source {
             Some(_) => Vec::new(),
-            None => nameless(self.request.id, &self.request.offsets, problem, &detail),
+            None => chunks_without_names(self.request.id, &self.request.offsets, problem, &detail),
         }
     }
 
@@ -199,7 +199,9 @@ impl<'a> Job<'a> {
             Contents::File(file) => {
                 self.recorded_file(file).or_else(|failure| search.binary(module).map_err(|_| failure))
             }
-            Contents::Image(image) => ElfFile::held(image.clone(), path_of(&module.path)).map_err(unreadable),
+            Contents::Image(image) => {
+                ElfFile::from_memory(image.clone(), path_of(&module.path)).map_err(unreadable)
+            }
             Contents::Unavailable(problem) if !matches!(module.kind, ModuleKind::File | ModuleKind::Vdso) => {
                 return Err(Failure::from(*problem));
             }

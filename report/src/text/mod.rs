@@ -26,20 +26,20 @@ pub enum Fit {
 }
 
 /// Control characters, those that reorder or break lines, and those that XML forbids.
-pub fn is_harmful(character: char) -> bool {
+pub fn needs_escaping(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// Spells out harmful characters, as `\n` or `\x1b`.
-pub fn safe(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_harmful) {
+pub fn escape_for_terminal(text: &str) -> Cow<'_, str> {
+    if !text.contains(needs_escaping) {
         return text.into();
     }
     let spelled = |character: char| match character {
         '\n' | '\r' | '\t' => character.escape_default().to_string(),
-        '\0'..='\u{ff}' if is_harmful(character) => format!("\\x{:02x}", character as u32),
-        _ if is_harmful(character) => character.escape_unicode().to_string(),
+        '\0'..='\u{ff}' if needs_escaping(character) => format!("\\x{:02x}", character as u32),
+        _ if needs_escaping(character) => character.escape_unicode().to_string(),
         _ => character.into(),
     };
     text.chars().map(spelled).collect()
@@ -59,7 +59,7 @@ fn fitting(characters: impl Iterator<Item = char>, columns: usize) -> usize {
     characters.take_while(fits).map(char::len_utf8).sum()
 }
 
-pub fn keep_start(text: &str, columns: usize) -> Cow<'_, str> {
+pub fn truncate_keeping_start(text: &str, columns: usize) -> Cow<'_, str> {
     match columns {
         _ if width(text) <= columns => text.into(),
         0 => "".into(),
@@ -67,7 +67,7 @@ pub fn keep_start(text: &str, columns: usize) -> Cow<'_, str> {
     }
 }
 
-pub fn keep_end(text: &str, columns: usize) -> Cow<'_, str> {
+pub fn truncate_keeping_end(text: &str, columns: usize) -> Cow<'_, str> {
     match columns {
         _ if width(text) <= columns => text.into(),
         0 => "".into(),
@@ -88,7 +88,7 @@ pub fn wrap(text: &str, columns: usize) -> Vec<String> {
 }
 
 /// Quotes a word for a shell, if it needs quoting.
-pub fn shell_word(word: &str) -> Cow<'_, str> {
+pub fn quote_for_shell(word: &str) -> Cow<'_, str> {
     let is_plain = |character: char| character.is_alphanumeric() || "%+,-./:=@_".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {
         word.into()
@@ -120,12 +120,15 @@ mod tests {
 
     #[test]
     fn harmful_characters_are_spelled_out_and_others_left() {
-        assert_eq!(safe("a\x1b[2J\n\u{9b}\u{202e}日本<b>"), "a\\x1b[2J\\n\\x9b\\u{202e}日本<b>");
+        assert_eq!(
+            escape_for_terminal("a\x1b[2J\n\u{9b}\u{202e}日本<b>"),
+            "a\\x1b[2J\\n\\x9b\\u{202e}日本<b>"
+        );
     }
 
     #[test]
     fn wide_characters_count_double() {
-        assert_eq!(keep_start("日本語です", 6), "日本…");
-        assert_eq!(keep_end("日本語です", 7), "…語です");
+        assert_eq!(truncate_keeping_start("日本語です", 6), "日本…");
+        assert_eq!(truncate_keeping_end("日本語です", 7), "…語です");
     }
 }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::{keep_start, width};
+use super::{truncate_keeping_start, width};
 
 pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
     if width(name) <= columns {
@@ -29,7 +29,7 @@ pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
             return last.into();
         }
     }
-    keep_start(last.trim_start_matches("…::"), columns).into_owned().into()
+    truncate_keeping_start(last.trim_start_matches("…::"), columns).into_owned().into()
 }
 
 /// A function's scopes and name alone, as someone would type it.

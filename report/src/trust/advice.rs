@@ -53,7 +53,7 @@ impl<'a> Adviser<'a> {
 
     /// Advice on a truncated stack. `outermost` is the binary of the last frame that was found.
     /// The cause is worded to follow "because".
-    pub fn on_cut(&self, end: StackEnd, outermost: Option<BinaryId>) -> Advice {
+    pub fn on_cut_stack(&self, end: StackEnd, outermost: Option<BinaryId>) -> Advice {
         let recording =
             self.profile.recordings.get(outermost.map_or(0, |binary| self.profile[binary].recording));
         let stack_bytes =
@@ -99,7 +99,7 @@ impl<'a> Adviser<'a> {
     fn was_built_without_tables(&self, binary: BinaryId) -> bool {
         let origin = self.origin(binary);
         // The flag in `BUILD_WITH_TABLES` is for C and C++. Rust and Go make unwind tables anyway.
-        origin.is_users_own() && origin.language == Language::Unknown && !origin.mostly_has_tables()
+        origin.is_users_own() && origin.language == Language::Unknown && !origin.mostly_has_unwind_tables()
     }
 
     pub fn on_frame_pointer_steps(&self, binary: BinaryId) -> Advice {

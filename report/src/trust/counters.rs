@@ -31,7 +31,7 @@ pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64
     const MOST_THREADS: usize = 20;
     /// The kernel discards unfinished periods as it tunes their length, up to about this many.
     const DISCARDED_PERIODS: usize = 4;
-    let kept = tally.whole(measure);
+    let kept = tally.unfiltered_weight(measure);
     let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
     // When sampling by frequency, the kernel starts at a period of 1. A burst of such samples can fill a ring buffer,
     // yet represents almost no events. The number of lost samples would then overstate the loss, so the share is capped

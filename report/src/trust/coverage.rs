@@ -20,7 +20,7 @@ fn nanoseconds(value: f64) -> String {
 /// The note on CPU time that the scheduler accounted for while the events were not counting.
 pub fn unwatched(recording: &Recording) -> Option<Note> {
     let (cpu, unwatched) = recording.cpu_time().zip(recording.unwatched_cpu_time())?;
-    let share = 100.0 * unwatched as f64 / cpu.both() as f64;
+    let share = 100.0 * unwatched as f64 / cpu.user_plus_kernel_ns() as f64;
     let text = format!(
         "{} of the CPU time ({}) was not watched: the clock stops in switches, exits and pauses, and outside the chosen tasks and CPUs",
         percent(share),
@@ -35,7 +35,7 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
         return None;
     }
     // The tally's totals are not split by recording, so the gap is usable only if there is a single recording.
-    let clock = recording.clock().filter(|_| profile.recordings.len() == 1);
+    let clock = recording.cpu_time_event().filter(|_| profile.recordings.len() == 1);
     let gap = clock.and_then(|(event, _)| Gap::of(profile, tally, event));
     let whose = if recording.is_trimmed { "whole run's " } else { "" };
     let measured = |part: f64, whole: f64, bound: &str| {
@@ -53,7 +53,7 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
             measured(gap.other, gap.counted, "Up to ")?
         }
         (Some(_), _) => return None,
-        (None, Some(cpu)) => measured(cpu.kernel_ns as f64, cpu.both() as f64, "")?,
+        (None, Some(cpu)) => measured(cpu.kernel_ns as f64, cpu.user_plus_kernel_ns() as f64, "")?,
         (None, None) => (None, format!("An unknown share of the CPU time was in {THE_KERNEL}")),
     };
     Some(Note::new(
@@ -115,7 +115,7 @@ fn was_mostly_idle(recording: &Recording) -> bool {
     let totals =
         recording.totals.as_ref().filter(|totals| totals.cpu_time.is_some() && !recording.is_trimmed);
     let on_cpu = totals.and_then(|totals| totals.events.iter().flatten().map(|total| total.enabled_ns).max());
-    let on_cpu = on_cpu.max(recording.cpu_time().map(CpuTime::both));
+    let on_cpu = on_cpu.max(recording.cpu_time().map(CpuTime::user_plus_kernel_ns));
     on_cpu
         .zip(recording.duration())
         .is_some_and(|(on_cpu, elapsed)| elapsed >= SHORTEST_NS && on_cpu < elapsed / 10)

@@ -31,7 +31,7 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     let mut notes = Vec::new();
     for end in [StackEnd::Dropped, StackEnd::Forbidden] {
         if let Some(share) = by_end.remove(&end).map(|weight| weight.percent_of(kept)) {
-            let Advice { cause, remedy } = adviser.on_cut(end, None);
+            let Advice { cause, remedy } = adviser.on_cut_stack(end, None);
             let text = format!("{} of the time is under [no stack]: {cause}", percent(share));
             notes.push(Note::new(NoteKind::NoStack, Some(share), text, remedy));
         }
@@ -58,7 +58,7 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     }
     let mut by_advice = BTreeMap::<Advice, Weight>::new();
     for ((end, binary), weight) in by_end_and_binary {
-        *by_advice.entry(adviser.on_cut(end, binary)).or_default() += weight;
+        *by_advice.entry(adviser.on_cut_stack(end, binary)).or_default() += weight;
     }
     if let Some((Advice { cause, remedy }, most)) = by_advice.into_iter().max_by_key(|(_, weight)| *weight) {
         let part = if most == all_cut { String::new() } else { percent(most.percent_of(kept)) + " " };

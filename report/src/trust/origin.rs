@@ -87,7 +87,7 @@ impl Origin {
 
     /// If most of the code has unwind tables, the compiler was asked for them. The rest is assembly, which no flag will
     /// mend.
-    pub fn mostly_has_tables(&self) -> bool {
+    pub fn mostly_has_unwind_tables(&self) -> bool {
         self.with_tables > self.without_tables
     }
 }

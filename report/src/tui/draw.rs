@@ -13,7 +13,7 @@ use crate::note::Note;
 use crate::query::as_options;
 use crate::render::sheets::title;
 use crate::text::units::{amount, count, percent};
-use crate::text::{keep_end, keep_start, safe, shorten, width, wrap};
+use crate::text::{escape_for_terminal, shorten, truncate_keeping_end, truncate_keeping_start, width, wrap};
 use crate::view::Tree;
 use crate::view::explorer::RECENT_SECONDS;
 
@@ -68,8 +68,8 @@ pub struct Geometry {
 /// Writes `text`, cut at the screen's right edge, and returns the column after it.
 pub fn put(buffer: &mut Buffer, column: usize, row: u16, text: &str, style: Style) -> usize {
     let room = usize::from(buffer.area.width).saturating_sub(column);
-    let text = safe(text);
-    let text = keep_start(&text, room);
+    let text = escape_for_terminal(text);
+    let text = truncate_keeping_start(&text, room);
     if room > 0 && row < buffer.area.height {
         buffer.set_stringn(column as u16, row, &text, room, style);
     }
@@ -132,7 +132,13 @@ impl App {
         let summary = self.summary();
         let name = self.explorer.selection().map(|selection| title(&selection)).unwrap_or_default();
         let room = usize::from(buffer.area.width).saturating_sub(width(&summary) + state.len() + 2).max(12);
-        let end = put(buffer, 0, 0, &format!("{state}{}", keep_start(&safe(&name), room)), BOLD);
+        let end = put(
+            buffer,
+            0,
+            0,
+            &format!("{state}{}", truncate_keeping_start(&escape_for_terminal(&name), room)),
+            BOLD,
+        );
         put(buffer, end + 2, 0, &summary, PLAIN);
     }
 
@@ -140,7 +146,7 @@ impl App {
     fn summary(&self) -> String {
         let Some(measure) = self.explorer.measure() else { return "waiting for the recording".into() };
         let kept = self.explorer.tally().kept(&measure);
-        let whole = self.explorer.tally().whole(&measure);
+        let whole = self.explorer.tally().unfiltered_weight(&measure);
         let share =
             if kept == whole { String::new() } else { format!(" ({})", percent(kept.percent_of(whole))) };
         let samples = if measure.has_blocked_time() {
@@ -202,9 +208,9 @@ impl App {
             Pane::Source => "a source or instructions  Esc back",
         };
         let mut lines = match &self.message {
-            Some(message) => wrap(&safe(message), columns).into_iter().take(4).collect(),
+            Some(message) => wrap(&escape_for_terminal(message), columns).into_iter().take(4).collect(),
             None if self.is_typing => {
-                vec![format!("/{}_", keep_end(&self.search, columns.saturating_sub(2)))]
+                vec![format!("/{}_", truncate_keeping_end(&self.search, columns.saturating_sub(2)))]
             }
             None if !self.search.is_empty() => {
                 vec![format!("/{}  n next  Esc clear  ? help  q quit", self.search)]
@@ -217,7 +223,7 @@ impl App {
         } else if self.pane == Pane::Source
             && let Some(name) = &self.function
         {
-            lines.insert(0, shorten(&safe(name), columns).into_owned());
+            lines.insert(0, shorten(&escape_for_terminal(name), columns).into_owned());
         }
         lines
     }
@@ -231,7 +237,7 @@ impl App {
         let share = format!("{}  ", percent(stacks.tree.branches[branch].total.percent_of(stacks.total())));
         Some(format!(
             "{share}{}",
-            shorten(&safe(&stacks.label(branch).name), columns.saturating_sub(share.len()))
+            shorten(&escape_for_terminal(&stacks.label(branch).name), columns.saturating_sub(share.len()))
         ))
     }
 }

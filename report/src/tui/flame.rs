@@ -7,7 +7,7 @@ use ratatui::prelude::{Buffer, Color, Modifier, Rect, Style};
 
 use super::items::matches;
 use crate::render::flamegraph::colour;
-use crate::text::{safe, shorten};
+use crate::text::{escape_for_terminal, shorten};
 use crate::view::Tree;
 use crate::view::stacks::{Label, Stacks};
 
@@ -172,7 +172,7 @@ impl Flame {
             } else {
                 style_of(label, search, has_colour)
             };
-            let name = label.map_or("all".into(), |label| safe(&label.name));
+            let name = label.map_or("all".into(), |label| escape_for_terminal(&label.name));
             let text =
                 format!("▏{}", if block.width > 3 { shorten(&name, block.width - 1) } else { "".into() });
             let x = area.x + block.left as u16;

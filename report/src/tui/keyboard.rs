@@ -110,8 +110,8 @@ impl App {
             (Enter | Char(' '), Pane::Threads, target) => self.pick_thread(target),
             (Left, Pane::Threads, _) => self.step = self.step.saturating_sub(1),
             (Right, Pane::Threads, _) => self.step += 1,
-            (Char('['), Pane::Threads, _) => self.pick_time(Some(self.step), None),
-            (Char(']'), Pane::Threads, _) => self.pick_time(None, Some(self.step)),
+            (Char('['), Pane::Threads, _) => self.pick_time_range(Some(self.step), None),
+            (Char(']'), Pane::Threads, _) => self.pick_time_range(None, Some(self.step)),
             _ => {}
         }
     }

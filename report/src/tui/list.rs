@@ -9,7 +9,7 @@ use super::items::{Emphasis, Item, SortBy, matches};
 use crate::render::sheets::timeline::axis;
 use crate::render::table::fitted;
 use crate::text::units::amount;
-use crate::text::{keep_end, keep_start, safe, width};
+use crate::text::{escape_for_terminal, truncate_keeping_end, truncate_keeping_start, width};
 
 /// The widths of the columns before the text. A column of width 0 is left out.
 struct Columns {
@@ -62,7 +62,7 @@ impl Columns {
         }
         line += "  ";
         if self.context > 0 {
-            let context = keep_start(cells.context, self.context);
+            let context = truncate_keeping_start(cells.context, self.context);
             let padding = " ".repeat(self.context.saturating_sub(width(&context)));
             line += &if self.is_context_numeric {
                 format!("{padding}{context} ")
@@ -75,20 +75,25 @@ impl Columns {
 
     fn line_of_item(&self, item: &Item, unit: Unit, screen_width: usize) -> String {
         match item.emphasis {
-            Emphasis::Note => return safe(&item.text).into_owned(),
-            Emphasis::NoteKeepingEnd => return keep_end(&safe(&item.text), screen_width).into_owned(),
+            Emphasis::Note => return escape_for_terminal(&item.text).into_owned(),
+            Emphasis::NoteKeepingEnd => {
+                return truncate_keeping_end(&escape_for_terminal(&item.text), screen_width).into_owned();
+            }
             Emphasis::None | Emphasis::Bold => {}
         }
         let share = |share: Option<f64>| share.map(|share| format!("{share:.2}%")).unwrap_or_default();
         let cost = item.amount.filter(|cost| *cost > 0).map(|cost| amount(cost, unit)).unwrap_or_default();
         let room = screen_width.saturating_sub(self.text_start());
-        let indent = keep_end(&item.indent, room / 2);
-        let text = format!("{indent}{}", fitted(&safe(&item.text), item.fit(), room - width(&indent)));
+        let indent = truncate_keeping_end(&item.indent, room / 2);
+        let text = format!(
+            "{indent}{}",
+            fitted(&escape_for_terminal(&item.text), item.fit(), room - width(&indent))
+        );
         self.line(Cells {
             own: &share(item.own),
             total: &share(item.total),
             amount: &cost,
-            context: &safe(&item.context),
+            context: &escape_for_terminal(&item.context),
             text: &text,
         })
     }

@@ -23,7 +23,7 @@ impl App {
             MouseEventKind::Drag(_) => {
                 if let Some(start) = self.drag_start {
                     self.step = self.step_at(column).unwrap_or(0);
-                    self.pick_time(Some(start.min(self.step)), Some(start.max(self.step)));
+                    self.pick_time_range(Some(start.min(self.step)), Some(start.max(self.step)));
                 }
             }
             MouseEventKind::Up(_) => self.drag_start = None,

@@ -8,7 +8,7 @@ use regex::Regex;
 
 use crate::query::Transforms;
 use crate::render::flamegraph::Picture;
-use crate::text::shell_word;
+use crate::text::quote_for_shell;
 use crate::view::explorer::Explorer;
 
 /// Writes the flame graph to the first unused `flame-N.svg`, and returns the command that would draw the same graph.
@@ -36,8 +36,9 @@ pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<
     file.flush()?;
 
     let recordings = explorer.profile().recordings.iter();
-    let mut words: Vec<_> = recordings.map(|recording| shell_word(&recording.name).into_owned()).collect();
-    words.extend(query.filter.events.iter().map(|event| format!("--event {}", shell_word(event))));
+    let mut words: Vec<_> =
+        recordings.map(|recording| quote_for_shell(&recording.name).into_owned()).collect();
+    words.extend(query.filter.events.iter().map(|event| format!("--event {}", quote_for_shell(event))));
     words.extend(answer.selection.as_options());
     Ok(format!("preport {} --flamegraph {}", words.join(" "), path.display()))
 }

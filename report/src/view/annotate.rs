@@ -8,7 +8,7 @@ use precord_format::{FileOffset, StackId, Symbol};
 use super::Answer;
 use crate::Error;
 use crate::profile::{AddressId, BinaryId, Profile, TextId};
-use crate::query::lookup::{functions_called, not_in_samples};
+use crate::query::lookup::{functions_named, not_in_samples};
 use crate::query::{Measure, Query, Selection, Tally, Weight};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,7 +76,7 @@ impl Annotation {
         name: &str,
     ) -> Result<Self, Error> {
         let profile = selection.profile;
-        let names = functions_called(profile, name)?;
+        let names = functions_named(profile, name)?;
         let is_wanted: Vec<_> =
             profile.functions.iter().map(|function| names.binary_search(&function.name).is_ok()).collect();
         let is_there =

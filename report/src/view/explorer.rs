@@ -78,7 +78,7 @@ impl Explorer {
         let step = profile.duration().map_or(SECOND, |duration| round_interval(duration, STEPS));
         let mut explorer = Self::new(Source::Finished(Box::new(profile)), query, step);
         explorer.add_new_samples()?;
-        explorer.picks.measure = explorer.tally().first_sampled(&explorer.select()?.measures);
+        explorer.picks.measure = explorer.tally().index_of_first_sampled(&explorer.select()?.measures);
         Ok(explorer)
     }
 

@@ -29,7 +29,7 @@ impl Query {
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&[Key::TID])?;
         size::check(tally.kept(&measure).samples, MOST_SAMPLES, "samples for the Firefox Profiler")?;
-        size::check_copies(&selection, &tally, &measure)?;
+        size::check_frame_copy_limit(&selection, &tally, &measure)?;
         Ok(Answer::new(selection, tally, ()))
     }
 

@@ -226,7 +226,7 @@ fn describe<'a>(adviser: &Adviser<'a>, id: BinaryId, counts: Counts) -> BinaryIn
         add(ProblemKind::CallersReadLater, counts.read_later, Advice { cause, remedy: String::new() });
     }
     for (end, samples) in counts.cut {
-        add(ProblemKind::CutStacks, samples, adviser.on_cut(end, Some(id)));
+        add(ProblemKind::CutStacks, samples, adviser.on_cut_stack(end, Some(id)));
     }
     BinaryInfo { binary, samples: counts.own, problems }
 }

@@ -9,7 +9,7 @@ use super::tree::Visit;
 use super::{Answer, Tree};
 use crate::Error;
 use crate::profile::Profile;
-use crate::query::lookup::{functions_called, not_in_samples};
+use crate::query::lookup::{functions_named, not_in_samples};
 use crate::query::{Query, Weight};
 
 pub struct Neighbours {
@@ -32,7 +32,7 @@ impl Query {
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&Shape::MERGED.keys())?;
         let names =
-            functions_called(profile, function)?.into_iter().map(|name| profile[name].clone()).collect();
+            functions_named(profile, function)?.into_iter().map(|name| profile[name].clone()).collect();
         let neighbours = Neighbours::of(&Stacks::new(&selection, &tally, &measure, Shape::MERGED), names);
         if neighbours.total.samples == 0 {
             return Err(not_in_samples(profile, function));

@@ -13,7 +13,7 @@ pub fn check(amount: u64, limit: u64, what: &'static str) -> Result<(), Error> {
 
 /// In a tree that is split by a tally's groups, such as threads, each group gets a copy of the frames that it shares
 /// with other groups. Fails if there would be more than `MOST_ADDED_FRAMES` copies.
-pub fn check_copies(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
+pub fn check_frame_copy_limit(selection: &Selection, tally: &Tally, measure: &Measure) -> Result<(), Error> {
     if tally.groups().len() < 2 {
         return Ok(());
     }

@@ -14,7 +14,7 @@ use crate::query::{Entry, Group, Key, Measure, NO_STACK, Query, Selection, Split
 pub const TRUNCATED: &str = "[truncated]";
 
 /// The placeholder name for a stack's missing frames. `None` if the stack is complete.
-pub fn missing_part(profile: &Profile, stack: StackId) -> Option<&'static str> {
+pub fn missing_frames_label(profile: &Profile, stack: StackId) -> Option<&'static str> {
     profile.node(stack).map_or(Some(NO_STACK), |node| (node.end != StackEnd::Root).then_some(TRUNCATED))
 }
 
@@ -119,7 +119,7 @@ impl Query {
             return Err(Error::NothingToDraw { notes: answer.notes });
         }
         if self.transforms.is_reversed {
-            answer.view = answer.view.reversed(answer.view.thinnest_drawn())?;
+            answer.view = answer.view.reversed(answer.view.min_drawn_period())?;
         }
         answer.tally = answer.tally.with_unsampled(&answer.selection);
         answer.view.add_unsampled(&answer.tally, &answer.selection.measures[0]);
@@ -130,7 +130,7 @@ impl Query {
 pub(super) fn answer_with_stacks(mut selection: Selection, shape: Shape) -> Result<Answer<Stacks>, Error> {
     let measure = selection.keep_one_measure()?;
     let tally = selection.tally(&shape.keys())?;
-    size::check_copies(&selection, &tally, &measure)?;
+    size::check_frame_copy_limit(&selection, &tally, &measure)?;
     let stacks = Stacks::new(&selection, &tally, &measure, shape);
     Ok(Answer::new(selection, tally, stacks))
 }
@@ -196,7 +196,7 @@ impl Stacks {
     }
 
     /// The least period that a branch needs to be drawn in a flame graph.
-    pub fn thinnest_drawn(&self) -> u64 {
+    pub fn min_drawn_period(&self) -> u64 {
         /// The share of the graph's width that is about a tenth of a pixel.
         const SHARE: f64 = 1e-4;
         ((self.total().period as f64 * SHARE) as u64).max(1)

@@ -59,7 +59,7 @@ impl Difference {
     }
 
     /// Whether the change is statistically significant: its confidence interval excludes zero.
-    pub fn is_sure(&self) -> bool {
+    pub fn is_significant(&self) -> bool {
         self.low > 0.0 || self.high < 0.0
     }
 }
@@ -190,7 +190,9 @@ mod tests {
                 random.record(&profile(), &[999.0], runs, run_noise),
                 random.record(new, new_rates, runs, run_noise),
             );
-            (0..new.len()).filter(|row| compare(&before[*row], &after[*row], new.len()).is_sure()).collect()
+            (0..new.len())
+                .filter(|row| compare(&before[*row], &after[*row], new.len()).is_significant())
+                .collect()
         };
         (0..200).map(trial).collect()
     }

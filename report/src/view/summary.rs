@@ -28,12 +28,12 @@ impl Query {
     ) -> Result<Option<Answer<'a, Summary>>, Error> {
         let selection = self.select(profile)?;
         let tally = selection.tally(&[])?.with_unsampled(&selection);
-        let Some(first) = selection.measures.get(tally.first_sampled(&selection.measures)) else {
+        let Some(first) = selection.measures.get(tally.index_of_first_sampled(&selection.measures)) else {
             return Ok(None);
         };
         let sampled = selection.measures.iter().filter(|measure| !measure.has_blocked_time());
         let summary = Summary {
-            samples: sampled.map(|measure| tally.whole(measure).samples).sum(),
+            samples: sampled.map(|measure| tally.unfiltered_weight(measure).samples).sum(),
             lost_samples: lost_samples(profile),
             complete_stacks_percent: complete_stacks_percent(profile, &tally, first),
             functions: busiest_functions(&selection, &tally, first, most_functions),
@@ -43,7 +43,7 @@ impl Query {
 }
 
 fn complete_stacks_percent(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<f64> {
-    let all = tally.whole(measure).samples;
+    let all = tally.unfiltered_weight(measure).samples;
     if all == 0 || measure.has_blocked_time() {
         return None;
     }
@@ -60,7 +60,7 @@ fn busiest_functions(
     if most == 0 {
         return Vec::new();
     }
-    let mut whole = tally.whole(measure);
+    let mut whole = tally.unfiltered_weight(measure);
     whole += tally.unsampled_weight(measure);
     let table = Table::new(selection, tally, measure, &[Key::SYM], Order::OwnAlone);
     let rows = table.rows().filter(|row| row.own.period > 0).take(most);

@@ -207,7 +207,7 @@ fn grow_tree(
     for entry in tally.entries_of(measure) {
         let top = builder.tree.child(Tree::ROOT, entry.group);
         let state = if measure.blocked_time == Some(entry.event) { State::Waiting } else { State::Running };
-        let stack = selection.charged(entry.stack, state);
+        let stack = selection.stack_charged_for_self_cost(entry.stack, state);
         let mut branch = if labels.picks.is_empty() {
             top
         } else if order == Order::OwnAlone {

@@ -147,7 +147,7 @@ impl ThreadRow {
         self.members.push(task);
 
         let is_recorded =
-            |event: Option<EventId>| event.is_some_and(|event| recording.opened(event).is_some());
+            |event: Option<EventId>| event.is_some_and(|event| recording.event_as_opened(event).is_some());
         if is_recorded(clocks.cpu_time) {
             self.running = Some(0);
         }
@@ -185,7 +185,7 @@ impl RowSums {
         }
         if selection.measures.first().is_some_and(|first| first.includes(entry.event)) {
             add_period(self.by_member.entry(group.thread()).or_default());
-            if let Some(at) = selection.innermost(selection.charged(entry.stack, state)) {
+            if let Some(at) = selection.innermost(selection.stack_charged_for_self_cost(entry.stack, state)) {
                 add_period(self.by_function.entry(selection.profile.function_at(at).name).or_default());
             }
         }

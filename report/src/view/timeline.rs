@@ -107,7 +107,7 @@ impl Timeline {
             Ok(selection.profile.scan(selection.blocks.clone(), |samples| {
                 for sample in samples.iter().filter(|sample| measure.includes(sample.event)) {
                     let Some(period) = selection.kept_period(sample) else { continue };
-                    let sample = selection.kept_part(sample, period);
+                    let sample = selection.clip_to_time_filter(sample, period);
                     add(Activity {
                         thread: sample.task,
                         time: sample.time.0,

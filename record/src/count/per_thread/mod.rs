@@ -23,7 +23,7 @@ use precord_format::Pid;
 
 use self::remainder::Root;
 pub use self::strategy::{Counters, ExitReport, RootId, Strategy};
-use self::thread::{ThreadCounts, of_counted_events};
+use self::thread::{ThreadCounts, mask_events_without_counter};
 pub use self::with_exit_reports::WithExitReports;
 pub use self::without_exit_reports::WithoutExitReports;
 use super::switches::SwitchCounts;
@@ -197,7 +197,7 @@ impl<C: Counters> PerThreadCounts<C> {
             if is_unmeasured && !is_last {
                 continue;
             }
-            node.state.is_missed |= is_unmeasured;
+            node.state.is_never_measured |= is_unmeasured;
             let has_exited = node.has_exited();
             let Some(counts) = node.state.take_new_counts(&self.events, has_exited) else { continue };
             let (key, name) = if breakdown == Breakdown::Thread {
@@ -214,8 +214,8 @@ impl<C: Counters> PerThreadCounts<C> {
             rows.push(Row { key, name: String::from_utf8_lossy(name).into_owned(), cpus: 0, counts });
         }
         if let Some(unattributed) = unattributed {
-            let mut counts = of_counted_events(&unattributed, &self.events);
-            SwitchCounts::default().put_into(&mut counts, &self.events);
+            let mut counts = mask_events_without_counter(&unattributed, &self.events);
+            SwitchCounts::default().fill_in_counts(&mut counts, &self.events);
             rows.push(Row { key: RowKey::Unattributed, name: String::new(), cpus: 0, counts });
         }
         self.forget_finished_threads();

@@ -62,7 +62,7 @@ fn thread(tid: u32) -> Thread {
 fn events() -> Vec<CountedEvent> {
     let groups = Catalog::under("/nonexistent".as_ref()).parse("page-faults").unwrap();
     let spec = &groups[0].members[0];
-    vec![CountedEvent::new(spec, 0, Method::Counter, Probed::everywhere(spec.attr()))]
+    vec![CountedEvent::new(spec, 0, Method::Counter, Probed::on_every_cpu(spec.attr()))]
 }
 
 /// Simulates the kernel: it sends records and advances counters.
@@ -95,7 +95,7 @@ impl Run {
     }
 
     fn send(&mut self, tid: u32, body: Body) {
-        self.0.handle(&Record::made_up(Timestamp(0), thread(tid), body));
+        self.0.handle(&Record::synthetic(Timestamp(0), thread(tid), body));
     }
 
     /// A child of `ROOT` works for a while before we hear of its birth.

@@ -21,7 +21,7 @@ pub struct ThreadCounts {
     /// It has exited, and no more will become known.
     pub is_final: bool,
     /// Nothing has measured it, so its counts are missing rather than zero.
-    pub is_missed: bool,
+    pub is_never_measured: bool,
     /// The kernel detached its counters, and the thread kept running uncounted.
     pub is_detached: bool,
 }
@@ -37,7 +37,7 @@ impl ThreadCounts {
             shown: vec![RawCount::default(); events],
             switches: SwitchCounts::default(),
             is_final: false,
-            is_missed: false,
+            is_never_measured: false,
             is_detached: false,
         }
     }
@@ -63,8 +63,12 @@ impl ThreadCounts {
         if has_exited && was_shown && !has_new_counts && !self.is_detached {
             return None;
         }
-        let mut counts = if self.is_missed { vec![None; new.len()] } else { of_counted_events(&new, events) };
-        std::mem::take(&mut self.switches).put_into(&mut counts, events);
+        let mut counts = if self.is_never_measured {
+            vec![None; new.len()]
+        } else {
+            mask_events_without_counter(&new, events)
+        };
+        std::mem::take(&mut self.switches).fill_in_counts(&mut counts, events);
         if self.is_detached {
             for count in counts.iter_mut().flatten() {
                 *count = count.as_partial();
@@ -90,7 +94,7 @@ pub fn is_unmeasured(thread: &ThreadNode<ThreadCounts>, counters: &dyn Counters)
 }
 
 /// The same counts, with `None` for the events that have no counter.
-pub fn of_counted_events(counts: &[RawCount], events: &[CountedEvent]) -> Vec<Option<RawCount>> {
+pub fn mask_events_without_counter(counts: &[RawCount], events: &[CountedEvent]) -> Vec<Option<RawCount>> {
     counts
         .iter()
         .zip(events)

@@ -44,7 +44,7 @@ impl Received {
             }
             Counted::TimeOnCpu(cpu) => {
                 for (sum, event) in self.sums.iter_mut().zip(events) {
-                    if event.only_on().is_none() || event.probed.on(cpu).is_some() {
+                    if event.limited_to_core_types().is_none() || event.probed.on(cpu).is_some() {
                         sum.enabled += report.count.running;
                     }
                 }

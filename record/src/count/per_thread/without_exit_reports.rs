@@ -21,7 +21,7 @@ impl Strategy for WithoutExitReports {
         finalize(thread, counters);
         if !thread.state.is_root {
             // It may have exited before its counters could be opened.
-            thread.state.is_missed = !thread.state.has_counts();
+            thread.state.is_never_measured = !thread.state.has_counts();
             if let Some(root) = thread.state.root {
                 self.roots_with_exited_descendants.insert(root);
             }

@@ -50,7 +50,7 @@ pub struct Attrs {
     pub clock: Option<(EventId, ClockPlan)>,
     pub run_timer: Option<RunTimer>,
     /// Whether reading an event tells how many of its records were lost.
-    pub counts_losses: bool,
+    pub kernel_counts_losses: bool,
     /// Messages to print at the start, each about a departure from the usual way of sampling.
     pub remarks: Vec<String>,
     /// Warnings that are stored in the recording, for every report to show.
@@ -64,12 +64,12 @@ impl Attrs {
         self.groups.iter().flatten()
     }
 
-    pub fn guard_plan(&self) -> SwapGuardPlan {
+    pub fn swap_guard_plan(&self) -> SwapGuardPlan {
         SwapGuardPlan::for_events(self.members().map(|member| (&member.spec, &member.probed)))
     }
 
     /// An estimate of how many samples all events together take each second on one busy CPU.
-    pub fn samples_a_second(&self) -> f64 {
+    pub fn samples_per_second_per_cpu(&self) -> f64 {
         /// The assumed occurrences per second of an event that has a fixed period and is not a clock.
         const BURST_HZ: f64 = 1e6;
         let per_second = self.events.iter().map(|event| match (event.rate, event.unit) {
@@ -145,12 +145,12 @@ impl Builder<'_> {
 
     fn add_run_timer(&mut self) {
         let hardware: Vec<_> = self.attrs.members().filter(|member| member.spec.is_hardware()).collect();
-        let is_confined =
-            self.target.are_cpus_chosen || hardware.iter().any(|member| member.probed.only_on.is_some());
+        let is_confined = self.target.are_cpus_chosen
+            || hardware.iter().any(|member| member.probed.limited_to_core_types.is_some());
         let may_be_scaled =
-            self.target.is_of_tasks() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
+            self.target.is_watched_per_task() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
         if may_be_scaled || self.attrs.clock.is_some() {
-            let is_by_cpu = is_confined || !self.target.is_of_tasks();
+            let is_by_cpu = is_confined || !self.target.is_watched_per_task();
             self.attrs.run_timer = Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
         }
     }

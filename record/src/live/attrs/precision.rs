@@ -11,7 +11,11 @@ const HIGHEST: u8 = 3;
 const FOR_DATA_ADDRESSES: u8 = 2;
 
 /// The `precise_ip` to try first. The probe lowers it if need be, unless the user gave the level.
-pub fn to_ask_for(spec: &EventSpec, processor: Processor, wants_data_addresses: bool) -> Result<u8, Refusal> {
+pub fn initial_precise_ip(
+    spec: &EventSpec,
+    processor: Processor,
+    wants_data_addresses: bool,
+) -> Result<u8, Refusal> {
     // Software events accept any precision, and it means nothing.
     if !spec.is_hardware() {
         return Ok(0);
@@ -30,7 +34,7 @@ pub fn to_ask_for(spec: &EventSpec, processor: Processor, wants_data_addresses: 
     })
 }
 
-pub fn no_data_addresses(event: &str, processor: Processor) -> String {
+pub fn remark_on_no_data_addresses(event: &str, processor: Processor) -> String {
     let others = match processor {
         Processor::Intel | Processor::OlderIntel => "-e mem-loads or -e page-faults",
         Processor::Amd => "-e page-faults, or -e cycles with sudo",

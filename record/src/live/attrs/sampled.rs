@@ -71,7 +71,7 @@ impl Builder<'_> {
         let AttrPurpose::Samples(event) = member.source else { return false };
         let Some(plan) = ClockPlan::new(attr, highest_rate()) else { return false };
         for (turn, attr) in plan.turns.into_iter().enumerate() {
-            let (probed, clock_role) = (Probed::everywhere(attr), Some(ClockRole::Turn(turn)));
+            let (probed, clock_role) = (Probed::on_every_cpu(attr), Some(ClockRole::Turn(turn)));
             self.attrs.groups.push(vec![Member { probed, clock_role, ..member.clone() }]);
         }
         self.attrs.clock = Some((event, plan));
@@ -121,7 +121,9 @@ impl Builder<'_> {
                 return Ok(attr);
             }
         }
-        attr.set_precise_ip(precision::to_ask_for(spec, self.processor, self.options.data_addresses)?.into());
+        attr.set_precise_ip(
+            precision::initial_precise_ip(spec, self.processor, self.options.data_addresses)?.into(),
+        );
         if self.options.data_addresses {
             fields |= abi::PERF_SAMPLE_ADDR;
         }
@@ -149,7 +151,7 @@ impl Builder<'_> {
             && (!spec.is_hardware()
                 || precision > 0 && self.processor.may_give_data_address(spec.encoding()));
         if self.options.data_addresses && is_sampled && !has_data_addresses {
-            self.attrs.remarks.push(precision::no_data_addresses(&name, self.processor));
+            self.attrs.remarks.push(precision::remark_on_no_data_addresses(&name, self.processor));
         }
         if spec.is_hardware() && spec.modifiers.precision.is_some() && is_sampled && precision == 0 {
             self.attrs
@@ -163,7 +165,7 @@ impl Builder<'_> {
         let kind = if spec.unit() == Unit::Nanoseconds { EventKind::CpuTime } else { EventKind::Counter };
         self.attrs.events.push(Event {
             generic_name,
-            core_type: probed.only_on.clone(),
+            core_type: probed.limited_to_core_types.clone(),
             precision,
             user: attr.exclude_user() == 0,
             kernel: attr.exclude_kernel() == 0,

@@ -19,7 +19,7 @@ impl Builder<'_> {
         };
         self.attrs.groups.push(vec![Member {
             spec,
-            probed: Probed::everywhere(attr),
+            probed: Probed::on_every_cpu(attr),
             source: AttrPurpose::Tasks,
             ring,
             clock_role: None,
@@ -32,7 +32,7 @@ impl Builder<'_> {
         ask_for_task_records(&mut attr);
         attr.set_mmap2(1);
         // Under -t, threads that start later are not sampled, but their mapping records are still needed.
-        attr.set_inherit(self.target.is_of_tasks().into());
+        attr.set_inherit(self.target.is_watched_per_task().into());
 
         // Kernel symbols came with Linux 5.1, build ids with 5.12, and counts of losses with 6.0.
         attr.set_ksymbol(1);
@@ -44,8 +44,8 @@ impl Builder<'_> {
             attr.set_build_id(0);
         }
         attr.read_format |= u64::from(abi::PERF_FORMAT_LOST);
-        self.attrs.counts_losses = opens(&attr);
-        if self.attrs.counts_losses {
+        self.attrs.kernel_counts_losses = opens(&attr);
+        if self.attrs.kernel_counts_losses {
             self.read_format = attr.read_format;
         }
         attr.read_format = self.read_format;

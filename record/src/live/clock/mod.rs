@@ -159,7 +159,7 @@ impl Clock {
         let now = system::now();
         for cpu in self.by_cpu.values_mut() {
             let current = cpu.turns.current();
-            if cpu.turns.is_over(cpu.events[0].len() + self.threads.living_children()) {
+            if cpu.turns.is_turn_over(cpu.events[0].len() + self.threads.living_new_thread_count()) {
                 // Enable the next event before disabling the current one, so that no time goes unsampled.
                 cpu.set_enabled(1 - current, true);
                 cpu.turns.change(system::now());
@@ -187,7 +187,7 @@ impl Clock {
             }
         }
         attr.sample_period = self.fast_period.current();
-        for parent in self.threads.take_parents_in_need() {
+        for parent in self.threads.take_parents_needing_fast_clock() {
             // If the kernel refuses, the report still shows how much time has no samples.
             if let Some(clock) = self.open_fast_clock(&attr, parent, rings) {
                 let opened = system::now();

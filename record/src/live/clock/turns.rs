@@ -40,7 +40,7 @@ impl Turns {
         is_current == (time >= self.since)
     }
 
-    pub fn is_over(&self, threads: usize) -> bool {
+    pub fn is_turn_over(&self, threads: usize) -> bool {
         threads <= MOST_THREADS && self.samples >= self.length * threads.div_ceil(2)
     }
 
@@ -76,7 +76,7 @@ mod tests {
     fn turns_get_longer_with_the_number_of_threads() {
         let length_for = |threads| {
             let mut turns = Turns::new(fastrand::Rng::with_seed(1));
-            (1..100_000).find(|_| turns.accepts(0, Timestamp(1)) && turns.is_over(threads))
+            (1..100_000).find(|_| turns.accepts(0, Timestamp(1)) && turns.is_turn_over(threads))
         };
         let short = length_for(1).unwrap();
         assert!(SAMPLES.contains(&short));

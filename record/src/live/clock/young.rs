@@ -70,8 +70,8 @@ impl YoungThreads {
     }
 
     /// How many threads were born during the recording, and have not exited.
-    pub fn living_children(&self) -> usize {
-        self.threads.living_children()
+    pub fn living_new_thread_count(&self) -> usize {
+        self.threads.living_new_thread_count()
     }
 
     /// The open clock that the thread's children inherit.
@@ -156,7 +156,7 @@ impl YoungThreads {
     }
 
     /// The threads that should get a fast clock now.
-    pub fn take_parents_in_need(&mut self) -> Vec<Tid> {
+    pub fn take_parents_needing_fast_clock(&mut self) -> Vec<Tid> {
         let mut parents = std::mem::take(&mut self.parents_in_need);
         parents.sort_unstable();
         parents.dedup();
@@ -225,9 +225,9 @@ mod tests {
 
     #[test]
     fn only_a_parent_of_short_lived_threads_gets_a_fast_clock() {
-        assert_eq!(after_children_of_age(5).take_parents_in_need(), [PARENT]);
-        assert_eq!(after_children_of_age(YOUTH).take_parents_in_need(), []);
-        assert_eq!(with_a_fast_clock().take_parents_in_need(), []);
+        assert_eq!(after_children_of_age(5).take_parents_needing_fast_clock(), [PARENT]);
+        assert_eq!(after_children_of_age(YOUTH).take_parents_needing_fast_clock(), []);
+        assert_eq!(with_a_fast_clock().take_parents_needing_fast_clock(), []);
     }
 
     #[test]
@@ -270,6 +270,6 @@ mod tests {
         let mut threads = after_children_of_age(0);
         threads.end_round();
         threads.end_round();
-        assert_eq!((threads.threads.iter().count(), threads.living_children()), (1, 0));
+        assert_eq!((threads.threads.iter().count(), threads.living_new_thread_count()), (1, 0));
     }
 }

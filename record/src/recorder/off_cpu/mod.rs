@@ -205,13 +205,13 @@ impl OffCpu {
     }
 
     /// Copies the stacks of unfinished waits into the next segment. Call `flush` first.
-    pub fn move_to(&mut self, next: &mut Segment, earlier: &Segment) {
+    pub fn copy_wait_stacks_to(&mut self, next: &mut Segment, earlier: &Segment) {
         for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Running)) {
             tracked.stack = None;
         }
         let of_waits = self.threads.values_mut().filter_map(|tracked| tracked.stack.as_mut());
         for known in self.stacks.values_mut().chain(of_waits) {
-            known.stack = next.adopt(earlier, known.stack);
+            known.stack = next.copy_stack_from(earlier, known.stack);
         }
     }
 }

@@ -62,7 +62,7 @@ impl Tasks {
         }
         while let Some(reading) = self.expiry.maps_readings.pop_front_if(|reading| reading.ended <= now) {
             if let Some(process) = self.processes.get_mut(&reading.pid) {
-                process.space.keep_only(&reading.code, reading.began);
+                process.space.keep_only_regions_in(&reading.code, reading.began);
                 process.regions_after_pruning = process.space.len();
             }
         }
@@ -112,7 +112,7 @@ impl Tasks {
     /// container's root mounted, so it is reopened through a container that still runs.
     fn reopen_binaries_of_exited_containers(&mut self, now: Timestamp) {
         let is_running = |pid| self.processes.get(&pid).is_some_and(|process| process.living_threads > 0);
-        for (binary, map) in self.binaries.open.orphans(is_running) {
+        for (binary, map) in self.binaries.open.binaries_whose_opener_exited(is_running) {
             let mut running = self.processes.iter().filter(|(_, process)| process.living_threads > 0);
             let user = running.find_map(|(pid, process)| Some((*pid, process.space.region_of(&binary)?)));
             if let Some((pid, region)) = user {
@@ -123,7 +123,7 @@ impl Tasks {
     }
 
     /// Call it when a process has gained a region.
-    pub(super) fn prune_if_crowded(&mut self, thread: Thread) {
+    pub(super) fn prune_regions_if_too_many(&mut self, thread: Thread) {
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
         if process.space.len() < MIN_REGIONS_TO_PRUNE.max(2 * process.regions_after_pruning)
             || self.expiry.maps_readings.iter().any(|reading| reading.pid == thread.pid)

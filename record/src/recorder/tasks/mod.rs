@@ -82,7 +82,7 @@ pub struct ThreadContext<'a> {
 }
 
 impl ThreadContext<'_> {
-    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair`. `gaps` is `Tasks::gaps`.
+    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`. `gaps` is `Tasks::gaps`.
     pub fn may_need_repair(&self, gaps: u32, address: Option<u64>) -> bool {
         self.state.gaps_seen != gaps
             || self.process.gaps_seen != gaps
@@ -275,7 +275,7 @@ impl Tasks {
         }
         process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
         self.steps += process.space.len() as u64;
-        self.prune_if_crowded(thread);
+        self.prune_regions_if_too_many(thread);
     }
 
     /// Roughly the bytes in use. This is slow: it visits all processes and binaries.
@@ -302,14 +302,20 @@ impl Tasks {
         self.threads.values().filter(|state| !state.has_exited).map(|state| state.task.tid)
     }
 
-    /// Notes that task records were lost. `repair` then checks each task against /proc before its next sample.
-    pub fn note_gap(&mut self) {
+    /// Notes that task records were lost. `repair_from_proc` then checks each task against /proc before its next sample.
+    pub fn note_lost_task_records(&mut self) {
         self.gaps += 1;
     }
 
     /// Call this before a sample is unwound. It reads from /proc the mappings and names whose records were lost or
     /// never sent.
-    pub fn repair(&mut self, thread: Thread, address: Option<u64>, now: Timestamp, segment: &mut Segment) {
+    pub fn repair_from_proc(
+        &mut self,
+        thread: Thread,
+        address: Option<u64>,
+        now: Timestamp,
+        segment: &mut Segment,
+    ) {
         let gaps = self.gaps;
         let ThreadContext { state, process, .. } = self.get(thread, now);
         let may_have_lost_rename = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;

@@ -13,7 +13,7 @@ use precord_format::{Rate, StackId, TaskId, Unit};
 use serde_json::{Value as Json, json};
 
 use self::tables::{CATEGORIES, Tables};
-use super::json::harmless;
+use super::json::escape_json_for_terminal;
 use super::sheets::shown_command;
 use crate::profile::Thread;
 use crate::query::{Measure, Selection, State};
@@ -45,7 +45,7 @@ fn write_columns<Row>(out: &mut dyn Write, rows: &[Row], columns: &[Column<Row>]
 }
 
 /// Writes a table as a member of a JSON object, with a comma after it. The columns must hold no recorded text, because
-/// they do not pass through `harmless`.
+/// they do not pass through `escape_json_for_terminal`.
 fn write_table<Row>(
     out: &mut dyn Write,
     name: &str,
@@ -66,20 +66,25 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
     let (selection, measure) = (&answer.selection, answer.measure());
     let profile = selection.profile;
     let mut tracks = BTreeMap::<TaskId, Vec<Sample>>::new();
-    selection.each_in_order(|sample| {
+    selection.for_each_kept_sample(|sample| {
         let is_running = State::of(sample) == State::Running;
         let kept = Sample { time: sample.time.0, period: sample.period, stack: sample.stack, is_running };
         tracks.entry(sample.task).or_default().push(kept);
         Ok(())
     })?;
-    write!(out, "{{\"meta\":{},\"libs\":[", harmless(&meta(selection, measure).to_string()))?;
+    write!(out, "{{\"meta\":{},\"libs\":[", escape_json_for_terminal(&meta(selection, measure).to_string()))?;
     for (number, binary) in profile.binaries.iter().enumerate() {
         let (name, path) = (&*profile[binary.name], String::from_utf8_lossy(&binary.module.path));
         let id = binary.module.build_id.as_ref().map(ToString::to_string);
         let library = json!({
             "name": name, "debugName": name, "path": path, "debugPath": path, "arch": null, "breakpadId": "", "codeId": id,
         });
-        write!(out, "{}{}", if number > 0 { "," } else { "" }, harmless(&library.to_string()))?;
+        write!(
+            out,
+            "{}{}",
+            if number > 0 { "," } else { "" },
+            escape_json_for_terminal(&library.to_string())
+        )?;
     }
     write!(out, "],\"threads\":[")?;
     let mut main_threads = HashMap::<_, Vec<&Thread>>::default();
@@ -105,7 +110,7 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
         write_samples(out, &samples, &tables, measure)?;
         tables.write(out)?;
         // The thread's other members and its closing brace. `[1..]` drops the opening brace, which is already written.
-        write!(out, "{}", &harmless(&about_thread(selection, task, main).to_string())[1..])?;
+        write!(out, "{}", &escape_json_for_terminal(&about_thread(selection, task, main).to_string())[1..])?;
     }
     writeln!(out, "]}}")
 }

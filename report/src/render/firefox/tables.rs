@@ -9,8 +9,8 @@ use serde_json::{Value as Json, json};
 use super::write_table;
 use crate::profile::{AddressId, BinaryId, TextId};
 use crate::query::Selection;
-use crate::render::json::harmless;
-use crate::view::stacks::missing_part;
+use crate::render::json::escape_json_for_terminal;
+use crate::view::stacks::missing_frames_label;
 
 /// Each category's name and colour. A frame refers to a category by its index in this array.
 pub const CATEGORIES: [(&str, &str); 4] =
@@ -125,7 +125,7 @@ impl<'a> Tables<'a> {
             match (profile.node(outer), self.row_by_stack[outer.0 as usize]) {
                 (Some(_), Some(row)) => break row,
                 (Some(node), None) => path.push((std::mem::replace(&mut outer, node.parent), node.address)),
-                (None, _) => break missing_part(profile, stack).map(|text| self.add_remark(text)),
+                (None, _) => break missing_frames_label(profile, stack).map(|text| self.add_remark(text)),
             }
         };
         for (id, address) in path.into_iter().rev() {
@@ -137,7 +137,8 @@ impl<'a> Tables<'a> {
 
     /// The row of the innermost frame of a stack that has been added.
     pub fn row_of(&self, stack: StackId) -> Option<u32> {
-        let of_empty_stack = || self.remarks.get(missing_part(self.selection.profile, stack)?).copied();
+        let of_empty_stack =
+            || self.remarks.get(missing_frames_label(self.selection.profile, stack)?).copied();
         self.row_by_stack[stack.0 as usize].unwrap_or_else(of_empty_stack)
     }
 
@@ -245,7 +246,12 @@ impl<'a> Tables<'a> {
                 Text::Recorded(id) => &self.selection.profile[id],
                 Text::Remark(text) => text,
             };
-            write!(out, "{}{}", if index > 0 { "," } else { "" }, harmless(&json!(text).to_string()))?;
+            write!(
+                out,
+                "{}{}",
+                if index > 0 { "," } else { "" },
+                escape_json_for_terminal(&json!(text).to_string())
+            )?;
         }
         write!(out, "],")
     }

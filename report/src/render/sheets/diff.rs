@@ -21,7 +21,7 @@ fn title(answer: &Answer<Diff>) -> String {
         [only] => only.name.clone(),
         all => format!("{} recordings", all.len()),
     };
-    let (old, new) = answer.selection.profile.recordings.split_at(answer.view.old_recordings());
+    let (old, new) = answer.selection.profile.recordings.split_at(answer.view.old_recording_count());
     format!("{} → {}", name(old), name(new))
 }
 
@@ -75,7 +75,7 @@ pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
     let new = amount(difference.new.round() as u64, measure.unit);
     let pale =
         (200.0 - 130.0 * difference.change().abs() / difference.old.max(difference.new).max(1.0)) as u8;
-    let (verdict, colour) = if !difference.is_sure() {
+    let (verdict, colour) = if !difference.is_significant() {
         (", within noise", (215, 215, 215))
     } else if difference.change() > 0.0 {
         ("", (255, pale, pale))
@@ -120,7 +120,7 @@ pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
             as_change(low),
             as_change(high),
             Value::Percent(share(row)),
-            Value::Flag(row.difference.is_sure()),
+            Value::Flag(row.difference.is_significant()),
         ]);
         Line::Row(values)
     };
@@ -133,7 +133,7 @@ pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
             lines.push(Line::Remark(format!("… {} more", count(rest.len() as u64))));
         }
     };
-    let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_sure()));
+    let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_significant()));
     add_part(if sure.is_empty() { "No row has surely changed" } else { "Changed" }, sure, layout);
     if !unsure.is_empty() {
         add_part("Within noise", unsure, Layout { room: layout.room.map(|_| UNSURE_ROWS), ..layout });

@@ -42,7 +42,7 @@ pub fn total_json(total: &Total) -> Json {
         "event": name, "old_period": whole(difference.old), "new_period": whole(difference.new),
         "old_unsampled": whole(unsampled.old), "new_unsampled": whole(unsampled.new),
         "change": whole(difference.change()), "change_low": whole(difference.low), "change_high": whole(difference.high),
-        "significant": difference.is_sure(),
+        "significant": difference.is_significant(),
     })
 }
 

@@ -8,7 +8,7 @@ use crate::profile::Recording;
 use crate::query::{Measure, Selection, Tally};
 use crate::render::{Document, Sheet};
 use crate::text::units::{amount, count, percent};
-use crate::text::{keep_start, shell_word};
+use crate::text::{quote_for_shell, truncate_keeping_start};
 use crate::view::Answer;
 
 /// The two lines above a picture.
@@ -31,7 +31,7 @@ pub fn shown_command(selection: &Selection, recording: &Recording) -> String {
 fn describe_run(recording: &Recording, run: Option<&Run>) -> String {
     let Some(run) = run else { return recording.name.clone() };
     let words: Vec<_> =
-        run.command.iter().map(|word| shell_word(&String::from_utf8_lossy(word)).into_owned()).collect();
+        run.command.iter().map(|word| quote_for_shell(&String::from_utf8_lossy(word)).into_owned()).collect();
     match (&run.target[..], words.join(" ")) {
         ("", command) if command.is_empty() => recording.name.clone(),
         ("", command) => command,
@@ -61,7 +61,7 @@ pub fn title(selection: &Selection) -> String {
 }
 
 fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
-    let (whole, kept) = (tally.whole(measure), tally.kept(measure));
+    let (whole, kept) = (tally.unfiltered_weight(measure), tally.kept(measure));
     let rate = if selection.profile.recordings.len() == 1 {
         rate_of(measure.rate, measure.unit)
     } else {
@@ -76,7 +76,7 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     if let unsampled @ 1.. = tally.unsampled_weight(measure).period {
         summary += &format!(", and {} without samples", amount(unsampled, measure.unit));
     }
-    if selection.is_narrowed() {
+    if selection.has_sample_filter() {
         summary += &format!(
             "; the filters keep {} ({})",
             percent(kept.percent_of(whole)),
@@ -96,7 +96,7 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
         heading.push(format!("with {filters}"));
     }
     let event = |measure: &Measure| {
-        let (whole, kept) = (tally.whole(measure), tally.kept(measure));
+        let (whole, kept) = (tally.unfiltered_weight(measure), tally.kept(measure));
         let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "events" };
         json!({
             "name": measure.name, "unit": unit, "samples": whole.samples, "period": whole.period,
@@ -118,7 +118,8 @@ pub fn caption<View>(answer: &Answer<View>) -> Caption {
     let Answer { selection, tally, notes, .. } = answer;
     let filters = selection.as_options();
     let room = if filters.is_empty() { 75 } else { 45 };
-    let mut words = vec![format!("{}: {}", keep_start(&title(selection), room), answer.measure().name)];
+    let mut words =
+        vec![format!("{}: {}", truncate_keeping_start(&title(selection), room), answer.measure().name)];
     words.extend(filters);
     let mut clauses = vec![summary(selection, tally, answer.measure())];
     clauses.extend(notes.iter().map(Note::brief));

@@ -47,7 +47,7 @@ impl Layout {
 
     /// The weight that counts as 100%.
     pub fn whole(&self, tally: &Tally, measure: &Measure) -> Weight {
-        let mut whole = if self.is_relative { tally.kept(measure) } else { tally.whole(measure) };
+        let mut whole = if self.is_relative { tally.kept(measure) } else { tally.unfiltered_weight(measure) };
         whole += tally.unsampled_weight(measure);
         whole
     }

@@ -139,9 +139,9 @@ fn limits(table: &Table, room: Option<usize>) -> Limits {
     }
 }
 
-/// The remark on rows that are not shown. `tells_how` adds the option that shows them.
-pub fn left_out(number: usize, what: &str, share: f64, tells_how: bool) -> Line {
-    let how = if tells_how { " (--top 0 shows all)" } else { "" };
+/// The remark on rows that are not shown. `tells_how_to_see_more` adds the option that shows them.
+pub fn left_out(number: usize, what: &str, share: f64, tells_how_to_see_more: bool) -> Line {
+    let how = if tells_how_to_see_more { " (--top 0 shows all)" } else { "" };
     Line::Remark(format!(
         "… {} more {what}{}, {}{how}",
         count(number as u64),

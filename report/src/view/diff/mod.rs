@@ -93,7 +93,7 @@ impl Query {
             is_normalized,
             elapsed: totals.elapsed(),
             total: totals.of(&measure),
-            cpu_time: totals.cpu_time_beside(&measure),
+            cpu_time: totals.cpu_time_for_user_only_counter(&measure),
             other_totals: others.map(|other| totals.of(&other)).collect(),
             rows,
             sides,
@@ -111,7 +111,7 @@ impl Diff {
     }
 
     /// How many of the profile's recordings, from the first, are the old side.
-    pub fn old_recordings(&self) -> usize {
+    pub fn old_recording_count(&self) -> usize {
         self.sides.old
     }
 }
@@ -162,7 +162,7 @@ impl Sides {
         // A filter may leave a recording without samples, which is a valid difference. An empty recording is an error
         // if there is no filter, or when normalizing, which divides by the recording's total.
         if let Some(empty) = sums.iter().position(|sum| *sum == 0.0)
-            && (is_normalized || !selection.is_narrowed())
+            && (is_normalized || !selection.has_sample_filter())
         {
             return Err(Error::NothingToCompare {
                 recording: selection.profile.recordings[empty].name.clone(),
@@ -216,7 +216,7 @@ impl Sides {
             });
         }
         rows.sort_by(|DiffRow { difference: a, .. }, DiffRow { difference: b, .. }| {
-            b.is_sure().cmp(&a.is_sure()).then(b.change().abs().total_cmp(&a.change().abs()))
+            b.is_significant().cmp(&a.is_significant()).then(b.change().abs().total_cmp(&a.change().abs()))
         });
         rows
     }

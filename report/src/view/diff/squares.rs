@@ -20,7 +20,7 @@ fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
 }
 
 /// What one sample adds to the variance of a cost: its period squared, except for blocked time.
-pub fn square(profile: &Profile, event: EventId, period: u64) -> f64 {
+pub fn variance_of_sample(profile: &Profile, event: EventId, period: u64) -> f64 {
     let period = period as f64;
     period * if is_blocked_time(profile, event) { BLOCKED_PERIOD_NS } else { period }
 }
@@ -45,7 +45,7 @@ impl Squares {
                 if let Some(period) = selection.kept_period(sample)
                     && let Some(index) = tally.entry_of(selection, sample, &mut buffer)
                 {
-                    variances[index] += square(profile, sample.event, period);
+                    variances[index] += variance_of_sample(profile, sample.event, period);
                 }
             }
             Ok(())
@@ -54,7 +54,7 @@ impl Squares {
         // The variance of blocked time is proportional to the period, so compute it from each entry's period instead.
         for (variance, entry) in variances.iter_mut().zip(&tally.entries) {
             if is_blocked_time(profile, entry.event) {
-                *variance = square(profile, entry.event, entry.weight.period);
+                *variance = variance_of_sample(profile, entry.event, entry.weight.period);
             }
         }
         let variance_per_unit = variances.iter().sum::<f64>().max(1.0) / (1u64 << 60) as f64;

@@ -28,7 +28,7 @@ impl Answer<'_, Diff> {
         selection.prepare_to_share();
         let shape = Shape { split: selection.transforms.split, tells_inlined_apart: false };
         let tally = selection.tally(&[shape.keys(), vec![Key::FILE]].concat())?;
-        size::check_copies(&selection, &tally, self.measure())?;
+        size::check_frame_copy_limit(&selection, &tally, self.measure())?;
         DiffStacks::new(&selection, &tally, self.measure(), shape, &self.view.sides)
     }
 }

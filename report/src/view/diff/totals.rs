@@ -2,7 +2,7 @@
 
 use precord_format::{EventId, EventKind, Unit};
 
-use super::squares::square;
+use super::squares::variance_of_sample;
 use crate::Error;
 use crate::note::{Note, NoteKind};
 use crate::profile::Recording;
@@ -40,7 +40,7 @@ pub struct Totals<'a> {
     recordings: &'a [Recording],
     /// How many of the recordings, from the first, are the old side.
     pub(super) old: usize,
-    is_narrowed: bool,
+    has_sample_filter: bool,
     /// What the filters kept, by recording and then by event.
     kept: Vec<Vec<Cost>>,
 }
@@ -54,12 +54,20 @@ impl<'a> Totals<'a> {
             for sample in &*samples {
                 if let Some(period) = selection.kept_period(sample) {
                     let cost = &mut kept[profile[sample.task].recording][sample.event.0 as usize];
-                    *cost += Cost { sum: period as f64, variance: square(profile, sample.event, period) };
+                    *cost += Cost {
+                        sum: period as f64,
+                        variance: variance_of_sample(profile, sample.event, period),
+                    };
                 }
             }
             Ok(())
         })?;
-        Ok(Self { recordings: &profile.recordings, old, is_narrowed: selection.is_narrowed(), kept })
+        Ok(Self {
+            recordings: &profile.recordings,
+            old,
+            has_sample_filter: selection.has_sample_filter(),
+            kept,
+        })
     }
 
     /// By recording: the cost of the measure's samples that pass the filters.
@@ -148,25 +156,25 @@ impl<'a> Totals<'a> {
         // A clock keeps counting in a mode (user or kernel) that the user excluded, and on an idle CPU when whole CPUs
         // are recorded. Only a recording of tasks has `cpu_time`.
         let is_all_wanted = event.user && (event.kernel || event.kernel_refused) && totals.cpu_time.is_some();
-        let is_whole = !self.is_narrowed && !recording.is_trimmed;
+        let is_whole = !self.has_sample_filter && !recording.is_trimmed;
         (event.kind == EventKind::CpuTime && is_all_wanted && is_whole && counted > 0)
             .then(|| counted as f64 - self.kept[index][id.0 as usize].sum)
     }
 
     /// The scheduler's CPU time, if the measure is cycles and this user was not allowed to count them in the kernel.
     /// Unlike a clock, that counter stops in the kernel, so its total would not show an increase in kernel time.
-    pub fn cpu_time_beside(&self, measure: &Measure) -> Option<Total> {
+    pub fn cpu_time_for_user_only_counter(&self, measure: &Measure) -> Option<Total> {
         /// The resolution that is assumed for the scheduler's CPU time, which may be updated only at timer ticks.
         const TICK_NS: f64 = 1e6;
         let is_user_cycles = |(event, id): &(precord_format::Event, EventId)| {
             let is_cycles = event.generic_name.as_deref() == Some("cycles");
             *id == measure.event && is_cycles && event.kernel_refused
         };
-        if self.is_narrowed || !self.recordings.iter().flat_map(|one| &one.events).any(is_user_cycles) {
+        if self.has_sample_filter || !self.recordings.iter().flat_map(|one| &one.events).any(is_user_cycles) {
             return None;
         }
         let observe = |recording: &Recording| {
-            let sum = recording.cpu_time().filter(|_| !recording.is_trimmed)?.both() as f64;
+            let sum = recording.cpu_time().filter(|_| !recording.is_trimmed)?.user_plus_kernel_ns() as f64;
             Some(Observation { cost: Cost { sum, variance: sum * TICK_NS }, usual_period: TICK_NS })
         };
         let all = self.recordings.iter().map(observe).collect::<Option<Vec<_>>>()?;
