@@ -53,7 +53,7 @@ pub struct TargetOptions {
 ///
 /// clap takes the second id for the command, and the options after it for that command's arguments. So such words are
 /// turned into one more `-p` or `-t`, and the line is parsed again.
-pub fn parse_with_loose_ids<Options: clap::Parser>(
+pub fn parse_with_space_separated_ids<Options: clap::Parser>(
     target_of: fn(&Options) -> &TargetOptions,
 ) -> Result<Options, clap::Error> {
     let mut words: Vec<_> = std::env::args_os().collect();
@@ -82,7 +82,7 @@ impl TargetOptions {
     }
 
     /// Whether the target is a set of CPUs or a cgroup, rather than a command, processes or threads.
-    pub fn is_by_cpu(&self) -> bool {
+    pub fn is_cpus_or_cgroup(&self) -> bool {
         !self.is_command_the_target() && self.pid.is_empty() && self.tid.is_empty()
     }
 

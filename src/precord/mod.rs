@@ -36,7 +36,7 @@ pub const DEFAULT_FILE: &str = "precord.data";
 const TICK: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
-    cli::run(cli::target::parse_with_loose_ids(|options: &Options| &options.target), record)
+    cli::run(cli::target::parse_with_space_separated_ids(|options: &Options| &options.target), record)
 }
 
 fn record(options: Options) -> Result<u8> {

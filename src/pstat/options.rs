@@ -182,7 +182,7 @@ impl Options {
 
     /// The events that the user named, then those that other options imply.
     pub fn groups(&self, catalog: &Catalog) -> Result<Vec<Group>> {
-        let clock = if self.target.is_by_cpu() && !self.breakdown().is_by_task() {
+        let clock = if self.target.is_cpus_or_cgroup() && !self.breakdown().is_by_task() {
             "cpu-clock"
         } else {
             "task-clock"

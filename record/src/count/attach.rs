@@ -128,7 +128,10 @@ impl Attacher<'_> {
             let counters = self.open_set(scope, cpu, inheritance)?;
             Ok(RowCounters { key, counters, last: vec![None; self.events.len()] })
         };
-        if self.breakdown.is_by_cpu() || self.target.are_cpus_chosen || !self.target.is_watched_per_task() {
+        if self.breakdown.is_cpus_or_cgroup()
+            || self.target.are_cpus_chosen
+            || !self.target.is_watched_per_task()
+        {
             self.row_of_cpu.iter().map(|(&cpu, &key)| open(key, Some(cpu))).collect()
         } else {
             Ok(vec![open(RowKey::Whole, None)?])

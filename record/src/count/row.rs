@@ -21,7 +21,7 @@ impl Breakdown {
         matches!(self, Self::Thread | Self::Process)
     }
 
-    pub fn is_by_cpu(self) -> bool {
+    pub fn is_cpus_or_cgroup(self) -> bool {
         matches!(self, Self::Cpu | Self::Core | Self::Socket)
     }
 

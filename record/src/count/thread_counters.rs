@@ -1,4 +1,7 @@
 //! The kernel's counters behind the per-thread counts.
+//!
+//! A *root* is a thread that existed when counting began. *Own* counters count one thread alone, and are not inherited.
+//! An *exit report* is a record in which the kernel gives a thread's counts as it exits.
 
 use std::collections::BTreeMap;
 use std::io;

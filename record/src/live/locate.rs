@@ -20,7 +20,7 @@ use crate::unwind::UserPosition;
 
 /// How many recently seen container root directories to search for a file. A process that has exited no longer shows
 /// its root, but probably ran in one of these.
-const GUESSED_ROOTS: usize = 16;
+const MOST_RECENT_ROOTS_TO_SEARCH: usize = 16;
 
 #[derive(PartialEq)]
 struct RootId {
@@ -71,7 +71,8 @@ impl ProcLocator {
             root.clone(),
         ));
         candidates.push((task.join("exe"), root.clone()));
-        let latest = self.roots.iter().rev().filter_map(|(_, root)| root.upgrade()).take(GUESSED_ROOTS);
+        let latest =
+            self.roots.iter().rev().filter_map(|(_, root)| root.upgrade()).take(MOST_RECENT_ROOTS_TO_SEARCH);
         candidates.extend(latest.map(|root| under(&root)));
 
         let mut problem =
@@ -184,7 +185,7 @@ impl Locator for ProcLocator {
             .map(Arc::new)
     }
 
-    fn present(&self) -> Option<Timestamp> {
+    fn current_time(&self) -> Option<Timestamp> {
         Some(system::now())
     }
 
@@ -196,7 +197,7 @@ impl Locator for ProcLocator {
         procfs::name(thread.tid)
     }
 
-    fn is_busy(&self, thread: Thread) -> bool {
+    fn is_runnable(&self, thread: Thread) -> bool {
         procfs::state(thread.tid) == Some('R')
     }
 

@@ -162,7 +162,7 @@ impl Events {
 
     fn open_run_timers(&mut self, scope: Scope, context: &Context) -> Result<(), Refusal> {
         let Some(timer) = &context.attrs.run_timer else { return Ok(()) };
-        let cpus = if timer.is_by_cpu {
+        let cpus = if timer.is_cpus_or_cgroup {
             context.target.cpus.iter().copied().map(Some).collect()
         } else {
             vec![None]

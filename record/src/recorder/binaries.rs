@@ -59,7 +59,7 @@ impl Binaries {
 
     /// Whether the binary can serve another mapping without being located again.
     fn is_usable(&self, binary: &Binary, identity: &FileIdentity) -> bool {
-        let is_live = self.locator.present().is_some();
+        let is_live = self.locator.current_time().is_some();
         match binary.contents() {
             _ if !is_live => true,
             // A file that was not found before may be reachable through this process.

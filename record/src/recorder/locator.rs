@@ -23,7 +23,7 @@ pub trait Locator {
 
     /// The current time on the records' clock. It is later than the record being handled. The methods below also answer
     /// for the current time.
-    fn present(&self) -> Option<Timestamp> {
+    fn current_time(&self) -> Option<Timestamp> {
         None
     }
 
@@ -37,7 +37,7 @@ pub trait Locator {
     }
 
     /// Whether the thread is running or runnable.
-    fn is_busy(&self, _thread: Thread) -> bool {
+    fn is_runnable(&self, _thread: Thread) -> bool {
         false
     }
 

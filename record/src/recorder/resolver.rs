@@ -128,7 +128,7 @@ impl Resolver {
         };
         let sample = CutSample { frame, end, time };
         let found =
-            state.large_frames.callers_for(sample, self.present, read, || locator.is_busy(*thread))?;
+            state.large_frames.callers_for(sample, self.present, read, || locator.is_runnable(*thread))?;
         (self.stack.frames.len() + found.frames.len() <= limits::STACK_DEPTH).then_some(found)
     }
 

@@ -1,7 +1,9 @@
 //! What to watch.
 //!
-//! `resolve` turns what the user named into tasks and CPUs, or an `error`. It finds a process's `descendants`, and
-//! all else that it knows of running tasks, in `procfs`.
+//! - `resolve` turns what the user named into tasks and CPUs.
+//! - `descendants` finds a process's descendants.
+//! - `procfs` reads /proc.
+//! - `error` says why a target cannot be used.
 
 #[cfg(target_os = "linux")]
 mod descendants;

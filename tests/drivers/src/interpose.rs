@@ -47,7 +47,7 @@ fn with_started_kernel<T>(work: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     OWNER.get().and_then(|_| with_kernel(work))
 }
 
-pub fn open_real(mut call: Call) -> Result<c_int, c_int> {
+pub fn real_perf_event_open(mut call: Call) -> Result<c_int, c_int> {
     let (cpu, leader) = (call.cpu.map_or(-1, |cpu| cpu as c_int), call.leader.unwrap_or(-1));
     // SAFETY: the attr is live, and the other arguments are integers.
     let fd = unsafe {

@@ -65,7 +65,7 @@ impl Kernel {
         let leader = call.leader.and_then(|leader| self.events.get(&leader));
         let mut stand_in = Call { cpu: call.cpu.or(leader.and_then(Event::cpu)), ..call };
         let Some(initialized) = driver::init(self.machine, &call.attr, call.cpu) else {
-            return interpose::open_real(stand_in);
+            return interpose::real_perf_event_open(stand_in);
         };
         stand_in.attr.type_ = abi::PERF_TYPE_SOFTWARE;
         stand_in.attr.config = abi::PERF_COUNT_SW_CPU_CLOCK.into();
@@ -77,7 +77,7 @@ impl Kernel {
             stand_in.cpu = stand_in.cpu.or(hardware.core_type.cpu);
         }
         // Permissions are checked before the driver is asked.
-        let fd = interpose::open_real(stand_in)?;
+        let fd = interpose::real_perf_event_open(stand_in)?;
         let event = match initialized.and_then(|hardware| self.join_group(call, hardware, fd)) {
             Ok(event) => event,
             Err(errno) => {

@@ -37,7 +37,7 @@ pub struct Member {
 pub struct RunTimer {
     pub attr: perf_event_attr,
     /// Whether there is one timer for each CPU. Otherwise one timer follows each task to every CPU.
-    pub is_by_cpu: bool,
+    pub is_cpus_or_cgroup: bool,
 }
 
 #[derive(Default)]
@@ -150,8 +150,9 @@ impl Builder<'_> {
         let may_be_scaled =
             self.target.is_watched_per_task() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
         if may_be_scaled || self.attrs.clock.is_some() {
-            let is_by_cpu = is_confined || !self.target.is_watched_per_task();
-            self.attrs.run_timer = Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_by_cpu });
+            let is_cpus_or_cgroup = is_confined || !self.target.is_watched_per_task();
+            self.attrs.run_timer =
+                Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_cpus_or_cgroup });
         }
     }
 }

@@ -179,7 +179,7 @@ impl OffCpu {
                 known.position.is_some() && known.position == locator.blocked_position(tracked.thread)
             };
             tracked.stack = tracked.stack.filter(is_still_there);
-            if let Some(since) = locator.present() {
+            if let Some(since) = locator.current_time() {
                 tracked.state = State::Absent { since, flags: SampleFlags::WAITING };
             }
         }

@@ -101,7 +101,7 @@ impl Tasks {
         let first = expiry.unchecked.len().saturating_sub(CHECKS_PER_TICK);
         for task in expiry.unchecked.drain(first..) {
             if locator.has_exited(thread_of(task))
-                && let Some(present) = locator.present()
+                && let Some(present) = locator.current_time()
             {
                 expiry.vanished.push_back((present, task));
             }
@@ -131,7 +131,7 @@ impl Tasks {
             return;
         }
         let locator = &mut self.binaries.locator;
-        match (locator.present(), locator.current_maps(thread), locator.present()) {
+        match (locator.current_time(), locator.current_maps(thread), locator.current_time()) {
             (Some(began), Some(maps), Some(ended)) => {
                 let code = maps.iter().map(|map| map.start..map.start.saturating_add(map.length)).collect();
                 self.expiry.maps_readings.push_back(MapsReading { pid: thread.pid, began, ended, code });
