@@ -92,6 +92,20 @@ pub struct Names {
 }
 
 impl Names {
+    /// A chunk with no addresses, and no source of names.
+    pub fn empty(module: ModuleId) -> Self {
+        Self {
+            module,
+            source: NameSource::Nothing,
+            origin: String::new(),
+            problem: None,
+            detail: String::new(),
+            strings: Vec::new(),
+            addresses: Vec::new(),
+            locations: Vec::new(),
+        }
+    }
+
     pub fn chain(&self, address: &AddressName) -> &[Location] {
         &self.locations[address.locations.start as usize..address.locations.end as usize]
     }

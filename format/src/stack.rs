@@ -44,10 +44,6 @@ impl StackId {
     pub fn empty(end: StackEnd) -> Self {
         Self(end as u32)
     }
-
-    pub fn as_stack_end(self) -> Option<StackEnd> {
-        (self < Self::FIRST_NODE).then(|| StackEnd::from_code(self.0.into()))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

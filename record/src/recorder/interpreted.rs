@@ -34,16 +34,7 @@ impl InterpretedCode {
 
     /// Answers a request for offsets that `offset_of` gave.
     pub fn names(&self, request: &NameRequest) -> Names {
-        let mut names = Names {
-            module: request.id,
-            source: NameSource::Interpreter,
-            origin: String::new(),
-            problem: None,
-            detail: String::new(),
-            strings: Vec::new(),
-            addresses: Vec::new(),
-            locations: Vec::new(),
-        };
+        let mut names = Names { source: NameSource::Interpreter, ..Names::empty(request.id) };
         for &offset in &request.offsets {
             let SourceLine { function, file, line } = self.lines[offset.0 as usize].clone();
             let (string, location) = (names.strings.len() as u32, names.locations.len() as u32);

@@ -38,7 +38,7 @@ pub struct Embedder {
 
 impl Embedder {
     pub fn new(module: ModuleId) -> Self {
-        Self { module, chunks: vec![empty(module)], ids: HashMap::default(), bytes: 0 }
+        Self { module, chunks: vec![Names::empty(module)], ids: HashMap::default(), bytes: 0 }
     }
 
     /// The chain is outermost first, and empty for an address without a name.
@@ -56,7 +56,7 @@ impl Embedder {
     ) {
         let rows = self.chunks.last().map_or(0, |names| names.addresses.len().max(names.locations.len()));
         if self.bytes > FULL_BYTES || rows + limits::INLINE_DEPTH > limits::CHUNK_ROWS {
-            self.chunks.push(empty(self.module));
+            self.chunks.push(Names::empty(self.module));
             self.ids.clear();
             self.bytes = 0;
         }
@@ -102,19 +102,6 @@ impl Embedder {
             names.detail = truncate_for_recording(detail);
         }
         self.chunks
-    }
-}
-
-fn empty(module: ModuleId) -> Names {
-    Names {
-        module,
-        source: NameSource::Nothing,
-        origin: String::new(),
-        problem: None,
-        detail: String::new(),
-        strings: Vec::new(),
-        addresses: Vec::new(),
-        locations: Vec::new(),
     }
 }
 
