@@ -1,6 +1,6 @@
 use crate::{
-    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Module, Names, Remark, Run, Sample, StackNode,
-    Task, TaskChange, Totals,
+    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Marker, Module, Names, Remark, Run, Sample,
+    StackNode, Task, TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
@@ -33,6 +33,7 @@ pub enum Chunk {
     CounterTimes(Vec<CounterTime>),
     /// For each event, the sum of the periods of all samples, including those of dropped segments.
     SampledTotals(Vec<u64>),
+    Markers(Vec<Marker>),
 }
 
 codes! {
@@ -55,6 +56,7 @@ codes! {
         Remark = 17,
         CounterTimes = 18,
         SampledTotals = 19,
+        Markers = 20,
     }
 }
 
@@ -71,6 +73,7 @@ impl ChunkKind {
                 | Self::Remark
                 | Self::CounterTimes
                 | Self::SampledTotals
+                | Self::Markers
         )
     }
 }
@@ -96,6 +99,7 @@ impl Chunk {
             Self::Remark(_) => ChunkKind::Remark,
             Self::CounterTimes(_) => ChunkKind::CounterTimes,
             Self::SampledTotals(_) => ChunkKind::SampledTotals,
+            Self::Markers(_) => ChunkKind::Markers,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The recording file: what it holds, and how that becomes bytes. `docs/format.md` is the specification.
 //!
 //! What it holds: `ids`, `run` (command and machine), `event`, `task`, `code` (modules and frames), `stack`,
-//! `sample` with its optional `field`s, `names`, and `outcome` (losses and totals).
+//! `sample` with its optional `field`s, `names`, `marker`, and `outcome` (losses and totals).
 //!
 //! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload` and `columns`
 //! encode one chunk, and `envelope` adds its header. `writer` and `reader` handle the sequence of chunks. `version1`
@@ -21,6 +21,7 @@ mod event;
 mod field;
 mod ids;
 pub mod limits;
+mod marker;
 mod names;
 mod outcome;
 mod payload;
@@ -41,6 +42,7 @@ pub use error::Error;
 pub use event::{Event, EventKind, Rate, Unit};
 pub use field::{Field, Fields};
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
+pub use marker::Marker;
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
 pub use outcome::{CounterTime, CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
 pub use reader::{Decoder, Item, Packed, Reader};

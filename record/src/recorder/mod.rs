@@ -9,7 +9,7 @@
 //! - The `resolver` gives a stack its id, unless `chains` knows it already. `stack` assembles the frames.
 //!   `precise` checks those of a precise sample. `far_callers` finds those beyond a very large frame.
 //!   `interpreted` numbers the frames that have no address.
-//! - `off_cpu` adds up blocked time.
+//! - `off_cpu` adds up blocked time, and `markers` reads the ranges of time that the program has named.
 //! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
 
 mod address_space;
@@ -22,6 +22,7 @@ mod far_callers;
 mod interpreted;
 mod jit;
 mod locator;
+mod markers;
 mod observation;
 mod off_cpu;
 mod open_files;
@@ -46,6 +47,7 @@ use precord_format::{
 use self::binaries::Binaries;
 use self::far_callers::FarCallers;
 use self::jit::JitFinder;
+use self::markers::{MarkerFiles, is_marker_file};
 use self::off_cpu::{OffCpu, SwitchStack};
 use self::resolver::{Resolved, Resolver, StackUse};
 use self::segment::Segment;
@@ -74,6 +76,7 @@ pub struct Recorder {
     tasks: Tasks,
     resolver: Resolver,
     off_cpu: Option<OffCpu>,
+    marker_files: MarkerFiles,
     segment: Segment,
     /// The id and the end of each segment that `--keep-last` has not dropped yet.
     closed: VecDeque<(SegmentId, Timestamp)>,
@@ -95,6 +98,7 @@ impl Recorder {
             resolver: Resolver::new(settings.run.arch),
             off_cpu: settings.blocked_time.map(|wanted| OffCpu::new(wanted.event, wanted.has_stacks)),
             segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
+            marker_files: MarkerFiles::default(),
             closed: VecDeque::new(),
             writer,
             now: settings.run.start,
@@ -178,7 +182,11 @@ impl Recorder {
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {
-        self.tasks.map(thread, map, time);
+        if is_marker_file(map) {
+            self.follow_marker_file(thread, map, time);
+        } else {
+            self.tasks.map(thread, map, time);
+        }
     }
 
     pub fn map_kernel(&mut self, map: &Map, time: Timestamp) {
@@ -333,6 +341,7 @@ impl Recorder {
             }
         }
         self.flush_off_cpu();
+        self.write_markers()?;
         self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
         self.writer.write(self.segment.id, self.segment.take_chunks())?;
         if self.settings.names_at_each_flush {

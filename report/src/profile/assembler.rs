@@ -92,6 +92,7 @@ impl Assembler {
             Chunk::Names(names) => 4 * names.addresses.len() + names.locations.len(),
             Chunk::TaskChanges(rows) => rows.len(),
             Chunk::Losses(rows) => rows.len(),
+            Chunk::Markers(rows) => 2 * rows.len(),
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             _ => 0,
         };
@@ -162,6 +163,7 @@ impl Assembler {
                     times.iter().take(ids.events.len()).filter_map(renumbered).collect();
             }
             Chunk::SampledTotals(sums) => recording.sampled_totals = sums,
+            Chunk::Markers(markers) => recording.markers.extend(markers),
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Names(_) | Chunk::Samples(_) => {}

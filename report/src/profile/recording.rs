@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Mutex;
 
 use precord_format::{
-    CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Remark, Run, Timestamp, Totals,
+    CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Marker, Remark, Run, Timestamp, Totals,
 };
 
 pub struct Recording {
@@ -22,6 +22,8 @@ pub struct Recording {
     /// With the profile's event ids.
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
+    /// Their times are on the recording's clock.
+    pub markers: Vec<Marker>,
     /// Whether the file has its `End` chunk.
     pub is_finished: bool,
     /// `--keep-last` has dropped the oldest segments, so the totals cover a longer time than the samples.
@@ -52,6 +54,7 @@ impl Recording {
             sampled_totals: Vec::new(),
             losses: Vec::new(),
             remarks: Vec::new(),
+            markers: Vec::new(),
             is_finished: false,
             is_trimmed: false,
             damaged_bytes: 0,
