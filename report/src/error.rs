@@ -39,8 +39,12 @@ pub enum Error {
 pub enum NotFound {
     #[error("no function is called {0:?}{1}")]
     Function(String, Suggestion),
-    #[error("no function matches --focus {0:?}{1}")]
-    Focus(String, Suggestion),
+    #[error("no function matches {option} {pattern:?}{similar}")]
+    Match { option: &'static str, pattern: String, similar: Suggestion },
+    #[error(
+        "all the sampled code seems to be of the system or of libraries; name your binary, directory or functions with --mine REGEX"
+    )]
+    MyCode,
     #[error("no binary is called {0:?}{1}")]
     Binary(String, Suggestion),
     #[error("no thread is called {0:?}{1}")]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use precord_report::query::{Filter, Transforms};
+use precord_report::query::{Corrections, Filter, Transforms};
 use regex::Regex;
 
 use crate::cli::quantity::{self, Ids};
@@ -54,6 +54,22 @@ pub struct FilterOptions {
     /// Count the functions that match as their callers
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     hide: Vec<Regex>,
+
+    /// Count the functions that do not match as their callers
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    show: Vec<Regex>,
+
+    /// Count libraries and runtimes as the function of yours that called them
+    #[arg(long, global = true)]
+    my_code: bool,
+
+    /// --my-code, with the functions, source files and binaries that match taken as yours too
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    mine: Vec<Regex>,
+
+    /// --my-code, with the functions, source files and binaries that match taken as libraries
+    #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
+    not_mine: Vec<Regex>,
 
     /// Count inlined functions as the function that they are in
     #[arg(long, global = true)]
@@ -145,6 +161,13 @@ impl FilterOptions {
     }
 
     pub fn transforms(&self) -> anyhow::Result<Transforms> {
-        Ok(Transforms { hide: any_of(&self.hide)?, no_inline: self.no_inline, ..Transforms::default() })
+        Ok(Transforms {
+            hide: any_of(&self.hide)?,
+            show: any_of(&self.show)?,
+            my_code: self.my_code || !self.mine.is_empty() || !self.not_mine.is_empty(),
+            corrections: Corrections { mine: any_of(&self.mine)?, not_mine: any_of(&self.not_mine)? },
+            no_inline: self.no_inline,
+            ..Transforms::default()
+        })
     }
 }

@@ -16,6 +16,7 @@ const ABOUT: &str = "Shows where the time went in a recording made by precord or
 
 Examples:
   preport                           the busiest functions in precord.data
+  preport --my-code                 your functions, each with the libraries that it called
   preport --sort tid,sym            the same, thread by thread
   preport --children                by total, with everything that each function called
   preport --flamegraph flame.svg    a flame graph, for a browser

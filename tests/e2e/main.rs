@@ -34,6 +34,7 @@ mod gate;
 mod jit;
 mod launch;
 mod mishaps;
+mod my_code;
 mod observations;
 mod perf_data;
 mod processors;

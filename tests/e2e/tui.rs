@@ -56,6 +56,15 @@ impl Session {
 }
 
 #[test]
+fn m_switches_to_the_users_code_and_back() {
+    let recording = Crafted::clock().thread(100, "app").run("serve::{{closure}}", 10);
+    let mut session = Session::new(&recording, 80, 18);
+    let screen = session.press("m");
+    assert!(screen.contains("My code: nowhere/") && !screen.contains("closure"), "{screen}");
+    assert!(session.press("m").contains("serve::{{closure}}"));
+}
+
+#[test]
 fn screens() {
     let screens = [
         ("functions", ""),

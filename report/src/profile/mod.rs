@@ -4,12 +4,13 @@
 //! Both give each chunk to the `assembler`, which fills the `tables`.
 //! `texts` holds each string once, and `recording` holds what is known of each file.
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
-//! functions.
+//! functions. `closures` finds the function around each closure.
 //!
 //! A finished profile does not change. Its `samples` are too many to keep decoded, so they are read again on each scan.
 //! Everything else is in memory.
 
 mod assembler;
+mod closures;
 mod feed;
 mod loader;
 mod local_names;
@@ -75,6 +76,7 @@ pub struct Profile {
     blocks: Vec<samples::Block>,
     segments: Vec<tables::SegmentIds>,
     jit_versions: naming::JitVersions,
+    closures: closures::Closures,
 }
 
 pub struct Thread {
@@ -163,6 +165,10 @@ impl Address {
         self.locations.clone().map(LocationId)
     }
 
+    pub(crate) fn location_ids(&self) -> Range<u32> {
+        self.locations.clone()
+    }
+
     pub fn is_named(&self) -> bool {
         self.is_named
     }
@@ -188,6 +194,8 @@ pub struct Function {
     /// runs.
     pub stable_name: TextId,
     pub is_named: bool,
+    /// It is in no recorded stack, but is shown in place of its closures: see `Profile::outside_closure`.
+    pub is_stand_in: bool,
 }
 
 /// A line in a function. An address has several where functions were inlined.

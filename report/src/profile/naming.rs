@@ -24,7 +24,10 @@ impl Profile {
     fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
         let stable_name =
             crate::v8::stable_name(&self[name]).map_or(name, |stable| self.texts.intern(&stable));
-        let function = Function { binary, name, stable_name, is_named };
+        self.add_function(Function { binary, name, stable_name, is_named, is_stand_in: false })
+    }
+
+    pub(super) fn add_function(&mut self, function: Function) -> FunctionId {
         *self.lookup.functions.entry(function).or_insert_with(|| {
             self.functions.push(function);
             FunctionId(self.functions.len() as u32 - 1)
@@ -110,6 +113,7 @@ impl Profile {
                 self.locations.push(Location { function, file: None, line: 0, is_inlined: false });
             }
         }
+        self.add_stand_ins();
         // A call tree has a branch for each function at each node, inlined ones included.
         const BRANCH_BYTES: u64 = 64;
         let branches: u64 = self.nodes.iter().map(|node| self[node.address].locations.len() as u64).sum();

@@ -118,7 +118,13 @@ impl Profile {
                 is_named: false,
             }],
             nodes: (0..StackId::FIRST_NODE.0).map(root).collect(),
-            functions: vec![Function { binary: UNKNOWN_BINARY, name, stable_name: name, is_named: false }],
+            functions: vec![Function {
+                binary: UNKNOWN_BINARY,
+                name,
+                stable_name: name,
+                is_named: false,
+                is_stand_in: false,
+            }],
             locations: vec![Location { function: FunctionId(0), file: None, line: 0, is_inlined: false }],
             texts,
             excerpts: Vec::new(),
@@ -126,6 +132,7 @@ impl Profile {
             blocks: Vec::new(),
             segments: Vec::new(),
             jit_versions: Default::default(),
+            closures: Default::default(),
         }
     }
 

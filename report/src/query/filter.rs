@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
+use super::Corrections;
 use crate::text::quote_for_shell;
 use crate::text::units::seconds;
 
@@ -33,6 +34,11 @@ pub struct Filter {
 pub struct Transforms {
     /// Frames of functions that match are removed, and their cost goes to their callers.
     pub hide: Option<Regex>,
+    /// Frames of functions that do not match are removed.
+    pub show: Option<Regex>,
+    /// Stacks are cut down to the user's own functions: see `query::my_code`.
+    pub my_code: bool,
+    pub corrections: Corrections,
     /// Inlined functions count as the function that they are in.
     pub no_inline: bool,
     pub split: Split,
@@ -77,12 +83,18 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
         ("--focus", filter.focus.as_ref().map(Regex::to_string)),
         ("--ignore", filter.ignore.as_ref().map(Regex::to_string)),
         ("--hide", transforms.hide.as_ref().map(Regex::to_string)),
+        ("--show", transforms.show.as_ref().map(Regex::to_string)),
+        ("--mine", transforms.corrections.mine.as_ref().map(Regex::to_string)),
+        ("--not-mine", transforms.corrections.not_mine.as_ref().map(Regex::to_string)),
     ];
     let mut options = Vec::new();
     for (option, value) in values {
         if let Some(value) = value {
             options.push(format!("{option} {}", quote_for_shell(&value)));
         }
+    }
+    if transforms.my_code {
+        options.push("--my-code".into());
     }
     if transforms.no_inline {
         options.push("--no-inline".into());

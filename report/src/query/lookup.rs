@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::Filter;
+use super::{Filter, Selection};
 use crate::error::NotFound;
 use crate::profile::{Profile, TextId, Thread};
 use crate::text::{Suggestion, bare_name};
@@ -18,15 +18,24 @@ pub fn not_in_samples(profile: &Profile, name: &str) -> Error {
     Error::NotInSamples { function: name.into(), has_other_events: profile.events.len() > 1 }
 }
 
-pub fn similar_functions(profile: &Profile, name: &str) -> Suggestion {
-    let names = profile.functions.iter().skip(1).map(|function| &*profile[function.name]);
+/// The names of the functions that the selection can show.
+fn function_names(selection: &Selection) -> impl Iterator<Item = TextId> {
+    let functions = selection.profile.functions.iter();
+    functions
+        .filter(|function| selection.transforms.my_code || !function.is_stand_in)
+        .map(|function| function.name)
+}
+
+pub fn similar_functions(selection: &Selection, name: &str) -> Suggestion {
+    let names = function_names(selection).skip(1).map(|name| &*selection.profile[name]);
     Suggestion::new(name, names).or_hint("`preport --children` lists the functions")
 }
 
 /// The name `wanted`, if a function has exactly that name. Otherwise, the names that equal it when their scope,
 /// template arguments and parameters are ignored.
-pub fn functions_named(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, NotFound> {
-    let mut names: Vec<_> = profile.functions.iter().map(|function| function.name).collect();
+pub fn functions_named(selection: &Selection, wanted: &str) -> Result<Vec<TextId>, NotFound> {
+    let profile = selection.profile;
+    let mut names: Vec<_> = function_names(selection).collect();
     names.sort_unstable();
     names.dedup();
     if let Some(exact) = profile.texts.find(wanted).filter(|exact| names.contains(exact)) {
@@ -35,7 +44,7 @@ pub fn functions_named(profile: &Profile, wanted: &str) -> Result<Vec<TextId>, N
     let bare = bare_name(wanted);
     names.retain(|name| is_short_for(&profile[*name], wanted, &bare));
     if names.is_empty() {
-        return Err(NotFound::Function(wanted.into(), similar_functions(profile, wanted)));
+        return Err(NotFound::Function(wanted.into(), similar_functions(selection, wanted)));
     }
     Ok(names)
 }

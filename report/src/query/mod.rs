@@ -2,16 +2,20 @@
 //!
 //! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` what tells rows apart.
 //! Applied to a profile it gives a `selection`. `measure` resolves event names, and `lookup` resolves other names.
+//! `frames` gives the stacks as they are shown. `my_code` cuts them down to the code that `ownership` finds the user's.
 //! `sharing` hides what an export must not reveal. A `tally` adds up the `weight` of the selected samples by stack
 //! and `group`, and `unsampled` works out the CPU time that no sample stands for. A `value` is one cell of an answer.
 //!
 //! Each file in `view` adds to `Query` the method that answers it with that view.
 
 mod filter;
+mod frames;
 mod group;
 pub(crate) mod keys;
 pub(crate) mod lookup;
 mod measure;
+mod my_code;
+mod ownership;
 mod selection;
 mod sharing;
 mod tally;
@@ -23,9 +27,11 @@ use crate::Error;
 use crate::profile::Profile;
 
 pub use filter::{Filter, Split, Transforms, as_options};
+pub use frames::{Frame, ShownNode, ShownStack};
 pub use group::Group;
 pub use keys::{Key, NO_STACK, State, UnknownKey};
 pub use measure::Measure;
+pub use ownership::{Corrections, Ownership};
 pub use selection::Selection;
 pub use tally::{Entry, Tally};
 pub use value::Value;

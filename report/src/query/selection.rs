@@ -2,17 +2,20 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use precord_format::{Field, Sample, StackId, TaskId, Timestamp};
+use regex::Regex;
 
 use super::lookup::{
     Kept, choose_binaries, choose_comms, choose_threads, functions_named, matching, similar_functions,
 };
+use super::my_code::MyStacks;
 use super::sharing::Titles;
-use super::{Filter, Key, Measure, Query, State, Tally, Transforms, filter, round_interval};
+use super::{Filter, Key, Measure, Ownership, Query, State, Tally, Transforms, filter, round_interval};
 use crate::Error;
 use crate::error::NotFound;
-use crate::profile::{AddressId, Function, LocationId, Profile};
+use crate::profile::{Function, LocationId, Profile};
 
 #[derive(Clone)]
 pub struct Selection<'a> {
@@ -32,7 +35,10 @@ pub struct Selection<'a> {
     /// By stack, for the filters on its innermost frame.
     leaves: Kept,
     /// By function. It is empty if none is hidden.
-    hidden_functions: Vec<bool>,
+    pub(super) hidden_functions: Vec<bool>,
+    /// These two are worked out when they are first needed.
+    pub(super) ownership: Arc<OnceLock<Ownership>>,
+    pub(super) my_stacks: Arc<OnceLock<MyStacks>>,
     /// The process titles to hide. Set only by `prepare_to_share`, for pictures and exports.
     pub(super) hidden_titles: Option<Titles>,
 }
@@ -55,13 +61,12 @@ impl<'a> Selection<'a> {
             comms: choose_comms(profile, &filter.comms)?,
             stacks: Kept::All,
             leaves: Kept::All,
-            hidden_functions: transforms
-                .hide
-                .as_ref()
-                .map(|hide| matching(profile, hide))
-                .unwrap_or_default(),
+            hidden_functions: Vec::new(),
+            ownership: Arc::default(),
+            my_stacks: Arc::default(),
             hidden_titles: None,
         };
+        selection.hidden_functions = selection.choose_hidden_functions()?;
         selection.stacks = selection.choose_stacks()?;
         selection.leaves = selection.choose_leaves()?;
         Ok(selection)
@@ -74,12 +79,18 @@ impl<'a> Selection<'a> {
 
     /// Filters that leave nothing are an error, so that an empty answer is never taken for a real one.
     pub(crate) fn tally(&self, keys: &[Key]) -> Result<Tally, Error> {
+        self.check_ownership()?;
         let tally = Tally::of(self, keys)?;
         if self.has_sample_filter() && tally.entries.is_empty() {
             let last_sample = self.filter.time.is_some().then_some(tally.end);
             return Err(Error::NoSampleLeft { filters: self.as_options().join(" "), last_sample });
         }
         Ok(tally)
+    }
+
+    /// Fails if the user's code is asked for, and there is none.
+    pub(crate) fn check_ownership(&self) -> Result<(), NotFound> {
+        if self.transforms.my_code && self.ownership().is_empty() { Err(NotFound::MyCode) } else { Ok(()) }
     }
 
     /// For the views that show one measure. It is the first that the filter names, or else the first with samples.
@@ -190,35 +201,27 @@ impl<'a> Selection<'a> {
         })
     }
 
-    /// The functions that are shown for an address, outermost first.
-    pub fn locations(&self, address: AddressId) -> impl DoubleEndedIterator<Item = LocationId> {
-        let is_shown = |at: &LocationId| {
-            !self.hidden_functions.get(self.profile[*at].function.0 as usize).is_some_and(|hidden| *hidden)
-        };
-        self.locations_before_hiding(address).filter(is_shown)
+    /// By function: whether `hide` or `show` removes it. Empty if neither is set.
+    fn choose_hidden_functions(&self) -> Result<Vec<bool>, NotFound> {
+        let Self { profile, transforms, .. } = self;
+        let mut hidden = transforms.hide.as_ref().map(|hide| matching(profile, hide)).unwrap_or_default();
+        if let Some(show) = &transforms.show {
+            hidden.resize(profile.functions.len(), false);
+            for (is_hidden, is_shown) in hidden.iter_mut().zip(self.functions_matching("--show", show)?) {
+                *is_hidden |= !is_shown;
+            }
+        }
+        Ok(hidden)
     }
 
-    fn locations_before_hiding(
-        &self,
-        address: AddressId,
-    ) -> impl DoubleEndedIterator<Item = LocationId> + use<> {
-        self.profile[address].locations().take(if self.transforms.no_inline { 1 } else { usize::MAX })
-    }
-
-    /// The part of a stack that its cost is charged to. For time off the CPU, the kernel frames are dropped: they
-    /// always end in the scheduler, so it is the last user frame that distinguishes one wait from another.
-    pub(crate) fn stack_charged_for_self_cost(&self, stack: StackId, state: State) -> StackId {
-        let profile = self.profile;
-        let is_charged = |stack: &StackId| {
-            state == State::Running
-                || profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
-        };
-        let mut outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
-        outward.find(is_charged).unwrap_or(stack)
-    }
-
-    pub fn innermost(&self, stack: StackId) -> Option<LocationId> {
-        self.profile.frames(stack).find_map(|node| self.locations(node.address).next_back())
+    /// Like `matching`, but at least one function must match.
+    fn functions_matching(&self, option: &'static str, pattern: &Regex) -> Result<Vec<bool>, NotFound> {
+        let functions = matching(self.profile, pattern);
+        if !functions.contains(&true) {
+            let similar = similar_functions(self, pattern.as_str());
+            return Err(NotFound::Match { option, pattern: pattern.to_string(), similar });
+        }
+        Ok(functions)
     }
 
     fn choose_stacks(&self) -> Result<Kept, NotFound> {
@@ -228,11 +231,7 @@ impl<'a> Selection<'a> {
         }
         let mut kept = vec![true; profile.nodes.len()];
         if let Some(focus) = &filter.focus {
-            let functions = matching(profile, focus);
-            if !functions.contains(&true) {
-                return Err(NotFound::Focus(focus.to_string(), similar_functions(profile, focus.as_str())));
-            }
-            kept = self.stacks_through(&functions);
+            kept = self.stacks_through(&self.functions_matching("--focus", focus)?);
         }
         if let Some(ignore) = &filter.ignore {
             for (is_kept, is_ignored) in kept.iter_mut().zip(self.stacks_through(&matching(profile, ignore)))
@@ -246,11 +245,12 @@ impl<'a> Selection<'a> {
     /// By stack: whether it contains a function that is true in `functions`, even one that `--hide` removes.
     fn stacks_through(&self, functions: &[bool]) -> Vec<bool> {
         let profile = self.profile;
+        let is_wanted = |at: LocationId| functions[profile[at].function.0 as usize];
         let mut passes = vec![false; profile.nodes.len()];
         for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let is_here = self
                 .locations_before_hiding(node.address)
-                .any(|at| functions[profile[at].function.0 as usize]);
+                .any(|at| is_wanted(at) || self.transforms.my_code && is_wanted(profile.outside_closure(at)));
             passes[index] = is_here || passes[node.parent.0 as usize];
         }
         passes
@@ -263,7 +263,7 @@ impl<'a> Selection<'a> {
         }
         let mut symbols = Vec::new();
         for name in &filter.symbols {
-            symbols.extend(functions_named(profile, name)?);
+            symbols.extend(functions_named(self, name)?);
         }
         let binaries = choose_binaries(profile, &filter.dsos)?;
         let is_wanted = |function: &Function| {

@@ -1,6 +1,6 @@
 //! The unit that every view adds up.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, SubAssign};
 
 /// The cost of some samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +14,13 @@ impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.period = self.period.saturating_add(other.period);
         self.samples += other.samples;
+    }
+}
+
+impl SubAssign for Weight {
+    fn sub_assign(&mut self, other: Self) {
+        self.period = self.period.saturating_sub(other.period);
+        self.samples = self.samples.saturating_sub(other.samples);
     }
 }
 

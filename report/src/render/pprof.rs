@@ -13,8 +13,8 @@ use prost::Message;
 
 use super::sheets::shown_command;
 use crate::note::Note;
-use crate::profile::{AddressId, TextId, Texts};
-use crate::query::{Entry, Group, Measure, Selection, State, Tally};
+use crate::profile::{TextId, Texts};
+use crate::query::{self, Entry, Group, Measure, Selection, State, Tally};
 use crate::text::escape_for_terminal;
 use crate::view::Answer;
 use crate::view::stacks::missing_frames_label;
@@ -85,7 +85,7 @@ messages! {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Frame {
-    Address(AddressId),
+    Code(query::Frame),
     /// Such as `[truncated]`.
     Remark(&'static str),
 }
@@ -141,10 +141,11 @@ impl Builder<'_> {
                 let name = self.string(remark);
                 location.lines.push(self.line(name, 0, 0));
             }
-            Frame::Address(address) => {
+            Frame::Code(code) => {
+                let address = code.address;
                 location.mapping = u64::from(profile[address].binary.0) + 1;
                 location.address = profile[address].offset.0;
-                for at in selection.locations(address).rev() {
+                for at in selection.locations(code).rev() {
                     let name = self.text(profile.function_at(at).name);
                     let file = profile[at].file.map_or(0, |file| self.text(file));
                     location.lines.push(self.line(name, file, profile[at].line));
@@ -173,8 +174,8 @@ impl Builder<'_> {
         if group.state() != State::Running {
             labels.push(self.label("state", group.state().name()));
         }
-        let addresses = profile.frames(entry.stack).map(|node| Frame::Address(node.address));
-        let frames = addresses.chain(missing_frames_label(profile, entry.stack).map(Frame::Remark));
+        let code = selection.frames(selection.shown(entry.stack)).map(Frame::Code);
+        let frames = code.chain(missing_frames_label(profile, entry.stack).map(Frame::Remark));
         let locations = frames.map(|frame| self.location(frame)).filter(|id| *id != 0).collect();
         let period = entry.weight.period.min(i64::MAX as u64);
         let values =

@@ -3,24 +3,24 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use foldhash::HashMap;
 use precord_format::Sample;
 
-use crate::profile::{AddressId, Node};
-use crate::query::Selection;
+use crate::query::{Frame, Selection};
 use crate::text::escape_for_terminal;
 use crate::view::stacks::missing_frames_label;
 
 /// One line for each function at the frame's address, innermost first.
-fn frame_lines(selection: &Selection, node: &Node) -> String {
+fn frame_lines(selection: &Selection, frame: Frame) -> String {
     let profile = selection.profile;
-    let (address, module) = (&profile[node.address], profile.module_at(node.address));
+    let (address, module) = (&profile[frame.address], profile.module_at(frame.address));
     let path = if module.kind.is_kernel() && module.path == b"[kernel]" {
         "[kernel.kallsyms]".into()
     } else {
         String::from_utf8_lossy(&module.path)
     };
     let (at, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
-    for location in selection.locations(node.address).rev() {
+    for location in selection.locations(frame).rev() {
         let function = profile.function_at(location);
         // Tools that parse this text drop the last `+OFFSET`. An unnamed function's name ends in an offset that
         // identifies it, so another offset is always appended.
@@ -38,10 +38,10 @@ fn frame_lines(selection: &Selection, node: &Node) -> String {
 
 pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.profile;
-    // Each address's lines are cached, up to this many bytes in all. The limit is needed because many addresses can
+    // Each frame's lines are cached, up to this many bytes in all. The limit is needed because many addresses can
     // share one long name.
     let mut cache_room: usize = 64 << 20;
-    let mut lines_by_address = vec![None::<String>; profile.addresses.len()];
+    let mut lines_by_frame = HashMap::<Frame, String>::default();
     let write_sample = |sample: &Sample| {
         let thread = &profile[sample.task];
         let name = escape_for_terminal(selection.thread_name(thread.name_at(sample.time.0)));
@@ -62,16 +62,15 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
             time % 1_000_000,
             sample.period
         )?;
-        for node in profile.frames(sample.stack) {
-            let AddressId(index) = node.address;
-            if let Some(lines) = &lines_by_address[index as usize] {
+        for frame in selection.frames(selection.shown(sample.stack)) {
+            if let Some(lines) = lines_by_frame.get(&frame) {
                 out.write_all(lines.as_bytes())?;
             } else {
-                let lines = frame_lines(selection, node);
+                let lines = frame_lines(selection, frame);
                 out.write_all(lines.as_bytes())?;
                 if let Some(rest) = cache_room.checked_sub(lines.len()) {
                     cache_room = rest;
-                    lines_by_address[index as usize] = Some(lines);
+                    lines_by_frame.insert(frame, lines);
                 }
             }
         }

@@ -31,6 +31,7 @@ Enter, c     callers and callees       a           source; again: instructions
 o            sort by the next column   i           inlined functions, or not
 e            the next event            s           save a flame graph
 x            unpick all                w, p        last seconds only; pause
+m            only my code, or all
 
 Trees:   Right opens a branch, and Left closes it.
 Flame:   Enter zooms to the frame. It hangs from the top.
@@ -191,6 +192,9 @@ impl App {
         if !picked.is_empty() {
             lines.push(format!("Only {}", picked.join(" ")));
         }
+        if let Some(places) = self.explorer.my_code() {
+            lines.push(format!("My code: {places}"));
+        }
         if !doubts.is_empty() {
             lines.push(format!("! {} (? explains)", doubts.join(", ")));
         }
@@ -200,7 +204,7 @@ impl App {
     fn footer(&mut self, columns: usize) -> Vec<String> {
         let keys = match self.pane {
             _ if self.help.is_some() => return vec!["Any key closes this; Down scrolls".into()],
-            Pane::Functions => "Enter callers  a source  o sort  / search",
+            Pane::Functions => "Enter callers  a source  m mine  o sort  / search",
             Pane::Callers => "Enter go to  a source  Esc back",
             Pane::TopDown | Pane::BottomUp => "Right open  Left close  c callers  a source",
             Pane::Flame => "arrows move  Enter zoom  Esc zoom out  / search",

@@ -81,6 +81,10 @@ impl App {
                 self.explorer.toggle_inlined_functions();
                 self.forget_items();
             }
+            Char('m') => {
+                self.message = self.explorer.toggle_my_code().err().map(|error| error.to_string());
+                self.forget_items();
+            }
             _ if self.pane == Pane::Flame => {
                 if let Some(stacks) = self.explorer.stacks() {
                     self.flame.press(stacks, code);

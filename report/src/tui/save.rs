@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::query::Transforms;
+use crate::query::{Split, Transforms};
 use crate::render::flamegraph::Picture;
 use crate::text::quote_for_shell;
 use crate::view::explorer::Explorer;
@@ -17,9 +17,10 @@ pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<
     // The returned command omits the options for pictures, such as `--reverse`. Reset them, so that the command
     // reproduces this graph.
     query.transforms = Transforms {
-        hide: query.transforms.hide,
-        no_inline: query.transforms.no_inline,
-        ..Transforms::default()
+        split: Split::default(),
+        is_reversed: false,
+        shares_arguments: false,
+        ..query.transforms
     };
     if let Some(name) = focus
         && let Ok(exactly) = Regex::new(&format!("^{}$", regex::escape(name)))

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use precord_format::{FileOffset, StackId, Symbol};
+use precord_format::{FileOffset, Symbol};
 
 use super::Answer;
 use crate::Error;
-use crate::profile::{AddressId, BinaryId, Profile, TextId};
+use crate::profile::{BinaryId, Profile, TextId};
 use crate::query::lookup::{functions_named, not_in_samples};
-use crate::query::{Measure, Query, Selection, Tally, Weight};
+use crate::query::{Frame, Measure, Query, Selection, ShownNode, ShownStack, Tally, Weight};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -76,12 +76,12 @@ impl Annotation {
         name: &str,
     ) -> Result<Self, Error> {
         let profile = selection.profile;
-        let names = functions_named(profile, name)?;
+        let names = functions_named(selection, name)?;
         let is_wanted: Vec<_> =
             profile.functions.iter().map(|function| names.binary_search(&function.name).is_ok()).collect();
         let is_there =
-            |address| selection.locations(address).any(|at| is_wanted[profile[at].function.0 as usize]);
-        let nearest = nearest_stacks(profile, is_there);
+            |frame| selection.locations(frame).any(|at| is_wanted[profile[at].function.0 as usize]);
+        let nearest = nearest_stacks(selection, is_there);
 
         let mut annotation = Self {
             names: names.iter().map(|name| profile[*name].clone()).collect(),
@@ -91,18 +91,19 @@ impl Annotation {
         };
         for (number, entry) in tally.entries_of(measure).enumerate() {
             // The sample is charged to the innermost frame that `--hide` leaves.
-            let hidden = profile
-                .frames(entry.stack)
-                .take_while(|node| selection.locations(node.address).next().is_none());
-            let leaf = hidden.last().map_or(entry.stack, |node| node.parent);
-            let next_outward = |index: &usize| nearest[profile.nodes[*index].parent.0 as usize];
-            for index in std::iter::successors(nearest[entry.stack.0 as usize], next_outward) {
-                let id = profile.nodes[index].address;
-                let address = &profile[id];
-                let is_leaf = index == leaf.0 as usize;
+            let mut leaf = selection.node(selection.charged(entry.stack));
+            while let Some(hidden) = leaf.filter(|node| selection.locations(node.frame).next().is_none()) {
+                leaf = selection.node(hidden.callers);
+            }
+            let innermost = nearest[selection.shown(entry.stack).0 as usize];
+            for node in std::iter::successors(innermost, |node| nearest[node.callers.0 as usize]) {
+                let frame = node.frame;
+                let address = &profile[frame.address];
+                let is_leaf = Some(node) == leaf;
                 let mut line = (None, 0);
-                for at in selection.locations(id).filter(|at| is_wanted[profile[*at].function.0 as usize]) {
-                    let is_innermost = is_leaf && selection.locations(id).next_back() == Some(at);
+                for at in selection.locations(frame).filter(|at| is_wanted[profile[*at].function.0 as usize])
+                {
+                    let is_innermost = is_leaf && selection.locations(frame).next_back() == Some(at);
                     line = (profile[at].file, profile[at].line);
                     annotation.cost.add(number, entry.weight, is_innermost);
                     let (cost, _) = annotation.lines.entry(line).or_insert((Cost::default(), address.binary));
@@ -121,12 +122,15 @@ impl Annotation {
     }
 }
 
-/// By stack: the index of its innermost node whose address is wanted. This lets a walk up a stack skip to the frames of
-/// the annotated function.
-fn nearest_stacks(profile: &Profile, is_wanted: impl Fn(AddressId) -> bool) -> Vec<Option<usize>> {
-    let mut nearest = vec![None; profile.nodes.len()];
-    for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
-        nearest[index] = if is_wanted(node.address) { Some(index) } else { nearest[node.parent.0 as usize] };
+/// By shown stack: its innermost node whose frame is wanted. This lets a walk up a stack skip to the frames of the
+/// annotated function.
+fn nearest_stacks(selection: &Selection, is_wanted: impl Fn(Frame) -> bool) -> Vec<Option<ShownNode>> {
+    let mut nearest = vec![None; selection.shown_stack_count()];
+    for index in 0..nearest.len() {
+        if let Some(node) = selection.node(ShownStack(index as u32)) {
+            nearest[index] =
+                if is_wanted(node.frame) { Some(node) } else { nearest[node.callers.0 as usize] };
+        }
     }
     nearest
 }

@@ -52,6 +52,7 @@ struct Views {
     table: OnceCell<Table>,
     stacks: OnceCell<Stacks>,
     notes: OnceCell<Vec<Note>>,
+    my_code: OnceCell<Option<String>>,
 }
 
 struct CachedTimeline {
@@ -77,6 +78,7 @@ impl Explorer {
     pub fn of_profile(profile: Profile, query: Query) -> Result<Self, Error> {
         let step = profile.duration().map_or(SECOND, |duration| round_interval(duration, STEPS));
         let mut explorer = Self::new(Source::Finished(Box::new(profile)), query, step);
+        explorer.select()?.check_ownership()?;
         explorer.add_new_samples()?;
         explorer.picks.measure = explorer.tally().index_of_first_sampled(&explorer.select()?.measures);
         Ok(explorer)
@@ -208,7 +210,27 @@ impl Explorer {
 
     pub fn toggle_inlined_functions(&mut self) {
         self.query.transforms.no_inline = !self.query.transforms.no_inline;
+        self.forget_views();
+    }
+
+    pub fn toggle_my_code(&mut self) -> Result<(), Error> {
+        let mut query = self.query.clone();
+        query.transforms.my_code = !query.transforms.my_code;
+        query.select(self.profile())?.check_ownership()?;
+        self.query = query;
+        self.forget_views();
+        Ok(())
+    }
+
+    /// For a change in how stacks are shown, which leaves the tally as it is.
+    fn forget_views(&mut self) {
         self.views = Views { tally: std::mem::take(&mut self.views.tally), ..Views::default() };
+    }
+
+    /// What was taken as the user's code, if only that is shown.
+    pub fn my_code(&self) -> Option<&str> {
+        let describe = || Some(self.selection()?.ownership().describe());
+        self.query.transforms.my_code.then(|| self.views.my_code.get_or_init(describe).as_deref())?
     }
 
     pub fn tally(&self) -> &Tally {

@@ -32,7 +32,7 @@ impl Query {
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&Shape::MERGED.keys())?;
         let names =
-            functions_named(profile, function)?.into_iter().map(|name| profile[name].clone()).collect();
+            functions_named(&selection, function)?.into_iter().map(|name| profile[name].clone()).collect();
         let neighbours = Neighbours::of(&Stacks::new(&selection, &tally, &measure, Shape::MERGED), names);
         if neighbours.total.samples == 0 {
             return Err(not_in_samples(profile, function));

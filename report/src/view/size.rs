@@ -17,19 +17,18 @@ pub fn check_frame_copy_limit(selection: &Selection, tally: &Tally, measure: &Me
     if tally.groups().len() < 2 {
         return Ok(());
     }
-    let profile = selection.profile;
     // By stack: the last group that reached it. The entries are in order of group.
-    let mut reached_by = vec![None::<u32>; profile.nodes.len()];
+    let mut reached_by = vec![None::<u32>; selection.shown_stack_count()];
     let mut copies = 0;
     for entry in tally.entries_of(measure) {
-        let mut stack = entry.stack;
-        while let Some(node) = profile.node(stack) {
+        let mut stack = selection.shown(entry.stack);
+        while let Some(node) = selection.node(stack) {
             match reached_by[stack.0 as usize].replace(entry.group) {
                 Some(group) if group == entry.group => break,
-                Some(_) => copies += profile[node.address].locations().len() as u64,
+                Some(_) => copies += selection.locations(node.frame).count() as u64,
                 None => {}
             }
-            stack = node.parent;
+            stack = node.callers;
         }
         check(copies, MOST_ADDED_FRAMES, "frames that are repeated from thread to thread")?;
     }

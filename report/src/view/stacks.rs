@@ -113,7 +113,8 @@ impl Query {
 
     /// The stacks of one measure, and its CPU time without samples. Arguments and titles are hidden here too.
     pub fn flame_graph<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
-        let shape = Shape { split: self.transforms.split, tells_inlined_apart: true };
+        // With `my_code`, one function can stand for frames of both sorts.
+        let shape = Shape { split: self.transforms.split, tells_inlined_apart: !self.transforms.my_code };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
         if answer.view.total().period == 0 {
             return Err(Error::NothingToDraw { notes: answer.notes });
@@ -162,14 +163,16 @@ impl Stacks {
                     top = builder.tree.child(Tree::ROOT, labels.id(name, Kind::Thread));
                 }
             }
-            let is_cut = |end| !matches!(end, StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden);
+            let base = match profile.end_of(entry.stack) {
+                StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden => top,
+                _ => builder.tree.child(top, truncated),
+            };
             let label_of = |at: LocationId| {
                 *by_location[at.0 as usize].get_or_insert_with(|| {
                     labels.id(profile[profile.function_at(at).name].clone(), kind_of(profile, at, shape))
                 })
             };
-            let mut branch =
-                builder.add_stack(top, entry.stack, |end| is_cut(end).then_some(truncated), label_of);
+            let mut branch = builder.add_stack(base, selection.shown(entry.stack), label_of);
             if branch == top {
                 branch = builder.tree.child(top, labels.id(NO_STACK, Kind::Remark));
             }

@@ -203,6 +203,12 @@ fn grow_tree(
     labels: &mut Labels,
     order: Order,
 ) -> Tree {
+    /// A library call that `my_code` charges to its caller.
+    struct LibraryCall {
+        branch: usize,
+        weight: Weight,
+    }
+    let mut library_calls = Vec::new();
     let mut builder = TreeBuilder::new(selection);
     for entry in tally.entries_of(measure) {
         let top = builder.tree.child(Tree::ROOT, entry.group);
@@ -213,14 +219,25 @@ fn grow_tree(
         } else if order == Order::OwnAlone {
             selection.innermost(stack).map_or(top, |at| builder.tree.child(top, labels.of(at)))
         } else {
-            builder.add_stack(top, stack, |_| None, |at| labels.of(at))
+            let branch = builder.add_stack(top, selection.shown(stack), |at| labels.of(at));
+            if selection.shown(stack) != selection.charged(stack) {
+                library_calls.push(LibraryCall { branch, weight: entry.weight });
+            }
+            branch
         };
         if branch == top {
             branch = builder.tree.child(top, Labels::NOTHING);
         }
         builder.tree.branches[branch].own += entry.weight;
     }
-    builder.tree.finish()
+    // The totals are worked out first, so that a library call keeps its total.
+    let mut tree = builder.tree.finish();
+    for LibraryCall { branch, weight } in library_calls {
+        let caller = tree.branches[branch].parent;
+        tree.branches[branch].own -= weight;
+        tree.branches[caller].own += weight;
+    }
+    tree
 }
 
 #[derive(Clone, Copy, Default)]

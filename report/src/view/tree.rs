@@ -1,10 +1,9 @@
 //! Stacks, merged wherever their frames have the same labels. A label is a number whose meaning each view defines.
 
 use foldhash::HashMap;
-use precord_format::{StackEnd, StackId};
 
 use crate::profile::LocationId;
-use crate::query::{Selection, Weight};
+use crate::query::{Frame, Selection, ShownStack, Weight};
 
 #[derive(Clone, Debug, Default)]
 pub struct Branch {
@@ -105,7 +104,7 @@ pub struct TreeBuilder<'a> {
     /// A first number of 0 means that the stack has not been added.
     branch_by_stack: Vec<(u32, u32)>,
     /// A scratch buffer for `add_stack`.
-    path: Vec<StackId>,
+    path: Vec<(ShownStack, Frame)>,
 }
 
 impl<'a> TreeBuilder<'a> {
@@ -113,34 +112,29 @@ impl<'a> TreeBuilder<'a> {
         Self {
             selection,
             tree: Tree::default(),
-            branch_by_stack: vec![(0, 0); selection.profile.nodes.len()],
+            branch_by_stack: vec![(0, 0); selection.shown_stack_count()],
             path: Vec::new(),
         }
     }
 
-    /// Adds a stack below the branch `top`, and returns the branch of its innermost frame. `label_of_end` may give a
-    /// label, such as `[truncated]`, to put before the outermost frame. It is fastest if calls with one `top` are
-    /// consecutive.
+    /// Adds a stack below the branch `top`, and returns the branch of its innermost frame. It is fastest if calls with
+    /// one `top` are consecutive.
     pub fn add_stack(
         &mut self,
         top: usize,
-        mut stack: StackId,
-        label_of_end: impl FnOnce(StackEnd) -> Option<u32>,
+        mut stack: ShownStack,
         mut label_of: impl FnMut(LocationId) -> u32,
     ) -> usize {
-        let (profile, stamp) = (self.selection.profile, top as u32 + 1);
+        let stamp = top as u32 + 1;
         let mut branch = loop {
-            match (self.branch_by_stack[stack.0 as usize], profile.node(stack)) {
+            match (self.branch_by_stack[stack.0 as usize], self.selection.node(stack)) {
                 ((cached_stamp, branch), _) if cached_stamp == stamp => break branch as usize,
-                (_, Some(node)) => self.path.push(std::mem::replace(&mut stack, node.parent)),
-                (_, None) => {
-                    break label_of_end(profile.end_of(stack))
-                        .map_or(top, |label| self.tree.child(top, label));
-                }
+                (_, Some(node)) => self.path.push((std::mem::replace(&mut stack, node.callers), node.frame)),
+                (_, None) => break top,
             }
         };
-        while let Some(stack) = self.path.pop() {
-            for location in self.selection.locations(profile.nodes[stack.0 as usize].address) {
+        while let Some((stack, frame)) = self.path.pop() {
+            for location in self.selection.locations(frame) {
                 branch = self.tree.child(branch, label_of(location));
             }
             self.branch_by_stack[stack.0 as usize] = (stamp, branch as u32);

@@ -7,8 +7,8 @@ use precord_format::{ModuleKind, StackId};
 use serde_json::{Value as Json, json};
 
 use super::write_table;
-use crate::profile::{AddressId, BinaryId, TextId};
-use crate::query::Selection;
+use crate::profile::{BinaryId, TextId};
+use crate::query::{self, Selection, ShownStack};
 use crate::render::json::escape_json_for_terminal;
 use crate::view::stacks::missing_frames_label;
 
@@ -83,11 +83,9 @@ pub struct Tables<'a> {
     stacks: Vec<Stack>,
     /// The row in `stacks` of each placeholder frame, such as `[truncated]`.
     remarks: HashMap<&'static str, u32>,
-    /// Each stack's row in `stacks`, indexed by `StackId`. `None` if the stack has not been added, and `Some(None)` if
-    /// all its functions are hidden.
-    row_by_stack: Vec<Option<Option<u32>>>,
-    /// The stacks that have an entry in `row_by_stack`.
-    added: Vec<StackId>,
+    /// The row in `stacks` of each stack that has been added, and of its callers. The key includes the placeholder frame
+    /// that the stack stands on. The row is `None` if all the functions are hidden.
+    row_by_stack: HashMap<(Option<u32>, ShownStack), Option<u32>>,
 }
 
 impl<'a> Tables<'a> {
@@ -100,46 +98,37 @@ impl<'a> Tables<'a> {
             frames: Rows::default(),
             stacks: Vec::new(),
             remarks: HashMap::default(),
-            row_by_stack: vec![None; selection.profile.nodes.len()],
-            added: Vec::new(),
+            row_by_stack: HashMap::default(),
         }
     }
 
-    /// Empties the tables for the next thread. The time taken depends on the previous thread's size, not the profile's.
+    /// Empties the tables for the next thread.
     pub fn clear(&mut self) {
-        self.strings = Rows::default();
-        self.resources = Rows::default();
-        self.functions = Rows::default();
-        self.frames = Rows::default();
-        self.stacks.clear();
-        self.remarks.clear();
-        for stack in self.added.drain(..) {
-            self.row_by_stack[stack.0 as usize] = None;
-        }
+        *self = Self::new(self.selection);
     }
 
     pub fn add(&mut self, stack: StackId) {
-        let profile = self.selection.profile;
-        let (mut outer, mut path) = (stack, Vec::new());
+        let selection = self.selection;
+        let base = missing_frames_label(selection.profile, stack).map(|text| self.add_remark(text));
+        let (mut outer, mut path) = (selection.shown(stack), Vec::new());
         let mut row = loop {
-            match (profile.node(outer), self.row_by_stack[outer.0 as usize]) {
-                (Some(_), Some(row)) => break row,
-                (Some(node), None) => path.push((std::mem::replace(&mut outer, node.parent), node.address)),
-                (None, _) => break missing_frames_label(profile, stack).map(|text| self.add_remark(text)),
+            match (self.row_by_stack.get(&(base, outer)), selection.node(outer)) {
+                (Some(row), _) => break *row,
+                (None, Some(node)) => path.push((std::mem::replace(&mut outer, node.callers), node.frame)),
+                (None, None) => break base,
             }
         };
-        for (id, address) in path.into_iter().rev() {
-            row = self.add_address(row, address);
-            self.row_by_stack[id.0 as usize] = Some(row);
-            self.added.push(id);
+        for (id, frame) in path.into_iter().rev() {
+            row = self.add_frame(row, frame);
+            self.row_by_stack.insert((base, id), row);
         }
     }
 
     /// The row of the innermost frame of a stack that has been added.
     pub fn row_of(&self, stack: StackId) -> Option<u32> {
-        let of_empty_stack =
-            || self.remarks.get(missing_frames_label(self.selection.profile, stack)?).copied();
-        self.row_by_stack[stack.0 as usize].unwrap_or_else(of_empty_stack)
+        let remark = missing_frames_label(self.selection.profile, stack);
+        let base = remark.and_then(|text| self.remarks.get(text).copied());
+        self.row_by_stack.get(&(base, self.selection.shown(stack))).copied().unwrap_or(base)
     }
 
     fn add_stack(&mut self, prefix: Option<u32>, frame: u32) -> u32 {
@@ -159,7 +148,8 @@ impl<'a> Tables<'a> {
         row
     }
 
-    fn add_address(&mut self, mut prefix: Option<u32>, address: AddressId) -> Option<u32> {
+    fn add_frame(&mut self, mut prefix: Option<u32>, shown: query::Frame) -> Option<u32> {
+        let address = shown.address;
         let (selection, profile) = (self.selection, self.selection.profile);
         let binary = profile[address].binary;
         let name = self.strings.id(Text::Recorded(profile[binary].name));
@@ -171,7 +161,7 @@ impl<'a> Tables<'a> {
             _ => 1,
         };
         let offset = i32::try_from(profile[address].offset.0).ok().map(|offset| offset as u32);
-        for (inline_depth, at) in selection.locations(address).enumerate() {
+        for (inline_depth, at) in selection.locations(shown).enumerate() {
             let name = self.strings.id(Text::Recorded(profile.function_at(at).name));
             let file = profile[at].file.map(|file| self.strings.id(Text::Recorded(file)));
             let function = self.functions.id(Function { name, resource, file });

@@ -33,6 +33,7 @@ pub fn document(answer: &Answer<Diff>, verdict: Option<&Verdict>) -> Document {
     document.heading.extend(diff.elapsed.map(gate::elapsed_line));
     document.heading.extend(diff.totals().map(gate::total_line));
     document.heading.extend(rows_line(answer));
+    document.heading.extend(super::my_code_line(&answer.selection, &answer.tally));
     let elapsed = diff.elapsed.map(|mean| json!({ "old_ns": mean.old as u64, "new_ns": mean.new as u64 }));
     document.facts.insert("elapsed".into(), json!(elapsed));
     document.facts.insert("totals".into(), diff.totals().map(gate::total_json).collect());

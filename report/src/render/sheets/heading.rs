@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 
 use crate::note::Note;
 use crate::profile::Recording;
-use crate::query::{Measure, Selection, Tally};
+use crate::query::{Measure, Selection, Tally, Weight};
 use crate::render::{Document, Sheet};
 use crate::text::units::{amount, count, percent};
 use crate::text::{quote_for_shell, truncate_keeping_start};
@@ -86,6 +86,18 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     summary
 }
 
+/// With `--my-code`: what was taken as the user's, and how much of the first measure has none of it.
+pub fn my_code_line(selection: &Selection, tally: &Tally) -> Option<String> {
+    let measure = selection.measures.first().filter(|_| selection.transforms.my_code)?;
+    let outside = tally.entries_of(measure).filter(|entry| selection.is_outside_my_code(entry.stack));
+    let outside: Weight = outside.map(|entry| entry.weight).sum();
+    let mut line = format!("my code: {}", selection.ownership().describe());
+    if outside.period > 0 {
+        line += &format!("; {} is outside it", percent(outside.percent_of(tally.kept(measure))));
+    }
+    Some(line)
+}
+
 /// The heading and the notes, with no sheet yet.
 pub fn document<View>(answer: &Answer<View>) -> Document {
     let Answer { selection, tally, .. } = answer;
@@ -95,6 +107,7 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
     if !filters.is_empty() {
         heading.push(format!("with {filters}"));
     }
+    heading.extend(my_code_line(selection, tally));
     let event = |measure: &Measure| {
         let (whole, kept) = (tally.unfiltered_weight(measure), tally.kept(measure));
         let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "events" };
@@ -109,7 +122,8 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
         ("filters", json!(filters)),
         ("events", selection.measures.iter().map(event).collect::<Json>()),
     ];
-    let facts = facts.into_iter().map(|(name, fact)| (name.into(), fact)).collect();
+    let my_code = selection.transforms.my_code.then(|| ("my_code", json!(selection.ownership().describe())));
+    let facts = facts.into_iter().chain(my_code).map(|(name, fact)| (name.into(), fact)).collect();
     Document { heading, facts, notes: answer.notes.clone(), sheet: Sheet::default() }
 }
 
@@ -122,6 +136,7 @@ pub fn caption<View>(answer: &Answer<View>) -> Caption {
         vec![format!("{}: {}", truncate_keeping_start(&title(selection), room), answer.measure().name)];
     words.extend(filters);
     let mut clauses = vec![summary(selection, tally, answer.measure())];
+    clauses.extend(my_code_line(selection, tally));
     clauses.extend(notes.iter().map(Note::brief));
     Caption { title: words.join(" "), subtitle: clauses.join("; "), is_inverted: false }
 }

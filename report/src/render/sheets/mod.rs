@@ -10,7 +10,7 @@ pub mod table;
 pub mod threads;
 pub mod timeline;
 
-pub use heading::{Caption, caption, command_of, document, rate_of, shown_command, title};
+pub use heading::{Caption, caption, command_of, document, my_code_line, rate_of, shown_command, title};
 
 use precord_format::Unit;
 

@@ -1,0 +1,147 @@
+//! Finds the function that each closure, lambda or async block is written in. `--my-code` shows that function instead.
+
+use std::cell::LazyCell;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use regex::Regex;
+
+use super::{BinaryId, Function, FunctionId, Location, LocationId, Profile, TextId};
+
+#[derive(Default)]
+pub(super) struct Closures {
+    /// By function, for those that have been examined: the stand-in for the enclosing function, if it is a closure.
+    stand_ins: Vec<Option<FunctionId>>,
+    /// From a line in a closure to the same line in its stand-in.
+    locations: HashMap<LocationId, LocationId>,
+    examined_locations: usize,
+}
+
+/// In each pattern, the groups that match make up the name of the enclosing function.
+const CLOSURE_NAMES: [&str; 5] = [
+    // Rust: `app::run::{{closure}}` and `app::run::{async_block#0}`.
+    r"^(.+?)(?:::\{\{closure\}\}|::\{(?:closure|async_fn|async_block|async_closure)#\d+\}(?:<.*>)?)+$",
+    // C++, from gcc's symbols, gcc's DWARF and clang.
+    r"^([^<]+?|[^{$]+?\)(?: const)?)::(?:\{lambda.*\}|\{unnamed type#\d+\}|\$_\d+)::operator\(\)",
+    // Go: `main.run.func1` and `main.run.gowrap1`.
+    r"^(\S+?\.\S+?)(?:\.(?:func|gowrap|deferwrap)\d+(?:\.\d+)*)+$",
+    // Java: `void App.lambda$run$0(int)`.
+    r"^\S+ (\S+\.)lambda\$(\w+)\$\d+\(",
+    // Python: `run.<locals>.<lambda>`.
+    r"^(.+?)(?:\.<locals>\.<(?:lambda|genexpr|listcomp|dictcomp|setcomp)>)+$",
+];
+
+fn enclosing_name(name: &str) -> Option<String> {
+    /// Every closure's name has one of these. Looking for them first spares most programs the patterns.
+    const MARKS: [&str; 5] = ["::{", "$", ".func", "wrap", ".<locals>"];
+    static PATTERNS: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| CLOSURE_NAMES.iter().flat_map(|pattern| Regex::new(pattern)).collect());
+    if !MARKS.iter().any(|mark| name.contains(mark)) {
+        return None;
+    }
+    let groups = PATTERNS.iter().find_map(|pattern| pattern.captures(name))?;
+    let enclosing: String = groups.iter().skip(1).flatten().map(|group| group.as_str()).collect();
+    // With line tables only, a Rust closure has its file for a scope, as in `main.rs::{closure#0}`.
+    (!enclosing.ends_with(".rs")).then_some(enclosing)
+}
+
+/// `run` from `run(int)`, and `App.run` from `void App.run(int)`.
+fn without_signature(name: &str) -> Option<&str> {
+    name.rsplit_once('(')?.0.rsplit(' ').next()
+}
+
+impl Profile {
+    /// For a line in a closure, the same line in the function around the closure. Any other line is returned as it is.
+    pub fn outside_closure(&self, location: LocationId) -> LocationId {
+        self.closures.locations.get(&location).copied().unwrap_or(location)
+    }
+
+    /// Adds a stand-in for the function around each new closure, since that function may have no samples of its own.
+    pub(super) fn add_stand_ins(&mut self) {
+        for (binary, name) in self.new_enclosing_names() {
+            let stand_in = name.map(|name| {
+                let name = self.texts.intern(&name);
+                self.add_function(Function {
+                    binary,
+                    name,
+                    stable_name: name,
+                    is_named: true,
+                    is_stand_in: true,
+                })
+            });
+            self.closures.stand_ins.push(stand_in);
+        }
+        self.closures.stand_ins.resize(self.functions.len(), None);
+
+        for index in self.closures.examined_locations..self.locations.len() {
+            let location = self.locations[index];
+            if let Some(function) = self.closures.stand_ins[location.function.0 as usize] {
+                self.closures
+                    .locations
+                    .insert(LocationId(index as u32), LocationId(self.locations.len() as u32));
+                self.locations.push(Location { function, ..location });
+            }
+        }
+        self.closures.examined_locations = self.locations.len();
+    }
+
+    /// For each function that has not been examined: its binary and, if it is a closure, the function around it.
+    fn new_enclosing_names(&self) -> Vec<(BinaryId, Option<String>)> {
+        // The name of a lambda may lack its function's parameters, which are then taken from the function itself.
+        let full_names = LazyCell::new(|| {
+            let mut by_short_name = HashMap::<(BinaryId, String), TextId>::default();
+            for function in &self.functions {
+                if let Some(short) = without_signature(&self[function.name]) {
+                    by_short_name.entry((function.binary, short.into())).or_insert(function.name);
+                }
+            }
+            by_short_name
+        });
+        let enclosing = |function: &Function| {
+            let name = enclosing_name(&self[function.name])?;
+            Some(
+                full_names.get(&(function.binary, name.clone())).map_or(name, |full| self[*full].to_string()),
+            )
+        };
+        let new_functions = &self.functions[self.closures.stand_ins.len()..];
+        new_functions.iter().map(|function| (function.binary, enclosing(function))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closure_is_traced_to_its_function_in_every_language() {
+        for (closure, function) in [
+            ("app::main::{{closure}}::{{closure}}", "app::main"),
+            ("<app::Job as app::Run>::run::{closure#0}::{closure#1}", "<app::Job as app::Run>::run"),
+            ("app::serve::{async_fn#0}<u8>", "app::serve"),
+            ("run(long)::{lambda(int)#1}::operator()(int) const", "run(long)"),
+            ("Grid<int>::fill(int) const::{lambda()#2}::operator()() const", "Grid<int>::fill(int) const"),
+            ("run::{unnamed type#2}::operator()", "run"),
+            ("main::$_0::operator()() const", "main"),
+            ("main.(*Server).Run.func1.2", "main.(*Server).Run"),
+            ("example.com/app.Run.gowrap1", "example.com/app.Run"),
+            ("long shop.App.lambda$main$0(int)", "shop.App.main"),
+            ("Job.run.<locals>.<lambda>", "Job.run"),
+        ] {
+            assert_eq!(enclosing_name(closure).as_deref(), Some(function), "{closure}");
+        }
+    }
+
+    #[test]
+    fn a_function_that_only_mentions_a_closure_is_none() {
+        for name in [
+            "core::ptr::drop_in_place<app::main::{{closure}}>",
+            "core::ptr::drop_in_place::<app::main::{closure#0}>",
+            "app::main::{{closure}}::inner",
+            "std::invoke<main::{lambda()#1}>(main::{lambda()#1}&)",
+            "main.rs::{closure#0}",
+            "main.func1",
+        ] {
+            assert_eq!(enclosing_name(name), None, "{name}");
+        }
+    }
+}

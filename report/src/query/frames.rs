@@ -1,0 +1,115 @@
+//! Stacks as they are shown, after the query's transforms. Views and exports walk these, and not the recorded ones.
+
+use precord_format::StackId;
+
+use super::my_code::MyStacks;
+use super::{Ownership, Selection, State};
+use crate::profile::{AddressId, LocationId};
+
+/// Identifies a stack as it is shown. It is below `Selection::shown_stack_count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShownStack(pub u32);
+
+/// An address in a shown stack. `Selection::locations` gives its functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub address: AddressId,
+    /// Set if the frame stands for just one of the functions at the address.
+    pub(super) only: Option<LocationId>,
+}
+
+/// A shown stack that is not empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShownNode {
+    pub callers: ShownStack,
+    pub frame: Frame,
+}
+
+impl Selection<'_> {
+    /// Whose each function is. It is known with or without `my_code`.
+    pub fn ownership(&self) -> &Ownership {
+        self.ownership.get_or_init(|| Ownership::of(self.profile, &self.transforms.corrections))
+    }
+
+    fn my_stacks(&self) -> Option<&MyStacks> {
+        self.transforms.my_code.then(|| self.my_stacks.get_or_init(|| MyStacks::of(self)))
+    }
+
+    pub fn shown(&self, stack: StackId) -> ShownStack {
+        self.my_stacks().map_or(ShownStack(stack.0), |mine| mine.cut(stack).with_library_call)
+    }
+
+    /// `shown`, but it ends at the frame that a table charges. With `my_code`, that is the caller of the library.
+    pub fn charged(&self, stack: StackId) -> ShownStack {
+        let own = self.my_stacks().and_then(|mine| mine.cut(stack).own);
+        own.unwrap_or_else(|| self.shown(stack))
+    }
+
+    /// Whether `my_code` is set, and finds none of the user's functions in the stack.
+    pub fn is_outside_my_code(&self, stack: StackId) -> bool {
+        self.my_stacks().is_some_and(|mine| mine.cut(stack).own.is_none())
+    }
+
+    pub fn shown_stack_count(&self) -> usize {
+        self.my_stacks().map_or(self.profile.nodes.len(), MyStacks::count)
+    }
+
+    /// `None` if the stack is empty.
+    pub fn node(&self, stack: ShownStack) -> Option<ShownNode> {
+        match self.my_stacks() {
+            Some(mine) => mine.node(stack),
+            None => self.profile.node(StackId(stack.0)).map(|node| ShownNode {
+                callers: ShownStack(node.parent.0),
+                frame: Frame { address: node.address, only: None },
+            }),
+        }
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, stack: ShownStack) -> impl Iterator<Item = Frame> {
+        std::iter::successors(self.node(stack), |node| self.node(node.callers)).map(|node| node.frame)
+    }
+
+    /// The functions that are shown for a frame, outermost first. There are none if all are hidden.
+    pub fn locations(&self, frame: Frame) -> impl DoubleEndedIterator<Item = LocationId> {
+        let ids = match frame.only {
+            Some(LocationId(only)) => only..only + 1,
+            None => self.location_ids(frame.address),
+        };
+        ids.map(LocationId).filter(|at| !self.is_hidden(*at))
+    }
+
+    /// The functions at an address, outermost first, even the hidden ones.
+    pub(super) fn locations_before_hiding(
+        &self,
+        address: AddressId,
+    ) -> impl Iterator<Item = LocationId> + use<> {
+        self.location_ids(address).map(LocationId)
+    }
+
+    fn location_ids(&self, address: AddressId) -> std::ops::Range<u32> {
+        let all = self.profile[address].location_ids();
+        if self.transforms.no_inline { all.start..all.end.min(all.start + 1) } else { all }
+    }
+
+    pub(super) fn is_hidden(&self, at: LocationId) -> bool {
+        self.hidden_functions.get(self.profile[at].function.0 as usize).is_some_and(|hidden| *hidden)
+    }
+
+    /// The part of a stack that its cost is charged to. For time off the CPU, the kernel frames are dropped: they
+    /// always end in the scheduler, so it is the last user frame that distinguishes one wait from another.
+    pub(crate) fn stack_charged_for_self_cost(&self, stack: StackId, state: State) -> StackId {
+        let profile = self.profile;
+        let is_charged = |stack: &StackId| {
+            state == State::Running
+                || profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
+        };
+        let mut outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
+        outward.find(is_charged).unwrap_or(stack)
+    }
+
+    /// The function whose own cost a sample with this stack is.
+    pub fn innermost(&self, stack: StackId) -> Option<LocationId> {
+        self.frames(self.charged(stack)).find_map(|frame| self.locations(frame).next_back())
+    }
+}

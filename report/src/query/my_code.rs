@@ -1,0 +1,108 @@
+//! Cuts every stack down to the user's own functions, for `--my-code`.
+//!
+//! What is left is the user's functions, and then the library function that the last of them called. A closure counts as
+//! the function that it is written in, and a function that calls itself appears once. A stack with none of the user's
+//! functions keeps its innermost function outside the kernel.
+
+use foldhash::HashMap;
+use precord_format::StackId;
+
+use super::Selection;
+use super::frames::{Frame, ShownNode, ShownStack};
+use crate::profile::{AddressId, LocationId, Profile};
+
+const EMPTY: ShownStack = ShownStack(0);
+
+/// What is left of one recorded stack.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    /// The user's functions, if it has any.
+    pub own: Option<ShownStack>,
+    /// `own`, followed by the library call if there is one.
+    pub with_library_call: ShownStack,
+}
+
+pub struct MyStacks {
+    /// By `ShownStack`. Only `EMPTY` has no node.
+    nodes: Vec<Option<ShownNode>>,
+    /// By `StackId`.
+    cuts: Vec<Cut>,
+}
+
+impl MyStacks {
+    pub fn of(selection: &Selection) -> Self {
+        let (profile, ownership) = (selection.profile, selection.ownership());
+        let mut builder = Builder { profile, nodes: vec![None], ids: HashMap::default() };
+        let mut cuts = vec![Cut { own: None, with_library_call: EMPTY }; profile.nodes.len()];
+        for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+            let mut cut = cuts[node.parent.0 as usize];
+            for recorded in selection.locations_before_hiding(node.address) {
+                let shown = profile.outside_closure(recorded);
+                if selection.is_hidden(shown) {
+                    continue;
+                }
+                cut = if ownership.is_mine(profile[recorded].function) {
+                    builder.call_own(cut, node.address, shown)
+                } else {
+                    builder.call_library(cut, node.address, shown)
+                };
+            }
+            cuts[index] = cut;
+        }
+        Self { nodes: builder.nodes, cuts }
+    }
+
+    pub fn cut(&self, stack: StackId) -> Cut {
+        self.cuts[stack.0 as usize]
+    }
+
+    pub fn node(&self, stack: ShownStack) -> Option<ShownNode> {
+        self.nodes[stack.0 as usize]
+    }
+
+    pub fn count(&self) -> usize {
+        self.nodes.len()
+    }
+}
+
+struct Builder<'a> {
+    profile: &'a Profile,
+    nodes: Vec<Option<ShownNode>>,
+    ids: HashMap<ShownNode, ShownStack>,
+}
+
+impl Builder<'_> {
+    fn push(&mut self, callers: ShownStack, address: AddressId, location: LocationId) -> ShownStack {
+        let node = ShownNode { callers, frame: Frame { address, only: Some(location) } };
+        *self.ids.entry(node).or_insert_with(|| {
+            self.nodes.push(Some(node));
+            ShownStack(self.nodes.len() as u32 - 1)
+        })
+    }
+
+    fn call_own(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
+        let name_at = |at| self.profile.function_at(at).stable_name;
+        let mut callers = cut.own.unwrap_or(EMPTY);
+        // In a recursion the inner frame replaces the outer, because it has the line that was running.
+        if let Some(caller) = self.nodes[callers.0 as usize]
+            && caller.frame.only.map(name_at) == Some(name_at(location))
+        {
+            callers = caller.callers;
+        }
+        let own = self.push(callers, address, location);
+        Cut { own: Some(own), with_library_call: own }
+    }
+
+    fn call_library(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
+        let is_kernel = |address| self.profile.module_at(address).kind.is_kernel();
+        let leaf = self.nodes[cut.with_library_call.0 as usize];
+        let becomes_leaf = match cut.own {
+            Some(own) => own == cut.with_library_call,
+            None => !is_kernel(address) || leaf.is_none_or(|leaf| is_kernel(leaf.frame.address)),
+        };
+        if !becomes_leaf {
+            return cut;
+        }
+        Cut { with_library_call: self.push(cut.own.unwrap_or(EMPTY), address, location), ..cut }
+    }
+}
