@@ -6,12 +6,18 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
-use precord_tools::{precord, preport, pstat};
+use precord_tools::{cargo_precord, precord, preport, pstat};
 
 fn main() -> Result<()> {
     let share = PathBuf::from(std::env::args_os().nth(1).context("name the folder to write to")?);
     let folder = |name| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
-    for mut command in [precord::Options::command(), preport::Options::command(), pstat::Options::command()] {
+    let commands = [
+        precord::Options::command(),
+        preport::Options::command(),
+        pstat::Options::command(),
+        cargo_precord::Options::command(),
+    ];
+    for mut command in commands {
         let name = command.get_name().to_owned();
         for (shell, place) in [
             (Shell::Bash, "bash-completion/completions"),

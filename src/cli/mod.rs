@@ -74,7 +74,7 @@ pub fn run<Options: clap::Parser>(
 }
 
 /// clap's explanation and tips, without its labels and its summary of the usage.
-fn in_one_line(error: &clap::Error) -> String {
+pub fn in_one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let mut parts = Vec::new();
     for paragraph in text.trim_start_matches("error: ").split("\n\n") {

@@ -119,7 +119,7 @@ fn print_summary(options: &Options, output: &Output, name: &Path, has_names: boo
     if !has_names {
         options.tell("stopped before the names were embedded; preport will look for the binaries");
     }
-    if let Err(error) = summary::print(path, name, has_names && !options.no_symbols) {
+    if let Err(error) = summary::print(path, name, has_names && !options.no_symbols, options.my_code) {
         say!("precord: cannot read {name:?} for a summary: {error}");
     }
 }

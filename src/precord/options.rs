@@ -77,6 +77,10 @@ pub struct Options {
     #[arg(long)]
     pub no_symbols: bool,
 
+    /// In the summary, count libraries as the function of yours that called them
+    #[arg(long)]
+    pub my_code: bool,
+
     /// Watch the samples live, as perf top shows them; saves a file only with -o
     #[arg(long)]
     pub top: bool,

@@ -19,10 +19,12 @@ use crate::cli::terminal;
 const TOP_FUNCTIONS: usize = 5;
 
 /// `name` is the file as the user would type it.
-pub fn print(path: &Path, name: &Path, has_names: bool) -> Result<()> {
+pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> Result<()> {
     let profile = Loader::default().read("", Input::File(File::open(path)?))?.finish()?;
     let most_functions = if has_names { TOP_FUNCTIONS } else { 0 };
-    let Some(mut answer) = Query::default().summary(&profile, most_functions)? else { return Ok(()) };
+    let mut query = Query::default();
+    query.transforms.my_code = wants_my_code && !query.select(&profile)?.ownership().is_empty();
+    let Some(mut answer) = query.summary(&profile, most_functions)? else { return Ok(()) };
     if !has_names {
         answer.notes.retain(|note| note.kind != NoteKind::Unnamed);
     }
@@ -65,12 +67,13 @@ fn next_steps(selection: &Selection, name: &str) -> String {
     } else {
         format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
     };
+    let my_code = if selection.transforms.my_code { " --my-code" } else { "" };
     let view = if selection.measures.iter().any(Measure::has_blocked_time) {
         " --event off-cpu"
-    } else if selection.profile.thread_ids().count() > 1 {
+    } else if my_code.is_empty() && selection.profile.thread_ids().count() > 1 {
         " --sort tid,sym"
     } else {
         ""
     };
-    format!("Next: preport{file}{view}\n  or: preport{file} --flamegraph flame.svg")
+    format!("Next: preport{file}{my_code}{view}\n  or: preport{file}{my_code} --flamegraph flame.svg")
 }

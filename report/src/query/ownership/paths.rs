@@ -14,7 +14,7 @@ const INSTALLED_BINARIES: [&str; 7] = [
     r"^/(usr/local/(lib|lib64|go)|nix/store|gnu/store|snap|opt/rh)/",
     r"/(\.pyenv|\.nvm|\.sdkman|\.rbenv|\.linuxbrew|(ana|mini|\.)?conda3?|miniforge3|lib/python3[.0-9t]*)/",
     // Runtimes and their libraries are often unpacked into a directory of the user's.
-    r"/(node|deno|bun|java|dotnet|perl|php|ruby|cargo|rustc|(python|pypy)[.0-9t]*)$",
+    r"/(node|deno|bun|java|dotnet|perl|php|ruby|cargo|cargo-precord|rustc|(python|pypy)[.0-9t]*)$",
     r"/lib(c|m|dl|rt|pthread|gcc_s|gomp|omp|stdc\+\+|c\+\+|c\+\+abi|std-\w+|python[.0-9t]*|node|ruby)\.so[.0-9]*$",
     r"/(ld-(linux|musl)[^/]*|lib(jvm|jli|java|jimage|zip|nio|net|verify|coreclr|clrjit)\.so)$",
 ];

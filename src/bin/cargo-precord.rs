@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    precord_tools::cargo_precord::main()
+}

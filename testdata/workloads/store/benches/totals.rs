@@ -1,0 +1,4 @@
+fn main() {
+    assert!(std::env::args().any(|argument| argument == "--bench"));
+    cart::total();
+}
