@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use precord_report::render::flamegraph::FlameGraph;
+use precord_report::render::flamegraph::Picture;
 use precord_report::render::sheets::{self, gate};
 use precord_report::view::Answer;
-use precord_report::view::diff::{Diff, DiffStacks, Verdict};
+use precord_report::view::diff::{Diff, Verdict};
 
 use super::input;
 use super::options::{DiffOptions, Options};
@@ -92,10 +92,8 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
 }
 
 fn draw(options: &Options, answer: &Answer<Diff>, path: &Path) -> Result<()> {
-    let DiffStacks { stacks, differences } = answer.stacks()?;
-    let graph = FlameGraph::new(&stacks)?;
-    let paint = |branch: usize| sheets::diff::paint(&differences[branch], answer.measure());
-    write_to(Some(path), |out| graph.write(out, paint, answer.measure(), &sheets::diff::caption(answer)))?;
+    let picture = Picture::of_diff(answer)?;
+    write_to(Some(path), |out| picture.write(out))?;
     options.tell_of_picture(path);
     Ok(())
 }

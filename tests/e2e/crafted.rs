@@ -16,6 +16,7 @@ struct Thread {
 
 /// A recording of one process with one binary. Each function has one address.
 /// The functions are on source lines 10, 20, 30 and so on, in the order of their first use.
+/// Those whose names start with `std::` are in a system header.
 #[derive(Default)]
 pub struct Crafted {
     events: Vec<Event>,
@@ -195,14 +196,16 @@ impl Crafted {
         let functions = self.functions.len() as u32;
         let mut strings = self.functions.clone();
         strings.push(format!("{}.c", self.path));
-        let file = Some(StringId(functions));
+        strings.push("/usr/include/library.h".into());
+        let file_of =
+            |id: u32| StringId(functions + u32::from(self.functions[id as usize].starts_with("std::")));
         let address = |id| AddressName {
             offset: offset_of(id),
             since: Timestamp(0),
             symbol: None,
             locations: id..id + 1,
         };
-        let location = |id| Location { function: StringId(id), file, line: 10 * (id + 1) };
+        let location = |id| Location { function: StringId(id), file: Some(file_of(id)), line: 10 * (id + 1) };
         Chunk::Names(Names {
             module: ModuleId(0),
             source: NameSource::Dwarf,
@@ -264,4 +267,13 @@ pub fn service() -> Crafted {
         .run("work>walk>walk>walk>hash", 600)
         .run("work>walk", 100);
     first.thread(102, "worker-2").run("work>hash", 300).thread(102, "cleaner").run("work>sweep", 300)
+}
+
+/// One second in which a runtime reaches the program's function `serve` in two ways, or is idle.
+pub fn on_a_runtime() -> Crafted {
+    Crafted::clock()
+        .thread(100, "app")
+        .run("std::start>std::run>std::join>std::call>serve>std::sort", 400)
+        .run("std::start>std::run>std::join>std::join>std::call>serve", 200)
+        .run("std::start>std::idle", 400)
 }

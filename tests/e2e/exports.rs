@@ -77,11 +77,6 @@ fn a_long_name_at_every_depth_costs_little_memory() {
 
 #[test]
 fn a_profile_over_the_frame_limit_is_refused_before_the_output_is_touched() {
-    let sandbox = Crafted::clock().thread(1, "app").recurse("f", 9000).in_sandbox();
-    sandbox.write("kept.svg", "earlier");
-    sandbox.fails("preport -o kept.svg", 1, &["limit of 20,000,000 frames", "--time"]);
-    assert_eq!(sandbox.read("kept.svg"), "earlier");
-
     let stack = ["f"; 9000];
     let mut copies = Crafted::clock().thread(0, "app").sample(0, &stack, 1, MS);
     for tid in 1..=2000 {
@@ -91,6 +86,9 @@ fn a_profile_over_the_frame_limit_is_refused_before_the_output_is_touched() {
     for view in ["--format svg", "--format folded", "--format firefox", "-g"] {
         sandbox.fails(&format!("ulimit -d 500000; preport {view}"), 1, &["limit of 16,000,000 frames"]);
     }
+    sandbox.write("kept.svg", "earlier");
+    sandbox.fails("preport -o kept.svg", 1, &["limit of 16,000,000 frames", "--time"]);
+    assert_eq!(sandbox.read("kept.svg"), "earlier");
     assert!(within_500_mb(&sandbox, "--format svg --split none").contains("</svg>"));
 }
 

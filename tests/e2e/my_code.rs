@@ -1,23 +1,21 @@
 //! `--my-code` and `--show`: exact numbers on a crafted recording, and whose code is whose in real programs.
 
 use crate::answers::find;
-use crate::crafted::Crafted;
+use crate::crafted::{Crafted, on_a_runtime};
 use crate::machine::{can_build, has};
 use crate::sandbox::Sandbox;
 
-/// All the functions of a crafted recording are in one source file, so the libraries have to be named.
+/// The functions in `rt` are in the program's own source file, so they have to be named as libraries.
 const MY_CODE: &str = "--not-mine '^rt::'";
 
 fn server() -> Sandbox {
-    let sandbox = Sandbox::new();
-    let recording = Crafted::clock()
+    Crafted::clock()
         .thread(100, "app")
         .run("rt::start>rt::poll>serve::{{closure}}>record>rt::lock>rt::spin", 30)
         .run("rt::start>rt::poll>serve::{{closure}}>record", 10)
         .run("rt::start>walk>rt::each>walk::{{closure}}>walk>hash", 40)
-        .run("rt::start>rt::poll>rt::steal", 20);
-    sandbox.write("precord.data", recording.bytes());
-    sandbox
+        .run("rt::start>rt::poll>rt::steal", 20)
+        .in_sandbox()
 }
 
 #[test]
@@ -64,6 +62,25 @@ fn every_view_and_export_leaves_out_the_runtime() {
     assert_eq!(lines[0].number("self_percent"), 40.0);
 }
 
+/// The graph that the file opens on, and the rest of the file.
+fn folded_and_whole_graph(svg: &str) -> (&str, &str) {
+    svg.split_once(r#"<g id="all" class="graph" display="none""#).unwrap()
+}
+
+#[test]
+fn a_flame_graph_opens_with_long_runs_of_library_frames_folded_and_merged() {
+    let sandbox = on_a_runtime().in_sandbox();
+    for view in ["", "diff precord.data precord.data"] {
+        let svg = sandbox.ok(&format!("preport {view} --format svg"));
+        let (folded, whole) = folded_and_whole_graph(&svg);
+        assert_eq!(folded.matches("<title>serve").count(), 1, "{folded}");
+        assert_eq!(whole.matches("<title>serve").count(), 2);
+        assert!(folded.contains("(600 ms, 60.00%)") && !folded.contains("std::join"), "{folded}");
+        assert!(folded.contains("<title>std::sort") && folded.contains("<title>std::idle"), "{folded}");
+    }
+    assert!(!sandbox.ok("preport --reverse --format svg").contains("[library frames]"));
+}
+
 #[test]
 fn show_keeps_only_the_functions_that_match() {
     let sandbox = server();
@@ -74,10 +91,9 @@ fn show_keeps_only_the_functions_that_match() {
 
 #[test]
 fn a_program_of_the_system_is_the_users_only_if_named() {
-    let sandbox = Sandbox::new();
     let mut recording = Crafted::clock().thread(100, "app").run("main>work", 10);
     recording.path = "/usr/bin/app".into();
-    sandbox.write("precord.data", recording.bytes());
+    let sandbox = recording.in_sandbox();
     sandbox.fails("preport --my-code", 1, &["--mine REGEX"]);
     assert_eq!(sandbox.ok("preport --mine app --format folded"), "app;main;work 10000000\n");
     assert_eq!(sandbox.ok("preport --mine '^main$' --format folded"), "app;main;work 10000000\n");

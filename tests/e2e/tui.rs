@@ -9,7 +9,7 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
 use crate::answers::parse_csv;
-use crate::crafted::{Crafted, MS, service};
+use crate::crafted::{Crafted, MS, on_a_runtime, service};
 use crate::terminal::Terminal;
 
 struct Session {
@@ -62,6 +62,19 @@ fn m_switches_to_the_users_code_and_back() {
     let screen = session.press("m");
     assert!(screen.contains("My code: nowhere/") && !screen.contains("closure"), "{screen}");
     assert!(session.press("m").contains("serve::{{closure}}"));
+}
+
+#[test]
+fn library_frames_are_folded_until_they_are_opened_or_searched_for() {
+    for opening in ["5f", "5j\n", "5/join\n", "3f", "3/join\n"] {
+        let mut session = Session::new(&on_a_runtime(), 80, 18);
+        let screen = session.press(&opening[..1]);
+        assert!(screen.contains("[library frames]") && screen.contains("serve"), "{screen}");
+        assert!(
+            !screen.contains("std::join") && session.press(&opening[1..]).contains("std::join"),
+            "{opening}"
+        );
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::sheets::caption;
 use crate::query::{Weight, round_interval};
 use crate::text::units::{amount, percent, seconds};
-use crate::text::{escape_for_terminal, truncate_keeping_start};
+use crate::text::{escape_for_xml, truncate_keeping_start};
 use crate::view::Answer;
 use crate::view::timeline::Timeline;
 
@@ -16,10 +16,6 @@ const LEFT: f64 = 230.0;
 const RIGHT: f64 = 25.0;
 const TOP: f64 = 80.0;
 const LANE: f64 = 28.0;
-
-fn escaped(text: &str) -> String {
-    escape_for_terminal(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
 
 /// One row of bars.
 struct Row<'a> {
@@ -64,9 +60,9 @@ pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, most_threads: usize
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12">"#
     )?;
     writeln!(out, r##"<rect width="100%" height="100%" fill="#fafaf8"/>"##)?;
-    let title = escaped(&truncate_keeping_start(&caption.title, 110));
+    let title = escape_for_xml(&truncate_keeping_start(&caption.title, 110));
     writeln!(out, r#"<text x="50%" y="24" text-anchor="middle" font-size="17">{title}</text>"#)?;
-    let subtitle = escaped(&truncate_keeping_start(&caption.subtitle, 160));
+    let subtitle = escape_for_xml(&truncate_keeping_start(&caption.subtitle, 160));
     writeln!(out, r##"<text x="50%" y="44" text-anchor="middle" fill="#666">{subtitle}</text>"##)?;
     write_axis(out, &answer.view, bottom)?;
     for (number, row) in (1..).zip(&rows) {
@@ -100,7 +96,7 @@ fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f
     const TALLEST: f64 = LANE - 4.0;
     let timeline = &answer.view;
     let step = step_width(timeline);
-    let label = escaped(&row.label);
+    let label = escape_for_xml(&row.label);
     writeln!(out, r#"<text x="{}" y="{}" text-anchor="end">{label}</text>"#, LEFT - 8.0, floor - 7.0)?;
     let x = LEFT + row.first as f64 * step;
     let life = row.cells.len() as f64 * step;

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub use shorten::{bare_name, shorten};
+pub use shorten::{bare_name, short_name, shorten};
 pub use suggestion::Suggestion;
 
 /// How a column's text is cut when the terminal is narrow.
@@ -43,6 +43,15 @@ pub fn escape_for_terminal(text: &str) -> Cow<'_, str> {
         _ => character.into(),
     };
     text.chars().map(spelled).collect()
+}
+
+/// For the text of an element, or the value of an attribute in double quotes.
+pub fn escape_for_xml(text: &str) -> String {
+    escape_for_terminal(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 pub fn width(text: &str) -> usize {

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use super::{truncate_keeping_start, width};
+use crate::v8;
 
 pub fn shorten(name: &str, columns: usize) -> Cow<'_, str> {
     if width(name) <= columns {
@@ -38,6 +39,22 @@ pub fn bare_name(name: &str) -> String {
         without_trait(&collapse(name, 0, false)).replace("::<…>", "").replace("<…>", "").replace("(…)", "");
     let short = short.trim_end_matches(" const");
     short.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(short).into()
+}
+
+/// A name for a frame of a flame graph. Its end says the most, so a narrow frame can drop its start.
+pub fn short_name(name: &str) -> String {
+    if let Some((function, script)) = v8::parts(name) {
+        let file = script.rsplit('/').next().unwrap_or(script);
+        return if function.is_empty() { file.into() } else { format!("{file}:{function}") };
+    }
+    let bare = bare_name(name);
+    let mut outside_closures = &bare[..];
+    while let Some((outer, last)) = outside_closures.rsplit_once("::")
+        && (last == "{{closure}}" || last.starts_with("{closure#"))
+    {
+        outside_closures = outer;
+    }
+    if outside_closures.len() < bare.len() { format!("{outside_closures}::{{…}}") } else { bare }
 }
 
 /// Each character with its position, and `Some(true)` if it opens a bracket or `Some(false)` if it closes one.
@@ -153,6 +170,15 @@ mod tests {
                 assert!(width(&shorten(name, columns)) <= columns, "{name} in {columns}");
             }
         }
+    }
+
+    #[test]
+    fn a_short_name_ends_with_the_function() {
+        let names = [CPP, "app::run::{{closure}}::{{closure}}", "JS:*run /app/a.js:2:16", "[waiting]"];
+        assert_eq!(
+            names.map(short_name),
+            ["std::vector::push_back", "app::run::{…}", "a.js:run", "[waiting]"]
+        );
     }
 
     #[test]

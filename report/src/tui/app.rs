@@ -13,6 +13,8 @@ use crate::Error;
 use crate::code::CodeFinder;
 use crate::view::Tree;
 use crate::view::explorer::{Explorer, Picks};
+use crate::view::library_runs::LIBRARY_RUN;
+use crate::view::stacks::Stacks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pane {
@@ -174,7 +176,7 @@ impl App {
 
     fn function_at_cursor(&mut self) -> Option<Arc<str>> {
         if self.pane == Pane::Flame {
-            let stacks = self.explorer.stacks()?;
+            let stacks = self.explorer.top_down_stacks()?;
             let branch = self.flame.cursor(stacks);
             return (branch != Tree::ROOT).then(|| stacks.label(branch).name.clone());
         }
@@ -185,8 +187,8 @@ impl App {
         let busiest = |explorer: &Explorer| {
             items::functions(explorer, SortBy::Own, "").first().map(|item| item.text.clone())
         };
-        let function =
-            self.function_at_cursor().or(self.function.clone()).or_else(|| busiest(&self.explorer));
+        let at_cursor = self.function_at_cursor().filter(|name| **name != *LIBRARY_RUN);
+        let function = at_cursor.or(self.function.clone()).or_else(|| busiest(&self.explorer));
         self.history.push(Visited { pane: self.pane, function: self.function.take() });
         self.pane = pane;
         self.function = function;
@@ -240,6 +242,15 @@ impl App {
         self.forget_items();
     }
 
+    pub(super) fn toggle_library_runs(&mut self) {
+        self.explorer.folds_library_runs = !self.explorer.folds_library_runs;
+        self.forget_items();
+    }
+
+    pub(super) fn is_at_library_run(&mut self) -> bool {
+        self.function_at_cursor().is_some_and(|name| *name == *LIBRARY_RUN)
+    }
+
     pub(super) fn toggle_pause(&mut self) {
         self.is_paused = !self.is_paused && self.explorer.is_live();
         if !self.is_paused {
@@ -289,8 +300,11 @@ impl App {
 
     /// Moves to the first match of the search or, with `skips_current`, to the next one.
     pub(super) fn find(&mut self, skips_current: bool) {
+        if matches!(self.pane, Pane::Flame | Pane::TopDown) && self.is_match_folded_away() {
+            self.toggle_library_runs();
+        }
         if self.pane == Pane::Flame {
-            if let Some(stacks) = self.explorer.stacks() {
+            if let Some(stacks) = self.explorer.top_down_stacks() {
                 self.flame.find(stacks, &self.search, skips_current);
             }
             return;
@@ -303,6 +317,14 @@ impl App {
         {
             self.position().cursor = found;
         }
+    }
+
+    /// Whether the search matches only functions that are folded.
+    fn is_match_folded_away(&self) -> bool {
+        let has_match = |stacks: Option<&Stacks>| {
+            stacks.is_some_and(|stacks| items::leads_to_match(stacks, &self.search)[Tree::ROOT])
+        };
+        !has_match(self.explorer.top_down_stacks()) && has_match(self.explorer.stacks())
     }
 
     pub(super) fn save(&mut self) {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use ratatui::prelude::{Buffer, Frame, Modifier, Rect, Style};
 
 use super::app::{App, PANES, Pane};
+use super::flame::Look;
 use super::items::SortBy;
 use crate::note::Note;
 use crate::query::as_options;
@@ -31,7 +32,7 @@ Enter, c     callers and callees       a           source; again: instructions
 o            sort by the next column   i           inlined functions, or not
 e            the next event            s           save a flame graph
 x            unpick all                w, p        last seconds only; pause
-m            only my code, or all
+m            only my code, or all      f           open or fold library frames
 
 Trees:   Right opens a branch, and Left closes it.
 Flame:   Enter zooms to the frame. It hangs from the top.
@@ -100,9 +101,11 @@ impl App {
         if let Some(scroll) = self.help {
             self.draw_help(buffer, scroll);
         } else if self.pane == Pane::Flame
-            && let Some(stacks) = self.explorer.stacks()
+            && let Some(stacks) = self.explorer.top_down_stacks()
         {
-            self.flame.draw(stacks, self.geometry.body, buffer, &self.search, self.has_colour);
+            let look =
+                Look { own: self.explorer.own_names(), search: &self.search, has_colour: self.has_colour };
+            self.flame.draw(stacks, self.geometry.body, buffer, &look);
         } else if top < bottom {
             self.draw_list(buffer, top);
         }
@@ -207,7 +210,7 @@ impl App {
             Pane::Functions => "Enter callers  a source  m mine  o sort  / search",
             Pane::Callers => "Enter go to  a source  Esc back",
             Pane::TopDown | Pane::BottomUp => "Right open  Left close  c callers  a source",
-            Pane::Flame => "arrows move  Enter zoom  Esc zoom out  / search",
+            Pane::Flame => "Enter zoom  Esc zoom out  f folds  m mine  / search",
             Pane::Threads => "Space pick  Left Right [ ] time  x unpick",
             Pane::Source => "a source or instructions  Esc back",
         };
@@ -233,7 +236,7 @@ impl App {
     }
 
     fn frame_at_cursor(&self, columns: usize) -> Option<String> {
-        let stacks = self.explorer.stacks()?;
+        let stacks = self.explorer.top_down_stacks()?;
         let branch = self.flame.cursor(stacks);
         if branch == Tree::ROOT {
             return None;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::prelude::{Buffer, Color, Modifier, Rect, Style};
 
+use super::draw::{BOLD, PLAIN};
 use super::items::matches;
 use crate::render::flamegraph::colour;
-use crate::text::{escape_for_terminal, shorten};
+use crate::text::{escape_for_terminal, short_name, truncate_keeping_end};
 use crate::view::Tree;
+use crate::view::library_runs::OwnNames;
 use crate::view::stacks::{Label, Stacks};
 
 /// The zoom and the cursor are stored as paths of names from the root, because branch indexes change when the stacks
@@ -153,11 +155,11 @@ impl Flame {
         }
     }
 
-    pub fn draw(&mut self, stacks: &Stacks, area: Rect, buffer: &mut Buffer, search: &str, has_colour: bool) {
+    pub fn draw(&mut self, stacks: &Stacks, area: Rect, buffer: &mut Buffer, look: &Look) {
         self.lay_out(stacks, area.width.into());
         let (cursor, rows) = (self.cursor(stacks), usize::from(area.height));
         // Scroll so that some of the rows below the cursor are visible too.
-        let row = self.cursor.len().saturating_sub(self.zoom.len());
+        let row = stacks.tree.ancestry(cursor).count().saturating_sub(self.zoom.len());
         let deepest = self.blocks.iter().map(|block| block.row).max().unwrap_or(0);
         let lowest_in_sight = (row + rows / 2).min(deepest.max(row));
         self.scroll = self.scroll.max(lowest_in_sight.saturating_sub(rows.saturating_sub(1))).min(row);
@@ -170,35 +172,46 @@ impl Flame {
             let style = if block.branch == cursor {
                 Style::new().add_modifier(Modifier::REVERSED | Modifier::BOLD)
             } else {
-                style_of(label, search, has_colour)
+                look.style_of(label)
             };
-            let name = label.map_or("all".into(), |label| escape_for_terminal(&label.name));
-            let text =
-                format!("▏{}", if block.width > 3 { shorten(&name, block.width - 1) } else { "".into() });
+            let name = label.map_or("all".into(), |label| short_name(&escape_for_terminal(&label.name)));
+            let text = format!(
+                "▏{}",
+                if block.width > 3 { truncate_keeping_end(&name, block.width - 1) } else { "".into() }
+            );
             let x = area.x + block.left as u16;
             let y = area.y + (block.row - self.scroll) as u16;
-            let fill = if has_colour { " " } else { "_" };
+            let fill = if look.has_colour { " " } else { "_" };
             buffer.set_stringn(x, y, fill.repeat(block.width), block.width, style);
             buffer.set_stringn(x, y, text, block.width, style);
         }
     }
 }
 
-/// The root has no label.
-fn style_of(label: Option<&Label>, search: &str, has_colour: bool) -> Style {
-    let is_found = label.is_some_and(|label| matches(&label.name, search));
-    if !has_colour {
-        return Style::new().add_modifier(if is_found {
-            Modifier::BOLD | Modifier::UNDERLINED
-        } else {
-            Modifier::empty()
-        });
+/// What decides the style of a frame.
+pub struct Look<'a> {
+    pub own: &'a OwnNames,
+    pub search: &'a str,
+    pub has_colour: bool,
+}
+
+impl Look<'_> {
+    /// The root has no label.
+    fn style_of(&self, label: Option<&Label>) -> Style {
+        let is_found = label.is_some_and(|label| matches(&label.name, self.search));
+        let is_own = label.is_some_and(|label| self.own.has(&label.name));
+        let style = if is_own { BOLD } else { PLAIN };
+        if !self.has_colour {
+            return if is_found { BOLD.add_modifier(Modifier::UNDERLINED) } else { style };
+        }
+        let (red, green, blue) = match label {
+            _ if is_found => (255, 100, 255),
+            Some(label) => colour(label, self.own),
+            None => (210, 210, 210),
+        };
+        // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at index 16, which is black. Its
+        // levels are 0, 95, 135, ...
+        let level = |part: u8| part.saturating_sub(35) / 40;
+        style.fg(Color::Indexed(16)).bg(Color::Indexed(16 + 36 * level(red) + 6 * level(green) + level(blue)))
     }
-    let (red, green, blue) = if is_found { (255, 100, 255) } else { label.map_or((210, 210, 210), colour) };
-    // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at index 16, which is black. Its
-    // levels are 0, 95, 135, ...
-    let level = |part: u8| part.saturating_sub(35) / 40;
-    Style::new()
-        .fg(Color::Indexed(16))
-        .bg(Color::Indexed(16 + 36 * level(red) + 6 * level(green) + level(blue)))
 }

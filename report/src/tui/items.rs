@@ -111,6 +111,11 @@ pub fn matches(text: &str, search: &str) -> bool {
     !search.is_empty() && text.to_lowercase().contains(search)
 }
 
+/// The user's own functions stand out.
+fn emphasis_of(explorer: &Explorer, function: &str) -> Emphasis {
+    if explorer.own_names().has(function) { Emphasis::Bold } else { Emphasis::None }
+}
+
 pub fn functions(explorer: &Explorer, sort: SortBy, search: &str) -> Vec<Item> {
     let Some(table) = explorer.table() else { return Vec::new() };
     let whole = explorer.weight();
@@ -122,6 +127,7 @@ pub fn functions(explorer: &Explorer, sort: SortBy, search: &str) -> Vec<Item> {
         let cost = if sort == SortBy::Total { row.total } else { row.own };
         let item = Item {
             context: text(&Key::DSO),
+            emphasis: emphasis_of(explorer, &text(&Key::SYM)),
             amount: Some(cost.period),
             ..Item::function(&text(&Key::SYM), Some(row.own), row.total, whole)
         };
@@ -155,7 +161,7 @@ pub fn neighbours(explorer: &Explorer, name: &Arc<str>) -> Vec<Item> {
 }
 
 /// For each branch, whether the name of any of its descendants matches `search`.
-fn leads_to_match(stacks: &Stacks, search: &str) -> Vec<bool> {
+pub fn leads_to_match(stacks: &Stacks, search: &str) -> Vec<bool> {
     let mut leads = vec![false; stacks.tree.branches.len()];
     if !search.is_empty() {
         let is_found: Vec<_> = stacks.labels.all.iter().map(|label| matches(&label.name, search)).collect();
@@ -178,7 +184,8 @@ struct Pending {
 pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, search: &str) -> Vec<Item> {
     /// In the top-down tree, a branch with at least this share is open by default.
     const HOT_PERCENT: f64 = 20.0;
-    let Some(stacks) = explorer.stacks() else { return Vec::new() };
+    let stacks = if is_bottom_up { explorer.stacks() } else { explorer.top_down_stacks() };
+    let Some(stacks) = stacks else { return Vec::new() };
     let whole = explorer.weight();
     let leads_to_match = leads_to_match(stacks, if is_bottom_up { "" } else { search });
 
@@ -201,6 +208,7 @@ pub fn tree(explorer: &Explorer, is_bottom_up: bool, toggled: &HashSet<u64>, sea
         };
         items.push(Item {
             indent: " ".repeat(indent) + marker,
+            emphasis: emphasis_of(explorer, name),
             target: Target::Branch { path_hash, is_open },
             ..Item::function(name, Some(calls.own), calls.total, whole)
         });

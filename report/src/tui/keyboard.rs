@@ -49,7 +49,8 @@ impl App {
             };
             return;
         }
-        let pane_after = |steps: usize| PANES[(self.pane as usize + steps) % PANES.len()].0;
+        let pane = self.pane;
+        let pane_after = |steps: usize| PANES[(pane as usize + steps) % PANES.len()].0;
         match code {
             Char('q') => self.has_quit = true,
             Char('?') => self.help = Some(0),
@@ -85,8 +86,10 @@ impl App {
                 self.message = self.explorer.toggle_my_code().err().map(|error| error.to_string());
                 self.forget_items();
             }
+            Char('f') => self.toggle_library_runs(),
+            Enter if self.is_at_library_run() => self.toggle_library_runs(),
             _ if self.pane == Pane::Flame => {
-                if let Some(stacks) = self.explorer.stacks() {
+                if let Some(stacks) = self.explorer.top_down_stacks() {
                     self.flame.press(stacks, code);
                 }
             }

@@ -38,8 +38,11 @@ impl App {
 
     fn click_in_body(&mut self, column: usize, row: usize) {
         if self.pane == Pane::Flame {
-            if let Some(stacks) = self.explorer.stacks() {
+            if let Some(stacks) = self.explorer.top_down_stacks() {
                 self.flame.click(stacks, column, row);
+            }
+            if self.is_at_library_run() {
+                self.toggle_library_runs();
             }
         } else if let Some(step) = self.step_at(column) {
             self.drag_start = Some(step);

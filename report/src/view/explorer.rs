@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::annotate::Annotation;
+use super::library_runs::OwnNames;
 use super::neighbours::Neighbours;
 use super::stacks::{Shape, Stacks};
 use super::table::Table;
@@ -51,6 +52,8 @@ struct Views {
     tally: Tally,
     table: OnceCell<Table>,
     stacks: OnceCell<Stacks>,
+    folded_stacks: OnceCell<Stacks>,
+    own_names: OnceCell<OwnNames>,
     notes: OnceCell<Vec<Note>>,
     my_code: OnceCell<Option<String>>,
 }
@@ -70,6 +73,8 @@ pub struct Explorer {
     /// How many of the profile's blocks the parts cover.
     blocks: usize,
     picks: Picks,
+    /// Whether `top_down_stacks` folds the runs of library frames.
+    pub folds_library_runs: bool,
     views: Views,
     timeline: Option<CachedTimeline>,
 }
@@ -99,6 +104,7 @@ impl Explorer {
             parts: Vec::new(),
             blocks: 0,
             picks: Picks::default(),
+            folds_library_runs: true,
             views: Views::default(),
             timeline: None,
         }
@@ -264,6 +270,19 @@ impl Explorer {
                 .stacks
                 .get_or_init(|| Stacks::new(&selection, self.tally(), &selection.measures[0], Shape::MERGED)),
         )
+    }
+
+    /// The stacks for the panes that start at the outermost function.
+    pub fn top_down_stacks(&self) -> Option<&Stacks> {
+        let all = self.stacks()?;
+        if !self.folds_library_runs {
+            return Some(all);
+        }
+        Some(self.views.folded_stacks.get_or_init(|| all.with_library_runs_folded(self.own_names())))
+    }
+
+    pub fn own_names(&self) -> &OwnNames {
+        self.views.own_names.get_or_init(|| self.selection().as_ref().map(OwnNames::of).unwrap_or_default())
     }
 
     pub fn neighbours(&self, function: &Arc<str>) -> Option<Neighbours> {

@@ -4,7 +4,7 @@
 //! It returns an `Answer`, which includes the notes (warnings about the data's quality) from `trust`.
 //!
 //! - Rows: `table` (and `side_by_side` for several events), `threads`, `timeline`, `annotate`, `info` and `summary`.
-//! - Stacks, merged in a `tree`: `stacks` (and `reversed`), `neighbours`, `call_tree` and `unfolding`.
+//! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
 //! - Two views keep state between calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
@@ -15,6 +15,7 @@ pub mod explorer;
 mod exports;
 pub mod info;
 pub mod intervals;
+pub mod library_runs;
 pub mod neighbours;
 mod reversed;
 pub mod side_by_side;

@@ -66,7 +66,7 @@ pub fn caption(answer: &Answer<Diff>) -> Caption {
     let total = if diff.is_normalized { NORMALIZED.into() } else { gate::total_line(&diff.total) };
     let subtitle =
         format!("Red grew, blue shrank, grey is within noise; a width is the larger side's; {total}");
-    Caption { title: title(answer), subtitle, is_inverted: false }
+    Caption { title: title(answer), subtitle }
 }
 
 /// Red for growth and blue for shrinkage, more saturated for a larger relative change. Grey if the change is within

@@ -15,8 +15,6 @@ use crate::view::Answer;
 pub struct Caption {
     pub title: String,
     pub subtitle: String,
-    /// The flame graph has its roots at the top, as is usual when the stacks are reversed.
-    pub is_inverted: bool,
 }
 
 pub fn command_of(recording: &Recording) -> String {
@@ -138,5 +136,5 @@ pub fn caption<View>(answer: &Answer<View>) -> Caption {
     let mut clauses = vec![summary(selection, tally, answer.measure())];
     clauses.extend(my_code_line(selection, tally));
     clauses.extend(notes.iter().map(Note::brief));
-    Caption { title: words.join(" "), subtitle: clauses.join("; "), is_inverted: false }
+    Caption { title: words.join(" "), subtitle: clauses.join("; ") }
 }

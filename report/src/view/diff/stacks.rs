@@ -24,12 +24,17 @@ pub struct DiffStacks {
 impl Answer<'_, Diff> {
     /// The same comparison by whole stacks. Command arguments and process titles are hidden: see `query::sharing`.
     pub fn stacks(&self) -> Result<DiffStacks, Error> {
+        self.reshaped_stacks(|stacks| stacks)
+    }
+
+    /// Like `stacks`, but each recording's stacks pass through `reshape` before they are compared.
+    pub fn reshaped_stacks(&self, reshape: impl Fn(Stacks) -> Stacks) -> Result<DiffStacks, Error> {
         let mut selection = self.selection.clone();
         selection.prepare_to_share();
         let shape = Shape { split: selection.transforms.split, tells_inlined_apart: false };
         let tally = selection.tally(&[shape.keys(), vec![Key::FILE]].concat())?;
         size::check_frame_copy_limit(&selection, &tally, self.measure())?;
-        DiffStacks::new(&selection, &tally, self.measure(), shape, &self.view.sides)
+        DiffStacks::new(&selection, &tally, self.measure(), shape, &self.view.sides, reshape)
     }
 }
 
@@ -40,6 +45,7 @@ impl DiffStacks {
         measure: &Measure,
         shape: Shape,
         sides: &Sides,
+        reshape: impl Fn(Stacks) -> Stacks,
     ) -> Result<Self, Error> {
         let squares = Squares::of(selection, tally)?;
         let recordings = selection.profile.recordings.len();
@@ -52,7 +58,7 @@ impl DiffStacks {
                 let entries = tally
                     .entries_of(measure)
                     .filter(|entry| tally.group(entry.group).recording() == recording);
-                Stacks::of_entries(selection, tally, entries, shape)
+                reshape(Stacks::of_entries(selection, tally, entries, shape))
             };
             let of_recording = stacks_of(tally);
             let squared = stacks_of(&squares.tally);
