@@ -54,9 +54,9 @@ pub struct TargetOptions {
 /// clap takes the second id for the command, and the options after it for that command's arguments. So such words are
 /// turned into one more `-p` or `-t`, and the line is parsed again.
 pub fn parse_with_space_separated_ids<Options: clap::Parser>(
+    mut words: Vec<OsString>,
     target_of: fn(&Options) -> &TargetOptions,
 ) -> Result<Options, clap::Error> {
-    let mut words: Vec<_> = std::env::args_os().collect();
     loop {
         let options = Options::try_parse_from(&words)?;
         let target = target_of(&options);

@@ -1,8 +1,9 @@
 //! `precord`: samples a target into a file.
 //!
-//! While it runs it shows a `status_line`, or `top`. It ends with a `summary`.
+//! While it runs it shows a `status_line`, or `top`. It ends with a `summary`. `perf_habits` adds perf's words to the `options`.
 
 mod options;
+mod perf_habits;
 mod status_line;
 mod summary;
 mod top;
@@ -36,7 +37,8 @@ pub const DEFAULT_FILE: &str = "precord.data";
 const TICK: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
-    cli::run(cli::target::parse_with_space_separated_ids(|options: &Options| &options.target), record)
+    let words = perf_habits::command_line();
+    cli::run(cli::target::parse_with_space_separated_ids(words, |options: &Options| &options.target), record)
 }
 
 fn record(options: Options) -> Result<u8> {
@@ -44,6 +46,9 @@ fn record(options: Options) -> Result<u8> {
         return cli::event_list::print();
     }
     options.target.check("precord ./app")?;
+    if options.perf.wants_thread_counts {
+        options.tell(perf_habits::ON_THREAD_COUNTS);
+    }
     let signals = Signals::take_over()?;
     let name =
         options.output.as_deref().unwrap_or(Path::new(if options.top { "/dev/null" } else { DEFAULT_FILE }));

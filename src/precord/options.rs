@@ -10,6 +10,7 @@ use precord_record::event::Catalog;
 use precord_record::live::{self, MAX_STACK_BYTES};
 use precord_record::target::procfs;
 
+use super::perf_habits::PerfOptions;
 use crate::cli::quantity;
 use crate::cli::target::{TargetOptions, parse_events};
 
@@ -92,6 +93,9 @@ pub struct Options {
     /// Print nothing but errors
     #[arg(short, long)]
     pub quiet: bool,
+
+    #[command(flatten)]
+    pub perf: PerfOptions,
 
     #[command(flatten)]
     pub target: TargetOptions,

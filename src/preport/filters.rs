@@ -23,7 +23,7 @@ pub struct FilterOptions {
     #[arg(long, value_name = "PIDS", value_parser = quantity::ids, global = true)]
     pid: Vec<Ids>,
 
-    /// Only threads with these names
+    /// Only threads with these names, or patterns such as 'worker-*'
     #[arg(short, long, alias = "comms", value_name = "NAMES", global = true)]
     comm: Vec<String>,
 
@@ -74,6 +74,10 @@ pub struct FilterOptions {
     /// Count inlined functions as the function that they are in
     #[arg(long, global = true)]
     no_inline: bool,
+
+    /// Show inlined functions, which is the default
+    #[arg(long = "inline", overrides_with = "no_inline", hide = true, global = true)]
+    _inline: bool,
 }
 
 fn regex(text: &str) -> Result<Regex, String> {

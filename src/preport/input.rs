@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
 use precord_record::import::{self, Source};
 use precord_record::recorder::ChunkWriter;
 use precord_report::code::CodeFinder;
@@ -17,6 +18,8 @@ use super::views::View;
 use super::waiting::{let_ctrl_c_skip, with_progress};
 use crate::cli::progress::NamingBar;
 use crate::precord::DEFAULT_FILE;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The files named anywhere on the command line.
 pub fn named_files(options: &Options, after_view: &[PathBuf]) -> Vec<PathBuf> {
@@ -73,7 +76,8 @@ pub fn open(options: &Options, path: &Path) -> Result<Input> {
     opened.with_context(|| format!("cannot read {path:?}"))
 }
 
-/// Opens `path`, where `-` is standard input. Also returns the first 8 bytes, which identify the format.
+/// Opens `path`, where `-` is standard input, and unpacks gzip. Also returns the first 8 bytes, which identify the
+/// format.
 fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     let file = (path != Path::new("-")).then(|| File::open(path)).transpose()?;
     let kind = file.as_ref().map(File::metadata).transpose()?;
@@ -82,16 +86,26 @@ fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     } else if file.is_none() && io::stdin().is_terminal() {
         bail!("standard input is a terminal; pipe a recording into it");
     }
-    let mut stream: Box<dyn Read + Send> = match &file {
+    let stream: Box<dyn Read + Send> = match &file {
         Some(file) => Box::new(file.try_clone()?),
         None => Box::new(io::stdin()),
     };
-    let mut start = Vec::new();
-    stream.by_ref().take(8).read_to_end(&mut start)?;
+    let (start, stream) = peek(stream)?;
+    if start.starts_with(&GZIP_MAGIC) {
+        let (start, unpacked) = peek(Box::new(MultiGzDecoder::new(stream)))?;
+        return Ok((start, Input::Stream(unpacked)));
+    }
     Ok(match file.filter(|_| kind.is_some_and(|kind| kind.is_file())) {
         Some(file) => (start, Input::File(file)),
-        None => (start.clone(), Input::Stream(Box::new(io::Cursor::new(start).chain(stream)))),
+        None => (start, Input::Stream(stream)),
     })
+}
+
+/// Returns the first 8 bytes, and a stream that still begins with them.
+fn peek(mut stream: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
+    let mut start = Vec::new();
+    stream.by_ref().take(8).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(io::Cursor::new(start).chain(stream))))
 }
 
 fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Input> {

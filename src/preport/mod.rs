@@ -4,6 +4,7 @@
 //! subcommands, and has a function for each that asks the query and lays out its answer. `emit` writes that in the
 //! format that an option or `endings` chooses.
 //! `diff`, `pack` and `live` read their files in their own ways. `waiting` shows progress during downloads.
+//! `perf_habits` accepts what people type with perf.
 
 mod diff;
 mod emit;
@@ -13,6 +14,7 @@ mod input;
 mod live;
 mod options;
 mod pack;
+mod perf_habits;
 mod views;
 mod waiting;
 
@@ -26,7 +28,9 @@ use crate::cli;
 pub use self::options::Options;
 
 pub fn main() -> ExitCode {
-    cli::run(<Options as clap::Parser>::try_parse(), |options| report(&options))
+    cli::run(<Options as clap::Parser>::try_parse_from(perf_habits::command_line()), |options| {
+        report(&options)
+    })
 }
 
 /// Returns the exit status.

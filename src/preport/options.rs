@@ -9,6 +9,7 @@ use precord_report::query::{self, Key, Order, Query, Transforms};
 use precord_report::symbols::Search;
 
 use super::filters::FilterOptions;
+use super::perf_habits::{PerfOptions, is_cost_column};
 use super::views::View;
 use crate::cli::quantity;
 
@@ -47,6 +48,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub input: InputOptions,
+
+    #[command(flatten)]
+    _perf: PerfOptions,
 }
 
 #[derive(clap::Args, Debug)]
@@ -144,10 +148,6 @@ pub struct TableOptions {
     /// Open with the machine, the command and the events
     #[arg(long)]
     pub header: bool,
-
-    /// As in perf: the table is always plain text
-    #[arg(long = "stdio", hide = true, global = true)]
-    _stdio: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -159,10 +159,11 @@ fn help_for_sort() -> String {
 }
 
 fn keys(text: &str) -> anyhow::Result<Keys> {
-    let keys: Vec<_> =
-        text.split([',', ' ']).filter(|key| !key.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
-    anyhow::ensure!(!keys.is_empty(), "it names no key");
-    Ok(Keys(keys))
+    let words: Vec<_> = text.split([',', ' ']).filter(|word| !word.is_empty()).collect();
+    anyhow::ensure!(!words.is_empty(), "it names no key");
+    Ok(Keys(
+        words.into_iter().filter(|word| !is_cost_column(word)).map(str::parse).collect::<Result<_, _>>()?,
+    ))
 }
 
 #[derive(Clone, Debug, Default)]

@@ -25,7 +25,8 @@ use self::run::Runner;
 use crate::cli::{self, usage_error};
 
 pub fn main() -> ExitCode {
-    cli::run(cli::target::parse_with_space_separated_ids(|options: &Options| &options.target), count)
+    let words = std::env::args_os().collect();
+    cli::run(cli::target::parse_with_space_separated_ids(words, |options: &Options| &options.target), count)
 }
 
 /// Returns the exit status of the first run that failed, or 0.

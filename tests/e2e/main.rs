@@ -38,6 +38,7 @@ mod mishaps;
 mod my_code;
 mod observations;
 mod perf_data;
+mod perf_habits;
 mod processors;
 mod recordings;
 mod shares;

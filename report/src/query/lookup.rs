@@ -156,15 +156,31 @@ pub fn choose_comms(profile: &Profile, wanted: &[String]) -> Result<Kept, NotFou
     let all = || profile.threads.iter().skip(1).flat_map(Thread::names);
     for name in wanted {
         let cut = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(COMM_BYTES)]);
-        let Some(comm) = all().find(|comm| *profile[*comm] == **name || *profile[*comm] == *cut) else {
-            return Err(NotFound::ThreadName(
-                name.clone(),
-                Suggestion::new(name, all().map(|comm| &*profile[comm])),
-            ));
-        };
-        kept[comm.0 as usize] = true;
+        let mut found: Vec<_> =
+            all().filter(|comm| *profile[*comm] == **name || *profile[*comm] == *cut).collect();
+        if found.is_empty()
+            && let Some(pattern) = thread_pattern(name)
+        {
+            found = all().filter(|comm| pattern.is_match(&profile[*comm])).collect();
+        }
+        if found.is_empty() {
+            let similar = Suggestion::new(name, all().map(|comm| &*profile[comm]));
+            return Err(NotFound::ThreadName(name.clone(), similar));
+        }
+        for comm in found {
+            kept[comm.0 as usize] = true;
+        }
     }
     Ok(Kept::Only(kept))
+}
+
+/// A regular expression if `text` has syntax that only those have, and otherwise a shell's pattern for a whole name.
+fn thread_pattern(text: &str) -> Option<Regex> {
+    if text.contains(['^', '$', '|', '+', '(', '\\']) || text.contains(".*") {
+        return Regex::new(text).ok();
+    }
+    let translated = text.replace('.', r"\.").replace('*', ".*").replace('?', ".").replace("[!", "[^");
+    Regex::new(&format!("^{translated}$")).ok()
 }
 
 #[cfg(test)]
