@@ -23,6 +23,11 @@ mod rings;
 pub mod secrets;
 #[cfg(target_os = "linux")]
 mod sys;
+#[cfg(not(target_os = "linux"))]
+#[allow(unsafe_code)]
+mod sys {
+    pub mod libpfm;
+}
 pub mod target;
 pub mod unwind;
 

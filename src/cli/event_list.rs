@@ -1,8 +1,10 @@
 //! `--list`: each event, whether it works here for this user, and what it counts.
 
+use std::ffi::OsString;
+
 use anyhow::Result;
 use precord_record::count::{Method, try_counting};
-use precord_record::event::{Catalog, generic_events};
+use precord_record::event::{Catalog, Cause, Usage, generic_events};
 use precord_report::text::{escape_for_terminal, wrap};
 
 use super::destination::write_to;
@@ -41,6 +43,9 @@ impl Status {
         };
         let event = match try_counting(spec) {
             Ok(event) => event,
+            Err(refusal) if refusal.cause == Cause::NeedsSlotsLeader => {
+                return Self::explained("in a group", refusal.cause);
+            }
             Err(refusal) => return Self::explained("denied", refusal.cause),
         };
         if let Some(cores) = event.limited_to_core_types() {
@@ -53,9 +58,10 @@ impl Status {
                 "to include the kernel, run with sudo or set kernel.perf_event_paranoid=1",
             ),
             Method::Counter => Self::plain("yes"),
-            Method::SwitchRecords | Method::MigrationRecords => {
-                Self::explained("pstat only", "it is counted from switch records; sampling it needs sudo")
-            }
+            Method::Accounts | Method::SwitchRecords | Method::MigrationRecords => Self::explained(
+                "pstat only",
+                "precord cannot sample it, except for context-switches and cpu-migrations with sudo",
+            ),
             Method::Unsupported(cause) => Self::explained("no", cause.footnote()),
         }
     }
@@ -75,21 +81,33 @@ fn events(catalog: &Catalog) -> Vec<(String, String)> {
         }
         events.push((event.name, meaning));
     }
+    events.extend(Usage::ALL.map(|usage| (usage.name().into(), usage.meaning().into())));
     for (name, terms) in catalog.named_events() {
         events.push((name, format!("this PMU's event {terms}")));
+    }
+    if let Ok(vendor) = catalog.vendor_events() {
+        events.extend(vendor.list().into_iter().map(|event| (event.name, event.description)));
     }
     events
 }
 
-pub fn print() -> Result<u8> {
+/// Lists the events that have all the `words` in their name or description.
+pub fn print(words: &[OsString]) -> Result<u8> {
+    const NAME_WIDTH: usize = 26;
     /// Where the last column starts.
     const INDENT: usize = 39;
     let catalog = Catalog::of_this_machine();
     let room = terminal::style(std::io::stdout()).room();
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().to_lowercase()).collect();
+    let mut events = events(&catalog);
+    events.retain(|(name, meaning)| {
+        let text = format!("{name} {meaning}").to_lowercase();
+        words.iter().all(|word| text.contains(word))
+    });
     write_to(None, |out| {
         let mut legend = Vec::new();
-        writeln!(out, "{:26} {:11} What it counts", "Event", "Works here")?;
-        for (name, meaning) in events(&catalog) {
+        writeln!(out, "{:NAME_WIDTH$} {:11} What it counts", "Event", "Works here")?;
+        for (name, meaning) in events {
             let status = Status::of(&catalog, &name);
             if let Some(explanation) = status.explanation {
                 let line = format!("{}: {explanation}", status.short);
@@ -99,7 +117,14 @@ pub fn print() -> Result<u8> {
             }
             let meaning = wrap(&escape_for_terminal(&meaning), room.saturating_sub(INDENT).max(20))
                 .join(&format!("\n{:INDENT$}", ""));
-            writeln!(out, "{:26} {:11} {meaning}", escape_for_terminal(&name), status.short)?;
+            let mut name = escape_for_terminal(&name);
+            if name.len() > NAME_WIDTH {
+                writeln!(out, "{}", std::mem::take(&mut name))?;
+            }
+            writeln!(out, "{name:NAME_WIDTH$} {:11} {meaning}", status.short)?;
+        }
+        if let Err(why) = catalog.vendor_events() {
+            legend.push(format!("Not listed: {why}"));
         }
         for line in &legend {
             write!(out, "\n{}", wrap(line, room).join("\n"))?;

@@ -86,6 +86,11 @@ impl TargetOptions {
         !self.is_command_the_target() && self.pid.is_empty() && self.tid.is_empty()
     }
 
+    /// Whether everything that runs on any CPU is watched.
+    pub fn is_whole_machine(&self) -> bool {
+        self.all_cpus && self.cpu.is_empty()
+    }
+
     /// Fails if there is neither a command nor a target. The error shows the `example` command line.
     pub fn check(&self, example: &str) -> Result<()> {
         if self.is_command_the_target() && self.command.is_empty() {

@@ -43,7 +43,7 @@ pub fn main() -> ExitCode {
 
 fn record(options: Options) -> Result<u8> {
     if options.list {
-        return cli::event_list::print();
+        return cli::event_list::print(&options.target.command);
     }
     options.target.check("precord ./app")?;
     if options.perf.wants_thread_counts {

@@ -86,7 +86,7 @@ pub struct Options {
     #[arg(long)]
     pub top: bool,
 
-    /// List the events, and whether each works here
+    /// List the events, and whether each works here. Words after it narrow the list
     #[arg(long)]
     pub list: bool,
 

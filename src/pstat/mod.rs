@@ -1,6 +1,6 @@
 //! `pstat`: counts events on a target.
 //!
-//! - The `options` name the events, and `schema` says which metrics those allow.
+//! - The `options` name the events, and `schema` says which metrics those allow. `topdown` adds some of both.
 //! - Each `run` of the command gives rows of counts, which `measurement` turns into figures and metrics.
 //! - `printer` writes them as a `table`, as `csv_json`, or `wide`, with the `notes` that bear on trusting them.
 
@@ -12,6 +12,7 @@ mod printer;
 mod run;
 mod schema;
 mod table;
+mod topdown;
 mod wide;
 
 use std::process::ExitCode;
@@ -32,16 +33,17 @@ pub fn main() -> ExitCode {
 /// Returns the exit status of the first run that failed, or 0.
 fn count(options: Options) -> Result<u8> {
     if options.list {
-        return cli::event_list::print();
+        return cli::event_list::print(&options.target.command);
     }
     options.target.check("pstat ./app")?;
     if options.repeat.is_some() && options.target.command.is_empty() && options.target.duration.is_none() {
         return Err(usage_error("-r needs a command or a --duration to repeat"));
     }
     let catalog = Catalog::of_this_machine();
-    let groups = options.groups(&catalog)?;
+    let topdown = options.topdown(&catalog)?;
+    let groups = [options.groups(&catalog)?, topdown.groups.clone()].concat();
     let signals = Signals::take_over()?;
-    let mut runner = Runner::new(&options, catalog, groups, &signals)?;
+    let mut runner = Runner::new(&options, catalog, groups, topdown, &signals)?;
     let repeat = options.repeat.unwrap_or(1);
     let mut status = 0;
     for number in 1..=repeat {

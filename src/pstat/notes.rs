@@ -5,7 +5,8 @@ use precord_record::event::why_no_counter;
 use precord_report::note::{Note, NoteKind};
 
 use super::measurement::{Figure, Line, Measurement};
-use super::schema::Schema;
+use super::schema::{Derivation, Schema};
+use super::topdown::Category;
 
 /// `remarks` are the messages in `Counting::remarks`. The result may contain duplicates.
 pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> Vec<Note> {
@@ -35,7 +36,7 @@ pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> 
         add(format!("<not counted>: the event got no hardware counter, because {cause}"), remedy);
     }
     for (index, metric) in schema.metrics.iter().enumerate() {
-        let is_users_own = metric.event.is_none();
+        let is_users_own = matches!(metric.derivation, Derivation::Custom(..));
         if is_users_own && measurement.lines.iter().all(|line| line.metrics[index].is_none()) {
             add(
                 format!("{} is left out where an input is missing or it would divide by zero", metric.name),
@@ -46,7 +47,30 @@ pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> 
     for remark in remarks {
         add(remark.clone(), "");
     }
+    notes.extend(topdown_advice(schema, measurement));
     notes
+}
+
+/// A line on each top-down category that has a value, the largest first.
+fn topdown_advice(schema: &Schema, measurement: &Measurement) -> Vec<Note> {
+    let mut shares = Vec::new();
+    // The first line that has values decides the order. With threads, it is that of the busiest.
+    for line in &measurement.lines {
+        for (column, value) in schema.metrics.iter().zip(&line.metrics) {
+            if let (Derivation::Topdown(share, _), Some(value)) = (&column.derivation, value) {
+                shares.push((share.category, *value));
+            }
+        }
+        if !shares.is_empty() {
+            break;
+        }
+    }
+    shares.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let note = |(category, _): (Category, f64)| {
+        let (meaning, remedy) = category.advice();
+        Note::new(NoteKind::Count, None, format!("{}: {meaning}", category.label()), remedy)
+    };
+    shares.into_iter().map(note).collect()
 }
 
 fn lacks_a_hardware_counter(line: &Line, schema: &Schema) -> bool {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use precord_record::count::Breakdown;
-use precord_record::event::{Catalog, Group};
+use precord_record::event::{Catalog, Group, Usage};
 use precord_report::metric::{ELAPSED, Formula};
 
 use super::schema::is_same_event;
+use super::topdown::Topdown;
 use crate::cli::target::{TargetOptions, parse_events};
 use crate::cli::{quantity, usage_error};
 
@@ -17,7 +18,8 @@ const ABOUT: &str = "Counts events, such as cycles and page faults, and works ou
 Examples:
   pstat ./app                       the usual counters, with IPC and miss rates
   pstat --per-thread ./app          which thread uses the most
-  pstat -I 1s --wide -p 1234        a row each second, as vmstat prints them
+  pstat --topdown ./app             what holds the processor back
+  pstat -I 1s --wide --usage -p 12  CPU time, switches, memory and I/O, as vmstat prints them
   pstat -I 1s --format csv -o counts.csv ./app
   pstat --metric 'mpki=1000*cache-misses/instructions' ./app";
 
@@ -45,12 +47,20 @@ pub struct Options {
     #[arg(short = 'T', long)]
     transaction: bool,
 
+    /// Divide the processor's capacity into frontend bound, backend bound, bad speculation and retiring
+    #[arg(long)]
+    topdown: bool,
+
+    /// Count user and system time, voluntary and involuntary switches, resident memory and disk I/O
+    #[arg(long)]
+    usage: bool,
+
     /// A metric of your own; its events are added. A hyphen before a letter is part of a name, so write
     /// minus with spaces around it
     #[arg(long = "metric", value_name = "NAME=FORMULA")]
     pub formulas: Vec<Formula>,
 
-    /// List the events, whether each works here, and what it counts
+    /// List the events, whether each works here, and what it counts. Words after it narrow the list
     #[arg(long)]
     pub list: bool,
 
@@ -180,7 +190,23 @@ impl Options {
         self.interval.is_none() || self.summary
     }
 
-    /// The events that the user named, then those that other options imply.
+    /// Whether the output is a table for people, and not a format for programs.
+    pub fn is_for_people(&self) -> bool {
+        let output = &self.output;
+        output.separator.is_none()
+            && !output.json
+            && output.format.is_none_or(|format| format == Format::Table)
+    }
+
+    /// Empty without `--topdown`.
+    pub fn topdown(&self, catalog: &Catalog) -> Result<Topdown> {
+        if !self.topdown {
+            return Ok(Topdown::default());
+        }
+        Topdown::for_this_machine(catalog, self.target.is_whole_machine() && !self.breakdown().is_by_task())
+    }
+
+    /// The events that the user named, then those that other options imply, except for `--topdown`.
     pub fn groups(&self, catalog: &Catalog) -> Result<Vec<Group>> {
         let clock = if self.target.is_cpus_or_cgroup() && !self.breakdown().is_by_task() {
             "cpu-clock"
@@ -193,7 +219,13 @@ impl Options {
             names.extend([clock, "instructions", "cycles"]);
             names.extend(transaction_events(catalog)?);
         } else if groups.is_empty() && self.formulas.is_empty() {
-            names.extend([clock, DEFAULT_EVENTS]);
+            names.push(clock);
+            if !self.topdown && !self.usage {
+                names.push(DEFAULT_EVENTS);
+            }
+        }
+        if self.usage {
+            names.extend(Usage::ALL.into_iter().filter(|usage| *usage != Usage::Elapsed).map(Usage::name));
         }
         names.extend(DETAILS.iter().take(self.detailed.into()));
         let mut implied = parse_events(&names, catalog)?;

@@ -46,13 +46,6 @@ impl<'a> Printer<'a> {
         Ok(Self { options, stream, has_written: false, rows_since_heading: 0, told: Vec::new() })
     }
 
-    fn is_for_people(&self) -> bool {
-        let output = &self.options.output;
-        output.separator.is_none()
-            && !output.json
-            && output.format.is_none_or(|format| format == Format::Table)
-    }
-
     pub fn print(
         &mut self,
         schema: &Schema,
@@ -79,7 +72,7 @@ impl<'a> Printer<'a> {
         };
         write_notes(&mut notes_text, &notes, style)?;
         self.format(&mut text, schema, measurement, target, is_first)?;
-        if !self.is_for_people() {
+        if !self.options.is_for_people() {
             // The notes go to standard error. They are dropped if the counts are redirected from there too, because
             // they would break a parser.
             if !matches!(self.stream, Stream::Error) || io::stderr().is_terminal() {
@@ -131,8 +124,7 @@ impl<'a> Printer<'a> {
             task_key,
             has_intervals: options.interval.is_some(),
         };
-        let wide = (output.wide || output.metric_only)
-            .then(|| Wide::new(schema, output.metric_only, self.is_for_people()));
+        let wide = (output.wide || output.metric_only).then(|| Wide::new(schema, output.metric_only));
         let format = if output.json { Format::Json } else { output.format.unwrap_or(Format::Table) };
         match (wide, output.separator.as_deref(), format) {
             (None, Some(separator), _) => long.write_perf_csv(out, measurement, separator),

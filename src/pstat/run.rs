@@ -5,17 +5,18 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use precord_record::count::{Counting, Row, RowKey};
-use precord_record::event::{Catalog, Group};
+use precord_record::count::{Counting, Method, RawCount, Row, RowKey};
+use precord_record::event::{Catalog, Group, Usage};
 use precord_record::secrets::mask_command;
 use precord_record::target::Target;
-use precord_record::{HeldChild, Signal, Signals};
+use precord_record::{Ended, HeldChild, Signal, Signals};
 use precord_report::text::quote_for_shell;
 
 use super::Options;
 use super::measurement::{Run, add_counts};
 use super::printer::Printer;
 use super::schema::Schema;
+use super::topdown::Topdown;
 use crate::cli;
 use crate::cli::watch::Watch;
 
@@ -26,6 +27,7 @@ pub struct Runner<'a> {
     options: &'a Options,
     catalog: Catalog,
     groups: Vec<Group>,
+    topdown: Topdown,
     signals: &'a Signals,
     printer: Printer<'a>,
     runs: Vec<Run>,
@@ -58,9 +60,18 @@ impl<'a> Runner<'a> {
         options: &'a Options,
         catalog: Catalog,
         groups: Vec<Group>,
+        topdown: Topdown,
         signals: &'a Signals,
     ) -> Result<Self> {
-        Ok(Self { options, catalog, groups, signals, printer: Printer::new(options)?, runs: Vec::new() })
+        Ok(Self {
+            options,
+            catalog,
+            groups,
+            topdown,
+            signals,
+            printer: Printer::new(options)?,
+            runs: Vec::new(),
+        })
     }
 
     /// Performs one run. The last run, or an interrupted one, prints the results of all the runs so far.
@@ -71,7 +82,7 @@ impl<'a> Runner<'a> {
         let mut printed = Ok(());
         for number in 1.. {
             let due = self.options.interval.map(|interval| run.time + next_multiple(run.elapsed, interval));
-            let is_over = wait(&mut run.watch, due)? || self.options.interval_count == Some(number);
+            let is_over = run.wait(due)? || self.options.interval_count == Some(number);
             let interval = self.read_interval(&mut run, is_over)?;
             if self.options.interval.is_some() {
                 let measurement = run.schema.measure(&[interval], Some(run.elapsed));
@@ -82,7 +93,17 @@ impl<'a> Runner<'a> {
             }
         }
 
-        let ended = if target.is_launched() { run.watch.ended()? } else { None };
+        let ended = run.ended()?;
+        if let Some(peak) = run.counting.peak_resident_bytes() {
+            for row in run.totals.values_mut() {
+                set_usage(
+                    row,
+                    &run.schema,
+                    Usage::ResidentMemory,
+                    RawCount::exact(peak, run.elapsed.as_nanos() as u64),
+                );
+            }
+        }
         let is_interrupted = run.watch.interruption.is_some();
         // A run that was cut short would spoil the mean of whole ones.
         if !is_interrupted || self.runs.is_empty() {
@@ -113,8 +134,11 @@ impl<'a> Runner<'a> {
         let options = self.options;
         let is_read_while_running =
             options.interval.is_some() || options.target.duration.is_some() || !target.is_launched();
-        let counting = Counting::open(&self.groups, target, options.breakdown(), is_read_while_running)?;
-        let schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
+        let mut counting = Counting::open(&self.groups, target, options.breakdown(), is_read_while_running)?;
+        counting.remarks.extend(self.topdown.remarks.clone());
+        let mut schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
+        schema.add_topdown(&self.topdown);
+        schema.is_for_people = options.is_for_people();
         let title = if target.is_launched() { self.command_line() } else { target.describe() };
         let time = counting.start()?;
         let child = child.map(HeldChild::release).transpose()?;
@@ -133,7 +157,9 @@ impl<'a> Runner<'a> {
     /// Without `-I`, the whole run is one interval.
     fn read_interval(&self, run: &mut Started, is_last: bool) -> Result<Run> {
         let now = run.time.elapsed();
-        let mut rows = run.counting.read(is_last)?;
+        let elapsed = now - run.elapsed;
+        let ended = run.ended()?;
+        let mut rows = run.counting.read(is_last, ended)?;
         if !run.watch.target.is_watched_per_task() {
             // Drop the rows of threads and processes that counted nothing, as most on a machine do. A row without a
             // name is not a task's, and is kept.
@@ -141,12 +167,15 @@ impl<'a> Runner<'a> {
                 row.name.is_empty() || row.counts.iter().flatten().any(|count| count.value > 0)
             });
         }
+        let nanoseconds = elapsed.as_nanos() as u64;
+        for row in &mut rows {
+            set_usage(row, &run.schema, Usage::Elapsed, RawCount::exact(nanoseconds, nanoseconds));
+        }
         if self.options.has_totals() {
             for row in &rows {
                 add_to_totals(&mut run.totals, row);
             }
         }
-        let elapsed = now - run.elapsed;
         run.elapsed = now;
         Ok(Run { rows, elapsed, cpu_time: None })
     }
@@ -158,20 +187,36 @@ fn next_multiple(elapsed: Duration, interval: Duration) -> Duration {
     Duration::from_nanos((intervals * interval.as_nanos()) as u64)
 }
 
-/// Returns true if the run is over, and false if an interval is due.
-fn wait(watch: &mut Watch, due: Option<Instant>) -> Result<bool> {
-    while !watch.is_over()? {
-        let left = due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()));
-        if left.is_zero() {
-            return Ok(false);
+impl Started<'_> {
+    /// How the command ended, if it has, and if it is the target.
+    fn ended(&mut self) -> io::Result<Option<Ended>> {
+        if self.watch.target.is_launched() { self.watch.ended() } else { Ok(None) }
+    }
+
+    /// Returns true if the run is over, and false if an interval is due.
+    fn wait(&mut self, due: Option<Instant>) -> Result<bool> {
+        while !self.watch.is_over()? {
+            self.counting.refresh();
+            let left = due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()));
+            if left.is_zero() {
+                return Ok(false);
+            }
+            match self.watch.wait_for_signal(left.min(TICK))? {
+                Some(Signal::Suspend) => self.watch.signals.suspend(),
+                Some(signal) => self.watch.note(signal),
+                None => {}
+            }
         }
-        match watch.wait_for_signal(left.min(TICK))? {
-            Some(Signal::Suspend) => watch.signals.suspend(),
-            Some(signal) => watch.note(signal),
-            None => {}
+        Ok(true)
+    }
+}
+
+fn set_usage(row: &mut Row, schema: &Schema, usage: Usage, value: RawCount) {
+    for (count, event) in row.counts.iter_mut().zip(&schema.events) {
+        if event.spec.usage == Some(usage) && event.method == Method::Accounts {
+            *count = Some(value);
         }
     }
-    Ok(true)
 }
 
 fn add_to_totals(totals: &mut BTreeMap<RowKey, Row>, row: &Row) {

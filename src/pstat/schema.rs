@@ -2,8 +2,10 @@
 
 use precord_format::Unit;
 use precord_record::count::{CountedEvent, Method};
-use precord_record::event::{Catalog, EventSpec, name_of};
+use precord_record::event::{Catalog, EventSpec, Usage, name_of};
 use precord_report::metric::{self, ELAPSED, Formula, METRICS, Metric};
+
+use super::topdown::{self, Share, Topdown};
 
 /// How a column's values are worked out.
 #[derive(Clone, Debug)]
@@ -13,12 +15,14 @@ pub enum Derivation {
     PerSecond,
     /// A formula of the user's, with the index of the event that each of its names stands for.
     Custom(Formula, Vec<(String, usize)>),
+    /// A share from `--topdown`, with the same.
+    Topdown(Share, Vec<(String, usize)>),
 }
 
 #[derive(Clone, Debug)]
 pub struct MetricColumn {
     pub name: String,
-    /// The index of the event that the metric is shown beside. `None` for a metric from `--metric`.
+    /// The index of the event that the metric is shown beside. `None` for a metric from `--metric` or `--topdown`.
     pub event: Option<usize>,
     pub derivation: Derivation,
 }
@@ -36,13 +40,15 @@ impl MetricColumn {
         let (value, unit) = self.scaled(value);
         let decimals = match &self.derivation {
             Derivation::BuiltIn(metric) => metric.decimals,
+            Derivation::Topdown(..) => 1,
             // Enough for three significant digits.
             Derivation::Custom(..) if value != 0.0 && value.abs() < 0.1 => {
                 (2.0 - value.abs().log10()).ceil().min(12.0) as usize
             }
             _ => 3,
         };
-        let is_percent = matches!(self.derivation, Derivation::BuiltIn(metric) if metric.is_percent());
+        let is_percent = matches!(self.derivation, Derivation::BuiltIn(metric) if metric.is_percent())
+            || matches!(self.derivation, Derivation::Topdown(..));
         ShownMetric { number: format!("{value:.decimals$}"), unit, is_percent }
     }
 
@@ -52,6 +58,7 @@ impl MetricColumn {
             Derivation::BuiltIn(metric) => (value, metric.unit),
             Derivation::PerSecond => metric::scaled_rate_and_unit(value),
             Derivation::Custom(..) => (value, &self.name),
+            Derivation::Topdown(share, _) => (value, &share.label),
         }
     }
 }
@@ -60,6 +67,10 @@ impl MetricColumn {
 pub struct Schema {
     pub events: Vec<CountedEvent>,
     pub metrics: Vec<MetricColumn>,
+    /// Whether the output is a table for people. Its units are then milliseconds and MiB, not nanoseconds and bytes.
+    pub is_for_people: bool,
+    /// How many of `events`, at their end, are there only for `--topdown`.
+    pub topdown_events: usize,
     /// For each of `events`, its name in the built-in formulas.
     names_in_formulas: Vec<String>,
 }
@@ -67,7 +78,13 @@ pub struct Schema {
 impl Schema {
     pub fn new(events: &[CountedEvent], formulas: &[Formula], catalog: &Catalog) -> Self {
         let names_in_formulas = events.iter().map(|event| name_in_formulas(&event.spec)).collect();
-        let mut schema = Self { events: events.to_vec(), metrics: Vec::new(), names_in_formulas };
+        let mut schema = Self {
+            events: events.to_vec(),
+            metrics: Vec::new(),
+            is_for_people: false,
+            topdown_events: 0,
+            names_in_formulas,
+        };
         for (index, event) in events.iter().enumerate() {
             for mut column in schema.columns_beside(index) {
                 if schema.metrics.iter().any(|other| other.name == column.name) {
@@ -83,6 +100,23 @@ impl Schema {
             schema.metrics.push(MetricColumn { name: formula.name.clone(), event: None, derivation });
         }
         schema
+    }
+
+    /// The events of `topdown` must be the last of `events`.
+    pub fn add_topdown(&mut self, topdown: &Topdown) {
+        self.topdown_events = topdown.groups.iter().map(|group| group.members.len()).sum();
+        // The rates of these events would only distract from the shares.
+        let first = self.events.len() - self.topdown_events;
+        self.metrics.retain(|column| column.event.is_none_or(|event| event < first));
+        for share in &topdown.shares {
+            let index_of = |name| {
+                let name = topdown::event_name(share.pmu.as_deref(), name);
+                self.events.iter().rposition(|event| event.spec.name == name)
+            };
+            let inputs = share.formula.events().filter_map(|name| Some((name.to_owned(), index_of(name)?)));
+            let derivation = Derivation::Topdown(share.clone(), inputs.collect());
+            self.metrics.push(MetricColumn { name: share.formula.name.clone(), event: None, derivation });
+        }
     }
 
     /// The built-in metrics of an event or, if it has none, its rate.
@@ -101,7 +135,8 @@ impl Schema {
             columns.extend(column_if_possible(metric.name.into(), Derivation::BuiltIn(metric)));
         }
         let event = &self.events[index];
-        if columns.is_empty() && event.spec.scale.is_none() && event.limited_to_core_types().is_none() {
+        let has_rate = self.unit(index).1.is_empty() || event.spec.unit() == Unit::Nanoseconds;
+        if columns.is_empty() && has_rate && event.limited_to_core_types().is_none() {
             columns.extend(column_if_possible(format!("{}/sec", event.name), Derivation::PerSecond));
         }
         columns
@@ -118,7 +153,19 @@ impl Schema {
 
     /// (what a count is multiplied by, the unit of the result).
     pub fn unit(&self, event: usize) -> (f64, &str) {
+        const MIB: f64 = 1024.0 * 1024.0;
         let spec = &self.events[event].spec;
+        match (spec.usage, self.is_for_people) {
+            (Some(Usage::Elapsed | Usage::UserTime | Usage::SystemTime), true) => return (1e-6, "msec"),
+            (Some(Usage::Elapsed | Usage::UserTime | Usage::SystemTime), false) => return (1.0, "ns"),
+            (Some(Usage::ResidentMemory | Usage::DiskReads | Usage::DiskWrites), true) => {
+                return (1.0 / MIB, "MiB");
+            }
+            (Some(Usage::ResidentMemory | Usage::DiskReads | Usage::DiskWrites), false) => {
+                return (1.0, "bytes");
+            }
+            _ => {}
+        }
         match &spec.scale {
             Some((scale, unit)) => (*scale, unit),
             None if spec.unit() == Unit::Nanoseconds => (1e-6, "msec"),
@@ -127,7 +174,7 @@ impl Schema {
     }
 
     pub fn decimals(&self, event: usize) -> usize {
-        if self.unit(event).1.is_empty() { 0 } else { 2 }
+        if matches!(self.unit(event).1, "" | "ns" | "bytes") { 0 } else { 2 }
     }
 
     /// Evaluates a metric. `counts` is indexed like `events`.
@@ -142,13 +189,15 @@ impl Schema {
         match &column.derivation {
             Derivation::BuiltIn(metric) => metric.evaluate(&count_of),
             Derivation::PerSecond => metric::per_second(counts[column.event?]?, &count_of),
-            Derivation::Custom(formula, inputs) => formula.evaluate(&|name| {
-                let Some(&(_, index)) = inputs.iter().find(|(input, _)| input == name) else {
-                    return (name == ELAPSED).then_some(elapsed_ns);
-                };
-                let scale = self.events[index].spec.scale.as_ref().map_or(1.0, |(scale, _)| *scale);
-                Some(counts[index]? * scale)
-            }),
+            Derivation::Custom(formula, inputs) | Derivation::Topdown(Share { formula, .. }, inputs) => {
+                formula.evaluate(&|name| {
+                    let Some(&(_, index)) = inputs.iter().find(|(input, _)| input == name) else {
+                        return (name == ELAPSED).then_some(elapsed_ns);
+                    };
+                    let scale = self.events[index].spec.scale.as_ref().map_or(1.0, |(scale, _)| *scale);
+                    Some(counts[index]? * scale)
+                })
+            }
         }
     }
 
@@ -169,7 +218,7 @@ impl Schema {
 
 /// Whether two spellings, such as `cs` and `context-switches`, are one event.
 pub fn is_same_event(a: &EventSpec, b: &EventSpec) -> bool {
-    a.encodings == b.encodings && privilege(a) == privilege(b)
+    a.encodings == b.encodings && a.usage == b.usage && privilege(a) == privilege(b)
 }
 
 fn privilege(spec: &EventSpec) -> [bool; 5] {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use precord_record::count::{Count, Method};
+use precord_record::event::Usage;
 use precord_report::render::csv;
 use precord_report::text::{escape_for_terminal, width};
 use serde_json::json;
@@ -20,18 +21,35 @@ enum Column {
     Metric(usize),
 }
 
+/// With its unit, and short enough for all of `--usage` to fit a terminal.
+fn short_title(usage: Usage) -> &'static str {
+    match usage {
+        Usage::Elapsed => "wall-ms",
+        Usage::UserTime => "user-ms",
+        Usage::SystemTime => "system-ms",
+        Usage::VoluntarySwitches => "vol-cs",
+        Usage::InvoluntarySwitches => "invol-cs",
+        Usage::ResidentMemory => "RSS-MiB",
+        Usage::DiskReads => "read-MiB",
+        Usage::DiskWrites => "write-MiB",
+    }
+}
+
 pub struct Wide<'a> {
     schema: &'a Schema,
     columns: Vec<Column>,
 }
 
 impl<'a> Wide<'a> {
-    /// A table for people leaves out the columns that add nothing: unsupported events, and rates beside their own
-    /// counts.
-    pub fn new(schema: &'a Schema, is_metric_only: bool, is_for_people: bool) -> Self {
+    /// A table for people leaves out the columns that add nothing: unsupported events, the inputs of
+    /// `--topdown`, and rates beside their own counts.
+    pub fn new(schema: &'a Schema, is_metric_only: bool) -> Self {
+        let is_for_people = schema.is_for_people;
         let mut columns = Vec::new();
         for (index, event) in schema.events.iter().enumerate() {
-            let is_left_out = is_for_people && matches!(event.method, Method::Unsupported(_));
+            let is_for_topdown = index >= schema.events.len() - schema.topdown_events;
+            let is_left_out =
+                is_for_people && (is_for_topdown || matches!(event.method, Method::Unsupported(_)));
             if !is_metric_only && !is_left_out {
                 columns.push(Column::Event(index));
             }
@@ -47,7 +65,14 @@ impl<'a> Wide<'a> {
 
     fn title(&self, column: Column) -> &str {
         match column {
-            Column::Event(event) => &self.schema.events[event].name,
+            Column::Event(event) => {
+                let event = &self.schema.events[event];
+                event
+                    .spec
+                    .usage
+                    .filter(|_| self.schema.is_for_people)
+                    .map_or(&event.name, |usage| short_title(usage))
+            }
             Column::Metric(metric) => &self.schema.metrics[metric].name,
         }
     }

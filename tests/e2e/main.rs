@@ -46,6 +46,8 @@ mod skid;
 mod stacks;
 mod targets;
 mod toolchains;
+mod topdown;
 mod tui;
 mod untrusted;
+mod usage;
 mod views;

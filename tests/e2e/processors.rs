@@ -9,12 +9,12 @@ use crate::sandbox::{Outcome, Sandbox};
 const MODELS: [&str; 5] = ["skylake", "alder-lake", "zen4", "neoverse", "mixed-arm-6.1"];
 
 /// Runs on each of the model's two CPUs for a while.
-const WORK: &str = "sh -c 'taskset -c 0 ./split 0.02 && taskset -c 1 ./split 0.02' > /dev/null";
+pub const WORK: &str = "sh -c 'taskset -c 0 ./split 0.02 && taskset -c 1 ./split 0.02' > /dev/null";
 
-struct Model {
-    sandbox: Sandbox,
-    name: &'static str,
-    is_root: bool,
+pub struct Model {
+    pub sandbox: Sandbox,
+    pub name: &'static str,
+    pub is_root: bool,
 }
 
 /// Each of the named models, for an ordinary user and, if the tests run as root, also for root.
@@ -26,9 +26,10 @@ macro_rules! models {
         rights.flat_map(|is_root| $names.map(|name| Model::new(name, is_root)))
     }};
 }
+pub(crate) use models;
 
 impl Model {
-    fn new(name: &'static str, is_root: bool) -> Self {
+    pub fn new(name: &'static str, is_root: bool) -> Self {
         let sandbox = if is_root { Sandbox::new() } else { Sandbox::new().for_ordinary_user() };
         let library = std::env::current_exe().unwrap().with_file_name("libprecord_drivers.so");
         std::fs::copy(library, sandbox.path("drivers.so")).unwrap();
@@ -36,34 +37,34 @@ impl Model {
         Self { sandbox, name, is_root }
     }
 
-    fn run(&self, command: &str) -> Outcome {
+    pub fn run(&self, command: &str) -> Outcome {
         let settings = format!("MODEL={} MODEL_FOLDER=$PWD/model LD_PRELOAD=$PWD/drivers.so", self.name);
         self.sandbox.run(&format!("rm -rf model; taskset -c 0,1 env {settings} {command}"))
     }
 
     /// Checks that the command succeeds, and returns its standard output followed by its standard error.
     #[track_caller]
-    fn ok(&self, command: &str) -> String {
+    pub fn ok(&self, command: &str) -> String {
         let outcome = self.run(command);
         assert_eq!(outcome.status, 0, "{self}: {command}: {outcome:?}");
         outcome.out + &outcome.err
     }
 
     #[track_caller]
-    fn refuses(&self, command: &str, phrase: &str) {
+    pub fn refuses(&self, command: &str, phrase: &str) {
         let outcome = self.run(command);
         assert!(outcome.status == 1 && outcome.err.contains(phrase), "{self}: {command}: {outcome:?}");
     }
 
     #[track_caller]
-    fn count(&self, arguments: &str) -> Vec<Row> {
+    pub fn count(&self, arguments: &str) -> Vec<Row> {
         self.ok(&format!("pstat --format csv -o counts {arguments}"));
         parse_csv(&self.sandbox.read("counts"))
     }
 
     /// The model's log of the last command. It has `PMU leader+member` for each group that was read, and `idle EVENT`
     /// for an event that was opened only in the disabled state.
-    fn log(&self) -> BTreeSet<String> {
+    pub fn log(&self) -> BTreeSet<String> {
         self.sandbox.read("model/log").lines().map(String::from).collect()
     }
 

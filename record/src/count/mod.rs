@@ -6,9 +6,12 @@
 //!   a counter for them.
 //! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports` finds
 //!   out which of `per_thread`'s two strategies this kernel needs.
+//! - `accounts` has the CPU times, memory and I/O that no counter gives.
 //! - A `session` reads all of this as one `row` for each thread, CPU or other part, or fails with an `error`.
 //! - `value` scales a count.
 
+#[cfg(target_os = "linux")]
+mod accounts;
 #[cfg(target_os = "linux")]
 mod attach;
 #[cfg(target_os = "linux")]
@@ -37,7 +40,7 @@ mod value;
 #[cfg(target_os = "linux")]
 pub use error::Error;
 #[cfg(target_os = "linux")]
-pub use plan::{CountedEvent, Method, try_counting};
+pub use plan::{CountedEvent, Method, fit_together, try_counting};
 pub use row::{Breakdown, Row, RowKey};
 #[cfg(target_os = "linux")]
 pub use session::Counting;

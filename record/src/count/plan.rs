@@ -2,9 +2,10 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::event::{Cause, EventSpec, Group, MemberRefusal, Probed, Refusal, Request, probe_group};
+use super::{Breakdown, accounts};
+use crate::event::{Cause, Encoding, EventSpec, Group, MemberRefusal, Probed, Refusal, Request, probe_group};
 use crate::sys::event_fd::Scope;
-use crate::target::{Target, online_cpus};
+use crate::target::{Target, online_cpus, procfs};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -13,6 +14,8 @@ pub enum Method {
     /// every switch. So these two are counted from those records.
     SwitchRecords,
     MigrationRecords,
+    /// From the clock, or from the kernel's accounts of CPU time, memory and I/O.
+    Accounts,
     Unsupported(Cause),
 }
 
@@ -77,7 +80,10 @@ fn plan_group(
     scope: Scope,
     cpus: &[u32],
 ) -> Result<Vec<CountedEvent>, Refusal> {
-    let mut methods = vec![Method::Counter; specs.len()];
+    let mut methods: Vec<_> = specs
+        .iter()
+        .map(|spec| if spec.usage.is_some() { Method::Accounts } else { Method::Counter })
+        .collect();
     let mut probed = loop {
         let members: Vec<_> = (0..specs.len()).filter(|index| methods[*index] == Method::Counter).collect();
         let requests: Vec<_> = members.iter().map(|index| request(&specs[*index])).collect();
@@ -95,10 +101,19 @@ fn plan_group(
     Ok(specs.iter().zip(methods).map(event).collect())
 }
 
-pub(super) fn plan(groups: &[Group], target: &Target) -> Result<Vec<CountedEvent>, Refusal> {
+pub(super) fn plan(
+    groups: &[Group],
+    target: &Target,
+    breakdown: Breakdown,
+) -> Result<Vec<CountedEvent>, Refusal> {
     let (scope, mut events) = (target.trial_scope(), Vec::new());
     for (index, group) in groups.iter().enumerate() {
         events.extend(plan_group(&group.members, index, scope, &target.cpus)?);
+    }
+    for event in &mut events {
+        if let Some(usage) = event.spec.usage {
+            event.method = accounts::method_for(usage, target, breakdown);
+        }
     }
     Ok(events)
 }
@@ -108,4 +123,23 @@ pub fn try_counting(spec: &EventSpec) -> Result<CountedEvent, Refusal> {
     let scope = if spec.is_uncore { Scope::AllTasks } else { Scope::ThisThread };
     let cpus = online_cpus().map_err(|error| Refusal::new(&spec.name, Cause::Other(error.to_string())))?;
     Ok(plan_group(std::slice::from_ref(spec), 0, scope, &cpus)?.remove(0))
+}
+
+/// Whether a group of hardware events would still get its turns on the counters with one more member.
+pub fn fit_together(members: &[EventSpec], another: &EventSpec) -> bool {
+    let mut group = [members, std::slice::from_ref(another)].concat();
+    // When the kernel checks a group, it ignores the counter that the NMI watchdog holds. So we add its event.
+    if procfs::kernel_setting::<u32>("nmi_watchdog").is_some_and(|setting| setting > 0) {
+        group.push(EventSpec {
+            encodings: another.encodings.iter().map(cycles_on_same_pmu).collect(),
+            ..another.clone()
+        });
+    }
+    online_cpus().is_ok_and(|cpus| plan_group(&group, 0, Scope::ThisThread, &cpus).is_ok())
+}
+
+fn cycles_on_same_pmu(event: &Encoding) -> Encoding {
+    let pmu = if event.core_type.is_some() { u64::from(event.kind) << abi::PERF_PMU_TYPE_SHIFT } else { 0 };
+    let config = [pmu | u64::from(abi::PERF_COUNT_HW_CPU_CYCLES), 0, 0, 0];
+    Encoding { kind: abi::PERF_TYPE_HARDWARE, config, ..event.clone() }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::accounts::Accounts;
 use super::attach::{Attached, Attacher};
 use super::side_band::SideBand;
 use super::switches::SwitchCounts;
 use super::{Breakdown, CountedEvent, Error, Method, Row, RowKey, plan};
 use crate::event::{Group, SwapGuardPlan};
 use crate::kernel::WHY_DETACHED;
+use crate::sys::child::Ended;
 use crate::sys::system;
 use crate::target::{Target, procfs};
 
@@ -24,6 +26,9 @@ pub struct Counting {
     attached: Attached,
     swap_guard_plan: SwapGuardPlan,
     is_launched: bool,
+    accounts: Option<Accounts>,
+    /// When `refresh` last read the counters.
+    refreshed: Instant,
 }
 
 impl Counting {
@@ -40,7 +45,7 @@ impl Counting {
         }
         // Plan before the target is turned into a list of tasks, so that `-a` always requires permission to watch the
         // whole machine.
-        let events = plan::plan(groups, target)?;
+        let events = plan::plan(groups, target, breakdown)?;
         let as_tasks = if breakdown.is_by_task() { target.as_tasks() } else { None };
         let target = as_tasks.as_ref().unwrap_or(target);
 
@@ -63,6 +68,8 @@ impl Counting {
         remarks.extend(target.remark_on_forbidden_descendants());
         remarks.append(&mut attached.remarks);
         Ok(Self {
+            accounts: Accounts::open(&events, target, &row_of_cpu),
+            refreshed: Instant::now(),
             events,
             remarks,
             breakdown,
@@ -99,20 +106,56 @@ impl Counting {
         }
     }
 
-    /// What has been counted since the reading before. The last reading stops the counters first.
-    pub fn read(&mut self, is_last: bool) -> io::Result<Vec<Row>> {
+    /// Call this several times a second between readings.
+    pub fn refresh(&mut self) {
+        /// Intel keeps each top-down category as an 8-bit fraction of the slots since the last reading. The rounding
+        /// errors grow with those slots, and the driver adds them up at every context switch.
+        const LONGEST_UNREAD: Duration = Duration::from_secs(1);
+        if let Some(accounts) = &mut self.accounts {
+            accounts.refresh();
+        }
+        if self.refreshed.elapsed() < LONGEST_UNREAD
+            || !self.events.iter().any(|event| event.spec.needs_slots_leader())
+        {
+            return;
+        }
+        self.refreshed = Instant::now();
+        for row in &self.attached.row_counters {
+            row.counters.read(&self.events);
+        }
+        if let Some(reader) = &self.attached.side_band
+            && let Some(per_thread) = &reader.lock().per_thread
+        {
+            per_thread.counters.read_all();
+        }
+    }
+
+    /// The most resident memory that has been seen so far. `None` if it was not read.
+    pub fn peak_resident_bytes(&self) -> Option<u64> {
+        self.accounts.as_ref()?.peak_resident_bytes
+    }
+
+    /// What has been counted since the reading before. The last reading stops the counters first. `ended` is how the
+    /// launched command ended, once it has.
+    pub fn read(&mut self, is_last: bool, ended: Option<Ended>) -> io::Result<Vec<Row>> {
         if is_last {
             self.set_enabled(false)?;
         }
         let mut rows = self.read_row_counters();
+        let mut remarks = Vec::new();
         if let Some(reader) = &self.attached.side_band {
             let mut side_band = reader.lock();
             side_band.catch_up();
             self.add_from_side_band(&mut rows, &mut side_band, is_last);
-            for remark in self.mark_missing_counts(&mut rows, &mut side_band) {
-                if !self.remarks.contains(&remark) {
-                    self.remarks.push(remark);
-                }
+            remarks = self.mark_missing_counts(&mut rows, &mut side_band);
+        }
+        if let Some(accounts) = &mut self.accounts {
+            accounts.fill_in(&mut rows, &self.events, ended);
+            remarks.extend(accounts.remark().map(String::from));
+        }
+        for remark in remarks {
+            if !self.remarks.contains(&remark) {
+                self.remarks.push(remark);
             }
         }
         Ok(rows.into_values().collect())
@@ -174,7 +217,7 @@ impl Counting {
                 }
             }
             remarks.push(
-                "switches came too fast to be counted from their records; run with sudo for the kernel's own counter".into(),
+                "switches came too fast to be counted from their records; with sudo, context-switches has a counter".into(),
             );
         }
         if let Some(per_thread) = &side_band.per_thread {

@@ -7,17 +7,21 @@ use foldhash::HashMap;
 use precord_format::Tid;
 
 use super::{CountedEvent, Method, RawCount};
+use crate::event::Usage;
 use crate::kernel::{Body, Record, Switch};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SwitchCounts {
     pub switches: u64,
+    /// How many of the `switches` were preemptions.
+    pub involuntary: u64,
     pub migrations: u64,
 }
 
 impl AddAssign for SwitchCounts {
     fn add_assign(&mut self, other: Self) {
         self.switches += other.switches;
+        self.involuntary += other.involuntary;
         self.migrations += other.migrations;
     }
 }
@@ -26,12 +30,18 @@ impl SwitchCounts {
     /// Fills in the events that are counted from records.
     pub fn fill_in_counts(self, counts: &mut [Option<RawCount>], events: &[CountedEvent]) {
         let time = counts.iter().flatten().map(|count| count.enabled).max().unwrap_or(0);
-        let exact = |value| RawCount { value, enabled: time, running: time, ..RawCount::default() };
+        let exact = |value| RawCount::exact(value, time);
         for (count, event) in counts.iter_mut().zip(events) {
             match event.method {
-                Method::SwitchRecords => *count = Some(exact(self.switches)),
+                Method::SwitchRecords => {
+                    *count = Some(exact(match event.spec.usage {
+                        Some(Usage::VoluntarySwitches) => self.switches - self.involuntary,
+                        Some(Usage::InvoluntarySwitches) => self.involuntary,
+                        _ => self.switches,
+                    }));
+                }
                 Method::MigrationRecords => *count = Some(exact(self.migrations)),
-                Method::Counter | Method::Unsupported(_) => {}
+                Method::Counter | Method::Accounts | Method::Unsupported(_) => {}
             }
         }
     }
@@ -50,8 +60,11 @@ impl SwitchCounter {
             Body::Switch(switch) => {
                 let cpu = record.cpu.unwrap_or(0);
                 let has_moved = self.last_cpu.insert(record.thread.tid, cpu).is_some_and(|last| last != cpu);
-                let added =
-                    SwitchCounts { switches: (switch != Switch::In).into(), migrations: has_moved.into() };
+                let added = SwitchCounts {
+                    switches: (switch != Switch::In).into(),
+                    involuntary: (switch == Switch::Preempted).into(),
+                    migrations: has_moved.into(),
+                };
                 *self.by_cpu.entry(cpu).or_default() += added;
                 Some(added)
             }
@@ -94,8 +107,8 @@ mod tests {
             });
         }
         let by_cpu = counter.take_by_cpu();
-        assert_eq!(by_cpu[&0], SwitchCounts { switches: 1, migrations: 0 });
-        assert_eq!(by_cpu[&1], SwitchCounts { switches: 1, migrations: 1 });
+        assert_eq!(by_cpu[&0], SwitchCounts { switches: 1, involuntary: 0, migrations: 0 });
+        assert_eq!(by_cpu[&1], SwitchCounts { switches: 1, involuntary: 1, migrations: 1 });
         assert!(counter.take_by_cpu().is_empty());
     }
 }

@@ -54,6 +54,13 @@ impl ThreadCounters {
         }
     }
 
+    /// Reads every counter, for the sake of what reading does to it.
+    pub fn read_all(&self) {
+        for set in self.inherited.iter().flat_map(|counters| &counters.sets).chain(self.own.values()) {
+            set.read(&self.events);
+        }
+    }
+
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
         let inherited = self.inherited.iter().flat_map(|counters| &counters.sets);
         // A thread's own counters start last and stop first, so that they never show more than the inherited ones.

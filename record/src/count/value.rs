@@ -45,6 +45,11 @@ impl std::ops::Add for RawCount {
 impl RawCount {
     pub const UNREADABLE: Self = Self { value: 0, enabled: 0, running: 0, coverage: Coverage::Unreadable };
 
+    /// A value that did not come from a counter, and so was never multiplexed.
+    pub fn exact(value: u64, nanoseconds: u64) -> Self {
+        Self { value, enabled: nanoseconds, running: nanoseconds, coverage: Coverage::Whole }
+    }
+
     pub fn since(self, earlier: Self) -> Self {
         Self {
             value: self.value.saturating_sub(earlier.value),

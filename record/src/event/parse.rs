@@ -1,14 +1,12 @@
 //! perf's event syntax.
 
-use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
-
 use perf_event_open_sys::bindings as abi;
-use precord_format::Rate;
 
 use super::modifiers::LETTERS;
-use super::pmu::{Pmu, config_index};
-use super::{Encoding, EventSpec, Group, Processor, generic, generic_events, tracepoint};
+use super::pmu::Pmu;
+use super::terms::{set_common_term, split_terms};
+use super::vendor::Found;
+use super::{Catalog, Encoding, EventSpec, Group, Usage, generic, generic_events, tracepoint};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 
@@ -25,45 +23,7 @@ impl ParseError {
     }
 }
 
-/// The events that a machine has.
-pub struct Catalog {
-    sysfs: PathBuf,
-    /// Where tracefs may be: its own mount point, then the one under debugfs. `tracepoint::find` relies on this order.
-    tracefs_mounts: Vec<PathBuf>,
-    pmus: OnceCell<Vec<Pmu>>,
-}
-
 impl Catalog {
-    pub fn of_this_machine() -> Self {
-        Self::under(Path::new("/sys"))
-    }
-
-    pub fn under(sysfs: &Path) -> Self {
-        let tracefs_mounts = vec![sysfs.join("kernel/tracing"), sysfs.join("kernel/debug/tracing")];
-        Self { sysfs: sysfs.into(), tracefs_mounts, pmus: OnceCell::new() }
-    }
-
-    fn pmus(&self) -> &[Pmu] {
-        self.pmus.get_or_init(|| Pmu::all(&self.sysfs.join("bus/event_source/devices")))
-    }
-
-    pub fn processor(&self) -> Processor {
-        Processor::under(&self.sysfs)
-    }
-
-    pub fn has_hardware_counters(&self) -> bool {
-        self.pmus().iter().any(Pmu::is_core)
-    }
-
-    /// The events that sysfs names, as (`pmu/name/`, its terms).
-    pub fn named_events(&self) -> Vec<(String, String)> {
-        let of = |pmu: &Pmu| {
-            let event = |name: String| Some((format!("{}/{name}/", pmu.name), pmu.event(&name)?.0));
-            pmu.event_names().into_iter().filter_map(event).collect::<Vec<_>>()
-        };
-        self.pmus().iter().flat_map(of).collect()
-    }
-
     /// A list such as `cycles:u, {branches,branch-misses}, cpu/event=0x3c/`.
     pub fn parse(&self, list: &str) -> Result<Vec<Group>, ParseError> {
         if list.len() > MAX_TEXT_BYTES {
@@ -107,8 +67,19 @@ impl Catalog {
             let (name, rest) = text.split_once(':').unwrap_or((text, ""));
             match self.by_name(name) {
                 Some(spec) => (vec![spec?], rest),
-                None if rest.chars().all(|letter| LETTERS.contains(letter)) => return Err(self.unknown(name)),
-                None => self.tracepoints(name, rest)?,
+                None if rest.chars().all(|letter| LETTERS.contains(letter)) || name.contains('.') => {
+                    return self
+                        .by_vendor_name(text)
+                        .unwrap_or_else(|| Err(self.unknown(name)))
+                        .map(|spec| vec![spec]);
+                }
+                // libpfm4's `EVENT:MASK` looks like a tracepoint. Tracepoints come first, so that they do not load it.
+                None => match self.tracepoints(name, rest) {
+                    Ok(found) => found,
+                    Err(problem) => {
+                        return self.by_vendor_name(text).unwrap_or(Err(problem)).map(|spec| vec![spec]);
+                    }
+                },
             }
         };
         for spec in &mut specs {
@@ -130,7 +101,40 @@ impl Catalog {
         Ok((tracepoint::find(&self.tracefs_mounts, system, event)?.into_iter().map(spec).collect(), letters))
     }
 
+    /// `None` if the vendor has no such event.
+    fn by_vendor_name(&self, text: &str) -> Option<Result<EventSpec, String>> {
+        let found = self.vendor_events().ok()?.find(text)?;
+        Some(found.map_err(|problem| problem + &self.vendor_hint(text)).and_then(
+            |Found { encodings, letters }| {
+                let mut spec = EventSpec { name: text.into(), ..spec_of(encodings) };
+                spec.modifiers.add(&letters)?;
+                spec.modifiers.are_in_event_name = !letters.is_empty();
+                Ok(spec)
+            },
+        ))
+    }
+
+    /// What to try in place of a vendor's event whose unit mask or settings are wrong.
+    fn vendor_hint(&self, text: &str) -> String {
+        let event = text.split(['.', ':']).next().unwrap_or_default().to_lowercase();
+        let names = self.vendor_names();
+        let is_complete =
+            names.iter().any(|name| text.to_lowercase().replace(':', ".").starts_with(&format!("{name}.")));
+        let hint =
+            if is_complete || event.len() == text.len() { String::new() } else { suggestion(text, names) };
+        if hint.is_empty() { format!("; --list {event} shows its variants") } else { hint }
+    }
+
+    fn vendor_names(&self) -> Vec<String> {
+        let events = self.vendor_events().map(|vendor| vendor.list()).unwrap_or_default();
+        events.into_iter().map(|event| event.name).collect()
+    }
+
     fn by_name(&self, name: &str) -> Option<Result<EventSpec, String>> {
+        if let Some(usage) = Usage::named(name) {
+            let nothing = Encoding::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+            return Some(Ok(EventSpec { usage: Some(usage), ..spec_of(vec![nothing]) }));
+        }
         if let Some(encoding) = generic::look_up(name).or_else(|| raw(name)) {
             let cores: Vec<_> = match encoding.kind {
                 abi::PERF_TYPE_SOFTWARE => Vec::new(),
@@ -140,7 +144,7 @@ impl Catalog {
             return Some(Ok(spec_of(if cores.len() > 1 { per_core_type() } else { vec![encoding.clone()] })));
         }
         let owners: Vec<_> = self.pmus().iter().filter(|pmu| pmu.event(name).is_some()).collect();
-        (!owners.is_empty()).then(|| on_pmus(&owners, name))
+        (!owners.is_empty()).then(|| self.on_pmus(&owners, name))
     }
 
     fn with_terms(&self, name: &str, terms: &str) -> Result<EventSpec, String> {
@@ -153,9 +157,11 @@ impl Catalog {
         };
         let pmus: Vec<_> = self.pmus().iter().filter(is_instance).collect();
         if !pmus.is_empty() {
-            return on_pmus(&pmus, terms);
+            return self.on_pmus(&pmus, terms);
         }
-        let Some(spec) = self.by_name(name) else {
+        let by_vendor_name =
+            || Some(self.by_vendor_name(name)?.map(|spec| EventSpec { name: String::new(), ..spec }));
+        let Some(spec) = self.by_name(name).or_else(by_vendor_name) else {
             let names: Vec<_> = self.pmus().iter().map(|pmu| pmu.name.as_str()).collect();
             return Err(format!("this machine exposes no PMU called {name:?}; it has: {}", names.join(", ")));
         };
@@ -169,8 +175,19 @@ impl Catalog {
 
     fn unknown(&self, name: &str) -> String {
         let generic = generic_events().into_iter().map(|event| event.name);
-        let hint = suggestion(name, generic.chain(self.pmus().iter().flat_map(Pmu::event_names)));
-        format!("no such event{}", if hint.is_empty() { "; --list shows the events" } else { &hint })
+        let usages = Usage::ALL.map(|usage| usage.name().into());
+        let listed = self.pmus().iter().flat_map(Pmu::event_names);
+        let hint = suggestion(name, generic.chain(usages).chain(listed).chain(self.vendor_names()));
+        let looks_like_vendors = name.contains(['.', '_']);
+        match self.vendor_events() {
+            Err(why) if looks_like_vendors && hint.is_empty() => format!("no such event; {why}"),
+            Ok(_) if looks_like_vendors && hint.is_empty() => {
+                "no such event; some of perf's names are not libpfm4's, and --list WORD searches for those"
+                    .into()
+            }
+            _ if hint.is_empty() => "no such event; --list shows the events".into(),
+            _ => format!("no such event{hint}"),
+        }
     }
 }
 
@@ -226,20 +243,13 @@ fn split_list(list: &str) -> Result<Vec<&str>, String> {
     if items.is_empty() { Err("it names no event".into()) } else { Ok(items) }
 }
 
-fn split_terms(terms: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    let terms = terms.split(',').map(str::trim).filter(|term| !term.is_empty());
-    terms.map(|term| {
-        term.split_once('=').map_or((term, None), |(term, value)| (term.trim(), Some(value.trim())))
-    })
-}
-
-fn number(text: &str) -> Result<u64, String> {
+pub(super) fn number(text: &str) -> Result<u64, String> {
     let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
     let parsed = hex.map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
     parsed.map_err(|_| format!("{text:?} is not a number; hexadecimal needs 0x in front"))
 }
 
-fn raw(name: &str) -> Option<Encoding> {
+pub(super) fn raw(name: &str) -> Option<Encoding> {
     let hex = name.strip_prefix('r')?;
     Some(Encoding::new(
         abi::PERF_TYPE_RAW,
@@ -248,78 +258,12 @@ fn raw(name: &str) -> Option<Encoding> {
 }
 
 /// A generic or raw event for one of several types of core.
-fn on_core_type(pmu: &Pmu, event: &Encoding) -> Encoding {
+pub(super) fn on_core_type(pmu: &Pmu, event: &Encoding) -> Encoding {
     let own = pmu.encoding();
     match event.kind {
         abi::PERF_TYPE_RAW => Encoding { config: event.config, ..own },
         kind => Encoding { kind, config: [event.config[0] | u64::from(pmu.kind) << 32, 0, 0, 0], ..own },
     }
-}
-
-/// `None` if it is not one of the terms that every event takes.
-fn set_common_term(spec: &mut EventSpec, term: &str, value: Option<&str>) -> Option<Result<(), String>> {
-    let value = value?;
-    let positive =
-        || number(value).and_then(|n| if n == 0 { Err(format!("{term} cannot be 0")) } else { Ok(n) });
-    Some(match term {
-        "name" => {
-            spec.name = value.trim_matches('\'').into();
-            Ok(())
-        }
-        "period" => positive().map(|period| spec.rate = Some(Rate::Period(period))),
-        "freq" => positive().map(|frequency| spec.rate = Some(Rate::Frequency(frequency))),
-        _ => return None,
-    })
-}
-
-fn on_pmus(pmus: &[&Pmu], terms: &str) -> Result<EventSpec, String> {
-    let mut spec = EventSpec { is_uncore: pmus.iter().any(|pmu| pmu.is_uncore()), ..EventSpec::default() };
-    for pmu in pmus {
-        let mut encoding = pmu.encoding();
-        for (term, value) in split_terms(terms) {
-            if let Some(result) = set_common_term(&mut spec, term, value) {
-                result?;
-            } else if let Some((terms, scale)) = pmu.event(term).filter(|_| value.is_none()) {
-                spec.scale = scale;
-                // A value of `?` is left for the user to give.
-                for (term, value) in split_terms(&terms).filter(|(_, value)| *value != Some("?")) {
-                    set_term(pmu, &mut encoding, term, value)?;
-                }
-            } else {
-                set_term(pmu, &mut encoding, term, value)?;
-            }
-        }
-        spec.encodings.push(encoding);
-    }
-    Ok(spec)
-}
-
-fn set_term(pmu: &Pmu, encoding: &mut Encoding, term: &str, value: Option<&str>) -> Result<(), String> {
-    let number = value.map_or(Ok(1), number)?;
-    if let Some(result) = pmu.set_term(encoding, term, number) {
-        return result;
-    }
-    let hardware =
-        || generic::look_up(term).filter(|event| event.kind != abi::PERF_TYPE_SOFTWARE && pmu.is_core());
-    if let Some(index) = config_index(term) {
-        encoding.config[index] = number;
-    } else if let Some(event) = raw(term).or_else(hardware).filter(|_| value.is_none()) {
-        let event = if encoding.cpus.is_some() || event.kind == abi::PERF_TYPE_RAW {
-            on_core_type(pmu, &event)
-        } else {
-            event
-        };
-        encoding.kind = event.kind;
-        encoding.config[0] = event.config[0];
-    } else {
-        let hint = suggestion(term, pmu.event_names());
-        return Err(format!(
-            "{} has no event or term {term:?} (its terms: {}){hint}",
-            pmu.name,
-            pmu.term_names().join(", ")
-        ));
-    }
-    Ok(())
 }
 
 /// ADDR[/LEN][:ACCESS][:MODIFIERS]

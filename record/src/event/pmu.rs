@@ -33,7 +33,7 @@ impl Pmu {
         names_in(devices).into_iter().filter_map(open).collect()
     }
 
-    fn read(&self, file: &str) -> Option<String> {
+    pub fn read(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.directory.join(file)).ok()?.trim().to_owned())
     }
 

@@ -55,7 +55,11 @@ impl Probed {
     pub fn label(&self, spec: &EventSpec) -> String {
         match &self.limited_to_core_types {
             Some(cores) if !spec.name.contains('/') => {
-                let (name, modifiers) = spec.name.split_once(':').unwrap_or((&spec.name, ""));
+                let (name, modifiers) = spec
+                    .name
+                    .rsplit_once(':')
+                    .filter(|_| spec.modifiers.are_in_event_name)
+                    .unwrap_or((&spec.name, ""));
                 format!("{cores}/{name}/{modifiers}")
             }
             _ => spec.name.clone(),
@@ -110,6 +114,9 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
     let is_of_task = matches!(scope, Scope::Task(_) | Scope::ThisThread);
     if let Some(member) = group.iter().position(|request| request.spec.is_uncore && is_of_task) {
         return Err(refuse(member, Cause::NeedsWholeCpus));
+    }
+    if let Some(member) = group.iter().position(|request| request.spec.usage.is_some()) {
+        return Err(refuse(member, Cause::OnlyCounted));
     }
     // The member with the most types of core decides which are tried.
     let widest = group
@@ -276,6 +283,8 @@ fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Res
             // Precision is the cause. The errno would not show that: AMD's driver answers as if the event did not
             // exist.
             return Err(Refusal::new(&spec.name, Cause::Precision));
+        } else if is_unsupported && spec.needs_slots_leader() {
+            return Err(Refusal::new(&spec.name, Cause::NeedsSlotsLeader));
         } else {
             // Some PMUs cannot leave the kernel out. Then the denial is the real cause.
             let cannot_exclude = is_unsupported && attr.type_ >= abi::PERF_TYPE_MAX && !spec.is_hardware();

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{Rate, Unit};
 
-use super::{Modifiers, Precision};
+use super::{Modifiers, Precision, Usage};
 
 /// The attr fields that select an event on one PMU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct EventSpec {
     pub scale: Option<(f64, String)>,
     /// The PMU watches a part of the machine, such as a memory controller, and knows nothing of tasks.
     pub is_uncore: bool,
+    /// Set for a figure that no counter gives. The encoding is then that of the dummy event.
+    pub usage: Option<Usage>,
 }
 
 impl EventSpec {
@@ -103,7 +105,16 @@ impl EventSpec {
     pub fn needs_precision(&self) -> bool {
         let is_it =
             |word: &str| ["mem-loads", "mem-stores"].iter().any(|name| name.eq_ignore_ascii_case(word));
-        self.is_hardware() && self.name.split(['/', ',', ':']).any(is_it)
+        self.is_hardware()
+            && (self.name.split(['/', ',', ':']).any(is_it)
+                || self.name.to_lowercase().contains("load_latency"))
+    }
+
+    /// Whether it is one of Intel's `topdown-` events that are fractions of `slots`, and count only in a group that
+    /// `slots` leads.
+    pub fn needs_slots_leader(&self) -> bool {
+        let has_its_code = |encoding: &Encoding| encoding.config[0] & !0x0700 == 0x8000;
+        self.is_hardware() && self.name.contains("topdown") && self.encodings.iter().any(has_its_code)
     }
 
     /// Returns `name` with `u` added to the modifiers as perf does when the kernel had to be left out.

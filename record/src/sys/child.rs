@@ -122,6 +122,11 @@ pub struct Ended {
     pub exit: Exit,
     /// The CPU time of the command and the children that it waited for.
     pub cpu_time: CpuTime,
+    /// What they read from storage, and wrote for it.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    /// The most memory that any one of them held.
+    pub peak_resident_bytes: u64,
 }
 
 pub struct Child {
@@ -136,6 +141,7 @@ impl Child {
 
     /// How the command ended, or `None` if it is still running. Does not block.
     pub fn ended(&mut self) -> io::Result<Option<Ended>> {
+        const BLOCK_BYTES: u64 = 512;
         if self.ended.is_some() {
             return Ok(self.ended);
         }
@@ -151,7 +157,13 @@ impl Child {
             };
             let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
             let cpu_time = CpuTime { user_ns: ns(usage.ru_utime), kernel_ns: ns(usage.ru_stime) };
-            self.ended = Some(Ended { exit, cpu_time });
+            self.ended = Some(Ended {
+                exit,
+                cpu_time,
+                read_bytes: usage.ru_inblock as u64 * BLOCK_BYTES,
+                written_bytes: usage.ru_oublock as u64 * BLOCK_BYTES,
+                peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
+            });
         }
         Ok(self.ended)
     }

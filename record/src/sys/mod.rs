@@ -3,6 +3,7 @@
 //! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
+//! - `libpfm` loads the library that knows the vendors' names for events.
 
 #![allow(unsafe_code)]
 
@@ -10,6 +11,7 @@ pub mod borrowed_stack;
 pub mod bpf;
 pub mod child;
 pub mod event_fd;
+pub mod libpfm;
 pub mod poll;
 pub mod ring;
 pub mod signals;

@@ -2,9 +2,11 @@
 //!
 //! - `resolve` turns what the user named into tasks and CPUs.
 //! - `descendants` finds a process's descendants.
-//! - `procfs` reads /proc.
+//! - `procfs` reads /proc, which has each task's `account` of CPU time, memory and I/O.
 //! - `error` says why a target cannot be used.
 
+#[cfg(target_os = "linux")]
+mod account;
 #[cfg(target_os = "linux")]
 mod descendants;
 mod error;
@@ -13,6 +15,8 @@ pub mod procfs;
 #[cfg(target_os = "linux")]
 mod resolve;
 
+#[cfg(target_os = "linux")]
+pub use account::Account;
 pub use error::TargetError;
 #[cfg(target_os = "linux")]
 pub use resolve::{Target, Who, online_cpus};

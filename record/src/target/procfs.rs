@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use precord_format::{CpuTime, Pid, Tid};
 
+use super::Account;
 use crate::kernel::{FileIdentity, Map};
-use crate::sys::system::nanoseconds_per_tick;
+use crate::sys::system::{nanoseconds_per_tick, page_size};
 
 pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
@@ -18,6 +19,12 @@ pub fn status_field(task: impl Display, field: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{task}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// The number that follows `key` on a line of a file such as /proc/meminfo.
+pub fn number_after(text: &str, key: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
 fn numbers_in(directory: &str) -> Vec<u32> {
@@ -60,11 +67,14 @@ struct Stat {
 /// Fields of `stat`, by their numbers in proc(5).
 const STATE: usize = 3;
 const PARENT: usize = 4;
+const CHILDRENS_FAULTS: usize = 11;
 const USER_TICKS: usize = 14;
 const KERNEL_TICKS: usize = 15;
 const CHILDRENS_USER_TICKS: usize = 16;
 const CHILDRENS_KERNEL_TICKS: usize = 17;
 const START_TICKS: usize = 22;
+const RESIDENT_PAGES: usize = 24;
+const IGNORED_SIGNALS: usize = 33;
 
 impl Stat {
     fn of_process(pid: Pid) -> Option<Self> {
@@ -86,6 +96,18 @@ impl Stat {
 
     fn nanoseconds(&self, number: usize) -> Option<u64> {
         Some(self.field::<u64>(number)? * nanoseconds_per_tick())
+    }
+
+    fn cpu_time(&self) -> Option<CpuTime> {
+        Some(CpuTime { user_ns: self.nanoseconds(USER_TICKS)?, kernel_ns: self.nanoseconds(KERNEL_TICKS)? })
+    }
+
+    fn cpu_time_with_children(&self) -> Option<CpuTime> {
+        let own = self.cpu_time()?;
+        Some(CpuTime {
+            user_ns: own.user_ns + self.nanoseconds(CHILDRENS_USER_TICKS)?,
+            kernel_ns: own.kernel_ns + self.nanoseconds(CHILDRENS_KERNEL_TICKS)?,
+        })
     }
 }
 
@@ -121,16 +143,56 @@ pub fn age(pid: Pid) -> Option<Duration> {
 
 /// The process's CPU time, including that of the children that it has waited for.
 pub fn process_cpu_time(pid: Pid) -> Option<CpuTime> {
-    let stat = Stat::of_process(pid)?;
-    Some(CpuTime {
-        user_ns: stat.nanoseconds(USER_TICKS)? + stat.nanoseconds(CHILDRENS_USER_TICKS)?,
-        kernel_ns: stat.nanoseconds(KERNEL_TICKS)? + stat.nanoseconds(CHILDRENS_KERNEL_TICKS)?,
-    })
+    Stat::of_process(pid)?.cpu_time_with_children()
 }
 
 pub fn thread_cpu_time(tid: Tid) -> Option<CpuTime> {
-    let stat = Stat::of_thread(tid)?;
-    Some(CpuTime { user_ns: stat.nanoseconds(USER_TICKS)?, kernel_ns: stat.nanoseconds(KERNEL_TICKS)? })
+    Stat::of_thread(tid)?.cpu_time()
+}
+
+/// A task's account, with what is needed to follow it from one reading to the next.
+#[derive(Clone, Copy)]
+pub struct TaskState {
+    pub account: Account,
+    pub parent: Pid,
+    /// When it started. This tells it from a later task with the same id.
+    pub start_ticks: u64,
+    /// The minor page faults of the children that it has waited for.
+    pub childrens_faults: u64,
+    /// It ignores SIGCHLD, so the kernel throws its children's accounts away.
+    pub discards_children: bool,
+}
+
+impl TaskState {
+    /// The account includes the children that the process has waited for.
+    pub fn of_process(pid: Pid) -> Option<Self> {
+        let stat = Stat::of_process(pid)?;
+        let discards_children = stat.field::<u64>(IGNORED_SIGNALS)? & 1 << (libc::SIGCHLD - 1) != 0;
+        let state = Self::new(&stat, stat.cpu_time_with_children()?, &format!("/proc/{}/io", pid.0))?;
+        Some(Self { discards_children, ..state })
+    }
+
+    pub fn of_thread(tid: Tid) -> Option<Self> {
+        let stat = Stat::of_thread(tid)?;
+        Self::new(&stat, stat.cpu_time()?, &format!("/proc/{0}/task/{0}/io", tid.0))
+    }
+
+    fn new(stat: &Stat, time: CpuTime, io_path: &str) -> Option<Self> {
+        let io = fs::read_to_string(io_path).unwrap_or_default();
+        Some(Self {
+            account: Account {
+                user_ns: Some(time.user_ns),
+                system_ns: Some(time.kernel_ns),
+                read_bytes: number_after(&io, "read_bytes:"),
+                written_bytes: number_after(&io, "write_bytes:"),
+                resident_bytes: Some(stat.field::<u64>(RESIDENT_PAGES)? * page_size() as u64),
+            },
+            parent: Pid(stat.field(PARENT)?),
+            start_ticks: stat.field(START_TICKS)?,
+            childrens_faults: stat.field(CHILDRENS_FAULTS)?,
+            discards_children: false,
+        })
+    }
 }
 
 /// The executable mappings of the thread's process. Pass a living thread: an exited one shows none, even the main one.

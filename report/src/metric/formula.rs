@@ -79,7 +79,7 @@ impl std::str::FromStr for Formula {
 }
 
 impl Formula {
-    pub(super) fn new(name: &str, expression: &str) -> Result<Self, FormulaError> {
+    pub fn new(name: &str, expression: &str) -> Result<Self, FormulaError> {
         let mut parser = Parser { rest: expression, steps: Vec::new() };
         parser.sum(0)?;
         match parser.rest.trim() {

@@ -1,12 +1,20 @@
 //! Models how the kernel accepts or rejects one attr: `perf_init_event`, and then the PMU's own `event_init`.
 
-use libc::{EINVAL, ENOENT, EOPNOTSUPP, c_int};
+use libc::{EACCES, EINVAL, ENOENT, EOPNOTSUPP, c_int};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
+use crate::interpose;
 use crate::machines::{CoreType, Driver, EVENTS_OF_ALL, Machine};
 
 /// In a mask of counters, the general ones start at bit 0 and the fixed ones at this bit.
 const FIRST_FIXED: u32 = 32;
+/// The bit of the counter for `slots`. Those of the top-down metrics, its fractions, follow it.
+const SLOTS_COUNTER: u32 = 48;
+const SLOTS_CODE: u64 = 0x0400;
+/// The code of the first top-down metric. The unit masks of the others follow.
+const FIRST_METRIC_CODE: u64 = 0x8000;
+/// The flag that makes an event count both hardware threads of the core.
+const ANY_THREAD: u64 = 1 << 21;
 
 #[derive(Clone)]
 pub struct HardwareEvent {
@@ -19,6 +27,21 @@ pub struct HardwareEvent {
     pub is_ibs: bool,
     /// The event opens without an error, but never produces a sample.
     pub is_starved: bool,
+}
+
+impl HardwareEvent {
+    pub fn is_slots(&self) -> bool {
+        self.counters == 1 << SLOTS_COUNTER
+    }
+
+    pub fn is_topdown_metric(&self) -> bool {
+        self.counters > 1 << SLOTS_COUNTER
+    }
+
+    /// How often it happens in a nanosecond.
+    pub fn rate(&self) -> f64 {
+        self.core_type.rates.iter().find(|(name, _)| *name == self.name).map_or(1.0, |(_, rate)| *rate)
+    }
 }
 
 /// Returns the event or an errno, or `None` if the attr is not for a hardware event.
@@ -41,6 +64,9 @@ pub fn init(
     {
         return Some(Err(errno));
     }
+    if !is_generic && let Err(errno) = configure_intel_code(machine.driver, attr, &mut event) {
+        return Some(Err(errno));
+    }
     let is_among = |events: &str| events.split(' ').any(|name| name == event.name);
     if is_generic && is_among(core_type.invalid_events) {
         return Some(Err(EINVAL));
@@ -51,8 +77,33 @@ pub fn init(
     Some(Ok(event))
 }
 
+/// The rules of `intel_pmu_hw_config` for an event on its own. Those for its group are in `kernel`.
+fn configure_intel_code(
+    driver: Driver,
+    attr: &perf_event_attr,
+    event: &mut HardwareEvent,
+) -> Result<(), c_int> {
+    if driver == Driver::Skylake && attr.config & ANY_THREAD != 0 && !interpose::is_root() {
+        return Err(EACCES);
+    }
+    let code = attr.config & 0xffff;
+    let counter = match code {
+        _ if !event.core_type.has_slots => return Ok(()),
+        SLOTS_CODE => SLOTS_COUNTER,
+        _ if code & !0x0700 == FIRST_METRIC_CODE => {
+            SLOTS_COUNTER + 1 + ((code - FIRST_METRIC_CODE) >> 8) as u32
+        }
+        _ => return Ok(()),
+    };
+    event.counters = 1 << counter;
+    let has_filters = attr.config != code || attr.config1 != 0 || attr.config2 != 0;
+    if has_filters || event.is_topdown_metric() && attr.sample_period != 0 { Err(EINVAL) } else { Ok(()) }
+}
+
 pub fn without_precision(core_type: &'static CoreType, name: String) -> HardwareEvent {
-    let fixed = core_type.fixed_counters.iter().position(|event| *event == name);
+    // The drivers choose a fixed counter by the event's code, however the event was named.
+    let generic = if matches!(&name[..], "r3c" | "r20003c" | "r11") { "cycles" } else { &name };
+    let fixed = core_type.fixed_counters.iter().position(|event| *event == generic);
     let counters =
         general_counter_mask(core_type) | fixed.map_or(0, |index| 1 << (FIRST_FIXED + index as u32));
     HardwareEvent { name, core_type, precision: 0, counters, is_ibs: false, is_starved: false }
@@ -107,7 +158,7 @@ fn make_precise(driver: Driver, attr: &perf_event_attr, event: &mut HardwareEven
             event.counters = if event.precision == 3 && event.name == "cycles" { 0b10 } else { 0b1111 };
         }
         Driver::AlderLake if event.precision == 3 && event.name != "instructions" => event.counters = 0b1,
-        Driver::AlderLake => {}
+        Driver::AlderLake | Driver::IceLake => {}
     }
     Ok(())
 }

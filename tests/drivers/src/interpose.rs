@@ -63,6 +63,11 @@ pub fn real_perf_event_open(mut call: Call) -> Result<c_int, c_int> {
     if fd >= 0 { Ok(fd as c_int) } else { Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(0)) }
 }
 
+pub fn is_root() -> bool {
+    // SAFETY: this call has no arguments, and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
 pub fn close_real(fd: c_int) {
     // SAFETY: the caller has just opened the descriptor, and owns it.
     unsafe { libc::close(fd) };

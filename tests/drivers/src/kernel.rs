@@ -123,7 +123,13 @@ impl Kernel {
     }
 
     /// Models the kernel's `validate_group`, which ignores the counters that other groups and the watchdog hold.
+    /// A top-down metric also needs a leader that counts `slots`, and does not sample them.
     fn is_valid_in_group(&self, new: &Event) -> bool {
+        let is_counting_slots =
+            |leader: &Event| leader.hardware.is_slots() && leader.call.attr.sample_period == 0;
+        if new.hardware.is_topdown_metric() && !self.events.get(&new.group).is_some_and(is_counting_slots) {
+            return false;
+        }
         let mut needs = vec![new.hardware.counters];
         for (_, member) in self.members_of(new.group) {
             let is_same_pmu = member.hardware.core_type.kind == new.hardware.core_type.kind;
@@ -182,7 +188,7 @@ impl Kernel {
         let scale = |word: u64| (word as f64 * share) as u64;
         words[2] = scale(words[2]);
         if event.call.attr.read_format & u64::from(abi::PERF_FORMAT_GROUP) == 0 {
-            words[0] = scale(words[0]);
+            words[0] = (scale(words[0]) as f64 * event.hardware.rate()) as u64;
         }
         words.len()
     }

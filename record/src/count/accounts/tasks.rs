@@ -1,0 +1,181 @@
+//! Adds up the accounts of a target's processes or threads.
+//!
+//! When a parent waits for a child, the kernel adds the child's account to the parent's. So a child that came and went
+//! between two readings is counted through its parent. Of a child that we had seen, the part that we have counted
+//! already must then be subtracted.
+
+use foldhash::{HashMap, HashSet};
+use precord_format::{Pid, Tid};
+
+use crate::kernel::Thread;
+use crate::sys::child::Ended;
+use crate::target::Account;
+use crate::target::procfs::{self, TaskState};
+
+struct Task {
+    thread: Thread,
+    /// As it was at the last reading.
+    last: TaskState,
+    /// With `--no-descendants`, the children that existed are followed only to be subtracted from their parents.
+    is_counted: bool,
+}
+
+pub struct TaskAccounts {
+    /// Parents come before their children.
+    tasks: Vec<Task>,
+    /// All of the machine's processes at the last look, so that only new ones need to be asked for their parents.
+    listed: HashSet<Pid>,
+    /// Whether each task is a single thread, and not a whole process with its children.
+    is_by_thread: bool,
+    /// The launched command, until its end has been accounted for.
+    command: Option<Pid>,
+    /// What the tasks have used since we began.
+    total: Account,
+    /// Whether a task has exited and its account was added to none that we can read.
+    pub has_missed_exits: bool,
+}
+
+impl TaskAccounts {
+    fn new(threads: impl Iterator<Item = Thread>, is_by_thread: bool) -> Self {
+        let mut accounts = Self {
+            tasks: Vec::new(),
+            listed: HashSet::default(),
+            is_by_thread,
+            command: None,
+            total: Account::ZERO,
+            has_missed_exits: false,
+        };
+        for thread in threads {
+            if let Some(last) = accounts.state_of(thread) {
+                accounts.tasks.push(Task { thread, last, is_counted: true });
+            }
+        }
+        accounts
+    }
+
+    pub fn of_command(pid: Pid) -> Self {
+        Self { command: Some(pid), ..Self::of_processes(&[pid], true) }
+    }
+
+    pub fn of_processes(pids: &[Pid], with_descendants: bool) -> Self {
+        let mut accounts = Self::new(pids.iter().copied().map(main_thread), false);
+        let named = accounts.tasks.len();
+        accounts.add_new_descendants();
+        for task in &mut accounts.tasks[named..] {
+            task.is_counted &= with_descendants;
+        }
+        // The first reading finds what the descendants have used before we began.
+        accounts.read(None);
+        Self { total: Account::ZERO, has_missed_exits: false, ..accounts }
+    }
+
+    pub fn of_threads(threads: &[Thread]) -> Self {
+        Self::new(threads.iter().copied(), true)
+    }
+
+    fn state_of(&self, thread: Thread) -> Option<TaskState> {
+        if self.is_by_thread { TaskState::of_thread(thread.tid) } else { TaskState::of_process(thread.pid) }
+    }
+
+    /// What the tasks have used since we began, and the memory that they hold now.
+    pub fn read(&mut self, ended: Option<Ended>) -> Account {
+        if !self.is_by_thread {
+            self.add_new_descendants();
+        }
+        let mut states = self.read_living();
+        if let Some(ended) = ended
+            && let Some(pid) = self.command.take()
+            && let Some(task) = self.tasks.iter().find(|task| task.thread.pid == pid)
+        {
+            // We have waited for the command, so its last account came to us and is not in /proc.
+            let account = Account { resident_bytes: None, ..ended.into() };
+            states.insert(task.thread, TaskState { account, childrens_faults: u64::MAX, ..task.last });
+            self.add_to_total(&states);
+            self.tasks.retain(|task| task.thread.pid != pid);
+        } else {
+            self.add_to_total(&states);
+        }
+        // The threads of a process share its memory.
+        let counted = self.tasks.iter().filter(|task| task.is_counted);
+        let memory: HashMap<_, _> =
+            counted.map(|task| (task.thread.pid, task.last.account.resident_bytes)).collect();
+        Account { resident_bytes: Some(memory.values().flatten().sum()), ..self.total }
+    }
+
+    fn add_new_descendants(&mut self) {
+        let now: HashSet<_> = procfs::processes().into_iter().collect();
+        let mut known = std::mem::replace(&mut self.listed, now);
+        known.extend(self.tasks.iter().map(|task| task.thread.pid));
+        let mut children = HashMap::<Pid, Vec<Pid>>::default();
+        for &pid in self.listed.difference(&known) {
+            if let Some(parent) = procfs::parent_of(pid) {
+                children.entry(parent).or_default().push(pid);
+            }
+        }
+        let mut index = 0;
+        while let Some(parent) = self.tasks.get(index) {
+            let is_parent_counted = parent.is_counted;
+            for pid in children.remove(&parent.thread.pid).unwrap_or_default() {
+                let Some(state) = TaskState::of_process(pid) else { continue };
+                let last = TaskState { account: Account::ZERO, childrens_faults: 0, ..state };
+                // In `pstat -p $$`, we are one of the shell's children.
+                let is_counted = is_parent_counted && pid.0 != std::process::id();
+                self.tasks.push(Task { thread: main_thread(pid), last, is_counted });
+            }
+            index += 1;
+        }
+    }
+
+    /// The states of the tasks that still exist. If one goes away meanwhile, its parent's account may or may not hold
+    /// its own, so all are read again.
+    fn read_living(&self) -> HashMap<Thread, TaskState> {
+        let mut living: Vec<_> = self.tasks.iter().collect();
+        loop {
+            let mut states = HashMap::default();
+            for task in &living {
+                let is_same_task = |state: &TaskState| state.start_ticks == task.last.start_ticks;
+                if let Some(state) = self.state_of(task.thread).filter(is_same_task) {
+                    states.insert(task.thread, state);
+                }
+            }
+            if states.len() == living.len() {
+                return states;
+            }
+            living.retain(|task| states.contains_key(&task.thread));
+        }
+    }
+
+    /// Adds what each living task has used since the last reading, and forgets the others.
+    fn add_to_total(&mut self, states: &HashMap<Thread, TaskState>) {
+        // By parent, what we have counted already of its descendants that are gone.
+        let mut already_counted = HashMap::<Pid, Account>::default();
+        for mut task in std::mem::take(&mut self.tasks).into_iter().rev() {
+            let of_children = already_counted.remove(&task.thread.pid);
+            let Some(&state) = states.get(&task.thread) else {
+                let sum = already_counted.entry(task.last.parent).or_insert(Account::ZERO);
+                *sum = *sum + task.last.account + of_children.unwrap_or(Account::ZERO);
+                continue;
+            };
+            // A zombie's I/O cannot be read, and neither can a setuid program's.
+            let account = state.account.or(task.last.account);
+            let mut used = account.since(task.last.account);
+            // Every process has page faults, so this tells whether the parent has waited for any.
+            let has_waited = state.childrens_faults > task.last.childrens_faults;
+            if has_waited {
+                used = used.since(of_children.unwrap_or(Account::ZERO));
+            }
+            if task.is_counted {
+                self.total = self.total + used;
+                self.has_missed_exits |= state.discards_children || of_children.is_some() && !has_waited;
+            }
+            task.last = TaskState { account, ..state };
+            self.tasks.push(task);
+        }
+        self.tasks.reverse();
+        self.has_missed_exits |= !already_counted.is_empty();
+    }
+}
+
+fn main_thread(pid: Pid) -> Thread {
+    Thread { pid, tid: Tid(pid.0) }
+}
