@@ -52,7 +52,7 @@ impl ElfIdentity {
 
     /// Adds the build id, code ranges and modification time to `module`, which came from a mapping record. `version` is
     /// that of the module's file, if it has one.
-    pub fn describe(self, module: Module, version: Option<FileVersion>) -> Module {
+    pub fn add_to_module(self, module: Module, version: Option<FileVersion>) -> Module {
         let modified = version.map(|version| version.modified_ns / 1_000_000_000);
         // Without a build id, the exact time tells apart two builds that were made within one second.
         let owner = version

@@ -1,5 +1,7 @@
 //! The events that a recording samples.
 
+use std::fmt;
+
 use bincode::{Decode, Encode};
 
 use crate::Field;
@@ -28,8 +30,8 @@ pub enum Rate {
     Frequency(u64),
     /// Events per sample.
     Period(u64),
-    /// There is no set rate. Each sample has a measured amount: the increase of a group member's counter, or time spent
-    /// blocked.
+    /// There is no set rate. Each sample has a measured amount: the increase of a group member's counter, time spent
+    /// blocked, or a simulator's count.
     Measured,
 }
 
@@ -58,6 +60,40 @@ pub struct Event {
     pub fields: Vec<Field>,
     /// If this event replaces a default event that was unavailable: which event, and why.
     pub fallback: Option<String>,
+    /// Set if a simulator counted the event, and not the processor.
+    pub simulated_caches: Option<Caches>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Cache {
+    pub bytes: u32,
+    /// The associativity: in how many places the cache can keep a given line.
+    pub ways: u32,
+}
+
+/// The caches of a simulated processor. The first two are at level 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Caches {
+    pub instructions: Cache,
+    pub data: Cache,
+    pub last_level: Cache,
+    pub line_bytes: u32,
+}
+
+/// In the syntax of the option `--caches`.
+impl fmt::Display for Caches {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (name, Cache { bytes, ways }) in
+            [("L1i", self.instructions), ("L1d", self.data), ("LLC", self.last_level)]
+        {
+            match bytes.trailing_zeros() {
+                20.. => write!(f, "{name}={}M/{ways},", bytes >> 20)?,
+                10.. => write!(f, "{name}={}K/{ways},", bytes >> 10)?,
+                _ => write!(f, "{name}={bytes}/{ways},")?,
+            }
+        }
+        write!(f, "line={}", self.line_bytes)
+    }
 }
 
 impl Event {
@@ -81,7 +117,12 @@ impl Event {
             kernel_refused: false,
             fields: Vec::new(),
             fallback: None,
+            simulated_caches: None,
         }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.simulated_caches.is_some()
     }
 
     pub fn has(&self, field: Field) -> bool {

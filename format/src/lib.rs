@@ -39,7 +39,7 @@ pub use code::{
 };
 pub use envelope::{MAGIC, VERSION};
 pub use error::Error;
-pub use event::{Event, EventKind, Rate, Unit};
+pub use event::{Cache, Caches, Event, EventKind, Rate, Unit};
 pub use field::{Field, Fields};
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use marker::Marker;

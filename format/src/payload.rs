@@ -13,6 +13,10 @@ use crate::{
     Timestamp, UnwindMethod, limits, version1,
 };
 
+/// Appended to each sized row before it is decoded. A row from an earlier release lacks the fields that were added
+/// since, and a zero byte decodes as 0, `None`, `false` or an empty list.
+const ABSENT_FIELDS: [u8; 8] = [0; 8];
+
 fn config() -> impl Config {
     standard().with_limit::<{ limits::DECODED_BYTES }>()
 }
@@ -83,9 +87,13 @@ impl<'a> Input<'a> {
             "decoded bytes in a chunk",
         )?;
         let mut rows = Vec::new();
+        let mut padded = Vec::new();
         for _ in 0..count {
             let length = self.record()?;
-            rows.push(Input(self.bytes(length)?).record()?);
+            padded.clear();
+            padded.extend(self.bytes(length)?);
+            padded.extend(ABSENT_FIELDS);
+            rows.push(Input(&padded).record()?);
         }
         Ok(rows)
     }

@@ -30,6 +30,8 @@ codes! {
         None = 1,
         FramePointer = 2,
         Dwarf = 3,
+        /// A simulator followed each call and return.
+        Simulated = 4,
     }
 }
 

@@ -34,6 +34,8 @@ codes! {
         /// A precise sample's address is captured earlier than its stack. Here the stack could not be confirmed to
         /// belong to that address.
         Precise = 16,
+        /// The simulator keeps only so many callers apart, and several led here.
+        SimulatedDepth = 17,
     }
 }
 

@@ -58,6 +58,7 @@ impl From<EventRow> for Event {
         // The upper half of a generic event's config is the number of its PMU.
         let pmu = if [HARDWARE, CACHE].contains(&row.attr_type) { row.config >> 32 } else { 0 };
         Self {
+            simulated_caches: None,
             name: row.name,
             kind,
             unit: row.unit,

@@ -8,6 +8,7 @@
 //! - `perf` turns the records into observations, which are the recorder's input.
 //! - The `recorder` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
+//! `simulate` is another source of observations, which needs no help from the kernel.
 //! Beside that path, `count` reads counters without sampling, and `secrets` masks command lines.
 
 pub mod count;
@@ -22,6 +23,8 @@ pub mod recorder;
 mod rings;
 pub mod secrets;
 #[cfg(target_os = "linux")]
+pub mod simulate;
+#[cfg(target_os = "linux")]
 mod sys;
 #[cfg(not(target_os = "linux"))]
 #[allow(unsafe_code)]
@@ -33,7 +36,7 @@ pub mod unwind;
 
 #[cfg(target_os = "linux")]
 pub use sys::{
-    child::{Child, Ended, HeldChild, LaunchError},
+    child::{Child, Ended, HeldChild, LaunchError, check_runnable},
     signals::{Signal, Signals},
     terminal::is_free_to_draw_on,
 };

@@ -30,6 +30,10 @@ pub enum Error {
     NothingToCompare { recording: String },
     #[error("{recording} has {}, not {wanted}; different events cannot be compared", .events.join(" and "))]
     DifferentEvents { recording: String, events: Vec<String>, wanted: String },
+    #[error("{first}, but {other}; their counts can be neither added nor compared")]
+    DifferentSources { first: String, other: String },
+    #[error("a simulated recording has no time: it says how often each instruction counted, but not when")]
+    NoTime,
     #[error("cannot read the samples: {0}")]
     Read(#[from] precord_format::Error),
 }

@@ -5,9 +5,14 @@ use std::fmt;
 use crate::text::units::percent;
 use crate::text::{lowercase_words, snake_case};
 
+pub const ON_SIMULATION: &str =
+    "These counts are simulated, and leave out prefetching, the kernel and sharing between cores";
+
 /// Scripts see these names, in snake case. Renaming one changes the JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoteKind {
+    /// The counts come from a simulator.
+    Simulated,
     Damaged,
     Unfinished,
     /// A warning that the recorder wrote into the file.

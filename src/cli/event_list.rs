@@ -57,7 +57,7 @@ impl Status {
                 "user only",
                 "to include the kernel, run with sudo or set kernel.perf_event_paranoid=1",
             ),
-            Method::Counter => Self::plain("yes"),
+            Method::Counter | Method::Simulation => Self::plain("yes"),
             Method::Accounts | Method::SwitchRecords | Method::MigrationRecords => Self::explained(
                 "pstat only",
                 "precord cannot sample it, except for context-switches and cpu-migrations with sudo",

@@ -1,7 +1,8 @@
 //! What the programs share: parsing options, printing messages and reporting errors.
 //!
 //! - `target` has the options that say what to measure, and `quantity` parses numbers, times and sizes.
-//! - `watch` waits until measuring is over, while `progress` shows a bar if naming addresses takes long.
+//! - `simulation` has the options of `--simulate`, and runs valgrind.
+//! - `watch` waits until measuring is over, under a `status_line`. `progress` shows a bar if naming addresses takes long.
 //! - `destination` opens an output, unless `links` finds it unsafe. `terminal` finds the size of the terminal.
 //! - `event_list` is `--list`.
 
@@ -19,6 +20,8 @@ pub mod event_list;
 pub mod links;
 pub mod progress;
 pub mod quantity;
+pub mod simulation;
+pub mod status_line;
 pub mod target;
 pub mod terminal;
 pub mod watch;

@@ -32,7 +32,7 @@ pub struct TargetOptions {
     #[arg(short, long)]
     all_cpus: bool,
 
-    /// Everything on these CPUs, such as 0-3,8; with -p, -t or -G, only that
+    /// Everything on these CPUs, such as 0-3,8. With -p, -t or -G: that target, while it is on these CPUs
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = quantity::cpus)]
     cpu: Vec<Ids>,
 
@@ -44,7 +44,7 @@ pub struct TargetOptions {
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
     pub duration: Option<Duration>,
 
-    /// The program to run. Beside another target it only sets the time: `-p 123 sleep 5`
+    /// The program to run. With another target it is only a timer: `-p 123 sleep 5` watches 123 for five seconds
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
@@ -62,13 +62,13 @@ pub fn parse_with_space_separated_ids<Options: clap::Parser>(
         let target = target_of(&options);
         let is_id = |word: &&OsString| word.to_str().is_some_and(|word| quantity::ids(word).is_ok());
         let first = words.len() - target.command.len();
-        let loose = target.command.iter().take_while(is_id).count();
-        if loose == 0 || words[first - 1] == "--" || target.pid.is_empty() && target.tid.is_empty() {
+        let separate_ids = target.command.iter().take_while(is_id).count();
+        if separate_ids == 0 || words[first - 1] == "--" || target.pid.is_empty() && target.tid.is_empty() {
             return Ok(options);
         }
         let option = if target.pid.is_empty() { "-t" } else { "-p" };
-        let ids = target.command[..loose].join(",".as_ref());
-        words.splice(first..first + loose, [option.into(), ids]);
+        let ids = target.command[..separate_ids].join(",".as_ref());
+        words.splice(first..first + separate_ids, [option.into(), ids]);
     }
 }
 

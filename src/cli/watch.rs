@@ -18,6 +18,14 @@ pub struct Interruption {
     time: Instant,
 }
 
+impl Interruption {
+    /// Whether to stop waiting for the command. Ctrl-C never ends the wait: the command is still using the terminal, so
+    /// the shell must not get it back yet.
+    pub fn has_run_out(self) -> bool {
+        !self.from_terminal && self.time.elapsed() > 2 * GRACE
+    }
+}
+
 pub struct Watch<'a> {
     pub signals: &'a Signals,
     pub target: &'a Target,
@@ -73,6 +81,18 @@ impl<'a> Watch<'a> {
         self.deadline = Some(self.deadline.map_or(end, |deadline| deadline.min(end)));
     }
 
+    /// Returns a check for a request to stop that comes after this call. The request that ended the recording does not
+    /// also stop the work that follows it.
+    pub fn asks_again_to_stop(&mut self) -> impl FnMut() -> bool {
+        let was_interrupted = self.interruption.is_some();
+        move || {
+            while let Some(signal) = self.signals.pending() {
+                self.note(signal);
+            }
+            self.is_hurried || !was_interrupted && self.interruption.is_some()
+        }
+    }
+
     /// Waits for the command to end, and returns the status to exit with. The wait is abandoned soon after a stop
     /// signal that did not come from the terminal. `tell` prints a message.
     pub fn finish(mut self, tell: impl Fn(String)) -> io::Result<u8> {
@@ -82,12 +102,8 @@ impl<'a> Watch<'a> {
             if let Some(ended) = self.ended()? {
                 return Ok(ended.exit.status());
             }
-            // Ctrl-C does not end the wait: the command is still using the terminal, so the shell must not get it back
-            // yet.
             let stop = self.interruption.filter(|stop| !stop.from_terminal);
-            if let Some(stop) = stop
-                && stop.time.elapsed() > 2 * GRACE
-            {
+            if let Some(stop) = stop.filter(|stop| stop.has_run_out()) {
                 tell(format!("the command (pid {pid}) runs on"));
                 return Ok(Exit::Signal(stop.number).status());
             }

@@ -1,15 +1,16 @@
 //! `precord`: samples a target into a file.
 //!
-//! While it runs it shows a `status_line`, or `top`. It ends with a `summary`. `perf_habits` adds perf's words to the `options`.
+//! While it runs it shows a status line, or `top`. It ends with a `summary`. `perf_habits` adds perf's words to the
+//! `options`, and `simulate` is `--simulate`.
 
 mod options;
 mod perf_habits;
-mod status_line;
+mod simulate;
 mod summary;
 mod top;
 
-use std::os::fd::AsFd;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,10 +26,10 @@ use precord_report::text::units::{bytes, count};
 
 pub use self::options::Options;
 use self::options::UNTIL_RESUMED;
-use self::status_line::StatusLine;
 use self::top::{HeldOutput, Top};
 use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
+use crate::cli::status_line::StatusLine;
 use crate::cli::watch::Watch;
 use crate::cli::{self, usage_error};
 
@@ -37,6 +38,9 @@ pub const DEFAULT_FILE: &str = "precord.data";
 const TICK: Duration = Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
+    if let Some(status) = precord_record::simulate::run_if_started_as_helper() {
+        return status;
+    }
     let words = perf_habits::command_line();
     cli::run(cli::target::parse_with_space_separated_ids(words, |options: &Options| &options.target), record)
 }
@@ -50,31 +54,31 @@ fn record(options: Options) -> Result<u8> {
         options.tell(perf_habits::ON_THREAD_COUNTS);
     }
     let signals = Signals::take_over()?;
-    let name =
-        options.output.as_deref().unwrap_or(Path::new(if options.top { "/dev/null" } else { DEFAULT_FILE }));
-    let prepare = || refuse_foreign_links(name).and_then(|()| Output::prepare(name));
-    let mut output = prepare().with_context(|| format!("cannot write {name:?}"))?;
+    if options.simulation.simulate {
+        return simulate::record(&options, &signals);
+    }
+    let mut output = prepare_output(&options)?;
     if output.path().is_none() && options.keep_last.is_some() {
         return Err(usage_error("--keep-last needs a file to drop old segments from, not a pipe"));
     }
-    let (held, mut streams) = options.top.then(HeldOutput::new).transpose()?.unzip();
-    // The recording takes standard output, so the command's goes to standard error.
-    if output.is_standard_output() {
-        streams = Some([None, Some(std::io::stderr().as_fd().try_clone_to_owned()?), None]);
-    }
+    let (held, held_streams) = options.top.then(HeldOutput::new).transpose()?.unzip();
+    let streams = match held_streams {
+        Some(streams) if !output.is_standard_output() => streams,
+        _ => command_streams(&output)?,
+    };
     let catalog = Catalog::of_this_machine();
     let is_streamed = output.path().is_none() || options.top;
     let for_recorder = options.for_recorder(&catalog, is_streamed)?;
-    let (target, child) = options.target.prepare(&signals, &streams.unwrap_or_default())?;
-    let prepared = Prepared::open(&for_recorder, &target, &catalog)?;
+    let (target, child) = options.target.prepare(&signals, &streams)?;
+    let prepared = Prepared::open(&for_recorder, &target, &catalog)
+        .map_err(|error| simulate::offer_simulation(error, &options, &for_recorder))?;
     for remark in &prepared.remarks {
         options.tell(remark);
     }
 
     let (screen, sink) = match output.sink()? {
-        sink if options.top => {
-            top::prepare(&name.to_string_lossy(), sink).map(|(screen, sink)| (Some(screen), sink))?
-        }
+        sink if options.top => top::prepare(&options.output_name().to_string_lossy(), sink)
+            .map(|(screen, sink)| (Some(screen), sink))?,
         sink => (None, sink),
     };
     let bar = NamingBar::new();
@@ -82,13 +86,7 @@ fn record(options: Options) -> Result<u8> {
     let session = prepared.start(&target, sink, namer)?;
     let cpu_time_before = target.cpu_time();
     let child = child.map(HeldChild::release).transpose()?;
-    let mut final_name = name.to_owned();
-    if let Err(error) = output.commit()
-        && let Some(path) = output.path()
-    {
-        say!("precord: cannot replace {name:?} ({error}); recording to {path:?}");
-        final_name = path.to_owned();
-    }
+    let final_name = commit(&options, &mut output);
 
     let mut watch = Watch::new(&signals, &target, child, None);
     let mut top = screen.map(top::Pending::show);
@@ -116,6 +114,34 @@ fn record(options: Options) -> Result<u8> {
     Ok(status.max(finished.is_err().into()))
 }
 
+fn prepare_output(options: &Options) -> Result<Output> {
+    let name = options.output_name();
+    let prepare = || refuse_foreign_links(name).and_then(|()| Output::prepare(name));
+    prepare().with_context(|| format!("cannot write {name:?}"))
+}
+
+/// If the recording takes standard output, the command's goes to standard error.
+fn command_streams(output: &Output) -> Result<[Option<OwnedFd>; 3]> {
+    let replacement = if output.is_standard_output() {
+        Some(std::io::stderr().as_fd().try_clone_to_owned()?)
+    } else {
+        None
+    };
+    Ok([None, replacement, None])
+}
+
+/// Puts the new recording in the place of an earlier one. Returns the name that it ends up with.
+fn commit(options: &Options, output: &mut Output) -> PathBuf {
+    let name = options.output_name();
+    if let Err(error) = output.commit()
+        && let Some(path) = output.path()
+    {
+        say!("precord: cannot replace {name:?} ({error}); recording to {path:?}");
+        return path.to_owned();
+    }
+    name.to_owned()
+}
+
 fn print_summary(options: &Options, output: &Output, name: &Path, has_names: bool) {
     let Some(path) = output.path() else { return };
     if options.quiet {
@@ -130,6 +156,10 @@ fn print_summary(options: &Options, output: &Output, name: &Path, has_names: boo
 }
 
 impl Options {
+    fn output_name(&self) -> &Path {
+        self.output.as_deref().unwrap_or(Path::new(if self.top { "/dev/null" } else { DEFAULT_FILE }))
+    }
+
     fn tell(&self, text: &str) {
         if !self.quiet {
             say!("precord: {text}");
@@ -147,15 +177,7 @@ fn stop(
     let ended = watch.ended()?;
     let of_command = ended.filter(|_| watch.target.is_launched()).map(|ended| ended.cpu_time);
     let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
-    let (signals, was_interrupted) = (watch.signals, watch.interruption.is_some());
-    // The interruption that ended the recording does not also stop the naming. That takes a second interruption.
-    let give_up = || {
-        while let Some(signal) = signals.pending() {
-            watch.note(signal);
-        }
-        watch.is_hurried || !was_interrupted && watch.interruption.is_some()
-    };
-    let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, give_up);
+    let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, watch.asks_again_to_stop());
     Ok(if let Some(bar) = bar { bar.show_during(stop) } else { stop() }?)
 }
 

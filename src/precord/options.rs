@@ -12,6 +12,7 @@ use precord_record::target::procfs;
 
 use super::perf_habits::PerfOptions;
 use crate::cli::quantity;
+use crate::cli::simulation::SimulationOptions;
 use crate::cli::target::{TargetOptions, parse_events};
 
 const ABOUT: &str = "Samples a program's stacks into a file that preport can read on any machine.
@@ -20,15 +21,20 @@ Examples:
   precord ./app --its-flags           record a program; no root or frame pointers needed
   precord -p 1234 --duration 10s      record a running process
   precord -e cache-misses ./app       find the code that misses the cache
+  precord --simulate ./app            the same on a machine without hardware counters
   precord --off-cpu ./app             also record where it waits
   precord --top -p 1234               watch a process live";
 
+const ONLY_FOR_SAMPLING: [&str; 9] =
+    ["frequency", "period", "data", "off_cpu", "delay", "keep_last", "ring_bytes", "unwind_threads", "top"];
+
 #[derive(clap::Parser, Debug)]
 #[command(name = "precord", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
+#[command(mut_arg("simulate", |simulate| simulate.conflicts_with_all(ONLY_FOR_SAMPLING)))]
 pub struct Options {
     /// Events in perf's syntax [default: cycles, or cpu-clock where there is no PMU]
     #[arg(short, long = "event", value_name = "EVENTS")]
-    events: Vec<String>,
+    pub events: Vec<String>,
 
     /// Samples a second, or `max` [default: 999]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency, conflicts_with = "period")]
@@ -48,7 +54,7 @@ pub struct Options {
 
     /// How to get stacks: dwarf[,BYTES], fp or none
     #[arg(long, value_name = "HOW", default_value = "dwarf", value_parser = call_graph)]
-    call_graph: (CallGraph, u32),
+    pub call_graph: (CallGraph, u32),
 
     /// Record the data address of each sample
     #[arg(short, long)]
@@ -96,6 +102,13 @@ pub struct Options {
 
     #[command(flatten)]
     pub perf: PerfOptions,
+
+    #[command(flatten)]
+    pub simulation: SimulationOptions,
+
+    /// How many callers of each function to tell apart. More are slower [default: 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500), requires = "simulate", help_heading = "Simulation")]
+    pub callers: Option<u32>,
 
     #[command(flatten)]
     pub target: TargetOptions,

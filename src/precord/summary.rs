@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use precord_format::Unit;
+use precord_format::{Event, EventId, Unit};
 use precord_report::note::NoteKind;
 use precord_report::profile::{Input, Loader, Recording};
 use precord_report::query::{Measure, Query, Selection};
@@ -50,15 +50,21 @@ fn first_line(summary: &Summary, recording: &Recording, name: &str) -> String {
         Some(share) => format!(", {} complete stacks", percent(share)),
         None => String::new(),
     };
-    format!(
-        "precord: {} sample{} in {}, {} lost{complete}; wrote {} ({})",
-        count(summary.samples),
-        if summary.samples == 1 { "" } else { "s" },
-        amount(recording.duration().unwrap_or(0), Unit::Nanoseconds),
-        count(summary.lost_samples),
-        escape_for_terminal(name),
-        bytes(recording.bytes)
-    )
+    let what = if recording.is_simulated() {
+        let total = |(event, id): &(Event, EventId)| {
+            format!("{} {}", count(recording.counted(*id).unwrap_or(0)), event.name)
+        };
+        format!("simulated {}", recording.events.iter().map(total).collect::<Vec<_>>().join(", "))
+    } else {
+        format!(
+            "{} sample{} in {}, {} lost",
+            count(summary.samples),
+            if summary.samples == 1 { "" } else { "s" },
+            amount(recording.duration().unwrap_or(0), Unit::Nanoseconds),
+            count(summary.lost_samples),
+        )
+    };
+    format!("precord: {what}{complete}; wrote {} ({})", escape_for_terminal(name), bytes(recording.bytes))
 }
 
 fn next_steps(selection: &Selection, name: &str) -> String {

@@ -115,9 +115,9 @@ impl Request<'_> {
     fn without_subcommand(&self) -> Result<()> {
         let Self { options, profile, query } = self;
         match options.format() {
-            Format::Folded => self.export(query.folded_stacks(profile)?, |out, answer| {
-                render::folded::write(out, &answer.view)
-            }),
+            Format::Folded => {
+                self.export(query.folded_stacks(profile)?, |out, answer| render::folded::write(out, answer))
+            }
             Format::Script => self
                 .export(query.samples(profile)?, |out, answer| render::script::write(out, &answer.selection)),
             Format::Firefox => self.export(query.samples_by_thread(profile)?, render::firefox::write),

@@ -107,6 +107,9 @@ impl LongFormat<'_> {
         if let Some(time) = time_of(measurement) {
             fields.push(("interval", time));
         }
+        if self.schema.is_simulated() {
+            fields.push(("simulated", "true".into()));
+        }
         let label = json!(line.label).to_string();
         match line.key {
             RowKey::Whole => {}
@@ -202,6 +205,9 @@ impl LongFormat<'_> {
     fn csv_note(&self, event: usize, figure: &Figure) -> Option<String> {
         if let Method::Unsupported(cause) = &self.schema.events[event].method {
             return Some(cause.reason());
+        }
+        if self.schema.is_simulated() {
+            return Some("simulated".into());
         }
         let least = figure.lower_bound(self.csv_decimals(event))?;
         Some(format!("at least {least}: the kernel detached the counters from a program"))

@@ -2,6 +2,7 @@
 //!
 //! - The `options` name the events, and `schema` says which metrics those allow. `topdown` adds some of both.
 //! - Each `run` of the command gives rows of counts, which `measurement` turns into figures and metrics.
+//!   With `--simulate`, the rows come from `simulate`.
 //! - `printer` writes them as a `table`, as `csv_json`, or `wide`, with the `notes` that bear on trusting them.
 
 mod csv_json;
@@ -11,6 +12,7 @@ mod options;
 mod printer;
 mod run;
 mod schema;
+mod simulate;
 mod table;
 mod topdown;
 mod wide;
@@ -26,6 +28,9 @@ use self::run::Runner;
 use crate::cli::{self, usage_error};
 
 pub fn main() -> ExitCode {
+    if let Some(status) = precord_record::simulate::run_if_started_as_helper() {
+        return status;
+    }
     let words = std::env::args_os().collect();
     cli::run(cli::target::parse_with_space_separated_ids(words, |options: &Options| &options.target), count)
 }
@@ -40,6 +45,9 @@ fn count(options: Options) -> Result<u8> {
         return Err(usage_error("-r needs a command or a --duration to repeat"));
     }
     let catalog = Catalog::of_this_machine();
+    if options.simulation.simulate {
+        return simulate::count(&options, &catalog, &Signals::take_over()?);
+    }
     let topdown = options.topdown(&catalog)?;
     let groups = [options.groups(&catalog)?, topdown.groups.clone()].concat();
     let signals = Signals::take_over()?;

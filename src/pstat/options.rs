@@ -6,10 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use precord_record::count::Breakdown;
 use precord_record::event::{Catalog, Group, Usage};
+use precord_record::secrets::mask_command;
 use precord_report::metric::{ELAPSED, Formula};
+use precord_report::text::quote_for_shell;
 
 use super::schema::is_same_event;
 use super::topdown::Topdown;
+use crate::cli::simulation::SimulationOptions;
 use crate::cli::target::{TargetOptions, parse_events};
 use crate::cli::{quantity, usage_error};
 
@@ -25,6 +28,15 @@ Examples:
 
 const DEFAULT_EVENTS: &str = "context-switches,cpu-migrations,page-faults,cycles,stalled-cycles-frontend,\
                               stalled-cycles-backend,instructions,branches,branch-misses";
+const DEFAULT_SIMULATED_EVENTS: &str = "instructions,cache-references,cache-misses";
+/// What each further `-d` adds to a simulation.
+const SIMULATED_DETAILS: [&str; 2] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses",
+];
+/// The options that a simulation cannot serve.
+const NOT_SIMULATED: [&str; 7] =
+    ["interval", "transaction", "topdown", "usage", "per_cpu", "per_core", "per_socket"];
 /// What each further `-d` adds.
 const DETAILS: [&str; 3] = [
     "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
@@ -34,6 +46,7 @@ const DETAILS: [&str; 3] = [
 
 #[derive(clap::Parser, Debug)]
 #[command(name = "pstat", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
+#[command(mut_arg("simulate", |simulate| simulate.conflicts_with_all(NOT_SIMULATED)))]
 pub struct Options {
     /// Events in perf's syntax [default: perf stat's]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -85,6 +98,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub output: OutputOptions,
+
+    #[command(flatten)]
+    pub simulation: SimulationOptions,
 
     #[command(flatten)]
     pub target: TargetOptions,
@@ -185,6 +201,14 @@ impl Options {
             .map_or(Breakdown::Whole, |(_, breakdown)| breakdown)
     }
 
+    /// The command, quoted for a shell and with its secrets masked.
+    pub fn command_line(&self) -> String {
+        let command: Vec<_> =
+            self.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
+        let quoted = |word: &Vec<u8>| quote_for_shell(&String::from_utf8_lossy(word)).into_owned();
+        mask_command(&command).iter().map(quoted).collect::<Vec<_>>().join(" ")
+    }
+
     /// Whether the counts of the whole run are printed at its end.
     pub fn has_totals(&self) -> bool {
         self.interval.is_none() || self.summary
@@ -218,6 +242,8 @@ impl Options {
         if self.transaction {
             names.extend([clock, "instructions", "cycles"]);
             names.extend(transaction_events(catalog)?);
+        } else if groups.is_empty() && self.formulas.is_empty() && self.simulation.simulate {
+            names.push(DEFAULT_SIMULATED_EVENTS);
         } else if groups.is_empty() && self.formulas.is_empty() {
             names.push(clock);
             if !self.topdown && !self.usage {
@@ -227,7 +253,8 @@ impl Options {
         if self.usage {
             names.extend(Usage::ALL.into_iter().filter(|usage| *usage != Usage::Elapsed).map(Usage::name));
         }
-        names.extend(DETAILS.iter().take(self.detailed.into()));
+        let details = if self.simulation.simulate { &SIMULATED_DETAILS[..] } else { &DETAILS };
+        names.extend(details.iter().take(self.detailed.into()));
         let mut implied = parse_events(&names, catalog)?;
         implied.extend(self.events_of_formulas(&groups, catalog)?);
         for group in implied {

@@ -7,15 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use precord_record::count::{Counting, Method, RawCount, Row, RowKey};
 use precord_record::event::{Catalog, Group, Usage};
-use precord_record::secrets::mask_command;
 use precord_record::target::Target;
 use precord_record::{Ended, HeldChild, Signal, Signals};
-use precord_report::text::quote_for_shell;
 
 use super::Options;
 use super::measurement::{Run, add_counts};
 use super::printer::Printer;
 use super::schema::Schema;
+use super::simulate::offer_simulation;
 use super::topdown::Topdown;
 use crate::cli;
 use crate::cli::watch::Watch;
@@ -135,23 +134,16 @@ impl<'a> Runner<'a> {
         let is_read_while_running =
             options.interval.is_some() || options.target.duration.is_some() || !target.is_launched();
         let mut counting = Counting::open(&self.groups, target, options.breakdown(), is_read_while_running)?;
+        counting.remarks.extend(offer_simulation(options, &counting));
         counting.remarks.extend(self.topdown.remarks.clone());
         let mut schema = Schema::new(&counting.events, &options.formulas, &self.catalog);
         schema.add_topdown(&self.topdown);
         schema.is_for_people = options.is_for_people();
-        let title = if target.is_launched() { self.command_line() } else { target.describe() };
+        let title = if target.is_launched() { options.command_line() } else { target.describe() };
         let time = counting.start()?;
         let child = child.map(HeldChild::release).transpose()?;
         let watch = Watch::new(self.signals, target, child, options.target.duration);
         Ok(Started { counting, schema, title, watch, time, totals: BTreeMap::new(), elapsed: Duration::ZERO })
-    }
-
-    /// The command, quoted for a shell and with its secrets masked.
-    fn command_line(&self) -> String {
-        let command: Vec<_> =
-            self.options.target.command.iter().map(|word| word.as_encoded_bytes().to_vec()).collect();
-        let quoted = |word: &Vec<u8>| quote_for_shell(&String::from_utf8_lossy(word)).into_owned();
-        mask_command(&command).iter().map(quoted).collect::<Vec<_>>().join(" ")
     }
 
     /// Without `-I`, the whole run is one interval.

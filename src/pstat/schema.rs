@@ -119,6 +119,10 @@ impl Schema {
         }
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.events.iter().any(|event| event.method == Method::Simulation)
+    }
+
     /// The built-in metrics of an event or, if it has none, its rate.
     fn columns_beside(&self, index: usize) -> Vec<MetricColumn> {
         // A metric gets a column if all its inputs are supported events. To test that, evaluate it with a count of 1

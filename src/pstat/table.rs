@@ -139,6 +139,10 @@ impl Table<'_> {
 }
 
 pub fn write_times(out: &mut dyn Write, measurement: &Measurement) -> io::Result<()> {
+    // A simulation has no time.
+    if measurement.elapsed == 0.0 {
+        return writeln!(out);
+    }
     let spread = measurement.elapsed_spread.map(|spread| format!(" ± {spread:.2}%")).unwrap_or_default();
     writeln!(out, "\n {:15.6} seconds time elapsed{spread}", measurement.elapsed)?;
     if let Some(time) = measurement.cpu_time {

@@ -42,6 +42,7 @@ mod perf_habits;
 mod processors;
 mod recordings;
 mod shares;
+mod simulation;
 mod skid;
 mod stacks;
 mod targets;

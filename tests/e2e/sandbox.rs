@@ -150,6 +150,16 @@ impl Sandbox {
         Self { user: is_root().then(|| NEXT.fetch_add(1, Ordering::Relaxed)), ..self }
     }
 
+    /// Replaces the links to the programs with copies. A simulation runs its program again by path, and another user
+    /// may lack access to the build directory.
+    pub fn with_copies_of_the_programs(self) -> Self {
+        let programs = [env!("CARGO_BIN_EXE_precord"), env!("CARGO_BIN_EXE_pstat")];
+        let copied =
+            Command::new("cp").arg("--remove-destination").args(programs).arg(self.path(".bin")).status();
+        assert!(copied.unwrap().success());
+        self
+    }
+
     /// Whether its commands run as root.
     pub fn is_root(&self) -> bool {
         is_root() && self.user.is_none()

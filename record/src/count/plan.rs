@@ -16,6 +16,7 @@ pub enum Method {
     MigrationRecords,
     /// From the clock, or from the kernel's accounts of CPU time, memory and I/O.
     Accounts,
+    Simulation,
     Unsupported(Cause),
 }
 
@@ -38,6 +39,10 @@ impl CountedEvent {
     /// The types of core that it counts on, if the target can run on others too.
     pub fn limited_to_core_types(&self) -> Option<&str> {
         self.probed.limited_to_core_types.as_deref()
+    }
+
+    pub fn simulated(spec: &EventSpec) -> Self {
+        Self::new(spec, 0, Method::Simulation, Probed::default())
     }
 
     pub(super) fn new(spec: &EventSpec, group: usize, method: Method, probed: Probed) -> Self {

@@ -41,7 +41,7 @@ impl SwitchCounts {
                     }));
                 }
                 Method::MigrationRecords => *count = Some(exact(self.migrations)),
-                Method::Counter | Method::Accounts | Method::Unsupported(_) => {}
+                Method::Counter | Method::Accounts | Method::Simulation | Method::Unsupported(_) => {}
             }
         }
     }

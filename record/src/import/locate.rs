@@ -104,7 +104,9 @@ impl ImportLocator {
         match (ElfIdentity::of(&contents), contents) {
             // The file has been overwritten since it was found.
             (Some(elf), _) if is_other_build(&elf) => Located::unavailable(module, NameProblem::Changed),
-            (Some(elf), contents) => Located { module: elf.describe(module, version), contents, root: None },
+            (Some(elf), contents) => {
+                Located { module: elf.add_to_module(module, version), contents, root: None }
+            }
             (None, Contents::Unavailable(problem)) => Located::unavailable(module, problem),
             (None, _) => {
                 Located::unavailable(Module { kind: ModuleKind::Jit, ..module }, NameProblem::NoJitMap)

@@ -11,7 +11,7 @@ use super::Thread;
 
 /// Numbers the threads in the order in which they were seen. Unlike a tid, a serial is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Serial(u64);
+pub struct Serial(pub(crate) u64);
 
 pub struct ThreadNode<T> {
     pub serial: Serial,

@@ -59,11 +59,11 @@ impl ProcLocator {
     fn locate_file(&mut self, thread: Thread, map: &Map, time: Timestamp, mut module: Module) -> Located {
         let root = self.root_of(thread);
         let path = Path::new(OsStr::from_bytes(&module.path));
-        let under = |root: &Arc<File>| (under(root, path), Some(root.clone()));
+        let candidate_in = |root: &Arc<File>| (path_inside(root, path), Some(root.clone()));
         let task = PathBuf::from(format!("/proc/{}", thread.tid.0));
         // Each candidate is (path to open, container root). The first is the mapped path as the process sees it, so
         // only a failure at index 0 says what is wrong with the file.
-        let mut candidates: Vec<_> = root.iter().map(under).collect();
+        let mut candidates: Vec<_> = root.iter().map(candidate_in).collect();
         candidates.push((path.into(), root.clone()));
         // `map_files` and `exe` reach deleted files too. Only root may follow the links in `map_files`.
         candidates.push((
@@ -73,7 +73,7 @@ impl ProcLocator {
         candidates.push((task.join("exe"), root.clone()));
         let latest =
             self.roots.iter().rev().filter_map(|(_, root)| root.upgrade()).take(MOST_RECENT_ROOTS_TO_SEARCH);
-        candidates.extend(latest.map(|root| under(&root)));
+        candidates.extend(latest.map(|root| candidate_in(&root)));
 
         let mut problem =
             if map.path.ends_with(b" (deleted)") { NameProblem::Deleted } else { NameProblem::Missing };
@@ -100,7 +100,7 @@ impl ProcLocator {
             };
             match elf {
                 Some(elf) if is_the_mapped_file => {
-                    return Located { module: elf.describe(module, Some(version)), contents, root };
+                    return Located { module: elf.add_to_module(module, Some(version)), contents, root };
                 }
                 // Some runtimes map their generated code from a file.
                 None if is_the_mapped_file => {
@@ -128,7 +128,8 @@ fn was_written_since(version: FileVersion, time: Timestamp) -> bool {
     written.elapsed().is_ok_and(|since_written| since_written < age)
 }
 
-fn under(root: &File, path: &Path) -> PathBuf {
+/// A path by which this process can open `path` of a container whose root directory is `root`.
+fn path_inside(root: &File, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/self/fd/{}", root.as_raw_fd())).join(path.strip_prefix("/").unwrap_or(path))
 }
 
@@ -150,7 +151,7 @@ impl Locator for ProcLocator {
                     Contents::Image(image.into())
                 });
                 match ElfIdentity::of(&contents) {
-                    Some(elf) => Located { module: elf.describe(module, None), contents, root: None },
+                    Some(elf) => Located { module: elf.add_to_module(module, None), contents, root: None },
                     None => Located::unavailable(module, NameProblem::Missing),
                 }
             }
@@ -165,7 +166,7 @@ impl Locator for ProcLocator {
         };
         // The runtime names the file after the pid that it sees, and creates it under its file-system uid.
         let name = format!("/tmp/perf-{}.map", last_word("NStgid").unwrap_or(thread.pid.0));
-        let path = root.as_ref().map_or(PathBuf::from(&name), |root| under(root, name.as_ref()));
+        let path = root.as_ref().map_or(PathBuf::from(&name), |root| path_inside(root, name.as_ref()));
         let age = procfs::age(thread.pid).unwrap_or_default() + Duration::from_secs(1);
         Some(PerfMapPath {
             path,
@@ -177,7 +178,8 @@ impl Locator for ProcLocator {
 
     fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>> {
         let path = Path::new(OsStr::from_bytes(&map.path));
-        let candidates = self.root_of(thread).map(|root| under(&root, path)).into_iter().chain([path.into()]);
+        let candidates =
+            self.root_of(thread).map(|root| path_inside(&root, path)).into_iter().chain([path.into()]);
         let is_the_mapped_file = |metadata: &Metadata| matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino());
         candidates
             .filter_map(|path| open_regular(&path).ok())

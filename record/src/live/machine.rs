@@ -6,7 +6,7 @@ use precord_format::{Arch, CallGraph, Run, Timestamp};
 
 use super::Options;
 use crate::sys::system;
-use crate::target::{Target, procfs};
+use crate::target::{Target, online_cpus, procfs};
 
 pub const ARCH: Arch = if cfg!(target_arch = "x86_64") {
     Arch::X86_64
@@ -16,26 +16,40 @@ pub const ARCH: Arch = if cfg!(target_arch = "x86_64") {
     Arch::Other
 };
 
-pub fn describe(options: &Options, target: &Target, cpus: usize, ring_bytes: usize) -> Run {
-    let setting = |name| procfs::kernel_setting::<String>(name).unwrap_or_default();
+fn setting(name: &str) -> String {
+    procfs::kernel_setting(name).unwrap_or_default()
+}
+
+/// A run of `command` on this machine, with nothing about how it is recorded.
+pub fn describe(command: &[Vec<u8>]) -> Run {
     Run {
         recorder: concat!("precord ", env!("CARGO_PKG_VERSION")).into(),
-        command: crate::secrets::mask_command(&options.command),
-        target: target.describe(),
+        command: crate::secrets::mask_command(command),
+        target: String::new(),
         host: setting("hostname"),
         kernel: setting("osrelease"),
         boot_id: setting("random/boot_id"),
         arch: ARCH,
-        cpus: cpus as u32,
+        cpus: online_cpus().map_or(0, |cpus| cpus.len() as u32),
         page_size: system::page_size() as u32,
         start: Timestamp(0),
         start_unix: 0,
+        call_graph: CallGraph::None,
+        stack_bytes: 0,
+        properties: Vec::new(),
+    }
+}
+
+pub fn describe_sampling(options: &Options, target: &Target, ring_bytes: usize) -> Run {
+    Run {
+        target: target.describe(),
         call_graph: options.call_graph,
         stack_bytes: if options.call_graph == CallGraph::Dwarf { options.stack_bytes } else { 0 },
         properties: vec![
             ("ring".into(), format!("{} KiB a CPU", ring_bytes >> 10)),
             ("perf_event_paranoid".into(), setting("perf_event_paranoid")),
         ],
+        ..describe(&options.command)
     }
 }
 

@@ -17,7 +17,7 @@ mod cpu_avoidance;
 mod drain;
 mod error;
 mod locate;
-mod machine;
+pub(crate) mod machine;
 mod open;
 mod options;
 mod output;

@@ -65,7 +65,7 @@ impl Prepared {
             attrs.remarks.push(format!("watching {}", target.describe()));
         }
         attrs.doubts.extend(target.remark_on_forbidden_descendants());
-        let mut run = machine::describe(options, target, cpus.len(), ring_bytes);
+        let mut run = machine::describe_sampling(options, target, ring_bytes);
         run.properties.extend(attrs.meanings);
         let plan = Plan {
             run,

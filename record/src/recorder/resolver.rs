@@ -91,7 +91,7 @@ impl Resolver {
         let interrupt = match input {
             StackInput::Interrupt(interrupt) => interrupt,
             StackInput::Finished { frames, end } => {
-                let stack = self.intern_finished(frames, *end, &context.process.space, segment);
+                let stack = self.intern_finished(frames, *end, context, segment);
                 return Resolved { task, stack, far_callers: None };
             }
         };
@@ -159,11 +159,13 @@ impl Resolver {
         &mut self,
         given: &[FinishedFrame],
         end: StackEnd,
-        space: &AddressSpace,
+        context: &mut ThreadContext,
         segment: &mut Segment,
     ) -> StackId {
+        let space = &context.process.space;
         let end = if given.len() > limits::STACK_DEPTH { StackEnd::DepthLimit } else { end };
-        let mut frames = Vec::new();
+        let frames = &mut self.stack.frames;
+        frames.clear();
         for frame in given.iter().take(limits::STACK_DEPTH) {
             frames.push(match frame {
                 FinishedFrame::Native(frame) => *frame,
@@ -179,9 +181,11 @@ impl Resolver {
             }
             FinishedFrame::Interpreted(_) => &self.interpreted_region,
         };
-        // The thread's `RecentStack` must not be used: an interpreted frame's offset could equal a native address in
-        // it.
-        let stack = StackToIntern { frames: &frames, end, space_version: space.version() };
+        let stack = StackToIntern { frames, end, space_version: space.version() };
+        if given.iter().all(|frame| matches!(frame, FinishedFrame::Native(_))) {
+            return segment.intern_stack(stack, &mut context.state.recent, region_of);
+        }
+        // An interpreted frame's offset could equal a native address in the thread's `RecentStack`.
         segment.intern_stack(stack, &mut RecentStack::default(), region_of)
     }
 }

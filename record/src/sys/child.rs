@@ -1,9 +1,10 @@
 //! A launched command, held just before exec so that events can be opened on it first.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
 use precord_format::{CpuTime, Exit, Pid};
@@ -42,6 +43,28 @@ impl LaunchError {
             _ => self.error.to_string(),
         }
     }
+}
+
+/// The file that a shell would run for this name.
+pub fn find_program(program: &OsStr) -> io::Result<PathBuf> {
+    let check = |path: PathBuf| {
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::from_raw_os_error(libc::EACCES));
+        }
+        rustix::fs::access(&path, rustix::fs::Access::EXEC_OK)?;
+        Ok(path)
+    };
+    if program.as_bytes().contains(&b'/') {
+        return check(program.into());
+    }
+    let directories = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&directories).find_map(|directory| check(directory.join(program)).ok());
+    found.ok_or(io::ErrorKind::NotFound.into())
+}
+
+/// For a command that another program will exec: fails as launching it would.
+pub fn check_runnable(program: &OsStr) -> Result<(), LaunchError> {
+    find_program(program).map(drop).map_err(|error| LaunchError { program: program.into(), error })
 }
 
 /// Dropping it makes the child exit without running the command.

@@ -15,7 +15,7 @@ pub mod libpfm;
 pub mod poll;
 pub mod ring;
 pub mod signals;
-mod startup;
+pub mod startup;
 pub mod system;
 pub mod terminal;
 

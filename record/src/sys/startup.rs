@@ -4,6 +4,9 @@
 //! A launched command would inherit both.
 
 use std::ffi::c_int;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::OnceLock;
 
 use super::signals::is_ignored;
@@ -29,6 +32,23 @@ extern "C" fn read() {
         ignores_sigpipe: is_ignored(libc::SIGPIPE),
         is_closed: [0, 1, 2].map(is_closed),
     });
+}
+
+/// Replaces this process with `command`, which gets what this process was started with. Returns only if that fails.
+pub fn exec_as_started(command: &mut Command) -> io::Error {
+    let startup = Startup::of_this_process();
+    let restore = move || {
+        // SAFETY: neither call takes a pointer, and the streams are not used again before the exec.
+        unsafe {
+            libc::signal(libc::SIGPIPE, if startup.ignores_sigpipe { libc::SIG_IGN } else { libc::SIG_DFL });
+            for stream in (0..3).filter(|stream| startup.is_closed[*stream as usize]) {
+                libc::close(stream);
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: `exec` runs the closure in this process, without a fork, so no lock can be in an unknown state.
+    unsafe { command.pre_exec(restore) }.exec()
 }
 
 impl Startup {

@@ -237,6 +237,11 @@ impl Profile {
         self.recordings.iter().filter_map(Recording::duration).max()
     }
 
+    /// Whether the samples' times mean anything. A simulation says how often something happened, but not when.
+    pub fn has_time(&self) -> bool {
+        !self.recordings.iter().any(Recording::is_simulated)
+    }
+
     /// All threads but number 0, which is the placeholder for threads whose definition was in a damaged chunk.
     pub fn thread_ids(&self) -> impl Iterator<Item = TaskId> + use<> {
         (1..self.threads.len() as u32).map(TaskId)

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::sync::Mutex;
 
 use precord_format::{
-    CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Marker, Remark, Run, Timestamp, Totals,
+    Caches, CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Marker, Remark, Run,
+    Timestamp, Totals,
 };
 
 pub struct Recording {
@@ -78,9 +79,17 @@ impl Recording {
         time.0.saturating_sub(self.origin().0)
     }
 
-    /// In nanoseconds. `None` if the recording has no totals, as when it is unfinished.
+    /// In nanoseconds. `None` if the recording has no totals, as when it is unfinished, or if it is simulated.
     pub fn duration(&self) -> Option<u64> {
-        self.totals.as_ref().map(|totals| self.since_start(totals.end))
+        self.totals.as_ref().filter(|_| !self.is_simulated()).map(|totals| self.since_start(totals.end))
+    }
+
+    pub fn simulated_caches(&self) -> Option<Caches> {
+        self.events.iter().find_map(|(event, _)| event.simulated_caches)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.simulated_caches().is_some()
     }
 
     /// The target's CPU time by the scheduler's accounting. `None` if it is far less than the time for which the events

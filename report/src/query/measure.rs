@@ -20,12 +20,20 @@ pub struct Measure {
     pub event: EventId,
     /// The event of blocked time, if the measure has that. It may be `event` itself.
     pub blocked_time: Option<EventId>,
+    pub is_simulated: bool,
 }
 
 impl Measure {
     fn of(id: EventId, event: &Event) -> Self {
         let blocked_time = (event.kind == EventKind::BlockedTime).then_some(id);
-        Self { name: event.name.clone(), unit: event.unit, rate: event.rate, event: id, blocked_time }
+        Self {
+            name: event.name.clone(),
+            unit: event.unit,
+            rate: event.rate,
+            event: id,
+            blocked_time,
+            is_simulated: event.is_simulated(),
+        }
     }
 
     /// The measures that have these names. Without names, there is one measure for each event.
@@ -48,6 +56,16 @@ impl Measure {
 
     pub fn includes(&self, event: EventId) -> bool {
         self.event == event || self.blocked_time == Some(event)
+    }
+
+    /// Its name in a heading.
+    pub fn title(&self) -> String {
+        if self.is_simulated { format!("{} (simulated)", self.name) } else { self.name.clone() }
+    }
+
+    /// Whether its number of samples means anything. Blocked time and simulated events are counted in full.
+    pub fn is_sampled(&self) -> bool {
+        !self.has_blocked_time() && !self.is_simulated
     }
 
     pub fn has_blocked_time(&self) -> bool {

@@ -15,7 +15,7 @@ use super::sharing::Titles;
 use super::{Filter, Key, Measure, Ownership, Query, State, Tally, Transforms, filter, round_interval};
 use crate::Error;
 use crate::error::NotFound;
-use crate::profile::{Function, LocationId, Profile};
+use crate::profile::{Function, LocationId, Profile, Recording};
 
 #[derive(Clone)]
 pub struct Selection<'a> {
@@ -43,12 +43,30 @@ pub struct Selection<'a> {
     pub(super) hidden_titles: Option<Titles>,
 }
 
+/// Simulated counts can be added to, or compared with, only those of the same simulated caches.
+fn check_comparable(profile: &Profile) -> Result<(), Error> {
+    let mut recordings = profile.recordings.iter().filter(|recording| !recording.events.is_empty());
+    let Some(first) = recordings.next() else { return Ok(()) };
+    let Some(other) = recordings.find(|other| other.simulated_caches() != first.simulated_caches()) else {
+        return Ok(());
+    };
+    let describe = |recording: &Recording| match recording.simulated_caches() {
+        Some(caches) => format!("{} is simulated with --caches {caches}", recording.name),
+        None => format!("{} is measured", recording.name),
+    };
+    Err(Error::DifferentSources { first: describe(first), other: describe(other) })
+}
+
 impl<'a> Selection<'a> {
     pub(super) fn new(profile: &'a Profile, query: &Query) -> Result<Self, Error> {
         const USUAL_STEPS: usize = 20;
         /// For a recording whose length is not known.
         const FALLBACK_INTERVAL: u64 = 100_000_000;
         let Query { filter, transforms, .. } = query;
+        check_comparable(profile)?;
+        if !profile.has_time() && (filter.time.is_some() || query.keys.contains(&Key::TIME)) {
+            return Err(Error::NoTime);
+        }
         let default_interval = profile.duration().map(|duration| round_interval(duration, USUAL_STEPS));
         let mut selection = Self {
             profile,

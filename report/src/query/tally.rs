@@ -131,6 +131,12 @@ impl Tally {
             }
             Ok(())
         })?;
+        if selection.measures.iter().any(|measure| measure.is_simulated) {
+            // A simulation sees every event, as sampling with a period of 1 would.
+            for weight in sums.entries.iter_mut().map(|entry| &mut entry.weight).chain(&mut unfiltered) {
+                weight.samples = weight.period;
+            }
+        }
         Ok(Self {
             keys: keys_of_samples(keys),
             groups: grouper.into_groups(),

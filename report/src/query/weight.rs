@@ -13,7 +13,7 @@ pub struct Weight {
 impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.period = self.period.saturating_add(other.period);
-        self.samples += other.samples;
+        self.samples = self.samples.saturating_add(other.samples);
     }
 }
 

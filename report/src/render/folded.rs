@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use crate::text::escape_for_terminal;
-use crate::view::Tree;
 use crate::view::stacks::{Kind, Label, Stacks};
+use crate::view::{Answer, Tree};
 
 /// A number at the end of a line's last name would be read as a second count.
 fn ends_in_number(name: &str) -> bool {
@@ -25,7 +25,8 @@ fn frame(label: &Label) -> String {
     name
 }
 
-pub fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, answer: &Answer<Stacks>) -> io::Result<()> {
+    let stacks = &answer.view;
     let names: Vec<_> = stacks.labels.all.iter().map(frame).collect();
     let name = |branch: usize| &names[stacks.tree.branches[branch].label as usize];
     // Holds references to the names rather than the line's text, which repeats a name at each depth and so could be far
@@ -37,9 +38,13 @@ pub fn write(out: &mut dyn Write, stacks: &Stacks) -> io::Result<()> {
         callers.truncate(depth);
         let own = stacks.tree.branches[branch].own;
         if own.samples > 0 {
-            for caller in &callers {
+            for (depth, caller) in callers.iter().enumerate() {
                 out.write_all(caller.as_bytes())?;
                 out.write_all(b";")?;
+                // The format has no heading, so a frame after the thread's name says it.
+                if depth == 0 && answer.measure().is_simulated {
+                    out.write_all(b"[simulated];")?;
+                }
             }
             let guard = if ends_in_number(name(branch)) { "_" } else { "" };
             writeln!(out, "{}{guard} {}", name(branch), own.period)?;

@@ -41,6 +41,9 @@ fn describe_event(event: &Event) -> String {
         (false, true) => parts.push("kernel only".into()),
         _ => {}
     }
+    if let Some(caches) = event.simulated_caches {
+        parts.push(format!("simulated with caches {caches}"));
+    }
     if event.precision > 0 {
         parts.push(format!("precision {}", event.precision));
     }
@@ -86,8 +89,12 @@ fn recording_facts(recording: &Recording, duration: u64) -> Vec<Fact> {
         format!("{}, Linux {}, {}, {} CPUs", run.host, run.kernel, run.arch.name(), run.cpus),
     ));
     let when = start_of(recording).map(|start| format!("{start}, ")).unwrap_or_default();
-    let duration = nanoseconds(recording.duration().unwrap_or(duration));
-    facts.push(fact("Recorded", format!("{when}for {duration}, by {}", run.recorder)));
+    let how = if recording.is_simulated() {
+        "under valgrind".into()
+    } else {
+        format!("for {}", nanoseconds(recording.duration().unwrap_or(duration)))
+    };
+    facts.push(fact("Recorded", format!("{when}{how}, by {}", run.recorder)));
     if let Some(cpu) = recording.cpu_time() {
         let since = if recording.is_trimmed { ", with the time before what was kept" } else { "" };
         let text = format!("{} user, {} kernel{since}", nanoseconds(cpu.user_ns), nanoseconds(cpu.kernel_ns));
@@ -96,6 +103,7 @@ fn recording_facts(recording: &Recording, duration: u64) -> Vec<Fact> {
     let stacks = match run.call_graph {
         CallGraph::Dwarf => format!("unwound from copies of up to {} bytes", count(run.stack_bytes.into())),
         CallGraph::FramePointer => "by frame pointers".into(),
+        CallGraph::Simulated => "from the simulator's record of calls".into(),
         CallGraph::None | CallGraph::Other => "not recorded".into(),
     };
     facts.push(fact("Stacks", stacks));
@@ -115,7 +123,7 @@ pub fn facts(info: &Info) -> Vec<Fact> {
     for entry in &info.events {
         let event = entry.event;
         let mut text = format!("{}: ", describe_event(event));
-        if event.kind != EventKind::BlockedTime {
+        if event.kind != EventKind::BlockedTime && !event.is_simulated() {
             text += &format!("{} samples, for ", count(entry.samples));
         }
         text += &amount(entry.period, event.unit);
@@ -261,6 +269,7 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
             "user": event.user,
             "kernel": event.kernel,
             "instead_of": event.fallback,
+            "simulated_caches": event.simulated_caches.map(|caches| caches.to_string()),
         })
     });
     let binaries = info.binaries.iter().map(|entry| {

@@ -38,6 +38,9 @@ fn frame_lines(selection: &Selection, frame: Frame) -> String {
 
 pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let profile = selection.profile;
+    if !profile.has_time() {
+        writeln!(out, "# These counts are simulated. Their times mean nothing.")?;
+    }
     // Each frame's lines are cached, up to this many bytes in all. The limit is needed because many addresses can
     // share one long name.
     let mut cache_room: usize = 64 << 20;

@@ -242,6 +242,9 @@ fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
         StackEnd::BinaryUnreadable => ("a binary could not be read while recording", ""),
         StackEnd::NoUserStack => ("the process was starting or exiting, and had no stack", ""),
         StackEnd::DepthLimit => ("they have more frames than a recording can hold", ""),
+        StackEnd::SimulatedDepth => {
+            ("the simulator tells only so many callers apart", "raise --callers, which is slower")
+        }
         StackEnd::NotRecorded => ("stacks were not recorded", "record without --call-graph none"),
         StackEnd::FramePointerEnd => {
             ("the chain of frame pointers ended early", "record with --call-graph dwarf")

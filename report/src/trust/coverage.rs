@@ -126,11 +126,7 @@ pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Optio
     // An event that never got a hardware counter already has a note, from the recorder.
     let had_no_counter =
         profile.recordings.iter().any(|one| one.share_on_counter(measure.event) == Some(0.0));
-    if samples >= FEW_SAMPLES
-        || measure.has_blocked_time()
-        || measure.rate == Rate::Period(1)
-        || had_no_counter
-    {
+    if samples >= FEW_SAMPLES || !measure.is_sampled() || measure.rate == Rate::Period(1) || had_no_counter {
         return None;
     }
     let text = match samples {

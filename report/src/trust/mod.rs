@@ -15,7 +15,7 @@ use precord_format::{LossKind, Rate};
 use self::advice::Adviser;
 use self::counters::{lost_share, multiplexed};
 use self::coverage::{few_samples, kernel_left_out, unsampled, unwatched};
-use crate::note::{Note, NoteKind};
+use crate::note::{Note, NoteKind, ON_SIMULATION};
 use crate::profile::{Profile, Recording};
 use crate::query::{Measure, Selection, Tally};
 use crate::text::units::{count, percent};
@@ -35,6 +35,9 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     let profile = selection.profile;
     let adviser = Adviser::new(profile);
     let mut notes = Vec::new();
+    if selection.measures.iter().any(|measure| measure.is_simulated) {
+        notes.push(Note::new(NoteKind::Simulated, None, ON_SIMULATION, ""));
+    }
     for recording in &profile.recordings {
         let mut own = of_recording(recording);
         own.extend(kernel_left_out(profile, recording, tally));

@@ -153,12 +153,9 @@ impl App {
         let whole = self.explorer.tally().unfiltered_weight(&measure);
         let share =
             if kept == whole { String::new() } else { format!(" ({})", percent(kept.percent_of(whole))) };
-        let samples = if measure.has_blocked_time() {
-            String::new()
-        } else {
-            format!("{} samples, ", count(kept.samples))
-        };
-        format!("{}: {samples}{}{share}", measure.name, amount(kept.period, measure.unit))
+        let samples =
+            if measure.is_sampled() { format!("{} samples, ", count(kept.samples)) } else { String::new() };
+        format!("{}: {samples}{}{share}", measure.title(), amount(kept.period, measure.unit))
     }
 
     fn draw_tabs(&mut self, buffer: &mut Buffer) {

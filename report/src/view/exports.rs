@@ -28,7 +28,10 @@ impl Query {
         let mut selection = self.select_for_sharing(profile)?;
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&[Key::TID])?;
-        size::check(tally.kept(&measure).samples, MOST_SAMPLES, "samples for the Firefox Profiler")?;
+        // A simulation's events are stored as sums, about one for each entry.
+        let stored =
+            if measure.is_simulated { tally.entries.len() as u64 } else { tally.kept(&measure).samples };
+        size::check(stored, MOST_SAMPLES, "samples for the Firefox Profiler")?;
         size::check_frame_copy_limit(&selection, &tally, &measure)?;
         Ok(Answer::new(selection, tally, ()))
     }

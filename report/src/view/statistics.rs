@@ -30,7 +30,7 @@ impl Cost {
     /// A confidence limit of `sum`, `z` standard deviations away: the lower limit if `z` is negative.
     /// It is Byar's approximation for a Poisson count, applied to the count `sum / usual_period`.
     fn limit(&self, z: f64) -> f64 {
-        let Some(period) = self.usual_period() else { return 0.0 };
+        let Some(period) = self.usual_period() else { return self.sum };
         let count = self.sum / period;
         self.sum * (1.0 - 1.0 / (9.0 * count) + z / (3.0 * count.sqrt())).max(0.0).powi(3)
     }

@@ -36,6 +36,9 @@ pub struct Timeline {
 impl Query {
     /// Unless the query has an interval, the timeline has at most `steps` steps.
     pub fn timeline<'a>(&self, profile: &'a Profile, steps: usize) -> Result<Answer<'a, Timeline>, Error> {
+        if !profile.has_time() {
+            return Err(Error::NoTime);
+        }
         let mut selection = self.select(profile)?;
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&[])?;

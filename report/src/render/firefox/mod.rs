@@ -122,7 +122,7 @@ fn meta(selection: &Selection, measure: &Measure) -> Json {
     let cpu_unit = if measure.unit == Unit::Nanoseconds { "µs" } else { "variable CPU cycles" };
     json!({
         "version": 24, "preprocessedProfileVersion": 49, "processType": 0, "stackwalk": 1, "symbolicated": true, "debug": false,
-        "product": format!("{command}: {}", measure.name),
+        "product": format!("{command}: {}", measure.title()),
         "oscpu": run.map(|run| format!("Linux {} {}", run.kernel, run.arch.name())).unwrap_or_default(),
         "startTime": milliseconds(run.map_or(0, |run| run.start_unix)),
         "interval": if let Rate::Frequency(hz @ 1..) = measure.rate { 1000.0 / hz as f64 } else { 1.0 },

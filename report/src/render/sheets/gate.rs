@@ -19,15 +19,22 @@ pub fn elapsed_line(elapsed: Means) -> String {
 pub fn total_line(total: &Total) -> String {
     /// The cost that has no samples is mentioned only above this fraction of the total. Less is within sampling noise.
     const MIN_UNSAMPLED_FRACTION: f64 = 0.02;
-    let Total { name, unit, difference, unsampled } = total;
-    let mut line =
-        format!("{name}: {}", old_and_new(Means { old: difference.old, new: difference.new }, *unit));
+    let Total { name, is_simulated, unit, difference, unsampled } = total;
+    let simulated = if *is_simulated { " (simulated)" } else { "" };
+    let mut line = format!(
+        "{name}{simulated}: {}",
+        old_and_new(Means { old: difference.old, new: difference.new }, *unit)
+    );
     if difference.old > 0.0 {
         let percent = |change: f64| 100.0 * change / difference.old;
         let change = percent(difference.change());
         let low = percent(difference.low);
         let high = percent(difference.high);
-        line += &format!(" ({change:+.1}%, between {low:+.1}% and {high:+.1}%)");
+        if low == high {
+            line += &format!(" ({change:+.3}%)");
+        } else {
+            line += &format!(" ({change:+.1}%, between {low:+.1}% and {high:+.1}%)");
+        }
     }
     if unsampled.old.max(unsampled.new) > MIN_UNSAMPLED_FRACTION * difference.old.max(difference.new) {
         line += &format!(", of which {} has no samples", old_and_new(*unsampled, *unit));

@@ -67,10 +67,9 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     };
     let events = if measure.unit == Unit::Nanoseconds { "" } else { " events" };
     let samples = format!("{} sample{}, ", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
-    // Blocked time is measured at context switches rather than sampled, so its number of samples means nothing.
-    let samples = if measure.has_blocked_time() { "" } else { &samples };
+    let samples = if measure.is_sampled() { &samples } else { "" };
     let mut summary =
-        format!("{}{rate}: {samples}{}{events}", measure.name, amount(whole.period, measure.unit));
+        format!("{}{rate}: {samples}{}{events}", measure.title(), amount(whole.period, measure.unit));
     if let unsampled @ 1.. = tally.unsampled_weight(measure).period {
         summary += &format!(", and {} without samples", amount(unsampled, measure.unit));
     }
@@ -110,7 +109,7 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
         let (whole, kept) = (tally.unfiltered_weight(measure), tally.kept(measure));
         let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "events" };
         json!({
-            "name": measure.name, "unit": unit, "samples": whole.samples, "period": whole.period,
+            "name": measure.name, "unit": unit, "simulated": measure.is_simulated, "samples": whole.samples, "period": whole.period,
             "kept_samples": kept.samples, "kept_period": kept.period,
             "unsampled_period": tally.unsampled_weight(measure).period,
         })
@@ -131,7 +130,7 @@ pub fn caption<View>(answer: &Answer<View>) -> Caption {
     let filters = selection.as_options();
     let room = if filters.is_empty() { 75 } else { 45 };
     let mut words =
-        vec![format!("{}: {}", truncate_keeping_start(&title(selection), room), answer.measure().name)];
+        vec![format!("{}: {}", truncate_keeping_start(&title(selection), room), answer.measure().title())];
     words.extend(filters);
     let mut clauses = vec![summary(selection, tally, answer.measure())];
     clauses.extend(my_code_line(selection, tally));

@@ -109,7 +109,7 @@ impl TableLines<'_> {
         }
         values.push(Value::Amount(cost.period, measure.unit));
         if self.layout.shows_samples {
-            values.push(if measure.has_blocked_time() { Value::Empty } else { Value::Count(cost.samples) });
+            values.push(if measure.is_sampled() { Value::Count(cost.samples) } else { Value::Empty });
         }
         values.push(measure.name[..].into());
         values.extend(row.values.iter().cloned());

@@ -48,9 +48,13 @@ fn cells(answer: &Answer<Threads>, row: &ThreadRow, wholes: &[Weight]) -> Vec<(C
         cells.push((Column::for_programs("pid"), thread.map(|thread| id(thread.pid.0)).into()));
     }
     cells.push((Column::new("comm", "Thread").fitting(Fit::KeepStart), row.name[..].into()));
-    cells.push((Column::for_programs("start"), Value::Time(row.start)));
-    cells.push((Column::for_programs("end"), Value::Time(row.end)));
-    cells.push((Column::new("lifetime_ns", "Lived"), time(row.lived)));
+    if answer.selection.profile.has_time() {
+        cells.push((Column::for_programs("start"), Value::Time(row.start)));
+        cells.push((Column::for_programs("end"), Value::Time(row.end)));
+        cells.push((Column::new("lifetime_ns", "Lived"), time(row.lived)));
+    } else {
+        cells.extend(["start", "end", "lifetime_ns"].map(|name| (Column::for_programs(name), Value::Empty)));
+    }
     for ((measure, weight), whole) in answer.selection.measures.iter().zip(&row.weights).zip(wholes) {
         let name = format!("{}_percent", measure.name);
         // The text table omits the share of blocked time, because its Waiting and Preempted columns give that time by

@@ -100,7 +100,7 @@ impl Query {
         };
         let mut answer = Answer::new(selection, tally, diff);
         answer.notes.extend(note_on_kernel);
-        answer.notes.extend(note_on_runs(profile.recordings.len()));
+        answer.notes.extend(note_on_runs(profile.recordings.len(), &measure));
         Ok(answer)
     }
 }
@@ -126,8 +126,14 @@ fn comparable_keys(wanted: &[Key]) -> Result<Vec<Key>, Error> {
     wanted.iter().map(comparable).collect()
 }
 
-fn note_on_runs(recordings: usize) -> Option<Note> {
+fn note_on_runs(recordings: usize, measure: &Measure) -> Option<Note> {
     match recordings {
+        2 if measure.is_simulated => Some(Note::new(
+            NoteKind::SingleRuns,
+            None,
+            "Every difference counts as a change, which holds if the program does the same on each run",
+            "if threads or random hashing make it vary, name several: OLD1 OLD2 OLD3 --vs NEW1 NEW2 NEW3",
+        )),
         2 => Some(Note::new(
             NoteKind::SingleRuns,
             None,

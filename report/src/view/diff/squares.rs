@@ -20,7 +20,11 @@ fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
 }
 
 /// What one sample adds to the variance of a cost: its period squared, except for blocked time.
+/// A simulated count is exact, and adds nothing.
 pub fn variance_of_sample(profile: &Profile, event: EventId, period: u64) -> f64 {
+    if profile[event].is_simulated() {
+        return 0.0;
+    }
     let period = period as f64;
     period * if is_blocked_time(profile, event) { BLOCKED_PERIOD_NS } else { period }
 }

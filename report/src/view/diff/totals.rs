@@ -30,6 +30,7 @@ impl Means {
 
 pub struct Total {
     pub name: String,
+    pub is_simulated: bool,
     pub unit: Unit,
     pub difference: Difference,
     /// The part of the total that a clock event (cpu-clock or task-clock) counted, but that has no samples.
@@ -84,6 +85,9 @@ impl<'a> Totals<'a> {
 
     /// By recording: its typical sample period. A recording without samples gets the largest period of the others.
     pub(super) fn usual_periods(&self, measure: &Measure) -> Vec<f64> {
+        if measure.is_simulated {
+            return vec![0.0; self.recordings.len()];
+        }
         let periods: Vec<_> = self.sampled(measure).iter().map(Cost::usual_period).collect();
         let coarsest = periods.iter().flatten().fold(1.0, |most, period| period.max(most));
         periods.into_iter().map(|period| period.unwrap_or(coarsest)).collect()
@@ -140,6 +144,7 @@ impl<'a> Totals<'a> {
         let Means { old, new } = Means::of(&gaps, self.old);
         Total {
             name: measure.name.clone(),
+            is_simulated: measure.is_simulated,
             unit: measure.unit,
             difference: compare(&observations[..self.old], &observations[self.old..], ERROR_PARTS),
             unsampled: Means { old: old.max(0.0), new: new.max(0.0) },
@@ -180,6 +185,7 @@ impl<'a> Totals<'a> {
         let all = self.recordings.iter().map(observe).collect::<Option<Vec<_>>>()?;
         Some(Total {
             name: "CPU time".into(),
+            is_simulated: false,
             unit: Unit::Nanoseconds,
             difference: compare(&all[..self.old], &all[self.old..], ERROR_PARTS),
             unsampled: Means::default(),

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use precord_report::text::truncate_keeping_start;
 
-use crate::cli::terminal;
+use super::terminal;
 
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
