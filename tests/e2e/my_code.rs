@@ -36,7 +36,7 @@ fn a_table_charges_a_library_call_to_its_caller() {
     }
     assert_eq!(rows.iter().map(|row| row.number("self_percent")).sum::<f64>(), 100.0);
     let heading = sandbox.ok(&format!("preport {MY_CODE}"));
-    assert!(heading.contains("my code: nowhere/; 20.0% is outside it"), "{heading}");
+    assert!(heading.contains("my code: nowhere/; 20.0% of stacks have none of it"), "{heading}");
 }
 
 #[test]

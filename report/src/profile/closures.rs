@@ -1,12 +1,13 @@
 //! Finds the function that each closure, lambda or async block is written in. `--my-code` shows that function instead.
 
 use std::cell::LazyCell;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 use regex::Regex;
 
 use super::{BinaryId, Function, FunctionId, Location, LocationId, Profile, TextId};
+use crate::text::around_rust_closure;
 
 #[derive(Default)]
 pub(super) struct Closures {
@@ -17,32 +18,56 @@ pub(super) struct Closures {
     examined_locations: usize,
 }
 
-/// In each pattern, the groups that match make up the name of the enclosing function.
-const CLOSURE_NAMES: [&str; 5] = [
-    // Rust: `app::run::{{closure}}` and `app::run::{async_block#0}`.
-    r"^(.+?)(?:::\{\{closure\}\}|::\{(?:closure|async_fn|async_block|async_closure)#\d+\}(?:<.*>)?)+$",
+/// How one language names its closures.
+struct Syntax {
+    /// Only a name with one of these is tried, so most programs never pay for compiling the pattern.
+    marks: &'static [&'static str],
+    /// Its groups make up the name of the enclosing function.
+    pattern: &'static str,
+    compiled: OnceLock<Option<Regex>>,
+}
+
+impl Syntax {
+    const fn new(marks: &'static [&'static str], pattern: &'static str) -> Self {
+        Self { marks, pattern, compiled: OnceLock::new() }
+    }
+
+    fn enclosing_name(&self, name: &str) -> Option<String> {
+        if !self.marks.iter().any(|mark| name.contains(mark)) {
+            return None;
+        }
+        let groups = self.compiled.get_or_init(|| Regex::new(self.pattern).ok()).as_ref()?.captures(name)?;
+        Some(groups.iter().skip(1).flatten().map(|group| group.as_str()).collect())
+    }
+}
+
+static SYNTAXES: [Syntax; 4] = [
     // C++, from gcc's symbols, gcc's DWARF and clang.
-    r"^([^<]+?|[^{$]+?\)(?: const)?)::(?:\{lambda.*\}|\{unnamed type#\d+\}|\$_\d+)::operator\(\)",
+    Syntax::new(
+        &["}::operator()", "::$_"],
+        r"^([^<]+?|[^{$]+?\)(?: const)?)::(?:\{lambda.*\}|\{unnamed type#[0-9]+\}|\$_[0-9]+)::operator\(\)",
+    ),
     // Go: `main.run.func1` and `main.run.gowrap1`.
-    r"^(\S+?\.\S+?)(?:\.(?:func|gowrap|deferwrap)\d+(?:\.\d+)*)+$",
+    Syntax::new(
+        &[".func", ".gowrap", ".deferwrap"],
+        r"^([^ ]+?\.[^ ]+?)(?:\.(?:func|gowrap|deferwrap)[0-9][.0-9]*)+$",
+    ),
     // Java: `void App.lambda$run$0(int)`.
-    r"^\S+ (\S+\.)lambda\$(\w+)\$\d+\(",
+    Syntax::new(&[".lambda$"], r"^[^ ]+ ([^ ]+\.)lambda\$([^$]+)\$[0-9]+\("),
     // Python: `run.<locals>.<lambda>`.
-    r"^(.+?)(?:\.<locals>\.<(?:lambda|genexpr|listcomp|dictcomp|setcomp)>)+$",
+    Syntax::new(&[".<locals>.<"], r"^(.+?)(?:\.<locals>\.<(?:lambda|genexpr|listcomp|dictcomp|setcomp)>)+$"),
 ];
 
 fn enclosing_name(name: &str) -> Option<String> {
-    /// Every closure's name has one of these. Looking for them first spares most programs the patterns.
-    const MARKS: [&str; 5] = ["::{", "$", ".func", "wrap", ".<locals>"];
-    static PATTERNS: LazyLock<Vec<Regex>> =
-        LazyLock::new(|| CLOSURE_NAMES.iter().flat_map(|pattern| Regex::new(pattern)).collect());
-    if !MARKS.iter().any(|mark| name.contains(mark)) {
+    // Most names have none of the marks' characters, and a search for one character is far faster.
+    if !name.contains('{') && !name.contains('$') && !name.contains('.') {
         return None;
     }
-    let groups = PATTERNS.iter().find_map(|pattern| pattern.captures(name))?;
-    let enclosing: String = groups.iter().skip(1).flatten().map(|group| group.as_str()).collect();
-    // With line tables only, a Rust closure has its file for a scope, as in `main.rs::{closure#0}`.
-    (!enclosing.ends_with(".rs")).then_some(enclosing)
+    match around_rust_closure(name) {
+        // With line tables only, a Rust closure has its file for a scope, as in `main.rs::{closure#0}`.
+        Some(function) => (!function.ends_with(".rs")).then(|| function.into()),
+        None => SYNTAXES.iter().find_map(|syntax| syntax.enclosing_name(name)),
+    }
 }
 
 /// `run` from `run(int)`, and `App.run` from `void App.run(int)`.

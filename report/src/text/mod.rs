@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub use shorten::{bare_name, short_name, shorten};
+pub use shorten::{around_rust_closure, bare_name, short_name, shorten};
 pub use suggestion::Suggestion;
 
 /// How a column's text is cut when the terminal is narrow.

@@ -48,13 +48,19 @@ pub fn short_name(name: &str) -> String {
         return if function.is_empty() { file.into() } else { format!("{file}:{function}") };
     }
     let bare = bare_name(name);
-    let mut outside_closures = &bare[..];
-    while let Some((outer, last)) = outside_closures.rsplit_once("::")
-        && (last == "{{closure}}" || last.starts_with("{closure#"))
-    {
-        outside_closures = outer;
+    around_rust_closure(&bare).map(|function| format!("{function}::{{…}}")).unwrap_or(bare)
+}
+
+/// `app::run` from `app::run::{{closure}}` or `app::run::{async_block#0}`. `None` if the name is no closure's.
+pub fn around_rust_closure(name: &str) -> Option<&str> {
+    const STARTS: [&str; 3] = ["::{{closure}}", "::{closure#", "::{async_"];
+    if !name.contains("::{") {
+        return None;
     }
-    if outside_closures.len() < bare.len() { format!("{outside_closures}::{{…}}") } else { bare }
+    let scopes: Vec<_> = top_level_scopes(name).collect();
+    let is_closure = |at: &usize| STARTS.iter().any(|start| name[*at..].starts_with(start));
+    let outermost = scopes.into_iter().rev().take_while(is_closure).last()?;
+    Some(&name[..outermost])
 }
 
 /// Each character with its position, and `Some(true)` if it opens a bracket or `Some(false)` if it closes one.

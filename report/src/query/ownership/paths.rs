@@ -25,7 +25,7 @@ const LIBRARY_SOURCES: [&str; 9] = [
     r"^/(usr/src/(debug/|rustc-)|nix/store/|gnu/store/|opt/rh/)",
     r"(^|/)(vendor|third[_-]?party)/",
     // Rust's standard library, and cargo's registries and git dependencies.
-    r"^/rustc/|^/rust/deps/|(^|/)library/(core|alloc|std|test)/src/|/registry/src/|/git/checkouts/",
+    r"^/rustc/|^/rust/deps/|(^|/)library/(core|alloc|std|test)/src/|/registry/src/|/git/checkouts/|^/cargo/(registry|git)/",
     // The headers of C and C++ compilers, and their libraries where those are linked statically.
     r"/include/c\+\+/|/lib/(gcc|clang)/|/sysroot/|/(sysdeps|libgcc|libstdc\+\+-v3|glibc-[^/]*)/",
     // Go's modules, whose directories end in a version, and the wrappers that its compiler writes.

@@ -90,7 +90,7 @@ pub fn my_code_line(selection: &Selection, tally: &Tally) -> Option<String> {
     let outside: Weight = outside.map(|entry| entry.weight).sum();
     let mut line = format!("my code: {}", selection.ownership().describe());
     if outside.period > 0 {
-        line += &format!("; {} is outside it", percent(outside.percent_of(tally.kept(measure))));
+        line += &format!("; {} of stacks have none of it", percent(outside.percent_of(tally.kept(measure))));
     }
     Some(line)
 }
