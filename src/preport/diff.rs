@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use precord_report::render::flamegraph::Picture;
+use precord_report::render::page::write_diff;
 use precord_report::render::sheets::{self, gate};
 use precord_report::view::Answer;
 use precord_report::view::diff::{Diff, Verdict};
 
-use super::input;
-use super::options::{DiffOptions, Options};
+use super::options::{DiffOptions, Format, Options};
+use super::{input, page};
 use crate::cli::destination::write_to;
 use crate::cli::{is_closed_pipe, usage_error};
 
@@ -72,7 +73,11 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
     if let Some(path) = options.picture_path() {
         draw(options, &answer, path).or_else(ignore_closed_pipe)?;
     }
-    if options.wants_text() {
+    if options.format() == Format::Html {
+        let page = query.diff_page(&answer)?;
+        let line = verdict.as_ref().map(|verdict| gate::verdict_line(verdict, &answer.measure().name));
+        page::deliver(options, |out| write_diff(out, &page, line.as_deref())).or_else(ignore_closed_pipe)?;
+    } else if options.wants_text() {
         /// The lines of the screen that are reserved for the rows within noise and for the section headings.
         const UNSURE_LINES: usize = 12;
         let mut document = sheets::diff::document(&answer, verdict.as_ref());

@@ -17,7 +17,11 @@ use crate::cli::{terminal, usage_error};
 impl Options {
     pub(super) fn format(&self) -> Format {
         let by_ending = || endings::format_of(self.output.output.as_deref()?);
-        self.output.format.or_else(by_ending).unwrap_or(Format::Table)
+        self.output.format.or_else(by_ending).unwrap_or(if self.output.open {
+            Format::Html
+        } else {
+            Format::Table
+        })
     }
 
     /// Where a picture is to go, if one is wanted.
@@ -28,7 +32,7 @@ impl Options {
 
     /// A picture replaces the table, unless another output is asked for too.
     pub(super) fn wants_text(&self) -> bool {
-        let is_asked_for = self.output.format.is_some() || self.output.output.is_some();
+        let is_asked_for = self.output.format.is_some() || self.output.output.is_some() || self.output.open;
         self.format() != Format::Svg && (is_asked_for || self.output.flamegraph.is_none())
     }
 

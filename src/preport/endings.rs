@@ -9,7 +9,8 @@ use super::options::Format;
 use crate::cli::usage_error;
 
 /// Extensions other than the formats' own names, which are accepted too.
-const OTHER_ENDINGS: [(&str, Format); 5] = [
+const OTHER_ENDINGS: [(&str, Format); 6] = [
+    (".htm", Format::Html),
     (".pb.gz", Format::Pprof),
     (".pprof.gz", Format::Pprof),
     (".pb", Format::Pprof),
@@ -19,10 +20,7 @@ const OTHER_ENDINGS: [(&str, Format); 5] = [
 
 /// Extensions of formats that preport cannot write, each with advice on what to do instead.
 const FOREIGN_ENDINGS: [(&[&str], &str); 4] = [
-    (
-        &["html", "htm", "png", "jpg", "jpeg", "gif", "pdf"],
-        "for a flame graph that opens in a browser, use .svg",
-    ),
+    (&["png", "jpg", "jpeg", "gif", "pdf"], "for a browser, use .html or .svg"),
     (&["xlsx", "xls", "ods", "tsv", "xml", "yaml", "yml", "parquet"], "use .csv or .json"),
     (&["gz", "zst", "xz", "bz2", "zip", "tgz"], "use .pb.gz for pprof, or pipe the output to a compressor"),
     (&["data"], "to copy a recording, use `preport pack`"),

@@ -2,7 +2,7 @@
 //!
 //! The `options`, with the `filters` among them, make a query, and `input` loads the files. `views` lists the
 //! subcommands, and has a function for each that asks the query and lays out its answer. `emit` writes that in the
-//! format that an option or `endings` chooses.
+//! format that an option or `endings` chooses, and `page` writes the HTML page.
 //! `diff`, `pack` and `live` read their files in their own ways. `waiting` shows progress during downloads.
 //! `perf_habits` accepts what people type with perf.
 
@@ -14,6 +14,7 @@ mod input;
 mod live;
 mod options;
 mod pack;
+mod page;
 mod perf_habits;
 mod views;
 mod waiting;
@@ -40,6 +41,7 @@ pub fn report(options: &Options) -> Result<u8> {
     {
         endings::refuse_foreign(path)?;
     }
+    page::check_options(options)?;
     match &options.view {
         Some(View::Diff(own)) => return diff::run(options, own),
         Some(View::Tui(files)) => live::tui(options, &files.files)?,

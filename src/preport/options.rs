@@ -20,6 +20,7 @@ Examples:
   preport --my-code                 your functions, each with the libraries that it called
   preport --sort tid,sym            the same, thread by thread
   preport --children                by total, with everything that each function called
+  preport --open                    explore it in a browser; -o report.html keeps the page to share
   preport --flamegraph flame.svg    a flame graph, for a browser
   preport callers parse             who calls a function, and what it calls
   preport annotate parse            its source lines
@@ -238,6 +239,8 @@ pub enum Format {
     Folded,
     /// The flame graph, or the picture of the timeline
     Svg,
+    /// One page to explore in a browser, which needs no server
+    Html,
     /// The text of perf script
     Script,
     /// Gzipped, for go tool pprof, Pyroscope and Parca
@@ -256,6 +259,14 @@ pub struct OutputOptions {
     /// Write to this file and not to standard output
     #[arg(short, long, value_name = "FILE", global = true)]
     pub output: Option<PathBuf>,
+
+    /// Write the HTML page, to -o or else to preport.html, and open it in a browser
+    #[arg(long, global = true)]
+    pub open: bool,
+
+    /// Put the sampled source lines in the HTML page
+    #[arg(long)]
+    pub with_code: bool,
 
     /// Draw a flame graph of the first event
     #[arg(long, value_name = "OUT.svg", global = true)]

@@ -13,9 +13,9 @@ use precord_report::render::sheets::{self, Layout};
 use precord_report::render::{self, Document, Sheet, timeline_svg};
 use precord_report::view::Answer;
 
-use super::input;
 use super::options::{DiffOptions, Files, Format, FunctionOptions, Options, PackOptions};
 use super::waiting::with_progress;
+use super::{input, page};
 use crate::cli::destination::write_to;
 use crate::cli::progress::NamingBar;
 
@@ -120,6 +120,7 @@ impl Request<'_> {
             }
             Format::Script => self
                 .export(query.samples(profile)?, |out, answer| render::script::write(out, &answer.selection)),
+            Format::Html => page::of_profile(options, profile, query),
             Format::Firefox => self.export(query.samples_by_thread(profile)?, render::firefox::write),
             Format::Pprof if options.is_to_stdout() && io::stdout().is_terminal() => {
                 bail!("pprof's format is not text; name a file with -o, or redirect it")

@@ -145,6 +145,14 @@ impl Crafted {
         self.cpu_time = Some(CpuTime { user_ns: value, kernel_ns: 0 });
     }
 
+    /// Marks the first event as counted by a simulator.
+    pub fn simulated(mut self) -> Self {
+        let cache = Cache { bytes: 1 << 15, ways: 8 };
+        let caches = Caches { instructions: cache, data: cache, last_level: cache, line_bytes: 64 };
+        (self.events[0].simulated_caches, self.events[0].rate) = (Some(caches), Rate::Measured);
+        self
+    }
+
     pub fn lose(&mut self, kind: LossKind, count: u64) {
         self.losses.push(Loss { time: Timestamp(self.now), kind, event: Some(EventId(0)), count });
     }

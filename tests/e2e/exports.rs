@@ -23,7 +23,7 @@ fn a_file_extension_selects_its_format_or_is_refused() {
         sandbox.ok(&format!("preport -o {name} && preport --format {format} | cmp - {name}"));
     }
     for (arguments, phrase) in [
-        ("-o out.html", ".svg"),
+        ("-o out.pdf", ".html or .svg"),
         ("diff precord.data precord.data -o out.png", ".svg"),
         ("-o out.json.gz", "compressor"),
         ("threads -o out.pb.gz", "table, csv or json"),

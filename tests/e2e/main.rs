@@ -37,6 +37,7 @@ mod launch;
 mod mishaps;
 mod my_code;
 mod observations;
+mod page;
 mod perf_data;
 mod perf_habits;
 mod processors;

@@ -49,6 +49,11 @@ impl Measure {
         (0..).map(EventId).zip(&profile.events).map(|(id, event)| Self::of(id, event)).collect()
     }
 
+    /// CPU time and blocked time together, if the profile has both.
+    pub(crate) fn wall(profile: &Profile) -> Option<Self> {
+        wall(profile, &Self::all(profile)).ok()
+    }
+
     pub fn events(&self) -> impl Iterator<Item = EventId> + use<> {
         let second = self.blocked_time.filter(|blocked| *blocked != self.event);
         std::iter::once(self.event).chain(second)

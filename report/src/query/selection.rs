@@ -186,6 +186,11 @@ impl<'a> Selection<'a> {
         steps.filter(|step| step.period > 0)
     }
 
+    /// Whether a thread passes the filters on threads, under any of its names.
+    pub(crate) fn keeps_thread(&self, task: TaskId) -> bool {
+        self.threads.has(task.0) && self.profile[task].names().any(|name| self.comms.has(name.0))
+    }
+
     /// Whether a thread belongs in a view of threads although none of its samples is kept.
     pub(crate) fn wants_idle_thread(&self, task: TaskId) -> bool {
         let thread = &self.profile[task];
@@ -195,8 +200,7 @@ impl<'a> Selection<'a> {
         self.stacks.is_all()
             && self.leaves.is_all()
             && self.filter.cpus.is_empty()
-            && self.threads.has(task.0)
-            && thread.names().any(|name| self.comms.has(name.0))
+            && self.keeps_thread(task)
             && self.filter.time.as_ref().is_none_or(is_in_time)
     }
 

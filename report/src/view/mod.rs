@@ -6,6 +6,7 @@
 //! - Rows: `table` (and `side_by_side` for several events), `threads`, `timeline`, `annotate`, `info` and `summary`.
 //! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
+//! - `page` is what the HTML page needs to add up samples by itself.
 //! - Two views keep state between calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
 pub mod annotate;
@@ -17,6 +18,7 @@ pub mod info;
 pub mod intervals;
 pub mod library_runs;
 pub mod neighbours;
+pub mod page;
 mod reversed;
 pub mod side_by_side;
 pub(crate) mod size;

@@ -78,7 +78,7 @@ pub struct Stacks {
     pub labels: Labels,
 }
 
-fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
+pub(super) fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
     match profile[profile.function_at(location).binary].module.kind {
         ModuleKind::Kernel | ModuleKind::KernelModule => Kind::Kernel,
         ModuleKind::Jit => Kind::Jit,
@@ -136,6 +136,56 @@ pub(super) fn answer_with_stacks(mut selection: Selection, shape: Shape) -> Resu
     Ok(Answer::new(selection, tally, stacks))
 }
 
+/// Gives the frames of a stack their labels in a tree.
+pub(super) trait StackLabels {
+    fn of_location(&mut self, at: LocationId) -> u32;
+    fn of_remark(&mut self, name: &str) -> u32;
+}
+
+/// Labels frames by name and kind.
+struct ByName<'a> {
+    profile: &'a Profile,
+    shape: Shape,
+    labels: Labels,
+    by_location: Vec<Option<u32>>,
+}
+
+impl StackLabels for ByName<'_> {
+    fn of_location(&mut self, at: LocationId) -> u32 {
+        let Self { profile, shape, labels, by_location } = self;
+        *by_location[at.0 as usize].get_or_insert_with(|| {
+            labels.id(profile[profile.function_at(at).name].clone(), kind_of(profile, at, *shape))
+        })
+    }
+
+    fn of_remark(&mut self, name: &str) -> u32 {
+        self.labels.id(name, Kind::Remark)
+    }
+}
+
+/// Adds a stack below the branch `top`, with the remarks that go before and after it. Returns its last branch.
+pub(super) fn add_stack(
+    builder: &mut TreeBuilder,
+    top: usize,
+    stack: StackId,
+    state: State,
+    labels: &mut impl StackLabels,
+) -> usize {
+    let selection = builder.selection;
+    let base = match selection.profile.end_of(stack) {
+        StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden => top,
+        _ => builder.tree.child(top, labels.of_remark(TRUNCATED)),
+    };
+    let mut branch = builder.add_stack(base, selection.shown(stack), |at| labels.of_location(at));
+    if branch == top {
+        branch = builder.tree.child(top, labels.of_remark(NO_STACK));
+    }
+    if state != State::Running {
+        branch = builder.tree.child(branch, labels.of_remark(&format!("[{}]", state.name())));
+    }
+    branch
+}
+
 impl Stacks {
     pub(super) fn new(selection: &Selection, tally: &Tally, measure: &Measure, shape: Shape) -> Self {
         Self::of_entries(selection, tally, tally.entries_of(measure), shape)
@@ -148,9 +198,8 @@ impl Stacks {
         shape: Shape,
     ) -> Self {
         let profile = selection.profile;
-        let mut labels = Labels::default();
-        let truncated = labels.id(TRUNCATED, Kind::Remark);
-        let mut by_location = vec![None; profile.locations.len()];
+        let by_location = vec![None; profile.locations.len()];
+        let mut labeller = ByName { profile, shape, labels: Labels::default(), by_location };
         let mut builder = TreeBuilder::new(selection);
         // The entries are in order of group, so only the last group's branch needs remembering.
         let mut last_group = None;
@@ -160,28 +209,13 @@ impl Stacks {
             if last_group != Some(entry.group) {
                 last_group = Some(entry.group);
                 if let Some(name) = base_name(selection, group, shape.split) {
-                    top = builder.tree.child(Tree::ROOT, labels.id(name, Kind::Thread));
+                    top = builder.tree.child(Tree::ROOT, labeller.labels.id(name, Kind::Thread));
                 }
             }
-            let base = match profile.end_of(entry.stack) {
-                StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden => top,
-                _ => builder.tree.child(top, truncated),
-            };
-            let label_of = |at: LocationId| {
-                *by_location[at.0 as usize].get_or_insert_with(|| {
-                    labels.id(profile[profile.function_at(at).name].clone(), kind_of(profile, at, shape))
-                })
-            };
-            let mut branch = builder.add_stack(base, selection.shown(entry.stack), label_of);
-            if branch == top {
-                branch = builder.tree.child(top, labels.id(NO_STACK, Kind::Remark));
-            }
-            if let state @ (State::Waiting | State::Preempted) = group.state() {
-                branch = builder.tree.child(branch, labels.id(format!("[{}]", state.name()), Kind::Remark));
-            }
+            let branch = add_stack(&mut builder, top, entry.stack, group.state(), &mut labeller);
             builder.tree.branches[branch].own += entry.weight;
         }
-        Self { tree: builder.tree.finish(), labels }
+        Self { tree: builder.tree.finish(), labels: labeller.labels }
     }
 
     /// Puts the CPU time that has no samples beside the outermost frames.

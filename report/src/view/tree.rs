@@ -98,7 +98,7 @@ impl Tree {
 
 /// Adds stacks to a tree, following each distinct prefix only once.
 pub struct TreeBuilder<'a> {
-    selection: &'a Selection<'a>,
+    pub selection: &'a Selection<'a>,
     pub tree: Tree,
     /// A cache by stack: (the `top` that the stack was last added under, plus one; the branch at which it ended).
     /// A first number of 0 means that the stack has not been added.

@@ -16,7 +16,7 @@ use crate::view::statistics::Difference;
 
 const NORMALIZED: &str = "rows are scaled to the old total, so they compare shares";
 
-fn title(answer: &Answer<Diff>) -> String {
+pub fn title(answer: &Answer<Diff>) -> String {
     let name = |side: &[Recording]| match side {
         [only] => only.name.clone(),
         all => format!("{} recordings", all.len()),

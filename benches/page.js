@@ -1,0 +1,85 @@
+// Times the HTML page in headless Chromium: from opening the file, or from a click, until the next frame is painted.
+//
+// usage: node benches/page.js RECORDING    (with preport and chromium on the PATH, after `npm ci`)
+
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { launchChromium } from "../tests/browser/chromium.js";
+/** @import { Page } from "playwright-core" */
+
+const ROUNDS = 5;
+
+/** @type {Record<string, (page: Page) => Promise<void>>} */
+const STEPS = {
+  "zoom the flame graph": (page) => page.click("#flame-canvas", { position: { x: 20, y: 45 } }),
+  "bottom-up": (page) => page.click("#tab-bottom-up"),
+  "drag a time": async (page) => {
+    await page.hover("#together canvas", { position: { x: 50, y: 10 } });
+    await page.mouse.down();
+    await page.hover("#together canvas", { position: { x: 900, y: 10 } });
+    await page.mouse.up();
+  },
+  "pick a thread": (page) => page.click("#lanes .lane-title"),
+  "show all": (page) => page.click("#pick-all"),
+  "function table": (page) => page.click("#tab-functions"),
+  sort: (page) => page.click("#sort-total"),
+  "callers and callees": (page) => page.click("#table-rows-3"),
+  "my code": (page) => page.click("#my-code", { force: true }),
+};
+
+/** Runs in the page before its own script. It leaves the time of the last step in `data-milliseconds`. */
+function installStopwatch() {
+  const stopAfterPaint = (/** @type {number} */ start) =>
+    requestAnimationFrame(() =>
+      setTimeout(() => (document.body.dataset.milliseconds = String(performance.now() - start))),
+    );
+  addEventListener("pointerup", (event) => stopAfterPaint(event.timeStamp), { capture: true });
+  new MutationObserver((_, observer) => {
+    if (document.getElementById("page")?.hidden !== false) return;
+    observer.disconnect();
+    stopAfterPaint(0);
+  }).observe(document, { subtree: true, attributeFilter: ["hidden"] });
+}
+
+/** @param {Page} page */
+async function readStopwatch(page) {
+  const milliseconds = await page.getAttribute("body[data-milliseconds]", "data-milliseconds");
+  await page.evaluate(() => delete document.body.dataset.milliseconds);
+  return Number(milliseconds);
+}
+
+if (process.argv.length !== 3) {
+  console.error("usage: node benches/page.js RECORDING");
+  process.exit(2);
+}
+const directory = mkdtempSync(join(tmpdir(), "page-"));
+const file = join(directory, "report.html");
+const start = performance.now();
+execFileSync("preport", ["-q", process.argv[2], "-o", file]);
+const seconds = (performance.now() - start) / 1000;
+console.log(`preport wrote ${(statSync(file).size / 1e6).toFixed(2)} MB in ${seconds.toFixed(1)} s`);
+
+const browser = await launchChromium();
+/** @type {Record<string, number[]>} */
+const times = { open: [] };
+for (let round = 0; round < ROUNDS; round++) {
+  const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+  await page.addInitScript(installStopwatch);
+  await page.goto(String(pathToFileURL(file)));
+  times.open.push(await readStopwatch(page));
+  for (const [name, step] of Object.entries(STEPS)) {
+    await step(page);
+    (times[name] ??= []).push(await readStopwatch(page));
+  }
+  await page.close();
+}
+await browser.close();
+rmSync(directory, { recursive: true });
+
+for (const [name, all] of Object.entries(times)) {
+  const sorted = all.sort((a, b) => a - b).map((time) => time.toFixed(0).padStart(4));
+  console.log(`${name.padEnd(22)} median ${sorted[Math.floor(ROUNDS / 2)]} ms  worst ${sorted[ROUNDS - 1]} ms`);
+}

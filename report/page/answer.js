@@ -1,0 +1,176 @@
+// Adds up the samples that the state picks. Every view is drawn from the answer.
+
+import { ROOT, treeOf } from "./tree.js";
+/** @import { Comparison, DiffGraph, DiffReport, Forms, Heading, Measure, ProfileForm, ProfileReport, Report } from "./data.d.ts" */
+/** @import { Func } from "./data.d.ts" */
+/** @import { State } from "./state.js" */
+/** @import { Tree } from "./tree.js" */
+
+/** @typedef {{ own: Float64Array, total: Float64Array }} Periods By node. */
+
+/**
+ * The stacks of a top-down flame graph.
+ * @typedef {{ tree: Tree, periods: Periods, differences?: DiffGraph }} Graph
+ */
+
+/**
+ * @typedef {object} AnswerBase
+ * @property {Measure} measure
+ * @property {Heading} heading
+ * @property {Func[]} functions
+ * @property {Graph} unfolded
+ * @property {Graph | null} folded With the runs of library frames folded, if there are any.
+ * @property {number} whole The period that counts as 100%.
+ */
+
+/**
+ * @typedef {object} ProfileParts
+ * @property {"profile"} kind
+ * @property {ProfileReport} report
+ * @property {ProfileForm} form
+ * @property {Tree} tree
+ * @property {Periods} charged For the table, the bottom-up flame graph and source lines.
+ * @property {Float64Array} samples By charged node.
+ */
+
+/** @typedef {AnswerBase & ProfileParts} ProfileAnswer */
+/** @typedef {AnswerBase & { kind: "diff", comparison: Comparison }} DiffAnswer */
+/** @typedef {ProfileAnswer | DiffAnswer} Answer */
+
+/**
+ * @template Form
+ * @param {Forms<Form>} forms
+ * @param {State} state
+ */
+function chosenForm(forms, state) {
+  return /** @type {Form} */ (state.myCode ? forms.myCode : forms.allCode);
+}
+
+/**
+ * By stack: the periods and the numbers of the picked samples.
+ * @param {ProfileReport} report
+ * @param {State} state
+ * @param {number} stackCount
+ */
+function sumsByStack(report, state, stackCount) {
+  const periods = new Float64Array(stackCount);
+  const samples = new Float64Array(stackCount);
+  const tids = new Set(state.tids);
+  const interval = report.span?.interval ?? 1;
+  const firstStep = state.time ? Math.floor(state.time.start / interval) : 0;
+  const endStep = state.time ? Math.ceil(state.time.end / interval) : Infinity;
+  for (const series of report.series) {
+    if (!series.events.includes(state.event)) continue;
+    if (tids.size > 0 && !tids.has(report.threads[series.thread].tid)) continue;
+    let step = 0;
+    for (let entry = 0; entry < series.stack.length; entry++) {
+      step += series.stepDistance[entry];
+      if (step >= endStep) break;
+      if (step < firstStep) continue;
+      periods[series.stack[entry]] += series.period[entry];
+      samples[series.stack[entry]] += series.samples[entry];
+    }
+  }
+  return { periods, samples };
+}
+
+/**
+ * @param {Tree} tree
+ * @param {Float64Array} own
+ * @returns {Graph}
+ */
+function graphOf(tree, own) {
+  return { tree, periods: { own, total: tree.totals(own) } };
+}
+
+/**
+ * @param {ProfileForm} form
+ * @param {Float64Array} unfoldedOwn
+ */
+function foldedGraph({ folded, functions }, unfoldedOwn) {
+  if (!folded) return null;
+  const tree = treeOf(folded.tree, functions);
+  const own = new Float64Array(tree.size);
+  folded.nodeDistance.forEach((distance, node) => (own[node + distance] += unfoldedOwn[node]));
+  return graphOf(tree, own);
+}
+
+/**
+ * @param {ProfileReport} report
+ * @param {State} state
+ * @returns {ProfileAnswer}
+ */
+function profileAnswer(report, state) {
+  const form = chosenForm(report.forms, state);
+  const tree = treeOf(form.tree, form.functions);
+  const { heading, unsampled } = form.byEvent[state.event];
+  const sums = sumsByStack(report, state, form.drawn.length);
+
+  /** @type {(byStack: Float64Array, nodeOfStack: number[]) => Float64Array} */
+  const byNode = (byStack, nodeOfStack) => {
+    const own = new Float64Array(tree.size);
+    for (let stack = 0; stack < byStack.length; stack++) own[nodeOfStack[stack]] += byStack[stack];
+    return own;
+  };
+  const ownPeriods = (/** @type {number[]} */ nodeOfStack) => {
+    const own = byNode(sums.periods, nodeOfStack);
+    // The time without samples has no thread and no moment, so it counts only while nothing is picked.
+    if (state.tids.length === 0 && !state.time) {
+      for (const { node, period } of unsampled) own[node] += period;
+    }
+    return own;
+  };
+  const counted = form.drawn.map((node, stack) => node + form.countedDistance[stack]);
+  const charged = counted.map((node, stack) => node + form.chargedDistance[stack]);
+  const own = ownPeriods(form.drawn);
+  const unfolded = graphOf(tree, own);
+  return {
+    kind: "profile",
+    report,
+    form,
+    measure: report.events[state.event],
+    heading,
+    tree,
+    functions: form.functions,
+    unfolded,
+    folded: foldedGraph(form, own),
+    charged: { own: ownPeriods(charged), total: tree.totals(ownPeriods(counted)) },
+    samples: byNode(sums.samples, charged),
+    whole: unfolded.periods.total[ROOT],
+  };
+}
+
+/**
+ * @param {DiffReport} report
+ * @param {State} state
+ * @returns {DiffAnswer}
+ */
+function diffAnswer(report, state) {
+  const comparison = chosenForm(report.forms, state)[state.event];
+  const { heading, functions } = comparison;
+  const withDifferences = (/** @type {DiffGraph} */ graph) => ({
+    ...graphOf(treeOf(graph.tree, functions), Float64Array.from(graph.own)),
+    differences: graph,
+  });
+  const unfolded = withDifferences(comparison.unfolded);
+  const folded = comparison.folded && withDifferences(comparison.folded);
+  const whole = unfolded.periods.total[ROOT];
+  return { kind: "diff", comparison, measure: report.events[state.event], heading, functions, unfolded, folded, whole };
+}
+
+/**
+ * @param {Report} report
+ * @param {State} state
+ * @returns {Answer}
+ */
+export function answerOf(report, state) {
+  return report.kind === "diff" ? diffAnswer(report, state) : profileAnswer(report, state);
+}
+
+/**
+ * Two states with the same key have the same answer.
+ * @param {State} state
+ */
+export function answerKey(state) {
+  return JSON.stringify([state.event, state.myCode, state.tids, state.time]);
+}

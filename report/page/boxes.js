@@ -1,0 +1,156 @@
+// The boxes of a flame graph, and where they go. A box's children are worked out only when they come into view.
+
+import { NONE, ROOT } from "./tree.js";
+/** @import { Periods } from "./answer.js" */
+/** @import { Tree } from "./tree.js" */
+
+/**
+ * @typedef {object} Box
+ * @property {number} func An index into the tree's functions, or `NONE` for the box of everything.
+ * @property {number} node Its node, in a top-down graph. Otherwise `NONE`.
+ * @property {number} period
+ * @property {() => Box[]} children
+ */
+
+/**
+ * @typedef {object} PlacedBox
+ * @property {Box} box
+ * @property {PlacedBox | null} parent
+ * @property {number} depth
+ * @property {number} x
+ * @property {number} width
+ */
+
+/** A narrower box is not drawn. In pixels. */
+const NARROWEST_BOX = 0.5;
+
+/**
+ * @param {Tree} tree
+ * @param {Periods} periods
+ * @returns {Box}
+ */
+export function topDownBox(tree, periods, node = ROOT) {
+  const children = () => {
+    const boxes = [];
+    for (let child = tree.firstChild[node]; child !== NONE; child = tree.nextSibling[child]) {
+      if (periods.total[child] > 0) boxes.push(topDownBox(tree, periods, child));
+    }
+    return boxes;
+  };
+  return { func: node === ROOT ? NONE : tree.func[node], node, period: periods.total[node], children };
+}
+
+/**
+ * A box for each function that these nodes have. Each box's children are its nodes' callers.
+ * @param {Tree} tree
+ * @param {number[]} nodes
+ * @param {number[]} periods One for each of the nodes.
+ * @returns {Box[]}
+ */
+function callerBoxes(tree, nodes, periods) {
+  /** @type {Map<number, { period: number, callers: number[], periods: number[] }>} */
+  const groups = new Map();
+  nodes.forEach((node, index) => {
+    if (node === ROOT) return;
+    const group = groups.get(tree.func[node]) ?? { period: 0, callers: [], periods: [] };
+    groups.set(tree.func[node], group);
+    group.period += periods[index];
+    group.callers.push(tree.parent[node]);
+    group.periods.push(periods[index]);
+  });
+  return [...groups].map(([func, group]) => ({
+    func,
+    node: NONE,
+    period: group.period,
+    children: () => callerBoxes(tree, group.callers, group.periods),
+  }));
+}
+
+/**
+ * @param {Tree} tree
+ * @param {Periods} periods
+ * @returns {Box}
+ */
+export function bottomUpBox(tree, { own, total }) {
+  const innermost = [];
+  for (let node = 1; node < tree.size; node++) {
+    if (own[node] > 0) innermost.push(node);
+  }
+  const periods = innermost.map((node) => own[node]);
+  const boxes = callerBoxes(tree, innermost, periods);
+  return { func: NONE, node: NONE, period: total[ROOT], children: () => [...boxes] };
+}
+
+export class FlameLayout {
+  /**
+   * @param {Box} root
+   * @param {number[]} zoom The functions on the way to the box that fills the width. It is followed as far as it fits.
+   * @param {number} width
+   */
+  constructor(root, zoom, width) {
+    /** @type {PlacedBox} */
+    this.zoomed = { box: root, parent: null, depth: 0, x: 0, width };
+    /** By depth, and then from left to right. */
+    this.rows = [[this.zoomed]];
+    for (const func of zoom) {
+      const box = this.zoomed.box.children().find((child) => child.func === func);
+      if (!box) break;
+      this.zoomed = { box, parent: this.zoomed, depth: this.rows.length, x: 0, width };
+      this.rows.push([this.zoomed]);
+    }
+  }
+
+  /**
+   * Lays out rows until there are this many, or the graph ends. Among siblings, the widest comes first.
+   * @param {number} rowCount
+   */
+  extendTo(rowCount) {
+    const scale = this.zoomed.width / this.zoomed.box.period;
+    while (this.rows.length < rowCount) {
+      const row = [];
+      for (const parent of this.rows[this.rows.length - 1]) {
+        let x = parent.x;
+        for (const box of parent.box.children().sort((a, b) => b.period - a.period || a.func - b.func)) {
+          const width = box.period * scale;
+          if (width < NARROWEST_BOX) break;
+          row.push({ box, parent, depth: parent.depth + 1, x, width });
+          x += width;
+        }
+      }
+      if (row.length === 0) return;
+      this.rows.push(row);
+    }
+  }
+
+  /**
+   * @param {number} depth
+   * @param {number} x
+   */
+  boxAt(depth, x) {
+    return this.rows[depth]?.find((placed) => placed.x <= x && x < placed.x + placed.width);
+  }
+
+  /**
+   * The box that an arrow key leads to, if there is one.
+   * @param {PlacedBox} from
+   * @param {string} key
+   */
+  neighbour(from, key) {
+    this.extendTo(from.depth + 2);
+    const row = this.rows[from.depth];
+    if (key === "ArrowLeft") return row[row.indexOf(from) - 1];
+    if (key === "ArrowRight") return row[row.indexOf(from) + 1];
+    if (key === "ArrowUp") return from.parent;
+    return this.rows[from.depth + 1]?.find((placed) => placed.parent === from);
+  }
+}
+
+/**
+ * The value of `State.zoom` that makes this box fill the width.
+ * @param {PlacedBox} placed
+ */
+export function zoomPathTo(placed) {
+  const path = [];
+  for (let step = placed; step.parent; step = step.parent) path.push(step.box.func);
+  return path.reverse();
+}

@@ -1,0 +1,88 @@
+// The costs of functions, of their callers and callees, and of their source lines.
+
+import { NONE, ROOT } from "./tree.js";
+/** @import { Answer, ProfileAnswer } from "./answer.js" */
+/** @import { Func } from "./data.d.ts" */
+
+/** @typedef {{ func: Func, own: number, total: number, samples: number }} FunctionCost */
+/** @typedef {{ func: Func, period: number }} Neighbour */
+
+/**
+ * The test for a search, which ignores case. An empty search matches every name.
+ * @param {string} search
+ */
+export function matcherOf(search) {
+  const wanted = search.trim().toLowerCase();
+  return (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
+}
+
+/**
+ * The rows of `preport --sort dso,sym`, in its order.
+ * @param {ProfileAnswer} answer
+ * @returns {FunctionCost[]}
+ */
+export function functionCosts({ tree, charged, samples }) {
+  const totals = tree.totalsByKey(charged.total, tree.functions.length, (node) => tree.func[node]);
+  const rows = tree.functions.map((func, index) => ({ func, own: 0, total: totals[index], samples: 0 }));
+  for (let node = 1; node < tree.size; node++) {
+    rows[tree.func[node]].own += charged.own[node];
+    rows[tree.func[node]].samples += samples[node];
+  }
+  return rows
+    .filter((row) => row.total > 0 && row.func.kind !== "truncated")
+    .sort((a, b) => b.own - a.own || b.total - a.total);
+}
+
+/**
+ * The period of the stacks that have a function which passes the test.
+ * @param {Answer} answer
+ * @param {(func: Func) => boolean} test
+ */
+export function periodThrough({ unfolded: { tree, periods } }, test) {
+  const passes = tree.functions.map(test);
+  return tree.totalsByKey(periods.total, 1, (node) => (passes[tree.func[node]] ? 0 : NONE))[0];
+}
+
+/**
+ * The rows of `preport callers NAME`. Functions with the same name count as one.
+ * @param {ProfileAnswer} answer
+ * @param {string} name
+ */
+export function neighboursOf(answer, name) {
+  const { tree, periods: drawn } = answer.unfolded;
+  const lastWithName = new Map(tree.functions.map((func, index) => [func.name, index]));
+  const keyOfFunction = tree.functions.map((func) => lastWithName.get(func.name) ?? NONE);
+  const keyAt = (/** @type {number} */ node) => (node === ROOT ? NONE : keyOfFunction[tree.func[node]]);
+  const target = lastWithName.get(name);
+  const isTarget = (/** @type {number} */ node) => keyAt(node) === target;
+
+  /** @type {(keyOf: (node: number) => number) => Neighbour[]} */
+  const heaviestFirst = (keyOf) => {
+    const periods = tree.totalsByKey(drawn.total, tree.functions.length, keyOf);
+    const all = tree.functions.map((func, index) => ({ func, period: periods[index] }));
+    return all.filter((neighbour) => neighbour.period > 0).sort((a, b) => b.period - a.period);
+  };
+  return {
+    total: periodThrough(answer, (func) => func.name === name),
+    callers: heaviestFirst((node) =>
+      isTarget(node) && !isTarget(tree.parent[node]) ? keyAt(tree.parent[node]) : NONE,
+    ),
+    callees: heaviestFirst((node) => (!isTarget(node) && isTarget(tree.parent[node]) ? keyAt(node) : NONE)),
+  };
+}
+
+/**
+ * The rows of `preport annotate NAME` that have samples, for the files whose text the page has.
+ * @param {ProfileAnswer} answer
+ * @param {string} name
+ */
+export function lineCosts({ tree, form, charged }, name) {
+  const isTarget = tree.functions.map((func) => func.name === name);
+  const lineAt = (/** @type {number} */ node) => (isTarget[tree.func[node]] ? form.line[node] : NONE);
+  const totals = tree.totalsByKey(charged.total, form.lines.length, lineAt);
+  const rows = form.lines.map((line, index) => ({ ...line, own: 0, total: totals[index] }));
+  for (let node = 1; node < tree.size; node++) {
+    if (lineAt(node) !== NONE) rows[lineAt(node)].own += charged.own[node];
+  }
+  return rows.filter((row) => row.total > 0);
+}

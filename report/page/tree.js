@@ -1,0 +1,101 @@
+// A prefix tree of stacks, and the sums over it that every view needs.
+
+/** @import { Func, TreeData } from "./data.d.ts" */
+
+export const ROOT = 0;
+/** Stands for no node, no line and no key. */
+export const NONE = -1;
+
+export class Tree {
+  /**
+   * @param {TreeData} data
+   * @param {Func[]} functions
+   */
+  constructor(data, functions) {
+    this.functions = functions;
+    this.func = data.func;
+    this.size = data.func.length;
+    this.parent = new Int32Array(this.size);
+    this.firstChild = new Int32Array(this.size).fill(NONE);
+    this.nextSibling = new Int32Array(this.size).fill(NONE);
+    for (let node = 1; node < this.size; node++) {
+      const parent = node - data.parentDistance[node];
+      this.parent[node] = parent;
+      this.nextSibling[node] = this.firstChild[parent];
+      this.firstChild[parent] = node;
+    }
+  }
+
+  /**
+   * By node: its own period, and those of all the nodes under it.
+   * @param {ArrayLike<number>} own
+   */
+  totals(own) {
+    const total = Float64Array.from(own);
+    for (let node = this.size - 1; node > ROOT; node--) total[this.parent[node]] += total[node];
+    return total;
+  }
+
+  /**
+   * By node: 1 if its stack has a function that passes the test.
+   * @param {(func: Func) => boolean} test
+   */
+  stacksThrough(test) {
+    const passes = this.functions.map(test);
+    const isThrough = new Uint8Array(this.size);
+    for (let node = 1; node < this.size; node++) {
+      isThrough[node] = passes[this.func[node]] ? 1 : isThrough[this.parent[node]];
+    }
+    return isThrough;
+  }
+
+  /**
+   * By key: the sum of the totals of the nodes that have that key. A node under another with the same key is skipped,
+   * so that recursion counts once.
+   * @param {Float64Array} total
+   * @param {number} keyCount
+   * @param {(node: number) => number} keyOf `NONE` for a node that does not count.
+   */
+  totalsByKey(total, keyCount, keyOf) {
+    const sums = new Float64Array(keyCount);
+    // By key: the outermost node on the current path that has it.
+    const outermost = new Int32Array(keyCount).fill(NONE);
+    let node = this.firstChild[ROOT];
+    while (node > ROOT) {
+      if (total[node] > 0) {
+        const key = keyOf(node);
+        if (key !== NONE && outermost[key] === NONE) {
+          outermost[key] = node;
+          sums[key] += total[node];
+        }
+        if (this.firstChild[node] !== NONE) {
+          node = this.firstChild[node];
+          continue;
+        }
+      }
+      // Leave this node, and each ancestor of which it is the last descendant.
+      for (; node !== ROOT; node = this.parent[node]) {
+        const key = keyOf(node);
+        if (key !== NONE && outermost[key] === node) outermost[key] = NONE;
+        if (this.nextSibling[node] !== NONE) {
+          node = this.nextSibling[node];
+          break;
+        }
+      }
+    }
+    return sums;
+  }
+}
+
+/** @type {WeakMap<TreeData, Tree>} */
+const builtTrees = new WeakMap();
+
+/**
+ * @param {TreeData} data
+ * @param {Func[]} functions
+ */
+export function treeOf(data, functions) {
+  const tree = builtTrees.get(data) ?? new Tree(data, functions);
+  builtTrees.set(data, tree);
+  return tree;
+}
