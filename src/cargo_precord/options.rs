@@ -11,10 +11,10 @@ use crate::precord;
 const ABOUT: &str = "Builds a Rust program optimized and with debug information, and records it.
 
 Examples:
-  cargo precord run -- --its-flags      record the program
-  cargo precord run -p server --off-cpu cargo's options and precord's, in any order
-  cargo precord test parser             record the tests with `parser` in their names
-  cargo precord bench --bench sort      record a benchmark
+  cargo precord run -- --its-flags        record the program
+  cargo precord run -p server --off-cpu   cargo's options and precord's, in any order
+  cargo precord test parser               record the tests with `parser` in their names
+  cargo precord bench --bench sort        record a benchmark
 
 It takes the options of `cargo run`, `cargo test` or `cargo bench`, and those of `precord`.
 -p is cargo's --package. -F is cargo's --features, unless its value is a number.

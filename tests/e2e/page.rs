@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::crafted::{Crafted, MS, service};
+use crate::crafted::{Crafted, MS, on_a_runtime, service};
 use crate::sandbox::{Sandbox, wait_until};
 
 /// Runs tests/browser/NAME.test.js in the sandbox.
@@ -57,6 +57,11 @@ fn the_page_has_the_numbers_and_the_markers_of_a_real_recording() {
     sandbox.write("service.data", service().bytes());
     run_in_browser(&sandbox, "numbers");
     run_in_browser(&sandbox, "markers");
+}
+
+#[test]
+fn the_script_of_the_svg_zooms_opens_folds_and_searches() {
+    run_in_browser(&on_a_runtime().in_sandbox(), "flamegraph");
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn time_range(time: &Range<u64>) -> String {
 
 /// The options of preport that choose these samples and frames, apart from the events.
 pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
+    let corrections = transforms.my_code.then_some(&transforms.corrections);
     let values = [
         ("--tid", list(&filter.tids)),
         ("--pid", list(&filter.pids)),
@@ -84,8 +85,8 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
         ("--ignore", filter.ignore.as_ref().map(Regex::to_string)),
         ("--hide", transforms.hide.as_ref().map(Regex::to_string)),
         ("--show", transforms.show.as_ref().map(Regex::to_string)),
-        ("--mine", transforms.corrections.mine.as_ref().map(Regex::to_string)),
-        ("--not-mine", transforms.corrections.not_mine.as_ref().map(Regex::to_string)),
+        ("--mine", corrections.and_then(|given| given.mine.as_ref()).map(Regex::to_string)),
+        ("--not-mine", corrections.and_then(|given| given.not_mine.as_ref()).map(Regex::to_string)),
     ];
     let mut options = Vec::new();
     for (option, value) in values {

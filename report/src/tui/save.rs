@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::query::{Split, Transforms};
+use crate::query::{Corrections, Split, Transforms};
 use crate::render::flamegraph::Picture;
 use crate::text::quote_for_shell;
 use crate::view::explorer::Explorer;
@@ -22,6 +22,10 @@ pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<
         shares_arguments: false,
         ..query.transforms
     };
+    // On a command line, `--mine` would switch `--my-code` back on.
+    if !query.transforms.my_code {
+        query.transforms.corrections = Corrections::default();
+    }
     if let Some(name) = focus
         && let Ok(exactly) = Regex::new(&format!("^{}$", regex::escape(name)))
     {
