@@ -126,6 +126,9 @@ codes! {
         ReadLater = 6,
         /// The sample's source supplied the frame, so no unwinding was needed.
         Given = 7,
+        /// The innermost frame of a wait that was not read itself. The whole stack is that of a similar wait, or of the
+        /// thread's last sample.
+        Estimated = 8,
     }
 }
 

@@ -1,5 +1,7 @@
 //! The values that only some events' samples have.
 
+use crate::{StackId, TaskId};
+
 codes! {
     /// Each code is also the id of the field's column.
     Field {
@@ -7,29 +9,86 @@ codes! {
         DataAddress = 8,
         /// For blocked time that is a sum of several waits: the nanoseconds over which they are spread.
         Span = 9,
+        /// A `WaitReason`.
+        Reason = 10,
+        /// The id of the task that ended a wait, plus one. An interrupt has only a `WakerStack`.
+        Waker = 11,
+        /// The id of the stack that the waker had.
+        WakerStack = 12,
     }
 }
 
+codes! {
+    /// What a blocked thread waited for.
+    WaitReason {
+        Lock = 1,
+        Disk = 2,
+        Network = 3,
+        Pipe = 4,
+        Poll = 5,
+        Sleep = 6,
+        Child = 7,
+        PageFault = 8,
+        /// It was ready to run. Files say this with a flag instead.
+        Preempted = 9,
+    }
+}
+
+/// Where `Fields` keeps a field. Samples are handled by the million, so small fields share a word.
+struct Place {
+    word: usize,
+    shift: u32,
+    mask: u64,
+}
+
 impl Field {
-    pub const ALL: [Self; 2] = [Self::DataAddress, Self::Span];
+    pub const ALL: [Self; 5] = [Self::DataAddress, Self::Span, Self::Reason, Self::Waker, Self::WakerStack];
+
+    #[inline]
+    fn place(self) -> Place {
+        let (word, shift, bits) = match self {
+            Self::DataAddress => (0, 0, 64),
+            Self::Span => (1, 0, 56),
+            Self::Reason => (1, 56, 8),
+            Self::Waker => (2, 0, 32),
+            Self::WakerStack => (2, 32, 32),
+            Self::Other => return Place { word: 0, shift: 0, mask: 0 },
+        };
+        Place { word, shift, mask: u64::MAX >> (64 - bits) }
+    }
 }
 
 /// One sample's fields. A value of zero means that the field is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fields([u64; Field::ALL.len()]);
+pub struct Fields([u64; 3]);
 
 impl Fields {
     #[inline]
     pub fn get(&self, field: Field) -> Option<u64> {
-        let index = Field::ALL.iter().position(|known| *known == field)?;
-        Some(self.0[index]).filter(|value| *value != 0)
+        let Place { word, shift, mask } = field.place();
+        Some(self.0[word] >> shift & mask).filter(|value| *value != 0)
+    }
+
+    /// A value that is too large for the field is stored as the largest that fits.
+    #[inline]
+    pub fn with(mut self, field: Field, value: u64) -> Self {
+        let Place { word, shift, mask } = field.place();
+        self.0[word] = self.0[word] & !(mask << shift) | value.min(mask) << shift;
+        self
+    }
+
+    /// `task` is `None` for an interrupt.
+    pub fn with_waker(self, task: Option<TaskId>, stack: StackId) -> Self {
+        self.with(Field::Waker, task.map_or(0, |task| u64::from(task.0) + 1))
+            .with(Field::WakerStack, stack.0.into())
+    }
+
+    pub fn waker(&self) -> Option<TaskId> {
+        self.get(Field::Waker).map(|stored| TaskId(stored as u32 - 1))
     }
 
     #[inline]
-    pub fn with(mut self, field: Field, value: u64) -> Self {
-        if let Some(index) = Field::ALL.iter().position(|known| *known == field) {
-            self.0[index] = value;
-        }
-        self
+    pub fn waker_stack(&self) -> Option<StackId> {
+        self.get(Field::WakerStack).map(|stored| StackId(stored as u32))
     }
 }

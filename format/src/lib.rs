@@ -40,7 +40,7 @@ pub use code::{
 pub use envelope::{MAGIC, VERSION};
 pub use error::Error;
 pub use event::{Cache, Caches, Event, EventKind, Rate, Unit};
-pub use field::{Field, Fields};
+pub use field::{Field, Fields, WaitReason};
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use marker::Marker;
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};

@@ -36,6 +36,10 @@ codes! {
         Precise = 16,
         /// The simulator keeps only so many callers apart, and several led here.
         SimulatedDepth = 17,
+        /// The wait ended before its stack could be read through /proc.
+        NotCaught = 18,
+        /// The stack was read through /proc, which does not give a register that the unwind tables need.
+        UnknownRegister = 19,
     }
 }
 

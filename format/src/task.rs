@@ -18,6 +18,8 @@ codes! {
         /// The thread called exec, and took the new program's name.
         Exec = 2,
         Exited = 3,
+        /// The thread is outside the target, and is in the file only because it woke another. The change has its name.
+        Outsider = 4,
     }
 }
 

@@ -69,7 +69,11 @@ impl From<EventRow> for Event {
             user: row.user,
             kernel: row.kernel,
             kernel_refused: row.kernel_refused,
-            fields: if row.has_data_addresses { vec![Field::DataAddress] } else { Vec::new() },
+            fields: match kind {
+                EventKind::BlockedTime => vec![Field::Span],
+                _ if row.has_data_addresses => vec![Field::DataAddress],
+                _ => Vec::new(),
+            },
             fallback: row.fallback,
         }
     }

@@ -31,6 +31,8 @@ pub enum NoteKind {
     FewSamples,
     NoBlockedTime,
     NoStack,
+    /// Some waits have the stack of a similar wait, and not their own.
+    SampledWaits,
     /// Unwinding stopped before the outermost frame.
     CutStacks,
     /// Addresses have no function name.

@@ -25,8 +25,18 @@ Examples:
   precord --off-cpu ./app             also record where it waits
   precord --top -p 1234               watch a process live";
 
-const ONLY_FOR_SAMPLING: [&str; 9] =
-    ["frequency", "period", "data", "off_cpu", "delay", "keep_last", "ring_bytes", "unwind_threads", "top"];
+const ONLY_FOR_SAMPLING: [&str; 10] = [
+    "frequency",
+    "period",
+    "data",
+    "off_cpu",
+    "wakers",
+    "delay",
+    "keep_last",
+    "ring_bytes",
+    "unwind_threads",
+    "top",
+];
 
 #[derive(clap::Parser, Debug)]
 #[command(name = "precord", version, about = ABOUT, max_term_width = 100, args_override_self = true)]
@@ -63,6 +73,10 @@ pub struct Options {
     /// Also record the time that threads spend waiting or preempted, as the event off-cpu
     #[arg(long)]
     off_cpu: bool,
+
+    /// As --off-cpu, and record the thread and stack that end each wait. It needs root
+    #[arg(long)]
+    wakers: bool,
 
     /// Start sampling after this long (a bare number is milliseconds); -1 waits for SIGUSR2
     #[arg(short = 'D', long, value_name = "TIME", value_parser = delay, allow_negative_numbers = true)]
@@ -167,7 +181,8 @@ impl Options {
             ring_bytes: self.ring_bytes,
             unwind_threads: self.unwind_threads,
             data_addresses: self.data,
-            off_cpu: self.off_cpu,
+            off_cpu: self.off_cpu || self.wakers,
+            wakers: self.wakers,
             start_paused: self.delay.is_some_and(|delay| !delay.is_zero()),
             keep_last: self.keep_last,
             names_at_each_flush: is_streamed,

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use precord_format::{Event, EventId, Unit};
+use precord_format::{Event, EventId, EventKind, Unit};
 use precord_report::note::NoteKind;
 use precord_report::profile::{Input, Loader, Recording};
-use precord_report::query::{Measure, Query, Selection};
+use precord_report::query::{Query, Selection};
 use precord_report::render::table::{Ink, cell, write_notes};
 use precord_report::text::units::{amount, bytes, count, percent};
 use precord_report::text::{escape_for_terminal, quote_for_shell, shorten, wrap};
-use precord_report::view::summary::Summary;
+use precord_report::view::summary::{BlockedTime, Summary};
 
 use crate::cli::terminal;
 
@@ -40,7 +40,11 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
     for (function, share) in &answer.view.functions {
         writeln!(out, "{:>7}  {}", percent(*share), shorten(&cell(function), longest_name))?;
     }
-    writeln!(out, "{}", next_steps(&answer.selection, &name))?;
+    match &answer.view.blocked {
+        Some(blocked) => write_waits(&mut out, &profile.recordings[0], blocked, longest_name)?,
+        None => write_share_of_running(&mut out, &profile.recordings[0])?,
+    }
+    writeln!(out, "{}", next_steps(&answer.selection, &answer.view, &name))?;
     let _ = io::stderr().write_all(&out);
     Ok(())
 }
@@ -67,19 +71,84 @@ fn first_line(summary: &Summary, recording: &Recording, name: &str) -> String {
     format!("precord: {what}{complete}; wrote {} ({})", escape_for_terminal(name), bytes(recording.bytes))
 }
 
-fn next_steps(selection: &Selection, name: &str) -> String {
+fn time(nanoseconds: u64) -> String {
+    amount(nanoseconds, Unit::Nanoseconds)
+}
+
+/// For a recording without blocked time. If the target hardly ran, the user is led to `--off-cpu`.
+fn write_share_of_running(out: &mut impl Write, recording: &Recording) -> io::Result<()> {
+    /// Starting and exiting take much of a shorter run.
+    const SHORTEST_NS: u64 = 100_000_000;
+    let (Some(elapsed @ SHORTEST_NS..), Some(running)) = (recording.duration(), recording.time_on_cpus())
+    else {
+        return Ok(());
+    };
+    if running >= elapsed / 2 {
+        return writeln!(
+            out,
+            "It ran for {}, or {:.1} CPUs on average.",
+            time(running),
+            running as f64 / elapsed as f64
+        );
+    }
+    let waiting = time(elapsed - running);
+    writeln!(
+        out,
+        "It ran for {} and waited for {waiting}. To see why it waited, record with --off-cpu.",
+        time(running)
+    )
+}
+
+fn write_waits(
+    out: &mut impl Write,
+    recording: &Recording,
+    blocked: &BlockedTime,
+    longest_name: usize,
+) -> io::Result<()> {
+    let ran =
+        recording.time_on_cpus().map(|running| format!("ran for {}, ", time(running))).unwrap_or_default();
+    let idle = if blocked.idle > 0 { format!(" ({} idle)", time(blocked.idle)) } else { String::new() };
+    writeln!(
+        out,
+        "Its threads {ran}waited for {}{idle}, and were preempted for {}:",
+        time(blocked.waiting),
+        time(blocked.preempted)
+    )?;
+    for wait in &blocked.waits {
+        let [function, reason] = &wait.values[..] else { continue };
+        let idle = if wait.idle > wait.own.period / 2 { ", idle" } else { "" };
+        let reason = format!(" ({}{idle})", cell(reason));
+        let function = shorten(&cell(function), longest_name.saturating_sub(reason.len())).into_owned();
+        writeln!(out, "{:>7}  {function}{reason}", time(wait.own.period))?;
+    }
+    Ok(())
+}
+
+fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
     let file = if name == super::DEFAULT_FILE {
         String::new()
     } else {
         format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
     };
     let my_code = if selection.transforms.my_code { " --my-code" } else { "" };
-    let view = if selection.measures.iter().any(Measure::has_blocked_time) {
+    let view = if summary.blocked.is_some() {
         " --event off-cpu"
     } else if my_code.is_empty() && selection.profile.thread_ids().count() > 1 {
         " --sort tid,sym"
     } else {
         ""
     };
-    format!("Next: preport{file}{my_code}{view}\n  or: preport{file}{my_code} --flamegraph flame.svg")
+    let has_clock = selection.profile.events.iter().any(|event| event.kind == EventKind::CpuTime);
+    let event = match &summary.blocked {
+        None => "",
+        Some(_) if has_clock => " --event wall",
+        Some(_) => " --event off-cpu",
+    };
+    let is_mostly_idle = |blocked: &BlockedTime| {
+        blocked.idle > blocked.waiting / 2 && blocked.waits.first().is_some_and(|first| first.idle == 0)
+    };
+    let no_idle = if summary.blocked.as_ref().is_some_and(is_mostly_idle) { " --no-idle" } else { "" };
+    format!(
+        "Next: preport{file}{my_code}{view}\n  or: preport{file}{my_code}{event}{no_idle} --flamegraph flame.svg"
+    )
 }

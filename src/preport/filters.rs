@@ -59,6 +59,10 @@ pub struct FilterOptions {
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     show: Vec<Regex>,
 
+    /// Leave out the waits of threads that have nothing to do, as in a pool or an event loop
+    #[arg(long, global = true)]
+    no_idle: bool,
+
     /// Count libraries and runtimes as the function of yours that called them
     #[arg(long, global = true)]
     my_code: bool,
@@ -157,6 +161,7 @@ impl FilterOptions {
             comms: names(&self.comm, is_known, false),
             cpus: quantity::joined(&self.cpu),
             time: self.time.clone(),
+            no_idle: self.no_idle,
             dsos: names(&self.dso, is_known, false),
             symbols: names(&self.symbols, is_known, false),
             focus: any_of(&self.focus)?,

@@ -142,14 +142,8 @@ fn blocked_time_is_charged_to_the_stack_that_blocked() {
 }
 
 #[test]
-fn an_ordinary_user_gets_blocked_time_without_stacks() {
+fn wall_time_needs_a_clock() {
     let sandbox = sandbox!(user);
-    let truth = record_blocker(&sandbox);
-    let rows = sandbox.csv("--event off-cpu --sort comm,sym,state");
-    let waiting =
-        find(&rows, &[("comm", "sleeper"), ("sym", "[no stack]"), ("state", "waiting")]).number("period");
-    assert!((0.8..1.05).contains(&(waiting / (truth[0] + truth[1]))), "{waiting}");
-    assert!(sandbox.note("--event off-cpu", "no_stack").unwrap().contains("sudo"));
     sandbox.ok("precord -e page-faults --off-cpu true");
     sandbox.fails("preport --event wall", 1, &["not in nanoseconds"]);
 }

@@ -53,3 +53,4 @@ mod tui;
 mod untrusted;
 mod usage;
 mod views;
+mod waits;

@@ -5,6 +5,7 @@
 //! - `probe` finds an attr that the kernel accepts, as close as possible to the one wanted. If there is none, `refusal`
 //!   explains why.
 //! - `processor` holds the facts about each make of processor that opening an event cannot reveal.
+//! - `wakeups` finds the tracepoint for `--wakers`.
 //! - `swap_guard` keeps the kernel from moving inherited events between threads.
 
 mod catalog;
@@ -26,6 +27,7 @@ mod tests;
 mod tracepoint;
 mod usage;
 mod vendor;
+mod wakeups;
 
 pub use catalog::{Catalog, CorePmu};
 pub use generic::{GenericEvent, generic_events, name_of};
@@ -41,3 +43,4 @@ pub use spec::{Encoding, EventSpec, Group};
 pub(crate) use swap_guard::{SwapGuard, SwapGuardPlan, dummy_attr};
 pub use usage::Usage;
 pub use vendor::{NoVendorNames, VendorEvent, VendorEvents};
+pub use wakeups::{NoWakeups, WakeupLayout};

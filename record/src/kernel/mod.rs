@@ -27,6 +27,7 @@ pub use reading::Reading;
 #[cfg(target_os = "linux")]
 pub(crate) use reading::read_event;
 pub use record::{
-    Body, FileIdentity, Map, RawSample, Record, SourceId, StackBytes, Switch, Thread, UserState,
+    BlockedThread, Body, FileIdentity, Map, RawSample, Record, SourceId, StackBytes, Switch, Thread,
+    UserState,
 };
 pub use thread_tree::{Serial, ThreadNode, ThreadTree};

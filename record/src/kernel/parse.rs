@@ -143,18 +143,18 @@ fn parse_sample(
         let depth = bytes.u64()?;
         sample.call_chain = bytes.words(depth)?;
     }
+    if layout.has(abi::PERF_SAMPLE_RAW) {
+        let size = bytes.u32()?;
+        sample.tracepoint_data = bytes.take(size.into())?.into();
+    }
     if layout.has(abi::PERF_SAMPLE_REGS_USER) {
-        skip_raw_and_branches(layout, &mut bytes)?;
+        skip_branches(layout, &mut bytes)?;
         sample.user = take_user_state(layout, &mut bytes, keep)?;
     }
     Some(sample)
 }
 
-fn skip_raw_and_branches(layout: &Layout, bytes: &mut Bytes) -> Option<()> {
-    if layout.has(abi::PERF_SAMPLE_RAW) {
-        let size = bytes.u32()?;
-        bytes.take(size.into())?;
-    }
+fn skip_branches(layout: &Layout, bytes: &mut Bytes) -> Option<()> {
     if layout.has(abi::PERF_SAMPLE_BRANCH_STACK) {
         let with = |flag: u32| layout.branch_sample_type & u64::from(flag) != 0;
         let branches = bytes.u64()?;

@@ -1,6 +1,6 @@
 //! A parsed record, independent of its event's layout.
 
-use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
+use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp, WaitReason};
 
 use super::Reading;
 
@@ -49,6 +49,8 @@ impl Record {
             Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
                 return 0;
             }
+            // These do not pass through the queue.
+            Body::Blocked(_) | Body::Unreadable(_) => return 0,
             _ => 0,
         };
         size_of::<Self>() + on_heap
@@ -69,6 +71,10 @@ pub enum Body {
     },
     Exit,
     Switch(Switch),
+    /// What /proc showed of a blocked thread. The record's time is when the reading ended.
+    Blocked(Box<BlockedThread>),
+    /// Such a reading is forbidden. The text says by which rule.
+    Unreadable(&'static str),
     /// The final counts of a thread that has exited.
     Counts(Vec<Reading>),
     Lost {
@@ -114,7 +120,18 @@ pub struct RawSample {
     pub readings: Vec<Reading>,
     /// Innermost first, with the kernel's context markers.
     pub call_chain: Vec<u64>,
+    /// A tracepoint's own fields.
+    pub tracepoint_data: Box<[u8]>,
     pub user: Option<UserState>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BlockedThread {
+    /// When the reading began.
+    pub read_from: Timestamp,
+    pub reason: Option<WaitReason>,
+    pub address: u64,
+    pub user: UserState,
 }
 
 /// A thread's registers and the top of its stack, as they were in user space.

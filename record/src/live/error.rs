@@ -1,7 +1,7 @@
 //! Why a recording could not be started or finished.
 
 use super::clock::SHORTEST_PERIOD;
-use crate::event::{Cause, ParseError, Refusal};
+use crate::event::{Cause, NoWakeups, ParseError, Refusal};
 use crate::target::TargetError;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +12,8 @@ pub enum Error {
     Target(#[from] TargetError),
     #[error(transparent)]
     EventName(#[from] ParseError),
+    #[error(transparent)]
+    Wakers(#[from] NoWakeups),
     #[error("{}", Cause::TargetGone)]
     TargetGone,
     #[error(

@@ -7,6 +7,7 @@
 //! - `drain` empties the rings, lets the `clock` drop or reweight samples to remove bias, and hands the records to the
 //!   `worker_pool`.
 //! - Each `worker` unwinds and records its share. It finds binaries through `locate`, and writes to the `output`.
+//!   With `--off-cpu`, it has `waits` read the stacks of blocked threads.
 //!
 //! Beside that path, `cpu_avoidance` keeps our threads off the target's CPUs, and `swap_guards` keeps the kernel from
 //! swapping a parent's events with those of its short-lived children, which would lose the parent's samples.
@@ -25,6 +26,7 @@ mod ring_sizes;
 mod session;
 mod snapshot;
 mod swap_guards;
+mod waits;
 mod worker;
 mod worker_pool;
 

@@ -77,6 +77,7 @@ impl Events {
             Some(scope) => events.open_on(scope, true, &context)?,
             None => events.open_on_threads(&context)?,
         }
+        events.open_machine_wide(&context)?;
         Ok(events)
     }
 
@@ -136,7 +137,7 @@ impl Events {
             let first_source = SourceId(next_source);
             next_source += group.len();
             let ring = group[0].ring;
-            if !is_sampled && ring != RingKind::Tasks {
+            if !is_sampled && ring != RingKind::Tasks || group[0].source.is_machine_wide() {
                 continue;
             }
             let cpus = match ring {
@@ -156,6 +157,23 @@ impl Events {
         // A thread that a later scan finds has usually inherited a timer already, and must not be timed twice.
         if is_sampled && !self.may_sample_twice {
             self.open_run_timers(scope, context)?;
+        }
+        Ok(())
+    }
+
+    fn open_machine_wide(&mut self, context: &Context) -> Result<(), Error> {
+        for (source, member) in context.attrs.members().enumerate() {
+            if member.source.is_machine_wide() {
+                for &cpu in &context.online_cpus {
+                    self.open_group(
+                        std::slice::from_ref(member),
+                        SourceId(source),
+                        Scope::AllTasks,
+                        cpu,
+                        context.rings,
+                    )?;
+                }
+            }
         }
         Ok(())
     }

@@ -24,6 +24,8 @@ pub struct Options {
     pub unwind_threads: Option<u32>,
     pub data_addresses: bool,
     pub off_cpu: bool,
+    /// Whether to record what ends each wait. It needs `off_cpu`.
+    pub wakers: bool,
     pub start_paused: bool,
     /// If set, older samples than this are dropped from the recording as it grows.
     pub keep_last: Option<Duration>,

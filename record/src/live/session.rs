@@ -59,7 +59,7 @@ impl Prepared {
         if options.unwind_threads > Some(unwind_threads) {
             attrs
                 .remarks
-                .push("one thread unwinds, because a group with :S needs its samples in one order".into());
+                .push("one thread unwinds, because :S and --wakers need all samples in one order".into());
         }
         if target.descendant_count() > 0 {
             attrs.remarks.push(format!("watching {}", target.describe()));

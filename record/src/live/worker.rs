@@ -15,6 +15,7 @@ use super::drain::Shared;
 use super::locate::ProcLocator;
 use super::open::{Events, SourceTotal};
 use super::swap_guards::SwapGuards;
+use super::waits::WaitReader;
 use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
@@ -65,6 +66,7 @@ struct Worker {
     /// free.
     cpu_avoidance: Option<CpuAvoidance>,
     swap_guards: Option<SwapGuards>,
+    wait_reader: Option<WaitReader>,
     /// How far into the recording the counters' enabled and running times are next written. They let a reader scale the
     /// counts of a file that is still growing, or was truncated. `None` if this worker does not write them.
     counter_times_due: Option<Duration>,
@@ -143,6 +145,7 @@ impl Worker {
             recorder.remark(Remark { is_doubt: true, text });
         }
         Ok(Self {
+            wait_reader: setup.plan.off_cpu.map(|_| WaitReader::spawn()).transpose()?,
             decoder,
             recorder,
             setup,
@@ -171,8 +174,14 @@ impl Worker {
                     for record in records {
                         sorter.push(record);
                     }
+                    for reading in self.wait_reader.iter_mut().flat_map(|reader| reader.take_until(begun)) {
+                        sorter.push(reading);
+                    }
                     self.recorder.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
+                    if let Some(reader) = &mut self.wait_reader {
+                        reader.request(self.recorder.wanted_readings());
+                    }
                 }
                 Message::Finish(totals) => {
                     sorter.finish().try_for_each(|record| self.handle(&record))?;

@@ -25,8 +25,12 @@ pub fn worker_count(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
     const SAMPLES_A_SECOND: f64 = 64_000.0;
     const CPUS_PER_THREAD: usize = 16;
     // `--keep-last` needs a single writer, which drops the oldest segments. With `:S`, a sample's weight is the
-    // difference from the reading before it, which can be in another thread's sample.
-    if options.keep_last.is_some() || options.groups.iter().any(|group| group.is_leader_sampled()) {
+    // difference from the reading before it, which can be in another thread's sample. A wake-up concerns two
+    // threads.
+    if options.keep_last.is_some()
+        || options.wakers
+        || options.groups.iter().any(|group| group.is_leader_sampled())
+    {
         return 1;
     }
     let needed = (attrs.samples_per_second_per_cpu() * cpus as f64 / SAMPLES_A_SECOND).ceil() as usize;

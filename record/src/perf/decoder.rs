@@ -6,7 +6,7 @@ use precord_format::{Error, EventId, Field, Fields, LossKind, Task, Tid, limits}
 
 use super::plan::{AttrPurpose, Plan};
 use crate::kernel::{Body, RawSample, Record, SourceId};
-use crate::recorder::{Interrupt, KernelStack, Observation, Recorder, StackInput, UserStack, Value};
+use crate::recorder::{Interrupt, KernelStack, Observation, Recorder, StackInput, UserStack, Value, Wakeup};
 
 const FEWEST_THREADS_TO_SWEEP: usize = 1024;
 
@@ -55,6 +55,8 @@ impl Decoder {
             Body::Fork { parent } => recorder.fork(thread, *parent, time),
             Body::Exit => recorder.exit(thread, time),
             Body::Switch(switch) => recorder.switch(thread, *switch, time),
+            Body::Blocked(blocked) => recorder.note_blocked_thread(thread, time, blocked),
+            Body::Unreadable(why) => recorder.note_unreadable_thread(thread, why),
             Body::SwitchGap { until } => recorder.note_lost_switches(time, *until),
             Body::Paused(is_paused) => recorder.set_paused(*is_paused),
             Body::Lost { kind, count } => Self::note_loss(source, *kind, *count, recorder),
@@ -70,7 +72,7 @@ impl Decoder {
             AttrPurpose::Samples(event) => recorder.note_loss(Some(event), kind, count),
             AttrPurpose::Tasks => recorder.note_loss(None, kind, count),
             // Losing a switch's stack loses no time: the time is charged to `[no stack]`.
-            AttrPurpose::SwitchStacks => {}
+            AttrPurpose::SwitchStacks | AttrPurpose::Wakeups { .. } => {}
         }
     }
 
@@ -81,18 +83,33 @@ impl Decoder {
         sample: &RawSample,
         recorder: &mut Recorder,
     ) {
-        if self.plan.may_sample_twice && self.is_duplicate(record, sample, recorder) {
+        // A repeated wake-up does no harm, and its thread may be outside the target.
+        let is_wakeup = matches!(source, AttrPurpose::Wakeups { .. });
+        if self.plan.may_sample_twice && !is_wakeup && self.is_duplicate(record, sample, recorder) {
             return;
         }
         let Record { time, thread, cpu, .. } = *record;
-        let stack = StackInput::Interrupt(interrupt_of(sample));
+        let interrupt = interrupt_of(sample);
         match source {
             AttrPurpose::Samples(event) => {
                 self.read_values(record, event, sample, recorder);
                 let fields = Fields::default().with(Field::DataAddress, sample.data_address);
+                let stack = StackInput::Interrupt(interrupt);
                 recorder.observe(&Observation { thread, time, cpu, values: &self.values, fields, stack });
             }
-            AttrPurpose::SwitchStacks => recorder.note_stack_of_wait(thread, time, &stack),
+            AttrPurpose::SwitchStacks => recorder.note_stack_of_wait(thread, time, interrupt),
+            AttrPurpose::Wakeups { layout, is_machine_wide } => {
+                let is_interrupt = layout.is_in_interrupt(&sample.tracepoint_data) || thread.tid == Tid(0);
+                if let Some(woken) = layout.woken(&sample.tracepoint_data) {
+                    recorder.note_wakeup(Wakeup {
+                        woken,
+                        waker: (!is_interrupt).then_some(thread),
+                        time,
+                        stack: interrupt,
+                        is_machine_wide,
+                    });
+                }
+            }
             AttrPurpose::Tasks => {}
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use precord_format::{Event, EventId, Run};
 
+use crate::event::WakeupLayout;
 use crate::recorder::{BlockedTime, Settings, Share};
 
 /// What one attr was opened for.
@@ -13,8 +14,20 @@ pub enum AttrPurpose {
     Samples(EventId),
     /// The stacks with which threads leave the CPU.
     SwitchStacks,
+    /// The stacks with which threads are woken: by the target's threads, or by anything on the machine.
+    Wakeups {
+        layout: WakeupLayout,
+        is_machine_wide: bool,
+    },
     /// Mappings, names, starts, exits and switches.
     Tasks,
+}
+
+impl AttrPurpose {
+    /// Whether the attr is opened once on each CPU, whatever the target is.
+    pub fn is_machine_wide(self) -> bool {
+        matches!(self, Self::Wakeups { is_machine_wide: true, .. })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -39,10 +52,11 @@ pub struct Plan {
 impl Plan {
     pub fn recorder_settings(&self) -> Settings {
         let has_stacks = self.sources.contains(&AttrPurpose::SwitchStacks);
+        let has_wakers = self.sources.iter().any(|source| matches!(source, AttrPurpose::Wakeups { .. }));
         Settings {
             run: self.run.clone(),
             events: self.events.clone(),
-            blocked_time: self.off_cpu.map(|event| BlockedTime { event, has_stacks }),
+            blocked_time: self.off_cpu.map(|event| BlockedTime { event, has_stacks, has_wakers }),
             names_at_each_flush: self.names_at_each_flush,
             keep_last: self.keep_last,
             share: self.share,

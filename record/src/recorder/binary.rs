@@ -12,7 +12,7 @@ use precord_format::{FileOffset, FrameKind, Module, ModuleId, ModuleKind, NamePr
 
 use super::elf;
 use super::jit::JitFinder;
-use crate::unwind::{Architecture, Callees, Calls, Functions, Rule, Tables};
+use crate::unwind::{Architecture, Callees, Calls, FrameSize, Functions, Rule, Tables};
 
 /// What a `Locator` found for a mapping.
 pub struct Located {
@@ -43,13 +43,29 @@ pub struct Binary {
     pub jit: Option<RefCell<JitFinder>>,
     /// Cached answers of `follows_a_call`.
     after_calls: RefCell<HashMap<FileOffset, bool>>,
-    /// Cached answers of `callees`, which only precise samples need.
+    /// Cached answers of `callees` and `frame_size`, which most recordings never need.
     calls: RefCell<Calls>,
     /// The unwind tables, loaded when a stack first passes through the binary.
     tables: OnceCell<RefCell<Tables>>,
     /// The tables could not be loaded from the present contents.
     is_unreadable: Cell<bool>,
     was_closed: Cell<bool>,
+}
+
+/// A binary, as `Calls` reads it.
+struct Code<'a> {
+    binary: &'a Binary,
+    architecture: &'static Architecture,
+}
+
+impl Functions for Code<'_> {
+    fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
+        self.binary.bytes_at(offset)
+    }
+
+    fn function_around(&self, offset: FileOffset) -> Option<Range<u64>> {
+        self.binary.function_around(self.architecture, offset)
+    }
 }
 
 impl Binary {
@@ -173,18 +189,12 @@ impl Binary {
         architecture: &'static Architecture,
         after_call: FileOffset,
     ) -> Option<Rc<Callees>> {
-        struct Code<'a>(&'a Binary, &'static Architecture);
-        impl Functions for Code<'_> {
-            fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
-                self.0.bytes_at(offset)
-            }
-
-            fn function_around(&self, offset: FileOffset) -> Option<Range<u64>> {
-                self.0.function_around(self.1, offset)
-            }
-        }
         self.tables(architecture)?;
-        Some(self.calls.borrow_mut().before(&Code(self, architecture), after_call))
+        Some(self.calls.borrow_mut().before(&Code { binary: self, architecture }, after_call))
+    }
+
+    pub fn frame_size(&self, architecture: &'static Architecture, next: FileOffset) -> Option<FrameSize> {
+        self.calls.borrow_mut().frame_size(&Code { binary: self, architecture }, next)
     }
 
     pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {

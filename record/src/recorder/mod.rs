@@ -9,7 +9,8 @@
 //! - The `resolver` gives a stack its id, unless `chains` knows it already. `stack` assembles the frames.
 //!   `precise` checks those of a precise sample. `far_callers` finds those beyond a very large frame.
 //!   `interpreted` numbers the frames that have no address.
-//! - `off_cpu` adds up blocked time, and `markers` reads the ranges of time that the program has named.
+//! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
+//! - `markers` reads the ranges of time that the program has named.
 //! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
 
 mod address_space;
@@ -32,6 +33,7 @@ mod segment;
 mod settings;
 mod stack;
 mod tasks;
+mod waits;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -48,12 +50,11 @@ use self::binaries::Binaries;
 use self::far_callers::FarCallers;
 use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
-use self::off_cpu::{OffCpu, SwitchStack};
+use self::off_cpu::{Flush, OffCpu};
 use self::resolver::{Resolved, Resolver, StackUse};
 use self::segment::Segment;
 use self::tasks::Tasks;
-use crate::kernel::{Map, Switch, Thread};
-use crate::unwind::{Architecture, UserPosition};
+use crate::kernel::{Map, Thread};
 
 pub use self::binary::Located;
 pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
@@ -63,7 +64,9 @@ pub use self::locator::Locator;
 pub use self::observation::{
     FinishedFrame, Interrupt, KernelStack, Observation, StackInput, UserStack, Value,
 };
+pub use self::off_cpu::WantedReadings;
 pub use self::settings::{BlockedTime, Settings, Share};
+pub use self::waits::Wakeup;
 
 /// `--keep-last` keeps this many whole segments, and the one being written.
 const KEPT_SEGMENTS: u32 = 4;
@@ -76,6 +79,7 @@ pub struct Recorder {
     tasks: Tasks,
     resolver: Resolver,
     off_cpu: Option<OffCpu>,
+    told_why_unreadable: Option<&'static str>,
     marker_files: MarkerFiles,
     segment: Segment,
     /// The id and the end of each segment that `--keep-last` has not dropped yet.
@@ -96,10 +100,11 @@ impl Recorder {
         let recorder = Self {
             tasks: Tasks::new(Binaries::new(locator, settings.share), settings.share),
             resolver: Resolver::new(settings.run.arch),
-            off_cpu: settings.blocked_time.map(|wanted| OffCpu::new(wanted.event, wanted.has_stacks)),
+            off_cpu: settings.blocked_time.map(OffCpu::new),
             segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
             marker_files: MarkerFiles::default(),
             closed: VecDeque::new(),
+            told_why_unreadable: None,
             writer,
             now: settings.run.start,
             provisional: Vec::new(),
@@ -150,20 +155,8 @@ impl Recorder {
         self.samples += values.len() as u64;
         if let Some(far_callers) = far_callers {
             self.provisional.push((first..first + values.len(), far_callers));
-        }
-    }
-
-    /// The stack with which a thread is about to leave the CPU.
-    pub fn note_stack_of_wait(&mut self, thread: Thread, time: Timestamp, input: &StackInput) {
-        let stack = self.resolve(thread, time, input, StackUse::Wait).stack;
-        let position = match (input, Architecture::of(self.settings.run.arch)) {
-            (StackInput::Interrupt(interrupt), Some(architecture)) => {
-                interrupt.snapshot().and_then(|snapshot| UserPosition::sampled(architecture, snapshot))
-            }
-            _ => None,
-        };
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.note_stack(thread.tid, SwitchStack { stack, position });
+        } else if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_sample(thread, stack);
         }
     }
 
@@ -211,28 +204,8 @@ impl Recorder {
         self.tasks.exit(thread, time, &mut self.segment);
     }
 
-    pub fn switch(&mut self, thread: Thread, switch: Switch, time: Timestamp) {
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.switch(thread, switch, time, &mut self.tasks, &mut self.segment);
-        }
-    }
-
-    pub fn note_lost_switches(&mut self, from: Timestamp, until: Timestamp) {
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.note_loss(from, until, &mut self.tasks, &mut self.segment);
-        }
-    }
-
     pub fn note_lost_task_records(&mut self) {
         self.tasks.note_lost_task_records();
-    }
-
-    /// No blocked time is charged during a pause.
-    pub fn set_paused(&mut self, is_paused: bool) {
-        self.flush_off_cpu();
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.set_paused(is_paused);
-        }
     }
 
     /// Call this some dozens of times a second while the target runs.
@@ -326,12 +299,6 @@ impl Recorder {
         });
     }
 
-    fn flush_off_cpu(&mut self) {
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.flush(self.now, &mut self.tasks, &mut self.segment);
-        }
-    }
-
     pub fn flush(&mut self) -> Result<(), Error> {
         for (samples, far_callers) in self.provisional.drain(..) {
             if !far_callers.are_confirmed_for_samples() {
@@ -340,7 +307,7 @@ impl Recorder {
                 }
             }
         }
-        self.flush_off_cpu();
+        self.flush_off_cpu(Flush::Routine);
         self.write_markers()?;
         self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
         self.writer.write(self.segment.id, self.segment.take_chunks())?;
@@ -359,6 +326,7 @@ impl Recorder {
     }
 
     fn close_segment(&mut self) -> Result<(), Error> {
+        self.flush_off_cpu(Flush::Everything);
         self.flush_and_name()?;
         let Some(kept) = self.settings.keep_last else { return Ok(()) };
         self.closed.push_back((self.segment.id, self.now));

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use precord_format::FrameKind;
 
 use super::address_space::AddressSpace;
-use crate::unwind::{Architecture, RuntimeFrame};
+use crate::unwind::{Architecture, CallMatch, RuntimeFrame};
 
 /// The most calls or returns that are assumed to happen between the sampled instruction and the interrupt.
 const DEEPEST_SKID: usize = 4;
@@ -61,26 +61,42 @@ impl Check<'_> {
         Verdict { kept: 0..frames.len(), is_confirmed }
     }
 
-    fn fit(&self, caller: RuntimeFrame, callee: RuntimeFrame) -> Fit {
+    /// Whether the word `return_address` follows a call that leads to the function of `callee`.
+    pub fn match_call(&self, return_address: u64, callee: RuntimeFrame) -> CallMatch {
         let callee_address = callee.kind.lookup_address(callee.address);
-        let from = self.space.find(caller.kind.lookup_address(caller.address));
-        let (Some(from), Some(to)) = (from, self.space.find(callee_address)) else { return Fit::Impossible };
-        // Neither a signal's frame nor generated code has a call that could be read.
-        let callees = from.binary.callees(self.architecture, from.offset_of(caller.address));
-        let Some(callees) = callees.filter(|_| caller.kind == FrameKind::Return) else {
-            return Fit::ThroughPointer;
+        let (Some(from), Some(to)) =
+            (self.space.find(return_address.wrapping_sub(1)), self.space.find(callee_address))
+        else {
+            return CallMatch::No;
+        };
+        // Generated code has no call that could be read.
+        let Some(callees) = from.binary.callees(self.architecture, from.offset_of(return_address)) else {
+            return CallMatch::Maybe;
         };
         let offset = to.offset_of(callee_address).0;
-        let is_named =
-            Rc::ptr_eq(&from.binary, &to.binary) && callees.known.iter().any(|known| known.contains(&offset));
-        if !is_named && !callees.may_be_any {
-            Fit::Impossible
-        } else if callees.has_other_way_in {
-            Fit::Ambiguous
-        } else if is_named {
-            Fit::Named
+        if Rc::ptr_eq(&from.binary, &to.binary) && callees.known.iter().any(|known| known.contains(&offset)) {
+            CallMatch::Yes
+        } else if callees.may_be_any {
+            CallMatch::Maybe
         } else {
-            Fit::ThroughPointer
+            CallMatch::No
+        }
+    }
+
+    fn fit(&self, caller: RuntimeFrame, callee: RuntimeFrame) -> Fit {
+        let Some(from) = self.space.find(caller.kind.lookup_address(caller.address)) else {
+            return Fit::Impossible;
+        };
+        // A signal's frame has no call that could be read.
+        if caller.kind != FrameKind::Return {
+            return Fit::ThroughPointer;
+        }
+        let callees = from.binary.callees(self.architecture, from.offset_of(caller.address));
+        match self.match_call(caller.address, callee) {
+            CallMatch::No => Fit::Impossible,
+            _ if callees.is_some_and(|callees| callees.has_other_way_in) => Fit::Ambiguous,
+            CallMatch::Yes => Fit::Named,
+            CallMatch::Maybe => Fit::ThroughPointer,
         }
     }
 

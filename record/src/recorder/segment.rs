@@ -13,6 +13,7 @@ use precord_format::{
 use super::address_space::Region;
 use super::binary::Binary;
 use super::chains::KnownChains;
+use crate::kernel::Thread;
 use crate::unwind::RuntimeFrame;
 
 /// The segment is closed when its weighted number of rows (see `is_full`) reaches this. The tables then take about 25
@@ -83,6 +84,8 @@ pub struct Segment {
     unused_names: HashMap<TaskId, usize>,
     samples: Vec<Sample>,
     pub chains: KnownChains,
+    /// The threads outside the target that have woken one of its threads.
+    pub outsiders: HashMap<Thread, TaskId>,
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
 }
@@ -218,6 +221,13 @@ impl Segment {
         let near = frames.filter(|frame| frame.method != UnwindMethod::ReadLater);
         self.samples[sample].stack =
             near.fold(StackId::empty(end), |parent, frame| self.extend(parent, frame));
+    }
+
+    /// The same stack, but with another method for its innermost frame.
+    pub fn with_innermost_method(&mut self, stack: StackId, method: UnwindMethod) -> StackId {
+        let Some(index) = stack.0.checked_sub(StackId::FIRST_NODE.0) else { return stack };
+        let node = self.nodes.all[index as usize];
+        self.extend(node.parent, Frame { method, ..self.frames.all[node.frame.0 as usize] })
     }
 
     /// Copies a stack of an earlier segment into this segment, and returns its new id.

@@ -22,6 +22,7 @@ pub struct BlockedTime {
     pub event: EventId,
     /// Whether this user may have the stacks with which threads leave the CPU.
     pub has_stacks: bool,
+    pub has_wakers: bool,
 }
 
 /// The subset of the target's threads that one recorder handles, when `count` recorders write to one file.

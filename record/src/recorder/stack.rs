@@ -10,7 +10,9 @@ use super::observation::{Interrupt, KernelStack, UserStack};
 use super::precise::{self, Check};
 use super::tasks::{Process, ThreadState};
 use crate::kernel::UserState;
-use crate::unwind::{Architecture, Code, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk};
+use crate::unwind::{
+    Architecture, CallMatch, Code, FrameSize, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk,
+};
 
 /// Reused from sample to sample.
 pub struct Stack {
@@ -47,6 +49,15 @@ impl Code for MappedCode<'_> {
 
     fn version(&self) -> u32 {
         self.space.version()
+    }
+
+    fn frame_size(&self, frame: RuntimeFrame) -> Option<FrameSize> {
+        let region = self.space.find(frame.kind.lookup_address(frame.address))?;
+        region.binary.frame_size(self.architecture, region.offset_of(frame.address))
+    }
+
+    fn match_call(&self, return_address: u64, callee: RuntimeFrame) -> CallMatch {
+        Check { architecture: self.architecture, space: self.space }.match_call(return_address, callee)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
+//! - `memory` reads that of another process.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
 //! - `libpfm` loads the library that knows the vendors' names for events.
 
@@ -12,6 +13,7 @@ pub mod bpf;
 pub mod child;
 pub mod event_fd;
 pub mod libpfm;
+pub mod memory;
 pub mod poll;
 pub mod ring;
 pub mod signals;

@@ -25,6 +25,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     frame_pointer: FP,
     program_counter: PC,
     link_register: Some(LR),
+    first_argument: None,
     vendor: gimli::Vendor::AArch64,
     signs_return_addresses: true,
     frame_record_is_on_top: false,

@@ -1,7 +1,8 @@
 use precord_format::{Arch, FileOffset, FrameKind};
 
 use super::rule::Rule;
-use super::{aarch64, x86_64};
+use super::{UserPosition, aarch64, x86_64};
+use crate::kernel::UserState;
 
 /// A register's number in DWARF.
 pub type Register = u8;
@@ -18,6 +19,8 @@ pub struct Architecture {
     pub(super) program_counter: Register,
     /// Where a call leaves its return address, if not on the stack.
     pub(super) link_register: Option<Register>,
+    /// The register of a system call's first argument, if the call preserves it.
+    pub(super) first_argument: Option<Register>,
     pub(super) vendor: gimli::Vendor,
     /// Whether a return address can carry a signature in its upper bits.
     pub(super) signs_return_addresses: bool,
@@ -39,6 +42,25 @@ impl Architecture {
             Arch::Aarch64 => Some(&aarch64::ARCHITECTURE),
             _ => None,
         }
+    }
+
+    /// The registers that /proc gives for a blocked thread, with no stack yet. On x86-64, `vfork` keeps its return address in
+    /// the register of a system call's first argument.
+    pub fn registers_in_system_call(&self, position: UserPosition, first_argument: Option<u64>) -> UserState {
+        let mut user = UserState::default();
+        for &(bit, register) in self.perf_registers {
+            let value = match register {
+                _ if register == self.stack_pointer => Some(position.stack_pointer),
+                _ if register == self.program_counter => Some(position.program_counter),
+                _ if Some(register) == self.first_argument => first_argument,
+                _ => None,
+            };
+            if let Some(value) = value {
+                user.register_mask |= 1 << bit;
+                user.registers.push(value);
+            }
+        }
+        user
     }
 
     /// The `sample_regs_user` that gives the unwinder what it needs.

@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use precord_format::FileOffset;
 
+use super::prologue::{FrameSize, frame_size};
+
 /// A binary's code.
 pub trait Functions {
     /// The bytes at an offset: enough for several instructions, or more.
@@ -39,6 +41,7 @@ struct Branches {
 pub struct Calls {
     by_return_address: HashMap<FileOffset, Rc<Callees>>,
     by_function: HashMap<u64, Rc<Branches>>,
+    frame_sizes: HashMap<FileOffset, Option<FrameSize>>,
 }
 
 const MAX_CALL_BYTES: usize = 7;
@@ -55,6 +58,14 @@ impl Calls {
         let callees = Rc::new(self.work_out(code, return_address.0));
         self.by_return_address.insert(return_address, callees.clone());
         callees
+    }
+
+    /// The size of a function's frame when it has run up to `next`, such as a return address.
+    pub fn frame_size(&mut self, code: &impl Functions, next: FileOffset) -> Option<FrameSize> {
+        *self.frame_sizes.entry(next).or_insert_with(|| {
+            let start = code.function_around(FileOffset(next.0.checked_sub(1)?))?.start;
+            (next.0 - start <= MAX_FUNCTION_BYTES).then(|| frame_size(&bytes_in(code, &(start..next.0))))
+        })
     }
 
     fn work_out(&mut self, code: &impl Functions, return_address: u64) -> Callees {
@@ -121,7 +132,7 @@ impl Calls {
     }
 }
 
-fn decoder(bytes: &[u8], offset: u64) -> Decoder<'_> {
+pub(super) fn decoder(bytes: &[u8], offset: u64) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, offset, DecoderOptions::NONE)
 }
 
@@ -137,16 +148,21 @@ fn plt_stub_at(code: &impl Functions, entry: u64) -> Option<Range<u64>> {
     (first.mnemonic() == Mnemonic::Jmp && target_of(&first).is_none()).then(|| entry..first.next_ip())
 }
 
-fn branches_in(code: &impl Functions, function: &Range<u64>) -> Branches {
-    let (size, mut bytes) = ((function.end - function.start) as usize, Vec::new());
+fn bytes_in(code: &impl Functions, range: &Range<u64>) -> Vec<u8> {
+    let (size, mut bytes) = ((range.end - range.start) as usize, Vec::new());
     while bytes.len() < size {
-        let more = code.bytes_at(FileOffset(function.start + bytes.len() as u64));
+        let more = code.bytes_at(FileOffset(range.start + bytes.len() as u64));
         if more.is_empty() {
             break;
         }
         bytes.extend(more);
     }
     bytes.truncate(size);
+    bytes
+}
+
+fn branches_in(code: &impl Functions, function: &Range<u64>) -> Branches {
+    let bytes = bytes_in(code, function);
     let mut branches = Branches::default();
     for instruction in decoder(&bytes, function.start) {
         match (instruction.mnemonic(), target_of(&instruction)) {

@@ -7,6 +7,7 @@ use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 use super::Architecture;
 use super::expression::evaluate;
 use super::memory::{Peek, StackCopy};
+use super::prologue::FrameSize;
 use super::quick::{self, Shortcuts, Trail};
 use super::registers::Registers;
 use super::rule::{Cfa, Restore, Rule, Step};
@@ -24,6 +25,24 @@ pub trait Code {
     fn highest_address(&self) -> u64;
     /// Two address spaces with the same version, other than 0, have the same rules.
     fn version(&self) -> u32;
+
+    /// Only for stacks that come without a frame pointer. `None` if the function's instructions cannot tell.
+    fn frame_size(&self, _frame: RuntimeFrame) -> Option<FrameSize> {
+        None
+    }
+
+    /// Whether the call before `return_address` leads to the function of `callee`.
+    fn match_call(&self, _return_address: u64, _callee: RuntimeFrame) -> CallMatch {
+        CallMatch::No
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallMatch {
+    Yes,
+    /// The call goes through a pointer.
+    Maybe,
+    No,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +72,8 @@ pub struct Walk<'a> {
     ceiling: u64,
     pub(super) sampled: RuntimeFrame,
     is_32_bit: bool,
+    /// The registers came from /proc, which gives only the stack pointer and the program counter.
+    lacks_registers: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -67,6 +88,7 @@ impl<'a> Walk<'a> {
             u64::MAX
         };
         Some(Self {
+            lacks_registers: registers.get(architecture.frame_pointer).is_none(),
             architecture,
             registers,
             stack: StackCopy {
@@ -138,6 +160,9 @@ impl<'a> Walk<'a> {
     ) -> StackEnd {
         let mut rule = code.rule(frame.address, frame.kind);
         for _ in 1..MAX_FRAMES {
+            if let (true, Some(Rule::Step(step))) = (self.lacks_registers, rule.as_deref()) {
+                self.recover_frame_pointer(step, frame, code);
+            }
             let (caller, end_if_not_code) = match rule.as_deref() {
                 None => return StackEnd::Unmapped,
                 Some(Rule::End(end)) => return *end,
@@ -155,6 +180,7 @@ impl<'a> Walk<'a> {
             };
             frame = match caller {
                 Ok(caller) => caller,
+                Err(StackEnd::BadUnwindInfo) if self.lacks_registers => return StackEnd::UnknownRegister,
                 Err(end) => return end,
             };
             rule = code.rule(frame.address, frame.kind);
@@ -168,6 +194,31 @@ impl<'a> Walk<'a> {
             frames.push(if is_trampoline { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame });
         }
         StackEnd::DepthLimit
+    }
+
+    /// If `step` needs the frame pointer, and no callee has saved it, works it out from the size of the frame.
+    fn recover_frame_pointer(&mut self, step: &Step, frame: RuntimeFrame, code: &impl Code) {
+        let register = self.architecture.frame_pointer;
+        let Cfa::Register(base, offset) = step.cfa else { return };
+        if base != register
+            || !self.architecture.frame_record_is_on_top
+            || self.registers.get(register).is_some()
+        {
+            return;
+        }
+        let Some(size) = code.frame_size(frame) else { return };
+        let match_at = |frame_pointer: u64| {
+            let return_address = self.stack.word(frame_pointer.wrapping_add_signed(offset).wrapping_sub(8));
+            return_address.map_or(CallMatch::No, |address| code.match_call(address, frame))
+        };
+        let least = self.floor.saturating_add(size.bytes);
+        let found = if size.is_exact {
+            Some(least).filter(|least| match_at(*least) != CallMatch::No)
+        } else {
+            // The frame may hold stale return addresses. So only a call that names this function is believed.
+            (least..self.stack.end()).step_by(8).find(|candidate| match_at(*candidate) == CallMatch::Yes)
+        };
+        self.registers.set(register, found);
     }
 
     fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {

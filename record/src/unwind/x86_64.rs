@@ -5,6 +5,7 @@ use precord_format::{FrameKind, StackEnd};
 use super::architecture::{Architecture, Register};
 use super::rule::{Restore, Rule, Step};
 
+const RDI: Register = 5;
 pub const RBP: Register = 6;
 pub const RSP: Register = 7;
 pub const RIP: Register = 16;
@@ -19,6 +20,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     frame_pointer: RBP,
     program_counter: RIP,
     link_register: None,
+    first_argument: Some(RDI),
     vendor: gimli::Vendor::Default,
     signs_return_addresses: false,
     frame_record_is_on_top: true,

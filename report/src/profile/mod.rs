@@ -5,6 +5,7 @@
 //! `texts` holds each string once, and `recording` holds what is known of each file.
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
 //! functions. `closures` finds the function around each closure.
+//! `waits` works out what each stack means for blocked time, from the names that `wait_functions` knows.
 //!
 //! A finished profile does not change. Its `samples` are too many to keep decoded, so they are read again on each scan.
 //! Everything else is in memory.
@@ -19,6 +20,8 @@ mod recording;
 mod samples;
 mod tables;
 mod texts;
+mod wait_functions;
+mod waits;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -76,6 +79,7 @@ pub struct Profile {
     blocks: Vec<samples::Block>,
     segments: Vec<tables::SegmentIds>,
     jit_versions: naming::JitVersions,
+    waits: waits::Waits,
     closures: closures::Closures,
 }
 
@@ -85,6 +89,8 @@ pub struct Thread {
     pub tid: Tid,
     pub start: u64,
     pub exit: Option<u64>,
+    /// It is outside the target, and was recorded only as the waker of another thread.
+    pub is_outsider: bool,
     /// (since, name), sorted by time. The first name also applies before its `since`.
     names: Vec<(u64, TextId)>,
     /// The name to show if `names` is empty: a colon and the tid.
@@ -242,9 +248,9 @@ impl Profile {
         !self.recordings.iter().any(Recording::is_simulated)
     }
 
-    /// All threads but number 0, which is the placeholder for threads whose definition was in a damaged chunk.
-    pub fn thread_ids(&self) -> impl Iterator<Item = TaskId> + use<> {
-        (1..self.threads.len() as u32).map(TaskId)
+    /// The target's threads. Number 0 is the placeholder for threads whose definition was in a damaged chunk.
+    pub fn thread_ids(&self) -> impl Iterator<Item = TaskId> {
+        (1..self.threads.len() as u32).map(TaskId).filter(|task| !self[*task].is_outsider)
     }
 
     /// Whether a thread, binary, function or event has this name.

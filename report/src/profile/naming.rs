@@ -118,7 +118,9 @@ impl Profile {
         const BRANCH_BYTES: u64 = 64;
         let branches: u64 = self.nodes.iter().map(|node| self[node.address].locations.len() as u64).sum();
         check_memory(BRANCH_BYTES * branches, self.recordings.iter().map(|recording| recording.bytes).sum())?;
-        self.split_stacks_by_time()
+        self.split_stacks_by_time()?;
+        self.classify_waits();
+        Ok(())
     }
 
     /// Names each binary by its file name, or by its path where a recording has two binaries with one file name.

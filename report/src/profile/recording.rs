@@ -104,6 +104,13 @@ impl Recording {
         })
     }
 
+    /// How long the target's threads ran, in nanoseconds. `None` if whole CPUs were recorded, or the start was dropped.
+    pub fn time_on_cpus(&self) -> Option<u64> {
+        let totals = self.totals.as_ref().filter(|totals| totals.cpu_time.is_some() && !self.is_trimmed)?;
+        let enabled = totals.events.iter().flatten().map(|total| total.enabled_ns).max();
+        enabled.max(self.cpu_time().map(CpuTime::user_plus_kernel_ns))
+    }
+
     /// The fraction of the time, from 0 to 1, for which a multiplexed event was on a hardware counter. `None` if the
     /// event was not multiplexed.
     pub fn share_on_counter(&self, event: EventId) -> Option<f64> {

@@ -72,6 +72,10 @@ impl Profile {
             sample.period = recording.scaled(sample.event, sample.period);
             sample.task = ids.tasks.get(sample.task.0 as usize).copied().unwrap_or(UNKNOWN_THREAD);
             sample.stack = ids.stack(sample.stack);
+            if let Some(stack) = sample.fields.waker_stack() {
+                let waker = sample.fields.waker().and_then(|waker| ids.tasks.get(waker.0 as usize).copied());
+                sample.fields = sample.fields.with_waker(waker, ids.stack(stack));
+            }
             sample.time = Timestamp(recording.since_start(sample.time));
         }
         for &(row, stack) in &block.replaced_stacks {

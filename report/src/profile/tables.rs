@@ -105,6 +105,7 @@ impl Profile {
                 tid: Tid(u32::MAX),
                 start: 0,
                 exit: None,
+                is_outsider: false,
                 names: Vec::new(),
                 fallback: name,
             }],
@@ -131,6 +132,7 @@ impl Profile {
             lookup: Lookup::default(),
             blocks: Vec::new(),
             segments: Vec::new(),
+            waits: Default::default(),
             jit_versions: Default::default(),
             closures: Default::default(),
         }
@@ -175,6 +177,7 @@ impl Profile {
                 tid: task.tid,
                 start,
                 exit: None,
+                is_outsider: false,
                 names: Vec::new(),
                 fallback,
             });
@@ -187,7 +190,8 @@ impl Profile {
         let time = self.recordings[thread.recording].since_start(change.time);
         match change.kind {
             TaskChangeKind::Exited => thread.exit = Some(time),
-            TaskChangeKind::Named | TaskChangeKind::Exec => {
+            TaskChangeKind::Named | TaskChangeKind::Exec | TaskChangeKind::Outsider => {
+                thread.is_outsider |= change.kind == TaskChangeKind::Outsider;
                 let name = self.texts.intern(&String::from_utf8_lossy(&change.name));
                 let since = time.max(thread.names.last().map_or(0, |(last, _)| *last));
                 thread.names.push((since, name));

@@ -27,6 +27,8 @@ pub struct Filter {
     pub focus: Option<Regex>,
     /// No stacks with a function that matches.
     pub ignore: Option<Regex>,
+    /// No waits of threads that have nothing to do.
+    pub no_idle: bool,
 }
 
 /// Changes how stacks and names are shown. It never leaves a sample out.
@@ -93,6 +95,9 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
         if let Some(value) = value {
             options.push(format!("{option} {}", quote_for_shell(&value)));
         }
+    }
+    if filter.no_idle {
+        options.push("--no-idle".into());
     }
     if transforms.my_code {
         options.push("--my-code".into());

@@ -1,9 +1,9 @@
 //! Stacks as they are shown, after the query's transforms. Views and exports walk these, and not the recorded ones.
 
-use precord_format::StackId;
+use precord_format::{EventKind, StackId};
 
 use super::my_code::MyStacks;
-use super::{Ownership, Selection, State};
+use super::{Entry, Ownership, Selection, State};
 use crate::profile::{AddressId, LocationId};
 
 /// Identifies a stack as it is shown. It is below `Selection::shown_stack_count`.
@@ -96,16 +96,15 @@ impl Selection<'_> {
         self.hidden_functions.get(self.profile[at].function.0 as usize).is_some_and(|hidden| *hidden)
     }
 
-    /// The part of a stack that its cost is charged to. For time off the CPU, the kernel frames are dropped: they
-    /// always end in the scheduler, so it is the last user frame that distinguishes one wait from another.
+    /// The part of a stack that its cost is charged to. For time off the CPU, that is `Profile::wait_site`.
     pub(crate) fn stack_charged_for_self_cost(&self, stack: StackId, state: State) -> StackId {
-        let profile = self.profile;
-        let is_charged = |stack: &StackId| {
-            state == State::Running
-                || profile.node(*stack).is_some_and(|node| !profile.module_at(node.address).kind.is_kernel())
-        };
-        let mut outward = std::iter::successors(Some(stack), |stack| Some(profile.node(*stack)?.parent));
-        outward.find(is_charged).unwrap_or(stack)
+        if state == State::Running { stack } else { self.profile.wait_site(stack) }
+    }
+
+    /// `stack_charged_for_self_cost` for an entry of a tally.
+    pub(crate) fn charged_stack_of(&self, entry: &Entry) -> StackId {
+        let is_wait = self.profile[entry.event].kind == EventKind::BlockedTime;
+        if is_wait { self.profile.wait_site(entry.stack) } else { entry.stack }
     }
 
     /// The function whose own cost a sample with this stack is.

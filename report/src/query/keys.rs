@@ -2,12 +2,12 @@
 //!
 //! A key picks a number from each sample or frame. Rows are added up by those numbers, and only then shown.
 
-use precord_format::{Field, Sample, SampleFlags, TaskId};
+use precord_format::{Field, Sample, SampleFlags, TaskId, WaitReason};
 
 use self::Pick::{OfFrame, OfSample};
-use super::{Selection, Value};
+use super::{Selection, Value, wakers};
 use crate::profile::{LocationId, Profile, TextId};
-use crate::text::{Fit, Suggestion};
+use crate::text::{Fit, Suggestion, lowercase_words};
 
 pub const NO_STACK: &str = "[no stack]";
 /// What a key picks where the sample or frame has no such thing.
@@ -63,6 +63,9 @@ pub enum InDiff {
 
 const DATA_ADDRESSES: Option<Need> =
     Some(Need { field: Field::DataAddress, name: "data addresses", option: "-d" });
+
+const WAITS: Option<Need> = Some(Need { field: Field::Span, name: "waits", option: "--off-cpu" });
+const WAKERS: Option<Need> = Some(Need { field: Field::WakerStack, name: "wake-ups", option: "--wakers" });
 
 /// The values of the fields that an entry in `keys!` does not set.
 const DEFAULTS: Key = Key {
@@ -151,6 +154,20 @@ keys! {
         name: "state", title: "State",
         pick: OfSample(|_, sample| State::of(sample) as u64), show: |_, state| State::picked(state).name().into(),
     }
+    REASON {
+        name: "reason", title: "Reason",
+        pick: OfSample(|selection, sample| selection.profile.wait_reason(sample).map_or(NONE, |reason| reason as u64)),
+        show: reason, needs: WAITS,
+    }
+    WAKER {
+        name: "waker", title: "Woken by", fit: Fit::KeepStart,
+        pick: OfSample(wakers::pick_waker), show: wakers::show_waker,
+        needs: WAKERS, in_diff: InDiff::Refused,
+    }
+    WAKER_SYM {
+        name: "waker_sym", title: "Woken from", fit: Fit::Function,
+        pick: OfSample(wakers::pick_waker_function), needs: WAKERS,
+    }
     HOST {
         name: "host", title: "Host", fit: Fit::KeepStart,
         pick: OfSample(pick_host),
@@ -225,6 +242,10 @@ fn text(profile: &Profile, picked: u64) -> Value {
 
 fn id(_: &Profile, picked: u64) -> Value {
     if picked == NONE { Value::Empty } else { Value::Id((picked as i32).into()) }
+}
+
+fn reason(_: &Profile, picked: u64) -> Value {
+    if picked == NONE { Value::Empty } else { lowercase_words(WaitReason::from_code(picked), '-').into() }
 }
 
 fn address(_: &Profile, picked: u64) -> Value {

@@ -1,6 +1,7 @@
 //! Queries: which of a profile's samples to use, and how to group and add them up.
 //!
 //! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` what tells rows apart.
+//! `wakers` has two of those keys.
 //! Applied to a profile it gives a `selection`. `measure` resolves event names, and `lookup` resolves other names.
 //! `frames` gives the stacks as they are shown. `my_code` cuts them down to the code that `ownership` finds the user's.
 //! `sharing` hides what an export must not reveal. A `tally` adds up the `weight` of the selected samples by stack
@@ -21,6 +22,7 @@ mod sharing;
 mod tally;
 pub(crate) mod unsampled;
 mod value;
+mod wakers;
 mod weight;
 
 use crate::Error;

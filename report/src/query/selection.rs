@@ -126,6 +126,7 @@ impl<'a> Selection<'a> {
         [&self.threads, &self.comms, &self.stacks, &self.leaves].iter().any(|kept| !kept.is_all())
             || !self.filter.cpus.is_empty()
             || self.filter.time.is_some()
+            || self.filter.no_idle
     }
 
     /// How much of the sample's period counts. `None` if the filters leave the sample out.
@@ -136,7 +137,8 @@ impl<'a> Selection<'a> {
                 || self.leaves.has(self.stack_charged_for_self_cost(sample.stack, State::of(sample)).0))
             && (self.comms.is_all() || self.comms.has(self.profile[sample.task].name_at(sample.time.0).0))
             && (self.filter.cpus.is_empty() || sample.cpu.is_some_and(|cpu| self.filter.cpus.contains(&cpu)));
-        if !is_kept {
+        let is_idle = || State::of(sample) != State::Running && self.profile.is_idle_wait(sample.stack);
+        if !is_kept || self.filter.no_idle && is_idle() {
             return None;
         }
         let Some(time) = &self.filter.time else { return Some(sample.period) };

@@ -302,7 +302,7 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         "complete_stacks": info.complete_stacks(),
         "finished": recordings.iter().all(|recording| recording.is_finished),
         "duration_ns": info.duration,
-        "threads": info.profile.threads.len() - 1,
+        "threads": info.profile.thread_ids().count(),
         "cut_stacks": cut.collect::<Json>(),
         "events": events.collect::<Json>(),
         "recordings": recordings.iter().map(recording_as_json).collect::<Json>(),

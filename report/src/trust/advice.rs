@@ -12,6 +12,7 @@ use crate::symbols::tells_of_missing_file;
 
 const INSTALL_DEBUG_PACKAGE: &str =
     "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS, and report again";
+const WITH_THE_KERNELS_HELP: &str = "record with sudo, or set kernel.perf_event_paranoid=1";
 const BUILD_WITH_TABLES: &str = "build it with -fasynchronous-unwind-tables";
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -252,11 +253,14 @@ fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
         StackEnd::ForeignAbi => {
             ("32-bit programs are not unwound", "build with frame pointers and use --call-graph fp")
         }
-        StackEnd::Dropped => ("the switches came too fast to keep their stacks, or before the recording", ""),
-        StackEnd::Forbidden => (
-            "this user may not have the stacks of blocked threads",
-            "record with sudo, or set kernel.perf_event_paranoid=1",
-        ),
+        StackEnd::Dropped => ("the switches came too fast to keep their stacks", ""),
+        StackEnd::Forbidden => {
+            ("this user may not read the stacks of blocked threads", WITH_THE_KERNELS_HELP)
+        }
+        StackEnd::NotCaught => ("the waits ended before they could be read", WITH_THE_KERNELS_HELP),
+        StackEnd::UnknownRegister => {
+            ("/proc does not give all the registers of a blocked thread", WITH_THE_KERNELS_HELP)
+        }
         StackEnd::Damaged => ("their outer frames are in a damaged part of the file", ""),
         StackEnd::Precise => (
             "precise sampling takes the address some instructions before the stack, so callers are missing or unconfirmed",

@@ -1,6 +1,6 @@
 //! Notes on what the samples do not cover: the kernel, time that was not watched, and runs that were too short.
 
-use precord_format::{CpuTime, EventKind, LossKind, Rate, Unit};
+use precord_format::{EventKind, LossKind, Rate, Unit};
 
 use crate::note::{Note, NoteKind};
 use crate::profile::{Profile, Recording};
@@ -112,11 +112,8 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
 /// Whether the target's threads were off the CPU for nearly all of the time.
 fn was_mostly_idle(recording: &Recording) -> bool {
     const SHORTEST_NS: u64 = 100_000_000;
-    let totals =
-        recording.totals.as_ref().filter(|totals| totals.cpu_time.is_some() && !recording.is_trimmed);
-    let on_cpu = totals.and_then(|totals| totals.events.iter().flatten().map(|total| total.enabled_ns).max());
-    let on_cpu = on_cpu.max(recording.cpu_time().map(CpuTime::user_plus_kernel_ns));
-    on_cpu
+    recording
+        .time_on_cpus()
         .zip(recording.duration())
         .is_some_and(|(on_cpu, elapsed)| elapsed >= SHORTEST_NS && on_cpu < elapsed / 10)
 }

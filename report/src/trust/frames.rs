@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{CallGraph, StackEnd, StackId};
+use precord_format::{CallGraph, StackEnd, StackId, UnwindMethod};
 
 use super::advice::{Advice, Adviser, lacks_lines};
 use crate::note::{Note, NoteKind};
 use crate::profile::{Address, BinaryId, Profile};
-use crate::query::{Measure, Tally, Weight};
+use crate::query::{Entry, Measure, Tally, Weight};
 use crate::text::units::percent;
 
 /// Missing line information gets a note only if it affects at least this percentage of the weight in one binary.
@@ -15,6 +15,7 @@ const HOT_PERCENT: f64 = 10.0;
 
 pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let mut notes = cut_stacks(adviser, tally, measure);
+    notes.extend(estimated(adviser.profile, tally, measure));
     notes.extend(unnamed(adviser, tally, measure));
     notes.extend(no_lines(adviser, tally, measure));
     notes
@@ -29,7 +30,7 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     by_end.remove(&StackEnd::Root);
 
     let mut notes = Vec::new();
-    for end in [StackEnd::Dropped, StackEnd::Forbidden] {
+    for end in [StackEnd::Dropped, StackEnd::Forbidden, StackEnd::NotCaught] {
         if let Some(share) = by_end.remove(&end).map(|weight| weight.percent_of(kept)) {
             let Advice { cause, remedy } = adviser.on_cut_stack(end, None);
             let text = format!("{} of the time is under [no stack]: {cause}", percent(share));
@@ -66,6 +67,17 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
         notes.push(Note::new(NoteKind::CutStacks, Some(share), text, remedy));
     }
     notes
+}
+
+fn estimated(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+    measure.blocked_time?;
+    let is_estimated =
+        |entry: &&Entry| profile.node(entry.stack).is_some_and(|node| node.method == UnwindMethod::Estimated);
+    let weight: Weight = tally.entries_of(measure).filter(is_estimated).map(|entry| entry.weight).sum();
+    let share = Some(weight.percent_of(tally.kept(measure))).filter(|share| *share > 0.0)?;
+    let text =
+        format!("{} of the time is in short waits or preemptions, whose stacks are sampled", percent(share));
+    Some(Note::new(NoteKind::SampledWaits, Some(share), text, "to have each one, record with sudo"))
 }
 
 /// By stack: the binary of its outermost frame.

@@ -90,12 +90,13 @@ impl Annotation {
             bodies: BTreeMap::new(),
         };
         for (number, entry) in tally.entries_of(measure).enumerate() {
+            let stack = selection.charged_stack_of(entry);
             // The sample is charged to the innermost frame that `--hide` leaves.
-            let mut leaf = selection.node(selection.charged(entry.stack));
+            let mut leaf = selection.node(selection.charged(stack));
             while let Some(hidden) = leaf.filter(|node| selection.locations(node.frame).next().is_none()) {
                 leaf = selection.node(hidden.callers);
             }
-            let innermost = nearest[selection.shown(entry.stack).0 as usize];
+            let innermost = nearest[selection.shown(stack).0 as usize];
             for node in std::iter::successors(innermost, |node| nearest[node.callers.0 as usize]) {
                 let frame = node.frame;
                 let address = &profile[frame.address];

@@ -56,7 +56,7 @@ impl Query {
         is_reversed: bool,
     ) -> Result<Answer<'a, CallTree>, Error> {
         let split = if is_reversed { Split::Merged } else { self.transforms.split };
-        let shape = Shape { split, tells_inlined_apart: false };
+        let shape = Shape { split, ..Shape::MERGED };
         let Answer { selection, tally, notes, view: stacks } =
             answer_with_stacks(self.select(profile)?, shape)?;
         Ok(Answer { selection, tally, notes, view: CallTree { stacks, is_reversed } })

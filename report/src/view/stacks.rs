@@ -41,11 +41,13 @@ pub struct Shape {
     pub split: Split,
     /// Whether a function's inlined and non-inlined frames get separate labels.
     pub tells_inlined_apart: bool,
+    /// Whether a wait ends at the function that a table charges it to. Otherwise it keeps all its frames, and its state.
+    pub cuts_waits: bool,
 }
 
 impl Shape {
     /// All threads together.
-    pub const MERGED: Self = Self { split: Split::Merged, tells_inlined_apart: false };
+    pub const MERGED: Self = Self { split: Split::Merged, tells_inlined_apart: false, cuts_waits: true };
 
     /// The keys that a tally needs to be grouped by for this shape.
     pub fn keys(self) -> Vec<Key> {
@@ -103,7 +105,7 @@ fn base_name(selection: &Selection, group: Group, split: Split) -> Option<Arc<st
 impl Query {
     /// Every distinct stack of one measure. Command arguments and process titles are hidden: see `query::sharing`.
     pub fn folded_stacks<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
-        let shape = Shape { split: self.transforms.split, tells_inlined_apart: false };
+        let shape = Shape { split: self.transforms.split, tells_inlined_apart: false, cuts_waits: false };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
         if self.transforms.is_reversed {
             answer.view = answer.view.reversed(0)?;
@@ -114,7 +116,11 @@ impl Query {
     /// The stacks of one measure, and its CPU time without samples. Arguments and titles are hidden here too.
     pub fn flame_graph<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
         // With `my_code`, one function can stand for frames of both sorts.
-        let shape = Shape { split: self.transforms.split, tells_inlined_apart: !self.transforms.my_code };
+        let shape = Shape {
+            split: self.transforms.split,
+            tells_inlined_apart: !self.transforms.my_code,
+            cuts_waits: false,
+        };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
         if answer.view.total().period == 0 {
             return Err(Error::NothingToDraw { notes: answer.notes });
@@ -173,7 +179,7 @@ pub(super) fn add_stack(
 ) -> usize {
     let selection = builder.selection;
     let base = match selection.profile.end_of(stack) {
-        StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden => top,
+        StackEnd::Root | StackEnd::Dropped | StackEnd::Forbidden | StackEnd::NotCaught => top,
         _ => builder.tree.child(top, labels.of_remark(TRUNCATED)),
     };
     let mut branch = builder.add_stack(base, selection.shown(stack), |at| labels.of_location(at));
@@ -212,7 +218,11 @@ impl Stacks {
                     top = builder.tree.child(Tree::ROOT, labeller.labels.id(name, Kind::Thread));
                 }
             }
-            let branch = add_stack(&mut builder, top, entry.stack, group.state(), &mut labeller);
+            let branch = if shape.cuts_waits {
+                add_stack(&mut builder, top, selection.charged_stack_of(entry), State::Running, &mut labeller)
+            } else {
+                add_stack(&mut builder, top, entry.stack, group.state(), &mut labeller)
+            };
             builder.tree.branches[branch].own += entry.weight;
         }
         Self { tree: builder.tree.finish(), labels: labeller.labels }

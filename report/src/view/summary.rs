@@ -1,9 +1,9 @@
 //! The figures of the summary that is printed when recording ends.
 
-use precord_format::StackEnd;
+use precord_format::{StackEnd, WaitReason};
 
 use super::Answer;
-use super::table::Table;
+use super::table::{Row, Table};
 use crate::Error;
 use crate::profile::Profile;
 use crate::query::{Key, Measure, Order, Query, Selection, Tally, Value};
@@ -17,6 +17,18 @@ pub struct Summary {
     pub complete_stacks_percent: Option<f64>,
     /// The functions with the highest own cost in that measure, with their shares in percent.
     pub functions: Vec<(Value, f64)>,
+    /// `None` without `--off-cpu`.
+    pub blocked: Option<BlockedTime>,
+}
+
+/// In nanoseconds, summed over the threads.
+pub struct BlockedTime {
+    pub waiting: u64,
+    /// The part of `waiting` in which the threads had nothing to do.
+    pub idle: u64,
+    pub preempted: u64,
+    /// The rows that a table has first. Their values are the function and the reason.
+    pub waits: Vec<Row>,
 }
 
 impl Query {
@@ -36,10 +48,32 @@ impl Query {
             samples: sampled.map(|measure| tally.unfiltered_weight(measure).samples).sum(),
             lost_samples: lost_samples(profile),
             complete_stacks_percent: complete_stacks_percent(profile, &tally, first),
+            blocked: blocked_time(&selection, most_functions)?,
             functions: busiest_functions(&selection, &tally, first, most_functions),
         };
         Ok(Some(Answer::new(selection, tally, summary)))
     }
+}
+
+fn blocked_time(selection: &Selection, most_waits: usize) -> Result<Option<BlockedTime>, Error> {
+    let Some(measure) = selection.measures.iter().find(|measure| measure.has_blocked_time()) else {
+        return Ok(None);
+    };
+    let keys = [Key::SYM, Key::REASON];
+    let table = Table::new(selection, &selection.tally(&keys)?, measure, &keys, Order::OwnAlone);
+    let mut blocked = BlockedTime { waiting: 0, idle: 0, preempted: 0, waits: Vec::new() };
+    for row in table.rows() {
+        if row.identity.last() == Some(&(WaitReason::Preempted as u64)) {
+            blocked.preempted += row.own.period;
+            continue;
+        }
+        blocked.waiting += row.own.period;
+        blocked.idle += row.idle;
+        if blocked.waits.len() < most_waits {
+            blocked.waits.push(row.clone());
+        }
+    }
+    Ok(Some(blocked))
 }
 
 fn complete_stacks_percent(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<f64> {

@@ -9,7 +9,7 @@ use super::{Answer, Tree};
 use crate::Error;
 use crate::profile::{LocationId, Profile};
 use crate::query::keys::{NONE, Pick};
-use crate::query::{Group, Key, Measure, Order, Query, Selection, State, Tally, Value, Weight};
+use crate::query::{Group, Key, Measure, Order, Query, Selection, Tally, Value, Weight};
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -20,6 +20,8 @@ pub struct Row {
     pub own: Weight,
     /// The weight of the samples that match the row in any frame of their stacks. Recursion counts once.
     pub total: Weight,
+    /// The part of `own` that is the waits of idle threads, in nanoseconds.
+    pub idle: u64,
 }
 
 /// The rows that share their first key, or all rows if the table is not grouped.
@@ -107,7 +109,7 @@ pub(super) fn complete_keys(selection: &Selection, wanted: &[Key]) -> Result<Vec
     if keys.is_empty() {
         keys = vec![Key::COMM, Key::DSO, Key::SYM];
         if selection.measures.iter().any(Measure::has_blocked_time) {
-            keys.push(Key::STATE);
+            keys.extend([Key::STATE, Key::REASON]);
         }
     }
     Ok(keys)
@@ -170,18 +172,20 @@ impl Table {
         let tree = grow_tree(selection, tally, measure, &mut labels, order);
         let mut rows = Vec::new();
         let mut sums = vec![LabelSum::default(); labels.values.len()];
+        let idle = idle_time(selection, tally, measure, &mut labels);
         for top in tree.children(Tree::ROOT) {
-            let group = tally.group(tree.branches[top].label);
+            let number = tree.branches[top].label;
             for label in add_up(&tree, top, &mut sums) {
                 let sum = std::mem::take(&mut sums[label]);
-                rows.push(row(selection.profile, keys, group, &labels.values[label], sum));
+                let row = row(selection.profile, keys, tally.group(number), &labels.values[label], sum);
+                rows.push(Row { idle: idle.get(&(number, label as u32)).copied().unwrap_or(0), ..row });
             }
         }
         for (number, (name, weight)) in (1..).zip(tally.unsampled_of(measure)) {
             rows.push(unsampled_row(keys, name, weight, number));
         }
         let heading_keys = heading_keys(keys);
-        let sections = sections(rows, keys, heading_keys, order);
+        let sections = sections(rows, keys, heading_keys, order, selection.profile.duration());
         Self { measure: measure.clone(), keys: keys.to_vec(), heading_keys, sections }
     }
 
@@ -212,8 +216,7 @@ fn grow_tree(
     let mut builder = TreeBuilder::new(selection);
     for entry in tally.entries_of(measure) {
         let top = builder.tree.child(Tree::ROOT, entry.group);
-        let state = if measure.blocked_time == Some(entry.event) { State::Waiting } else { State::Running };
-        let stack = selection.stack_charged_for_self_cost(entry.stack, state);
+        let stack = selection.charged_stack_of(entry);
         let mut branch = if labels.picks.is_empty() {
             top
         } else if order == Order::OwnAlone {
@@ -238,6 +241,33 @@ fn grow_tree(
         tree.branches[caller].own += weight;
     }
     tree
+}
+
+/// By group and label: the time that idle threads waited there.
+fn idle_time(
+    selection: &Selection,
+    tally: &Tally,
+    measure: &Measure,
+    labels: &mut Labels,
+) -> HashMap<(u32, u32), u64> {
+    let mut sums = HashMap::<_, u64>::default();
+    let Some(blocked_time) = measure.blocked_time else { return sums };
+    for entry in tally.entries_of(measure) {
+        if entry.event == blocked_time && selection.profile.is_idle_wait(entry.stack) {
+            let innermost = selection.innermost(selection.charged_stack_of(entry));
+            let sum =
+                sums.entry((entry.group, innermost.map_or(Labels::NOTHING, |at| labels.of(at)))).or_default();
+            *sum = sum.saturating_add(entry.weight.period);
+        }
+    }
+    sums
+}
+
+/// The own cost that rows are sorted by. Any number of threads can idle without holding work up, so idle time counts
+/// for little. It still counts, because a thread that looks idle may be waiting for a slow server.
+fn urgency(row: &Row, duration: Option<u64>) -> u64 {
+    const IDLE_DISCOUNT: u64 = 20;
+    row.own.period.saturating_sub(row.idle) + row.idle.min(duration.unwrap_or(u64::MAX)) / IDLE_DISCOUNT
 }
 
 #[derive(Clone, Copy, Default)]
@@ -280,7 +310,7 @@ fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: Lab
     };
     let identity: Vec<_> = keys.iter().map(picked).collect();
     let values = keys.iter().zip(&identity).map(|(key, picked)| (key.show)(profile, *picked)).collect();
-    Row { values, identity, own: sum.own, total: sum.total }
+    Row { values, identity, own: sum.own, total: sum.total, idle: 0 }
 }
 
 /// A row for CPU time without samples. `name` goes in the function column, or in the last column if there is none.
@@ -292,7 +322,7 @@ fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     // The identity must differ from every other row's, and no key picks the numbers just below `NONE`.
     let mut identity = vec![NONE - 1; keys.len()];
     identity[named] -= number;
-    Row { values, identity, own: weight, total: weight }
+    Row { values, identity, own: weight, total: weight, idle: 0 }
 }
 
 /// How many leading keys go in the section headings: the first key if it has a `section`, and its `label` key if that
@@ -306,14 +336,20 @@ fn heading_keys(keys: &[Key]) -> usize {
     if count < keys.len() { count } else { 0 }
 }
 
-fn sections(mut rows: Vec<Row>, keys: &[Key], heading_keys: usize, order: Order) -> Vec<Section> {
+fn sections(
+    mut rows: Vec<Row>,
+    keys: &[Key],
+    heading_keys: usize,
+    order: Order,
+    duration: Option<u64>,
+) -> Vec<Section> {
     let is_by_time = keys.first() == Some(&Key::TIME);
     let by_values = |a: &Row, b: &Row| {
         a.values.partial_cmp(&b.values).unwrap_or(Ordering::Equal).then(a.identity.cmp(&b.identity))
     };
     let cost = |row: &Row| match order {
         _ if is_by_time && heading_keys == 0 => Default::default(),
-        Order::Own | Order::OwnAlone => (row.own, row.total),
+        Order::Own | Order::OwnAlone => (Weight { period: urgency(row, duration), ..row.own }, row.total),
         Order::Total => (row.total, row.own),
     };
     rows.sort_unstable_by(|a, b| {

@@ -122,6 +122,9 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
     if options.off_cpu {
         builder.add_off_cpu(&named("context-switches")?.members[0])?;
     }
+    if options.wakers {
+        builder.add_wakeups(catalog)?;
+    }
     builder.add_run_timer();
     Ok(builder.attrs)
 }

@@ -4,7 +4,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{Event, EventId, EventKind, Field, Rate};
 
 use super::{Builder, Member};
-use crate::event::{Cause, Encoding, EventSpec, Probed, Refusal, Request, dummy_attr};
+use crate::event::{Catalog, Cause, Encoding, EventSpec, Probed, Refusal, Request, dummy_attr};
 use crate::live::Error;
 use crate::perf::AttrPurpose;
 use crate::rings::{RingKind, ask_for_task_records};
@@ -70,20 +70,46 @@ impl Builder<'_> {
                 self.attrs.groups.push(vec![member]);
                 true
             }
-            Err(Refusal { cause: cause @ Cause::Paranoid { .. }, .. }) => {
-                self.attrs
-                    .remarks
-                    .push(format!("blocked time is measured for each thread, but without stacks: {cause}"));
-                false
-            }
+            // The stacks are then read through /proc.
+            Err(Refusal { cause: Cause::Paranoid { .. }, .. }) => false,
             Err(refusal) => return Err(refusal.into()),
         };
         self.attrs.off_cpu = Some(EventId(self.attrs.events.len() as u32));
         self.attrs.events.push(Event {
             kernel: has_stacks,
-            fields: vec![Field::Span],
+            fields: vec![Field::Span, Field::Reason],
             ..Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured)
         });
+        Ok(())
+    }
+
+    /// Call this after `add_off_cpu`.
+    pub(super) fn add_wakeups(&mut self, catalog: &Catalog) -> Result<(), Error> {
+        let (spec, layout) = catalog.wakeups()?;
+        let mut in_target = self.sampling_attr(&spec, Rate::Period(1))?;
+        in_target.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
+        let probed = self.probe(&[Request { spec: &spec, attr: in_target }])?.remove(0);
+        let source = AttrPurpose::Wakeups { layout, is_machine_wide: false };
+        let member = Member { spec, probed, source, ring: RingKind::SwitchStacks, clock_role: None };
+
+        // That event fires only while one of the target's threads runs. This one sees interrupts and other programs.
+        // It fires for every wake-up on the machine, so it takes no user stack.
+        let mut anywhere = in_target;
+        anywhere.sample_type &= !u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
+        anywhere.set_exclude_callchain_user(1);
+        anywhere.set_inherit(0);
+        anywhere.set_disabled(0);
+        anywhere.set_enable_on_exec(0);
+        let source = AttrPurpose::Wakeups { layout, is_machine_wide: true };
+        self.attrs.groups.push(vec![Member {
+            probed: Probed::on_every_cpu(anywhere),
+            source,
+            ..member.clone()
+        }]);
+        self.attrs.groups.push(vec![member]);
+        if let Some(off_cpu) = self.attrs.events.last_mut() {
+            off_cpu.fields.extend([Field::Waker, Field::WakerStack]);
+        }
         Ok(())
     }
 }

@@ -64,7 +64,8 @@ impl Burst {
         }
         self.time.end = end;
         let is_alike = |sum: &&mut Sample| {
-            (sum.task, sum.stack, sum.flags) == (absence.task, absence.stack, absence.flags)
+            (sum.task, sum.stack, sum.flags, sum.fields)
+                == (absence.task, absence.stack, absence.flags, absence.fields)
         };
         match self.sums.iter_mut().find(is_alike) {
             Some(sum) => sum.period += absence.period,

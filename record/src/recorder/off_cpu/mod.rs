@@ -1,25 +1,35 @@
 //! Time off the CPU, charged to the stack that the thread had when it was switched out.
 //!
-//! Switch records give exact durations. A sample of `context-switches` comes just before each, and gives
-//! the stack, unless its ring was full or this user may not have it. `bursts` turns the absences into samples.
+//! Switch records give exact durations. Where the kernel may be sampled, a sample of `context-switches` comes just
+//! before each record, and gives the stack. Other waits are read through /proc while they last, or get `estimates`.
+//! `thread` follows one thread's absences, and `bursts` merges them into samples.
 //!
 //! While switch records are being lost, any thread may be running, so no time is charged. Afterwards, a thread's state
 //! is known again from its next switch, or from /proc if it is still asleep.
 
 mod bursts;
+mod estimates;
+mod thread;
 
 use foldhash::HashMap;
-use precord_format::{EventId, Sample, SampleFlags, StackEnd, StackId, Tid, Timestamp};
+use precord_format::{SampleFlags, StackId, TaskId, Tid, Timestamp};
 
-use self::bursts::{Burst, Grain};
+use self::bursts::Grain;
+use self::thread::{Accounting, State, TrackedThread};
 use super::segment::Segment;
+use super::settings::BlockedTime;
 use super::tasks::Tasks;
 use crate::kernel::{Switch, Thread};
 use crate::unwind::UserPosition;
 
+pub use self::estimates::Site;
+pub use self::thread::Waker;
+
 /// The least time between two scans of /proc. A scan takes about 10 µs a thread, and losses come when the recorder is
 /// already behind.
 const SCAN_INTERVAL_NS: u64 = 100_000_000;
+/// The longest time that a reading is expected to take to arrive. After that it is asked for again.
+const READING_DELAY_NS: u64 = 100_000_000;
 
 /// The stack with which a thread left the CPU.
 #[derive(Clone, Copy)]
@@ -28,37 +38,25 @@ pub struct SwitchStack {
     pub position: Option<UserPosition>,
 }
 
-#[derive(Clone, Copy)]
-enum State {
-    Running,
-    /// Time before `since` has been charged already.
-    Absent {
-        since: Timestamp,
-        flags: SampleFlags,
-    },
-    /// The thread's switch records may have been lost.
-    Unknown,
+/// The threads whose stacks should be read through /proc.
+#[derive(Default)]
+pub struct WantedReadings {
+    /// They are in a wait that has no stack yet.
+    pub once: Vec<Thread>,
+    /// They have had short waits lately, and should be read at random times.
+    pub sampled: Vec<Thread>,
 }
 
-struct TrackedThread {
-    thread: Thread,
-    state: State,
-    /// The stack with which it last left the CPU.
-    stack: Option<SwitchStack>,
-    burst: Burst,
-}
-
-/// The state that all threads share when their absences become samples.
-struct Accounting {
-    event: EventId,
-    /// The `StackEnd` for a switch that has no stack.
-    without_stack: StackEnd,
-    grain: Grain,
-    is_paused: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flush {
+    /// Leaves out the unfinished waits whose stack or waker is still to come.
+    Routine,
+    Everything,
 }
 
 pub struct OffCpu {
     accounting: Accounting,
+    has_wakers: bool,
     /// The stacks whose switch record is still to come.
     stacks: HashMap<Tid, SwitchStack>,
     threads: HashMap<Tid, TrackedThread>,
@@ -69,40 +67,11 @@ pub struct OffCpu {
     last_scan: Timestamp,
 }
 
-impl Accounting {
-    /// Adds an absent thread's time up to `until` to its burst. During a pause, the time is discarded.
-    fn charge(
-        &mut self,
-        tracked: &mut TrackedThread,
-        until: Timestamp,
-        tasks: &mut Tasks,
-        segment: &mut Segment,
-    ) {
-        let State::Absent { since, flags } = tracked.state else { return };
-        if until <= since {
-            return;
-        }
-        tracked.state = State::Absent { since: until, flags };
-        if !self.is_paused {
-            let absence = Sample {
-                event: self.event,
-                task: tasks.get(tracked.thread, since).state.id(segment),
-                time: since,
-                period: until.0 - since.0,
-                stack: tracked.stack.map_or(StackId::empty(self.without_stack), |known| known.stack),
-                flags,
-                ..Sample::default()
-            };
-            tracked.burst.add(absence, &mut self.grain, |sample| segment.add_sample(sample));
-        }
-    }
-}
-
 impl OffCpu {
-    pub fn new(event: EventId, has_stacks: bool) -> Self {
-        let without_stack = if has_stacks { StackEnd::Dropped } else { StackEnd::Forbidden };
+    pub fn new(BlockedTime { event, has_stacks, has_wakers }: BlockedTime) -> Self {
         Self {
-            accounting: Accounting { event, without_stack, grain: Grain::default(), is_paused: false },
+            accounting: Accounting { event, has_stacks, grain: Grain::default(), is_paused: false },
+            has_wakers,
             stacks: HashMap::default(),
             threads: HashMap::default(),
             lost_until: Timestamp(0),
@@ -113,6 +82,14 @@ impl OffCpu {
 
     pub fn note_stack(&mut self, tid: Tid, stack: SwitchStack) {
         self.stacks.insert(tid, stack);
+    }
+
+    /// Notes the stack of an ordinary sample.
+    pub fn note_sample(&mut self, thread: Thread, stack: StackId) {
+        if !self.accounting.has_stacks {
+            self.threads.entry(thread.tid).or_insert_with(|| TrackedThread::new(thread)).last_sampled =
+                Some(stack);
+        }
     }
 
     pub fn switch(
@@ -129,8 +106,7 @@ impl OffCpu {
             Switch::Preempted => SampleFlags::PREEMPTED,
             Switch::In => {
                 if let Some(tracked) = self.threads.get_mut(&thread.tid).filter(|_| now >= self.lost_until) {
-                    self.accounting.charge(tracked, now, tasks, segment);
-                    tracked.state = State::Running;
+                    tracked.resume(now, &mut self.accounting, tasks, segment);
                 }
                 return;
             }
@@ -140,23 +116,68 @@ impl OffCpu {
         if thread.tid == Tid(0) || thread.tid == Tid(u32::MAX) || tasks.get(thread, now).state.has_exited {
             return;
         }
-        let state = if now < self.lost_until { State::Unknown } else { State::Absent { since: now, flags } };
-        let new = || TrackedThread { thread, state, stack, burst: Burst::default() };
-        let tracked = self.threads.entry(thread.tid).or_insert_with(new);
-        (tracked.thread, tracked.state, tracked.stack) = (thread, state, stack);
+        let tracked = self.threads.entry(thread.tid).or_insert_with(|| TrackedThread::new(thread));
+        tracked.thread = thread;
+        tracked.state = if now < self.lost_until { State::Unknown } else { State::absent_from(now, flags) };
+        tracked.site = stack.map(|known| Site { stack: known.stack, reason: None });
+        tracked.position = stack.and_then(|known| known.position);
+        tracked.next_reading = Timestamp(0);
+    }
+
+    pub fn wanted_readings(&mut self, now: Timestamp) -> WantedReadings {
+        let mut wanted = WantedReadings::default();
+        for tracked in self.threads.values_mut().filter(|tracked| !tracked.is_unreadable) {
+            if tracked.unread_wait().is_some() && tracked.next_reading <= now {
+                tracked.next_reading = Timestamp(now.0 + READING_DELAY_NS);
+                wanted.once.push(tracked.thread);
+            }
+            if now < tracked.sampled_until && !self.accounting.is_paused {
+                wanted.sampled.push(tracked.thread);
+            }
+        }
+        wanted
+    }
+
+    /// Whether the thread has been in one wait from `since` until now, and that wait lacks a stack.
+    pub fn lacks_stack_since(&self, tid: Tid, since: Timestamp) -> bool {
+        self.threads.get(&tid).and_then(TrackedThread::unread_wait).is_some_and(|began| began <= since)
+    }
+
+    /// Gives the thread's present wait its stack.
+    pub fn set_site(&mut self, tid: Tid, site: Site, position: Option<UserPosition>) {
+        if let Some(tracked) = self.threads.get_mut(&tid) {
+            tracked.site = Some(site);
+            tracked.position = position;
+        }
+    }
+
+    pub fn note_unreadable(&mut self, tid: Tid) {
+        if let Some(tracked) = self.threads.get_mut(&tid) {
+            tracked.is_unreadable = true;
+        }
+    }
+
+    /// The task that has woken the thread, if that wake-up has not been charged yet.
+    pub fn waking_task(&self, woken: Tid) -> Option<TaskId> {
+        self.threads.get(&woken)?.waker?.task
+    }
+
+    /// A thread can be woken just before it leaves the CPU, so its wait need not have begun.
+    pub fn set_waker(&mut self, woken: Thread, waker: Waker) {
+        self.threads.entry(woken.tid).or_insert_with(|| TrackedThread::new(woken)).waker = Some(waker);
     }
 
     pub fn exit(&mut self, tid: Tid, segment: &mut Segment) {
         self.stacks.remove(&tid);
         if let Some(mut tracked) = self.threads.remove(&tid) {
-            tracked.burst.close(|sample| segment.add_sample(sample));
+            tracked.write_samples(segment);
         }
     }
 
     /// Switch records from `now` to `until` may be missing.
     pub fn note_loss(&mut self, now: Timestamp, until: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
         for tracked in self.threads.values_mut() {
-            self.accounting.charge(tracked, now, tasks, segment);
+            tracked.charge(now, &mut self.accounting, tasks, segment);
             tracked.state = State::Unknown;
         }
         self.lost_until = self.lost_until.max(until);
@@ -175,42 +196,41 @@ impl OffCpu {
                 continue;
             }
             // It may have woken meanwhile, and be waiting somewhere else.
-            let is_still_there = |known: &SwitchStack| {
-                known.position.is_some() && known.position == locator.blocked_position(tracked.thread)
-            };
-            tracked.stack = tracked.stack.filter(is_still_there);
+            if tracked.position.is_none() || tracked.position != locator.blocked_position(tracked.thread) {
+                tracked.site = None;
+            }
             if let Some(since) = locator.current_time() {
-                tracked.state = State::Absent { since, flags: SampleFlags::WAITING };
+                tracked.state = State::absent_from(since, SampleFlags::WAITING);
             }
         }
     }
 
-    /// Turns all off-CPU time up to `now` into samples, including that of threads that are still off the CPU.
-    pub fn flush(&mut self, now: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
+    /// Turns the off-CPU time up to `now` into samples, including that of threads that are still off the CPU.
+    pub fn flush(&mut self, flush: Flush, now: Timestamp, tasks: &mut Tasks, segment: &mut Segment) {
         self.stacks.retain(|tid, _| tasks.is_living(*tid));
         self.threads.retain(|tid, tracked| {
             // Not every exit has a record.
             let is_living = tasks.is_living(*tid);
-            if is_living {
-                self.accounting.charge(tracked, now, tasks, segment);
+            let awaits_stack = tracked.unread_wait().is_some_and(|began| now.0 < began.0 + READING_DELAY_NS);
+            if is_living && (flush == Flush::Everything || !awaits_stack && !self.has_wakers) {
+                tracked.charge(now, &mut self.accounting, tasks, segment);
             }
-            tracked.burst.close(|sample| segment.add_sample(sample));
+            tracked.write_samples(segment);
             is_living
         });
     }
 
-    /// Call `flush` first.
+    /// Flush everything first.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.accounting.is_paused = is_paused;
     }
 
-    /// Copies the stacks of unfinished waits into the next segment. Call `flush` first.
+    /// Copies the stacks of unfinished waits into the next segment. Flush everything first.
     pub fn copy_wait_stacks_to(&mut self, next: &mut Segment, earlier: &Segment) {
-        for tracked in self.threads.values_mut().filter(|tracked| matches!(tracked.state, State::Running)) {
-            tracked.stack = None;
+        for tracked in self.threads.values_mut() {
+            tracked.move_to_segment(next, earlier);
         }
-        let of_waits = self.threads.values_mut().filter_map(|tracked| tracked.stack.as_mut());
-        for known in self.stacks.values_mut().chain(of_waits) {
+        for known in self.stacks.values_mut() {
             known.stack = next.copy_stack_from(earlier, known.stack);
         }
     }

@@ -294,6 +294,18 @@ impl Tasks {
         self.threads.get(&task.tid).is_some_and(|state| state.task == task)
     }
 
+    pub fn living_thread(&self, tid: Tid) -> Option<Thread> {
+        self.threads
+            .get(&tid)
+            .filter(|state| !state.has_exited)
+            .map(|state| Thread { pid: state.task.pid, tid })
+    }
+
+    /// Whether the thread is living, or has exited within the last second.
+    pub fn knows(&self, thread: Thread) -> bool {
+        self.threads.get(&thread.tid).is_some_and(|state| state.task.pid == thread.pid)
+    }
+
     pub fn is_living(&self, tid: Tid) -> bool {
         self.threads.get(&tid).is_some_and(|state| !state.has_exited)
     }

@@ -24,9 +24,15 @@ pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
         }
         let layout = Layout { room: layout.room.map(|room| room / by_measure.len()), ..layout };
         let whole = layout.whole(tally, &table.measure);
-        TableLines { table, order: *order, whole, has_totals, layout }.add_to(&mut lines);
+        TableLines { table, order: *order, whole, has_totals, has_idle: has_idle_time(tables), layout }
+            .add_to(&mut lines);
     }
     Sheet { columns: columns(tables, has_totals, layout), lines }
+}
+
+fn has_idle_time(tables: &Tables) -> bool {
+    let of_waits = tables.by_measure.iter().filter(|table| table.measure.has_blocked_time());
+    of_waits.flat_map(Table::rows).any(|row| row.idle > 0)
 }
 
 /// The text table has the costs before the keys. CSV and JSON have them after the keys.
@@ -45,6 +51,9 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
         let is_in_heading = first.is_some_and(|table| index < table.heading_keys);
         columns.push(if is_in_heading { Column::for_programs(key.name) } else { key_column(key) });
     }
+    if has_idle_time(tables) {
+        columns.push(Column::for_people("Idle"));
+    }
     columns.extend(["samples", "period", "self_percent", "total_percent"].map(Column::for_programs));
     columns
 }
@@ -55,6 +64,7 @@ struct TableLines<'a> {
     order: Order,
     whole: Weight,
     has_totals: bool,
+    has_idle: bool,
     layout: Layout,
 }
 
@@ -113,6 +123,10 @@ impl TableLines<'_> {
         }
         values.push(measure.name[..].into());
         values.extend(row.values.iter().cloned());
+        if self.has_idle {
+            let share = (100.0 * row.idle as f64 / row.own.period.max(1) as f64).round();
+            values.push(if share == 0.0 { Value::Empty } else { format!("{share}%").into() });
+        }
         values.extend([Value::Count(row.own.samples), Value::Count(row.own.period), own, total]);
         Line::Row(values)
     }

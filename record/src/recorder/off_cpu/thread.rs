@@ -1,0 +1,221 @@
+//! One thread's absences, and how each becomes a sample.
+
+use precord_format::{
+    EventId, Field, Fields, Sample, SampleFlags, StackEnd, StackId, TaskId, Timestamp, UnwindMethod,
+};
+
+use super::bursts::{Burst, Grain};
+use super::estimates::{Estimates, Site};
+use crate::kernel::Thread;
+use crate::recorder::segment::Segment;
+use crate::recorder::tasks::Tasks;
+use crate::unwind::UserPosition;
+
+/// Waits in this range of lengths are sampled. Shorter ones end before a reading could. Longer ones last until the
+/// recorder hears of them, and are then read one by one.
+const SAMPLED_LENGTHS_NS: std::ops::Range<u64> = 30_000..50_000_000;
+/// How long after such a wait the thread is sampled.
+const SAMPLED_FOR_NS: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy)]
+pub enum State {
+    Running,
+    Absent {
+        began: Timestamp,
+        /// Time before this has been charged already.
+        charged_until: Timestamp,
+        flags: SampleFlags,
+    },
+    /// The thread's switch records may have been lost.
+    Unknown,
+}
+
+impl State {
+    pub fn absent_from(began: Timestamp, flags: SampleFlags) -> Self {
+        Self::Absent { began, charged_until: began, flags }
+    }
+}
+
+/// What ended a wait.
+#[derive(Clone, Copy)]
+pub struct Waker {
+    /// `None` for an interrupt.
+    pub task: Option<TaskId>,
+    pub stack: StackId,
+}
+
+/// What all threads share when their absences become samples.
+pub struct Accounting {
+    pub event: EventId,
+    /// Whether the kernel gives a stack at each switch.
+    pub has_stacks: bool,
+    pub grain: Grain,
+    pub is_paused: bool,
+}
+
+pub struct TrackedThread {
+    pub thread: Thread,
+    pub state: State,
+    /// Of the present absence, or else of the last one.
+    pub site: Option<Site>,
+    /// Where the kernel's stack for that absence was taken.
+    pub position: Option<UserPosition>,
+    pub waker: Option<Waker>,
+    /// The stack of its latest sample. A preempted thread cannot be read, so this stands in for its stack.
+    pub last_sampled: Option<StackId>,
+    /// ptrace's rules forbid reading its stack.
+    pub is_unreadable: bool,
+    /// Its present wait is not read again before this.
+    pub next_reading: Timestamp,
+    /// Until this, it is read at random times.
+    pub sampled_until: Timestamp,
+    estimates: Estimates,
+    burst: Burst,
+}
+
+impl TrackedThread {
+    pub fn new(thread: Thread) -> Self {
+        Self {
+            thread,
+            state: State::Running,
+            site: None,
+            position: None,
+            waker: None,
+            last_sampled: None,
+            is_unreadable: false,
+            next_reading: Timestamp(0),
+            sampled_until: Timestamp(0),
+            estimates: Estimates::default(),
+            burst: Burst::default(),
+        }
+    }
+
+    /// When its present wait began, if that wait has no stack yet.
+    pub fn unread_wait(&self) -> Option<Timestamp> {
+        match self.state {
+            State::Absent { began, flags: SampleFlags::WAITING, .. } if self.site.is_none() => Some(began),
+            _ => None,
+        }
+    }
+
+    /// The thread has got a CPU again.
+    pub fn resume(
+        &mut self,
+        now: Timestamp,
+        accounting: &mut Accounting,
+        tasks: &mut Tasks,
+        segment: &mut Segment,
+    ) {
+        if let State::Absent { began, flags: SampleFlags::WAITING, .. } = self.state
+            && !accounting.has_stacks
+        {
+            let length_ns = now.0.saturating_sub(began.0);
+            if SAMPLED_LENGTHS_NS.contains(&length_ns) {
+                self.sampled_until = Timestamp(now.0 + SAMPLED_FOR_NS);
+            }
+            if let Some(site) = self.site {
+                self.estimates
+                    .add_example(length_ns, Site { stack: as_estimate(site.stack, segment), ..site });
+            }
+        }
+        let mut fields = Fields::default();
+        if let (Some(waker), State::Absent { flags: SampleFlags::WAITING, .. }) = (self.waker, self.state) {
+            fields = fields.with_waker(waker.task, waker.stack);
+            self.waker = None;
+        }
+        self.charge_with(fields, now, accounting, tasks, segment);
+        self.state = State::Running;
+    }
+
+    /// Makes a sample of the thread's absence up to `until`. During a pause, the time is discarded.
+    pub fn charge(
+        &mut self,
+        until: Timestamp,
+        accounting: &mut Accounting,
+        tasks: &mut Tasks,
+        segment: &mut Segment,
+    ) {
+        self.charge_with(Fields::default(), until, accounting, tasks, segment);
+    }
+
+    fn charge_with(
+        &mut self,
+        fields: Fields,
+        until: Timestamp,
+        accounting: &mut Accounting,
+        tasks: &mut Tasks,
+        segment: &mut Segment,
+    ) {
+        let State::Absent { began, charged_until: since, flags } = self.state else { return };
+        if until <= since {
+            return;
+        }
+        self.state = State::Absent { began, charged_until: until, flags };
+        if accounting.is_paused {
+            return;
+        }
+        let absence = Sample {
+            event: accounting.event,
+            task: tasks.get(self.thread, since).state.id(segment),
+            time: since,
+            period: until.0 - since.0,
+            stack: StackId::empty(self.why_no_stack(accounting)),
+            flags,
+            fields,
+            cpu: None,
+        };
+        let site = if self.site.is_some() || accounting.has_stacks {
+            self.site
+        } else if flags == SampleFlags::PREEMPTED {
+            self.last_sampled.map(|stack| Site { stack: as_estimate(stack, segment), reason: None })
+        } else {
+            let length_ns = until.0 - began.0;
+            let site = self.estimates.site_for(length_ns);
+            if site.is_none() && SAMPLED_LENGTHS_NS.contains(&length_ns) && self.estimates.hold(absence) {
+                return;
+            }
+            site
+        };
+        self.burst.add(at_site(absence, site), &mut accounting.grain, |sample| segment.add_sample(sample));
+    }
+
+    fn why_no_stack(&self, accounting: &Accounting) -> StackEnd {
+        if accounting.has_stacks {
+            StackEnd::Dropped
+        } else if self.is_unreadable {
+            StackEnd::Forbidden
+        } else {
+            StackEnd::NotCaught
+        }
+    }
+
+    /// Adds to the segment all the time that has been charged.
+    pub fn write_samples(&mut self, segment: &mut Segment) {
+        self.burst.close(|sample| segment.add_sample(sample));
+        for wait in self.estimates.take_held() {
+            segment.add_sample(at_site(wait, self.estimates.site_for(wait.period)));
+        }
+    }
+
+    /// Stacks have other ids in the next segment. Call `write_samples` first.
+    pub fn move_to_segment(&mut self, next: &mut Segment, earlier: &Segment) {
+        let site = self.site.filter(|_| !matches!(self.state, State::Running));
+        self.site = site.map(|site| Site { stack: next.copy_stack_from(earlier, site.stack), ..site });
+        self.estimates = Estimates::default();
+        self.last_sampled = None;
+        self.waker = None;
+    }
+}
+
+fn as_estimate(stack: StackId, segment: &mut Segment) -> StackId {
+    segment.with_innermost_method(stack, UnwindMethod::Estimated)
+}
+
+fn at_site(absence: Sample, site: Option<Site>) -> Sample {
+    let Some(Site { stack, reason }) = site else { return absence };
+    Sample {
+        stack,
+        fields: absence.fields.with(Field::Reason, reason.map_or(0, |reason| reason as u64)),
+        ..absence
+    }
+}

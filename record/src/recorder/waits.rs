@@ -1,0 +1,141 @@
+//! The recorder's methods for blocked time: switches, the stacks of waits, and what ended them.
+
+use precord_format::{CallGraph, Remark, StackId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
+
+use super::off_cpu::{Flush, Site, SwitchStack, Waker};
+use super::resolver::StackUse;
+use super::{Interrupt, KernelStack, Recorder, StackInput, UserStack, WantedReadings};
+use crate::kernel::{BlockedThread, Switch, Thread};
+use crate::unwind::{Architecture, UserPosition};
+
+/// A thread has made another thread runnable, or an interrupt has.
+pub struct Wakeup<'a> {
+    pub woken: Tid,
+    /// `None` for an interrupt.
+    pub waker: Option<Thread>,
+    pub time: Timestamp,
+    pub stack: Interrupt<'a>,
+    /// It has no user stack. If the waker is sampled, the same wake-up also comes with one.
+    pub is_machine_wide: bool,
+}
+
+impl Recorder {
+    pub fn switch(&mut self, thread: Thread, switch: Switch, time: Timestamp) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.switch(thread, switch, time, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    pub fn note_lost_switches(&mut self, from: Timestamp, until: Timestamp) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_loss(from, until, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    /// No blocked time is charged during a pause.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.flush_off_cpu(Flush::Everything);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.set_paused(is_paused);
+        }
+    }
+
+    pub(super) fn flush_off_cpu(&mut self, flush: Flush) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.flush(flush, self.now, &mut self.tasks, &mut self.segment);
+        }
+    }
+
+    /// The stack with which a thread is about to leave the CPU.
+    pub fn note_stack_of_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) {
+        let stack = self.unwind_wait(thread, time, interrupt);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_stack(thread.tid, stack);
+        }
+    }
+
+    fn unwind_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> SwitchStack {
+        let stack = self.resolve(thread, time, &StackInput::Interrupt(interrupt), StackUse::Wait).stack;
+        let architecture = Architecture::of(self.settings.run.arch);
+        let position = architecture.zip(interrupt.snapshot());
+        SwitchStack {
+            stack,
+            position: position.and_then(|(architecture, user)| UserPosition::sampled(architecture, user)),
+        }
+    }
+
+    pub fn wanted_readings(&mut self) -> WantedReadings {
+        self.off_cpu.as_mut().map(|off_cpu| off_cpu.wanted_readings(self.now)).unwrap_or_default()
+    }
+
+    /// A reading through /proc that ended at `time`. It is dropped unless the thread was in one wait throughout.
+    pub fn note_blocked_thread(&mut self, thread: Thread, time: Timestamp, blocked: &BlockedThread) {
+        if !self
+            .off_cpu
+            .as_ref()
+            .is_some_and(|off_cpu| off_cpu.lacks_stack_since(thread.tid, blocked.read_from))
+        {
+            return;
+        }
+        let has_stacks = self.settings.run.call_graph != CallGraph::None;
+        let user = if has_stacks { UserStack::Snapshot(&blocked.user) } else { UserStack::Missing };
+        let interrupt =
+            Interrupt { address: blocked.address, is_precise: false, kernel: KernelStack::NotInKernel, user };
+        let SwitchStack { stack, position } = self.unwind_wait(thread, time, interrupt);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.set_site(thread.tid, Site { stack, reason: blocked.reason }, position);
+        }
+    }
+
+    /// `why` says which rule forbids reading the thread's stack. It is told once.
+    pub fn note_unreadable_thread(&mut self, thread: Thread, why: &'static str) {
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.note_unreadable(thread.tid);
+        }
+        if self.told_why_unreadable.replace(why) != Some(why) {
+            let text = format!("The waits of process {} cannot be read: {why}", thread.pid.0);
+            self.remark(Remark { is_doubt: true, text });
+        }
+    }
+
+    pub fn note_wakeup(&mut self, Wakeup { woken, waker, time, stack, is_machine_wide }: Wakeup) {
+        let Some(woken) = self.tasks.living_thread(woken) else { return };
+        let waker = match waker {
+            Some(waker) if self.tasks.knows(waker) => {
+                let resolved = self.resolve(waker, time, &StackInput::Interrupt(stack), StackUse::Wait);
+                Waker { task: Some(resolved.task), stack: resolved.stack }
+            }
+            // The mappings of a process outside the target are unknown, so only the kernel's frames are kept.
+            outsider => Waker {
+                task: outsider.map(|outsider| self.add_outsider(outsider)),
+                stack: self.kernel_stack(woken, time, stack),
+            },
+        };
+        if let Some(off_cpu) = &mut self.off_cpu {
+            let has_better =
+                is_machine_wide && waker.task.is_some() && off_cpu.waking_task(woken.tid) == waker.task;
+            if !has_better {
+                off_cpu.set_waker(woken, waker);
+            }
+        }
+    }
+
+    /// The kernel's addresses are the same for every `thread`.
+    fn kernel_stack(&mut self, thread: Thread, time: Timestamp, stack: Interrupt) -> StackId {
+        let input = StackInput::Interrupt(Interrupt { user: UserStack::Missing, ..stack });
+        self.resolve(thread, time, &input, StackUse::Wait).stack
+    }
+
+    /// The id of a thread outside the target, which the recording has only as a waker.
+    fn add_outsider(&mut self, thread: Thread) -> TaskId {
+        if let Some(id) = self.segment.outsiders.get(&thread) {
+            return *id;
+        }
+        let start = self.settings.run.start;
+        let id = self.segment.add_task(Task { pid: thread.pid, tid: thread.tid, start });
+        let name = self.tasks.binaries.locator.current_name(thread).unwrap_or_default();
+        self.segment.add_change(id, start, TaskChangeKind::Outsider, name);
+        self.segment.outsiders.insert(thread, id);
+        id
+    }
+}

@@ -1,0 +1,125 @@
+//! What each stack means if a thread waited in it: where the wait is charged, its reason, and whether it is idle.
+
+use foldhash::HashMap;
+use precord_format::{EventKind, Field, Sample, SampleFlags, StackId, WaitReason};
+
+use super::wait_functions::{self, Meaning};
+use super::{Address, AddressId, FunctionId, Node, Profile};
+
+#[derive(Default)]
+pub(super) struct Waits {
+    /// By stack. Empty if the profile has no blocked time.
+    by_stack: Vec<Wait>,
+    /// For a frame whose innermost inlined functions are plumbing: a frame without them. The key is the frame, and the
+    /// range of locations that is kept.
+    shortened: HashMap<(Node, u32, u32), StackId>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Wait {
+    /// The stack up to the innermost function that is not plumbing. `None` if it has no such function.
+    site: Option<StackId>,
+    kernel_reason: Option<WaitReason>,
+    library_reason: Option<WaitReason>,
+    has_idle_function: bool,
+    takes_lock: bool,
+}
+
+impl Wait {
+    fn reason(&self) -> WaitReason {
+        self.kernel_reason.or(self.library_reason).unwrap_or(WaitReason::Other)
+    }
+}
+
+impl Profile {
+    fn wait_in(&self, stack: StackId) -> Wait {
+        self.waits.by_stack.get(stack.0 as usize).copied().unwrap_or_default()
+    }
+
+    /// The part of a stack that a wait is charged to. It ends at the first function that tells one wait from another,
+    /// such as `Mutex::lock_contended`, and not in `syscall` or the kernel's scheduler.
+    pub fn wait_site(&self, stack: StackId) -> StackId {
+        self.wait_in(stack).site.unwrap_or(stack)
+    }
+
+    /// `None` if the sample is not of blocked time.
+    pub fn wait_reason(&self, sample: &Sample) -> Option<WaitReason> {
+        if sample.flags.contains(SampleFlags::PREEMPTED) {
+            return Some(WaitReason::Preempted);
+        }
+        let recorded = sample.fields.get(Field::Reason).map(WaitReason::from_code);
+        sample
+            .flags
+            .contains(SampleFlags::WAITING)
+            .then(|| recorded.unwrap_or(self.wait_in(sample.stack).reason()))
+    }
+
+    /// Whether a thread that waits in this stack has nothing to do, as in a pool or an event loop.
+    pub fn is_idle_wait(&self, stack: StackId) -> bool {
+        let wait = self.wait_in(stack);
+        !wait.takes_lock
+            && (wait.has_idle_function || matches!(wait.reason(), WaitReason::Poll | WaitReason::Child))
+    }
+
+    pub(super) fn classify_waits(&mut self) {
+        if !self.events.iter().any(|event| event.kind == EventKind::BlockedTime) {
+            return;
+        }
+        let meanings: Vec<_> =
+            (0..self.functions.len() as u32).map(|id| self.meaning_of(FunctionId(id))).collect();
+        self.waits.by_stack = vec![Wait::default(); StackId::FIRST_NODE.0 as usize];
+        // The loop also reaches the nodes that it adds.
+        while let Some(&node) = self.nodes.get(self.waits.by_stack.len()) {
+            let stack = StackId(self.waits.by_stack.len() as u32);
+            let is_kernel = self.module_at(node.address).kind.is_kernel();
+            let mut wait = self.waits.by_stack[node.parent.0 as usize];
+            let mut meaningful_locations = 0;
+            for (count, at) in (1..).zip(self[node.address].locations()) {
+                let meaning = meanings[self[at].function.0 as usize];
+                if is_kernel {
+                    wait.kernel_reason = wait.kernel_reason.or(meaning.reason);
+                } else if meaning.is_plumbing {
+                    wait.library_reason = meaning.reason.or(wait.library_reason);
+                } else {
+                    wait.library_reason = meaning.reason;
+                    meaningful_locations = count;
+                }
+                wait.has_idle_function |= meaning.is_idle;
+                wait.takes_lock |= meaning.takes_lock;
+            }
+            if meaningful_locations as usize == self[node.address].locations().len() {
+                wait.site = Some(stack);
+            } else if meaningful_locations > 0 {
+                wait.site = Some(self.shortened(node, meaningful_locations));
+            }
+            self.waits.by_stack.push(wait);
+        }
+    }
+
+    fn meaning_of(&self, id: FunctionId) -> Meaning {
+        let function = &self[id];
+        let name = &self[function.name];
+        if self[function.binary].module.kind.is_kernel() {
+            return wait_functions::in_kernel(name);
+        }
+        // A stripped C library names only the functions that it exports.
+        let is_inside_libc = !function.is_named && name.starts_with("libc.so");
+        if is_inside_libc {
+            Meaning { is_plumbing: true, ..Meaning::default() }
+        } else {
+            wait_functions::in_program(name)
+        }
+    }
+
+    /// The stack `node`, with only the outermost `count` of the functions at its address.
+    fn shortened(&mut self, node: Node, count: u32) -> StackId {
+        let start = self[node.address].locations.start;
+        *self.waits.shortened.entry((node, start, count)).or_insert_with(|| {
+            let address =
+                Address { locations: start..start + count, ..self.addresses[node.address.0 as usize] };
+            self.addresses.push(address);
+            self.nodes.push(Node { address: AddressId(self.addresses.len() as u32 - 1), ..node });
+            StackId(self.nodes.len() as u32 - 1)
+        })
+    }
+}
