@@ -1,6 +1,6 @@
 use crate::{
-    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Marker, Module, Names, Remark, Run, Sample,
-    StackNode, Task, TaskChange, Totals,
+    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Marker, Module, Names, ProcessFacts, Remark, Run,
+    Sample, StackNode, Task, TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
@@ -34,6 +34,7 @@ pub enum Chunk {
     /// For each event, the sum of the periods of all samples, including those of dropped segments.
     SampledTotals(Vec<u64>),
     Markers(Vec<Marker>),
+    Processes(Vec<ProcessFacts>),
 }
 
 codes! {
@@ -57,6 +58,7 @@ codes! {
         CounterTimes = 18,
         SampledTotals = 19,
         Markers = 20,
+        Processes = 21,
     }
 }
 
@@ -74,6 +76,7 @@ impl ChunkKind {
                 | Self::CounterTimes
                 | Self::SampledTotals
                 | Self::Markers
+                | Self::Processes
         )
     }
 }
@@ -100,6 +103,7 @@ impl Chunk {
             Self::CounterTimes(_) => ChunkKind::CounterTimes,
             Self::SampledTotals(_) => ChunkKind::SampledTotals,
             Self::Markers(_) => ChunkKind::Markers,
+            Self::Processes(_) => ChunkKind::Processes,
         }
     }
 }

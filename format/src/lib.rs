@@ -1,6 +1,6 @@
 //! The recording file: what it holds, and how that becomes bytes. `docs/format.md` is the specification.
 //!
-//! What it holds: `ids`, `run` (command and machine), `event`, `task`, `code` (modules and frames), `stack`,
+//! What it holds: `ids`, `run` (command and machine), `event`, `task`, `process`, `code` (modules and frames), `stack`,
 //! `sample` with its optional `field`s, `names`, `marker`, and `outcome` (losses and totals).
 //!
 //! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload` and `columns`
@@ -25,6 +25,7 @@ mod marker;
 mod names;
 mod outcome;
 mod payload;
+mod process;
 mod reader;
 mod run;
 mod sample;
@@ -45,6 +46,7 @@ pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, T
 pub use marker::Marker;
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};
 pub use outcome::{CounterTime, CpuTime, EventTotal, Exit, Loss, LossKind, Remark, Totals};
+pub use process::ProcessFacts;
 pub use reader::{Decoder, Item, Packed, Reader};
 pub use run::{Arch, CallGraph, Run};
 pub use sample::{Sample, SampleFlags};

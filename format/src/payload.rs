@@ -122,6 +122,7 @@ pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
         Chunk::CounterTimes(times) => out.rows(times),
         Chunk::SampledTotals(sums) => out.record(sums),
         Chunk::Markers(markers) => out.rows(markers),
+        Chunk::Processes(facts) => out.rows(facts),
         Chunk::Code(code) => out.record(code),
         Chunk::Excerpt(excerpt) => out.record(excerpt),
     }
@@ -152,6 +153,7 @@ pub fn decode(kind: ChunkKind, has_sized_rows: bool, bytes: &[u8]) -> Result<Chu
         ChunkKind::CounterTimes => Chunk::CounterTimes(input.rows(has_sized_rows)?),
         ChunkKind::SampledTotals => Chunk::SampledTotals(input.record()?),
         ChunkKind::Markers => Chunk::Markers(input.rows(has_sized_rows)?),
+        ChunkKind::Processes => Chunk::Processes(input.rows(has_sized_rows)?),
         ChunkKind::Code => Chunk::Code(input.record()?),
         ChunkKind::Excerpt => Chunk::Excerpt(input.record()?),
         ChunkKind::Other => return Err(Error::malformed("its kind is unknown")),

@@ -24,6 +24,7 @@ Examples:
   preport --flamegraph flame.svg    a flame graph, for a browser
   preport callers parse             who calls a function, and what it calls
   preport annotate parse            its source lines
+  preport processes                 who started whom, and what a build waited for
   preport diff old.data new.data    what got slower
   preport tui                       explore it in the terminal
   preport info                      what was recorded, and what is missing";

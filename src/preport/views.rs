@@ -31,6 +31,8 @@ pub enum View {
         #[arg(long, alias = "by-name")]
         merge: bool,
     },
+    /// The tree of processes: their commands, times and exit statuses, and the chain that decided when the whole ended
+    Processes(Files),
     /// Each thread's activity over time, to find a stretch for --time
     Timeline {
         #[command(flatten)]
@@ -62,6 +64,7 @@ impl View {
     fn files(&self) -> &[PathBuf] {
         match self {
             Self::Info(files)
+            | Self::Processes(files)
             | Self::Threads { files, .. }
             | Self::Timeline { files, .. }
             | Self::Tui(files) => &files.files,
@@ -105,6 +108,7 @@ pub fn run(options: &Options) -> Result<()> {
     match &options.view {
         Some(View::Info(_)) => request.info(),
         Some(View::Threads { merge, .. }) => request.threads(*merge),
+        Some(View::Processes(_)) => request.processes(),
         Some(View::Callers(function)) => request.callers(&function.name),
         Some(View::Annotate { function, asm }) => request.annotate(&function.name, *asm),
         _ => request.without_subcommand(),
@@ -174,6 +178,10 @@ impl Request<'_> {
 
     fn threads(&self, is_merged: bool) -> Result<()> {
         self.emit(&self.query.threads(self.profile, is_merged)?, sheets::threads::sheet)
+    }
+
+    fn processes(&self) -> Result<()> {
+        self.emit(&self.query.processes(self.profile)?, sheets::processes::sheet)
     }
 
     fn callers(&self, function: &str) -> Result<()> {

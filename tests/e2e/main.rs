@@ -40,6 +40,7 @@ mod observations;
 mod page;
 mod perf_data;
 mod perf_habits;
+mod process_tree;
 mod processors;
 mod recordings;
 mod shares;

@@ -147,7 +147,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
             None => CallGraph::None,
         },
         stack_bytes: stack_bytes.unwrap_or(0),
-        properties: Vec::new(),
+        properties: header.cpu_model.iter().map(|model| ("processor".into(), model.clone())).collect(),
     };
     let reads_per_thread =
         header.attrs.iter().any(|attr| attr.samples(abi::PERF_SAMPLE_READ) && attr.is(INHERIT));

@@ -13,6 +13,7 @@ const OS_RELEASE: u64 = 4;
 const VERSION: u64 = 5;
 const ARCH: u64 = 6;
 const CPU_COUNT: u64 = 7;
+const CPU_MODEL: u64 = 8;
 const COMMAND_LINE: u64 = 11;
 const EVENT_NAMES: u64 = 12;
 const DIRECTORY: u64 = 24;
@@ -43,6 +44,7 @@ pub struct Header {
     pub version: String,
     pub arch: String,
     pub cpus: u32,
+    pub cpu_model: Option<String>,
     pub command: Vec<Vec<u8>>,
     /// One moment, as (nanoseconds since 1970, the recording's clock).
     pub clock: Option<(u64, u64)>,
@@ -98,7 +100,7 @@ impl Header {
     }
 
     pub fn uses_feature(feature: u64) -> bool {
-        matches!(feature, BUILD_IDS..=CPU_COUNT | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
+        matches!(feature, BUILD_IDS..=CPU_MODEL | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
     }
 
     /// A feature is perf's word for a section that describes the recording. A damaged one is left out.
@@ -111,6 +113,7 @@ impl Header {
             VERSION => self.version = one_string,
             ARCH => self.arch = one_string,
             CPU_COUNT => self.cpus = bytes.u32().unwrap_or(0),
+            CPU_MODEL => self.cpu_model = Some(one_string),
             COMMAND_LINE => {
                 let words = bytes.u32().unwrap_or(0).min(1000);
                 self.command = (0..words)

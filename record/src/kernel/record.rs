@@ -1,6 +1,6 @@
 //! A parsed record, independent of its event's layout.
 
-use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp, WaitReason};
+use precord_format::{BuildId, LossKind, Pid, ProcessFacts, Tid, Timestamp, WaitReason};
 
 use super::Reading;
 
@@ -46,6 +46,7 @@ impl Record {
                 size_of::<RawSample>() + 8 * sample.call_chain.len() + user
             }
             Body::Map(map) => size_of::<Map>() + map.path.len(),
+            Body::Process(facts) => facts.size_in_memory(),
             Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
                 return 0;
             }
@@ -70,6 +71,8 @@ pub enum Body {
         parent: Thread,
     },
     Exit,
+    /// What we have learnt about a process by asking the kernel.
+    Process(Box<ProcessFacts>),
     Switch(Switch),
     /// What /proc showed of a blocked thread. The record's time is when the reading ended.
     Blocked(Box<BlockedThread>),

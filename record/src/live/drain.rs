@@ -10,6 +10,7 @@ use precord_format::{LossKind, Timestamp};
 
 use super::cpu_avoidance::CpuAvoidance;
 use super::open::Events;
+use super::processes::ProcessWatcher;
 use super::worker_pool::WorkerPool;
 use crate::kernel::{Body, Record, Thread};
 use crate::rings::{self, CpuRing, DrainThread, RingKind};
@@ -56,6 +57,7 @@ struct Drain {
     events: Arc<Events>,
     shared: Arc<Shared>,
     workers: WorkerPool,
+    processes: ProcessWatcher,
     cpu_avoidance: CpuAvoidance,
 }
 
@@ -64,6 +66,7 @@ pub fn spawn(
     events: Arc<Events>,
     shared: Arc<Shared>,
     workers: WorkerPool,
+    processes: ProcessWatcher,
 ) -> io::Result<DrainThread> {
     let contents_of = |ring: &CpuRing| {
         let carries =
@@ -73,7 +76,7 @@ pub fn spawn(
     let contents = rings.iter().map(contents_of).collect();
     let owners = rings.iter().map(|cpu| cpu.ring.owner.clone()).collect();
     let mut drain =
-        Drain { rings, contents, events, shared, workers, cpu_avoidance: CpuAvoidance::default() };
+        Drain { rings, contents, events, shared, workers, processes, cpu_avoidance: CpuAvoidance::default() };
     DrainThread::spawn(owners, BUSY_INTERVAL, move |is_last| drain.run_round(is_last))
 }
 
@@ -87,6 +90,7 @@ impl Drain {
             let drained = ring.ring.drain(&self.events.parser, begun, |record| queue.offer(record));
             queue.mark_gaps(contents, drained);
         }
+        self.processes.note_round(&round);
         let interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
         if let Some(mut clock) = self.events.clock() {
             let dropped_bytes = clock.handle_round(&mut round, &self.rings);
@@ -94,6 +98,7 @@ impl Drain {
         }
         self.cpu_avoidance.move_off_busy_cpu(begun, &round);
         if is_last {
+            self.processes.finish();
             let may_have_lost = self.rings.iter().any(|cpu| cpu.ring.may_have_unreported_losses());
             self.shared.has_unreported_overflow.store(may_have_lost, Ordering::Release);
         }

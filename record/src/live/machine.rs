@@ -36,20 +36,19 @@ pub fn describe(command: &[Vec<u8>]) -> Run {
         start_unix: 0,
         call_graph: CallGraph::None,
         stack_bytes: 0,
-        properties: Vec::new(),
+        properties: Vec::from_iter(procfs::cpu_model().map(|model| ("processor".into(), model))),
     }
 }
 
 pub fn describe_sampling(options: &Options, target: &Target, ring_bytes: usize) -> Run {
+    let mut run = describe(&options.command);
+    run.properties.push(("ring".into(), format!("{} KiB a CPU", ring_bytes >> 10)));
+    run.properties.push(("perf_event_paranoid".into(), setting("perf_event_paranoid")));
     Run {
         target: target.describe(),
         call_graph: options.call_graph,
         stack_bytes: if options.call_graph == CallGraph::Dwarf { options.stack_bytes } else { 0 },
-        properties: vec![
-            ("ring".into(), format!("{} KiB a CPU", ring_bytes >> 10)),
-            ("perf_event_paranoid".into(), setting("perf_event_paranoid")),
-        ],
-        ..describe(&options.command)
+        ..run
     }
 }
 

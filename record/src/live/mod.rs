@@ -6,6 +6,7 @@
 //! - A `session` runs the threads, or fails with an `error`.
 //! - `drain` empties the rings, lets the `clock` drop or reweight samples to remove bias, and hands the records to the
 //!   `worker_pool`.
+//! - `processes` reads the command lines and exit statuses that the records lack.
 //! - Each `worker` unwinds and records its share. It finds binaries through `locate`, and writes to the `output`.
 //!   With `--off-cpu`, it has `waits` read the stacks of blocked threads.
 //!
@@ -22,6 +23,7 @@ pub(crate) mod machine;
 mod open;
 mod options;
 mod output;
+mod processes;
 mod ring_sizes;
 mod session;
 mod snapshot;

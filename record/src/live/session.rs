@@ -10,6 +10,7 @@ use precord_format::{CpuTime, Exit, Totals};
 
 use super::drain::{self, Shared};
 use super::open::Events;
+use super::processes::ProcessWatcher;
 use super::ring_sizes::RingSizes;
 use super::worker::{self, Counters, Setup, join};
 use super::worker_pool::{self, Message, WorkerPool};
@@ -112,6 +113,7 @@ impl Prepared {
         let shared = Arc::new(Shared { kernel_counts_losses, queue_limit, ..Shared::default() });
         let counters = Arc::<Counters>::default();
         let (workers, inboxes) = WorkerPool::new(unwind_threads);
+        let processes = ProcessWatcher::spawn(&existing, &plan.run, workers.clone(), shared.clone())?;
         let (ready, worker_state) = mpsc::channel::<()>();
         let setup = Setup {
             plan,
@@ -126,7 +128,7 @@ impl Prepared {
         let worker =
             worker::spawn(move || worker::run_first_worker(setup, writer, inboxes, || _ = ready.send(())))?;
 
-        let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone())?;
+        let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone(), processes)?;
         if worker_state.recv().is_err() {
             return Err(join(worker).err().unwrap_or(Error::DidNotStart));
         }

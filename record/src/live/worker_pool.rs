@@ -53,6 +53,11 @@ impl WorkerPool {
         }
     }
 
+    /// For a record that only one worker should write.
+    pub fn send_to_first(&self, record: Record) {
+        let _ = self.0[0].send(Message::Extra(record));
+    }
+
     /// Gives each worker its part of a round. Returns false if one of them has failed.
     pub fn distribute(&self, begun: Timestamp, round: Vec<Record>, queued_bytes: &AtomicUsize) -> bool {
         if let [only] = &self.0[..] {

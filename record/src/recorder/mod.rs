@@ -42,8 +42,8 @@ use std::time::Duration;
 
 use precord_elf::NameRequest;
 use precord_format::{
-    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Remark, Run, Sample, SegmentId, Table, Task, Tid,
-    Timestamp, Totals, limits,
+    Chunk, Error, EventId, Loss, LossKind, ModuleKind, ProcessFacts, Remark, Run, Sample, SegmentId, Table,
+    Task, Tid, Timestamp, Totals, limits,
 };
 
 use self::binaries::Binaries;
@@ -97,7 +97,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(settings: Settings, locator: Box<dyn Locator>, writer: ChunkWriter) -> Result<Self, Error> {
-        let recorder = Self {
+        let mut recorder = Self {
             tasks: Tasks::new(Binaries::new(locator, settings.share), settings.share),
             resolver: Resolver::new(settings.run.arch),
             off_cpu: settings.blocked_time.map(OffCpu::new),
@@ -112,6 +112,9 @@ impl Recorder {
             lost_samples: 0,
             settings,
         };
+        if recorder.settings.keep_last.is_some() {
+            recorder.tasks.process_log.repeat_in_each_segment();
+        }
         recorder.write_heading()?;
         Ok(recorder)
     }
@@ -204,6 +207,10 @@ impl Recorder {
         self.tasks.exit(thread, time, &mut self.segment);
     }
 
+    pub fn note_process(&mut self, facts: ProcessFacts) {
+        self.tasks.note_process(facts);
+    }
+
     pub fn note_lost_task_records(&mut self) {
         self.tasks.note_lost_task_records();
     }
@@ -221,7 +228,9 @@ impl Recorder {
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
         if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_rows() >= self.flush_threshold() {
+        } else if self.segment.unwritten_rows().max(self.tasks.process_log.unwritten_rows())
+            >= self.flush_threshold()
+        {
             self.flush()
         } else {
             Ok(())
@@ -311,6 +320,7 @@ impl Recorder {
         self.write_markers()?;
         self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
         self.writer.write(self.segment.id, self.segment.take_chunks())?;
+        self.writer.write(self.segment.id, self.tasks.process_log.take_chunks())?;
         if self.settings.names_at_each_flush {
             let requests = self.segment.take_name_requests();
             self.name(requests)?;
@@ -344,6 +354,7 @@ impl Recorder {
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.copy_wait_stacks_to(&mut next, &self.segment);
         }
+        self.tasks.repeat_processes_in(&mut next);
         self.segment = next;
         self.write_heading()
     }

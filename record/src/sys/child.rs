@@ -152,6 +152,15 @@ pub struct Ended {
     pub peak_resident_bytes: u64,
 }
 
+/// From a status in the form that `wait` gives.
+pub fn exit_of(status: i32) -> Exit {
+    if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status) as u8)
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status) as u8)
+    }
+}
+
 pub struct Child {
     pid: Pid,
     ended: Option<Ended>,
@@ -173,11 +182,7 @@ impl Child {
         let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
         // SAFETY: both pointers are to live values of the right types.
         if check(unsafe { libc::wait4(self.pid.0 as i32, &mut status, libc::WNOHANG, &mut usage) })? != 0 {
-            let exit = if libc::WIFSIGNALED(status) {
-                Exit::Signal(libc::WTERMSIG(status) as u8)
-            } else {
-                Exit::Code(libc::WEXITSTATUS(status) as u8)
-            };
+            let exit = exit_of(status);
             let ns = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
             let cpu_time = CpuTime { user_ns: ns(usage.ru_utime), kernel_ns: ns(usage.ru_stime) };
             self.ended = Some(Ended {

@@ -4,6 +4,7 @@
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
 //! - `memory` reads that of another process.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
+//! - A `pidfd` gives the exit status of another's child.
 //! - `libpfm` loads the library that knows the vendors' names for events.
 
 #![allow(unsafe_code)]
@@ -14,6 +15,7 @@ pub mod child;
 pub mod event_fd;
 pub mod libpfm;
 pub mod memory;
+pub mod pidfd;
 pub mod poll;
 pub mod ring;
 pub mod signals;

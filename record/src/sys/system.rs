@@ -29,6 +29,11 @@ static CLOCK_OFFSET: LazyLock<i64> = LazyLock::new(|| {
     field(1).unwrap_or(0) * 1_000_000_000 + field(2).unwrap_or(0)
 });
 
+pub fn nanoseconds_since_boot() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 pub fn effective_user() -> u32 {
     rustix::process::geteuid().as_raw()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -13,6 +14,20 @@ use crate::sys::system::{nanoseconds_per_tick, page_size};
 
 pub fn kernel_setting<T: FromStr>(name: &str) -> Option<T> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// The first CPU's name. On Arm, the kernel gives only the numbers of its maker and design.
+pub fn cpu_model() -> Option<String> {
+    // Reading on to the other CPUs would be slow on a large machine.
+    let lines = BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
+    let first: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let field = |name: &str| {
+        first.iter().find_map(|line| Some(line.strip_prefix(name)?.trim_start().strip_prefix(':')?.trim()))
+    };
+    if let Some((maker, part)) = field("CPU implementer").zip(field("CPU part")) {
+        return Some(format!("implementer {maker}, part {part}"));
+    }
+    Some(format!("{} (family {}, model {})", field("model name")?, field("cpu family")?, field("model")?))
 }
 
 pub fn status_field(task: impl Display, field: &str) -> Option<String> {
@@ -75,6 +90,7 @@ const CHILDRENS_KERNEL_TICKS: usize = 17;
 const START_TICKS: usize = 22;
 const RESIDENT_PAGES: usize = 24;
 const IGNORED_SIGNALS: usize = 33;
+const WAIT_STATUS: usize = 52;
 
 impl Stat {
     fn of_process(pid: Pid) -> Option<Self> {
@@ -135,8 +151,22 @@ pub fn parent_of(pid: Pid) -> Option<Pid> {
     Stat::of_process(pid)?.field(PARENT).map(Pid)
 }
 
+/// For a process that has ended and has not been waited for: its status, in the form that `wait` gives.
+pub fn wait_status_of_zombie(pid: Pid) -> Option<i32> {
+    let stat = Stat::of_process(pid).filter(|stat| stat.field(STATE) == Some('Z'))?;
+    // To a user who may not inspect the process, the kernel shows a status of 0. And the main thread is a zombie while
+    // others still run.
+    let is_final = may_inspect(Tid(pid.0)) && threads(pid).len() == 1;
+    stat.field(WAIT_STATUS).filter(|_| is_final)
+}
+
+/// In nanoseconds.
+pub fn start_since_boot(pid: Pid) -> Option<u64> {
+    Stat::of_process(pid)?.nanoseconds(START_TICKS)
+}
+
 pub fn age(pid: Pid) -> Option<Duration> {
-    let started = Duration::from_nanos(Stat::of_process(pid)?.nanoseconds(START_TICKS)?);
+    let started = Duration::from_nanos(start_since_boot(pid)?);
     let uptime = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
     Some(Duration::try_from_secs_f64(uptime).ok()?.saturating_sub(started))
 }

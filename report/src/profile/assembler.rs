@@ -93,6 +93,7 @@ impl Assembler {
             Chunk::TaskChanges(rows) => rows.len(),
             Chunk::Losses(rows) => rows.len(),
             Chunk::Markers(rows) => 2 * rows.len(),
+            Chunk::Processes(rows) => rows.iter().map(|facts| 2 * facts.size_in_memory() / 32).sum(),
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             _ => 0,
         };
@@ -102,6 +103,7 @@ impl Assembler {
 
     fn add(&mut self, profile: &mut Profile, ids: &mut SegmentIds, chunk: Chunk) -> Result<(), Error> {
         let index = self.recording;
+        profile.processes.take();
         let recording = &mut profile.recordings[index];
         match chunk {
             Chunk::Run(run) => {
@@ -164,6 +166,7 @@ impl Assembler {
             }
             Chunk::SampledTotals(sums) => recording.sampled_totals = sums,
             Chunk::Markers(markers) => recording.markers.extend(markers),
+            Chunk::Processes(facts) => recording.process_facts.extend(facts),
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Names(_) | Chunk::Samples(_) => {}

@@ -4,7 +4,7 @@
 //! Both give each chunk to the `assembler`, which fills the `tables`.
 //! `texts` holds each string once, and `recording` holds what is known of each file.
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
-//! functions. `closures` finds the function around each closure.
+//! functions. `closures` finds the function around each closure, and `processes` groups the threads.
 //! `waits` works out what each stack means for blocked time, from the names that `wait_functions` knows.
 //!
 //! A finished profile does not change. Its `samples` are too many to keep decoded, so they are read again on each scan.
@@ -16,6 +16,7 @@ mod feed;
 mod loader;
 mod local_names;
 mod naming;
+mod processes;
 mod recording;
 mod samples;
 mod tables;
@@ -24,7 +25,7 @@ mod wait_functions;
 mod waits;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use precord_format::{
     Code, Event, EventId, Excerpt, FileOffset, Module, ModuleId, NameProblem, NameSource, Pid, SegmentId,
@@ -33,6 +34,7 @@ use precord_format::{
 
 pub use feed::{Feed, LiveInput};
 pub use loader::{Input, Loaded, Loader};
+pub use processes::{Process, ProcessTable};
 pub use recording::Recording;
 pub use texts::{TextId, Texts};
 
@@ -78,6 +80,8 @@ pub struct Profile {
     /// One for each chunk of samples.
     blocks: Vec<samples::Block>,
     segments: Vec<tables::SegmentIds>,
+    /// Emptied whenever a chunk is added.
+    processes: OnceLock<ProcessTable>,
     jit_versions: naming::JitVersions,
     waits: waits::Waits,
     closures: closures::Closures,
@@ -91,6 +95,8 @@ pub struct Thread {
     pub exit: Option<u64>,
     /// It is outside the target, and was recorded only as the waker of another thread.
     pub is_outsider: bool,
+    /// When it last began a new program.
+    last_exec: Option<u64>,
     /// (since, name), sorted by time. The first name also applies before its `since`.
     names: Vec<(u64, TextId)>,
     /// The name to show if `names` is empty: a colon and the tid.

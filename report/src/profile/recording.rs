@@ -4,8 +4,8 @@ use std::fs::File;
 use std::sync::Mutex;
 
 use precord_format::{
-    Caches, CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Marker, Remark, Run,
-    Timestamp, Totals,
+    Caches, CounterTime, CpuTime, Event, EventId, EventKind, EventTotal, Loss, Marker, ProcessFacts, Remark,
+    Run, Timestamp, Totals,
 };
 
 pub struct Recording {
@@ -25,6 +25,7 @@ pub struct Recording {
     pub remarks: Vec<Remark>,
     /// Their times are on the recording's clock.
     pub markers: Vec<Marker>,
+    pub(super) process_facts: Vec<ProcessFacts>,
     /// Whether the file has its `End` chunk.
     pub is_finished: bool,
     /// `--keep-last` has dropped the oldest segments, so the totals cover a longer time than the samples.
@@ -56,6 +57,7 @@ impl Recording {
             losses: Vec::new(),
             remarks: Vec::new(),
             markers: Vec::new(),
+            process_facts: Vec::new(),
             is_finished: false,
             is_trimmed: false,
             damaged_bytes: 0,

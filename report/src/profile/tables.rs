@@ -106,6 +106,7 @@ impl Profile {
                 start: 0,
                 exit: None,
                 is_outsider: false,
+                last_exec: None,
                 names: Vec::new(),
                 fallback: name,
             }],
@@ -133,6 +134,7 @@ impl Profile {
             blocks: Vec::new(),
             segments: Vec::new(),
             waits: Default::default(),
+            processes: Default::default(),
             jit_versions: Default::default(),
             closures: Default::default(),
         }
@@ -178,6 +180,7 @@ impl Profile {
                 start,
                 exit: None,
                 is_outsider: false,
+                last_exec: None,
                 names: Vec::new(),
                 fallback,
             });
@@ -195,6 +198,9 @@ impl Profile {
                 let name = self.texts.intern(&String::from_utf8_lossy(&change.name));
                 let since = time.max(thread.names.last().map_or(0, |(last, _)| *last));
                 thread.names.push((since, name));
+                if change.kind == TaskChangeKind::Exec {
+                    thread.last_exec = Some(time);
+                }
             }
             TaskChangeKind::Other => {}
         }

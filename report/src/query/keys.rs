@@ -29,6 +29,8 @@ pub struct Key {
     pub section: Option<&'static str>,
     /// A key whose column is added next to this one's to explain it, such as the thread's name next to a tid.
     pub(crate) label: Option<&'static Key>,
+    /// CSV and JSON have no column for it.
+    pub is_only_for_people: bool,
     /// The optional field of samples that it reads.
     pub(crate) needs: Option<Need>,
     pub(crate) in_diff: InDiff,
@@ -77,6 +79,7 @@ const DEFAULTS: Key = Key {
     fit: Fit::Whole,
     section: None,
     label: None,
+    is_only_for_people: false,
     needs: None,
     in_diff: InDiff::Same,
 };
@@ -102,7 +105,7 @@ keys! {
     PID {
         name: "pid", aliases: &["tgid", "process"], title: "Pid",
         pick: OfSample(|selection, sample| selection.profile[sample.task].pid.0.into()), show: id,
-        section: Some("group"), in_diff: InDiff::Refused,
+        section: Some("group"), label: Some(&PROCESS_LABEL), in_diff: InDiff::Refused,
     }
     COMM {
         name: "comm", aliases: &["command"], title: "Thread", fit: Fit::KeepStart,
@@ -185,6 +188,20 @@ keys! {
 const LAST_COMM: Key = Key {
     pick: OfSample(|selection, sample| selection.profile[sample.task].last_name().0.into()),
     ..Key::COMM
+};
+
+/// Who a process is. It picks the process's main thread, which stands for the process.
+const PROCESS_LABEL: Key = Key {
+    name: "process_label",
+    title: "Process",
+    fit: Fit::KeepStart,
+    pick: OfSample(|selection, sample| selection.profile.process_of(sample.task).thread.0.into()),
+    show: |profile, task| {
+        let process = profile.process_of(TaskId(task as u32));
+        process.brief().map_or_else(|| Value::Text(process.name(profile).clone()), Value::from)
+    },
+    is_only_for_people: true,
+    ..DEFAULTS
 };
 
 /// `SYM` for diffs. Unnamed code is normally identified by its offset, which changes from build to build.

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use precord_format::Run;
 
 use super::Selection;
-use crate::profile::{Profile, TextId};
+use crate::profile::{Process, Profile, TextId};
 
 /// The names of threads that are process titles, such as `npm run deploy`.
 #[derive(Clone)]
@@ -58,6 +58,12 @@ impl Selection<'_> {
             Some(Titles(titles)) if titles.contains(&id) => first_word(&self.profile[id]),
             _ => &self.profile[id],
         }
+    }
+
+    /// Who a process is, in brief: its title or command if that is known and may be shown, or else its name.
+    pub fn process_label(&self, process: &Process) -> String {
+        let brief = if self.hidden_titles.is_none() { process.brief() } else { None };
+        brief.unwrap_or_else(|| self.thread_name(self.profile[process.thread].last_name()).into())
     }
 
     /// The run, with as much of its command and target as may be shown.

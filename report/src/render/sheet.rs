@@ -12,6 +12,8 @@ pub enum Audience {
     People,
     /// Only CSV and JSON.
     Programs,
+    /// No format. The column only keeps the others in step with the values of a row.
+    Nobody,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +37,12 @@ impl Column {
 
     pub fn for_people(title: impl Into<String>) -> Self {
         Self { audience: Audience::People, ..Self::new("", title) }
+    }
+
+    /// The same column, left out of the text table.
+    pub fn hidden_from_people(self) -> Self {
+        let is_for_programs = matches!(self.audience, Audience::All | Audience::Programs);
+        Self { audience: if is_for_programs { Audience::Programs } else { Audience::Nobody }, ..self }
     }
 
     pub fn fitting(self, fit: Fit) -> Self {

@@ -1,12 +1,16 @@
-//! A timeline as a picture: a lane of bars for each thread.
+//! A timeline as a picture: the tree of processes if there is one, then a lane of bars for each thread.
 
 use std::io::{self, Write};
 
+use precord_format::Unit;
+
 use super::sheets::caption;
+use super::sheets::processes::exit_text;
 use crate::query::{Weight, round_interval};
 use crate::text::units::{amount, percent, seconds};
-use crate::text::{escape_for_xml, truncate_keeping_start};
+use crate::text::{escape_for_xml, truncate_keeping_start, width};
 use crate::view::Answer;
+use crate::view::processes::ProcessRow;
 use crate::view::timeline::Timeline;
 
 pub const STEPS: usize = 240;
@@ -16,6 +20,9 @@ const LEFT: f64 = 230.0;
 const RIGHT: f64 = 25.0;
 const TOP: f64 = 80.0;
 const LANE: f64 = 28.0;
+/// In pixels: the height of a process's row, and the width of a character.
+const PROCESS_ROW: f64 = 16.0;
+const CHARACTER: f64 = 7.25;
 
 /// One row of bars.
 struct Row<'a> {
@@ -53,7 +60,10 @@ fn rows<'a>(answer: &'a Answer<Timeline>, most_threads: usize) -> Vec<Row<'a>> {
 pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, most_threads: usize) -> io::Result<()> {
     let rows = rows(answer, most_threads);
     let caption = caption(answer);
-    let bottom = TOP + LANE * rows.len() as f64;
+    let processes = answer.view.processes.most_telling(most_threads);
+    // Two more rows are for the legend and a gap.
+    let lanes_top = if processes.is_empty() { TOP } else { TOP + PROCESS_ROW * (processes.len() + 2) as f64 };
+    let bottom = lanes_top + LANE * rows.len() as f64;
     let height = bottom + 15.0;
     writeln!(
         out,
@@ -65,10 +75,86 @@ pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, most_threads: usize
     let subtitle = escape_for_xml(&truncate_keeping_start(&caption.subtitle, 160));
     writeln!(out, r##"<text x="50%" y="44" text-anchor="middle" fill="#666">{subtitle}</text>"##)?;
     write_axis(out, &answer.view, bottom)?;
+    write_processes(out, answer, &processes)?;
     for (number, row) in (1..).zip(&rows) {
-        write_row(out, answer, row, TOP + LANE * f64::from(number))?;
+        write_row(out, answer, row, lanes_top + LANE * f64::from(number))?;
     }
     writeln!(out, "</svg>")
+}
+
+fn write_processes(out: &mut dyn Write, answer: &Answer<Timeline>, shown: &[&ProcessRow]) -> io::Result<()> {
+    let mut baseline = TOP + PROCESS_ROW - 4.0;
+    for row in shown {
+        write_process(out, answer, row, baseline)?;
+        baseline += PROCESS_ROW;
+    }
+    let all = answer.view.processes.rows.len();
+    let mut legend = Vec::new();
+    if shown.iter().any(|row| row.critical.is_some()) {
+        legend.push("Red is the chain that decided when the whole ended.".to_owned());
+    }
+    if shown.iter().any(|row| {
+        row.process.brief().is_some_and(|brief| brief != answer.selection.process_label(&row.process))
+    }) {
+        legend.push("--with-args adds each command.".to_owned());
+    }
+    if shown.len() < all {
+        legend.push(format!("{} of {all} processes are shown.", shown.len()));
+    }
+    writeln!(out, r##"<text x="{LEFT}" y="{}" fill="#666">{}</text>"##, baseline + 2.0, legend.join(" "))
+}
+
+/// The name in the left margin, a bar over the process's life, and the command wherever there is most room for it.
+fn write_process(
+    out: &mut dyn Write,
+    answer: &Answer<Timeline>,
+    row: &ProcessRow,
+    baseline: f64,
+) -> io::Result<()> {
+    const DEEPEST: usize = 8;
+    let Answer { selection, view: timeline, .. } = answer;
+    let x_of = |time: u64| {
+        let steps = time.saturating_sub(timeline.start) as f64 / timeline.interval as f64;
+        (LEFT + steps * step_width(timeline)).min(WIDTH - RIGHT)
+    };
+    let thread = &selection.profile[row.process.thread];
+    let name = selection.thread_name(thread.last_name());
+    let indent = 8.0 + CHARACTER * row.depth.min(DEEPEST) as f64;
+    writeln!(
+        out,
+        r#"<text x="{indent}" y="{baseline}">{}-{}</text>"#,
+        escape_for_xml(name),
+        thread.pid.0 as i32
+    )?;
+
+    let label = selection.process_label(&row.process);
+    let (left, right) = (x_of(row.process.start), x_of(row.end));
+    let colour = if row.critical.is_some() { "#ef8f85" } else { "#b9c6da" };
+    let tip = format!("{label}: {}, exit: {}", amount(row.wall, Unit::Nanoseconds), exit_text(row));
+    writeln!(
+        out,
+        r#"<rect x="{left:.2}" y="{}" width="{:.2}" height="14" fill="{colour}"><title>{}</title></rect>"#,
+        baseline - 11.0,
+        (right - left).max(1.0),
+        escape_for_xml(&tip)
+    )?;
+    if label == name {
+        return Ok(());
+    }
+    let needed = CHARACTER * width(&label) as f64 + 8.0;
+    let x = if needed <= right - left {
+        left
+    } else if right + needed <= WIDTH {
+        right
+    } else {
+        (left - needed).max(LEFT)
+    };
+    writeln!(
+        out,
+        r#"<text x="{:.1}" y="{baseline}" pointer-events="none">{}</text>"#,
+        x + 4.0,
+        escape_for_xml(&label)
+    )
 }
 
 fn step_width(timeline: &Timeline) -> f64 {

@@ -1,8 +1,10 @@
 //! Text for people. This file makes text from programs and files harmless, and fits it to a terminal.
 //!
 //! `units` writes numbers, and `shorten` fits the long names of C++ and Rust functions into a column.
+//! `command_line` does the same for the arguments of a process.
 //! `suggestion` offers names in place of one that was mistyped.
 
+pub mod command_line;
 mod shorten;
 mod suggestion;
 pub mod units;

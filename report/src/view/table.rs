@@ -316,7 +316,8 @@ fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: Lab
 /// A row for CPU time without samples. `name` goes in the function column, or in the last column if there is none.
 /// The other cells are empty. `number` counts these rows from 1.
 fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
-    let named = keys.iter().position(|key| *key == Key::SYM).unwrap_or(keys.len() - 1);
+    let last = keys.iter().rposition(|key| !key.is_only_for_people);
+    let named = keys.iter().position(|key| *key == Key::SYM).or(last).unwrap_or(0);
     let mut values = vec![Value::Empty; keys.len()];
     values[named] = name.into();
     // The identity must differ from every other row's, and no key picks the numbers just below `NONE`.

@@ -103,7 +103,7 @@ impl Query {
     }
 }
 
-fn thread_rows(selection: &Selection, tally: &Tally, is_merged: bool) -> Vec<ThreadRow> {
+pub(super) fn thread_rows(selection: &Selection, tally: &Tally, is_merged: bool) -> Vec<ThreadRow> {
     let profile = selection.profile;
     let clocks = Clocks::of(selection);
     let row_of = |task: TaskId| {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use precord_format::{Sample, TaskId, Unit};
 
 use super::Answer;
+use super::processes::Processes;
 use crate::Error;
 use crate::profile::Profile;
 use crate::query::{Measure, Query, Selection, State, Tally, Weight, round_interval};
@@ -31,6 +32,8 @@ pub struct Timeline {
     pub lanes: Vec<Lane>,
     /// The period at which a cell is drawn full: `interval` if the measure is a time, or else the largest of any cell.
     pub full: u64,
+    /// The tree of processes. Only `Query::timeline` fills it in.
+    pub processes: Processes,
 }
 
 impl Query {
@@ -44,7 +47,8 @@ impl Query {
         let tally = selection.tally(&[])?;
         let span = span(&selection, tally.end);
         let interval = self.interval.unwrap_or(round_interval(span.end - span.start, steps));
-        let timeline = Timeline::of_samples(&selection, &measure, span, interval)?;
+        let mut timeline = Timeline::of_samples(&selection, &measure, span, interval)?;
+        timeline.processes = self.process_tree(profile)?;
         Ok(Answer::new(selection, tally, timeline))
     }
 
@@ -211,11 +215,16 @@ impl Timeline {
         }
         let most = lanes.iter().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
         let full = if measure.unit == Unit::Nanoseconds { interval } else { most.max(1) };
-        Self { start, interval, all, lanes, full }
+        Self { start, interval, all, lanes, full, processes: Processes::default() }
     }
 
     pub fn time_of(&self, step: usize) -> u64 {
         self.start.saturating_add(self.interval.saturating_mul(step as u64))
+    }
+
+    /// The step that contains `time`, or the nearest one.
+    pub fn step_of(&self, time: u64) -> usize {
+        ((time.saturating_sub(self.start) / self.interval) as usize).min(self.all.len() - 1)
     }
 
     pub fn peak(&self) -> u64 {

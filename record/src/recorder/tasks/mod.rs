@@ -1,13 +1,17 @@
 //! The threads and processes, with their names and mappings, as of the record being handled.
+//!
+//! `process_log` holds the parents and command lines that are to be written. `expiry` forgets what is gone.
 
 mod expiry;
+mod process_log;
 
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use precord_format::{Pid, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
+use precord_format::{Pid, ProcessFacts, SegmentId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
 
 use self::expiry::Expiry;
+use self::process_log::ProcessLog;
 use super::address_space::{AddressSpace, Region};
 use super::binaries::Binaries;
 use super::binary::{Binary, Usage};
@@ -94,6 +98,7 @@ pub struct Tasks {
     threads: HashMap<Tid, ThreadState>,
     processes: HashMap<Pid, Process>,
     pub binaries: Binaries,
+    pub process_log: ProcessLog,
     expiry: Expiry,
     /// How many times records of threads and mappings have been lost.
     pub gaps: u32,
@@ -108,6 +113,7 @@ impl Tasks {
             threads: HashMap::default(),
             processes: HashMap::default(),
             binaries,
+            process_log: ProcessLog::default(),
             expiry: Expiry::default(),
             gaps: 0,
             steps: 0,
@@ -173,6 +179,12 @@ impl Tasks {
             let name = self.threads.get(&parent.tid).and_then(|parent| parent.name.clone());
             self.start(child, now, name).id_if_in_share(segment);
         }
+        if child.pid != parent.pid && self.share.has(child.tid) {
+            self.note_process(ProcessFacts {
+                parent: Some(parent.pid),
+                ..ProcessFacts::about(child.pid, now)
+            });
+        }
         let has_maps =
             is_known && self.processes.get(&child.pid).is_some_and(|known| !known.space.is_empty());
         if child.pid != parent.pid && !has_maps {
@@ -182,6 +194,20 @@ impl Tasks {
             self.steps += space.len() as u64;
             let process = self.reset_process(child.pid, now);
             (process.space, process.gaps_seen) = (space, gaps_seen);
+        }
+    }
+
+    pub fn note_process(&mut self, facts: ProcessFacts) {
+        let is_living = self.processes.get(&facts.pid).is_some_and(|process| process.living_threads > 0);
+        self.process_log.add(facts, is_living);
+    }
+
+    /// With `--keep-last`, puts every living process in a new segment, even one that will not be sampled there.
+    pub fn repeat_processes_in(&mut self, segment: &mut Segment) {
+        for pid in self.process_log.repeat() {
+            if let Some(main) = self.threads.get_mut(&Tid(pid.0)).filter(|main| !main.has_exited) {
+                main.id(segment);
+            }
         }
     }
 
@@ -249,6 +275,7 @@ impl Tasks {
                 process.living_threads = process.living_threads.saturating_sub(1);
                 if process.living_threads == 0 {
                     self.expiry.exited_processes.push_back((now, state.task.pid));
+                    self.process_log.forget(state.task.pid);
                 }
             }
         }

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod diff;
 pub mod gate;
 mod heading;
+pub mod processes;
 pub mod side_by_side;
 pub mod table;
 pub mod threads;

@@ -11,7 +11,9 @@ use crate::view::table::{Row, Section, Table, Tables};
 const FEWEST_ROWS: usize = 3;
 
 pub fn key_column(key: &Key) -> Column {
-    Column::new(key.name, key.title).fitting(key.fit)
+    let column =
+        if key.is_only_for_people { Column::for_people(key.title) } else { Column::new(key.name, key.title) };
+    column.fitting(key.fit)
 }
 
 pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
@@ -49,7 +51,7 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     columns.push(Column::for_programs("event"));
     for (index, key) in tables.keys.iter().enumerate() {
         let is_in_heading = first.is_some_and(|table| index < table.heading_keys);
-        columns.push(if is_in_heading { Column::for_programs(key.name) } else { key_column(key) });
+        columns.push(if is_in_heading { key_column(key).hidden_from_people() } else { key_column(key) });
     }
     if has_idle_time(tables) {
         columns.push(Column::for_people("Idle"));

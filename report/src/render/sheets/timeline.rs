@@ -1,7 +1,7 @@
 //! A timeline as sparklines for people, and as rows for programs.
 
-use super::Layout;
 use super::table::left_out;
+use super::{Layout, processes};
 use crate::query::{Value, Weight};
 use crate::render::{Column, Line, Sheet};
 use crate::text::Fit;
@@ -40,7 +40,12 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     let whole = layout.whole(&answer.tally, measure);
     /// The lane of all threads, and two remarks.
     const OTHER_LINES: usize = 3;
-    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(OTHER_LINES)), ..layout };
+    let room = layout.room.map(|room| room.saturating_sub(OTHER_LINES));
+    // The processes may take two thirds of the screen.
+    let for_processes = Layout { room: room.map(|room| room * 2 / 3), ..layout };
+    let process_lines = processes::under_timeline(&answer.selection, timeline, for_processes);
+    let layout =
+        Layout { room: room.map(|room| room.saturating_sub(process_lines.len() + 1).max(1)), ..layout };
     let columns = vec![
         Column::for_people("Tid"),
         Column::for_people("Thread").fitting(Fit::KeepStart),
@@ -78,6 +83,7 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
         "A step is {step}. A full bar is {full} for a thread, and {peak} for all."
     )));
     lines.push(Line::Remark(format!("Busiest: --time {}..{}", seconds(busiest.start), seconds(busiest.end))));
+    lines.extend(process_lines);
     Sheet { columns, lines }
 }
 
