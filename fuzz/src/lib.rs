@@ -1,15 +1,18 @@
 //! One fuzz target for each of the project's parsers. None may panic, hang or take much memory, whatever the bytes.
 //!
 //! The inputs of `files` are whole recordings. Those of `names` are the symbol files of JIT runtimes. Those of `syntax`
-//! are event lists and metric formulas. Those of `unwinder` are stacks with unwind tables.
+//! are event lists and metric formulas. Those of `unwinder` are stacks with unwind tables. Those of `callgrind` are
+//! valgrind's output.
 //!
 //! `inputs/NAME` holds a target's seeds, and every input that has ever made it fail.
 
+mod callgrind;
 mod files;
 mod names;
 mod syntax;
 mod unwinder;
 
+pub use callgrind::callgrind;
 pub use files::{perf_data, recording};
 pub use names::{jitdump, perf_map};
 pub use syntax::{events, formula};

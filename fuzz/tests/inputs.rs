@@ -51,4 +51,5 @@ targets! {
     perf_map: 5000,
     jitdump: 5000,
     unwinder: 5000,
+    callgrind: 2000,
 }

@@ -27,9 +27,11 @@ mod valgrind;
 
 pub use caches::{CacheChoice, DEFAULT_CACHES, fit_cache};
 pub use counts::Counts;
+pub use dump::DumpReader;
 pub use error::Error;
 pub use events::{DEFAULT_EVENTS, SimulatedEvent};
 pub use launcher::run_if_started_as_helper;
 pub use recording::SimulatedRecording;
 pub use session::{Consumer, Simulation};
+pub use stacks::Router;
 pub use valgrind::{DEFAULT_CALLERS, Options};

@@ -8,6 +8,9 @@ use precord_format::{StackEnd, limits};
 
 use super::dump::Dump;
 
+/// A dump's cost is divided into about this many pieces at most. That limits the number of stacks.
+const MOST_PIECES: u64 = 20_000;
+
 /// An instruction in one of the dump's `objects`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
@@ -40,13 +43,12 @@ pub struct Router<'a> {
     callers: usize,
     /// By context, then by call: the part of the call's cost that has not been given to a route yet.
     unassigned: Vec<Vec<u64>>,
-    /// Costs are not divided into smaller pieces than this. That limits the number of stacks.
+    /// Costs are not divided into smaller pieces than this.
     pub least_piece: u64,
 }
 
 impl<'a> Router<'a> {
     pub fn new(dump: &'a Dump, event: usize, callers: u32) -> Self {
-        const MOST_PIECES: u64 = 20_000;
         let mut unassigned = Vec::new();
         for context in &dump.contexts {
             unassigned.push(context.callers.iter().map(|call| dump.count(call.cost, event)).collect());
@@ -64,6 +66,7 @@ impl<'a> Router<'a> {
         let route = Route { calls: Vec::new(), end: StackEnd::Root, amount };
         let mut unfinished = vec![Unfinished { route, context, most_calls: limits::STACK_DEPTH - 1 }];
         let mut finished = Vec::new();
+        let least_piece = self.least_piece.max(amount / MOST_PIECES);
         while let Some(mut current) = unfinished.pop() {
             let calls = &self.dump.contexts[current.context].callers;
             let depth = current.route.calls.len();
@@ -76,8 +79,7 @@ impl<'a> Router<'a> {
                 finished.push(Route { end, ..current.route });
                 continue;
             }
-            let mut pieces =
-                divide(current.route.amount, &mut self.unassigned[current.context], self.least_piece);
+            let mut pieces = divide(current.route.amount, &mut self.unassigned[current.context], least_piece);
             while let Some(Piece { index, amount }) = pieces.pop() {
                 let call = calls[index];
                 let mut calls = if pieces.is_empty() {

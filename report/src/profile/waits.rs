@@ -22,12 +22,18 @@ struct Wait {
     kernel_reason: Option<WaitReason>,
     library_reason: Option<WaitReason>,
     has_idle_function: bool,
-    takes_lock: bool,
+    /// The stack up to the innermost function that is named after a lock.
+    lock_site: Option<StackId>,
 }
 
 impl Wait {
     fn reason(&self) -> WaitReason {
         self.kernel_reason.or(self.library_reason).unwrap_or(WaitReason::Other)
+    }
+
+    /// Whether it waits by the means that idle threads use, such as a condition variable or `epoll`.
+    fn looks_idle(&self) -> bool {
+        self.has_idle_function || matches!(self.reason(), WaitReason::Poll | WaitReason::Child)
     }
 }
 
@@ -39,7 +45,9 @@ impl Profile {
     /// The part of a stack that a wait is charged to. It ends at the first function that tells one wait from another,
     /// such as `Mutex::lock_contended`, and not in `syscall` or the kernel's scheduler.
     pub fn wait_site(&self, stack: StackId) -> StackId {
-        self.wait_in(stack).site.unwrap_or(stack)
+        let wait = self.wait_in(stack);
+        // Some locks are built on those means. Their waits must not share a row with those of idle threads.
+        wait.lock_site.filter(|_| wait.looks_idle()).or(wait.site).unwrap_or(stack)
     }
 
     /// `None` if the sample is not of blocked time.
@@ -57,8 +65,7 @@ impl Profile {
     /// Whether a thread that waits in this stack has nothing to do, as in a pool or an event loop.
     pub fn is_idle_wait(&self, stack: StackId) -> bool {
         let wait = self.wait_in(stack);
-        !wait.takes_lock
-            && (wait.has_idle_function || matches!(wait.reason(), WaitReason::Poll | WaitReason::Child))
+        wait.looks_idle() && wait.lock_site.is_none()
     }
 
     pub(super) fn classify_waits(&mut self) {
@@ -74,6 +81,7 @@ impl Profile {
             let is_kernel = self.module_at(node.address).kind.is_kernel();
             let mut wait = self.waits.by_stack[node.parent.0 as usize];
             let mut meaningful_locations = 0;
+            let mut takes_lock = false;
             for (count, at) in (1..).zip(self[node.address].locations()) {
                 let meaning = meanings[self[at].function.0 as usize];
                 if is_kernel {
@@ -85,12 +93,15 @@ impl Profile {
                     meaningful_locations = count;
                 }
                 wait.has_idle_function |= meaning.is_idle;
-                wait.takes_lock |= meaning.takes_lock;
+                takes_lock |= meaning.takes_lock;
             }
             if meaningful_locations as usize == self[node.address].locations().len() {
                 wait.site = Some(stack);
             } else if meaningful_locations > 0 {
                 wait.site = Some(self.shortened(node, meaningful_locations));
+            }
+            if takes_lock {
+                wait.lock_site = wait.site;
             }
             self.waits.by_stack.push(wait);
         }

@@ -121,7 +121,7 @@ impl<'a> Adviser<'a> {
         let remedy = match origin.language {
             _ if origin.is_packaged => self.for_packaged(binary),
             _ if !origin.is_users_own() => "",
-            Language::Rust => "build with CARGO_PROFILE_RELEASE_DEBUG=line-tables-only, or rustc -g",
+            Language::Rust => "use cargo precord, or build with CARGO_PROFILE_RELEASE_DEBUG=limited",
             Language::Go => "build without -s and -w in -ldflags",
             Language::Unknown => "build with -g, or pass --debug-dir with its debug file",
         };

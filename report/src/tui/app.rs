@@ -288,6 +288,9 @@ impl App {
     /// Picks the time range from step `first` to step `last` of the timeline, inclusive. `None` keeps that end of the
     /// current range.
     pub(super) fn pick_time_range(&mut self, first: Option<usize>, last: Option<usize>) {
+        if !self.explorer.profile().has_time() {
+            return;
+        }
         let Some(timeline) = self.explorer.timeline(self.geometry.timeline_columns) else { return };
         let start = first.map(|step| timeline.time_of(step));
         let end = last.map(|step| timeline.time_of(step + 1));

@@ -252,11 +252,12 @@ pub fn source(explorer: &Explorer, finder: &CodeFinder, name: &str, shows_instru
 }
 
 pub fn threads(explorer: &mut Explorer, columns: usize) -> Vec<Item> {
+    let has_time = explorer.profile().has_time();
     let Some(timeline) = explorer.timeline(columns) else { return Vec::new() };
     let all: Weight = timeline.all.iter().copied().sum();
     let row = |weight: Weight, line: String| Item {
         total: Some(weight.percent_of(all)),
-        text: line.into(),
+        text: if has_time { line.into() } else { "".into() },
         ..Item::default()
     };
     let first =

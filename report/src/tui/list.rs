@@ -152,6 +152,9 @@ impl App {
         let marked =
             |title: &str, by: SortBy| if sort == Some(by) { format!("{title}▾") } else { title.into() };
         let (context, text) = match self.pane {
+            Pane::Threads if !self.explorer.profile().has_time() => {
+                ("Thread".into(), "A simulation has no time".into())
+            }
             Pane::Threads => (
                 "Thread".into(),
                 self.explorer.timeline(self.geometry.timeline_columns).map(axis).unwrap_or_default(),

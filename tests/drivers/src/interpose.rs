@@ -1,4 +1,4 @@
-//! The C library's functions that the model replaces.
+//! Replaces some of the C library's functions, so that calls on perf events go to `Kernel`, our model of the kernel.
 
 #![allow(unsafe_code)]
 
@@ -125,11 +125,11 @@ unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, size: usize) -> isize 
         unsafe { std::slice::from_raw_parts_mut(buffer.cast::<u8>(), count as usize) }.as_chunks_mut().0;
     let adjust = |kernel: &mut Kernel| {
         let mut words: Vec<_> = bytes.iter().copied().map(u64::from_ne_bytes).collect();
-        let count = kernel.adjust_reading(fd, &mut words);
+        let words_kept = kernel.adjust_reading(fd, &mut words);
         for (bytes, word) in bytes.iter_mut().zip(words) {
             *bytes = word.to_ne_bytes();
         }
-        8 * count as isize
+        8 * words_kept as isize
     };
     with_started_kernel(adjust).unwrap_or(count)
 }

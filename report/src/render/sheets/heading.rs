@@ -1,4 +1,4 @@
-//! The heading of every answer: the target, the events, the filters and the notes on the data's reliability.
+//! The heading of every report: the target, the events, the filters and the notes on the data's reliability.
 
 use precord_format::{Rate, Run, Unit};
 use serde_json::{Value as Json, json};
@@ -11,12 +11,13 @@ use crate::text::units::{amount, count, percent};
 use crate::text::{quote_for_shell, truncate_keeping_start};
 use crate::view::Answer;
 
-/// The two lines above a picture.
+/// The two lines above a flame graph or a timeline in SVG.
 pub struct Caption {
     pub title: String,
     pub subtitle: String,
 }
 
+/// What was recorded, in words: the command line, or the target such as "process 1234".
 pub fn command_of(recording: &Recording) -> String {
     describe_run(recording, recording.run.as_ref())
 }
@@ -124,7 +125,7 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
     Document { heading, facts, notes: answer.notes.clone(), sheet: Sheet::default() }
 }
 
-/// For a picture of one measure.
+/// The title and subtitle for an SVG of one measure.
 pub fn caption<View>(answer: &Answer<View>) -> Caption {
     let Answer { selection, tally, notes, .. } = answer;
     let filters = selection.as_options();
