@@ -1,8 +1,9 @@
 // Adds up the samples that the state picks. Every view is drawn from the answer.
 
+import { remembered } from "./remember.js";
 import { ROOT, treeOf } from "./tree.js";
 /** @import { Comparison, DiffGraph, DiffReport, Forms, Heading, Measure, ProfileForm, ProfileReport, Report } from "./data.d.ts" */
-/** @import { Func } from "./data.d.ts" */
+/** @import { Func, Series } from "./data.d.ts" */
 /** @import { State } from "./state.js" */
 /** @import { Tree } from "./tree.js" */
 
@@ -28,9 +29,11 @@ import { ROOT, treeOf } from "./tree.js";
  * @property {"profile"} kind
  * @property {ProfileReport} report
  * @property {ProfileForm} form
+ * @property {Series[]} series Those of the event, for every thread and time.
  * @property {Tree} tree
- * @property {Periods} charged For the table, the bottom-up flame graph and source lines.
+ * @property {Periods} charged For all views but the top-down flame graph.
  * @property {Float64Array} samples By charged node.
+ * @property {{ reason: string, own: Float64Array }[]} waits For each reason to wait, the time by charged node.
  */
 
 /** @typedef {AnswerBase & ProfileParts} ProfileAnswer */
@@ -47,31 +50,48 @@ function chosenForm(forms, state) {
 }
 
 /**
- * By stack: the periods and the numbers of the picked samples.
+ * The series that count for an event.
+ * @type {(report: ProfileReport, event: number, hidesIdle: boolean) => Series[]}
+ */
+const seriesOf = remembered((report, event, hidesIdle) =>
+  report.series.filter((series) => series.events.includes(event) && !(hidesIdle && series.isIdle)),
+);
+
+/**
+ * Adds the entries from one step up to another.
+ * @param {{ periods: Float64Array, samples: Float64Array }} sums By stack.
+ * @param {Series} series
+ * @param {number} firstStep
+ * @param {number} endStep
+ */
+function addSteps(sums, { stepDistance, stack, period, samples }, firstStep, endStep) {
+  let step = 0;
+  for (let entry = 0; entry < stack.length; entry++) {
+    step += stepDistance[entry];
+    if (step >= endStep) return;
+    if (step < firstStep) continue;
+    sums.periods[stack[entry]] += period[entry];
+    sums.samples[stack[entry]] += samples[entry];
+  }
+}
+
+/**
+ * By stack: the periods and the numbers of the picked samples among these series.
+ * @param {Series[]} allSeries
  * @param {ProfileReport} report
  * @param {State} state
- * @param {number} stackCount
  */
-function sumsByStack(report, state, stackCount) {
-  const periods = new Float64Array(stackCount);
-  const samples = new Float64Array(stackCount);
+function sumsByStack(allSeries, report, state) {
+  const stackCount = chosenForm(report.forms, state).drawn.length;
+  const sums = { periods: new Float64Array(stackCount), samples: new Float64Array(stackCount) };
   const tids = new Set(state.tids);
   const interval = report.span?.interval ?? 1;
   const firstStep = state.time ? Math.floor(state.time.start / interval) : 0;
   const endStep = state.time ? Math.ceil(state.time.end / interval) : Infinity;
-  for (const series of report.series) {
-    if (!series.events.includes(state.event)) continue;
-    if (tids.size > 0 && !tids.has(report.threads[series.thread].tid)) continue;
-    let step = 0;
-    for (let entry = 0; entry < series.stack.length; entry++) {
-      step += series.stepDistance[entry];
-      if (step >= endStep) break;
-      if (step < firstStep) continue;
-      periods[series.stack[entry]] += series.period[entry];
-      samples[series.stack[entry]] += series.samples[entry];
-    }
+  for (const series of allSeries) {
+    if (tids.size === 0 || tids.has(report.threads[series.thread].tid)) addSteps(sums, series, firstStep, endStep);
   }
-  return { periods, samples };
+  return sums;
 }
 
 /**
@@ -104,7 +124,8 @@ function profileAnswer(report, state) {
   const form = chosenForm(report.forms, state);
   const tree = treeOf(form.tree, form.functions);
   const { heading, unsampled } = form.byEvent[state.event];
-  const sums = sumsByStack(report, state, form.drawn.length);
+  const series = seriesOf(report, state.event, state.hidesIdle);
+  const sums = sumsByStack(series, report, state);
 
   /** @type {(byStack: Float64Array, nodeOfStack: number[]) => Float64Array} */
   const byNode = (byStack, nodeOfStack) => {
@@ -122,6 +143,10 @@ function profileAnswer(report, state) {
   };
   const counted = form.drawn.map((node, stack) => node + form.countedDistance[stack]);
   const charged = counted.map((node, stack) => node + form.chargedDistance[stack]);
+  const waits = [...new Set(series.flatMap(({ reason }) => reason ?? []))].map((reason) => {
+    const ofReason = series.filter((one) => one.reason === reason);
+    return { reason, own: byNode(sumsByStack(ofReason, report, state).periods, charged) };
+  });
   const own = ownPeriods(form.drawn);
   const unfolded = graphOf(tree, own);
   return {
@@ -135,6 +160,8 @@ function profileAnswer(report, state) {
     unfolded,
     folded: foldedGraph(form, own),
     charged: { own: ownPeriods(charged), total: tree.totals(ownPeriods(counted)) },
+    series,
+    waits,
     samples: byNode(sums.samples, charged),
     whole: unfolded.periods.total[ROOT],
   };
@@ -172,5 +199,5 @@ export function answerOf(report, state) {
  * @param {State} state
  */
 export function answerKey(state) {
-  return JSON.stringify([state.event, state.myCode, state.tids, state.time]);
+  return JSON.stringify([state.event, state.myCode, state.hidesIdle, state.tids, state.time]);
 }

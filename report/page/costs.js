@@ -1,10 +1,11 @@
 // The costs of functions, of their callers and callees, and of their source lines.
 
 import { NONE, ROOT } from "./tree.js";
-/** @import { Answer, ProfileAnswer } from "./answer.js" */
+/** @import { Periods, ProfileAnswer } from "./answer.js" */
 /** @import { Func } from "./data.d.ts" */
+/** @import { Tree } from "./tree.js" */
 
-/** @typedef {{ func: Func, own: number, total: number, samples: number }} FunctionCost */
+/** @typedef {{ func: Func, own: number, total: number, samples: number, waits: Map<string, number> | null }} FunctionCost */
 /** @typedef {{ func: Func, period: number }} Neighbour */
 
 /**
@@ -17,16 +18,24 @@ export function matcherOf(search) {
 }
 
 /**
- * The rows of `preport --sort dso,sym`, in its order.
+ * The rows of `preport --sort dso,sym`, the busiest first.
  * @param {ProfileAnswer} answer
  * @returns {FunctionCost[]}
  */
-export function functionCosts({ tree, charged, samples }) {
+export function functionCosts({ tree, charged, samples, waits }) {
   const totals = tree.totalsByKey(charged.total, tree.functions.length, (node) => tree.func[node]);
-  const rows = tree.functions.map((func, index) => ({ func, own: 0, total: totals[index], samples: 0 }));
+  /** @type {FunctionCost[]} */
+  const rows = tree.functions.map((func, index) => ({ func, own: 0, total: totals[index], samples: 0, waits: null }));
   for (let node = 1; node < tree.size; node++) {
     rows[tree.func[node]].own += charged.own[node];
     rows[tree.func[node]].samples += samples[node];
+  }
+  for (const { reason, own } of waits) {
+    own.forEach((period, node) => {
+      if (period === 0) return;
+      const byReason = (rows[tree.func[node]].waits ??= new Map());
+      byReason.set(reason, (byReason.get(reason) ?? 0) + period);
+    });
   }
   return rows
     .filter((row) => row.total > 0 && row.func.kind !== "truncated")
@@ -34,11 +43,25 @@ export function functionCosts({ tree, charged, samples }) {
 }
 
 /**
+ * Why a function waited, the main reason first. A reason has its share of the function's own cost, unless it is all.
+ * @param {FunctionCost} cost
+ */
+export function describeWaits({ waits, own }) {
+  const shares = [...(waits ?? [])].map(([reason, period]) => ({ reason, share: Math.round((100 * period) / own) }));
+  return shares
+    .filter(({ share }) => share > 0)
+    .sort((a, b) => b.share - a.share)
+    .map(({ reason, share }) => (share === 100 ? reason : `${reason} ${share}%`))
+    .join(", ");
+}
+
+/**
  * The period of the stacks that have a function which passes the test.
- * @param {Answer} answer
+ * @param {Tree} tree
+ * @param {Periods} periods
  * @param {(func: Func) => boolean} test
  */
-export function periodThrough({ unfolded: { tree, periods } }, test) {
+export function periodThrough(tree, periods, test) {
   const passes = tree.functions.map(test);
   return tree.totalsByKey(periods.total, 1, (node) => (passes[tree.func[node]] ? 0 : NONE))[0];
 }
@@ -48,8 +71,7 @@ export function periodThrough({ unfolded: { tree, periods } }, test) {
  * @param {ProfileAnswer} answer
  * @param {string} name
  */
-export function neighboursOf(answer, name) {
-  const { tree, periods: drawn } = answer.unfolded;
+export function neighboursOf({ tree, charged }, name) {
   const lastWithName = new Map(tree.functions.map((func, index) => [func.name, index]));
   const keyOfFunction = tree.functions.map((func) => lastWithName.get(func.name) ?? NONE);
   const keyAt = (/** @type {number} */ node) => (node === ROOT ? NONE : keyOfFunction[tree.func[node]]);
@@ -58,12 +80,12 @@ export function neighboursOf(answer, name) {
 
   /** @type {(keyOf: (node: number) => number) => Neighbour[]} */
   const heaviestFirst = (keyOf) => {
-    const periods = tree.totalsByKey(drawn.total, tree.functions.length, keyOf);
+    const periods = tree.totalsByKey(charged.total, tree.functions.length, keyOf);
     const all = tree.functions.map((func, index) => ({ func, period: periods[index] }));
     return all.filter((neighbour) => neighbour.period > 0).sort((a, b) => b.period - a.period);
   };
   return {
-    total: periodThrough(answer, (func) => func.name === name),
+    total: periodThrough(tree, charged, (func) => func.name === name),
     callers: heaviestFirst((node) =>
       isTarget(node) && !isTarget(tree.parent[node]) ? keyAt(tree.parent[node]) : NONE,
     ),

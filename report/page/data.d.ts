@@ -57,6 +57,8 @@ export interface ProfileReport extends ReportBase {
   /** `null` if the samples have no times. */
   span: Span | null;
   threads: Thread[];
+  /** Each is followed by its descendants. Empty unless one recorded process started another. */
+  processes: Process[];
   series: Series[];
   markers: Markers;
   sources: Source[];
@@ -76,12 +78,31 @@ export interface Thread {
   end: number;
 }
 
-/** One thread's samples of one event, added up by step and stack. The columns are in order of step. */
+export interface Process {
+  name: string;
+  /** Its title or command, if the page may have arguments. Otherwise its name. */
+  label: string;
+  pid: number;
+  depth: number;
+  start: number;
+  end: number;
+  exit: string;
+  /** `null` unless it is on the critical chain. There, the part of its life in which no child of it was. */
+  criticalTime: number | null;
+  /** Indexes into the report's threads. */
+  threads: number[];
+}
+
+/** One thread's samples of one event and one sort of wait, added up by step and stack. The columns are in order of step. */
 export interface Series {
-  /** The indexes of the report's events that it counts for. Wall time counts two series of each thread. */
+  /** The indexes of the report's events that it counts for. Wall time counts CPU time and blocked time. */
   events: number[];
   thread: number;
   isBlocked: boolean;
+  /** Why the thread was blocked, such as `lock`. */
+  reason: string | null;
+  /** These are the waits of a thread with nothing to do, which `--no-idle` leaves out. */
+  isIdle: boolean;
   /** How many steps after the entry before it each entry is. */
   stepDistance: number[];
   stack: number[];

@@ -72,3 +72,18 @@ export function showTooltip(pointer, lines) {
 export function hideTooltip() {
   byId("tooltip").hidden = true;
 }
+
+/**
+ * Calls `react` before the next frame whenever the element's size has changed.
+ * @param {HTMLElement} watched
+ * @param {() => void} react
+ */
+export function onResize(watched, react) {
+  const sizeOf = () => `${watched.clientWidth} by ${watched.clientHeight}`;
+  let size = sizeOf();
+  const observer = new ResizeObserver(() => {
+    if (sizeOf() !== size) requestAnimationFrame(react);
+    size = sizeOf();
+  });
+  observer.observe(watched);
+}

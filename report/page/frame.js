@@ -17,6 +17,7 @@ function commandOf({ heading, measure }, state) {
   const picks = [];
   if (state.tids.length > 0) picks.push(`--tid ${state.tids.join(",")}`);
   if (state.time) picks.push(`--time ${formatTimeRange(state.time)}`);
+  if (state.hidesIdle && measure.hasBlockedTime) picks.push("--no-idle");
   if (picks.length > 0) picks.push("--percentage relative");
   // What is picked in the page is narrower than what the page was made with, and so replaces it.
   const optionOf = (/** @type {string} */ words) => words.split(" ")[0];
@@ -30,17 +31,19 @@ function commandOf({ heading, measure }, state) {
  * @param {Answer} answer
  * @param {State} state
  */
-function describePicks(answer, { tids, time }) {
+function describePicks(answer, { tids, time, hidesIdle }) {
   const picks = [];
   if (tids.length > 0) picks.push(tids.length === 1 ? "1 thread" : `${tids.length} threads`);
   if (time) picks.push(formatDuration(time.end - time.start));
-  if (picks.length === 0) return "Drag to pick a time. Click threads to pick them.";
+  if (hidesIdle && answer.measure.hasBlockedTime) picks.push("no idle waits");
+  if (picks.length === 0) return "Drag to pick a time. Click names to pick them.";
   if (answer.whole === 0) return `Picked: ${picks.join(", ")}, with no samples.`;
   return `Picked: ${picks.join(", ")}. 100% is now ${formatAmount(answer.whole, answer.measure)} of ${answer.measure.name}.`;
 }
 
 export class Frame {
   #views;
+  #hasIdleWaits;
 
   /**
    * @param {Report} report
@@ -59,6 +62,9 @@ export class Frame {
     const myCode = inputById("my-code");
     myCode.disabled = !report.forms.allCode || !report.forms.myCode;
     myCode.onchange = () => update({ myCode: myCode.checked, zoom: [] });
+
+    inputById("hide-idle").onchange = () => update({ hidesIdle: inputById("hide-idle").checked });
+    this.#hasIdleWaits = report.kind === "profile" && report.series.some((series) => series.isIdle);
 
     const search = inputById("search");
     search.oninput = () => update({ search: search.value }, { isSmallStep: location.hash.includes("search=") });
@@ -82,6 +88,8 @@ export class Frame {
     byId("notes-list").replaceChildren(...notes.map((note) => element("li", {}, note.text)));
     /** @type {HTMLSelectElement} */ (byId("event")).selectedIndex = state.event;
     inputById("my-code").checked = state.myCode;
+    inputById("hide-idle").checked = state.hidesIdle;
+    byId("idle-choice").hidden = !this.#hasIdleWaits || !answer.measure.hasBlockedTime;
     inputById("search").value = state.search;
     for (const view of this.#views) byId(`tab-${view}`).ariaSelected = String(view === state.view);
     byId("picks").textContent = describePicks(answer, state);
@@ -90,7 +98,7 @@ export class Frame {
     byId("matched").textContent = "";
     if (state.search.trim() && answer.kind === "profile" && state.view !== "markers") {
       const matches = matcherOf(state.search);
-      const period = periodThrough(answer, (func) => matches(func.name));
+      const period = periodThrough(answer.tree, answer.unfolded.periods, (func) => matches(func.name));
       byId("matched").textContent = `in ${formatPercent(percentOf(period, answer.whole))}`;
     }
   }

@@ -1,11 +1,12 @@
-// The rows of the timeline. A lane can draw itself and describe a moment, and the timeline needs no more of it.
+// The rows of the timeline: one for each thread, or one for each process.
 
+import { Activity, LANE_HEIGHT, tallestBar } from "./activity.js";
 import { matcherOf } from "./costs.js";
-import { cutEnd, drawLabel, markerColour, themeColour } from "./paint.js";
-import { pickMarker } from "./sheets.js";
+import { markerLane, nestMarkers } from "./marker-lanes.js";
+import { cutEnd, drawLabel, themeColour } from "./paint.js";
 import { formatAmount, formatCount, formatDuration } from "./units.js";
-/** @import { ProfileAnswer } from "./answer.js" */
-/** @import { ProfileReport, Series, Span } from "./data.d.ts" */
+/** @import { TimeScale } from "./activity.js" */
+/** @import { Measure, Process, ProfileReport, Series } from "./data.d.ts" */
 /** @import { State, TimeRange } from "./state.js" */
 
 /**
@@ -13,218 +14,185 @@ import { formatAmount, formatCount, formatDuration } from "./units.js";
  * @property {string} title
  * @property {string} detail Shown after the title, more faintly.
  * @property {string} cost
- * @property {number[]} tids The threads that a click on its title picks.
- * @property {(pen: CanvasRenderingContext2D) => void} draw
- * @property {(time: number) => { lines: string[], click: Partial<State> } | null} [itemAt] What is drawn at this time.
+ * @property {number} [depth] How far its title is indented.
+ * @property {() => number[]} tids The threads that a click on its title picks.
+ * @property {(pen: CanvasRenderingContext2D, isSelected: Uint8Array | null) => void} draw
+ * @property {(time: number) => { lines: string[], click?: Partial<State> } | null} [itemAt] What is drawn at a time.
  */
 
-export const LANE_HEIGHT = 22;
-/** The least width of a bar of activity, in pixels. Narrower bars would mostly show the gaps between samples. */
-const NARROWEST_BAR = 3;
-/** Markers that are nested deeper than this are only in the table. */
-const MOST_MARKER_LANES = 4;
+/** @typedef {{ together: Lane, each: Lane[] }} Lanes The lane of all that is listed, and the list. */
 
-/** Maps the time in view to pixels, and divides it into bars of whole steps. */
-export class TimeScale {
-  /**
-   * @param {Span} span
-   * @param {TimeRange} inView
-   * @param {number} width
-   */
-  constructor(span, inView, width) {
-    this.start = inView.start;
-    this.end = inView.end;
-    this.width = width;
-    this.interval = span.interval;
-    this.firstStep = Math.floor(inView.start / span.interval);
-    const steps = Math.ceil(inView.end / span.interval) - this.firstStep;
-    this.stepsPerBar = Math.ceil((steps * NARROWEST_BAR) / width);
-    this.barCount = Math.ceil(steps / this.stepsPerBar);
+/** @param {Series[]} allSeries */
+function periodOf(allSeries) {
+  let sum = 0;
+  for (const { period } of allSeries) {
+    for (let entry = 0; entry < period.length; entry++) sum += period[entry];
   }
-
-  /** @param {number} time */
-  xOf(time) {
-    return ((time - this.start) * this.width) / (this.end - this.start);
-  }
-
-  /** @param {number} x */
-  timeAt(x) {
-    return this.start + Math.min(Math.max(x / this.width, 0), 1) * (this.end - this.start);
-  }
-
-  /** @param {number} bar */
-  xOfBar(bar) {
-    return Math.round(this.xOf((this.firstStep + bar * this.stepsPerBar) * this.interval));
-  }
+  return sum;
 }
 
 /**
- * By bar: the periods of all these samples, of those on a CPU, and of those in the selected function.
+ * The threads, each with its own among the series.
+ * @param {ProfileReport} report
  * @param {Series[]} allSeries
- * @param {TimeScale} scale
- * @param {Uint8Array | null} isSelected By stack.
  */
-function barsOf(allSeries, scale, isSelected) {
-  const [all, running, selected] = [0, 1, 2].map(() => new Float64Array(scale.barCount));
-  for (const series of allSeries) {
-    let step = -scale.firstStep;
-    for (let entry = 0; entry < series.stack.length; entry++) {
-      step += series.stepDistance[entry];
-      const bar = Math.floor(step / scale.stepsPerBar);
-      if (bar < 0 || bar >= scale.barCount) continue;
-      all[bar] += series.period[entry];
-      if (!series.isBlocked) running[bar] += series.period[entry];
-      if (isSelected?.[series.stack[entry]]) selected[bar] += series.period[entry];
-    }
-  }
-  return { all, running, selected };
-}
-
-/** @param {Float64Array} periods */
-function peakOf(periods) {
-  return periods.reduce((most, period) => Math.max(most, period), 0);
+function threadsWithSeries(report, allSeries) {
+  const threads = report.threads.map((thread, index) => ({ thread, index, series: /** @type {Series[]} */ ([]) }));
+  for (const series of allSeries) threads[series.thread].series.push(series);
+  return threads;
 }
 
 /**
  * @param {CanvasRenderingContext2D} pen
+ * @param {TimeRange} life
  * @param {TimeScale} scale
- * @param {ReturnType<typeof barsOf>} bars
- * @param {number} full The period of a bar of full height.
+ * @param {string} colour
  */
-function drawBars(pen, scale, bars, full) {
-  const layers = { blocked: bars.all, running: bars.running, highlight: bars.selected };
-  for (const [colour, periods] of Object.entries(layers)) {
-    pen.fillStyle = themeColour(colour);
-    periods.forEach((period, bar) => {
-      if (period === 0) return;
-      const height = Math.max(Math.min(period / full, 1) * (LANE_HEIGHT - 3), 1);
-      pen.fillRect(scale.xOfBar(bar), LANE_HEIGHT - 1 - height, scale.xOfBar(bar + 1) - scale.xOfBar(bar), height);
-    });
-  }
+function drawLife(pen, { start, end }, scale, colour) {
+  pen.fillStyle = themeColour(colour);
+  pen.fillRect(scale.xOf(start), 2, Math.max(scale.xOf(end) - scale.xOf(start), 1), LANE_HEIGHT - 3);
 }
 
 /**
- * By thread, then by depth of nesting: the indexes of the markers, in order of start.
- * @param {ProfileReport} report
- */
-export function nestMarkers({ markers, threads }) {
-  /** @type {number[][][]} */
-  const byThread = threads.map(() => []);
-  markers.start.forEach((start, marker) => {
-    const levels = byThread[markers.thread[marker]];
-    const hasEnded = (/** @type {number} */ other) => markers.start[other] + markers.duration[other] <= start;
-    const level = levels.find((others) => hasEnded(others[others.length - 1]));
-    if (level) level.push(marker);
-    else if (levels.length < MOST_MARKER_LANES) levels.push([marker]);
-  });
-  return byThread;
-}
-
-/**
- * @param {ProfileReport} report
- * @param {number[]} level Markers that do not overlap, in order of start.
+ * @param {object} parts
+ * @param {number} parts.count How many threads or processes are listed.
+ * @param {Series[]} parts.series
+ * @param {(() => number[]) | null} parts.matching The threads that a search has found, if there is a search.
+ * @param {Measure} measure
  * @param {TimeScale} scale
  * @returns {Lane}
  */
-function markerLane(report, level, scale) {
-  const { names, name, start, duration } = report.markers;
-  const draw = (/** @type {CanvasRenderingContext2D} */ pen) => {
-    const ink = themeColour("text");
-    let drawnUntil = 0;
-    for (const marker of level) {
-      const x = Math.max(scale.xOf(start[marker]), drawnUntil);
-      const end = Math.min(scale.xOf(start[marker] + duration[marker]), scale.width);
-      if (end < x) continue;
-      const width = Math.max(end - x - 1, 1);
-      pen.fillStyle = markerColour(names[name[marker]]);
-      pen.fillRect(x, 2, width, LANE_HEIGHT - 4);
-      pen.fillStyle = ink;
-      drawLabel(pen, names[name[marker]], { x, middle: LANE_HEIGHT / 2, width }, cutEnd);
-      drawnUntil = x + width;
-    }
+function laneOfAll({ count, series, matching }, measure, scale) {
+  const activity = new Activity(series, scale);
+  return {
+    title: matching ? "Matching" : "All",
+    detail: formatCount(count),
+    cost: formatAmount(periodOf(series), measure),
+    tids: matching ?? (() => []),
+    draw: (pen, isSelected) => activity.draw(pen, isSelected),
   };
-  const itemAt = (/** @type {number} */ time) => {
-    const onePixel = scale.timeAt(1) - scale.start;
-    const marker = level.find((index) => start[index] <= time && time <= start[index] + duration[index] + onePixel);
-    if (marker === undefined) return null;
-    return { lines: [names[name[marker]], formatDuration(duration[marker])], click: pickMarker(report, marker) };
-  };
-  return { title: "", detail: "markers", cost: "", tids: [], draw, itemAt };
 }
 
 /**
- * The threads that the thread search matches, with their series of the event. The busiest comes first.
+ * The threads that the search matches, the busiest first, each followed by its markers.
  * @param {ProfileReport} report
- * @param {State} state
- */
-function listedThreads(report, state) {
-  const all = report.threads.map((thread, index) => ({
-    ...thread,
-    index,
-    series: /** @type {Series[]} */ ([]),
-    period: 0,
-    running: 0,
-  }));
-  for (const series of report.series.filter(({ events }) => events.includes(state.event))) {
-    const thread = all[series.thread];
-    const period = series.period.reduce((sum, each) => sum + each, 0);
-    thread.series.push(series);
-    thread.period += period;
-    if (!series.isBlocked) thread.running += period;
-  }
-  const matches = matcherOf(state.threadSearch);
-  return all
-    .filter((thread) => matches(`${thread.name} ${thread.tid}`))
-    .sort((a, b) => b.running - a.running || b.period - a.period);
-}
-
-/**
- * The lane of all the listed threads together, and the lanes of each thread and of its markers.
- * @param {ProfileAnswer} answer
- * @param {State} state
+ * @param {Measure} measure
+ * @param {Series[]} allSeries
+ * @param {string} search
  * @param {TimeScale} scale
- * @param {number[][][]} nestedMarkers
+ * @returns {Lanes}
  */
-export function lanesOf({ report, tree, form, measure }, state, scale, nestedMarkers) {
-  const threads = listedThreads(report, state);
-  const isThrough = state.selected ? tree.stacksThrough((func) => func.name === state.selected) : null;
-  const isSelected = isThrough && Uint8Array.from(form.drawn, (node) => isThrough[node]);
-  // All threads are drawn to one scale. A sample can straddle two bars, but a thread cannot use more time than passes.
-  const peak = threads.reduce((most, thread) => Math.max(most, peakOf(barsOf(thread.series, scale, null).all)), 0);
-  const full = measure.unit === "nanoseconds" ? Math.min(peak, scale.stepsPerBar * scale.interval) : peak;
+export function threadLanes(report, measure, allSeries, search, scale) {
+  const matches = matcherOf(search);
+  const listed = threadsWithSeries(report, allSeries)
+    .filter(({ thread }) => matches(`${thread.name} ${thread.tid}`))
+    .map((row) => ({
+      ...row,
+      running: periodOf(row.series.filter((series) => !series.isBlocked)),
+      blocked: periodOf(row.series.filter((series) => series.isBlocked)),
+    }))
+    .sort((a, b) => b.running - a.running || b.blocked - a.blocked);
 
-  /** @type {Lane} */
-  const together = {
-    title: state.threadSearch ? "Matching" : "All threads",
-    detail: formatCount(threads.length),
-    cost: formatAmount(
-      threads.reduce((sum, thread) => sum + thread.period, 0),
-      measure,
-    ),
-    tids: state.threadSearch ? threads.map((thread) => thread.tid) : [],
-    draw: (pen) => {
-      const bars = barsOf(
-        threads.flatMap((thread) => thread.series),
-        scale,
-        isSelected,
-      );
-      drawBars(pen, scale, bars, peakOf(bars.all));
-    },
-  };
-  const each = threads.flatMap((thread) => {
+  // All threads are drawn to one scale. A sample can straddle two bars, but a thread cannot use more time than passes.
+  const tallest = tallestBar(
+    listed.map((row) => row.series),
+    scale,
+  );
+  const full = measure.unit === "nanoseconds" ? Math.min(tallest, scale.stepsPerBar * scale.interval) : tallest;
+  const markers = nestMarkers(report);
+  const each = listed.flatMap(({ thread, index, series, running, blocked }) => {
+    const activity = new Activity(series, scale);
     /** @type {Lane} */
     const lane = {
       title: thread.name,
       detail: String(thread.tid),
-      cost: formatAmount(thread.period, measure),
-      tids: [thread.tid],
-      draw: (pen) => {
-        pen.fillStyle = themeColour("alive");
-        pen.fillRect(scale.xOf(thread.start), 2, scale.xOf(thread.end) - scale.xOf(thread.start), LANE_HEIGHT - 3);
-        drawBars(pen, scale, barsOf(thread.series, scale, isSelected), full);
+      cost: formatAmount(running + blocked, measure),
+      tids: () => [thread.tid],
+      draw: (pen, isSelected) => {
+        drawLife(pen, thread, scale, "alive");
+        activity.draw(pen, isSelected, full);
       },
     };
-    return [lane, ...nestedMarkers[thread.index].map((level) => markerLane(report, level, scale))];
+    return [lane, ...markers[index].map((level) => markerLane(report, level, scale))];
   });
-  return { together, each };
+  const series = listed.flatMap((row) => row.series);
+  const matching = search ? () => listed.map(({ thread }) => thread.tid) : null;
+  return { together: laneOfAll({ count: listed.length, series, matching }, measure, scale), each };
+}
+
+/**
+ * @param {Process} process
+ * @param {string} cost
+ */
+function describeProcess({ label, start, end, exit, criticalTime }, cost) {
+  const lines = [label, `Lived for ${formatDuration(end - start)}. Exit: ${exit}.`, cost];
+  if (criticalTime !== null) lines.push(`On the critical chain, ${formatDuration(criticalTime)} without a child`);
+  return lines;
+}
+
+/**
+ * Writes a process's command on whichever side of its life has more room, or else over it.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Process} process
+ * @param {TimeScale} scale
+ */
+function drawCommand(pen, process, scale) {
+  const [start, end] = [process.start, process.end].map((time) => Math.min(Math.max(scale.xOf(time), 0), scale.width));
+  const width = Math.min(pen.measureText(process.label).width + 10, scale.width);
+  let x = Math.min(start, scale.width - width);
+  if (end + width <= scale.width) x = end;
+  else if (width <= start) x = start - width;
+  pen.fillStyle = themeColour("text");
+  drawLabel(pen, process.label, { x, middle: LANE_HEIGHT / 2, width }, cutEnd);
+}
+
+/**
+ * The processes that the search matches, as a tree. A click on one picks its descendants too.
+ * @param {ProfileReport} report
+ * @param {Measure} measure
+ * @param {Series[]} allSeries
+ * @param {string} search
+ * @param {TimeScale} scale
+ * @returns {Lanes}
+ */
+export function processLanes(report, measure, allSeries, search, scale) {
+  const { processes } = report;
+  const threads = threadsWithSeries(report, allSeries);
+  const tidsOf = (/** @type {Process} */ process) => process.threads.map((thread) => report.threads[thread].tid);
+  const matches = matcherOf(search);
+  const listed = processes
+    .map((process, index) => ({ process, index, series: process.threads.flatMap((thread) => threads[thread].series) }))
+    .filter(({ process }) => matches(`${process.name} ${process.pid} ${process.label}`));
+  const full = tallestBar(
+    listed.map((row) => row.series),
+    scale,
+  );
+
+  const each = listed.map(({ process, index, series }) => {
+    const activity = new Activity(series, scale);
+    const cost = formatAmount(periodOf(series), measure);
+    /** @type {Lane} */
+    const lane = {
+      title: process.name,
+      detail: String(process.pid),
+      cost,
+      depth: process.depth,
+      tids: () => {
+        let end = index + 1;
+        while (processes[end]?.depth > process.depth) end++;
+        return processes.slice(index, end).flatMap(tidsOf);
+      },
+      draw: (pen, isSelected) => {
+        drawLife(pen, process, scale, process.criticalTime === null ? "process" : "critical");
+        // Bars of half the height leave the colour of the critical chain in view.
+        activity.draw(pen, isSelected, 2 * full);
+        if (process.label !== process.name) drawCommand(pen, process, scale);
+      },
+      itemAt: () => ({ lines: describeProcess(process, `Its own ${measure.name}: ${cost}`) }),
+    };
+    return lane;
+  });
+  const series = listed.flatMap((row) => row.series);
+  const matching = search ? () => listed.flatMap(({ process }) => tidsOf(process)) : null;
+  return { together: laneOfAll({ count: listed.length, series, matching }, measure, scale), each };
 }

@@ -2,20 +2,22 @@
 //
 // - `load` unpacks the data, whose types are in `data.d.ts`. `state` reads the user's choices from the URL.
 // - `answer` adds up the chosen samples on a `tree`. From that, `costs` works out rows, and `boxes` a flame graph.
-// - `frame`, `timeline` (with its `lanes`), `flame`, `table` (with its `sheets`), `source` and `sidebar` each show one
-//   part of the page. They and `keys` change the state only by calling `update`, which then shows everything again.
-// - They draw on `dom`, `row-list`, `paint` and `units`.
+// - `frame`, `timeline`, `flame`, `table`, `source` and `sidebar` each show one part of the page. They and `keys` change
+//   the state only by calling `update`, which then shows the page again.
+// - The timeline's rows are `lanes` of `activity`, and `marker-lanes`. The table's contents are `sheets`.
+// - They draw on `dom`, `row-list`, `paint`, `units` and `remember`.
 //
 // preport joins the modules into one script, without their imports. So no two may use the same name at the top level,
 // and a new module needs a line in report/src/render/page/html.rs.
 
 import { answerKey, answerOf } from "./answer.js";
-import { byId, hideTooltip } from "./dom.js";
+import { byId, hideTooltip, onResize } from "./dom.js";
 import { FlameGraph } from "./flame.js";
 import { Frame } from "./frame.js";
 import { handleKey } from "./keys.js";
 import { loadReport } from "./load.js";
 import { darkScheme } from "./paint.js";
+import { remembered } from "./remember.js";
 import { changeSheet, functionSheet, markerSheet } from "./sheets.js";
 import { Sidebar } from "./sidebar.js";
 import { showSource } from "./source.js";
@@ -45,6 +47,14 @@ function start(report) {
   const table = new Table(update);
   const sidebar = new Sidebar(update);
 
+  /** It counts the changes of the window's size and colours, after which everything must be drawn again. */
+  let windowVersion = 0;
+  /** @type {(choices: string, windowVersion: number) => void} */
+  const showAroundViews = remembered(() => {
+    if (answer.kind === "profile") timeline?.show(answer, state);
+    sidebar.show(answer, state);
+  });
+
   function show() {
     const before = state;
     state = parseState(location.hash, report);
@@ -55,8 +65,9 @@ function start(report) {
     byId("table-view").hidden = isFlameGraph || state.view === "source";
     hideTooltip();
     frame.show(answer, state);
-    if (answer.kind === "profile") timeline?.show(answer, state);
-    sidebar.show(answer, state);
+    // Which tab is open, and what it shows, mean nothing to these two parts.
+    const choices = formatState({ ...state, view: "", search: "", zoom: [], sort: "", isFolded: true }, report);
+    showAroundViews(choices, windowVersion);
     if (isFlameGraph) flameGraph.show(answer, state);
     else if (answer.kind === "diff") table.show(changeSheet(answer, state), state);
     else if (state.view === "functions") table.show(functionSheet(answer, state), state);
@@ -70,9 +81,13 @@ function start(report) {
   byId("page").hidden = false;
   addEventListener("popstate", show);
   addEventListener("keydown", (event) => handleKey(event, state, viewsOf(report), update));
-  darkScheme.addEventListener("change", show);
+  const showAfresh = () => {
+    windowVersion++;
+    show();
+  };
+  darkScheme.addEventListener("change", showAfresh);
   show();
-  new ResizeObserver(() => requestAnimationFrame(show)).observe(byId("views"));
+  onResize(byId("views"), showAfresh);
 }
 
 try {

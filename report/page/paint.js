@@ -37,10 +37,10 @@ function fill(hue, saturation, strength) {
 
 /**
  * The user's code is warm, and libraries are cool, with a hue for each binary.
- * @param {Pick<Func, "kind" | "name" | "binary">} func
+ * @param {Func} func
  */
-export function functionColour({ kind, name, binary }) {
-  const variation = hashFraction(name);
+export function functionColour({ kind, label, binary }) {
+  const variation = hashFraction(label);
   if (kind === "mine") return fill(24 + 16 * variation, 95, 0.8 + 0.2 * variation);
   if (kind === "library") return fill(185 + 40 * hashFraction(binary), 42, 0.2 + 0.3 * variation);
   if (kind === "kernel") return fill(265, 50, 0.15 + 0.3 * variation);

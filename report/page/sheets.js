@@ -1,6 +1,6 @@
 // The columns and rows of the three tables: functions, the changes of a diff, and markers.
 
-import { functionCosts, matcherOf } from "./costs.js";
+import { describeWaits, functionCosts, matcherOf } from "./costs.js";
 import { byId, element, shareBar } from "./dom.js";
 import { cutLabel, functionColour } from "./paint.js";
 import { wholeSteps } from "./state.js";
@@ -69,13 +69,16 @@ export function functionSheet(answer, state) {
       cell: (row) => formatAmount(row.own, measure),
     },
     { key: "samples", title: "Samples", value: (row) => row.samples, cell: (row) => formatCount(row.samples) },
-    functionColumn(520),
+    { key: "reason", title: "Reason", value: describeWaits, cell: describeWaits },
+    functionColumn(560),
     { key: "binary", title: "Binary", value: (row) => row.func.binary, cell: (row) => row.func.binary },
   ];
+  /** @type {Record<string, boolean>} */
+  const hasColumn = { samples: measure.isSampled, reason: measure.hasBlockedTime };
   const matches = matcherOf(state.search);
   const rows = functionCosts(answer).filter((row) => matches(row.func.name));
   return {
-    columns: columns.filter((column) => column.key !== "samples" || measure.isSampled),
+    columns: columns.filter((column) => hasColumn[column.key] ?? true),
     rows,
     sortedBy: answer.report.opensWith.isByTotal ? "total" : "self",
     isSelected: (row) => row.func.name === state.selected,

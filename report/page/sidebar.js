@@ -1,6 +1,6 @@
 // The panel beside the views. It has the selected function's callers and callees, or else the busiest functions.
 
-import { functionCosts, neighboursOf } from "./costs.js";
+import { describeWaits, functionCosts, neighboursOf } from "./costs.js";
 import { byId, element, shareBar } from "./dom.js";
 import { changeClass, functionName } from "./sheets.js";
 import { describeDifference, formatAmount, formatChange, formatCount, formatPercent, isSure } from "./units.js";
@@ -83,6 +83,7 @@ export class Sidebar {
    */
   #details(answer, func) {
     const { total, callers, callees } = neighboursOf(answer, func.name);
+    if (total === 0) return [...this.#title(func), element("p", {}, "None of the picked cost is charged to it.")];
     const rows = functionCosts(answer).filter((row) => row.func.name === func.name);
     const own = rows.reduce((sum, row) => sum + row.own, 0);
     const figure = (/** @type {string} */ title, /** @type {number} */ period) =>
@@ -95,6 +96,7 @@ export class Sidebar {
     return [
       ...this.#title(func),
       element("div", { id: "figures" }, figure("self", own), figure("total", total)),
+      ...rows.filter((row) => row.waits).map((row) => element("p", {}, `Waits for: ${describeWaits(row)}`)),
       this.#neighbours("callers", "Called by", callers, total),
       this.#neighbours("callees", "Calls", callees, total),
     ];

@@ -9,10 +9,12 @@ import { formatSeconds } from "./units.js";
  * @typedef {object} State
  * @property {number} event An index into the report's events.
  * @property {boolean} myCode
+ * @property {boolean} hidesIdle Whether the waits of idle threads are left out.
  * @property {string} view The id of the open tab.
  * @property {number[]} tids The picked threads. If there are none, all threads count.
  * @property {TimeRange | null} time The picked time.
  * @property {TimeRange | null} window The time that the timeline is zoomed to.
+ * @property {boolean} showsProcesses Whether the timeline has a lane for each process, and not for each thread.
  * @property {string} threadSearch
  * @property {string} search
  * @property {string} selected The name of the selected function.
@@ -79,6 +81,18 @@ function parseIntegers(text) {
 }
 
 /**
+ * By default the timeline shows processes if the work is spread over them, as in a build, and not over threads.
+ * @param {string} chosen
+ * @param {Report} report
+ */
+function showsProcesses(chosen, report) {
+  if (report.kind === "diff" || report.processes.length === 0) return false;
+  if (chosen) return chosen === "processes";
+  const { processes, threads, markers } = report;
+  return processes.length > 2 && 2 * processes.length > threads.length && markers.start.length === 0;
+}
+
+/**
  * A field that is missing, or that does not fit this report, gets its default.
  * @param {string} fragment
  * @param {Report} report
@@ -97,10 +111,12 @@ export function parseState(fragment, report) {
   return {
     event: names.indexOf(names.includes(field("event")) ? field("event") : opensWith.event),
     myCode: isSwitched ? field("my-code") === "on" : opensWith.myCode,
+    hidesIdle: field("idle") === "off",
     view: views.includes(field("view")) ? field("view") : firstView,
     tids: parseIntegers(field("tid")).filter((tid) => tids.has(tid)),
     time: parseTimeRange(field("time"), span),
     window: parseTimeRange(field("window"), span),
+    showsProcesses: showsProcesses(field("lanes"), report),
     threadSearch: field("thread-search"),
     search: field("search"),
     selected: field("function"),
@@ -118,10 +134,12 @@ function fieldsOf(state, report) {
   return new URLSearchParams({
     event: report.events[state.event].name,
     "my-code": state.myCode ? "on" : "off",
+    idle: state.hidesIdle ? "off" : "on",
     view: state.view,
     tid: state.tids.join(","),
     time: formatTimeRange(state.time),
     window: formatTimeRange(state.window),
+    lanes: state.showsProcesses ? "processes" : "threads",
     "thread-search": state.threadSearch,
     search: state.search,
     function: state.selected,

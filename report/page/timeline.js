@@ -1,14 +1,17 @@
 // The timeline: a time axis above the lanes. Dragging picks a time, and a click on a lane's title picks its threads.
 
+import { LANE_HEIGHT, TimeScale } from "./activity.js";
 import { blankCanvas, byId, element, hideTooltip, inputById, showTooltip } from "./dom.js";
-import { LANE_HEIGHT, TimeScale, lanesOf, nestMarkers } from "./lanes.js";
+import { processLanes, threadLanes } from "./lanes.js";
 import { themeColour } from "./paint.js";
+import { remembered } from "./remember.js";
 import { RowList } from "./row-list.js";
 import { formatTimeRange, rangeOfSeconds, wholeSteps } from "./state.js";
 import { formatDuration, formatSeconds } from "./units.js";
 /** @import { ProfileAnswer } from "./answer.js" */
-/** @import { ProfileReport, Span } from "./data.d.ts" */
+/** @import { ProfileForm, ProfileReport, Span } from "./data.d.ts" */
 /** @import { Lane } from "./lanes.js" */
+/** @import { Tree } from "./tree.js" */
 /** @import { State, TimeRange, Update } from "./state.js" */
 
 /** A pointer that moves fewer pixels than this has clicked, and not dragged. */
@@ -31,6 +34,18 @@ function drawAxis(scale) {
   }
 }
 
+/**
+ * By stack: 1 if it has the function. `null` if no function is selected.
+ * @param {ProfileForm} form
+ * @param {Tree} tree
+ * @param {string} name
+ */
+function stacksWith(form, tree, name) {
+  if (!name) return null;
+  const isThrough = tree.stacksThrough((func) => func.name === name);
+  return new Uint8Array(form.drawn.map((node) => isThrough[node]));
+}
+
 export class Timeline {
   #plot = byId("plot");
   /** @type {RowList<Lane>} */
@@ -43,7 +58,15 @@ export class Timeline {
   #dragStart = null;
   #update;
   #span;
-  #markers;
+  #scaleOf = remembered(
+    /** @type {(start: number, end: number, width: number) => TimeScale} */
+    (start, end, width) => new TimeScale(this.#span, { start, end }, width),
+  );
+  #threadLanes = remembered(threadLanes);
+  #processLanes = remembered(processLanes);
+  #stacksWith = remembered(stacksWith);
+  /** @type {Uint8Array | null} */
+  #isSelected = null;
   #state;
   #scale;
 
@@ -56,7 +79,6 @@ export class Timeline {
   constructor(report, span, state, update) {
     this.#update = update;
     this.#span = span;
-    this.#markers = nestMarkers(report);
     this.#state = state;
     this.#scale = new TimeScale(span, span, 1);
     this.#plot.addEventListener("pointerdown", (event) => this.#onPointerDown(event));
@@ -71,6 +93,8 @@ export class Timeline {
     from.placeholder = formatSeconds(span.start);
     to.placeholder = (span.end / 1e9).toFixed(3);
     search.oninput = () => update({ threadSearch: search.value }, { isSmallStep: this.#state.threadSearch !== "" });
+    byId("lane-kind").hidden = report.processes.length === 0;
+    byId("lane-kind").onchange = () => update({ showsProcesses: !this.#state.showsProcesses });
     byId("zoom-time").onclick = () => update({ window: this.#state.time });
     byId("pick-all").onclick = () => update({ tids: [], time: null, window: null });
   }
@@ -89,11 +113,17 @@ export class Timeline {
     byId("pick-all").hidden = !time && !state.window && tids.length === 0;
 
     byId("legend-blocked").hidden = !answer.measure.hasBlockedTime;
+    byId("legend-critical").hidden =
+      !state.showsProcesses || answer.report.processes.every((process) => process.criticalTime === null);
+    inputById("lane-kind").value = state.showsProcesses ? "Processes" : "Threads";
     byId("legend-selected").hidden = !state.selected;
 
     const width = Math.max(byId("lanes").clientWidth - byId("axis-title").offsetWidth, 1);
-    this.#scale = new TimeScale(this.#span, state.window ?? this.#span, width);
-    const { together, each } = lanesOf(answer, state, this.#scale, this.#markers);
+    const { start, end } = state.window ?? this.#span;
+    this.#scale = this.#scaleOf(start, end, width);
+    this.#isSelected = this.#stacksWith(answer.form, answer.tree, state.selected);
+    const lanesOf = state.showsProcesses ? this.#processLanes : this.#threadLanes;
+    const { together, each } = lanesOf(answer.report, answer.measure, answer.series, state.threadSearch, this.#scale);
     drawAxis(this.#scale);
     const all = this.#laneElement(together, "button");
     const hadFocus = byId("together").contains(document.activeElement);
@@ -117,7 +147,7 @@ export class Timeline {
   /** @param {Lane} lane */
   #isPicked(lane) {
     const picked = new Set(this.#state.tids);
-    return lane.tids.length > 0 && lane.tids.every((tid) => picked.has(tid));
+    return lane.tids().every((tid) => picked.has(tid));
   }
 
   /**
@@ -125,7 +155,7 @@ export class Timeline {
    * @param {Lane} lane
    */
   #toggle(lane) {
-    const own = new Set(lane.tids);
+    const own = new Set(lane.tids());
     const others = this.#state.tids.filter((tid) => !own.has(tid));
     this.#update({ tids: this.#isPicked(lane) ? others : [...others, ...own] });
   }
@@ -136,7 +166,8 @@ export class Timeline {
    */
   #laneElement(lane, tag = "div") {
     const canvas = element("canvas");
-    lane.draw(blankCanvas(canvas, this.#scale.width, LANE_HEIGHT));
+    lane.draw(blankCanvas(canvas, this.#scale.width, LANE_HEIGHT), this.#isSelected);
+    const canBePicked = lane.tids().length > 0;
     const title = element(
       tag,
       { className: "lane-title", title: `${lane.title} ${lane.detail}` },
@@ -144,11 +175,12 @@ export class Timeline {
       element("small", {}, lane.detail),
       element("span", { className: "lane-cost" }, lane.cost),
     );
-    if (lane.tids.length > 0) title.onclick = () => this.#toggle(lane);
+    title.style.setProperty("--depth", String(lane.depth ?? 0));
+    if (canBePicked) title.onclick = () => this.#toggle(lane);
     else if (tag === "button") title.onclick = () => this.#update({ tids: [] });
     const made = element("div", { className: "lane" }, title, canvas);
     if (tag === "div") made.role = "option";
-    if (lane.tids.length > 0) made.ariaSelected = String(this.#isPicked(lane));
+    if (canBePicked) made.ariaSelected = String(this.#isPicked(lane));
     made.classList.toggle("left-out", this.#state.tids.length > 0 && made.ariaSelected === "false");
     return made;
   }

@@ -50,6 +50,9 @@ test("the table is the CSV for every event, with my code and without, and for a 
       await assertTableIsCsv(page);
     }
   }
+  await page.check("#hide-idle");
+  await assertTableIsCsv(page);
+  await page.uncheck("#hide-idle");
   await page.fill("#from", "0.2345");
   await page.fill("#to", "0.62");
   await page.click("#lanes .lane-title >> nth=0");

@@ -60,6 +60,14 @@ fn the_page_has_the_numbers_and_the_markers_of_a_real_recording() {
 }
 
 #[test]
+fn the_page_draws_the_tree_of_processes_and_says_why_they_waited() {
+    let sandbox = sandbox!();
+    sandbox.write("job.sh", "sleep 0.01 &\nwait\n(sleep 0.5; true) &\nsleep 0.02\nwait\n");
+    sandbox.ok("precord -q -e cpu-clock --off-cpu sh job.sh");
+    run_in_browser(&sandbox, "processes");
+}
+
+#[test]
 fn the_script_of_the_svg_zooms_opens_folds_and_searches() {
     run_in_browser(&on_a_runtime().in_sandbox(), "flamegraph");
 }

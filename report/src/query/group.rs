@@ -1,9 +1,9 @@
 //! A group is the samples for which a tally's keys pick the same values, such as one thread's in one second.
 
 use foldhash::HashMap;
-use precord_format::{Sample, TaskId};
+use precord_format::{Sample, TaskId, WaitReason};
 
-use super::keys::Pick;
+use super::keys::{NONE, Pick};
 use super::{Key, Selection, State};
 use crate::profile::TextId;
 
@@ -32,6 +32,11 @@ impl Group<'_> {
 
     pub fn state(self) -> State {
         State::picked(self.picked(&Key::STATE))
+    }
+
+    /// `None` for time on a CPU.
+    pub fn reason(self) -> Option<WaitReason> {
+        Some(self.picked(&Key::REASON)).filter(|code| *code != NONE).map(WaitReason::from_code)
     }
 
     /// The start of the group's time interval, in nanoseconds.

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::profile::Profile;
 use crate::query::{Measure, Query, Selection, State, Tally, Weight, round_interval};
 
-const MAX_CELLS: u64 = 5_000_000;
+pub(super) const MAX_CELLS: u64 = 5_000_000;
 
 pub struct Lane {
     pub thread: TaskId,

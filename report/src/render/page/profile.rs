@@ -10,8 +10,11 @@ use serde_json::{Value as Json, json};
 use super::{base, file_arguments, forms, function, heading, html, object, text, tree};
 use crate::profile::{Profile, TextId};
 use crate::render::sheets;
+use crate::render::sheets::processes::exit_text;
+use crate::text::lowercase_words;
 use crate::view::Answer;
-use crate::view::page::{Form, Page, PageFunction, PageStacks, Series, SourceLine};
+use crate::view::page::{Form, Page, PageFunction, PageStacks, Series, SeriesKey, SourceLine};
+use crate::view::processes::ProcessRow;
 use crate::view::stacks::Kind;
 
 /// `excerpts` are those that the page was made with.
@@ -24,6 +27,7 @@ pub fn write(out: &mut dyn Write, page: &Page, excerpts: &[Excerpt]) -> io::Resu
     let span = json!({ "start": span.start, "end": span.end, "interval": selection.interval });
     data["span"] = selection.profile.has_time().then_some(span).into();
     data["threads"] = page.threads.iter().map(|id| thread(page, *id)).collect();
+    data["processes"] = processes(page);
     data["series"] = page.series.iter().map(|own| series(page, own)).collect();
     data["markers"] = markers(page);
     data["sources"] = files.sources(selection.profile, excerpts);
@@ -143,8 +147,32 @@ fn thread_index(page: &Page, id: TaskId) -> usize {
     page.threads.partition_point(|other| *other < id)
 }
 
+fn processes(page: &Page) -> Json {
+    let Page { selection, .. } = page;
+    let profile = selection.profile;
+    let mut threads_by_main_thread = HashMap::<_, Vec<usize>>::default();
+    for (index, id) in page.threads.iter().enumerate() {
+        threads_by_main_thread.entry(profile.process_of(*id).thread).or_default().push(index);
+    }
+    let process = |row: &ProcessRow| {
+        let main_thread = &profile[row.process.thread];
+        json!({
+            "name": text(selection.thread_name(main_thread.last_name())),
+            "label": text(&selection.process_label(&row.process)),
+            "pid": main_thread.pid.0,
+            "depth": row.depth,
+            "start": row.process.start,
+            "end": row.end,
+            "exit": exit_text(row),
+            "criticalTime": row.critical,
+            "threads": threads_by_main_thread.remove(&row.process.thread).unwrap_or_default(),
+        })
+    };
+    page.processes.rows.iter().map(process).collect()
+}
+
 fn series(page: &Page, series: &Series) -> Json {
-    let Series { event, thread, entries } = series;
+    let Series { key: SeriesKey { event, thread, reason, is_idle }, entries } = series;
     let measures = page.selection.measures.iter().enumerate();
     let earlier_steps = std::iter::once(0).chain(entries.iter().map(|entry| entry.step));
     object([
@@ -154,6 +182,8 @@ fn series(page: &Page, series: &Series) -> Json {
         ),
         ("thread", thread_index(page, *thread).into()),
         ("isBlocked", (page.selection.profile[*event].kind == EventKind::BlockedTime).into()),
+        ("reason", reason.map(|reason| lowercase_words(reason, '-')).into()),
+        ("isIdle", (*is_idle).into()),
         (
             "stepDistance",
             entries.iter().zip(earlier_steps).map(|(entry, earlier)| entry.step - earlier).collect(),

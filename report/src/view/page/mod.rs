@@ -14,15 +14,15 @@ use std::ops::Range;
 
 use precord_format::{Excerpt, TaskId};
 
-use super::stacks::Shape;
+use super::processes::Processes;
 use super::{Answer, timeline};
 use crate::Error;
 use crate::profile::Profile;
-use crate::query::{Key, Measure, Query, Selection, Tally, round_interval};
+use crate::query::{Key, Measure, Query, Selection, Tally, Weight, round_interval};
 
 pub use diff::{Comparison, DiffPage};
 pub use markers::Markers;
-pub use series::Series;
+pub use series::{Series, SeriesKey};
 pub use stacks::{PageFunction, PageStacks, SourceLine, StackEnds};
 
 /// The timeline's steps get longer until the series have at most this many entries, which take up to 4 MB.
@@ -53,6 +53,8 @@ pub struct Page<'a> {
     pub span: Range<u64>,
     /// The threads that have samples or markers, in ascending order.
     pub threads: Vec<TaskId>,
+    /// Empty unless one recorded process started another.
+    pub processes: Processes,
     pub series: Vec<Series>,
     pub markers: Markers,
 }
@@ -72,16 +74,15 @@ impl Query {
             return Err(Error::NothingToDraw { notes: Answer::new(selection, untimed, ()).notes });
         }
 
-        let steps = most_steps(&selection, &untimed);
-        selection.interval = self.interval.unwrap_or(round_interval(span.end - span.start, steps));
-        let timed = selection.tally(&[Shape::MERGED.keys(), vec![Key::TID, Key::TIME]].concat())?;
+        selection.interval = self.first_interval(&selection, &untimed, span.end - span.start)?;
+        let timed = selection.tally(&[Key::STATE, Key::REASON, Key::TID, Key::TIME])?;
         let mut forms = vec![Form::new(&selection, &untimed, &timed, excerpts)?];
         if let Some(switched) = self.with_my_code_switched(&selection) {
             let mut other = switched.select_for_sharing(profile)?;
             other.measures = selection.measures.clone();
             forms.push(Form::new(&other, &untimed, &timed, excerpts)?);
         }
-        let mut series = series::of_tally(&timed, &series::number_stacks(&mut forms), selection.interval);
+        let mut series = series::of_tally(&selection, &timed, &series::number_stacks(&mut forms));
         while self.interval.is_none()
             && series.iter().map(|series| series.entries.len()).sum::<usize>() > MOST_ENTRIES
             && (span.end - span.start) / selection.interval >= 2 * FEWEST_STEPS as u64
@@ -93,11 +94,40 @@ impl Query {
         }
 
         let markers = Markers::of(&selection, &span);
-        let mut threads: Vec<_> = series.iter().map(|series| series.thread).collect();
+        let mut threads: Vec<_> = series.iter().map(|series| series.key.thread).collect();
         threads.extend(markers.shown.iter().map(|marker| marker.thread));
         threads.sort_unstable();
         threads.dedup();
-        Ok(Page { query: self.clone(), selection, first_measure, forms, span, threads, series, markers })
+        let processes = if profile.has_time() { self.process_tree(profile)? } else { Processes::default() };
+        Ok(Page {
+            query: self.clone(),
+            selection,
+            first_measure,
+            forms,
+            span,
+            threads,
+            processes,
+            series,
+            markers,
+        })
+    }
+
+    /// The length of a step to start from, for a page that covers `duration`.
+    fn first_interval(&self, selection: &Selection, untimed: &Tally, duration: u64) -> Result<u64, Error> {
+        // A blocked thread has an entry in every step, however few its samples are.
+        let has_blocked_time = selection.measures.iter().any(Measure::has_blocked_time);
+        let entries_per_step = if has_blocked_time { selection.profile.threads.len() } else { 1 };
+        match self.interval {
+            Some(interval) if duration / interval > timeline::MAX_CELLS / entries_per_step as u64 => {
+                Err(Error::TimelineTooFine { limit: timeline::MAX_CELLS })
+            }
+            Some(interval) => Ok(interval),
+            None => {
+                let samples = untimed.entries.iter().map(|entry| entry.weight).sum::<Weight>().samples;
+                let steps = if samples <= MOST_ENTRIES as u64 { MOST_STEPS } else { USUAL_STEPS };
+                Ok(round_interval(duration, steps.min(MOST_ENTRIES / 2 / entries_per_step).max(FEWEST_STEPS)))
+            }
+        }
     }
 
     /// The query for the other position of the page's switch. `None` if no code is the user's, or if the filters would
@@ -139,15 +169,4 @@ impl<'a> Form<'a> {
         let ends = stacks.add_entries(selection, timed)?;
         Ok(Self { stacks, by_measure, ends })
     }
-}
-
-/// The number of steps to start from.
-fn most_steps(selection: &Selection, untimed: &Tally) -> usize {
-    let samples: u64 = untimed.entries.iter().map(|entry| entry.weight.samples).sum();
-    let steps = if samples <= MOST_ENTRIES as u64 { MOST_STEPS } else { USUAL_STEPS };
-    if !selection.measures.iter().any(Measure::has_blocked_time) {
-        return steps;
-    }
-    // A blocked thread has an entry in every step, however few its samples are.
-    steps.min(MOST_ENTRIES / 2 / selection.profile.threads.len()).max(FEWEST_STEPS)
 }

@@ -1,17 +1,24 @@
-//! The page's samples, added up by event, thread, step of time and stack.
-
-use std::collections::BTreeMap;
+//! The page's samples, added up by event, thread, sort of wait, step of time and stack.
 
 use foldhash::HashMap;
-use precord_format::{EventId, TaskId};
+use precord_format::{EventId, TaskId, WaitReason};
 
 use super::{Form, StackEnds};
-use crate::query::{Tally, Weight};
+use crate::query::{Selection, State, Tally, Weight};
 
-/// One thread's samples of one event.
-pub struct Series {
+/// What the samples of a series have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SeriesKey {
     pub event: EventId,
     pub thread: TaskId,
+    /// `None` for time on a CPU.
+    pub reason: Option<WaitReason>,
+    /// Whether `Filter::no_idle` leaves the samples out.
+    pub is_idle: bool,
+}
+
+pub struct Series {
+    pub key: SeriesKey,
     /// In order of step, and then of stack.
     pub entries: Vec<SeriesEntry>,
 }
@@ -64,19 +71,23 @@ pub fn number_stacks(forms: &mut [Form]) -> Vec<u32> {
     (0..by_form[0].len()).map(number_of).collect()
 }
 
-/// The tally must be by thread and time, in steps of `interval`. `stacks` has a number for each of its entries.
-pub fn of_tally(tally: &Tally, stacks: &[u32], interval: u64) -> Vec<Series> {
-    let mut by_event_and_thread = BTreeMap::<_, Vec<SeriesEntry>>::new();
+/// The tally must be by state, reason, thread and time. `stacks` has a number for each of its entries.
+pub fn of_tally(selection: &Selection, tally: &Tally, stacks: &[u32]) -> Vec<Series> {
+    let mut all = Vec::new();
+    let mut indexes = HashMap::default();
     for (entry, &stack) in tally.entries.iter().zip(stacks) {
         let group = tally.group(entry.group);
-        let entries = by_event_and_thread.entry((entry.event, group.thread())).or_default();
-        entries.push(SeriesEntry { step: group.time() / interval, stack, weight: entry.weight });
+        let is_idle = group.state() != State::Running && selection.profile.is_idle_wait(entry.stack);
+        let key = SeriesKey { event: entry.event, thread: group.thread(), reason: group.reason(), is_idle };
+        let index = *indexes.entry(key).or_insert_with(|| {
+            all.push(Series { key, entries: Vec::new() });
+            all.len() - 1
+        });
+        let step = group.time() / selection.interval;
+        all[index].entries.push(SeriesEntry { step, stack, weight: entry.weight });
     }
-    let mut all = Vec::new();
-    for ((event, thread), entries) in by_event_and_thread {
-        let mut series = Series { event, thread, entries };
+    for series in &mut all {
         series.merge_equal_entries();
-        all.push(series);
     }
     all
 }

@@ -7,7 +7,7 @@ use precord_format::{Excerpt, StackId};
 
 use crate::Error;
 use crate::profile::{BinaryId, LocationId, Profile, TextId};
-use crate::query::{Entry, NO_STACK, Selection, State, Tally};
+use crate::query::{NO_STACK, Selection, State, Tally};
 use crate::view::library_runs::{Folded, LIBRARY_RUN, OwnNames, fold_library_runs};
 use crate::view::stacks::{Kind, Label, Shape, StackLabels, TRUNCATED, add_stack, kind_of};
 use crate::view::tree::TreeBuilder;
@@ -163,23 +163,21 @@ impl PageStacks {
         self.unsampled.insert(name, self.tree.child(Tree::ROOT, label));
     }
 
-    /// Returns where each entry's stack ends. The tally must have the keys of `Shape::MERGED`.
+    /// Returns where each entry's stack ends. The tally must be by state.
     pub(super) fn add_entries(
         &mut self,
         selection: &Selection,
         tally: &Tally,
     ) -> Result<Vec<StackEnds>, Error> {
-        let state_of = |entry: &Entry| tally.group(entry.group).state();
-        let as_drawn = tally.entries.iter().map(|entry| (entry.stack, state_of(entry)));
+        let as_drawn = tally.entries.iter().map(|entry| (entry.stack, tally.group(entry.group).state()));
         let drawn = Labeller::new(self, selection, false).add_stacks(as_drawn)?;
         for (entry, branch) in tally.entries.iter().zip(&drawn) {
             self.tree.branches[*branch].own += entry.weight;
         }
         self.fold(selection);
 
-        let charged_stack =
-            |entry: &Entry| selection.stack_charged_for_self_cost(entry.stack, state_of(entry));
-        let as_counted = tally.entries.iter().map(|entry| (charged_stack(entry), State::Running));
+        let as_counted =
+            tally.entries.iter().map(|entry| (selection.charged_stack_of(entry), State::Running));
         let counted = Labeller::new(self, selection, true).add_stacks(as_counted)?;
         let (truncated, no_stack) = (self.remark(TRUNCATED), self.remark(NO_STACK));
         let mut ends = Vec::new();
@@ -189,7 +187,7 @@ impl PageStacks {
             if self.tree.branches[counted].label == truncated {
                 counted = self.tree.child(Tree::ROOT, no_stack);
             }
-            let stack = charged_stack(entry);
+            let stack = selection.charged_stack_of(entry);
             let is_library_call = selection.shown(stack) != selection.charged(stack);
             let charged = if is_library_call { self.tree.branches[counted].parent } else { counted };
             ends.push(StackEnds {
