@@ -1,6 +1,6 @@
 //! What the user should know before trusting the counts.
 
-use precord_record::count::{Count, CountedEvent, Method};
+use precord_record::count::{Count, CountedEvent, Method, RowKey};
 use precord_record::event::why_no_counter;
 use precord_report::note::{Note, NoteKind};
 
@@ -75,7 +75,12 @@ fn topdown_advice(schema: &Schema, measurement: &Measurement) -> Vec<Note> {
 
 fn lacks_a_hardware_counter(line: &Line, schema: &Schema) -> bool {
     let is_missing = |(figure, event): (&Figure, &CountedEvent)| {
-        figure.count == Count::NotCounted && (event.spec.is_hardware() || event.spec.is_uncore)
+        // An event of one type of core has no counts on the CPUs of another.
+        let may_be_other_type = event.limited_to_core_types().is_some()
+            && matches!(line.key, RowKey::Cpu(_) | RowKey::Core { .. });
+        figure.count == Count::NotCounted
+            && !may_be_other_type
+            && (event.spec.is_hardware() || event.spec.is_uncore)
     };
     line.figures.iter().zip(&schema.events).any(is_missing)
 }

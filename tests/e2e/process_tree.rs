@@ -4,7 +4,13 @@ use crate::answers::{Row, find};
 use crate::machine::{has, has_linux};
 use crate::sandbox::{Background, Sandbox};
 
-fn commands_on_chain(rows: &[Row]) -> Vec<&str> {
+/// A command that ends once the growing recording has a process with this text. The brackets keep grep from finding itself.
+fn until_recorded(text: &str) -> String {
+    let (first, rest) = text.split_at(1);
+    format!("until preport processes --format csv 2>&1 | grep -q '[{first}]{rest}'; do sleep 0.1; done")
+}
+
+fn names_on_chain(rows: &[Row]) -> Vec<&str> {
     rows.iter().filter(|row| &row["is_critical"] == "true").map(|row| &row["comm"]).collect()
 }
 
@@ -28,14 +34,14 @@ fn a_build_shows_its_source_files_and_what_it_waited_for() {
     assert!(sleep.number("wall_ns") >= 500e6 && sleep.number("blocked_ns") >= 499e6, "{sleep:?}");
 
     // Of the two that ran side by side, only the one that ended later held up the build.
-    let beside = find(&rows, &[("command", "sleep 0.2")]);
+    let beside = find(&rows, &[("comm", "sleep")]);
     let is_compiler_later = driver.number("end") > beside.number("end");
     let expected = if is_compiler_later {
         vec!["make", "g++", "cc1plus", "sleep"]
     } else {
         vec!["make", "sleep", "sleep"]
     };
-    assert_eq!(commands_on_chain(&rows), expected);
+    assert_eq!(names_on_chain(&rows), expected);
     let on_chain: f64 = rows.iter().filter_map(|row| row["critical_ns"].parse::<f64>().ok()).sum();
     assert_eq!(on_chain, make.number("wall_ns"));
 
@@ -54,8 +60,8 @@ fn a_build_shows_its_source_files_and_what_it_waited_for() {
 #[test]
 fn exit_statuses_are_right_or_unknown() {
     let sandbox = sandbox!(user);
-    sandbox.write("fail", "sleep 0.5; exit 3\n");
-    sandbox.write("die", "sleep 0.5; kill -9 $$\n");
+    sandbox.write("fail", until_recorded("sh fail") + "; exit 3\n");
+    sandbox.write("die", until_recorded("sh die") + "; kill -9 $$\n");
     sandbox
         .run("precord -q sh -c 'sh fail & sh die & for i in $(seq 50); do /bin/false; done; wait; exit 7'");
     let rows = sandbox.csv("processes");
@@ -74,11 +80,25 @@ fn exit_statuses_are_right_or_unknown() {
 }
 
 #[test]
+fn a_child_that_is_never_waited_for_has_its_status_on_any_kernel() {
+    let sandbox = sandbox!(user);
+    // `timeout` waits only for its own child, and not for the one that it took over from the shell.
+    sandbox.write("wait", until_recorded(",77,false"));
+    sandbox.write(
+        "script",
+        "sh -c 'until grep -q timeout /proc/$PPID/comm; do :; done; exit 77' &\nexec timeout 60 sh wait\n",
+    );
+    sandbox.ok("precord -q sh script");
+    assert_eq!(&sandbox.csv("processes")[1]["exit"], "77");
+}
+
+#[test]
 fn a_childs_secrets_are_masked() {
     let sandbox = sandbox!(user);
-    sandbox.write("script", "sh -c 'sleep 0.5; :' app --password hunter2 -v\n:\n");
+    sandbox.write("app", until_recorded("app --password"));
+    sandbox.write("script", "sh app --password hunter2 -v\n:\n");
     sandbox.ok("precord -q sh script");
-    assert_eq!(&sandbox.csv("processes")[1]["command"], "sh -c 'sleep 0.5; :' app --password '***' -v");
+    assert_eq!(&sandbox.csv("processes")[1]["command"], "sh app --password '***' -v");
 }
 
 /// Starts a server with two children that have titles. The second is born once there is a file `go`.
@@ -93,8 +113,7 @@ fn start_server(sandbox: &Sandbox) -> Background {
 fn a_running_servers_processes_are_known_by_their_titles() {
     for sandbox in user_and_root!() {
         let server = start_server(&sandbox);
-        let wait = "until preport processes 2>&1 | grep -q 'server: client'; do sleep 0.05; done";
-        sandbox.write("script", format!("touch go; {wait}"));
+        sandbox.write("script", format!("touch go; {}", until_recorded("server: client")));
         sandbox.ok(&format!("timeout 60 precord -q --unwind-threads 2 -p {} sh script", server.pid()));
         let rows = sandbox.csv("processes");
         let [parent, old, new] = &rows[..] else { panic!("{rows:?}") };
@@ -103,7 +122,7 @@ fn a_running_servers_processes_are_known_by_their_titles() {
             ("server: writer", &parent["pid"], "running")
         );
         assert_eq!((&new["command"], &new["title"]), (&parent["command"], "server: client token=***"));
-        assert!(!old["age_ns"].is_empty() && new["age_ns"].is_empty() && commands_on_chain(&rows).is_empty());
+        assert!(!old["age_ns"].is_empty() && new["age_ns"].is_empty() && names_on_chain(&rows).is_empty());
     }
 }
 

@@ -105,6 +105,16 @@ fn vendor_names_open_in_either_spelling() {
                 assert_eq!(model.log(), BTreeSet::from([format!("cpu {group}")]), "{program} {events}");
             }
         }
+        // Skylake would accept precision for the second event too, and then take no samples.
+        for (event, opened) in [("mem_load_retired.l3_miss", "cpu r20d1:ppp"), ("l2_rqsts.miss", "cpu r3f24")]
+        {
+            model.ok(&format!("LIBPFM_FORCE_PMU=skl precord -e {event}:P ./split 0.02"));
+            assert!(
+                model.log() == [opened.into()].into() && model.sandbox.samples() > 0.0,
+                "{:?}",
+                model.log()
+            );
+        }
         let list = model.ok("LIBPFM_FORCE_PMU=skl precord --list L3_miss retired");
         let is_described =
             |line: &str| line.starts_with("mem_load_retired.l3_miss ") && line.contains("missed the L3");

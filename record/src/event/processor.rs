@@ -93,6 +93,7 @@ impl Processor {
         match (self, name_of(event.kind, event.config[0])) {
             (Self::Arm, _) => PreciseSampling::Ignored,
             (Self::OlderIntel, Some(name)) if !is_of_retirement(&name) => PreciseSampling::Starves,
+            (Self::OlderIntel, None) if event.lacks_precision => PreciseSampling::Starves,
             _ => PreciseSampling::Works,
         }
     }

@@ -17,6 +17,8 @@ pub struct Encoding {
     pub cpus: Option<Vec<u32>>,
     /// The name of its PMU, if those CPUs are one type of core.
     pub core_type: Option<String>,
+    /// The vendor's table says that the event cannot take precise samples.
+    pub lacks_precision: bool,
 }
 
 impl Encoding {

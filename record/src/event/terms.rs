@@ -82,6 +82,7 @@ impl Catalog {
             encoding.kind = event.kind;
             encoding.config[0] = event.config[0];
         } else if let Some(event) = self.vendor_encoding(pmu, term).filter(|_| value.is_none()) {
+            encoding.lacks_precision = event.lacks_precision;
             for (field, bits) in encoding.config.iter_mut().zip(event.config) {
                 *field |= bits;
             }

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 use super::Encoding;
 use super::modifiers::LETTERS;
 use super::pmu::Pmu;
-use crate::sys::libpfm::{Event, Libpfm};
+use crate::sys::libpfm::{Event, Libpfm, UnitMask};
 
 /// libpfm4's settings for what our modifiers say. They set no bit of an event's code, so they would be lost.
 const PRIVILEGE_SETTINGS: [&str; 5] = ["u", "k", "h", "mg", "mh"];
@@ -108,16 +108,20 @@ impl VendorEvents {
         let named = self.core_pmus.iter().map(Pmu::encoding).find(|pmu| pmu.kind == attr.type_);
         let of_first_cpu = || self.core_pmus.iter().map(Pmu::encoding).find(|pmu| pmu.works_on(0));
         let pmu = named.or_else(of_first_cpu).unwrap_or_else(|| Encoding::new(PERF_TYPE_RAW, 0));
-        Ok(Encoding { config: [attr.config, attr.config1, attr.config2, 0], ..pmu })
+        Ok(Encoding {
+            config: [attr.config, attr.config1, attr.config2, 0],
+            lacks_precision: !spelling.can_be_precise,
+            ..pmu
+        })
     }
 }
 
 /// An event's text, divided into what libpfm4 reads and what we do.
-#[derive(Debug, PartialEq)]
 struct Spelling {
     for_libpfm: String,
     /// The letters of our modifiers.
     letters: String,
+    can_be_precise: bool,
 }
 
 impl Spelling {
@@ -141,7 +145,11 @@ impl Spelling {
                 for_libpfm += &format!(":{part}");
             }
         }
-        Ok(Self { for_libpfm, letters })
+        let is_chosen =
+            |mask: &&UnitMask| for_libpfm.split(':').any(|part| part.eq_ignore_ascii_case(&mask.name));
+        let can_be_precise =
+            event.can_be_precise && event.unit_masks.iter().filter(is_chosen).all(|mask| mask.can_be_precise);
+        Ok(Self { for_libpfm, letters, can_be_precise })
     }
 }
 

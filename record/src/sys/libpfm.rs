@@ -14,6 +14,8 @@ const OS_PERF_EVENT: c_int = 1;
 const PMU_TYPE_CORE: c_int = 1;
 const ATTRIBUTE_UNIT_MASK: c_int = 1;
 const FLAG_IS_PRESENT: c_uint = 1;
+const EVENT_CAN_BE_PRECISE: c_uint = 1;
+const UNIT_MASK_CAN_BE_PRECISE: c_uint = 2;
 const USER_AND_KERNEL: c_int = 0x09;
 /// The library does not say how many tables it has. Version 4.13 has about 500.
 const MOST_TABLES: c_int = 4096;
@@ -42,7 +44,8 @@ struct EventInfo {
     code: u64,
     unused: [c_int; 3],
     attributes: c_int,
-    unused_flags: [c_int; 2],
+    reserved: c_int,
+    flags: c_uint,
 }
 
 #[repr(C)]
@@ -54,7 +57,8 @@ struct AttributeInfo {
     size: usize,
     code: u64,
     kind: c_int,
-    unused: [c_int; 3],
+    unused: [c_int; 2],
+    flags: c_uint,
     default_value: u64,
 }
 
@@ -71,6 +75,8 @@ pub struct Event {
     pub table: String,
     pub name: String,
     pub description: String,
+    /// Whether it can take precise samples, with at least one of its unit masks.
+    pub can_be_precise: bool,
     pub unit_masks: Vec<UnitMask>,
 }
 
@@ -78,6 +84,7 @@ pub struct Event {
 pub struct UnitMask {
     pub name: String,
     pub description: String,
+    pub can_be_precise: bool,
 }
 
 pub struct Libpfm {
@@ -157,6 +164,7 @@ impl Libpfm {
                 table: table.into(),
                 name: text(info.name),
                 description: text(info.description),
+                can_be_precise: info.flags & EVENT_CAN_BE_PRECISE != 0,
                 unit_masks: (0..info.attributes).filter_map(|number| self.unit_mask(index, number)).collect(),
             })
         }
@@ -168,8 +176,11 @@ impl Libpfm {
         // SAFETY: as in `event`.
         unsafe {
             let is_known = (self.attribute_info)(event, attribute, OS_PERF_EVENT, &mut info) == SUCCESS;
-            (is_known && info.kind == ATTRIBUTE_UNIT_MASK)
-                .then(|| UnitMask { name: text(info.name), description: text(info.description) })
+            (is_known && info.kind == ATTRIBUTE_UNIT_MASK).then(|| UnitMask {
+                name: text(info.name),
+                description: text(info.description),
+                can_be_precise: info.flags & UNIT_MASK_CAN_BE_PRECISE != 0,
+            })
         }
     }
 

@@ -107,7 +107,7 @@ impl Stat {
     }
 
     fn field<T: FromStr>(&self, number: usize) -> Option<T> {
-        self.after_name.split(' ').nth(number - STATE)?.parse().ok()
+        self.after_name.split_ascii_whitespace().nth(number - STATE)?.parse().ok()
     }
 
     fn nanoseconds(&self, number: usize) -> Option<u64> {

@@ -138,7 +138,7 @@ fn find_pmu(
 fn make_precise(driver: Driver, attr: &perf_event_attr, event: &mut HardwareEvent) -> Result<(), c_int> {
     /// The events that Skylake's Precise Event-Based Sampling supports.
     const SKYLAKE_PEBS: &str = "cycles instructions branches branch-misses branch-loads branch-load-misses \
-        L1-dcache-loads L1-dcache-stores dTLB-loads dTLB-stores r1cd r82d0 r1c4";
+        L1-dcache-loads L1-dcache-stores dTLB-loads dTLB-stores r1cd r82d0 r1c4 r20d1";
     event.precision = attr.precise_ip();
     match driver {
         Driver::Arm => {}

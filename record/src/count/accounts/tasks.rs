@@ -83,18 +83,17 @@ impl TaskAccounts {
             self.add_new_descendants();
         }
         let mut states = self.read_living();
+        let reaped = self.command.take_if(|_| ended.is_some());
         if let Some(ended) = ended
-            && let Some(pid) = self.command.take()
-            && let Some(task) = self.tasks.iter().find(|task| task.thread.pid == pid)
+            && let Some(command) = self.tasks.iter().find(|task| Some(task.thread.pid) == reaped)
         {
-            // We have waited for the command, so its last account came to us and is not in /proc.
-            let account = Account { resident_bytes: None, ..ended.into() };
-            states.insert(task.thread, TaskState { account, childrens_faults: u64::MAX, ..task.last });
-            self.add_to_total(&states);
-            self.tasks.retain(|task| task.thread.pid != pid);
-        } else {
-            self.add_to_total(&states);
+            // We have waited for the command, so its last account came to us and is not in /proc. We take it to have
+            // waited for its own children.
+            let last = TaskState { account: ended.into(), childrens_faults: u64::MAX, ..command.last };
+            states.insert(command.thread, last);
         }
+        self.add_to_total(&states);
+        self.tasks.retain(|task| Some(task.thread.pid) != reaped);
         // The threads of a process share its memory.
         let counted = self.tasks.iter().filter(|task| task.is_counted);
         let memory: HashMap<_, _> =
