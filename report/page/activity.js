@@ -49,12 +49,10 @@ export class TimeScale {
  * @param {TimeScale} scale
  * @param {Uint8Array | null} isCounted By stack. `null` counts every stack.
  */
-function addToBars(bars, { stepDistance, stack, period }, { firstStep, stepsPerBar }, isCounted) {
-  let step = -firstStep;
+function addToBars(bars, { step, stack, period }, { firstStep, stepsPerBar }, isCounted) {
   for (let entry = 0; entry < stack.length; entry++) {
-    step += stepDistance[entry];
-    if (step < 0 || isCounted?.[stack[entry]] === 0) continue;
-    const bar = (step / stepsPerBar) | 0;
+    if (step[entry] < firstStep || isCounted?.[stack[entry]] === 0) continue;
+    const bar = ((step[entry] - firstStep) / stepsPerBar) | 0;
     if (bar >= bars.length) return;
     bars[bar] += period[entry];
   }

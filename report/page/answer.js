@@ -32,8 +32,8 @@ import { ROOT, treeOf } from "./tree.js";
  * @property {Series[]} series Those of the event, for every thread and time.
  * @property {Tree} tree
  * @property {Periods} charged For all views but the top-down flame graph.
- * @property {Float64Array} samples By charged node.
- * @property {{ reason: string, own: Float64Array }[]} waits For each reason to wait, the time by charged node.
+ * @property {Float64Array} samples By function.
+ * @property {{ reason: string, own: Float64Array }[]} waits For each reason to wait, the time by function.
  */
 
 /** @typedef {AnswerBase & ProfileParts} ProfileAnswer */
@@ -64,12 +64,9 @@ const seriesOf = remembered((report, event, hidesIdle) =>
  * @param {number} firstStep
  * @param {number} endStep
  */
-function addSteps(sums, { stepDistance, stack, period, samples }, firstStep, endStep) {
-  let step = 0;
-  for (let entry = 0; entry < stack.length; entry++) {
-    step += stepDistance[entry];
-    if (step >= endStep) return;
-    if (step < firstStep) continue;
+function addSteps(sums, { step, stack, period, samples }, firstStep, endStep) {
+  for (let entry = 0; entry < stack.length && step[entry] < endStep; entry++) {
+    if (step[entry] < firstStep) continue;
     sums.periods[stack[entry]] += period[entry];
     sums.samples[stack[entry]] += samples[entry];
   }
@@ -104,15 +101,15 @@ function graphOf(tree, own) {
 }
 
 /**
- * @param {ProfileForm} form
- * @param {Float64Array} unfoldedOwn
+ * Moves sums from stacks to nodes or to functions.
+ * @param {Float64Array} byStack
+ * @param {number} count
+ * @param {(stack: number) => number} indexOf
  */
-function foldedGraph({ folded, functions }, unfoldedOwn) {
-  if (!folded) return null;
-  const tree = treeOf(folded.tree, functions);
-  const own = new Float64Array(tree.size);
-  folded.nodeDistance.forEach((distance, node) => (own[node + distance] += unfoldedOwn[node]));
-  return graphOf(tree, own);
+function regrouped(byStack, count, indexOf) {
+  const sums = new Float64Array(count);
+  for (let stack = 0; stack < byStack.length; stack++) sums[indexOf(stack)] += byStack[stack];
+  return sums;
 }
 
 /**
@@ -127,28 +124,24 @@ function profileAnswer(report, state) {
   const series = seriesOf(report, state.event, state.hidesIdle);
   const sums = sumsByStack(series, report, state);
 
-  /** @type {(byStack: Float64Array, nodeOfStack: number[]) => Float64Array} */
-  const byNode = (byStack, nodeOfStack) => {
-    const own = new Float64Array(tree.size);
-    for (let stack = 0; stack < byStack.length; stack++) own[nodeOfStack[stack]] += byStack[stack];
-    return own;
-  };
-  const ownPeriods = (/** @type {number[]} */ nodeOfStack) => {
-    const own = byNode(sums.periods, nodeOfStack);
+  // The drawn, counted and charged nodes are often the same array, and their sums are then worked out once.
+  const graphAt = remembered((/** @type {number[]} */ nodeOfStack) => {
+    const own = regrouped(sums.periods, tree.size, (stack) => nodeOfStack[stack]);
     // The time without samples has no thread and no moment, so it counts only while nothing is picked.
     if (state.tids.length === 0 && !state.time) {
       for (const { node, period } of unsampled) own[node] += period;
     }
-    return own;
-  };
-  const counted = form.drawn.map((node, stack) => node + form.countedDistance[stack]);
-  const charged = counted.map((node, stack) => node + form.chargedDistance[stack]);
+    return graphOf(tree, own);
+  });
+  const [unfolded, counted, charged] = [form.drawn, form.counted, form.charged].map((nodes) => graphAt(nodes));
+  const foldedTree = form.foldDistance.length > 0 ? treeOf(form.tree, form.functions, form.foldDistance) : null;
+
+  const byFunction = (/** @type {Float64Array} */ byStack) =>
+    regrouped(byStack, form.functions.length, (stack) => tree.func[form.charged[stack]]);
   const waits = [...new Set(series.flatMap(({ reason }) => reason ?? []))].map((reason) => {
     const ofReason = series.filter((one) => one.reason === reason);
-    return { reason, own: byNode(sumsByStack(ofReason, report, state).periods, charged) };
+    return { reason, own: byFunction(sumsByStack(ofReason, report, state).periods) };
   });
-  const own = ownPeriods(form.drawn);
-  const unfolded = graphOf(tree, own);
   return {
     kind: "profile",
     report,
@@ -158,11 +151,11 @@ function profileAnswer(report, state) {
     tree,
     functions: form.functions,
     unfolded,
-    folded: foldedGraph(form, own),
-    charged: { own: ownPeriods(charged), total: tree.totals(ownPeriods(counted)) },
+    folded: foldedTree && graphOf(foldedTree, unfolded.periods.own),
+    charged: { own: charged.periods.own, total: counted.periods.total },
     series,
     waits,
-    samples: byNode(sums.samples, charged),
+    samples: byFunction(sums.samples),
     whole: unfolded.periods.total[ROOT],
   };
 }

@@ -7,7 +7,7 @@ import { NONE, ROOT } from "./tree.js";
 /**
  * @typedef {object} Box
  * @property {number} func An index into the tree's functions, or `NONE` for the box of everything.
- * @property {number} node Its node, in a top-down graph. Otherwise `NONE`.
+ * @property {number} node Its node, in the graph of a diff. The boxes of other graphs can have many nodes.
  * @property {number} period
  * @property {() => Box[]} children
  */
@@ -25,19 +25,55 @@ import { NONE, ROOT } from "./tree.js";
 const NARROWEST_BOX = 0.5;
 
 /**
+ * A box for each function that these nodes have. Where runs are folded, siblings can have the same function.
+ * @param {Tree} tree
+ * @param {Float64Array} total
+ * @param {number[]} nodes
+ * @returns {Box[]}
+ */
+function functionBoxes(tree, total, nodes) {
+  /** @type {Map<number, number[]>} */
+  const groups = new Map();
+  for (const node of nodes) {
+    if (!groups.has(tree.func[node])) groups.set(tree.func[node], []);
+    groups.get(tree.func[node])?.push(node);
+  }
+  return [...groups].map(([func, group]) => ({
+    func,
+    node: group[0],
+    period: group.reduce((sum, node) => sum + total[node], 0),
+    children: () => calleeBoxes(tree, total, group),
+  }));
+}
+
+/**
+ * The boxes of these nodes' children. Those that follow a folded run go under one box for the run.
+ * @param {Tree} tree
+ * @param {Float64Array} total
+ * @param {number[]} parents
+ */
+function calleeBoxes(tree, total, parents) {
+  const [direct, afterRun] = /** @type {number[][]} */ ([[], []]);
+  for (const parent of parents) {
+    for (let child = tree.firstChild[parent]; child !== NONE; child = tree.nextSibling[child]) {
+      if (total[child] > 0) (tree.foldDistance[child] === 0 ? direct : afterRun).push(child);
+    }
+  }
+  const boxes = functionBoxes(tree, total, direct);
+  if (afterRun.length > 0) {
+    const period = afterRun.reduce((sum, node) => sum + total[node], 0);
+    boxes.push({ func: tree.runFunction, node: NONE, period, children: () => functionBoxes(tree, total, afterRun) });
+  }
+  return boxes;
+}
+
+/**
  * @param {Tree} tree
  * @param {Periods} periods
  * @returns {Box}
  */
-export function topDownBox(tree, periods, node = ROOT) {
-  const children = () => {
-    const boxes = [];
-    for (let child = tree.firstChild[node]; child !== NONE; child = tree.nextSibling[child]) {
-      if (periods.total[child] > 0) boxes.push(topDownBox(tree, periods, child));
-    }
-    return boxes;
-  };
-  return { func: node === ROOT ? NONE : tree.func[node], node, period: periods.total[node], children };
+export function topDownBox(tree, { total }) {
+  return { func: NONE, node: ROOT, period: total[ROOT], children: () => calleeBoxes(tree, total, [ROOT]) };
 }
 
 /**

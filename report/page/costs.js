@@ -1,11 +1,20 @@
 // The costs of functions, of their callers and callees, and of their source lines.
 
+import { remembered } from "./remember.js";
 import { NONE, ROOT } from "./tree.js";
 /** @import { Periods, ProfileAnswer } from "./answer.js" */
 /** @import { Func } from "./data.d.ts" */
 /** @import { Tree } from "./tree.js" */
 
-/** @typedef {{ func: Func, own: number, total: number, samples: number, waits: Map<string, number> | null }} FunctionCost */
+/**
+ * @typedef {object} FunctionCost
+ * @property {Func} func
+ * @property {number} own
+ * @property {number} total
+ * @property {number} samples
+ * @property {{ reason: string, period: number }[]} waits The parts of `own` that were waits.
+ */
+
 /** @typedef {{ func: Func, period: number }} Neighbour */
 
 /**
@@ -19,35 +28,33 @@ export function matcherOf(search) {
 
 /**
  * The rows of `preport --sort dso,sym`, the busiest first.
- * @param {ProfileAnswer} answer
- * @returns {FunctionCost[]}
+ * @type {(answer: ProfileAnswer) => FunctionCost[]}
  */
-export function functionCosts({ tree, charged, samples, waits }) {
+export const functionCosts = remembered(({ tree, charged, samples, waits }) => {
   const totals = tree.totalsByKey(charged.total, tree.functions.length, (node) => tree.func[node]);
-  /** @type {FunctionCost[]} */
-  const rows = tree.functions.map((func, index) => ({ func, own: 0, total: totals[index], samples: 0, waits: null }));
-  for (let node = 1; node < tree.size; node++) {
-    rows[tree.func[node]].own += charged.own[node];
-    rows[tree.func[node]].samples += samples[node];
-  }
-  for (const { reason, own } of waits) {
-    own.forEach((period, node) => {
-      if (period === 0) return;
-      const byReason = (rows[tree.func[node]].waits ??= new Map());
-      byReason.set(reason, (byReason.get(reason) ?? 0) + period);
-    });
-  }
-  return rows
+  const own = new Float64Array(tree.functions.length);
+  for (let node = 1; node < tree.size; node++) own[tree.func[node]] += charged.own[node];
+  const costOf = (/** @type {Func} */ func, /** @type {number} */ index) => ({
+    func,
+    own: own[index],
+    total: totals[index],
+    samples: samples[index],
+    waits: waits
+      .filter((wait) => wait.own[index] > 0)
+      .map((wait) => ({ reason: wait.reason, period: wait.own[index] })),
+  });
+  return tree.functions
+    .map(costOf)
     .filter((row) => row.total > 0 && row.func.kind !== "truncated")
     .sort((a, b) => b.own - a.own || b.total - a.total);
-}
+});
 
 /**
  * Why a function waited, the main reason first. A reason has its share of the function's own cost, unless it is all.
  * @param {FunctionCost} cost
  */
 export function describeWaits({ waits, own }) {
-  const shares = [...(waits ?? [])].map(([reason, period]) => ({ reason, share: Math.round((100 * period) / own) }));
+  const shares = waits.map(({ reason, period }) => ({ reason, share: Math.round((100 * period) / own) }));
   return shares
     .filter(({ share }) => share > 0)
     .sort((a, b) => b.share - a.share)
@@ -100,7 +107,7 @@ export function neighboursOf({ tree, charged }, name) {
  */
 export function lineCosts({ tree, form, charged }, name) {
   const isTarget = tree.functions.map((func) => func.name === name);
-  const lineAt = (/** @type {number} */ node) => (isTarget[tree.func[node]] ? form.line[node] : NONE);
+  const lineAt = (/** @type {number} */ node) => (isTarget[tree.func[node]] ? (form.line[node] ?? 0) - 1 : NONE);
   const totals = tree.totalsByKey(charged.total, form.lines.length, lineAt);
   const rows = form.lines.map((line, index) => ({ ...line, own: 0, total: totals[index] }));
   for (let node = 1; node < tree.size; node++) {

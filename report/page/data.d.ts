@@ -1,5 +1,6 @@
 // The data that preport puts in the page. report/src/render/page writes it.
 // Times are nanoseconds since the start of the recording. A period is an amount of an event, in the event's unit.
+// Some columns are stored in a form that compresses better. They are described as load.js leaves them.
 
 export type Report = ProfileReport | DiffReport;
 
@@ -103,27 +104,27 @@ export interface Series {
   reason: string | null;
   /** These are the waits of a thread with nothing to do, which `--no-idle` leaves out. */
   isIdle: boolean;
-  /** How many steps after the entry before it each entry is. */
-  stepDistance: number[];
+  step: number[];
   stack: number[];
   samples: number[];
   period: number[];
 }
 
+/** `foldDistance` and `line` lack the zeros at their ends. */
 export interface ProfileForm {
   functions: Func[];
   tree: TreeData;
-  /** The drawn stacks with their runs of library frames folded. By node of `tree`: how far away it is in this one. */
-  folded: { tree: TreeData; nodeDistance: number[] } | null;
-  /** By node: an index into `lines`, or -1 if the page does not have the node's source. */
+  /** By node: if it follows a folded run of library frames, how many nodes before it the run's caller is. Else 0. */
+  foldDistance: number[];
+  /** By node: one more than an index into `lines`, or 0 if the page does not have the node's source. */
   line: number[];
   lines: { source: number; number: number }[];
   /** By stack: the node at which it ends in the flame graph. */
   drawn: number[];
-  /** By stack: how far from `drawn` it ends in the table, which leaves out the inside of a wait and tells lines apart. */
-  countedDistance: number[];
-  /** By stack: how far from there the node is whose own cost it is. With my code, that is the caller of a library. */
-  chargedDistance: number[];
+  /** By stack: the node at which it ends in a table, which leaves out the inside of a wait and tells lines apart. */
+  counted: number[];
+  /** By stack: the node whose own cost it is. That is `counted`, or with my code the caller of a library. */
+  charged: number[];
   /** By event. `unsampled` is the CPU time that no sample stands for. */
   byEvent: { heading: Heading; unsampled: { node: number; period: number }[] }[];
 }

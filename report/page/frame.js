@@ -61,6 +61,8 @@ export class Frame {
 
     const myCode = inputById("my-code");
     myCode.disabled = !report.forms.allCode || !report.forms.myCode;
+    if (myCode.disabled)
+      byId("my-code-choice").title = "No code here was taken as yours, or a filter fixes this switch";
     myCode.onchange = () => update({ myCode: myCode.checked, zoom: [] });
 
     inputById("hide-idle").onchange = () => update({ hidesIdle: inputById("hide-idle").checked });

@@ -8,7 +8,7 @@
 // - They draw on `dom`, `row-list`, `paint`, `units` and `remember`.
 //
 // preport joins the modules into one script, without their imports. So no two may use the same name at the top level,
-// and a new module needs a line in report/src/render/page/html.rs.
+// and a new module needs a place in report/src/render/page/html.rs, after those that it calls as it is loaded.
 
 import { answerKey, answerOf } from "./answer.js";
 import { byId, hideTooltip, onResize } from "./dom.js";

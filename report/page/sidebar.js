@@ -96,7 +96,7 @@ export class Sidebar {
     return [
       ...this.#title(func),
       element("div", { id: "figures" }, figure("self", own), figure("total", total)),
-      ...rows.filter((row) => row.waits).map((row) => element("p", {}, `Waits for: ${describeWaits(row)}`)),
+      ...rows.filter((row) => row.waits.length > 0).map((row) => element("p", {}, `Waits for: ${describeWaits(row)}`)),
       this.#neighbours("callers", "Called by", callers, total),
       this.#neighbours("callees", "Calls", callees, total),
     ];

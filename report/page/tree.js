@@ -10,16 +10,21 @@ export class Tree {
   /**
    * @param {TreeData} data
    * @param {Func[]} functions
+   * @param {number[]} foldDistance With this, a node that follows a folded run is a child of the run's caller.
    */
-  constructor(data, functions) {
+  constructor(data, functions, foldDistance) {
     this.functions = functions;
+    this.runFunction = functions.findIndex((func) => func.kind === "library-run");
     this.func = data.func;
     this.size = data.func.length;
     this.parent = new Int32Array(this.size);
     this.firstChild = new Int32Array(this.size).fill(NONE);
     this.nextSibling = new Int32Array(this.size).fill(NONE);
+    /** By node: 0 unless it follows a folded run. */
+    this.foldDistance = new Int32Array(this.size);
+    this.foldDistance.set(foldDistance);
     for (let node = 1; node < this.size; node++) {
-      const parent = node - data.parentDistance[node];
+      const parent = node - (this.foldDistance[node] || data.parentDistance[node]);
       this.parent[node] = parent;
       this.nextSibling[node] = this.firstChild[parent];
       this.firstChild[parent] = node;
@@ -31,7 +36,7 @@ export class Tree {
    * @param {ArrayLike<number>} own
    */
   totals(own) {
-    const total = Float64Array.from(own);
+    const total = new Float64Array(own);
     for (let node = this.size - 1; node > ROOT; node--) total[this.parent[node]] += total[node];
     return total;
   }
@@ -87,15 +92,17 @@ export class Tree {
   }
 }
 
-/** @type {WeakMap<TreeData, Tree>} */
+/** @type {WeakMap<TreeData | number[], Tree>} */
 const builtTrees = new WeakMap();
 
 /**
+ * Each tree is built once.
  * @param {TreeData} data
  * @param {Func[]} functions
+ * @param {number[]} [foldDistance]
  */
-export function treeOf(data, functions) {
-  const tree = builtTrees.get(data) ?? new Tree(data, functions);
-  builtTrees.set(data, tree);
+export function treeOf(data, functions, foldDistance) {
+  const tree = builtTrees.get(foldDistance ?? data) ?? new Tree(data, functions, foldDistance ?? []);
+  builtTrees.set(foldDistance ?? data, tree);
   return tree;
 }

@@ -51,63 +51,51 @@ struct Run {
     length: usize,
 }
 
-pub struct Folded {
-    pub tree: Tree,
-    /// By branch of the unfolded tree: its branch in `tree`, or the root if it was folded away.
-    pub new_index: Vec<usize>,
-}
-
-/// `labels` says what the tree's labels stand for. `label_of_run` is called only if there is a run to fold.
-pub(super) fn fold_library_runs(
-    unfolded: &Tree,
-    labels: &[Label],
-    own: &OwnNames,
-    mut label_of_run: impl FnMut() -> u32,
-) -> Folded {
-    let branches = &unfolded.branches;
+/// By branch: if it follows a run that is folded, the branch that called the run. `labels` are those of the tree.
+pub(super) fn callers_of_folds(tree: &Tree, labels: &[Label], own: &OwnNames) -> Vec<Option<usize>> {
     let is_library: Vec<_> = labels.iter().map(|label| own.is_library(label)).collect();
     let is_own: Vec<_> =
         labels.iter().map(|label| label.kind != Kind::Thread && own.has(&label.name)).collect();
-    let mut runs = vec![Run { caller: Tree::ROOT, length: 0 }; branches.len()];
-    for (index, branch) in branches.iter().enumerate().skip(1) {
+    let mut runs = vec![Run { caller: Tree::ROOT, length: 0 }; tree.branches.len()];
+    let mut callers = vec![None; tree.branches.len()];
+    for (index, branch) in tree.branches.iter().enumerate().skip(1) {
         let before = runs[branch.parent];
+        if is_own[branch.label as usize] && before.length >= SHORTEST_FOLDED {
+            callers[index] = Some(before.caller);
+        }
         runs[index] = if is_library[branch.label as usize] {
             Run { length: before.length + 1, ..before }
         } else {
             Run { caller: index, length: 0 }
         };
     }
-    let follows_fold = |index: usize| {
-        is_own[branches[index].label as usize] && runs[branches[index].parent].length >= SHORTEST_FOLDED
-    };
-
-    // A library's branch stays only for the stacks that pass through it and are not folded there.
-    let mut stays = vec![false; branches.len()];
-    for (index, branch) in branches.iter().enumerate().skip(1).rev() {
-        stays[index] |= !is_library[branch.label as usize] || branch.own.samples > 0;
-        stays[branch.parent] |= stays[index] && !follows_fold(index);
-    }
-
-    let mut tree = Tree::default();
-    let mut new_index = vec![Tree::ROOT; branches.len()];
-    for (index, branch) in branches.iter().enumerate().skip(1).filter(|(index, _)| stays[*index]) {
-        let parent = if follows_fold(index) {
-            tree.child(new_index[runs[branch.parent].caller], label_of_run())
-        } else {
-            new_index[branch.parent]
-        };
-        new_index[index] = tree.child(parent, branch.label);
-        tree.branches[new_index[index]].own += branch.own;
-    }
-    Folded { tree: tree.finish(), new_index }
+    callers
 }
 
 impl Stacks {
     pub fn with_library_runs_folded(&self, own: &OwnNames) -> Self {
-        let mut labels = self.labels.clone();
-        let folded =
-            fold_library_runs(&self.tree, &self.labels.all, own, || labels.id(LIBRARY_RUN, Kind::Remark));
-        Self { tree: folded.tree, labels }
+        let branches = &self.tree.branches;
+        let is_library: Vec<_> = self.labels.all.iter().map(|label| own.is_library(label)).collect();
+        let callers = callers_of_folds(&self.tree, &self.labels.all, own);
+
+        // A library's branch stays only for the stacks that pass through it and are not folded there.
+        let mut stays = vec![false; branches.len()];
+        for (index, branch) in branches.iter().enumerate().skip(1).rev() {
+            stays[index] |= !is_library[branch.label as usize] || branch.own.samples > 0;
+            stays[branch.parent] |= stays[index] && callers[index].is_none();
+        }
+
+        let (mut tree, mut labels) = (Tree::default(), self.labels.clone());
+        let mut new_index = vec![Tree::ROOT; branches.len()];
+        for (index, branch) in branches.iter().enumerate().skip(1).filter(|(index, _)| stays[*index]) {
+            let parent = match callers[index] {
+                Some(caller) => tree.child(new_index[caller], labels.id(LIBRARY_RUN, Kind::Remark)),
+                None => new_index[branch.parent],
+            };
+            new_index[index] = tree.child(parent, branch.label);
+            tree.branches[new_index[index]].own += branch.own;
+        }
+        Self { tree: tree.finish(), labels }
     }
 
     pub fn has_folded_runs(&self) -> bool {

@@ -78,6 +78,19 @@ fn page_function(profile: &Profile, own: &PageFunction) -> Json {
     function(&own.name, kind, binary, own.file.map_or("", |file| &profile[file]))
 }
 
+/// A column as each number's difference from the one before it. A column that rises slowly then compresses well.
+fn differences(numbers: impl Iterator<Item = u64>) -> Json {
+    let mut before = 0;
+    numbers.map(|number| number.wrapping_sub(std::mem::replace(&mut before, number)) as i64).collect()
+}
+
+/// A column without the zeros at its end.
+fn mostly_zero(numbers: impl Iterator<Item = i64>) -> Json {
+    let mut numbers: Vec<_> = numbers.collect();
+    numbers.truncate(numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1));
+    numbers.into()
+}
+
 fn form(profile: &Profile, form: &Form, files: &SourceFiles) -> Json {
     let stacks = &form.stacks;
     let mut lines = Vec::new();
@@ -85,33 +98,24 @@ fn form(profile: &Profile, form: &Form, files: &SourceFiles) -> Json {
     let mut line_id = |line: SourceLine| {
         *line_ids.entry((line.file, line.number)).or_insert_with(|| {
             lines.push(json!({ "source": files.index_of(line.file), "number": line.number }));
-            lines.len() as i64 - 1
+            lines.len()
         })
     };
     let line_of_label: Vec<_> =
-        stacks.labels.iter().map(|label| label.line.map_or(-1, &mut line_id)).collect();
-    let functions = stacks.functions.iter().map(|own| page_function(profile, own)).collect();
-    let function_of = |label: u32| stacks.labels[label as usize].function;
-    let folded = stacks.folded.as_ref().map(|folded| {
-        let distances = folded.new_index.iter().enumerate().map(|(old, new)| *new as i64 - old as i64);
-        object([("tree", tree(&folded.tree, function_of)), ("nodeDistance", distances.collect())])
-    });
+        stacks.labels.iter().map(|label| label.line.map_or(0, &mut line_id)).collect();
+    let line_of_branch =
+        stacks.tree.branches.iter().map(|branch| line_of_label[branch.label as usize] as i64);
+    let folds = stacks.callers_of_folds.iter().enumerate();
+    let distance = |from: u32, to: u32| i64::from(to) - i64::from(from);
     object([
-        ("functions", functions),
-        ("tree", tree(&stacks.tree, function_of)),
-        ("folded", folded.into()),
-        ("line", stacks.tree.branches.iter().map(|branch| line_of_label[branch.label as usize]).collect()),
+        ("functions", stacks.functions.iter().map(|own| page_function(profile, own)).collect()),
+        ("tree", tree(&stacks.tree, |label| stacks.labels[label as usize].function)),
+        ("foldDistance", mostly_zero(folds.map(|(index, caller)| (index - caller.unwrap_or(index)) as i64))),
+        ("line", mostly_zero(line_of_branch)),
         ("lines", lines.into()),
-        ("drawn", form.ends.iter().map(|ends| ends.drawn).collect()),
-        // These two are mostly the same as the one before, so their distances from it are mostly 0.
-        (
-            "countedDistance",
-            form.ends.iter().map(|ends| i64::from(ends.counted) - i64::from(ends.drawn)).collect(),
-        ),
-        (
-            "chargedDistance",
-            form.ends.iter().map(|ends| i64::from(ends.charged) - i64::from(ends.counted)).collect(),
-        ),
+        ("drawn", differences(form.ends.iter().map(|ends| ends.drawn.into()))),
+        ("counted", mostly_zero(form.ends.iter().map(|ends| distance(ends.drawn, ends.counted)))),
+        ("charged", mostly_zero(form.ends.iter().map(|ends| distance(ends.counted, ends.charged)))),
         ("byEvent", form.by_measure.iter().map(|answer| of_measure(answer, stacks)).collect()),
     ])
 }
@@ -174,7 +178,6 @@ fn processes(page: &Page) -> Json {
 fn series(page: &Page, series: &Series) -> Json {
     let Series { key: SeriesKey { event, thread, reason, is_idle }, entries } = series;
     let measures = page.selection.measures.iter().enumerate();
-    let earlier_steps = std::iter::once(0).chain(entries.iter().map(|entry| entry.step));
     object([
         (
             "events",
@@ -184,11 +187,8 @@ fn series(page: &Page, series: &Series) -> Json {
         ("isBlocked", (page.selection.profile[*event].kind == EventKind::BlockedTime).into()),
         ("reason", reason.map(|reason| lowercase_words(reason, '-')).into()),
         ("isIdle", (*is_idle).into()),
-        (
-            "stepDistance",
-            entries.iter().zip(earlier_steps).map(|(entry, earlier)| entry.step - earlier).collect(),
-        ),
-        ("stack", entries.iter().map(|entry| entry.stack).collect()),
+        ("step", differences(entries.iter().map(|entry| entry.step))),
+        ("stack", differences(entries.iter().map(|entry| entry.stack.into()))),
         ("samples", entries.iter().map(|entry| entry.weight.samples).collect()),
         ("period", entries.iter().map(|entry| entry.weight.period).collect()),
     ])

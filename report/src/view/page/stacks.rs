@@ -8,7 +8,7 @@ use precord_format::{Excerpt, StackId};
 use crate::Error;
 use crate::profile::{BinaryId, LocationId, Profile, TextId};
 use crate::query::{NO_STACK, Selection, State, Tally};
-use crate::view::library_runs::{Folded, LIBRARY_RUN, OwnNames, fold_library_runs};
+use crate::view::library_runs::{LIBRARY_RUN, OwnNames, callers_of_folds};
 use crate::view::stacks::{Kind, Label, Shape, StackLabels, TRUNCATED, add_stack, kind_of};
 use crate::view::tree::TreeBuilder;
 use crate::view::{Tree, size};
@@ -55,8 +55,8 @@ pub struct StackEnds {
 #[derive(Default)]
 pub struct PageStacks {
     pub tree: Tree,
-    /// The drawn stacks with their runs of library frames folded. `None` if they have no such run.
-    pub folded: Option<Folded>,
+    /// By branch of a drawn stack: if it follows a run of library frames that is folded, the run's caller.
+    pub callers_of_folds: Vec<Option<usize>>,
     pub functions: Vec<PageFunction>,
     pub labels: Vec<PageLabel>,
     /// By name: the branch of some CPU time without samples.
@@ -171,10 +171,7 @@ impl PageStacks {
     ) -> Result<Vec<StackEnds>, Error> {
         let as_drawn = tally.entries.iter().map(|entry| (entry.stack, tally.group(entry.group).state()));
         let drawn = Labeller::new(self, selection, false).add_stacks(as_drawn)?;
-        for (entry, branch) in tally.entries.iter().zip(&drawn) {
-            self.tree.branches[*branch].own += entry.weight;
-        }
-        self.fold(selection);
+        self.find_folds(selection);
 
         let as_counted =
             tally.entries.iter().map(|entry| (selection.charged_stack_of(entry), State::Running));
@@ -199,15 +196,14 @@ impl PageStacks {
         Ok(ends)
     }
 
-    fn fold(&mut self, selection: &Selection) {
-        let run = self.remark(LIBRARY_RUN);
+    fn find_folds(&mut self, selection: &Selection) {
+        // The page draws the folds with this function, although no branch has it.
+        self.remark(LIBRARY_RUN);
         let label = |label: &PageLabel| {
             let function = &self.functions[label.function as usize];
             Label { name: function.name.clone(), kind: function.kind }
         };
         let labels: Vec<_> = self.labels.iter().map(label).collect();
-        let folded = fold_library_runs(&self.tree, &labels, &OwnNames::of(selection), || run);
-        self.folded =
-            Some(folded).filter(|folded| folded.tree.branches.iter().any(|branch| branch.label == run));
+        self.callers_of_folds = callers_of_folds(&self.tree, &labels, &OwnNames::of(selection));
     }
 }
