@@ -140,9 +140,12 @@ pub fn supervise(
 ) -> Result<()> {
     /// Processes that outlive the command are waited for until none has used the CPU for this long.
     const IDLE: Duration = Duration::from_secs(1);
+    /// After SIGTERM, a process that has not ended within this time is taken to ignore it.
+    const TIME_TO_WRITE_COUNTS: Duration = Duration::from_secs(60);
     let started = Instant::now();
     let mut last_busy = started;
     let mut cpu_time = None;
+    let mut terminated: Option<Instant> = None;
     let mut line = StatusLine::default();
     loop {
         let has_ended = watch.ended()?.is_some();
@@ -151,8 +154,13 @@ pub fn supervise(
         if cpu_time != earlier_cpu_time {
             last_busy = Instant::now();
         }
-        // After Ctrl-C, valgrind needs some seconds to write its counts. Other signals have not reached the command.
-        let is_abandoned = watch.is_hurried || watch.interruption.is_some_and(|stop| stop.has_run_out());
+        // Ctrl-C reaches the command too, but a signal to us alone does not.
+        if terminated.is_none() && watch.interruption.is_some_and(|stop| stop.has_run_out()) {
+            simulation.terminate();
+            terminated = Some(Instant::now());
+        }
+        let is_abandoned =
+            watch.is_hurried || terminated.is_some_and(|time| time.elapsed() > TIME_TO_WRITE_COUNTS);
         if is_abandoned || has_ended && (cpu_time.is_none() || last_busy.elapsed() > IDLE) {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use precord_format::{Event, EventId, EventKind, Unit};
+use precord_format::{Event, EventId, EventKind, Field, Unit};
 use precord_report::note::NoteKind;
 use precord_report::profile::{Input, Loader, Recording};
 use precord_report::query::{Query, Selection};
@@ -120,6 +120,14 @@ fn write_waits(
         let reason = format!(" ({}{idle})", cell(reason));
         let function = shorten(&cell(function), longest_name.saturating_sub(reason.len())).into_owned();
         writeln!(out, "{:>7}  {function}{reason}", time(wait.own.period))?;
+    }
+    /// Less than this is lost to the machine's own housekeeping.
+    const NOTABLE_PREEMPTION_NS: u64 = 10_000_000;
+    let has_wakers = recording.events.iter().any(|(event, _)| event.has(Field::WakerStack));
+    if !has_wakers
+        && blocked.preempted > NOTABLE_PREEMPTION_NS.max(recording.time_on_cpus().unwrap_or(u64::MAX) / 4)
+    {
+        writeln!(out, "The CPUs were busy. Each wait includes the time until the woken thread got one.")?;
     }
     Ok(())
 }

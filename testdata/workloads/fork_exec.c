@@ -23,12 +23,12 @@ LOOP(after_exec)
 
 static pthread_barrier_t barrier;
 
-// This thread is alive during the fork, so the child gets a copy of its counts.
+// This thread is alive during the fork, so the child gets a copy of its counts. Then it starts a child itself.
 static void *waiting_thread(void *turns) {
     in_waiting_thread(turns);
     pthread_barrier_wait(&barrier);
     pthread_barrier_wait(&barrier);
-    return NULL;
+    return (void *)(long)system("exit 0");
 }
 
 static void run_thread(void *(*function)(void *)) {

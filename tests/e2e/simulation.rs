@@ -144,6 +144,18 @@ fn the_program_keeps_its_streams_and_status_and_a_crash_leaves_a_file() {
 }
 
 #[test]
+fn a_script_runs_on_after_its_signal_handler_and_sigterm_keeps_the_counts() {
+    let sandbox = simulating_sandbox!();
+    let mut recorder =
+        sandbox.start("precord --simulate sh -c 'cat /dev/null; : > started; while :; do :; done'");
+    sandbox.wait_for_file("started");
+    recorder.signal(rustix::process::Signal::TERM);
+    assert_eq!(recorder.wait(), Some(143));
+    assert_eq!(sandbox.csv("-e instructions --sort comm").len(), 2);
+    assert_eq!(sandbox.note("", "remark"), None);
+}
+
+#[test]
 fn ctrl_c_keeps_the_counts() {
     let sandbox = simulating_sandbox!();
     let mut terminal =

@@ -103,18 +103,19 @@ impl Recorder {
         let waker = match waker {
             Some(waker) if self.tasks.knows(waker) => {
                 let resolved = self.resolve(waker, time, &StackInput::Interrupt(stack), StackUse::Wait);
-                Waker { task: Some(resolved.task), stack: resolved.stack }
+                Waker { task: Some(resolved.task), stack: resolved.stack, time }
             }
             // The mappings of a process outside the target are unknown, so only the kernel's frames are kept.
             outsider => Waker {
                 task: outsider.map(|outsider| self.add_outsider(outsider)),
                 stack: self.kernel_stack(woken, time, stack),
+                time,
             },
         };
         if let Some(off_cpu) = &mut self.off_cpu {
-            let has_better =
+            let is_repeat_without_stack =
                 is_machine_wide && waker.task.is_some() && off_cpu.waking_task(woken.tid) == waker.task;
-            if !has_better {
+            if !is_repeat_without_stack {
                 off_cpu.set_waker(woken, waker);
             }
         }

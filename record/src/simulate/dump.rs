@@ -17,8 +17,8 @@ pub struct Dump {
     /// The paths of the binaries. `???` stands for code that is in no binary's `.text` section.
     pub objects: Vec<Vec<u8>>,
     pub contexts: Vec<Context>,
-    /// Whether one of `FORK_FUNCTIONS` ran.
-    pub has_fork_function: bool,
+    /// Those of `FORK_FUNCTIONS` that ran, or were on the stack.
+    pub fork_functions: Vec<&'static str>,
     /// By event.
     pub totals: Vec<u64>,
     /// The counts of every `Cost` and `Call`, each with one number for each event.
@@ -154,7 +154,9 @@ impl Parser {
     fn read_context(&mut self, text: &[u8]) -> Option<usize> {
         let (id, name) = id_and_name(text)?;
         let without_version = name.split(|byte| *byte == b'@').next()?;
-        self.dump.has_fork_function |= FORK_FUNCTIONS.iter().any(|fork| fork.as_bytes() == without_version);
+        self.dump
+            .fork_functions
+            .extend(FORK_FUNCTIONS.iter().find(|fork| fork.as_bytes() == without_version));
         Some(*self.contexts.entry(id).or_insert_with(|| {
             self.dump.contexts.push(Context::default());
             self.dump.contexts.len() - 1

@@ -5,11 +5,11 @@
 //! this program, which gives valgrind a new folder each time.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, PipeWriter};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use super::folder::{Folder, LOG_PREFIX, OUTPUT_PREFIX};
@@ -36,15 +36,13 @@ pub(super) fn command_line(
     Ok(words)
 }
 
-/// Starts a process that removes the folder once the returned pipe is closed and no simulated process is left.
+/// Starts a process that removes the folder once its standard input is closed and no simulated process is left.
 /// It covers the cases in which we cannot: we are killed, or a daemon outlives us and still needs the folder.
-pub(super) fn start_cleaner(folder: &Folder) -> io::Result<PipeWriter> {
-    let (reader, writer) = io::pipe()?;
+pub(super) fn start_cleaner(folder: &Folder) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(CLEAN_UP_OPTION).arg(folder.path()).current_dir("/");
     // In a group of its own, it does not get the terminal's Ctrl-C.
-    command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
-    Ok(writer)
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 
 /// Call this first in `main`. It returns `None` unless a simulation has started this process.

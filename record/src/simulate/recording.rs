@@ -132,17 +132,19 @@ impl SimulatedRecording {
             let mut shares: Vec<_> = routes.iter().map(|route| route.amount).collect();
             let mut by_route = vec![Vec::new(); routes.len()];
             for cost in costs {
-                for piece in divide(cost.amount, &mut shares, router.least_piece) {
+                for piece in divide(cost.amount, &mut shares, router.smallest_piece) {
                     by_route[piece.index].push(OwnCost { amount: piece.amount, ..cost });
                 }
             }
-            let is_stub = is_stub(context, &places[context.object]);
             for (route, costs) in routes.iter().zip(by_route) {
-                let mut frames = vec![frame(places, Instruction { object: context.object, address: 0 })];
-                frames.extend(route.calls.iter().map(|call| frame(places, *call)));
+                let leaf = |address| frame(dump, places, Instruction { context: index, address });
+                let mut frames = vec![leaf(0)];
+                let calls = route.calls.iter().filter(|call| !is_stub(dump, places, call.context));
+                frames.extend(calls.map(|call| frame(dump, places, *call)));
+                let skipped = usize::from(is_stub(dump, places, index) && frames.len() > 1);
                 for OwnCost { address, amount } in costs {
-                    frames[0] = frame(places, Instruction { object: context.object, address });
-                    let frames = if is_stub && frames.len() > 1 { &frames[1..] } else { &frames[..] };
+                    frames[0] = leaf(address);
+                    let frames = &frames[skipped..];
                     self.recorder.observe(&Observation {
                         thread,
                         time: self.time,
@@ -177,13 +179,14 @@ fn own_costs(dump: &Dump, context: &Context, event: usize) -> Vec<OwnCost> {
 
 /// Whether the context is one of the linker's stubs. Callgrind charges those in `.plt` to the call instruction. It takes
 /// those in `.plt.got`, `.plt.sec`, `.init` and `.fini` to be outside all binaries. We charge them to the call too.
-fn is_stub(context: &Context, place: &Placement) -> bool {
+fn is_stub(dump: &Dump, places: &[Placement], context: usize) -> bool {
     const MOST_INSTRUCTIONS: usize = 8;
-    place.is_outside_binaries() && context.costs.len() <= MOST_INSTRUCTIONS
+    let context = &dump.contexts[context];
+    places[context.object].is_outside_binaries() && context.costs.len() <= MOST_INSTRUCTIONS
 }
 
-fn frame(places: &[Placement], instruction: Instruction) -> FinishedFrame<'static> {
-    let address = places[instruction.object].base.wrapping_add(instruction.address);
+fn frame(dump: &Dump, places: &[Placement], instruction: Instruction) -> FinishedFrame<'static> {
+    let address = places[dump.contexts[instruction.context].object].base.wrapping_add(instruction.address);
     FinishedFrame::Native(RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Given })
 }
 

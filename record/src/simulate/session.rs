@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufReader, PipeWriter};
+use std::io::BufReader;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::process::Child;
 
 use precord_format::{Pid, Tid};
 
@@ -32,8 +33,7 @@ pub trait Consumer {
 pub struct Simulation {
     options: Options,
     folder: Folder,
-    /// The cleaner starts work when this is closed.
-    _to_cleaner: PipeWriter,
+    cleaner: Child,
     /// The processes whose output has not been taken yet.
     logs: BTreeMap<(Exec, Pid), Log>,
     thread_numbers: ThreadNumbers,
@@ -49,7 +49,7 @@ impl Simulation {
         let folder = Folder::create(&valgrind::find()?)?;
         Ok(Self {
             options,
-            _to_cleaner: launcher::start_cleaner(&folder)?,
+            cleaner: launcher::start_cleaner(&folder)?,
             folder,
             logs: BTreeMap::new(),
             thread_numbers: ThreadNumbers::default(),
@@ -90,6 +90,14 @@ impl Simulation {
     /// The simulated processes that are alive.
     fn running(&self) -> impl Iterator<Item = Pid> {
         self.logs.keys().map(|(_, pid)| *pid).filter(|pid| procfs::has_living_thread(*pid))
+    }
+
+    /// Sends SIGTERM to the simulated processes. Valgrind gives a process's counts only when it ends.
+    pub fn terminate(&self) {
+        for pid in self.running().filter_map(|pid| rustix::process::Pid::from_raw(pid.0 as i32)) {
+            // It may have exited meanwhile.
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM);
+        }
     }
 
     /// The CPU time of the simulated processes that are alive, in nanoseconds. `None` if none is.
@@ -207,8 +215,8 @@ impl Ending {
 impl Drop for Simulation {
     fn drop(&mut self) {
         if !self.folder.is_in_use() {
-            // If this fails, the cleaner tries again.
-            let _ = self.folder.remove();
+            // This closes the cleaner's standard input, so it removes the folder and exits.
+            let _ = self.cleaner.wait();
         }
     }
 }

@@ -11,10 +11,10 @@ use super::dump::Dump;
 /// A dump's cost is divided into about this many pieces at most. That limits the number of stacks.
 const MOST_PIECES: u64 = 20_000;
 
-/// An instruction in one of the dump's `objects`.
+/// An instruction in one of the dump's `contexts`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
-    pub object: usize,
+    pub context: usize,
     pub address: u64,
 }
 
@@ -44,7 +44,7 @@ pub struct Router<'a> {
     /// By context, then by call: the part of the call's cost that has not been given to a route yet.
     unassigned: Vec<Vec<u64>>,
     /// Costs are not divided into smaller pieces than this.
-    pub least_piece: u64,
+    pub smallest_piece: u64,
 }
 
 impl<'a> Router<'a> {
@@ -57,7 +57,7 @@ impl<'a> Router<'a> {
             dump,
             callers: callers as usize,
             unassigned,
-            least_piece: (dump.totals[event] / MOST_PIECES).max(1),
+            smallest_piece: (dump.totals[event] / MOST_PIECES).max(1),
         }
     }
 
@@ -66,7 +66,7 @@ impl<'a> Router<'a> {
         let route = Route { calls: Vec::new(), end: StackEnd::Root, amount };
         let mut unfinished = vec![Unfinished { route, context, most_calls: limits::STACK_DEPTH - 1 }];
         let mut finished = Vec::new();
-        let least_piece = self.least_piece.max(amount / MOST_PIECES);
+        let smallest_piece = self.smallest_piece.max(amount / MOST_PIECES);
         while let Some(mut current) = unfinished.pop() {
             let calls = &self.dump.contexts[current.context].callers;
             let depth = current.route.calls.len();
@@ -79,7 +79,8 @@ impl<'a> Router<'a> {
                 finished.push(Route { end, ..current.route });
                 continue;
             }
-            let mut pieces = divide(current.route.amount, &mut self.unassigned[current.context], least_piece);
+            let mut pieces =
+                divide(current.route.amount, &mut self.unassigned[current.context], smallest_piece);
             while let Some(Piece { index, amount }) = pieces.pop() {
                 let call = calls[index];
                 let mut calls = if pieces.is_empty() {
@@ -87,10 +88,7 @@ impl<'a> Router<'a> {
                 } else {
                     current.route.calls.clone()
                 };
-                calls.push(Instruction {
-                    object: self.dump.contexts[call.caller].object,
-                    address: call.cost.address,
-                });
+                calls.push(Instruction { context: call.caller, address: call.cost.address });
                 let route = Route { calls, amount, end: StackEnd::Root };
                 unfinished.push(Unfinished { route, context: call.caller, most_calls: current.most_calls });
             }
@@ -106,17 +104,17 @@ pub struct Piece {
     pub amount: u64,
 }
 
-/// Divides `amount` in proportion to `shares`, and takes each piece off its share. Pieces under `least` go to the
+/// Divides `amount` in proportion to `shares`, and takes each piece off its share. Pieces under `smallest` go to the
 /// largest share. Later calls make up for that, because that share has then shrunk the most.
-pub fn divide(amount: u64, shares: &mut [u64], least: u64) -> Vec<Piece> {
+pub fn divide(amount: u64, shares: &mut [u64], smallest: u64) -> Vec<Piece> {
     let largest = (0..shares.len()).max_by_key(|index| shares[*index]).unwrap_or(0);
     let total: u128 = shares.iter().map(|share| u128::from(*share)).sum();
     let mut pieces = Vec::new();
     let mut rest = amount;
-    if amount > least && total > 0 {
+    if amount > smallest && total > 0 {
         for (index, share) in shares.iter().enumerate() {
             let amount = (u128::from(amount) * u128::from(*share) / total) as u64;
-            if index != largest && amount >= least {
+            if index != largest && amount >= smallest {
                 pieces.push(Piece { index, amount });
                 rest -= amount;
             }

@@ -14,8 +14,10 @@ use precord_format::{Pid, Tid};
 
 use super::dump::Dump;
 
-/// `posix_spawn` and `system` call `clone`.
-pub const FORK_FUNCTIONS: [&str; 5] = ["fork", "_Fork", "vfork", "clone", "__clone"];
+/// Callgrind dumps only at a function that is not on the stack already. `clone` is at the root of every thread but the
+/// main one, so its callers are listed too. `system` and `popen` call `posix_spawn`.
+pub const FORK_FUNCTIONS: [&str; 7] =
+    ["fork", "_Fork", "vfork", "posix_spawn", "posix_spawnp", "clone", "__clone"];
 pub const EXEC_FUNCTIONS: [&str; 3] = ["execve", "execveat", "fexecve"];
 /// glibc calls these near the start and the end of each thread. They are exported, so a stripped glibc has them too.
 pub const THREAD_START_FUNCTION: &str = "__ctype_init";
@@ -91,7 +93,8 @@ impl Slots {
             && !self.others.contains_key(&dump.slot)
         {
             self.main = Some(dump.slot);
-            self.repeats_parent = !dump.has_fork_function;
+            let has_dumped = |function: &&str| dump.slot == 1 || !function.ends_with("clone");
+            self.repeats_parent = !dump.fork_functions.iter().any(has_dumped);
         }
         if self.main == Some(dump.slot) {
             return Some(Tid(self.pid.0));

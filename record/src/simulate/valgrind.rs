@@ -49,8 +49,6 @@ impl Options {
             "--compress-mangled=yes",
             "--separate-threads=yes",
             "--separate-recs=1",
-            // A tail call replaces its caller, as it does on the real stack.
-            "--pop-on-jump",
         ]
         .map(String::from)
         .into();

@@ -34,7 +34,7 @@ const KERNEL_REASONS: [(&str, WaitReason); 8] = [
 const LIBRARY_REASONS: [(&str, WaitReason); 6] = [
     (r"futex|lll_lock_wait|pthread_(mutex|rwlock|cond)_|sem_(timed)?wait|lock_contended", Lock),
     (r"^[_A-Za-z]*nanosleep$", Sleep),
-    (r"^_*(GI_+|libc_)?(p?poll|p?select|epoll_p?wait2?)$|^runtime\.netpoll$", Poll),
+    (r"^_*(GI_+|libc_)?(p?poll|p?select)$|[eE]poll_?p?[wW]ait", Poll),
     (r"^_*(GI_+|libc_)?(wait4|waitpid|waitid|vfork)$", Child),
     (r"^_*(GI_+|libc_)?(accept4?|connect|recv|recvfrom|recvmsg|send|sendto|sendmsg)$", Network),
     (r"^_*(GI_+|libc_)?(fsync|fdatasync|msync|sync_file_range)$", Disk),
@@ -42,12 +42,12 @@ const LIBRARY_REASONS: [(&str, WaitReason); 6] = [
 
 /// Functions in which a thread waits to be given work, or for another to finish.
 const IDLE: &str = r"(?x)
-    pthread_cond_\w*wait | pthread_\w*join | ^_*(GI_+|libc_)?(accept4?|pause|sigsuspend|sig\w*wait\w*)$
+    pthread_cond_\w*wait | sem_\w*wait | pthread_\w*join | ^_*(GI_+|libc_)?(accept4?|pause|sigsuspend|sig\w*wait\w*)$
   | Condvar.*wait | (^|::)park(_timeout|_condvar)?$ | Thread.*::join$ | ^rayon_core::sleep | ^gomp_\w*barrier_wait
   | ^runtime\.(stopm|sysmon|templateThread|notetsleepg|stoplockedm)$ | __atomic_futex_unsigned_base";
 
-/// Functions that take a lock. A wait under one holds work up, even if it uses a condition variable or `epoll`.
-const LOCKING: &str = r"(^|[^a-zA-Z])lock[^:]*$|Lock[^:]*$|Monitor::[eE]nter";
+/// Functions that take a lock, or send to a channel that is full. A wait under one holds work up, even if it uses a condition variable or `epoll`.
+const LOCKING: &str = r"(^|[^a-zA-Z])lock[^:]*$|Lock[^:]*$|Monitor::[eE]nter|::send$";
 
 /// What one function says about a wait.
 #[derive(Clone, Copy, Default)]

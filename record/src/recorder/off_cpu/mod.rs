@@ -31,6 +31,9 @@ const SCAN_INTERVAL_NS: u64 = 100_000_000;
 /// The longest time that a reading is expected to take to arrive. After that it is asked for again.
 const READING_DELAY_NS: u64 = 100_000_000;
 
+/// An unfinished wait is kept out of the file for this long, so that it can be written with its waker.
+const WAKER_DELAY_NS: u64 = 10_000_000_000;
+
 /// The stack with which a thread left the CPU.
 #[derive(Clone, Copy)]
 pub struct SwitchStack {
@@ -212,7 +215,9 @@ impl OffCpu {
             // Not every exit has a record.
             let is_living = tasks.is_living(*tid);
             let awaits_stack = tracked.unread_wait().is_some_and(|began| now.0 < began.0 + READING_DELAY_NS);
-            if is_living && (flush == Flush::Everything || !awaits_stack && !self.has_wakers) {
+            let awaits_waker = self.has_wakers
+                && matches!(tracked.state, State::Absent { charged_until, .. } if now.0 < charged_until.0 + WAKER_DELAY_NS);
+            if is_living && (flush == Flush::Everything || !awaits_stack && !awaits_waker) {
                 tracked.charge(now, &mut self.accounting, tasks, segment);
             }
             tracked.write_samples(segment);

@@ -17,6 +17,9 @@ const SAMPLED_LENGTHS_NS: std::ops::Range<u64> = 30_000..50_000_000;
 /// How long after such a wait the thread is sampled.
 const SAMPLED_FOR_NS: u64 = 1_000_000_000;
 
+/// Even an idle CPU can take this long to start running a thread that has been woken.
+const USUAL_WAKE_UP_NS: u64 = 100_000;
+
 #[derive(Clone, Copy)]
 pub enum State {
     Running,
@@ -42,6 +45,7 @@ pub struct Waker {
     /// `None` for an interrupt.
     pub task: Option<TaskId>,
     pub stack: StackId,
+    pub time: Timestamp,
 }
 
 /// What all threads share when their absences become samples.
@@ -118,12 +122,23 @@ impl TrackedThread {
                     .add_example(length_ns, Site { stack: as_estimate(site.stack, segment), ..site });
             }
         }
-        let mut fields = Fields::default();
         if let (Some(waker), State::Absent { flags: SampleFlags::WAITING, .. }) = (self.waker, self.state) {
-            fields = fields.with_waker(waker.task, waker.stack);
             self.waker = None;
+            // From its wake-up on, the thread waited only for a CPU.
+            let was_delayed = now.0.saturating_sub(waker.time.0) > USUAL_WAKE_UP_NS;
+            let woken = if was_delayed { waker.time } else { now };
+            self.charge_with(
+                Fields::default().with_waker(waker.task, waker.stack),
+                woken,
+                accounting,
+                tasks,
+                segment,
+            );
+            if let State::Absent { charged_until, .. } = self.state {
+                self.state = State::absent_from(charged_until, SampleFlags::PREEMPTED);
+            }
         }
-        self.charge_with(fields, now, accounting, tasks, segment);
+        self.charge(now, accounting, tasks, segment);
         self.state = State::Running;
     }
 
