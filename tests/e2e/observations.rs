@@ -9,8 +9,8 @@ use precord_format::{
 };
 use precord_record::kernel::{Map, Thread};
 use precord_record::recorder::{
-    ChunkWriter, FinishedFrame, Located, Locator, Observation, PerfMapPath, Recorder, Settings, Share,
-    SourceLine, StackInput, Value,
+    ChunkWriter, FinishedFrame, Located, Locator, Observation, PerfMapPath, Recorder, Settings, SourceLine,
+    StackInput, Value,
 };
 use precord_record::unwind::RuntimeFrame;
 
@@ -51,14 +51,7 @@ fn recorder(file: File) -> Recorder {
         properties: Vec::new(),
     };
     let events = vec![Event::new("steps", EventKind::Counter, Rate::Measured)];
-    let settings = Settings {
-        run,
-        events,
-        blocked_time: None,
-        names_at_each_flush: false,
-        keep_last: None,
-        share: Share::ALL,
-    };
+    let settings = Settings::new(run, events);
     Recorder::new(settings, Box::new(NoFiles), ChunkWriter::new(Box::new(file), None).unwrap()).unwrap()
 }
 

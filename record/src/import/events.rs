@@ -7,7 +7,7 @@ use super::Error;
 use super::header::{Attr, Header};
 use crate::event::name_of;
 use crate::perf::{AttrPurpose, Plan};
-use crate::recorder::Share;
+use crate::recorder::Settings;
 
 // Bits of `Attr::flags`.
 const INHERIT: u64 = 1 << 1;
@@ -152,15 +152,10 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
     let reads_per_thread =
         header.attrs.iter().any(|attr| attr.samples(abi::PERF_SAMPLE_READ) && attr.is(INHERIT));
     Ok(Plan {
-        run,
-        events,
+        settings: Settings::new(run, events),
         sources,
         events_by_id,
         reads_per_thread,
         may_sample_twice: false,
-        off_cpu: None,
-        names_at_each_flush: false,
-        keep_last: None,
-        share: Share::ALL,
     })
 }

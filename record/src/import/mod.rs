@@ -151,7 +151,7 @@ impl Importer {
         let header = &self.container.header;
         let locator = ImportLocator::new(find, header, self.container.written);
         let plan = events::plan(header, start)?;
-        let mut recorder = Recorder::new(plan.recorder_settings(), Box::new(locator), writer)?;
+        let mut recorder = Recorder::new(plan.settings.clone(), Box::new(locator), writer)?;
         let mut decoder = Decoder::new(plan);
         for record in &records {
             decoder.decode(record, &mut recorder)?;

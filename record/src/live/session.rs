@@ -17,8 +17,8 @@ use super::worker_pool::{self, Message, WorkerPool};
 use super::{Error, Options, attrs, machine, snapshot};
 use crate::event::{Catalog, Refusal};
 use crate::kernel::{Body, Record, Thread};
-use crate::perf::Plan;
-use crate::recorder::{ChunkWriter, Namer, Share, Sink};
+use crate::perf::{AttrPurpose, Plan};
+use crate::recorder::{BlockedTime, ChunkWriter, Namer, Settings, Sink};
 use crate::rings::{CpuRing, DrainThread};
 use crate::sys::system;
 use crate::target::{Target, online_cpus};
@@ -68,17 +68,22 @@ impl Prepared {
         attrs.doubts.extend(target.remark_on_forbidden_descendants());
         let mut run = machine::describe_sampling(options, target, ring_bytes);
         run.properties.extend(attrs.meanings);
+        let blocked_time = attrs.off_cpu.map(|event| BlockedTime {
+            event,
+            has_stacks: events.sources.contains(&AttrPurpose::SwitchStacks),
+            has_wakers: options.wakers,
+        });
         let plan = Plan {
-            run,
-            events: attrs.events,
+            settings: Settings {
+                blocked_time,
+                names_at_each_flush: options.names_at_each_flush,
+                keep_last: options.keep_last,
+                ..Settings::new(run, attrs.events)
+            },
             sources: events.sources.clone(),
             events_by_id: events.by_id.clone(),
             reads_per_thread: target.is_watched_per_task(),
             may_sample_twice: events.may_sample_twice,
-            off_cpu: attrs.off_cpu,
-            names_at_each_flush: options.names_at_each_flush,
-            keep_last: options.keep_last,
-            share: Share::ALL,
         };
         Ok(Self {
             plan,
@@ -103,17 +108,18 @@ impl Prepared {
             // Task records start before /proc is read, so that no new thread or mapping is missed by both.
             events.set_task_records_enabled(true)?;
         }
-        machine::set_start_time(&mut plan.run);
+        machine::set_start_time(&mut plan.settings.run);
         let mut existing = snapshot::of(target, &plan);
-        existing.insert(0, Record::synthetic(plan.run.start, Thread::default(), Body::Paused(true)));
+        existing.insert(0, Record::synthetic(plan.settings.run.start, Thread::default(), Body::Paused(true)));
 
         let writer = ChunkWriter::new(sink, namer)?;
         // 24 MiB, or half a MiB for each CPU if that is more.
-        let queue_limit = (24 << 20).max((plan.run.cpus as usize) << 19);
+        let queue_limit = (24 << 20).max((plan.settings.run.cpus as usize) << 19);
         let shared = Arc::new(Shared { kernel_counts_losses, queue_limit, ..Shared::default() });
         let counters = Arc::<Counters>::default();
         let (workers, inboxes) = WorkerPool::new(unwind_threads);
-        let processes = ProcessWatcher::spawn(&existing, &plan.run, workers.clone(), shared.clone())?;
+        let processes =
+            ProcessWatcher::spawn(&existing, &plan.settings.run, workers.clone(), shared.clone())?;
         let (ready, worker_state) = mpsc::channel::<()>();
         let setup = Setup {
             plan,

@@ -10,8 +10,8 @@ use crate::target::{Target, Who, procfs};
 
 pub fn of(target: &Target, plan: &Plan) -> Vec<Record> {
     let mut records = Vec::new();
-    let mut add = |thread, body| records.push(Record::synthetic(plan.run.start, thread, body));
-    if plan.events.iter().any(|event| event.kernel) {
+    let mut add = |thread, body| records.push(Record::synthetic(plan.settings.run.start, thread, body));
+    if plan.settings.events.iter().any(|event| event.kernel) {
         kernel_maps().into_iter().for_each(|map| add(Thread::default(), Body::Map(Box::new(map))));
     }
     if matches!(target.who, Who::Command(_)) {
@@ -29,7 +29,7 @@ pub fn of(target: &Target, plan: &Plan) -> Vec<Record> {
         }
         // Mark a sleeping thread as blocked from the start. This is skipped when whole CPUs are watched, because the
         // blocked time of threads that never wake would dominate the profile.
-        if plan.off_cpu.is_some()
+        if plan.settings.blocked_time.is_some()
             && target.is_watched_per_task()
             && matches!(procfs::state(thread.tid), Some('S' | 'D'))
         {

@@ -20,7 +20,7 @@ use super::worker_pool::Message;
 use crate::event::why_no_counter;
 use crate::kernel::{Body, DetachWatch, Record, Sorter, WHY_DETACHED};
 use crate::perf::{AttrPurpose, Decoder, Plan};
-use crate::recorder::{ChunkWriter, Recorder, Share};
+use crate::recorder::{ChunkWriter, Recorder, Settings, Share};
 use crate::sys::system;
 use crate::target::procfs;
 
@@ -116,9 +116,9 @@ pub fn run_first_worker(
 
 impl Worker {
     fn new(mut setup: Setup, share: Share, writer: ChunkWriter) -> Result<Self, Error> {
-        let plan = Plan { share, ..setup.plan.clone() };
-        let mut recorder = Recorder::new(plan.recorder_settings(), Box::<ProcLocator>::default(), writer)?;
-        let mut decoder = Decoder::new(plan);
+        let settings = Settings { share, ..setup.plan.settings.clone() };
+        let mut recorder = Recorder::new(settings, Box::<ProcLocator>::default(), writer)?;
+        let mut decoder = Decoder::new(setup.plan.clone());
         for record in std::mem::take(&mut setup.existing).iter() {
             decoder.decode(record, &mut recorder)?;
         }
@@ -129,23 +129,23 @@ impl Worker {
         let detach_watch = (share.index == 0 && setup.is_watched_per_task).then(DetachWatch::default);
         // The samples of a group with `:S` stand for their readings, and not for their periods.
         let has_own_periods = setup.events.sources.iter().all(|source| {
-            !matches!(source, AttrPurpose::Samples(event) if setup.plan.events[event.0 as usize].rate == Rate::Measured)
+            !matches!(source, AttrPurpose::Samples(event) if setup.plan.settings.events[event.0 as usize].rate == Rate::Measured)
         });
-        let sampled =
-            (setup.plan.keep_last.is_some() && has_own_periods).then(|| vec![0; setup.plan.events.len()]);
+        let sampled = (setup.plan.settings.keep_last.is_some() && has_own_periods)
+            .then(|| vec![0; setup.plan.settings.events.len()]);
         let may_multiplex = share.index == 0 && setup.events.hardware.len() > 1;
         if share.index == 0 {
             for text in std::mem::take(&mut setup.doubts) {
                 recorder.remark(Remark { is_doubt: true, text });
             }
         }
-        if share.index == 0 && !setup.is_watched_per_task && setup.plan.off_cpu.is_some() {
+        if share.index == 0 && !setup.is_watched_per_task && setup.plan.settings.blocked_time.is_some() {
             let text =
                 "On whole CPUs, waits that began before the recording are left out; -p has them".into();
             recorder.remark(Remark { is_doubt: true, text });
         }
         Ok(Self {
-            wait_reader: setup.plan.off_cpu.map(|_| WaitReader::spawn()).transpose()?,
+            wait_reader: setup.plan.settings.blocked_time.map(|_| WaitReader::spawn()).transpose()?,
             decoder,
             recorder,
             setup,
@@ -244,7 +244,7 @@ impl Worker {
         let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
         let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.noted_losses).collect();
         // The clocks come last, since their losses are the likeliest to have another cause than a full ring.
-        sources.sort_by_key(|((source, _), _)| matches!(source, AttrPurpose::Samples(event) if plan.events[event.0 as usize].unit == Unit::Nanoseconds));
+        sources.sort_by_key(|((source, _), _)| matches!(source, AttrPurpose::Samples(event) if plan.settings.events[event.0 as usize].unit == Unit::Nanoseconds));
         for ((&source, reading), known) in sources {
             let new =
                 reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*known));
@@ -264,7 +264,7 @@ impl Worker {
         if let Some(event) = events.clock_event {
             self.recorder.note_loss(Some(event), LossKind::RingFull, overflow);
         }
-        let mut totals = vec![None; plan.events.len()];
+        let mut totals = vec![None; plan.settings.events.len()];
         for (source, reading) in events.sources.iter().zip(readings) {
             if let AttrPurpose::Samples(event) = source {
                 totals[event.0 as usize] = reading.map(|reading| reading.total);
@@ -288,7 +288,7 @@ impl Worker {
     fn remark_on_missing_counters(&mut self, totals: &[Option<EventTotal>]) {
         let (mut never, mut stopped) = (Vec::new(), Vec::new());
         for event in &self.setup.events.hardware {
-            let name = &self.setup.plan.events[event.0 as usize].name[..];
+            let name = &self.setup.plan.settings.events[event.0 as usize].name[..];
             match totals[event.0 as usize] {
                 Some(EventTotal { enabled_ns: 1.., running_ns: 0, .. }) => never.push(name),
                 // The kernel stops a pinned event for good when it finds no counter.

@@ -1,12 +1,10 @@
 //! What the records of each attr (a `perf_event_attr`) are for.
 
-use std::time::Duration;
-
 use foldhash::HashMap;
-use precord_format::{Event, EventId, Run};
+use precord_format::EventId;
 
 use crate::event::WakeupLayout;
-use crate::recorder::{BlockedTime, Settings, Share};
+use crate::recorder::Settings;
 
 /// What one attr was opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +30,8 @@ impl AttrPurpose {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub run: Run,
-    pub events: Vec<Event>,
+    /// For the recorder that the records go to.
+    pub settings: Settings,
     /// Indexed by `SourceId`.
     pub sources: Vec<AttrPurpose>,
     /// For counts that are read in samples: the event of each of the kernel's ids.
@@ -43,23 +41,4 @@ pub struct Plan {
     /// Duplicate samples must be filtered out. A thread that starts during an attach can both inherit an event and have
     /// one opened on it, and is then sampled twice.
     pub may_sample_twice: bool,
-    pub off_cpu: Option<EventId>,
-    pub names_at_each_flush: bool,
-    pub keep_last: Option<Duration>,
-    pub share: Share,
-}
-
-impl Plan {
-    pub fn recorder_settings(&self) -> Settings {
-        let has_stacks = self.sources.contains(&AttrPurpose::SwitchStacks);
-        let has_wakers = self.sources.iter().any(|source| matches!(source, AttrPurpose::Wakeups { .. }));
-        Settings {
-            run: self.run.clone(),
-            events: self.events.clone(),
-            blocked_time: self.off_cpu.map(|event| BlockedTime { event, has_stacks, has_wakers }),
-            names_at_each_flush: self.names_at_each_flush,
-            keep_last: self.keep_last,
-            share: self.share,
-        }
-    }
 }

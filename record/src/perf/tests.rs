@@ -13,7 +13,7 @@ use precord_format::{
 
 use super::{AttrPurpose, Decoder, Plan};
 use crate::kernel::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread};
-use crate::recorder::{ChunkWriter, Located, Locator, PerfMapPath, Recorder, Share, Sink};
+use crate::recorder::{BlockedTime, ChunkWriter, Located, Locator, PerfMapPath, Recorder, Settings, Sink};
 
 const MS: u64 = 1_000_000;
 const CYCLES: EventId = EventId(0);
@@ -73,21 +73,18 @@ fn plan() -> Plan {
         stack_bytes: 0,
         properties: Vec::new(),
     };
+    let events = vec![
+        Event::new("cycles", EventKind::Counter, Rate::Period(100)),
+        Event::new("instructions", EventKind::Counter, Rate::Measured),
+        Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured),
+    ];
+    let blocked_time = Some(BlockedTime { event: BLOCKED, has_stacks: true, has_wakers: false });
     Plan {
-        run,
-        events: vec![
-            Event::new("cycles", EventKind::Counter, Rate::Period(100)),
-            Event::new("instructions", EventKind::Counter, Rate::Measured),
-            Event::new("off-cpu", EventKind::BlockedTime, Rate::Measured),
-        ],
+        settings: Settings { blocked_time, ..Settings::new(run, events) },
         sources: vec![AttrPurpose::Samples(CYCLES), AttrPurpose::SwitchStacks],
         events_by_id: [(1, CYCLES), (2, INSTRUCTIONS)].into_iter().collect(),
         reads_per_thread: false,
         may_sample_twice: false,
-        off_cpu: Some(BLOCKED),
-        names_at_each_flush: false,
-        keep_last: None,
-        share: Share::ALL,
     }
 }
 
@@ -109,7 +106,7 @@ impl Written {
     fn from(plan: Plan, records: &[Record]) -> Self {
         let file = InMemory::default();
         let writer = ChunkWriter::new(Box::new(file.clone()), None).unwrap();
-        let mut recorder = Recorder::new(plan.recorder_settings(), Box::new(NoFiles), writer).unwrap();
+        let mut recorder = Recorder::new(plan.settings.clone(), Box::new(NoFiles), writer).unwrap();
         let mut decoder = Decoder::new(plan);
         for record in records {
             decoder.decode(record, &mut recorder).unwrap();

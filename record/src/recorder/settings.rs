@@ -16,6 +16,20 @@ pub struct Settings {
     pub share: Share,
 }
 
+impl Settings {
+    /// For one recorder that writes a whole file, without blocked time.
+    pub fn new(run: Run, events: Vec<Event>) -> Self {
+        Self {
+            run,
+            events,
+            blocked_time: None,
+            names_at_each_flush: false,
+            keep_last: None,
+            share: Share::ALL,
+        }
+    }
+}
+
 /// Asks for the time between a thread's switches to be recorded.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockedTime {

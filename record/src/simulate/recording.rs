@@ -15,9 +15,7 @@ use super::stacks::{Instruction, Route, Router, divide};
 use super::{Consumer, Error, Options};
 use crate::kernel::Thread;
 use crate::live::machine;
-use crate::recorder::{
-    ChunkWriter, FinishedFrame, Observation, Recorder, Settings, Share, StackInput, Value,
-};
+use crate::recorder::{ChunkWriter, FinishedFrame, Observation, Recorder, Settings, StackInput, Value};
 use crate::sys::system;
 use crate::unwind::RuntimeFrame;
 
@@ -58,14 +56,7 @@ impl SimulatedRecording {
             });
         }
         let (time, totals, binaries) = (run.start, vec![0; events.len()], Binaries::new());
-        let settings = Settings {
-            run,
-            events,
-            blocked_time: None,
-            names_at_each_flush: false,
-            keep_last: None,
-            share: Share::ALL,
-        };
+        let settings = Settings::new(run, events);
         let recorder = Recorder::new(settings, Box::new(binaries.clone()), writer)?;
         Ok(Self { recorder, binaries, callers: options.callers, processes: HashMap::default(), totals, time })
     }
