@@ -1,4 +1,5 @@
 // Times the HTML page in headless Chromium: from opening the file, or from a click, until the next frame is painted.
+// It also gives the CPU time of the page's main thread, which other work on the machine changes less.
 //
 // usage: node benches/page.js RECORDING    (with preport and chromium on the PATH, after `npm ci`)
 
@@ -44,11 +45,26 @@ function installStopwatch() {
   }).observe(document, { subtree: true, attributeFilter: ["hidden"] });
 }
 
-/** @param {Page} page */
-async function readStopwatch(page) {
-  const milliseconds = await page.getAttribute("body[data-milliseconds]", "data-milliseconds");
-  await page.evaluate(() => delete document.body.dataset.milliseconds);
-  return Number(milliseconds);
+/**
+ * Returns a function that does a step and times it, in milliseconds.
+ * @param {Page} page
+ */
+async function timerFor(page) {
+  await page.addInitScript(installStopwatch);
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable", { timeDomain: "threadTicks" });
+  const cpuTime = async () => {
+    const { metrics } = await session.send("Performance.getMetrics");
+    return 1000 * (metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN);
+  };
+  return async (/** @type {(page: Page) => Promise<unknown>} */ step) => {
+    const before = await cpuTime();
+    await step(page);
+    const elapsed = Number(await page.getAttribute("body[data-milliseconds]", "data-milliseconds"));
+    const cpu = (await cpuTime()) - before;
+    await page.evaluate(() => delete document.body.dataset.milliseconds);
+    return { elapsed, cpu };
+  };
 }
 
 if (process.argv.length !== 3) {
@@ -63,23 +79,23 @@ const seconds = (performance.now() - start) / 1000;
 console.log(`preport wrote ${(statSync(file).size / 1e6).toFixed(2)} MB in ${seconds.toFixed(1)} s`);
 
 const browser = await launchChromium();
-/** @type {Record<string, number[]>} */
-const times = { open: [] };
+const steps = { open: (/** @type {Page} */ page) => page.goto(String(pathToFileURL(file))), ...STEPS };
+/** @type {Record<string, { elapsed: number, cpu: number }[]>} */
+const times = {};
 for (let round = 0; round < ROUNDS; round++) {
   const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
-  await page.addInitScript(installStopwatch);
-  await page.goto(String(pathToFileURL(file)));
-  times.open.push(await readStopwatch(page));
-  for (const [name, step] of Object.entries(STEPS)) {
-    await step(page);
-    (times[name] ??= []).push(await readStopwatch(page));
-  }
+  const time = await timerFor(page);
+  for (const [name, step] of Object.entries(steps)) (times[name] ??= []).push(await time(step));
   await page.close();
 }
 await browser.close();
 rmSync(directory, { recursive: true });
 
+const sorted = (/** @type {number[]} */ all) => all.sort((a, b) => a - b).map((time) => time.toFixed(0).padStart(4));
+const MEDIAN = Math.floor(ROUNDS / 2);
 for (const [name, all] of Object.entries(times)) {
-  const sorted = all.sort((a, b) => a - b).map((time) => time.toFixed(0).padStart(4));
-  console.log(`${name.padEnd(22)} median ${sorted[Math.floor(ROUNDS / 2)]} ms  worst ${sorted[ROUNDS - 1]} ms`);
+  const [elapsed, cpu] = [sorted(all.map((one) => one.elapsed)), sorted(all.map((one) => one.cpu))];
+  console.log(
+    `${name.padEnd(22)} median ${elapsed[MEDIAN]} ms  worst ${elapsed.at(-1)} ms  median CPU ${cpu[MEDIAN]} ms`,
+  );
 }

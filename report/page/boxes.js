@@ -86,14 +86,18 @@ export function topDownBox(tree, { total }) {
 function callerBoxes(tree, nodes, periods) {
   /** @type {Map<number, { period: number, callers: number[], periods: number[] }>} */
   const groups = new Map();
-  nodes.forEach((node, index) => {
-    if (node === ROOT) return;
-    const group = groups.get(tree.func[node]) ?? { period: 0, callers: [], periods: [] };
-    groups.set(tree.func[node], group);
+  for (let index = 0; index < nodes.length; index++) {
+    const node = nodes[index];
+    if (node === ROOT) continue;
+    let group = groups.get(tree.func[node]);
+    if (!group) {
+      group = { period: 0, callers: [], periods: [] };
+      groups.set(tree.func[node], group);
+    }
     group.period += periods[index];
     group.callers.push(tree.parent[node]);
     group.periods.push(periods[index]);
-  });
+  }
   return [...groups].map(([func, group]) => ({
     func,
     node: NONE,

@@ -31,13 +31,11 @@ export function matcherOf(search) {
  * @type {(answer: ProfileAnswer) => FunctionCost[]}
  */
 export const functionCosts = remembered(({ tree, charged, samples, waits }) => {
-  const totals = tree.totalsByKey(charged.total, tree.functions.length, (node) => tree.func[node]);
-  const own = new Float64Array(tree.functions.length);
-  for (let node = 1; node < tree.size; node++) own[tree.func[node]] += charged.own[node];
+  const { own, total } = tree.sumsByFunction(charged);
   const costOf = (/** @type {Func} */ func, /** @type {number} */ index) => ({
     func,
     own: own[index],
-    total: totals[index],
+    total: total[index],
     samples: samples[index],
     waits: waits
       .filter((wait) => wait.own[index] > 0)
@@ -69,8 +67,7 @@ export function describeWaits({ waits, own }) {
  * @param {(func: Func) => boolean} test
  */
 export function periodThrough(tree, periods, test) {
-  const passes = tree.functions.map(test);
-  return tree.totalsByKey(periods.total, 1, (node) => (passes[tree.func[node]] ? 0 : NONE))[0];
+  return tree.outermostNodes(test).reduce((sum, node) => sum + periods.total[node], 0);
 }
 
 /**
@@ -85,14 +82,16 @@ export function neighboursOf({ tree, charged }, name) {
   const target = lastWithName.get(name);
   const isTarget = (/** @type {number} */ node) => keyAt(node) === target;
 
+  const calls = tree.outermostNodes((func) => func.name === name);
+
   /** @type {(keyOf: (node: number) => number) => Neighbour[]} */
   const heaviestFirst = (keyOf) => {
-    const periods = tree.totalsByKey(charged.total, tree.functions.length, keyOf);
-    const all = tree.functions.map((func, index) => ({ func, period: periods[index] }));
-    return all.filter((neighbour) => neighbour.period > 0).sort((a, b) => b.period - a.period);
+    const periods = tree.totalsByKey(charged.total, calls, tree.functions.length, keyOf);
+    const all = tree.functions.flatMap((func, index) => (periods[index] > 0 ? { func, period: periods[index] } : []));
+    return all.sort((a, b) => b.period - a.period);
   };
   return {
-    total: periodThrough(tree, charged, (func) => func.name === name),
+    total: calls.reduce((sum, node) => sum + charged.total[node], 0),
     callers: heaviestFirst((node) =>
       isTarget(node) && !isTarget(tree.parent[node]) ? keyAt(tree.parent[node]) : NONE,
     ),
@@ -108,7 +107,7 @@ export function neighboursOf({ tree, charged }, name) {
 export function lineCosts({ tree, form, charged }, name) {
   const isTarget = tree.functions.map((func) => func.name === name);
   const lineAt = (/** @type {number} */ node) => (isTarget[tree.func[node]] ? (form.line[node] ?? 0) - 1 : NONE);
-  const totals = tree.totalsByKey(charged.total, form.lines.length, lineAt);
+  const totals = tree.totalsByKey(charged.total, [ROOT], form.lines.length, lineAt);
   const rows = form.lines.map((line, index) => ({ ...line, own: 0, total: totals[index] }));
   for (let node = 1; node < tree.size; node++) {
     if (lineAt(node) !== NONE) rows[lineAt(node)].own += charged.own[node];

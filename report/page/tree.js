@@ -7,6 +7,9 @@ export const ROOT = 0;
 export const NONE = -1;
 
 export class Tree {
+  /** By node: 1 unless an ancestor has the same function. @type {Uint8Array | null} */
+  #isOutermost = null;
+
   /**
    * @param {TreeData} data
    * @param {Func[]} functions
@@ -46,49 +49,89 @@ export class Tree {
    * @param {(func: Func) => boolean} test
    */
   stacksThrough(test) {
-    const passes = this.functions.map(test);
+    const passes = Uint8Array.from(this.functions, (func) => Number(test(func)));
     const isThrough = new Uint8Array(this.size);
     for (let node = 1; node < this.size; node++) {
-      isThrough[node] = passes[this.func[node]] ? 1 : isThrough[this.parent[node]];
+      isThrough[node] = passes[this.func[node]] | isThrough[this.parent[node]];
     }
     return isThrough;
   }
 
   /**
-   * By key: the sum of the totals of the nodes that have that key. A node under another with the same key is skipped,
-   * so that recursion counts once.
-   * @param {Float64Array} total
-   * @param {number} keyCount
-   * @param {(node: number) => number} keyOf `NONE` for a node that does not count.
+   * The nodes whose function passes the test, without those that are under another such node.
+   * @param {(func: Func) => boolean} test
    */
-  totalsByKey(total, keyCount, keyOf) {
-    const sums = new Float64Array(keyCount);
-    // By key: the outermost node on the current path that has it.
-    const outermost = new Int32Array(keyCount).fill(NONE);
-    let node = this.firstChild[ROOT];
-    while (node > ROOT) {
-      if (total[node] > 0) {
-        const key = keyOf(node);
-        if (key !== NONE && outermost[key] === NONE) {
-          outermost[key] = node;
-          sums[key] += total[node];
-        }
-        if (this.firstChild[node] !== NONE) {
-          node = this.firstChild[node];
-          continue;
-        }
-      }
-      // Leave this node, and each ancestor of which it is the last descendant.
-      for (; node !== ROOT; node = this.parent[node]) {
-        const key = keyOf(node);
-        if (key !== NONE && outermost[key] === node) outermost[key] = NONE;
-        if (this.nextSibling[node] !== NONE) {
-          node = this.nextSibling[node];
-          break;
-        }
-      }
+  outermostNodes(test) {
+    const isThrough = this.stacksThrough(test);
+    const nodes = [];
+    for (let node = 1; node < this.size; node++) {
+      if (isThrough[node] > isThrough[this.parent[node]]) nodes.push(node);
     }
+    return nodes;
+  }
+
+  /**
+   * Visits each node that has a key, unless it is under a node with the same key. So recursion counts once.
+   * @param {number[]} tops These nodes and those under them are searched. None may be under another.
+   * @param {number} keyCount
+   * @param {(node: number) => number} keyOf `NONE` for a node that has no key.
+   * @param {(node: number, key: number) => void} visit
+   */
+  visitOutermost(tops, keyCount, keyOf, visit) {
+    const isOnPath = new Uint8Array(keyCount);
+    // A depth-first walk. It does not recurse, because stacks can be thousands deep.
+    const toEnter = [...tops];
+    const keysOnPath = [];
+    while (toEnter.length > 0) {
+      const node = /** @type {number} */ (toEnter.pop());
+      if (node === NONE) {
+        isOnPath[/** @type {number} */ (keysOnPath.pop())] = 0;
+        continue;
+      }
+      const key = keyOf(node);
+      if (key !== NONE && isOnPath[key] === 0) {
+        isOnPath[key] = 1;
+        visit(node, key);
+        keysOnPath.push(key);
+        // This comes off after the node's descendants, and then takes its key off the path.
+        toEnter.push(NONE);
+      }
+      for (let child = this.firstChild[node]; child !== NONE; child = this.nextSibling[child]) toEnter.push(child);
+    }
+  }
+
+  /**
+   * By key: the totals of the nodes that `visitOutermost` visits.
+   * @param {Float64Array} total
+   * @param {number[]} tops
+   * @param {number} keyCount
+   * @param {(node: number) => number} keyOf
+   */
+  totalsByKey(total, tops, keyCount, keyOf) {
+    const sums = new Float64Array(keyCount);
+    this.visitOutermost(tops, keyCount, keyOf, (node, key) => (sums[key] += total[node]));
     return sums;
+  }
+
+  /**
+   * By function: its own period, and its total, in which recursion counts once.
+   * @param {{ own: Float64Array, total: Float64Array }} byNode
+   */
+  sumsByFunction(byNode) {
+    const isOutermost = (this.#isOutermost ??= this.#findOutermost());
+    const [own, total] = [0, 1].map(() => new Float64Array(this.functions.length));
+    for (let node = 1; node < this.size; node++) {
+      own[this.func[node]] += byNode.own[node];
+      total[this.func[node]] += isOutermost[node] * byNode.total[node];
+    }
+    return { own, total };
+  }
+
+  #findOutermost() {
+    const isOutermost = new Uint8Array(this.size);
+    const functionAt = (/** @type {number} */ node) => (node === ROOT ? NONE : this.func[node]);
+    this.visitOutermost([ROOT], this.functions.length, functionAt, (node) => (isOutermost[node] = 1));
+    return isOutermost;
   }
 }
 
