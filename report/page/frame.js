@@ -27,7 +27,7 @@ function commandOf({ heading, measure }, state) {
 }
 
 /**
- * Says what is picked in the timeline, and so what the percentages are of.
+ * Says what is picked in the timeline, and so what the percentages are of. Empty if nothing is.
  * @param {Answer} answer
  * @param {State} state
  */
@@ -36,7 +36,7 @@ function describePicks(answer, { tids, time, hidesIdle }) {
   if (tids.length > 0) picks.push(tids.length === 1 ? "1 thread" : `${tids.length} threads`);
   if (time) picks.push(formatDuration(time.end - time.start));
   if (hidesIdle && answer.measure.hasBlockedTime) picks.push("no idle waits");
-  if (picks.length === 0) return "Drag to pick a time. Click names to pick them.";
+  if (picks.length === 0) return "";
   if (answer.whole === 0) return `Picked: ${picks.join(", ")}, with no samples.`;
   return `Picked: ${picks.join(", ")}. 100% is now ${formatAmount(answer.whole, answer.measure)} of ${answer.measure.name}.`;
 }
@@ -94,7 +94,9 @@ export class Frame {
     byId("idle-choice").hidden = !this.#hasIdleWaits || !answer.measure.hasBlockedTime;
     inputById("search").value = state.search;
     for (const view of this.#views) byId(`tab-${view}`).ariaSelected = String(view === state.view);
-    byId("picks").textContent = describePicks(answer, state);
+    const picks = describePicks(answer, state);
+    byId("picks").textContent = picks || "Drag to pick a time. Click names to pick them.";
+    byId("picks").classList.toggle("has-picks", picks !== "");
     byId("command").textContent = commandOf(answer, state);
 
     byId("matched").textContent = "";

@@ -86,8 +86,8 @@ export function cutEnd(text, characters) {
  */
 export function cutLabel(label, characters) {
   if (label.length <= characters) return label;
-  // A separator in front of a closure or a file's extension does not end a scope.
-  const separators = [...label.matchAll(/::(?!\{)|\.(?=[^.:]{3})/g)];
+  // A separator in front of a closure, a version's digit or a file's extension does not end a scope.
+  const separators = [...label.matchAll(/::(?!\{)|\.(?=[^.:\d][^.:]{2})/g)];
   const first = separators.find(({ index }) => label.length - index < characters);
   if (first) return `…${label.slice(first.index)}`;
   const last = separators.at(-1);

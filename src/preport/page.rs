@@ -51,6 +51,12 @@ pub fn of_profile(options: &Options, profile: &Profile, query: &Query) -> Result
         options.print_notes(notes);
     }
     let page = result?;
+    let has_markers = profile.recordings.iter().any(|recording| !recording.markers.is_empty());
+    if has_markers && page.markers.shown.is_empty() && !page.selection.has_sample_filter() {
+        options.say(
+            "no marker is within the recording; their times must be nanoseconds of CLOCK_MONOTONIC".into(),
+        );
+    }
     deliver(options, |out| render::page::write(out, &page, &excerpts))
 }
 

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use crate::crafted::{Crafted, MS, on_a_runtime, service};
+use crate::machine::has;
 use crate::sandbox::{Sandbox, wait_until};
 
 /// Runs tests/browser/NAME.test.js in the sandbox.
 fn run_in_browser(sandbox: &Sandbox, name: &str) {
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
-    needs!(sandbox.run("command -v chromium && command -v node").status == 0, "chromium and node");
+    needs!(has("chromium") && has("node"), "chromium and node");
     needs!(project.join("node_modules/playwright-core").exists(), "the packages that `npm ci` installs");
     let mut node = sandbox.command("node --test-reporter spec \"$TESTS\"");
     node.env("TESTS", project.join(format!("tests/browser/{name}.test.js")));
@@ -113,6 +114,22 @@ fn the_page_has_source_only_when_asked_or_packed() {
             && has_source("--with-code --source-dir .")
             && has_source("packed.data")
     );
+}
+
+#[test]
+fn markers_on_another_clock_are_pointed_out() {
+    needs!(has("python3"), "python3");
+    let sandbox = sandbox!();
+    let script = r#"
+import mmap, time
+markers = open("marker-1.txt", "w+", buffering=1)
+markers.write(f"{time.time_ns()} {time.time_ns()} on the wall clock\r\n")
+mapping = mmap.mmap(markers.fileno(), 0, prot=mmap.PROT_READ | mmap.PROT_EXEC)
+sum(range(5_000_000))
+"#;
+    sandbox.write("job.py", script);
+    sandbox.ok("precord -q python3 job.py");
+    assert!(sandbox.stderr("preport -o page.html").contains("CLOCK_MONOTONIC"));
 }
 
 #[test]

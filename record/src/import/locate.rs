@@ -215,7 +215,7 @@ impl Locator for ImportLocator {
         })
     }
 
-    fn jitdump(&mut self, _: Thread, map: &Map) -> Option<Arc<File>> {
+    fn announced_file(&mut self, _: Thread, map: &Map) -> Option<Arc<File>> {
         let file = open_regular(path_of(&map.path)).ok()?;
         let metadata = file.metadata().ok()?;
         matches!(map.identity, FileIdentity::Inode { inode, .. } if inode == metadata.ino())

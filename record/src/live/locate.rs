@@ -176,7 +176,7 @@ impl Locator for ProcLocator {
         })
     }
 
-    fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>> {
+    fn announced_file(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>> {
         let path = Path::new(OsStr::from_bytes(&map.path));
         let candidates =
             self.root_of(thread).map(|root| path_inside(&root, path)).into_iter().chain([path.into()]);

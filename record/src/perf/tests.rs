@@ -36,7 +36,7 @@ impl Locator for NoFiles {
         None
     }
 
-    fn jitdump(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
+    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
         None
     }
 }

@@ -18,8 +18,8 @@ pub trait Locator {
 
     fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath>;
 
-    /// A runtime announces its jitdump by mapping it.
-    fn jitdump(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
+    /// Opens a file that a program has announced by mapping it: a jitdump, or a file of markers.
+    fn announced_file(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
 
     /// The current time on the records' clock. It is later than the record being handled. The methods below also answer
     /// for the current time.

@@ -56,7 +56,7 @@ impl Recorder {
         if is_live && self.settings.share.has(thread.tid) {
             // This puts the thread in the recording even if it gets no sample.
             self.tasks.get(thread, time).state.id(&mut self.segment);
-            let file = self.tasks.binaries.locator.jitdump(thread, map);
+            let file = self.tasks.binaries.locator.announced_file(thread, map);
             self.marker_files.follow(thread, map, file);
         }
     }

@@ -136,7 +136,7 @@ impl Locator for Binaries {
         Some(PerfMapPath { path, _root: None, owner: system::effective_user(), not_before: self.started })
     }
 
-    fn jitdump(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
+    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
         None
     }
 }

@@ -297,7 +297,7 @@ impl Tasks {
             jit.clone()
         });
         if let Some(jit) = binary.jit.as_ref().filter(|_| is_jitdump) {
-            jit.borrow_mut().files.dump = self.binaries.locator.jitdump(thread, map);
+            jit.borrow_mut().files.dump = self.binaries.locator.announced_file(thread, map);
             return;
         }
         process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));

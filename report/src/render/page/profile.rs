@@ -203,8 +203,8 @@ fn markers(page: &Page) -> Json {
         ("names", names.iter().map(|name| text(name)).collect()),
         ("name", shown.iter().map(|marker| names.partition_point(|name| **name < marker.name)).collect()),
         ("thread", shown.iter().map(|marker| thread_index(page, marker.thread)).collect()),
-        ("start", shown.iter().map(|marker| marker.time.start).collect()),
-        ("duration", shown.iter().map(|marker| marker.time.end - marker.time.start).collect()),
+        ("start", shown.iter().map(|marker| marker.start).collect()),
+        ("duration", shown.iter().map(|marker| marker.duration).collect()),
         ("leftOut", page.markers.left_out.into()),
     ])
 }

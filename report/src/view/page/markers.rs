@@ -13,8 +13,9 @@ const MOST_MARKERS: usize = 100_000;
 
 pub struct ShownMarker {
     pub thread: TaskId,
-    /// In nanoseconds since the start of the recording.
-    pub time: Range<u64>,
+    /// In nanoseconds since the start of the recording. It is negative if the marker began before that.
+    pub start: i64,
+    pub duration: u64,
     pub name: String,
 }
 
@@ -45,14 +46,20 @@ impl Markers {
                     && time.start < span.end
                     && time.end > span.start
                 {
-                    shown.push(ShownMarker { thread, time, name: marker.name.clone() });
+                    let start = marker.start.0.wrapping_sub(recording.origin().0) as i64;
+                    shown.push(ShownMarker {
+                        thread,
+                        start,
+                        duration: marker.duration_ns,
+                        name: marker.name.clone(),
+                    });
                 }
             }
         }
         let left_out = shown.len().saturating_sub(MOST_MARKERS);
-        shown.sort_by_key(|marker| Reverse(marker.time.end - marker.time.start));
+        shown.sort_by_key(|marker| Reverse(marker.duration));
         shown.truncate(MOST_MARKERS);
-        shown.sort_by_key(|marker| marker.time.start);
+        shown.sort_by_key(|marker| marker.start);
         Self { shown, left_out }
     }
 }
