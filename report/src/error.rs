@@ -17,7 +17,7 @@ pub enum Error {
     NoSampleLeft { filters: String, last_sample: Option<u64> },
     #[error("the recording ends before its first event")]
     NoEvents,
-    /// The notes may say why.
+    /// The notes may explain why there are no samples.
     #[error("there are no samples to draw")]
     NothingToDraw { notes: Vec<Note> },
     #[error("this is past the limit of {} {what}; choose a part with --time, --tid or --focus", count(*.limit))]

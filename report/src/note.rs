@@ -13,7 +13,9 @@ pub const ON_SIMULATION: &str =
 pub enum NoteKind {
     /// The counts come from a simulator.
     Simulated,
+    /// Part of the file is corrupt, and was skipped.
     Damaged,
+    /// The file has no `End` chunk.
     Unfinished,
     /// A warning that the recorder wrote into the file.
     Remark,
@@ -53,7 +55,7 @@ pub enum NoteKind {
     SingleRuns,
     /// A diff has too few recordings to estimate the variation between runs well.
     FewRuns,
-    /// About one of pstat's counts.
+    /// A warning about one of pstat's counts.
     Count,
 }
 

@@ -46,6 +46,7 @@ impl Operator {
     }
 }
 
+/// One instruction for the stack machine in `Formula::evaluate`.
 #[derive(Clone, Debug, PartialEq)]
 enum Step {
     Number(f64),

@@ -22,7 +22,7 @@ pub struct Metric {
     pub decimals: usize,
     /// The event on whose line of output the metric is shown.
     pub beside: &'static str,
-    /// The first formula that can be evaluated gives the value. Formulas call events by their generic names.
+    /// The first formula that can be evaluated gives the value. Formulas use generic event names, such as `cycles`.
     pub formulas: Vec<Formula>,
 }
 

@@ -74,8 +74,8 @@ impl Assembler {
         result
     }
 
-    /// Refuses a small file that would take a vast amount of memory. Each factor is a row's rough size, in units of 32
-    /// bytes.
+    /// Refuses a small file that would take a vast amount of memory. In the `match`, each factor is the rough size of
+    /// one row, in units of 32 bytes.
     fn count_memory(
         &mut self,
         profile: &Profile,
@@ -83,12 +83,13 @@ impl Assembler {
         chunk: &Chunk,
         ids: &SegmentIds,
     ) -> Result<(), Error> {
-        let rows = |first: u32, count: usize, known: usize| (first as usize + count).saturating_sub(known);
-        let rows = match chunk {
-            Chunk::Tasks(table) => 4 * rows(table.first, table.rows.len(), ids.tasks.len()),
-            Chunk::Modules(table) => 10 * rows(table.first, table.rows.len(), ids.modules.len()),
-            Chunk::Frames(table) => 4 * rows(table.first, table.rows.len(), ids.frames.len()),
-            Chunk::Stacks(table) => rows(table.first, table.rows.len(), ids.stacks.len()),
+        let new_rows =
+            |first: u32, count: usize, existing: usize| (first as usize + count).saturating_sub(existing);
+        let units = match chunk {
+            Chunk::Tasks(table) => 4 * new_rows(table.first, table.rows.len(), ids.tasks.len()),
+            Chunk::Modules(table) => 10 * new_rows(table.first, table.rows.len(), ids.modules.len()),
+            Chunk::Frames(table) => 4 * new_rows(table.first, table.rows.len(), ids.frames.len()),
+            Chunk::Stacks(table) => new_rows(table.first, table.rows.len(), ids.stacks.len()),
             Chunk::Names(names) => 4 * names.addresses.len() + names.locations.len(),
             Chunk::TaskChanges(rows) => rows.len(),
             Chunk::Losses(rows) => rows.len(),
@@ -97,12 +98,13 @@ impl Assembler {
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             _ => 0,
         };
-        self.memory_used += (32 * rows + packed.decompressed_size()) as u64;
+        self.memory_used += (32 * units + packed.decompressed_size()) as u64;
         check_memory(self.memory_used, profile.recordings[self.recording].bytes)
     }
 
     fn add(&mut self, profile: &mut Profile, ids: &mut SegmentIds, chunk: Chunk) -> Result<(), Error> {
         let index = self.recording;
+        // The chunk may change the processes, so drop their cached table.
         profile.processes.take();
         let recording = &mut profile.recordings[index];
         match chunk {

@@ -11,18 +11,20 @@ use crate::text::around_rust_closure;
 
 #[derive(Default)]
 pub(super) struct Closures {
-    /// By function, for those that have been examined: the stand-in for the enclosing function, if it is a closure.
+    /// Indexed by `FunctionId`, for the functions examined so far. For a closure, it holds a stand-in: a `Function`
+    /// that is added to the profile to represent the enclosing function. For any other function, it holds `None`.
     stand_ins: Vec<Option<FunctionId>>,
-    /// From a line in a closure to the same line in its stand-in.
+    /// Maps a location in a closure to a copy of that location whose function is the stand-in.
     locations: HashMap<LocationId, LocationId>,
+    /// How many of `Profile::locations` have been examined so far.
     examined_locations: usize,
 }
 
 /// How one language names its closures.
 struct Syntax {
-    /// Only a name with one of these is tried, so most programs never pay for compiling the pattern.
+    /// The pattern is tried only on names that contain one of these substrings, so most programs never compile it.
     marks: &'static [&'static str],
-    /// Its groups make up the name of the enclosing function.
+    /// A regular expression. Its capture groups, joined, are the name of the enclosing function.
     pattern: &'static str,
     compiled: OnceLock<Option<Regex>>,
 }
@@ -59,12 +61,13 @@ static SYNTAXES: [Syntax; 4] = [
 ];
 
 fn enclosing_name(name: &str) -> Option<String> {
-    // Most names have none of the marks' characters, and a search for one character is far faster.
+    // Every closure's name has one of these characters, and most other names have none. Searching for a character is
+    // far faster than searching for each syntax's `marks`.
     if !name.contains('{') && !name.contains('$') && !name.contains('.') {
         return None;
     }
     match around_rust_closure(name) {
-        // With line tables only, a Rust closure has its file for a scope, as in `main.rs::{closure#0}`.
+        // With line tables only, a Rust closure's scope is its file and not its function, as in `main.rs::{closure#0}`.
         Some(function) => (!function.ends_with(".rs")).then(|| function.into()),
         None => SYNTAXES.iter().find_map(|syntax| syntax.enclosing_name(name)),
     }
@@ -110,9 +113,10 @@ impl Profile {
         self.closures.examined_locations = self.locations.len();
     }
 
-    /// For each function that has not been examined: its binary and, if it is a closure, the function around it.
+    /// For each function that has not been examined: its binary and, if it is a closure, the enclosing function's name.
     fn new_enclosing_names(&self) -> Vec<(BinaryId, Option<String>)> {
-        // The name of a lambda may lack its function's parameters, which are then taken from the function itself.
+        // The name of a lambda may lack its function's parameters, as in `run::{lambda()#1}`. This map leads from `run`
+        // to the full name, `run(int)`.
         let full_names = LazyCell::new(|| {
             let mut by_short_name = HashMap::<(BinaryId, String), TextId>::default();
             for function in &self.functions {
@@ -157,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn a_function_that_only_mentions_a_closure_is_none() {
+    fn a_function_that_only_mentions_a_closure_is_not_a_closure() {
         for name in [
             "core::ptr::drop_in_place<app::main::{{closure}}>",
             "core::ptr::drop_in_place::<app::main::{closure#0}>",

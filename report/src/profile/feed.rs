@@ -42,7 +42,7 @@ pub struct Feed {
     has_ended: bool,
 }
 
-/// A pipe is read until it closes. A file is read until its end mark, however long that takes to be written.
+/// A pipe is read until it closes. A file is read until its `End` chunk, however long that takes to be written.
 fn read_items(
     stream: Box<dyn Read + Send>,
     is_pipe: bool,

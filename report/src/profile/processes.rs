@@ -1,4 +1,4 @@
-//! The processes, put together from the threads and from the facts that the recorder has learnt.
+//! Builds the table of processes from the recorded threads and `ProcessFacts`.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,39 +9,43 @@ use precord_format::{Exit, Pid, ProcessFacts, TaskId};
 use super::{Profile, Thread};
 use crate::text::command_line::{self, Arguments};
 
-/// Times are nanoseconds since the start of its recording. What is `None` is unknown.
+/// Times are nanoseconds since the start of the process's recording. Unless a field says otherwise, `None` means
+/// unknown.
 #[derive(Clone)]
 pub struct Process {
     /// Its main thread or, if that was not recorded, the first of the others.
     pub thread: TaskId,
-    /// An index into `ProcessTable::all`, and less than its own. `None` if its parent was not recorded.
+    /// An index into `ProcessTable::all`, where a parent comes before its children. `None` if the parent was not
+    /// recorded.
     pub parent: Option<usize>,
     pub parent_pid: Option<Pid>,
     pub start: u64,
     /// `None` if it outlived the recording.
     pub end: Option<u64>,
-    /// How long it had lived when the recording began, if it is older than that.
+    /// How long it had lived when the recording began, if it started before the recording.
     pub age: Option<u64>,
     /// The arguments of the last program that it ran.
     pub command: Option<Arguments>,
-    /// What it wrote in the place of those arguments.
+    /// The text with which the process has overwritten its arguments, as servers do to show their role.
     pub title: Option<Arguments>,
     pub exit: Option<Exit>,
 }
 
 #[derive(Default)]
 pub struct ProcessTable {
-    /// By recording, then in order of starting.
+    /// Sorted by recording, then by start time.
     pub all: Vec<Process>,
-    /// By `TaskId`, an index into `all`.
+    /// For each `TaskId`, the index in `all` of the thread's process.
     of_thread: Vec<usize>,
 }
 
-/// The processes that have had each pid of each recording, in order of starting.
+/// Maps a recording's index and a pid to the processes that have had that pid. They are indexes into
+/// `ProcessTable::all`, sorted by start time.
 #[derive(Default)]
 struct PidIndex(HashMap<(usize, Pid), Vec<usize>>);
 
 impl PidIndex {
+    /// The last process with this pid that had started by `time`. If none had, the first one with this pid.
     fn find(&self, processes: &[Process], recording: usize, pid: Pid, time: u64) -> Option<usize> {
         let holders = self.0.get(&(recording, pid))?;
         let later = holders.partition_point(|index| processes[*index].start <= time);
@@ -59,7 +63,7 @@ impl ProcessTable {
             for facts in rows {
                 let time = recording.since_start(facts.time);
                 if let Some(found) = index.find(&table.all, number, facts.pid, time) {
-                    table.all[found].learn(facts, time, profile);
+                    table.all[found].apply_facts(facts, time, profile);
                 }
             }
         }
@@ -71,7 +75,7 @@ impl ProcessTable {
         self.of_thread[thread.0 as usize]
     }
 
-    /// Makes a process of the threads that have one pid, until that pid is used again.
+    /// Groups the threads into processes by pid. A pid that is reused starts a new process.
     fn add_threads(&mut self, profile: &Profile) -> PidIndex {
         let ages: HashMap<_, _> = (profile.recordings.iter().enumerate())
             .flat_map(|(number, recording)| recording.process_facts.iter().map(move |facts| (number, facts)))
@@ -87,7 +91,7 @@ impl ProcessTable {
         for task in tasks {
             let thread = &profile[task];
             let holders = index.0.entry((thread.recording, thread.pid)).or_default();
-            match holders.last().filter(|last| self.all[**last].can_have(thread, profile)) {
+            match holders.last().filter(|last| self.all[**last].owns_later_thread(thread, profile)) {
                 Some(&last) => self.all[last].add_thread(task, thread),
                 None => {
                     holders.push(self.all.len());
@@ -99,21 +103,24 @@ impl ProcessTable {
         index
     }
 
+    /// Sets each process's `parent`, and fills in what is known only from the parent or from the recorder's launch of
+    /// it.
     fn link_parents(&mut self, profile: &Profile, index: &PidIndex) {
         let mut previous_recording = None;
-        for own in 0..self.all.len() {
-            let Process { thread, start, parent_pid, .. } = self.all[own];
+        for own_index in 0..self.all.len() {
+            let Process { thread, start, parent_pid, .. } = self.all[own_index];
             let found =
                 parent_pid.and_then(|pid| index.find(&self.all, profile[thread].recording, pid, start));
-            let (earlier, rest) = self.all.split_at_mut(own);
+            let (earlier, rest) = self.all.split_at_mut(own_index);
             let process = &mut rest[0];
-            process.parent = found.filter(|parent| *parent < own);
+            process.parent = found.filter(|parent| *parent < own_index);
             if let Some(parent) = process.parent {
                 process.inherit_from(&earlier[parent], profile);
             }
             let recording = profile[thread].recording;
-            if process.is_of_target(profile) && previous_recording.replace(recording) != Some(recording) {
-                process.take_facts_of_launch(profile);
+            if process.is_of_target(profile) && previous_recording != Some(recording) {
+                previous_recording = Some(recording);
+                process.apply_launch_facts(profile);
             }
             if process.title == process.command {
                 process.title = None;
@@ -145,8 +152,8 @@ impl Process {
         }
     }
 
-    /// Whether a later thread with the same pid is one of this process's.
-    fn can_have(&self, thread: &Thread, profile: &Profile) -> bool {
+    /// Whether a later thread with the same pid belongs to this process, and not to a new process that reuses the pid.
+    fn owns_later_thread(&self, thread: &Thread, profile: &Profile) -> bool {
         let is_over = self.end.is_some_and(|end| end < thread.start);
         // A thread that calls exec becomes the main thread, at the moment when all others end.
         let has_taken_over = self.end == Some(thread.start);
@@ -160,7 +167,7 @@ impl Process {
         }
     }
 
-    fn learn(&mut self, facts: &ProcessFacts, time: u64, profile: &Profile) {
+    fn apply_facts(&mut self, facts: &ProcessFacts, time: u64, profile: &Profile) {
         self.parent_pid = self.parent_pid.or(facts.parent);
         self.age = self.age.or(facts.age_ns);
         self.exit = self.exit.or(facts.exit);
@@ -186,9 +193,9 @@ impl Process {
         }
     }
 
-    /// For a recording's first process. If the recorder launched it, then it knows the command and the exit status,
-    /// however short its life was.
-    fn take_facts_of_launch(&mut self, profile: &Profile) {
+    /// For a recording's first process. If the recorder launched it, the recorder knows its command and exit status,
+    /// however briefly the process lived.
+    fn apply_launch_facts(&mut self, profile: &Profile) {
         let thread = &profile[self.thread];
         let Some(recording) = profile.recordings.get(thread.recording) else { return };
         let Some(run) = recording.run.as_ref() else { return };
@@ -220,7 +227,7 @@ impl Process {
 }
 
 impl Profile {
-    /// They are put together on first use.
+    /// The table is built on first use.
     pub fn processes(&self) -> &ProcessTable {
         self.processes.get_or_init(|| ProcessTable::of(self))
     }

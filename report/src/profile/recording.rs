@@ -16,14 +16,14 @@ pub struct Recording {
     /// The events as they were opened, each with its id in the profile.
     pub events: Vec<(Event, EventId)>,
     pub totals: Option<Totals>,
-    /// With the profile's event ids.
+    /// The event ids in these are already translated to the profile's.
     pub(super) counter_times: Vec<CounterTime>,
     /// For each of `events`, the sum of the periods of all samples, including those that `--keep-last` dropped.
     pub(super) sampled_totals: Vec<u64>,
-    /// With the profile's event ids.
+    /// The event ids in these are already translated to the profile's.
     pub losses: Vec<Loss>,
     pub remarks: Vec<Remark>,
-    /// Their times are on the recording's clock.
+    /// Their times are raw timestamps. `since_start` converts them to the profile's time.
     pub markers: Vec<Marker>,
     pub(super) process_facts: Vec<ProcessFacts>,
     /// Whether the file has its `End` chunk.
@@ -31,6 +31,7 @@ pub struct Recording {
     /// `--keep-last` has dropped the oldest segments, so the totals cover a longer time than the samples.
     pub is_trimmed: bool,
     pub damaged_bytes: u64,
+    /// How many segments have been read.
     pub segments: usize,
     /// How many bytes of the file have been read.
     pub bytes: u64,
@@ -40,6 +41,7 @@ pub struct Recording {
     pub bytes_of_names: u64,
     /// Set for a recording that is being read as it grows.
     pub is_live: bool,
+    /// See the method `origin`.
     pub(super) origin: Option<Timestamp>,
     /// The file that samples are read from. `None` if they are held in memory.
     pub(super) file: Option<Mutex<File>>,
@@ -106,7 +108,8 @@ impl Recording {
         })
     }
 
-    /// How long the target's threads ran, in nanoseconds. `None` if whole CPUs were recorded, or the start was dropped.
+    /// How long the target's threads ran, in nanoseconds. `None` if whole CPUs were recorded, or `--keep-last` dropped
+    /// the start.
     pub fn time_on_cpus(&self) -> Option<u64> {
         let totals = self.totals.as_ref().filter(|totals| totals.cpu_time.is_some() && !self.is_trimmed)?;
         let enabled = totals.events.iter().flatten().map(|total| total.enabled_ns).max();
@@ -131,8 +134,7 @@ impl Recording {
     }
 
     /// The kernel's total count of the event, scaled for multiplexing. `None` for a trimmed recording, whose count
-    /// covers more than
-    /// its samples.
+    /// covers a longer time than its samples.
     pub fn counted(&self, event: EventId) -> Option<u64> {
         self.counted_in_whole_run(event).filter(|_| !self.is_trimmed)
     }

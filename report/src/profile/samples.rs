@@ -17,6 +17,7 @@ pub(super) enum Stored {
 
 /// One chunk of samples.
 pub(super) struct Block {
+    /// An index into `Profile::segments`.
     pub segment: usize,
     pub stored: Stored,
     /// (index of a sample in the block, the stack to use instead of the recorded one). These are the samples that ran

@@ -32,7 +32,7 @@ pub(super) struct Lookup {
     pub functions: HashMap<Function, FunctionId>,
 }
 
-/// From a segment's ids to the profile's.
+/// Translates one segment's ids to the profile's. Each `Vec` is indexed by the id in the segment.
 #[derive(Default)]
 pub(super) struct SegmentIds {
     pub id: SegmentId,

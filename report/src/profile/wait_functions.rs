@@ -1,18 +1,19 @@
-//! What a function's name says about a wait in it.
+//! Classifies functions by name, to work out why a thread that is blocked inside one is waiting.
 
 use std::sync::LazyLock;
 
 use precord_format::WaitReason::{self, *};
 use regex::RegexSet;
 
-/// Functions that only pass a wait on to the kernel. They tell no two waits apart.
+/// "Plumbing" is the low-level wrappers that only pass a wait on to the kernel. Unrelated waits share them, so they do
+/// not show what a thread waits for.
 const PLUMBING: &str = r"(?x)
     ^(syscall|__kernel_vsyscall|__syscall\d?|_*(internal_)?syscall_cancel(_arch)?|__syscall_cp\w*|__cp_\w+|__timedwait\w*)$
   | ^[_A-Z]*(futex_\w+|lll_(lock_wait|mutex_lock)\w*|atomic_futex\w*)$
   | (^|::)(futex_wait|cvt|cvt_r)(::|$)
   | ^runtime\.futex | (^|/)(syscall|unix|linux)\.(Raw)?Syscall";
 
-/// In the kernel the outermost match decides: a page fault can go on to wait for a disk.
+/// If several kernel frames match, the outermost decides. For example, a page fault can go on to wait for a disk.
 const KERNEL_REASONS: [(&str, WaitReason); 8] = [
     (r"^(asm_)?exc_page_fault$|^do_mem_abort$|^handle_mm_fault$", PageFault),
     (r"futex|^do_semtimedop$|_sys_flock$|^(do_)?lock_file_wait$|^locks_lock_inode_wait$|^fcntl_setlk$", Lock),
@@ -30,7 +31,8 @@ const KERNEL_REASONS: [(&str, WaitReason); 8] = [
     ),
 ];
 
-/// The C library's functions, for recordings that have neither the system call nor the kernel's names.
+/// The C library's functions, for recordings that have neither the reason from the system call nor the names of kernel
+/// functions.
 const LIBRARY_REASONS: [(&str, WaitReason); 6] = [
     (r"futex|lll_lock_wait|pthread_(mutex|rwlock|cond)_|sem_(timed)?wait|lock_contended", Lock),
     (r"^[_A-Za-z]*nanosleep$", Sleep),
@@ -40,25 +42,29 @@ const LIBRARY_REASONS: [(&str, WaitReason); 6] = [
     (r"^_*(GI_+|libc_)?(fsync|fdatasync|msync|sync_file_range)$", Disk),
 ];
 
-/// Functions in which a thread waits to be given work, or for another to finish.
+/// Functions in which a thread waits to be given work, or for another thread to finish.
 const IDLE: &str = r"(?x)
     pthread_cond_\w*wait | sem_\w*wait | pthread_\w*join | ^_*(GI_+|libc_)?(accept4?|pause|sigsuspend|sig\w*wait\w*)$
   | Condvar.*wait | (^|::)park(_timeout|_condvar)?$ | Thread.*::join$ | ^rayon_core::sleep | ^gomp_\w*barrier_wait
   | ^runtime\.(stopm|sysmon|templateThread|notetsleepg|stoplockedm)$ | __atomic_futex_unsigned_base";
 
-/// Functions that take a lock, or send to a channel that is full. A wait under one holds work up, even if it uses a condition variable or `epoll`.
+/// Functions that take a lock, or send to a channel that is full. A wait inside one of them delays work, so it is not
+/// idle even if it uses a condition variable or `epoll`.
 const LOCKING: &str = r"(^|[^a-zA-Z])lock[^:]*$|Lock[^:]*$|Monitor::[eE]nter|::send$";
 
-/// What one function says about a wait.
+/// What one function's name implies about a wait inside that function.
 #[derive(Clone, Copy, Default)]
 pub struct Meaning {
+    /// The function matches `PLUMBING`, is internal to the C library, or is in the kernel.
     pub is_plumbing: bool,
     pub reason: Option<WaitReason>,
+    /// The function matches `IDLE`.
     pub is_idle: bool,
+    /// The function matches `LOCKING`.
     pub takes_lock: bool,
 }
 
-/// A set of patterns that are known to be valid.
+/// The patterns are constants, so they are known to be valid.
 fn compile<'a>(patterns: impl IntoIterator<Item = &'a str>) -> RegexSet {
     RegexSet::new(patterns).unwrap_or_default()
 }
@@ -105,7 +111,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn plumbing_is_told_from_the_functions_that_mean_something() {
+    fn only_low_level_wrappers_are_plumbing() {
         for name in [
             "syscall",
             "__GI___lll_lock_wait",
@@ -123,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn waiting_for_work_is_told_from_taking_a_lock() {
+    fn waiting_for_work_is_distinguished_from_taking_a_lock() {
         let kind = |name| (in_program(name).is_idle, in_program(name).takes_lock);
         for name in [
             "___pthread_cond_timedwait64",

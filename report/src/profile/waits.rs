@@ -1,4 +1,5 @@
-//! What each stack means if a thread waited in it: where the wait is charged, its reason, and whether it is idle.
+//! Classifies each stack for blocked time: which frame a wait in it is charged to, the wait's reason, and whether the
+//! thread is idle. "Plumbing" means low-level wrappers such as `syscall`: see `wait_functions`.
 
 use foldhash::HashMap;
 use precord_format::{EventKind, Field, Sample, SampleFlags, StackId, WaitReason};
@@ -8,9 +9,9 @@ use super::{Address, AddressId, FunctionId, Node, Profile};
 
 #[derive(Default)]
 pub(super) struct Waits {
-    /// By stack. Empty if the profile has no blocked time.
+    /// Indexed by `StackId`. Empty if the profile has no blocked time.
     by_stack: Vec<Wait>,
-    /// For a frame whose innermost inlined functions are plumbing: a frame without them. The key is the frame, and the
+    /// Caches the stacks that `shortened` has added. The key is the original node, and the start and length of the
     /// range of locations that is kept.
     shortened: HashMap<(Node, u32, u32), StackId>,
 }
@@ -19,8 +20,11 @@ pub(super) struct Waits {
 struct Wait {
     /// The stack up to the innermost function that is not plumbing. `None` if it has no such function.
     site: Option<StackId>,
+    /// From the outermost kernel function that implies a reason.
     kernel_reason: Option<WaitReason>,
+    /// From the innermost user-space function that is not plumbing, or from the plumbing that it calls.
     library_reason: Option<WaitReason>,
+    /// Some function in the stack is one in which threads wait for work.
     has_idle_function: bool,
     /// The stack up to the innermost function that is named after a lock.
     lock_site: Option<StackId>,
@@ -31,7 +35,7 @@ impl Wait {
         self.kernel_reason.or(self.library_reason).unwrap_or(WaitReason::Other)
     }
 
-    /// Whether it waits by the means that idle threads use, such as a condition variable or `epoll`.
+    /// Whether the wait uses a mechanism that idle threads use, such as a condition variable or `epoll`.
     fn looks_idle(&self) -> bool {
         self.has_idle_function || matches!(self.reason(), WaitReason::Poll | WaitReason::Child)
     }
@@ -42,11 +46,12 @@ impl Profile {
         self.waits.by_stack.get(stack.0 as usize).copied().unwrap_or_default()
     }
 
-    /// The part of a stack that a wait is charged to. It ends at the first function that tells one wait from another,
-    /// such as `Mutex::lock_contended`, and not in `syscall` or the kernel's scheduler.
+    /// The part of a stack that a wait is charged to. It ends at the first function that shows what the thread waits
+    /// for, such as `Mutex::lock_contended`, and not in `syscall` or the kernel's scheduler.
     pub fn wait_site(&self, stack: StackId) -> StackId {
         let wait = self.wait_in(stack);
-        // Some locks are built on those means. Their waits must not share a row with those of idle threads.
+        // Some locks are built on a condition variable or `epoll`, and so look idle. Their waits are charged to the
+        // locking function, so that they do not share a row with the waits of idle threads.
         wait.lock_site.filter(|_| wait.looks_idle()).or(wait.site).unwrap_or(stack)
     }
 
@@ -75,11 +80,12 @@ impl Profile {
         let meanings: Vec<_> =
             (0..self.functions.len() as u32).map(|id| self.meaning_of(FunctionId(id))).collect();
         self.waits.by_stack = vec![Wait::default(); StackId::FIRST_NODE.0 as usize];
-        // The loop also reaches the nodes that it adds.
+        // The loop also reaches the nodes that `shortened` adds on the way.
         while let Some(&node) = self.nodes.get(self.waits.by_stack.len()) {
             let stack = StackId(self.waits.by_stack.len() as u32);
             let is_kernel = self.module_at(node.address).kind.is_kernel();
             let mut wait = self.waits.by_stack[node.parent.0 as usize];
+            // How many of the address's locations remain when the plumbing at the inner end is dropped.
             let mut meaningful_locations = 0;
             let mut takes_lock = false;
             for (count, at) in (1..).zip(self[node.address].locations()) {
@@ -113,7 +119,7 @@ impl Profile {
         if self[function.binary].module.kind.is_kernel() {
             return wait_functions::in_kernel(name);
         }
-        // A stripped C library names only the functions that it exports.
+        // A stripped C library names only the functions that it exports, so its unnamed functions are internal.
         let is_inside_libc = !function.is_named && name.starts_with("libc.so");
         if is_inside_libc {
             Meaning { is_plumbing: true, ..Meaning::default() }

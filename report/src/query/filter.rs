@@ -23,11 +23,11 @@ pub struct Filter {
     pub dsos: Vec<String>,
     /// The functions that the innermost frame may be in.
     pub symbols: Vec<String>,
-    /// Only stacks with a function that matches.
+    /// Keeps only the stacks that have a matching function.
     pub focus: Option<Regex>,
-    /// No stacks with a function that matches.
+    /// Drops the stacks that have a matching function.
     pub ignore: Option<Regex>,
-    /// No waits of threads that have nothing to do.
+    /// Drops the waits of threads that have nothing to do.
     pub no_idle: bool,
 }
 
@@ -41,7 +41,7 @@ pub struct Transforms {
     /// Stacks are cut down to the user's own functions: see `query::my_code`.
     pub my_code: bool,
     pub corrections: Corrections,
-    /// Inlined functions count as the function that they are in.
+    /// Inlined functions count as the function that they were inlined into.
     pub no_inline: bool,
     pub split: Split,
     /// Flame graphs and folded stacks start at the innermost frame.

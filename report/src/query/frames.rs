@@ -1,4 +1,5 @@
-//! Stacks as they are shown, after the query's transforms. Views and exports walk these, and not the recorded ones.
+//! Stacks as they are shown, after the query's transforms. Views and exports walk these stacks, and not the recorded
+//! stacks.
 
 use precord_format::{EventKind, StackId};
 
@@ -6,7 +7,7 @@ use super::my_code::MyStacks;
 use super::{Entry, Ownership, Selection, State};
 use crate::profile::{AddressId, LocationId};
 
-/// Identifies a stack as it is shown. It is below `Selection::shown_stack_count`.
+/// Identifies a stack as it is shown. The number is less than `Selection::shown_stack_count`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ShownStack(pub u32);
 
@@ -26,7 +27,7 @@ pub struct ShownNode {
 }
 
 impl Selection<'_> {
-    /// Whose each function is. It is known with or without `my_code`.
+    /// Which functions are the user's own. This is available even without `--my-code`.
     pub fn ownership(&self) -> &Ownership {
         self.ownership.get_or_init(|| Ownership::of(self.profile, &self.transforms.corrections))
     }
@@ -39,13 +40,14 @@ impl Selection<'_> {
         self.my_stacks().map_or(ShownStack(stack.0), |mine| mine.cut(stack).with_library_call)
     }
 
-    /// `shown`, but it ends at the frame that a table charges. With `my_code`, that is the caller of the library.
+    /// Like `shown`, but the stack ends at the frame that gets the self cost. With `--my-code`, that is the user's
+    /// innermost function, and not the library function that it called.
     pub fn charged(&self, stack: StackId) -> ShownStack {
         let own = self.my_stacks().and_then(|mine| mine.cut(stack).own);
         own.unwrap_or_else(|| self.shown(stack))
     }
 
-    /// Whether `my_code` is set, and finds none of the user's functions in the stack.
+    /// Whether `--my-code` is set and the stack has none of the user's functions.
     pub fn is_outside_my_code(&self, stack: StackId) -> bool {
         self.my_stacks().is_some_and(|mine| mine.cut(stack).own.is_none())
     }
@@ -107,7 +109,7 @@ impl Selection<'_> {
         if is_wait { self.profile.wait_site(entry.stack) } else { entry.stack }
     }
 
-    /// The function whose own cost a sample with this stack is.
+    /// The location that gets the self cost of a sample with this stack.
     pub fn innermost(&self, stack: StackId) -> Option<LocationId> {
         self.frames(self.charged(stack)).find_map(|frame| self.locations(frame).next_back())
     }

@@ -1,4 +1,5 @@
-//! A group is the samples for which a tally's keys pick the same values, such as one thread's in one second.
+//! A group is the samples that have the same value for each of a tally's keys, such as one thread's samples in one
+//! second.
 
 use foldhash::HashMap;
 use precord_format::{Sample, TaskId, WaitReason};
@@ -15,6 +16,7 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
+    /// The number that the key's `pick` function returned for this group's samples.
     pub fn picked(self, key: &Key) -> u64 {
         match self.keys.iter().position(|own| own == key) {
             Some(index) => self.picked[index],
@@ -90,7 +92,7 @@ impl<'a> Grouper<'a> {
         group
     }
 
-    /// The picked values, by number.
+    /// Each group's picked values, indexed by the group's number.
     pub fn into_groups(self) -> Vec<Vec<u64>> {
         let mut groups = vec![Vec::new(); self.numbers.len()];
         for (picked, number) in self.numbers {

@@ -1,6 +1,7 @@
 //! The keys that rows can be grouped by (`--sort`). To add a key, add an entry to the `keys!` invocation.
 //!
-//! A key picks a number from each sample or frame. Rows are added up by those numbers, and only then shown.
+//! A key picks a number from each sample or frame. Costs are added up by those numbers. Only then are the numbers
+//! turned into text.
 
 use precord_format::{Field, Sample, SampleFlags, TaskId, WaitReason};
 
@@ -10,7 +11,7 @@ use crate::profile::{LocationId, Profile, TextId};
 use crate::text::{Fit, Suggestion, lowercase_words};
 
 pub const NO_STACK: &str = "[no stack]";
-/// What a key picks where the sample or frame has no such thing.
+/// What a key picks where the sample or frame has no value for that key.
 pub const NONE: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
@@ -33,6 +34,7 @@ pub struct Key {
     pub is_only_for_people: bool,
     /// The optional field of samples that it reads.
     pub(crate) needs: Option<Need>,
+    /// How `preport diff` treats the key.
     pub(crate) in_diff: InDiff,
 }
 
@@ -44,6 +46,7 @@ pub enum Pick {
     OfFrame(fn(&Profile, LocationId) -> u64),
 }
 
+/// An optional field of samples that a key needs, and the words for the error if it was not recorded.
 #[derive(Clone, Copy)]
 pub struct Need {
     pub field: Field,
@@ -184,13 +187,13 @@ keys! {
     }
 }
 
-/// One name for each thread, even if it has had several.
+/// A thread's last name, so that a renamed thread still has a single row.
 const LAST_COMM: Key = Key {
     pick: OfSample(|selection, sample| selection.profile[sample.task].last_name().0.into()),
     ..Key::COMM
 };
 
-/// Who a process is. It picks the process's main thread, which stands for the process.
+/// A process's title, command or name. It picks the `TaskId` of the main thread, which identifies the process.
 const PROCESS_LABEL: Key = Key {
     name: "process_label",
     title: "Process",
@@ -287,6 +290,7 @@ fn source_line(profile: &Profile, picked: u64) -> Value {
 }
 
 impl Key {
+    /// Whether a row's total cost can differ from its self cost.
     pub fn has_totals(&self) -> bool {
         matches!(self.pick, OfFrame(_))
     }

@@ -8,7 +8,7 @@ use crate::profile::{Profile, TextId, Thread};
 use crate::text::{Suggestion, bare_name};
 use crate::{Error, v8};
 
-/// By function: whether its name matches.
+/// For each `FunctionId`, whether its name matches.
 pub fn matching(profile: &Profile, regex: &Regex) -> Vec<bool> {
     profile.functions.iter().map(|function| regex.is_match(&profile[function.name])).collect()
 }
@@ -27,6 +27,7 @@ fn function_names(selection: &Selection) -> impl Iterator<Item = TextId> {
 }
 
 pub fn similar_functions(selection: &Selection, name: &str) -> Suggestion {
+    // Function 0 is the placeholder for damaged frames.
     let names = function_names(selection).skip(1).map(|name| &*selection.profile[name]);
     Suggestion::new(name, names).or_hint("`preport --children` lists the functions")
 }
@@ -75,7 +76,7 @@ fn without_go_types(name: &str) -> Option<String> {
     name.contains('.').then(|| [start, end].concat())
 }
 
-/// Which of a profile's threads, stacks, binaries or names pass a filter, by id.
+/// Which of a profile's threads, stacks, binaries or names pass a filter. The flags are indexed by id.
 #[derive(Clone)]
 pub enum Kept {
     All,
@@ -145,7 +146,7 @@ fn check_ids(
     Err(NotFound::Id { owner, id: missing, nearest: nearest.collect() })
 }
 
-/// The result is by `TextId`.
+/// The result is indexed by `TextId`.
 pub fn choose_comms(profile: &Profile, wanted: &[String]) -> Result<Kept, NotFound> {
     /// The kernel truncates thread names to this length.
     const COMM_BYTES: usize = 15;
@@ -174,7 +175,8 @@ pub fn choose_comms(profile: &Profile, wanted: &[String]) -> Result<Kept, NotFou
     Ok(Kept::Only(kept))
 }
 
-/// A regular expression if `text` has syntax that only those have, and otherwise a shell's pattern for a whole name.
+/// Reads `text` as a regular expression if it has syntax that globs lack. Otherwise reads it as a glob that must match
+/// the whole name.
 fn thread_pattern(text: &str) -> Option<Regex> {
     if text.contains(['^', '$', '|', '+', '(', '\\']) || text.contains(".*") {
         return Regex::new(text).ok();

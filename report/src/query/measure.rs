@@ -18,7 +18,7 @@ pub struct Measure {
     pub rate: Rate,
     /// The measured event. For `wall`, it is the event of CPU time.
     pub event: EventId,
-    /// The event of blocked time, if the measure has that. It may be `event` itself.
+    /// The event of blocked time, if the measure includes blocked time. It may be `event` itself.
     pub blocked_time: Option<EventId>,
     pub is_simulated: bool,
 }

@@ -1,11 +1,16 @@
 //! Queries: which of a profile's samples to use, and how to group and add them up.
 //!
-//! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` what tells rows apart.
-//! `wakers` has two of those keys.
-//! Applied to a profile it gives a `selection`. `measure` resolves event names, and `lookup` resolves other names.
-//! `frames` gives the stacks as they are shown. `my_code` cuts them down to the code that `ownership` finds the user's.
-//! `sharing` hides what an export must not reveal. A `tally` adds up the `weight` of the selected samples by stack
-//! and `group`, and `unsampled` works out the CPU time that no sample stands for. A `value` is one cell of an answer.
+//! A `Query` is a plain value. Its `filter` says which samples count, and its `keys` say how they are grouped into
+//! rows. Applying a query to a profile gives a `selection`. The other modules:
+//!
+//! - `measure` resolves event names, and `lookup` resolves other names.
+//! - `wakers` implements the two keys that say who ended a wait.
+//! - `frames` gives the stacks as they are shown.
+//! - `ownership` decides which code is the user's, and `my_code` cuts stacks down to that code.
+//! - `sharing` hides what an export must not reveal.
+//! - A `tally` adds up the `weight` of the selected samples by stack and `group`.
+//! - `unsampled` estimates the CPU time that has no samples.
+//! - A `value` is one cell of an answer.
 //!
 //! Each file in `view` adds to `Query` the method that answers it with that view.
 
@@ -43,10 +48,10 @@ pub use weight::Weight;
 pub struct Query {
     pub filter: Filter,
     pub transforms: Transforms,
-    /// What tells the rows of a table apart. Each view has a default for when there are none.
+    /// The keys that group samples into rows. If there are none, each view uses its own default.
     pub keys: Vec<Key>,
     pub order: Order,
-    /// The step of the `time` key and of timelines, in nanoseconds. Without it, a round one is chosen.
+    /// The step of the `time` key and of timelines, in nanoseconds. If `None`, `round_interval` chooses it.
     pub interval: Option<u64>,
 }
 
@@ -58,7 +63,7 @@ pub enum Order {
     Own,
     /// The cost of the function and of all that it called.
     Total,
-    /// As `Own`, but the callers are not visited, which is faster. Totals then equal the own costs.
+    /// Like `Own`, but the callers in each stack are not visited, which is faster. Totals then equal the own costs.
     OwnAlone,
 }
 

@@ -22,10 +22,11 @@ pub struct Cut {
     pub with_library_call: ShownStack,
 }
 
+/// The cut-down form of every stack in the profile.
 pub struct MyStacks {
-    /// By `ShownStack`. Only `EMPTY` has no node.
+    /// Indexed by `ShownStack`. Only `EMPTY` has no node.
     nodes: Vec<Option<ShownNode>>,
-    /// By `StackId`.
+    /// Indexed by `StackId`.
     cuts: Vec<Cut>,
 }
 
@@ -80,10 +81,11 @@ impl Builder<'_> {
         })
     }
 
+    /// Extends `cut` with a call to one of the user's functions.
     fn call_own(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
         let name_at = |at| self.profile.function_at(at).stable_name;
         let mut callers = cut.own.unwrap_or(EMPTY);
-        // In a recursion the inner frame replaces the outer, because it has the line that was running.
+        // In a recursion the inner frame replaces the outer, because the inner one has the line that was running.
         if let Some(caller) = self.nodes[callers.0 as usize]
             && caller.frame.only.map(name_at) == Some(name_at(location))
         {
@@ -93,6 +95,9 @@ impl Builder<'_> {
         Cut { own: Some(own), with_library_call: own }
     }
 
+    /// Extends `cut` with a call to a library function, if that function is to be shown. After a function of the
+    /// user's, only the first library call is shown. Without one, the innermost is, and user space is preferred to the
+    /// kernel.
     fn call_library(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
         let is_kernel = |address| self.profile.module_at(address).kind.is_kernel();
         let leaf = self.nodes[cut.with_library_call.0 as usize];

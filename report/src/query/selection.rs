@@ -28,22 +28,22 @@ pub struct Selection<'a> {
     /// The blocks of samples to look at.
     pub blocks: Range<usize>,
     threads: Kept,
-    /// By the `TextId` of a thread's name.
+    /// Indexed by the `TextId` of a thread's name.
     comms: Kept,
-    /// By stack, for `focus` and `ignore`.
+    /// The stacks that pass `--focus` and `--ignore`.
     stacks: Kept,
-    /// By stack, for the filters on its innermost frame.
+    /// The stacks whose innermost frame passes `--dso` and `--symbols`.
     leaves: Kept,
-    /// By function. It is empty if none is hidden.
+    /// Indexed by `FunctionId`. Empty if neither `--hide` nor `--show` is set.
     pub(super) hidden_functions: Vec<bool>,
-    /// These two are worked out when they are first needed.
+    /// `ownership` and `my_stacks` are computed on first use.
     pub(super) ownership: Arc<OnceLock<Ownership>>,
     pub(super) my_stacks: Arc<OnceLock<MyStacks>>,
     /// The process titles to hide. Set only by `prepare_to_share`, for pictures and exports.
     pub(super) hidden_titles: Option<Titles>,
 }
 
-/// Simulated counts can be added to, or compared with, only those of the same simulated caches.
+/// Simulated counts can be added to, or compared with, only counts that were simulated with the same caches.
 fn check_comparable(profile: &Profile) -> Result<(), Error> {
     let mut recordings = profile.recordings.iter().filter(|recording| !recording.events.is_empty());
     let Some(first) = recordings.next() else { return Ok(()) };
@@ -59,21 +59,22 @@ fn check_comparable(profile: &Profile) -> Result<(), Error> {
 
 impl<'a> Selection<'a> {
     pub(super) fn new(profile: &'a Profile, query: &Query) -> Result<Self, Error> {
-        const USUAL_STEPS: usize = 20;
+        const DEFAULT_STEP_COUNT: usize = 20;
         /// For a recording whose length is not known.
-        const FALLBACK_INTERVAL: u64 = 100_000_000;
+        const FALLBACK_INTERVAL_NS: u64 = 100_000_000;
         let Query { filter, transforms, .. } = query;
         check_comparable(profile)?;
         if !profile.has_time() && (filter.time.is_some() || query.keys.contains(&Key::TIME)) {
             return Err(Error::NoTime);
         }
-        let default_interval = profile.duration().map(|duration| round_interval(duration, USUAL_STEPS));
+        let default_interval =
+            profile.duration().map(|duration| round_interval(duration, DEFAULT_STEP_COUNT));
         let mut selection = Self {
             profile,
             filter: filter.clone(),
             transforms: transforms.clone(),
             measures: Measure::named(profile, &filter.events)?,
-            interval: query.interval.or(default_interval).unwrap_or(FALLBACK_INTERVAL),
+            interval: query.interval.or(default_interval).unwrap_or(FALLBACK_INTERVAL_NS),
             blocks: 0..profile.block_count(),
             threads: choose_threads(profile, filter)?,
             comms: choose_comms(profile, &filter.comms)?,
@@ -95,7 +96,7 @@ impl<'a> Selection<'a> {
         filter::as_options(&self.filter, &self.transforms)
     }
 
-    /// Filters that leave nothing are an error, so that an empty answer is never taken for a real one.
+    /// Filters that leave nothing are an error, so that an empty answer is never mistaken for a real result.
     pub(crate) fn tally(&self, keys: &[Key]) -> Result<Tally, Error> {
         self.check_ownership()?;
         let tally = Tally::of(self, keys)?;
@@ -106,12 +107,13 @@ impl<'a> Selection<'a> {
         Ok(tally)
     }
 
-    /// Fails if the user's code is asked for, and there is none.
+    /// Fails if `--my-code` is set but no function is the user's.
     pub(crate) fn check_ownership(&self) -> Result<(), NotFound> {
         if self.transforms.my_code && self.ownership().is_empty() { Err(NotFound::MyCode) } else { Ok(()) }
     }
 
-    /// For the views that show one measure. It is the first that the filter names, or else the first with samples.
+    /// For the views that show one measure. Keeps the first measure that the filter names, or else the first that has
+    /// samples.
     pub(crate) fn keep_one_measure(&mut self) -> Result<Measure, Error> {
         if self.measures.len() > 1 && self.filter.events.is_empty() {
             let first = Tally::of(self, &[])?.index_of_first_sampled(&self.measures);
@@ -166,15 +168,15 @@ impl<'a> Selection<'a> {
     /// `kept` is what `kept_period` gave for the sample.
     pub(super) fn split_by_interval(&self, stretch: &Sample, kept: u64) -> impl Iterator<Item = Sample> {
         /// The recorder's off-CPU samples cover about a second, but those of a damaged file can have any length.
-        const MOST_STEPS: usize = 10_000;
+        const MAX_STEPS: usize = 10_000;
         let stretch = self.clip_to_time_filter(stretch, kept);
         let (mut time, mut done) = (stretch.time.0, 0);
-        let steps = (1..=MOST_STEPS).map_while(move |number| {
+        let steps = (1..=MAX_STEPS).map_while(move |number| {
             if done == stretch.period {
                 return None;
             }
             let end = time.saturating_add(self.interval - time % self.interval);
-            let until_end = if number < MOST_STEPS { stretch.period_before(end) } else { stretch.period };
+            let until_end = if number < MAX_STEPS { stretch.period_before(end) } else { stretch.period };
             let step = Sample {
                 time: Timestamp(time),
                 period: until_end - done,
@@ -206,7 +208,8 @@ impl<'a> Selection<'a> {
             && self.filter.time.as_ref().is_none_or(is_in_time)
     }
 
-    /// The samples that are kept, with the periods that count, in order of time within each block.
+    /// Calls `each` with every sample that passes the filters, clipped to `--time`. Within a block, the samples are in
+    /// time order.
     pub fn for_each_kept_sample(&self, mut each: impl FnMut(&Sample) -> io::Result<()>) -> io::Result<()> {
         let scanned = self.profile.scan(self.blocks.clone(), |samples| {
             samples.sort_by_key(|sample| sample.time);
@@ -225,7 +228,7 @@ impl<'a> Selection<'a> {
         })
     }
 
-    /// By function: whether `hide` or `show` removes it. Empty if neither is set.
+    /// For each `FunctionId`, whether `hide` or `show` removes it. Empty if neither is set.
     fn choose_hidden_functions(&self) -> Result<Vec<bool>, NotFound> {
         let Self { profile, transforms, .. } = self;
         let mut hidden = transforms.hide.as_ref().map(|hide| matching(profile, hide)).unwrap_or_default();
@@ -266,7 +269,7 @@ impl<'a> Selection<'a> {
         Ok(Kept::Only(kept))
     }
 
-    /// By stack: whether it contains a function that is true in `functions`, even one that `--hide` removes.
+    /// For each `StackId`, whether it contains a function that is true in `functions`, even one that `--hide` removes.
     fn stacks_through(&self, functions: &[bool]) -> Vec<bool> {
         let profile = self.profile;
         let is_wanted = |at: LocationId| functions[profile[at].function.0 as usize];

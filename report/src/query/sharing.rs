@@ -60,13 +60,13 @@ impl Selection<'_> {
         }
     }
 
-    /// Who a process is, in brief: its title or command if that is known and may be shown, or else its name.
+    /// A short label for a process: its title or command if that is known and may be shown, or else its name.
     pub fn process_label(&self, process: &Process) -> String {
         let brief = if self.hidden_titles.is_none() { process.brief() } else { None };
         brief.unwrap_or_else(|| self.thread_name(self.profile[process.thread].last_name()).into())
     }
 
-    /// The run, with as much of its command and target as may be shown.
+    /// A copy of `run`. If arguments are hidden, its command is only the program, and its target has no process title.
     pub fn shown_run(&self, run: &Run) -> Run {
         if self.hidden_titles.is_none() {
             return run.clone();
@@ -93,11 +93,11 @@ fn program<'a>(profile: &Profile, run: &'a Run) -> Option<&'a Vec<u8>> {
 /// Shortens NAME to its first word in a target of the form `process 12 (NAME)`, which may have more text after it.
 fn without_title(target: &str) -> String {
     /// The kernel's limit of 15 bytes, plus room for a name that grew when a secret in it was masked.
-    const LONGEST_NAME: usize = 20;
+    const MAX_NAME_CHARS: usize = 20;
     let Some((process, rest)) = target.split_once(" (").filter(|_| target.starts_with("process ")) else {
         return target.into();
     };
-    let end = rest.char_indices().take(LONGEST_NAME).filter(|(_, character)| *character == ')').last();
+    let end = rest.char_indices().take(MAX_NAME_CHARS).filter(|(_, character)| *character == ')').last();
     let (name, after) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
     format!("{process} ({}{after}", first_word(name))
 }

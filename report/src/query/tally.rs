@@ -31,9 +31,10 @@ impl Entry {
 #[derive(Default)]
 struct Sums {
     entries: Vec<Entry>,
-    /// By stack: the index of its first entry plus one, or 0 for none. Most stacks have only one entry, and need no
-    /// hashing.
+    /// For each `StackId`, the index of its first entry plus one, or 0 for none. Most stacks have only one entry, and
+    /// need no hashing.
     first: Vec<u32>,
+    /// The indexes of the entries that are not the first of their stack.
     others: HashMap<(u32, EventId, StackId), usize>,
 }
 
@@ -63,15 +64,16 @@ fn keys_of_samples(keys: &[Key]) -> Vec<Key> {
     keys.iter().filter(|key| matches!(key.pick, Pick::OfSample(_))).copied().collect()
 }
 
+/// The selected samples, added up by event, group and stack.
 #[derive(Clone, Default)]
 pub struct Tally {
     /// Only the keys that pick from samples. Keys that pick from frames are applied to the stacks later.
     keys: Vec<Key>,
-    /// For each group, what each of `keys` picked. Ascending.
+    /// For each group, what each of `keys` picked. Sorted in ascending order.
     groups: Vec<Vec<u64>>,
     /// Sorted by group, event and stack.
     pub entries: Vec<Entry>,
-    /// By event, before any filter.
+    /// The weight of all samples before any filter, indexed by `EventId`.
     unfiltered: Vec<Weight>,
     /// The time of the last sample, kept or not.
     pub end: u64,
@@ -83,7 +85,7 @@ pub struct Tally {
 impl Tally {
     /// Keys that pick from frames are ignored.
     pub(crate) fn of(selection: &Selection, keys: &[Key]) -> Result<Self, Error> {
-        /// Fewer are not worth a thread.
+        /// Fewer blocks are not worth starting a thread for.
         const MIN_BLOCKS_PER_THREAD: usize = 4;
         let Range { start, end } = selection.blocks;
         let step = (end - start).div_ceil(parallel::thread_count()).max(MIN_BLOCKS_PER_THREAD);

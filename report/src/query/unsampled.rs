@@ -12,7 +12,7 @@ const OTHER_ROW: &str = "[not sampled]";
 /// A gap of fewer sampling periods than this is noise, because each thread leaves some periods unfinished.
 pub const SURE_PERIODS: f64 = 10.0;
 /// A gap is also noise if it is less than this share of the count.
-const SURE_SHARE: f64 = 0.02;
+const MIN_GAP_SHARE: f64 = 0.02;
 
 /// CPU time that no sample stands for, as a table or a flame graph shows it.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub struct UnsampledRow {
 
 /// The gap between an event's count and what its samples stand for, over all recordings.
 pub struct Gap {
-    /// The event's count. All fields are in the event's unit.
+    /// The event's count. All the struct's fields are in the event's unit.
     pub counted: f64,
     /// The sampling period, or the mean period if it varies.
     pub period: f64,
@@ -51,7 +51,7 @@ impl Gap {
         let mut kernel_time = Some(0.0);
         for recording in profile.recordings.iter().filter(|recording| recording.event_as_opened(id).is_some())
         {
-            // Only a recording of tasks, and not of whole CPUs, has the scheduler's account.
+            // Only a recording of tasks, and not of whole CPUs, has the scheduler's CPU time.
             recording.totals.as_ref()?.cpu_time?;
             let own = recording.counted_in_whole_run(id)? as f64;
             counted += own;
@@ -86,8 +86,9 @@ impl Gap {
             // The scheduler splits user from kernel time by ticks, so its figure is rough. A gap of up to a quarter
             // more than that figure still counts as all in the kernel.
             let unexplained = missing - gap.lost;
-            let is_all = by_scheduler > 0.0 && !gap.is_more_than_noise(unexplained - 1.25 * by_scheduler);
-            let in_kernel = if is_all { unexplained } else { by_scheduler };
+            let is_all_in_kernel =
+                by_scheduler > 0.0 && !gap.is_more_than_noise(unexplained - 1.25 * by_scheduler);
+            let in_kernel = if is_all_in_kernel { unexplained } else { by_scheduler };
             gap.in_kernel = Some(in_kernel);
             gap.other = missing - in_kernel;
         }
@@ -95,7 +96,7 @@ impl Gap {
     }
 
     pub fn is_more_than_noise(&self, part: f64) -> bool {
-        part >= SURE_SHARE * self.counted && part >= SURE_PERIODS * self.period.max(1.0)
+        part >= MIN_GAP_SHARE * self.counted && part >= SURE_PERIODS * self.period.max(1.0)
     }
 
     pub fn percent(&self, part: f64) -> f64 {

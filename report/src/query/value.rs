@@ -8,7 +8,7 @@ use precord_format::Unit;
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub enum Value {
     Empty,
-    /// A pid, a CPU or a line: a name that happens to be a number.
+    /// A pid, a CPU or a line: a number that identifies something, and is not a quantity.
     Id(i64),
     Address(u64),
     /// Nanoseconds since the start of the recording.

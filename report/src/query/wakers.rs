@@ -1,4 +1,4 @@
-//! The keys `waker` and `waker_sym`: who ended a wait, and from which function.
+//! The sort keys `waker` and `waker_sym`: who ended a wait, and from which function.
 
 use precord_format::{Sample, StackId, TaskId};
 
@@ -6,7 +6,7 @@ use super::keys::NONE;
 use super::{Selection, Value};
 use crate::profile::{LocationId, Profile};
 
-/// What `pick_waker` gives in place of a `TaskId`.
+/// What `pick_waker` returns when no thread did the waking. Both values are above every `TaskId`.
 const TIMER: u64 = 1 << 32;
 const INTERRUPT: u64 = TIMER + 1;
 
@@ -23,10 +23,10 @@ fn name_at(profile: &Profile, at: LocationId) -> &str {
     &profile[profile.function_at(at).name]
 }
 
-/// The thread that did the waking. `None` if it only happened to be running when an interrupt came.
+/// The thread that did the waking. `None` if an interrupt did it, whichever thread happened to be running then.
 fn waking_thread(profile: &Profile, sample: &Sample) -> Option<TaskId> {
-    // Deferred work runs on the way out of an interrupt. It also runs in a thread that sends on a local socket, which
-    // then is the waker.
+    // A softirq that runs under `irq_exit` is part of an interrupt. A softirq can also run in a thread that sends on a
+    // local socket, and then that thread is the waker.
     let ends_interrupt = |at| name_at(profile, at).contains("irq_exit");
     let mut in_kernel =
         locations(profile, sample.fields.waker_stack()?).take_while(|at| is_in_kernel(profile, *at));
@@ -57,23 +57,27 @@ pub fn show_waker(profile: &Profile, picked: u64) -> Value {
     }
 }
 
-/// The `TextId` of the waker's function. The innermost functions of a wake-up are always the same, so this takes the
-/// user's own function if there is one, or else the one that called the C library, or else the kernel's cause.
+/// The `TextId` of the name of the waker's function. The innermost functions of a wake-up are always the same, so they
+/// are skipped. This picks the user's innermost function, or else the function that called the C library, or else the
+/// kernel function that called the scheduler's wake-up code.
 pub fn pick_waker_function(selection: &Selection, sample: &Sample) -> u64 {
     let profile = selection.profile;
     let Some(stack) = sample.fields.waker_stack() else { return NONE };
     let is_mine = |at: &LocationId| selection.ownership().is_mine(profile[*at].function);
-    let is_above_libc = |at: &LocationId| {
+    let is_outside_kernel_and_libc = |at: &LocationId| {
         !is_in_kernel(profile, *at)
             && !profile[profile[profile.function_at(*at).binary].name].starts_with("libc.so")
     };
-    let is_cause = |at: &LocationId| {
+    let is_outside_wakeup_code = |at: &LocationId| {
         !["wake", "wakin", "sched_", "trace"].iter().any(|part| name_at(profile, *at).contains(part))
     };
-    let in_program =
-        || locations(profile, stack).find(is_mine).or_else(|| locations(profile, stack).find(is_above_libc));
+    let in_program = || {
+        locations(profile, stack)
+            .find(is_mine)
+            .or_else(|| locations(profile, stack).find(is_outside_kernel_and_libc))
+    };
     let found = waking_thread(profile, sample)
         .and_then(|_| in_program())
-        .or_else(|| locations(profile, stack).find(is_cause));
+        .or_else(|| locations(profile, stack).find(is_outside_wakeup_code));
     found.map_or(NONE, |at| profile.function_at(profile.outside_closure(at)).name.0.into())
 }

@@ -1,4 +1,4 @@
-//! The unit that every view adds up.
+//! The cost of samples, which every view adds up.
 
 use std::ops::{AddAssign, SubAssign};
 

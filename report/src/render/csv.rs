@@ -25,7 +25,8 @@ pub fn write(out: &mut dyn Write, sheet: &Sheet, has_header: bool) -> io::Result
     writer.flush()
 }
 
-/// A spreadsheet would run a field that starts like a formula. With an apostrophe in front it is text.
+/// A spreadsheet would run a field that starts like a formula. Such a field gets an apostrophe in front, which makes it
+/// plain text.
 pub fn text(text: &str) -> String {
     let text = escape_for_terminal(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.into() }

@@ -12,7 +12,7 @@ fn ends_in_number(name: &str) -> bool {
         .is_some_and(|(_, last)| last.chars().all(|digit| digit.is_ascii_digit() || digit == '.'))
 }
 
-/// The format has no escapes, so what its readers would take for syntax is replaced.
+/// The format has no escapes, so text that a parser would mistake for syntax is changed.
 fn frame(label: &Label) -> String {
     let mut name = escape_for_terminal(&label.name).replace(';', ":");
     // A thread's name is last only in reversed stacks. `write` appends the `_` to it in that case.
@@ -41,13 +41,13 @@ pub fn write(out: &mut dyn Write, answer: &Answer<Stacks>) -> io::Result<()> {
             for (depth, caller) in callers.iter().enumerate() {
                 out.write_all(caller.as_bytes())?;
                 out.write_all(b";")?;
-                // The format has no heading, so a frame after the thread's name says it.
+                // The format has no heading, so a frame after the thread's name marks simulated counts.
                 if depth == 0 && answer.measure().is_simulated {
                     out.write_all(b"[simulated];")?;
                 }
             }
-            let guard = if ends_in_number(name(branch)) { "_" } else { "" };
-            writeln!(out, "{}{guard} {}", name(branch), own.period)?;
+            let suffix = if ends_in_number(name(branch)) { "_" } else { "" };
+            writeln!(out, "{}{suffix} {}", name(branch), own.period)?;
         }
         if branch != Tree::ROOT {
             callers.push(name(branch));

@@ -198,7 +198,7 @@ pub fn write_text(out: &mut dyn Write, info: &Info, notes: &[Note], style: Style
     Ok(())
 }
 
-/// For CSV: one row a binary.
+/// For CSV: one row for each binary.
 pub fn sheet(info: &Info) -> Sheet {
     let columns =
         ["path", "samples", "build_id", "names", "names_from", "problems"].map(Column::for_programs).into();

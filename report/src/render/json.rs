@@ -1,4 +1,4 @@
-//! A document as JSON, with one row a line.
+//! A document as JSON, with each row on its own line.
 
 use std::io::{self, Write};
 
@@ -30,8 +30,8 @@ pub fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
     writeln!(out, "\n  ]\n}}")
 }
 
-/// JSON escapes only the control characters below U+0020, but a terminal obeys others too. This escapes those as well,
-/// which leaves the JSON's meaning unchanged.
+/// JSON escapes only the control characters below U+0020, but a terminal also acts on other control characters. This
+/// function escapes those as well, which leaves the JSON's meaning unchanged.
 pub fn escape_json_for_terminal(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for character in json.chars() {

@@ -1,7 +1,7 @@
 //! pprof's `profile.proto`, gzipped.
 //!
-//! Concatenated protocol buffer messages are parsed as one merged message. Each sample is therefore written at once, as
-//! a `Profile` of its own. The tables that the samples refer to come last.
+//! Concatenated protocol buffer messages are parsed as one merged message. Each sample is therefore written
+//! immediately, as a `Profile` of its own. The tables that the samples refer to come last.
 
 use std::io::{self, BufWriter, Write};
 
@@ -86,7 +86,7 @@ messages! {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Frame {
     Code(query::Frame),
-    /// Such as `[truncated]`.
+    /// A placeholder frame, such as `[truncated]`.
     Remark(&'static str),
 }
 
@@ -103,8 +103,8 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// Returns the text's index in the string table. The text is made safe first, because pprof prints strings on
-    /// terminals as they are.
+    /// Returns the text's index in the string table. Control characters are escaped first, because pprof prints strings
+    /// on terminals as they are.
     fn string(&mut self, text: &str) -> u64 {
         self.strings.intern(&escape_for_terminal(text)).0.into()
     }
@@ -202,7 +202,7 @@ impl Builder<'_> {
     fn add_mappings(&mut self) {
         let profile = self.selection.profile;
         let mut binaries: Vec<_> = profile.binaries.iter().zip(1..).collect();
-        // pprof takes the first mapping for the main program.
+        // pprof assumes that the first mapping is the main program.
         binaries.sort_by_key(|(binary, _)| {
             (binary.module.kind != ModuleKind::File, profile[binary.name].contains(".so"))
         });

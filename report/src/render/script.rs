@@ -1,4 +1,4 @@
-//! The text of `perf script`, for the tools that are built on it.
+//! The text of `perf script`, for the tools that parse it.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ fn frame_lines(selection: &Selection, frame: Frame) -> String {
     } else {
         String::from_utf8_lossy(&module.path)
     };
-    let (at, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
+    let (virtual_address, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
     for location in selection.locations(frame).rev() {
         let function = profile.function_at(location);
         // Tools that parse this text drop the last `+OFFSET`. An unnamed function's name ends in an offset that
@@ -29,7 +29,7 @@ fn frame_lines(selection: &Selection, frame: Frame) -> String {
         let binary = if profile[location].is_inlined { "inlined".into() } else { escape_for_terminal(&path) };
         let _ = writeln!(
             lines,
-            "\t{at:16x} {}+{offset:#x} ({binary})",
+            "\t{virtual_address:16x} {}+{offset:#x} ({binary})",
             escape_for_terminal(&profile[function.name])
         );
     }
@@ -56,6 +56,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
                 ""
             };
         let cpu = sample.cpu.map(|cpu| format!(" [{cpu:03}]")).unwrap_or_default();
+        // In microseconds, on the recording's clock.
         let time = sample.time.0.saturating_add(profile.recordings[thread.recording].origin().0) / 1000;
         let (tid, event) = (thread.tid.0 as i32, escape_for_terminal(&profile[sample.event].name));
         writeln!(

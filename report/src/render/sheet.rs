@@ -12,7 +12,7 @@ pub enum Audience {
     People,
     /// Only CSV and JSON.
     Programs,
-    /// No format. The column only keeps the others in step with the values of a row.
+    /// No format. The column exists only so that each row still has one value for each column.
     Nobody,
 }
 

@@ -1,4 +1,4 @@
-//! A document for a person at a terminal.
+//! Writes a document as a text table, for people.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use crate::text::{
     Fit, escape_for_terminal, shorten, truncate_keeping_end, truncate_keeping_start, units, width, wrap,
 };
 
+/// The number of spaces between two columns.
 const GAP: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +33,7 @@ impl Style {
         if self.has_colour { format!("\x1b[{}m{text}\x1b[0m", ink as u8) } else { text.into() }
     }
 
+    /// The number of columns that a line may use.
     pub fn room(self) -> usize {
         self.columns.unwrap_or(usize::MAX)
     }
@@ -102,16 +104,17 @@ pub fn fitted(text: &str, fit: Fit, columns: usize) -> Cow<'_, str> {
     }
 }
 
-/// Shrinks the widths to fit `room`. The widest flexible columns shrink first, and a column of functions least.
+/// Shrinks the widths to fit `room`. The widest flexible columns shrink first, and a column of function names shrinks
+/// the least.
 fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
-    const NARROWEST: usize = 6;
+    const MIN_WIDTH: usize = 6;
     for width in widths.iter_mut() {
         *width = room.min(*width);
     }
     let excess = (widths.iter().sum::<usize>() + GAP * widths.len().saturating_sub(1)).saturating_sub(room);
     for _ in 0..excess {
         let flexible =
-            widths.iter_mut().zip(fits).filter(|(width, fit)| **fit != Fit::Whole && **width > NARROWEST);
+            widths.iter_mut().zip(fits).filter(|(width, fit)| **fit != Fit::Whole && **width > MIN_WIDTH);
         let shrink_weight = |fit: &Fit| match fit {
             Fit::Function => 1,
             Fit::KeepEnd => 2,
@@ -126,7 +129,7 @@ fn narrow(widths: &mut [usize], fits: &[Fit], room: usize) {
 
 pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Result<()> {
     /// In a pipe, one long name must not pad every other line to its length.
-    const WIDEST_PADDING: usize = 80;
+    const MAX_PADDED_WIDTH: usize = 80;
     let shown = sheet.shown_to(Audience::People);
     let fits: Vec<_> = shown.iter().map(|index| sheet.columns[*index].fit).collect();
     let titles: Vec<_> =
@@ -135,17 +138,17 @@ pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Resu
         sheet.columns[*index].fit != Fit::Whole
             || sheet.rows().any(|row| matches!(row[*index], Value::Text(_)))
     };
-    let is_left: Vec<_> = shown.iter().map(is_text).collect();
-    let natural = |(index, title): (&usize, &Cow<str>)| {
+    let is_left_aligned: Vec<_> = shown.iter().map(is_text).collect();
+    let natural_width = |(index, title): (&usize, &Cow<str>)| {
         sheet.rows().map(|row| width(&cell(&row[*index]))).fold(width(title), usize::max)
     };
-    let mut widths: Vec<_> = shown.iter().zip(&titles).map(natural).collect();
+    let mut widths: Vec<_> = shown.iter().zip(&titles).map(natural_width).collect();
     match style.columns {
         Some(room) => narrow(&mut widths, &fits, room),
         None => {
             for (width, fit) in widths.iter_mut().zip(&fits) {
                 if *fit != Fit::Whole {
-                    *width = WIDEST_PADDING.min(*width);
+                    *width = MAX_PADDED_WIDTH.min(*width);
                 }
             }
         }
@@ -160,7 +163,11 @@ pub fn write_sheet(out: &mut dyn Write, sheet: &Sheet, style: Style) -> io::Resu
                 Cow::Borrowed(&**text)
             };
             let padding = " ".repeat(widths[index].saturating_sub(width(&text)));
-            line.extend(if is_left[index] { [&*text, &padding, "  "] } else { [&padding, &*text, "  "] });
+            line.extend(if is_left_aligned[index] {
+                [&*text, &padding, "  "]
+            } else {
+                [&padding, &*text, "  "]
+            });
         }
         truncate_keeping_start(line.trim_end(), style.room()).into_owned()
     };

@@ -13,16 +13,17 @@ use crate::view::Answer;
 use crate::view::processes::ProcessRow;
 use crate::view::timeline::Timeline;
 
+/// The most time steps that the picture has, unless the user gives `--interval`.
 pub const STEPS: usize = 240;
 /// In pixels: the picture's width, its three margins, and the height of a lane.
 const WIDTH: f64 = 1200.0;
 const LEFT: f64 = 230.0;
 const RIGHT: f64 = 25.0;
 const TOP: f64 = 80.0;
-const LANE: f64 = 28.0;
+const LANE_HEIGHT: f64 = 28.0;
 /// In pixels: the height of a process's row, and the width of a character.
-const PROCESS_ROW: f64 = 16.0;
-const CHARACTER: f64 = 7.25;
+const PROCESS_ROW_HEIGHT: f64 = 16.0;
+const CHARACTER_WIDTH: f64 = 7.25;
 
 /// One row of bars.
 struct Row<'a> {
@@ -35,14 +36,14 @@ struct Row<'a> {
     colour: &'static str,
 }
 
-/// One row for the sum of all threads, then one for each of the `most_threads` busiest threads.
-fn rows<'a>(answer: &'a Answer<Timeline>, most_threads: usize) -> Vec<Row<'a>> {
+/// One row for the sum of all threads, then one for each of the `max_threads` busiest threads.
+fn rows<'a>(answer: &'a Answer<Timeline>, max_threads: usize) -> Vec<Row<'a>> {
     let Answer { selection, view: timeline, .. } = answer;
     let all: Weight = timeline.all.iter().copied().sum();
     let label = format!("all {} threads", timeline.lanes.len());
     let mut rows =
         vec![Row { label, first: 0, cells: &timeline.all, full: timeline.peak(), colour: "#5b7db1" }];
-    for lane in timeline.lanes.iter().take(most_threads) {
+    for lane in timeline.lanes.iter().take(max_threads) {
         let thread = &selection.profile[lane.thread];
         let name = selection.thread_name(thread.last_name());
         let label = format!("{name}-{} {}", thread.tid.0 as i32, percent(lane.total.percent_of(all)));
@@ -57,13 +58,14 @@ fn rows<'a>(answer: &'a Answer<Timeline>, most_threads: usize) -> Vec<Row<'a>> {
     rows
 }
 
-pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, most_threads: usize) -> io::Result<()> {
-    let rows = rows(answer, most_threads);
+pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, max_threads: usize) -> io::Result<()> {
+    let rows = rows(answer, max_threads);
     let caption = caption(answer);
-    let processes = answer.view.processes.most_telling(most_threads);
+    let processes = answer.view.processes.most_telling(max_threads);
     // Two more rows are for the legend and a gap.
-    let lanes_top = if processes.is_empty() { TOP } else { TOP + PROCESS_ROW * (processes.len() + 2) as f64 };
-    let bottom = lanes_top + LANE * rows.len() as f64;
+    let lanes_top =
+        if processes.is_empty() { TOP } else { TOP + PROCESS_ROW_HEIGHT * (processes.len() + 2) as f64 };
+    let bottom = lanes_top + LANE_HEIGHT * rows.len() as f64;
     let height = bottom + 15.0;
     writeln!(
         out,
@@ -77,16 +79,16 @@ pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, most_threads: usize
     write_axis(out, &answer.view, bottom)?;
     write_processes(out, answer, &processes)?;
     for (number, row) in (1..).zip(&rows) {
-        write_row(out, answer, row, lanes_top + LANE * f64::from(number))?;
+        write_row(out, answer, row, lanes_top + LANE_HEIGHT * f64::from(number))?;
     }
     writeln!(out, "</svg>")
 }
 
 fn write_processes(out: &mut dyn Write, answer: &Answer<Timeline>, shown: &[&ProcessRow]) -> io::Result<()> {
-    let mut baseline = TOP + PROCESS_ROW - 4.0;
+    let mut baseline = TOP + PROCESS_ROW_HEIGHT - 4.0;
     for row in shown {
         write_process(out, answer, row, baseline)?;
-        baseline += PROCESS_ROW;
+        baseline += PROCESS_ROW_HEIGHT;
     }
     let all = answer.view.processes.rows.len();
     let mut legend = Vec::new();
@@ -104,14 +106,15 @@ fn write_processes(out: &mut dyn Write, answer: &Answer<Timeline>, shown: &[&Pro
     writeln!(out, r##"<text x="{LEFT}" y="{}" fill="#666">{}</text>"##, baseline + 2.0, legend.join(" "))
 }
 
-/// The name in the left margin, a bar over the process's life, and the command wherever there is most room for it.
+/// Draws the name in the left margin, and a bar over the process's lifetime. The command goes inside the bar if it
+/// fits, or else after or before the bar.
 fn write_process(
     out: &mut dyn Write,
     answer: &Answer<Timeline>,
     row: &ProcessRow,
     baseline: f64,
 ) -> io::Result<()> {
-    const DEEPEST: usize = 8;
+    const MAX_INDENT_LEVELS: usize = 8;
     let Answer { selection, view: timeline, .. } = answer;
     let x_of = |time: u64| {
         let steps = time.saturating_sub(timeline.start) as f64 / timeline.interval as f64;
@@ -119,7 +122,7 @@ fn write_process(
     };
     let thread = &selection.profile[row.process.thread];
     let name = selection.thread_name(thread.last_name());
-    let indent = 8.0 + CHARACTER * row.depth.min(DEEPEST) as f64;
+    let indent = 8.0 + CHARACTER_WIDTH * row.depth.min(MAX_INDENT_LEVELS) as f64;
     writeln!(
         out,
         r#"<text x="{indent}" y="{baseline}">{}-{}</text>"#,
@@ -141,7 +144,7 @@ fn write_process(
     if label == name {
         return Ok(());
     }
-    let needed = CHARACTER * width(&label) as f64 + 8.0;
+    let needed = CHARACTER_WIDTH * width(&label) as f64 + 8.0;
     let x = if needed <= right - left {
         left
     } else if right + needed <= WIDTH {
@@ -179,7 +182,7 @@ fn write_axis(out: &mut dyn Write, timeline: &Timeline, bottom: f64) -> io::Resu
 
 /// The bars stand on the line y = `floor`, in front of a grey band that spans the thread's life.
 fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f64) -> io::Result<()> {
-    const TALLEST: f64 = LANE - 4.0;
+    const MAX_BAR_HEIGHT: f64 = LANE_HEIGHT - 4.0;
     let timeline = &answer.view;
     let step = step_width(timeline);
     let label = escape_for_xml(&row.label);
@@ -188,12 +191,12 @@ fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f
     let life = row.cells.len() as f64 * step;
     writeln!(
         out,
-        r##"<rect x="{x:.2}" y="{}" width="{life:.2}" height="{TALLEST}" fill="#000" opacity="0.05"/>"##,
-        floor - TALLEST
+        r##"<rect x="{x:.2}" y="{}" width="{life:.2}" height="{MAX_BAR_HEIGHT}" fill="#000" opacity="0.05"/>"##,
+        floor - MAX_BAR_HEIGHT
     )?;
     for (index, cell) in (row.first..).zip(row.cells).filter(|(_, cell)| cell.period > 0) {
         let x = LEFT + index as f64 * step;
-        let height = (TALLEST * cell.period as f64 / row.full as f64).clamp(1.0, TALLEST);
+        let height = (MAX_BAR_HEIGHT * cell.period as f64 / row.full as f64).clamp(1.0, MAX_BAR_HEIGHT);
         write!(
             out,
             r#"<rect x="{x:.2}" y="{:.1}" width="{step:.2}" height="{height:.1}" fill="{}" shape-rendering="crispEdges">"#,

@@ -22,8 +22,8 @@ impl Mapping {
         super::signals::survive_truncated_files();
         let version = FileVersion::of(&file.metadata()?);
         let length = usize::try_from(version.size).map_err(io::Error::other)?;
-        // SAFETY: another process can change the file under the mapping. All of it is bounds-checked as
-        // untrusted input, and pages that are cut off read as zeros.
+        // SAFETY: another process can change the file under the mapping. All of it is bounds-checked as untrusted
+        // input, and pages past the end of a truncated file read as zeros.
         let memory = unsafe { MmapOptions::new().len(length).map(file) }?;
         Ok(Self { memory, version })
     }

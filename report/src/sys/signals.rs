@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
-/// The signals that end a process by default, and that the programs do not wait for themselves.
+/// The signals that end a process by default, other than those that the programs handle elsewhere, such as SIGINT.
 const FATAL: [c_int; 11] = [
     libc::SIGABRT,
     libc::SIGALRM,
@@ -37,7 +37,7 @@ thread_local! {
     static PAGES_LOST: Cell<u64> = const { Cell::new(0) };
 }
 
-/// From now on, a page of a mapped file that is cut off or cannot be read gives zeros, and not SIGBUS.
+/// From now on, reading a page of a mapped file that was truncated or is unreadable gives zeros, and not SIGBUS.
 pub fn survive_truncated_files() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
@@ -47,9 +47,10 @@ pub fn survive_truncated_files() {
     });
 }
 
-/// How many pages this thread has read as zeros because their file was cut off or unreadable.
+/// How many pages this thread has read as zeros because their file was truncated or unreadable.
 pub fn pages_lost() -> u64 {
-    // The handler runs in the middle of an ordinary read, which the compiler cannot know.
+    // The handler runs in the middle of an ordinary read, which the compiler cannot know. The fence keeps it from
+    // moving such reads past this one.
     std::sync::atomic::compiler_fence(Ordering::SeqCst);
     PAGES_LOST.get()
 }
@@ -104,7 +105,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c
         PAGES_LOST.set(PAGES_LOST.get() + 1);
         return;
     }
-    // SAFETY: all four calls are allowed in a handler, and the pointers are into a static.
+    // SAFETY: all four calls are async-signal-safe, and the pointers are into a static.
     unsafe {
         if let Some(reset) = RESET.get().filter(|_| SHOULD_RESET_TERMINAL.swap(false, Ordering::SeqCst)) {
             libc::write(libc::STDOUT_FILENO, reset.escapes.as_ptr().cast(), reset.escapes.len());

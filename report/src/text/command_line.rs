@@ -7,13 +7,13 @@ use super::{quote_for_shell, truncate_keeping_end, truncate_keeping_start, width
 pub type Arguments = Arc<[String]>;
 
 const BRIEF_COLUMNS: usize = 60;
-/// The endings of the files that a compiler or an interpreter is mostly started for.
-const SOURCE_ENDINGS: [&str; 22] = [
+/// The extensions of files that are usually the main input of a compiler or an interpreter.
+const SOURCE_EXTENSIONS: [&str; 22] = [
     "c", "cc", "cpp", "cxx", "C", "cu", "m", "s", "S", "rs", "go", "zig", "f90", "java", "kt", "jar", "py",
     "rb", "pl", "js", "ts", "sh",
 ];
 
-/// Quoted for a shell. A single argument is left as it is, because a title is not meant for one.
+/// All the arguments, quoted for a shell. A single argument is not quoted, because it may be a process title.
 pub fn whole(arguments: &[String]) -> String {
     match arguments {
         [only] => only.clone(),
@@ -21,7 +21,8 @@ pub fn whole(arguments: &[String]) -> String {
     }
 }
 
-/// Without the program's directory. If that is still long, a source file among the arguments stands for them all.
+/// The command without the program's directory, shortened to about `BRIEF_COLUMNS`. If it is too long and an argument
+/// is a source file, only the program and that file are shown.
 pub fn brief(arguments: &[String]) -> String {
     let Some((program, rest)) = arguments.split_first() else { return String::new() };
     // A title can have a slash anywhere, as in `postgres: 15/main: checkpointer`.
@@ -38,7 +39,7 @@ pub fn brief(arguments: &[String]) -> String {
 }
 
 fn is_source_file(argument: &str) -> bool {
-    let has_ending = argument.rsplit_once('.').is_some_and(|(_, ending)| SOURCE_ENDINGS.contains(&ending));
+    let has_ending = argument.rsplit_once('.').is_some_and(|(_, ending)| SOURCE_EXTENSIONS.contains(&ending));
     has_ending && !argument.starts_with('-') && !argument.contains(['\n', ';', '&'])
 }
 

@@ -1,4 +1,4 @@
-//! Text for people. This file makes text from programs and files harmless, and fits it to a terminal.
+//! Text for people. This file escapes untrusted text from programs and files, and fits text to a terminal's width.
 //!
 //! `units` writes numbers, and `shorten` fits the long names of C++ and Rust functions into a column.
 //! `command_line` does the same for the arguments of a process.
@@ -27,13 +27,13 @@ pub enum Fit {
     Function,
 }
 
-/// Control characters, those that reorder or break lines, and those that XML forbids.
+/// True for control characters, Unicode's line separators and bidirectional controls, and characters that XML forbids.
 pub fn needs_escaping(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Spells out harmful characters, as `\n` or `\x1b`.
+/// Replaces each character that `needs_escaping` with an escape sequence, such as `\n` or `\x1b`.
 pub fn escape_for_terminal(text: &str) -> Cow<'_, str> {
     if !text.contains(needs_escaping) {
         return text.into();

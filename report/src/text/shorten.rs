@@ -41,7 +41,7 @@ pub fn bare_name(name: &str) -> String {
     short.strip_suffix("()").filter(|rest| !rest.ends_with("operator")).unwrap_or(short).into()
 }
 
-/// A name for a frame of a flame graph. Its end says the most, so a narrow frame can drop its start.
+/// A name for a frame of a flame graph. The most informative part comes last, so a narrow frame can drop the start.
 pub fn short_name(name: &str) -> String {
     if let Some((function, script)) = v8::parts(name) {
         let file = script.rsplit('/').next().unwrap_or(script);
@@ -51,21 +51,21 @@ pub fn short_name(name: &str) -> String {
     around_rust_closure(&bare).map(|function| format!("{function}::{{…}}")).unwrap_or(bare)
 }
 
-/// `app::run` from `app::run::{{closure}}` or `app::run::{async_block#0}`. `None` if the name is no closure's.
+/// `app::run` from `app::run::{{closure}}` or `app::run::{async_block#0}`. `None` if the function is not a closure.
 pub fn around_rust_closure(name: &str) -> Option<&str> {
-    const STARTS: [&str; 3] = ["::{{closure}}", "::{closure#", "::{async_"];
+    const CLOSURE_PREFIXES: [&str; 3] = ["::{{closure}}", "::{closure#", "::{async_"];
     if !name.contains("::{") {
         return None;
     }
     let scopes: Vec<_> = top_level_scopes(name).collect();
-    let is_closure = |at: &usize| STARTS.iter().any(|start| name[*at..].starts_with(start));
+    let is_closure = |at: &usize| CLOSURE_PREFIXES.iter().any(|start| name[*at..].starts_with(start));
     let outermost = scopes.into_iter().rev().take_while(is_closure).last()?;
     Some(&name[..outermost])
 }
 
-/// Each character with its position, and `Some(true)` if it opens a bracket or `Some(false)` if it closes one.
-/// Those of `operator<<` and `->` are not brackets.
-fn nested(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)> {
+/// Each character with its position, and `Some(true)` if it opens a bracket or `Some(false)` if it closes one. The `<`
+/// and `>` in `operator<<` and `->` are not brackets.
+fn with_brackets(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)> {
     name.char_indices().map(|(at, character)| {
         let before = &name[..at];
         let is_operator = || {
@@ -91,7 +91,7 @@ fn collapse(name: &str, depth: usize, keeps_parameters: bool) -> String {
     // For each open bracket, whether it counts towards the depth.
     let mut open = Vec::new();
     let mut hidden_from = None;
-    for (at, character, opens) in nested(name) {
+    for (at, character, opens) in with_brackets(name) {
         if opens == Some(false) {
             open.pop();
             hidden_from = hidden_from.filter(|level| *level < open.len());
@@ -133,7 +133,7 @@ fn without_trait(name: &str) -> String {
 /// The byte offset of each `::` outside all brackets, except the `::` of a collapsed turbofish, `::<…>`.
 fn top_level_scopes(name: &str) -> impl Iterator<Item = usize> {
     let mut depth = 0usize;
-    nested(name).filter_map(move |(at, _, opens)| {
+    with_brackets(name).filter_map(move |(at, _, opens)| {
         depth = depth.saturating_add_signed(opens.map_or(0, |opens| if opens { 1 } else { -1 }));
         (depth == 0 && name[at..].starts_with("::") && !name[at..].starts_with("::<…")).then_some(at)
     })
@@ -147,7 +147,7 @@ mod tests {
     const RUST: &str = "<alloc::vec::Vec<T,A> as core::iter::traits::collect::Extend<T>>::extend";
 
     #[test]
-    fn the_name_of_the_function_goes_last() {
+    fn the_function_name_is_the_last_part_to_be_dropped() {
         for (name, columns, short) in [
             (CPP, 200, CPP),
             (CPP, 70, "std::vector<std::pair<…> >::push_back(std::pair<int, long> const&)"),

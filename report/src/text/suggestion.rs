@@ -6,11 +6,11 @@ use strsim::normalized_damerau_levenshtein;
 
 use super::shorten;
 
-const MOST_SIMILAR: usize = 5;
-const MOST_LISTED: usize = 15;
-const LONGEST_NAME: usize = 60;
+const MAX_SIMILAR_NAMES: usize = 5;
+const MAX_EXISTING_NAMES: usize = 15;
+const MAX_NAME_COLUMNS: usize = 60;
 /// Similarity runs from 0 to 1.
-const LEAST_SIMILARITY: f64 = 0.6;
+const MIN_SIMILARITY: f64 = 0.6;
 const SIMILARITY_OF_A_SUBSTRING: f64 = 0.7;
 
 /// Its `Display` text starts with a semicolon, so that it can be appended to an error message.
@@ -18,20 +18,20 @@ const SIMILARITY_OF_A_SUBSTRING: f64 = 0.7;
 pub enum Suggestion {
     /// The most similar first.
     Similar(Vec<String>),
-    /// None is similar, but these exist.
+    /// No name is similar, so this lists the names that exist.
     Existing(Vec<String>),
-    /// None is similar, and there are too many to list.
+    /// No name is similar, and there are too many to list. The text says how to find them.
     Hint(&'static str),
 }
 
 impl Suggestion {
-    /// `candidates` should come most important first.
+    /// `candidates` should be in descending order of importance.
     pub fn new<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         let mut seen = foldhash::HashSet::default();
         let candidates: Vec<_> = candidates.into_iter().filter(|name| seen.insert(*name)).collect();
         let wrong = lowercase_start(wrong);
         let mut similar: Vec<_> = candidates.iter().map(|name| (similarity(&wrong, name), *name)).collect();
-        similar.retain(|(similarity, _)| *similarity >= LEAST_SIMILARITY);
+        similar.retain(|(similarity, _)| *similarity >= MIN_SIMILARITY);
         similar.sort_by(|a, b| b.0.total_cmp(&a.0));
         if similar.is_empty() {
             Self::Existing(candidates.into_iter().map(String::from).collect())
@@ -49,11 +49,11 @@ impl Suggestion {
 /// The start of `text`, in lower case. Long names are cut because edit distance takes time proportional to the product
 /// of the two lengths.
 fn lowercase_start(text: &str) -> String {
-    text.chars().take(4 * LONGEST_NAME).collect::<String>().to_lowercase()
+    text.chars().take(4 * MAX_NAME_COLUMNS).collect::<String>().to_lowercase()
 }
 
 fn similarity(wrong: &str, candidate: &str) -> f64 {
-    let short = lowercase_start(&shorten(candidate, LONGEST_NAME));
+    let short = lowercase_start(&shorten(candidate, MAX_NAME_COLUMNS));
     let unscoped = short.split('(').next().and_then(|name| name.rsplit("::").next()).unwrap_or(&short);
     let by_spelling =
         normalized_damerau_levenshtein(wrong, &short).max(normalized_damerau_levenshtein(wrong, unscoped));
@@ -61,16 +61,16 @@ fn similarity(wrong: &str, candidate: &str) -> f64 {
 }
 
 fn listed(names: &[String], most: usize) -> String {
-    let shown: Vec<_> = names.iter().take(most).map(|name| shorten(name, LONGEST_NAME)).collect();
+    let shown: Vec<_> = names.iter().take(most).map(|name| shorten(name, MAX_NAME_COLUMNS)).collect();
     format!("{}{}", shown.join(", "), if names.len() > most { ", ..." } else { "" })
 }
 
 impl fmt::Display for Suggestion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Similar(names) => write!(f, "; did you mean {}?", listed(names, MOST_SIMILAR)),
+            Self::Similar(names) => write!(f, "; did you mean {}?", listed(names, MAX_SIMILAR_NAMES)),
             Self::Existing(names) if names.is_empty() => Ok(()),
-            Self::Existing(names) => write!(f, "; there are: {}", listed(names, MOST_LISTED)),
+            Self::Existing(names) => write!(f, "; there are: {}", listed(names, MAX_EXISTING_NAMES)),
             Self::Hint(hint) => write!(f, "; {hint}"),
         }
     }

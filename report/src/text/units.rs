@@ -17,7 +17,7 @@ pub fn percent(value: f64) -> String {
     }
 }
 
-/// Three significant digits and the largest unit that fits.
+/// Three significant digits and the largest unit that fits. Each of `units` is `step` times the one before it.
 fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     let power = (0..units.len()).rfind(|power| value >= 0.9995 * step.powi(*power as i32)).unwrap_or(0);
     let value = value / step.powi(power as i32);

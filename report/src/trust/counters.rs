@@ -28,11 +28,11 @@ pub fn multiplexed(profile: &Profile, measure: &Measure) -> Option<Note> {
 /// The percentage of the measure that `lost` lost samples represent. `None` if that is less than one mean period.
 pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64) -> Option<f64> {
     /// Each thread may leave one period unfinished. The estimate allows for at most this many threads.
-    const MOST_THREADS: usize = 20;
+    const MAX_THREADS: usize = 20;
     /// The kernel discards unfinished periods as it tunes their length, up to about this many.
     const DISCARDED_PERIODS: usize = 4;
     let kept = tally.unfiltered_weight(measure);
-    let by_number = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
+    let share_by_sample_count = 100.0 * lost as f64 / (lost as f64 + kept.samples as f64);
     // When sampling by frequency, the kernel starts at a period of 1. A burst of such samples can fill a ring buffer,
     // yet represents almost no events. The number of lost samples would then overstate the loss, so the share is capped
     // by how far the samples' periods fall short of the event's count.
@@ -42,10 +42,10 @@ pub fn lost_share(profile: &Profile, tally: &Tally, measure: &Measure, lost: u64
     };
     let Some(counted) = measure.events().map(counted).sum::<Option<u64>>().filter(|_| kept.samples > 0)
     else {
-        return (lost > 0).then_some(by_number);
+        return (lost > 0).then_some(share_by_sample_count);
     };
     let mean = kept.period as f64 / kept.samples as f64;
-    let unfinished = mean * (DISCARDED_PERIODS + (profile.threads.len() - 1).min(MOST_THREADS)) as f64;
+    let unfinished = mean * (DISCARDED_PERIODS + (profile.threads.len() - 1).min(MAX_THREADS)) as f64;
     let missing = counted as f64 - kept.period as f64 - unfinished;
-    (lost > 0 && missing >= mean).then(|| by_number.min(100.0 * missing / counted as f64))
+    (lost > 0 && missing >= mean).then(|| share_by_sample_count.min(100.0 * missing / counted as f64))
 }

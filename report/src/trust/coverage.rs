@@ -1,4 +1,5 @@
-//! Notes on what the samples do not cover: the kernel, time that was not watched, and runs that were too short.
+//! Notes on what the samples do not cover: the kernel, time in which the events were not counting, and runs that were
+//! too short.
 
 use precord_format::{EventKind, LossKind, Rate, Unit};
 
@@ -38,10 +39,10 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
     let clock = recording.cpu_time_event().filter(|_| profile.recordings.len() == 1);
     let gap = clock.and_then(|(event, _)| Gap::of(profile, tally, event));
     let whose = if recording.is_trimmed { "whole run's " } else { "" };
-    let measured = |part: f64, whole: f64, bound: &str| {
+    let measured = |part: f64, whole: f64, qualifier: &str| {
         let share = Some(100.0 * part / whole).filter(|share| *share >= 0.1)?;
         let text = format!(
-            "{bound}{} of the {whose}CPU time ({}) was in {THE_KERNEL}",
+            "{qualifier}{} of the {whose}CPU time ({}) was in {THE_KERNEL}",
             percent(share),
             nanoseconds(part)
         );
@@ -68,9 +69,10 @@ fn how_to_sample_faster(rate: Rate) -> &'static str {
     if let Rate::Period(_) = rate { "lower -c" } else { "raise -F" }
 }
 
-/// The most CPU time that fits in the part that a trimmed recording kept: its duration times the number of CPUs.
-/// Such a recording lists only that part's threads, so they need explain no more than this. Otherwise `f64::MAX`.
-fn most_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
+/// An upper qualifier on the CPU time in the part of a trimmed recording that was kept: its duration times the number of
+/// CPUs. Such a recording lists only that part's threads, so their unfinished periods need not explain more than this.
+/// `f64::MAX` if the recording is not trimmed, or the unit is not time.
+fn max_cpu_time_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
     let kept = recording
         .duration()
         .zip(recording.run.as_ref())
@@ -89,9 +91,9 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let was_throttled =
         profile.recordings.iter().flat_map(|one| &one.losses).any(|loss| loss.kind == LossKind::Throttled);
     // Each thread leaves a period unfinished on each CPU that it ran on. Most run on few CPUs, so assume two.
-    let by_threads = 2.0 * (profile.threads.len() - 1) as f64 * gap.period;
+    let in_unfinished_periods = 2.0 * (profile.threads.len() - 1) as f64 * gap.period;
     let threads_can_explain =
-        by_threads >= missed.min(most_in_kept_part(&profile.recordings[0], measure.unit));
+        in_unfinished_periods >= missed.min(max_cpu_time_in_kept_part(&profile.recordings[0], measure.unit));
     let (cause, remedy) = if was_throttled {
         (", because the kernel throttled sampling", "")
     } else if threads_can_explain {
@@ -111,11 +113,11 @@ pub fn unsampled(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
 
 /// Whether the target's threads were off the CPU for nearly all of the time.
 fn was_mostly_idle(recording: &Recording) -> bool {
-    const SHORTEST_NS: u64 = 100_000_000;
+    const MIN_DURATION_NS: u64 = 100_000_000;
     recording
         .time_on_cpus()
         .zip(recording.duration())
-        .is_some_and(|(on_cpu, elapsed)| elapsed >= SHORTEST_NS && on_cpu < elapsed / 10)
+        .is_some_and(|(on_cpu, elapsed)| elapsed >= MIN_DURATION_NS && on_cpu < elapsed / 10)
 }
 
 pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {

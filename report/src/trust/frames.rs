@@ -15,7 +15,7 @@ const HOT_PERCENT: f64 = 10.0;
 
 pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let mut notes = cut_stacks(adviser, tally, measure);
-    notes.extend(estimated(adviser.profile, tally, measure));
+    notes.extend(sampled_waits(adviser.profile, tally, measure));
     notes.extend(unnamed(adviser, tally, measure));
     notes.extend(no_lines(adviser, tally, measure));
     notes
@@ -69,7 +69,7 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     notes
 }
 
-fn estimated(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+fn sampled_waits(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
     measure.blocked_time?;
     let is_estimated =
         |entry: &&Entry| profile.node(entry.stack).is_some_and(|node| node.method == UnwindMethod::Estimated);
@@ -80,7 +80,7 @@ fn estimated(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note
     Some(Note::new(NoteKind::SampledWaits, Some(share), text, "to have each one, record with sudo"))
 }
 
-/// By stack: the binary of its outermost frame.
+/// For each `StackId`, the binary of its outermost frame.
 fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
     let mut binaries = vec![None; profile.nodes.len()];
     for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
@@ -89,7 +89,7 @@ fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
     binaries
 }
 
-/// By binary: the weight of the samples whose innermost address matches.
+/// For each binary, the weight of the samples whose innermost address is in that binary and passes `matches`.
 fn weights_by_binary(
     profile: &Profile,
     tally: &Tally,

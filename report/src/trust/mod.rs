@@ -20,13 +20,14 @@ use crate::profile::{Profile, Recording};
 use crate::query::{Measure, Selection, Tally};
 use crate::text::units::{count, percent};
 
-/// The notes at the top of a report. Those that affect less than `LEAST_PERCENT` of the weight appear only in `info`.
+/// The notes at the top of a report. Those that affect less than `MIN_PERCENT` of the weight appear only in `info`.
 pub fn notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
-    const LEAST_PERCENT: f64 = 0.5;
+    const MIN_PERCENT: f64 = 0.5;
     let mut notes = all_notes(selection, tally);
-    // Damage is always reported: its share is of the file's bytes, and a few bytes can hold any amount of weight.
+    // Damage is always reported: its share is of the file's bytes, and a few lost bytes can affect any share of the
+    // samples.
     notes.retain(|note| {
-        note.kind == NoteKind::Damaged || note.percent.is_none_or(|share| share >= LEAST_PERCENT)
+        note.kind == NoteKind::Damaged || note.percent.is_none_or(|share| share >= MIN_PERCENT)
     });
     notes
 }
@@ -62,7 +63,7 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     notes
 }
 
-/// Says which recording or event the notes are about.
+/// Starts each note's text with `subject`, the recording or event that the note is about.
 fn prefix(notes: &mut [Note], subject: &str) {
     for note in notes {
         note.text = format!("{subject}: {}", note.text);
@@ -81,6 +82,7 @@ fn missing_blocked_time(selection: &Selection, measure: &Measure) -> Option<Note
     Some(Note::new(NoteKind::NoBlockedTime, None, text, ""))
 }
 
+/// The total `count` of the recording's losses for which `counts` is true.
 fn lost(recording: &Recording, counts: impl Fn(&precord_format::Loss) -> bool) -> u64 {
     recording.losses.iter().filter(|loss| counts(loss)).fold(0, |sum, loss| sum.saturating_add(loss.count))
 }

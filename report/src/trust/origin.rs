@@ -15,10 +15,11 @@ pub struct Runtime {
     pub for_names: &'static str,
     /// The same advice for a process that is already running, if there is a way.
     pub for_names_while_running: Option<fn(Pid) -> String>,
-    /// The option that has its code keep frame pointers, if it does not already.
+    /// The option that makes the generated code keep frame pointers. `None` if it does so by default.
     pub for_stacks: Option<StartOption>,
 }
 
+/// A command-line option, and the program that takes it.
 #[derive(Clone, Copy)]
 pub struct StartOption {
     pub program: &'static str,
@@ -74,7 +75,7 @@ pub struct Origin {
     pub language: Language,
     /// The binary is in a directory that belongs to the distribution's packages.
     pub is_packaged: bool,
-    /// How many of its addresses were unwound by tables, and how many lacked them.
+    /// How many of its addresses were unwound with unwind tables, and how many had no such tables.
     with_tables: u32,
     without_tables: u32,
 }
@@ -85,14 +86,14 @@ impl Origin {
         !self.is_packaged && self.runtime.is_none()
     }
 
-    /// If most of the code has unwind tables, the compiler was asked for them. The rest is assembly, which no flag will
-    /// mend.
+    /// If most of the code has unwind tables, the compiler was asked for them. The rest is assembly, to which no
+    /// compiler flag will add tables.
     pub fn mostly_has_unwind_tables(&self) -> bool {
         self.with_tables > self.without_tables
     }
 }
 
-/// By binary. It takes a pass over all the stacks' frames.
+/// Each binary's origin, indexed by `BinaryId`. This makes a pass over the frames of all stacks.
 pub fn origins(profile: &Profile) -> Vec<Origin> {
     let mut origins = vec![Origin::default(); profile.binaries.len()];
     for (origin, binary) in origins.iter_mut().zip(&profile.binaries) {

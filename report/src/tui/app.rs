@@ -45,7 +45,7 @@ pub(super) struct ListPosition {
     pub scroll: usize,
 }
 
-/// A pane that Esc leads back to, and the function that it was about.
+/// A pane that Esc leads back to, and the function that it was showing.
 struct Visited {
     pane: Pane,
     function: Option<Arc<str>>,
@@ -58,7 +58,7 @@ pub struct App {
     history: Vec<Visited>,
     /// Indexed by `Pane`.
     positions: [ListPosition; PANES.len()],
-    /// The present pane's rows. `None` after anything that they depend on has changed.
+    /// The current pane's rows. `None` after anything that they depend on has changed.
     items: Option<Vec<Item>>,
     /// The function that the Callers and Source panes show.
     pub(super) function: Option<Arc<str>>,
@@ -145,7 +145,7 @@ impl App {
         self.items = None;
     }
 
-    /// The present pane's rows, made anew if need be. The cursor is clamped to them.
+    /// The current pane's rows, rebuilt if necessary. The cursor is clamped to them.
     pub(super) fn items(&mut self) -> &[Item] {
         let items = self.items.take().unwrap_or_else(|| self.make_items());
         let position = self.position();
@@ -322,7 +322,7 @@ impl App {
         }
     }
 
-    /// Whether the search matches only functions that are folded.
+    /// Whether the search matches only functions that are hidden in folded library frames.
     fn is_match_folded_away(&self) -> bool {
         let has_match = |stacks: Option<&Stacks>| {
             stacks.is_some_and(|stacks| items::leads_to_match(stacks, &self.search)[Tree::ROOT])

@@ -146,7 +146,7 @@ impl App {
         put(buffer, end + 2, 0, &summary, PLAIN);
     }
 
-    /// The event, and how much of it is picked.
+    /// The event's name, and the amount of it in the threads and time range that the user has picked.
     fn summary(&self) -> String {
         let Some(measure) = self.explorer.measure() else { return "waiting for the recording".into() };
         let kept = self.explorer.tally().kept(&measure);
@@ -178,7 +178,7 @@ impl App {
         }
     }
 
-    /// What is picked, and the notes in brief.
+    /// The lines below the tabs: the filters in effect, the code that counts as the user's, and the notes in brief.
     fn status_lines(&self) -> Vec<String> {
         let mut query = self.explorer.picked_query();
         let mut picked = Vec::new();
@@ -187,7 +187,7 @@ impl App {
             query.filter.time = None;
         }
         picked.extend(as_options(&query.filter, &query.transforms));
-        let doubts: Vec<_> = self.explorer.notes().iter().map(Note::brief).collect();
+        let notes: Vec<_> = self.explorer.notes().iter().map(Note::brief).collect();
         let mut lines = Vec::new();
         if !picked.is_empty() {
             lines.push(format!("Only {}", picked.join(" ")));
@@ -195,8 +195,8 @@ impl App {
         if let Some(places) = self.explorer.my_code() {
             lines.push(format!("My code: {places}"));
         }
-        if !doubts.is_empty() {
-            lines.push(format!("! {} (? explains)", doubts.join(", ")));
+        if !notes.is_empty() {
+            lines.push(format!("! {} (? explains)", notes.join(", ")));
         }
         lines
     }

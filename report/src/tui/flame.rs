@@ -95,7 +95,7 @@ impl Flame {
         }
     }
 
-    /// Moves to the next heaviest frame that matches.
+    /// Moves to the heaviest frame that matches or, with `skips_current`, to the next heaviest after the cursor's.
     pub fn find(&mut self, stacks: &Stacks, search: &str, skips_current: bool) {
         let is_found: Vec<_> = stacks.labels.all.iter().map(|label| matches(&label.name, search)).collect();
         let mut found: Vec<_> = (1..stacks.tree.branches.len())
@@ -196,7 +196,7 @@ pub struct Look<'a> {
 }
 
 impl Look<'_> {
-    /// The root has no label.
+    /// `label` is `None` for the root.
     fn style_of(&self, label: Option<&Label>) -> Style {
         let is_found = label.is_some_and(|label| matches(&label.name, self.search));
         let is_own = label.is_some_and(|label| self.own.has(&label.name));
@@ -209,8 +209,8 @@ impl Look<'_> {
             Some(label) => colour(label, self.own),
             None => (210, 210, 210),
         };
-        // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at index 16, which is black. Its
-        // levels are 0, 95, 135, ...
+        // The 6 x 6 x 6 cube of the 256 colours, which every terminal has. It starts at index 16, which is black. Each
+        // channel's levels are 0, 95, 135, ...
         let level = |part: u8| part.saturating_sub(35) / 40;
         style.fg(Color::Indexed(16)).bg(Color::Indexed(16 + 36 * level(red) + 6 * level(green) + level(blue)))
     }

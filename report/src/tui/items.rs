@@ -49,11 +49,12 @@ pub enum Target {
     #[default]
     Nothing,
     Function,
-    /// A function in a tree: the hash of the calls that lead to it, and whether what is below it is shown.
+    /// A function in a tree: the hash of the calls that lead to it, and whether its children are shown.
     Branch {
         path_hash: u64,
         is_open: bool,
     },
+    /// A thread, by its tid.
     Thread(u32),
 }
 
@@ -111,7 +112,7 @@ pub fn matches(text: &str, search: &str) -> bool {
     !search.is_empty() && text.to_lowercase().contains(search)
 }
 
-/// The user's own functions stand out.
+/// The user's own functions are bold.
 fn emphasis_of(explorer: &Explorer, function: &str) -> Emphasis {
     if explorer.own_names().has(function) { Emphasis::Bold } else { Emphasis::None }
 }

@@ -195,13 +195,13 @@ impl App {
         let rows = usize::from(self.geometry.body.height);
         let count = self.items().len();
         let position = self.position();
-        let most = position.cursor.min(count.saturating_sub(rows));
-        let least = (position.cursor + 1).saturating_sub(rows.max(1));
-        position.scroll = position.scroll.min(most).max(least);
+        let max_scroll = position.cursor.min(count.saturating_sub(rows));
+        let min_scroll = (position.cursor + 1).saturating_sub(rows.max(1));
+        position.scroll = position.scroll.min(max_scroll).max(min_scroll);
         *position
     }
 
-    /// Underlines the picked time, and shows the cursor as a column.
+    /// In the Threads pane: underlines the picked time range, and highlights the column of the timeline's cursor.
     fn mark_time(&mut self, buffer: &mut Buffer, room: usize, rows: u16) {
         let picked = self.explorer.picks().time.clone();
         let Some(timeline) = self.explorer.timeline(room) else { return };

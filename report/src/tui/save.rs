@@ -1,4 +1,4 @@
-//! Saves a flame graph of what is picked.
+//! Saves a flame graph of the threads and time range that the user has picked.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -22,7 +22,7 @@ pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<
         shares_arguments: false,
         ..query.transforms
     };
-    // On a command line, `--mine` would switch `--my-code` back on.
+    // On a command line, `--mine` implies `--my-code`, so the corrections are dropped while `--my-code` is off.
     if !query.transforms.my_code {
         query.transforms.corrections = Corrections::default();
     }

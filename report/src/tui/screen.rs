@@ -34,10 +34,10 @@ fn restore_terminal() {
 impl Screen {
     pub fn take_over() -> io::Result<Self> {
         // Leave the alternate screen before a panic's message is printed, or the message would vanish with that screen.
-        let earlier = std::panic::take_hook();
+        let previous_hook = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             restore_terminal();
-            earlier(panic);
+            previous_hook(panic);
         }));
         let screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
         let mut escapes = Vec::new();
@@ -78,20 +78,20 @@ pub fn run(app: &mut App, must_end: &dyn Fn() -> bool) -> io::Result<()> {
     let mut screen = Screen::take_over()?;
     let while_running = Arc::new(());
     let events = read_events(Arc::downgrade(&while_running));
-    let mut is_stale = true;
+    let mut needs_redraw = true;
     while !app.has_quit && !must_end() && io::stdout().is_terminal() {
-        if is_stale {
+        if needs_redraw {
             screen.0.draw(|frame| app.draw(frame))?;
         }
-        is_stale = false;
-        // Handle every waiting event before drawing, so that a key held down does not run on after it is let go.
+        needs_redraw = false;
+        // Handle every waiting event before drawing, so that a key held down stops acting as soon as it is released.
         while !app.has_quit
-            && let Ok(event) = events.recv_timeout(if is_stale { Duration::ZERO } else { TICK })
+            && let Ok(event) = events.recv_timeout(if needs_redraw { Duration::ZERO } else { TICK })
         {
             app.handle(&event?);
-            is_stale = true;
+            needs_redraw = true;
         }
-        is_stale |= app.poll().map_err(io::Error::other)?;
+        needs_redraw |= app.poll().map_err(io::Error::other)?;
     }
     Ok(())
 }

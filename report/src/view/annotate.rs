@@ -50,7 +50,7 @@ pub struct Annotation {
     pub cost: Cost,
     /// Each line's cost, and one of the binaries that the line was compiled into.
     pub lines: BTreeMap<SourceLine, (Cost, BinaryId)>,
-    /// By binary and start offset.
+    /// Keyed by the binary, and the offset at which the function's code starts.
     pub bodies: BTreeMap<(BinaryId, FileOffset), Body>,
 }
 
@@ -123,8 +123,8 @@ impl Annotation {
     }
 }
 
-/// By shown stack: its innermost node whose frame is wanted. This lets a walk up a stack skip to the frames of the
-/// annotated function.
+/// For each `ShownStack`, its innermost node whose frame is wanted. This lets a walk up a stack skip to the frames of
+/// the annotated function.
 fn nearest_stacks(selection: &Selection, is_wanted: impl Fn(Frame) -> bool) -> Vec<Option<ShownNode>> {
     let mut nearest = vec![None; selection.shown_stack_count()];
     for index in 0..nearest.len() {

@@ -96,7 +96,7 @@ impl CallTree {
 
     /// Raises the percent limit until the tree fits in `--top` rows or two screens. Returns the limit and the rows.
     fn rows_that_fit(&self, limits: &Limits) -> Result<(f64, Vec<TreeRow>), Error> {
-        let most = limits.top.or(limits.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
+        let max_rows = limits.top.or(limits.room.map(|room| 2 * room)).unwrap_or(usize::MAX);
         // With --top, the whole tree is tried first.
         let no_limit = limits.top.map(|_| 0.0);
         let mut chosen = None;
@@ -106,7 +106,7 @@ impl CallTree {
                 Err(_) if percent == 0.0 => continue,
                 rows => rows?,
             };
-            let fits = rows.len() <= most;
+            let fits = rows.len() <= max_rows;
             if !rows.is_empty() || chosen.is_none() {
                 chosen = Some((percent, rows));
             }
@@ -120,14 +120,14 @@ impl CallTree {
     fn rows_above(&self, percent: f64, whole: Weight, top: Option<usize>) -> Result<Vec<TreeRow>, Error> {
         /// In a bottom-up tree, every chain of callers ends in the same start-up code. A chain is therefore cut this
         /// many frames after its last fork.
-        const LONGEST_TAIL: usize = 5;
+        const MAX_TAIL_FRAMES: usize = 5;
         let min_period = (whole.period as f64 * percent / 100.0).ceil() as u64;
-        let most_rows = top.unwrap_or(usize::MAX);
+        let max_rows = top.unwrap_or(usize::MAX);
         if !self.is_reversed {
-            return list_rows(&self.stacks, min_period, usize::MAX, most_rows);
+            return list_rows(&self.stacks, min_period, usize::MAX, max_rows);
         }
-        let longest_tail = if percent > 0.0 { LONGEST_TAIL } else { usize::MAX };
-        list_rows(&self.stacks.reversed(min_period)?, min_period, longest_tail, most_rows)
+        let max_tail_frames = if percent > 0.0 { MAX_TAIL_FRAMES } else { usize::MAX };
+        list_rows(&self.stacks.reversed(min_period)?, min_period, max_tail_frames, max_rows)
     }
 }
 
@@ -136,19 +136,19 @@ struct Pending {
     branch: usize,
     depth: usize,
     forks: Vec<bool>,
-    /// The frames since the last fork.
+    /// The number of frames since the last fork.
     tail: usize,
 }
 
 /// Lists the branches whose total period is at least `min_period`, depth first. A chain that does not fork again is cut
-/// after `longest_tail` frames. The listing stops as soon as it has more than `most_rows` rows.
+/// after `max_tail_frames` frames. The listing stops as soon as it has more than `max_rows` rows.
 fn list_rows(
     stacks: &Stacks,
     min_period: u64,
-    longest_tail: usize,
-    most_rows: usize,
+    max_tail_frames: usize,
+    max_rows: usize,
 ) -> Result<Vec<TreeRow>, Error> {
-    const MOST_BYTES: u64 = 1_000_000_000;
+    const MAX_BYTES: u64 = 1_000_000_000;
     /// Estimates of the memory that one row needs when it is laid out for output, and that each level of indent adds.
     const ROW_BYTES: usize = 400;
     const INDENT_BYTES: usize = 5;
@@ -161,7 +161,7 @@ fn list_rows(
     let mut pending: Vec<_> = shown_children(Tree::ROOT).into_iter().rev().map(root).collect();
     let mut rows = Vec::new();
     let mut bytes = 0;
-    while rows.len() <= most_rows
+    while rows.len() <= max_rows
         && let Some(Pending { branch, depth, forks, tail }) = pending.pop()
     {
         let mut own = branches[branch].own;
@@ -177,7 +177,7 @@ fn list_rows(
         let name = stacks.label(branch).name.clone();
         // Each child in `pending` holds its own copy of `forks`, so count those bytes too.
         bytes += ROW_BYTES + name.len() + (INDENT_BYTES + children.len()) * forks.len();
-        size::check(bytes as u64, MOST_BYTES, "bytes in a call tree")?;
+        size::check(bytes as u64, MAX_BYTES, "bytes in a call tree")?;
         let indent = if depth == 0 { vec![false] } else { forks.clone() };
         rows.push(TreeRow {
             name,
@@ -190,7 +190,7 @@ fn list_rows(
         });
         let depth = depth + repeats;
         if let [only] = children[..] {
-            if tail < longest_tail || has_fork_below[only] {
+            if tail < max_tail_frames || has_fork_below[only] {
                 pending.push(Pending { branch: only, depth, forks: indent, tail: tail + 1 });
             }
             continue;
@@ -208,7 +208,7 @@ fn list_rows(
     Ok(rows)
 }
 
-/// By branch: whether it or a descendant has several children whose total period is at least `min_period`.
+/// For each branch, whether it or a descendant has several children whose total period is at least `min_period`.
 fn forks_below(tree: &Tree, min_period: u64) -> Vec<bool> {
     let is_shown = |branch: &usize| tree.branches[*branch].total.period >= min_period;
     let mut has_fork = vec![false; tree.branches.len()];

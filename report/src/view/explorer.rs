@@ -1,6 +1,7 @@
 //! The model behind the terminal UI: the measure, threads and time range that the user has picked, and their views.
 //!
-//! The samples are added up once, by state, thread and time. Picking threads or a time then takes no further pass.
+//! The samples are added up once, by state, thread and time. Picking threads or a time then needs no further pass over
+//! the samples.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -20,7 +21,7 @@ use crate::{Error, trust};
 
 const KEYS: [Key; 3] = [Key::STATE, Key::TID, Key::TIME];
 /// A finished recording is divided into at most this many time steps. The user picks whole steps.
-const STEPS: usize = 100;
+const MAX_STEPS: usize = 100;
 const SECOND: u64 = 1_000_000_000;
 pub const RECENT_SECONDS: u64 = 5;
 
@@ -29,7 +30,7 @@ enum Source {
     Live(Box<Feed>),
 }
 
-/// What the user has chosen, on top of the query.
+/// What the user has chosen in the terminal UI, in addition to the command line's query.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Picks {
     /// An index into the query's measures.
@@ -81,7 +82,7 @@ pub struct Explorer {
 
 impl Explorer {
     pub fn of_profile(profile: Profile, query: Query) -> Result<Self, Error> {
-        let step = profile.duration().map_or(SECOND, |duration| round_interval(duration, STEPS));
+        let step = profile.duration().map_or(SECOND, |duration| round_interval(duration, MAX_STEPS));
         let mut explorer = Self::new(Source::Finished(Box::new(profile)), query, step);
         explorer.select()?.check_ownership()?;
         explorer.add_new_samples()?;
@@ -145,7 +146,7 @@ impl Explorer {
         self.blocks = selection.blocks.end;
         self.parts.push(part);
         // The window of recent time moves, so every part must be filtered again. Without that window, only the new part
-        // must.
+        // is filtered.
         let tallies = if self.picks.is_recent {
             self.picked_from(0)
         } else {
@@ -228,12 +229,12 @@ impl Explorer {
         Ok(())
     }
 
-    /// For a change in how stacks are shown, which leaves the tally as it is.
+    /// Drops the cached views but keeps the tally. Call it after a change in how stacks are shown.
     fn forget_views(&mut self) {
         self.views = Views { tally: std::mem::take(&mut self.views.tally), ..Views::default() };
     }
 
-    /// What was taken as the user's code, if only that is shown.
+    /// With `--my-code`: a short list of the code that counts as the user's.
     pub fn my_code(&self) -> Option<&str> {
         let describe = || Some(self.selection()?.ownership().describe());
         self.query.transforms.my_code.then(|| self.views.my_code.get_or_init(describe).as_deref())?
@@ -248,7 +249,7 @@ impl Explorer {
         self.measure().map(|measure| self.tally().kept(&measure)).unwrap_or_default()
     }
 
-    /// By binary and function.
+    /// The table with a row for each binary and function.
     pub fn table(&self) -> Option<&Table> {
         let selection = self.selection()?;
         Some(self.views.table.get_or_init(|| {

@@ -24,14 +24,14 @@ impl Query {
     /// The samples of one measure, if they are few enough to be sorted by thread in memory.
     pub fn samples_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
         /// A Firefox profile with this many samples is over 500 MB.
-        const MOST_SAMPLES: u64 = 20_000_000;
+        const MAX_SAMPLES: u64 = 20_000_000;
         let mut selection = self.select_for_sharing(profile)?;
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&[Key::TID])?;
         // A simulation's events are stored as sums, about one for each entry.
         let stored =
             if measure.is_simulated { tally.entries.len() as u64 } else { tally.kept(&measure).samples };
-        size::check(stored, MOST_SAMPLES, "samples for the Firefox Profiler")?;
+        size::check(stored, MAX_SAMPLES, "samples for the Firefox Profiler")?;
         size::check_frame_copy_limit(&selection, &tally, &measure)?;
         Ok(Answer::new(selection, tally, ()))
     }

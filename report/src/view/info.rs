@@ -47,7 +47,7 @@ impl ProblemKind {
     }
 }
 
-/// Something wrong with a binary. Counts are of samples.
+/// Something wrong with a binary. `samples` is how many samples it affects.
 pub struct Problem {
     pub kind: ProblemKind,
     pub samples: u64,
@@ -76,6 +76,7 @@ pub struct Info<'a> {
     pub duration: u64,
 }
 
+/// One binary's number of samples with each `ProblemKind`. `own` counts all samples whose innermost frame is in it.
 #[derive(Default)]
 struct Counts {
     own: u64,

@@ -1,4 +1,5 @@
-//! Folds the runs of library frames that lead to the user's functions, so that those are near the root of a picture.
+//! Folds each run (sequence) of library frames that leads to a function of the user's. This brings the user's functions
+//! near the root of a flame graph.
 //!
 //! A runtime such as tokio puts dozens of frames before the user's first function. Each such run becomes one frame, and
 //! runs with the same caller merge. The libraries that the user's last function calls are left as they are.
@@ -14,8 +15,8 @@ use crate::query::Selection;
 
 /// The name of the frame that stands for a run.
 pub const LIBRARY_RUN: &str = "[library frames]";
-/// Shorter runs take little room. The C library's start of a thread is one of them.
-const SHORTEST_FOLDED: usize = 4;
+/// Shorter runs, such as the C library's code that starts a thread, take little room and are not folded.
+const MIN_FRAMES_TO_FOLD: usize = 4;
 
 /// The names of the user's functions.
 #[derive(Default)]
@@ -37,21 +38,23 @@ impl OwnNames {
         self.0.contains(name)
     }
 
-    /// If nothing is the user's, nothing is a library either.
+    /// If no function was recognized as the user's, no frame counts as a library's either.
     pub fn is_library(&self, label: &Label) -> bool {
         !self.0.is_empty() && !matches!(label.kind, Kind::Thread | Kind::Remark) && !self.has(&label.name)
     }
 }
 
-/// The library frames that end at a branch.
+/// The consecutive library frames that end at one branch of the tree.
 #[derive(Clone, Copy)]
 struct Run {
-    /// The branch that called the first of them. It is the branch itself if that is not a library's.
+    /// The branch that called the run's first frame. For a branch outside libraries, the run is empty and this is the
+    /// branch itself.
     caller: usize,
     length: usize,
 }
 
-/// By branch: if it follows a run that is folded, the branch that called the run. `labels` are those of the tree.
+/// For each branch that directly follows a run to be folded, the branch that called the run. `None` for the other
+/// branches. `labels` are the tree's labels.
 pub(super) fn callers_of_folds(tree: &Tree, labels: &[Label], own: &OwnNames) -> Vec<Option<usize>> {
     let is_library: Vec<_> = labels.iter().map(|label| own.is_library(label)).collect();
     let is_own: Vec<_> =
@@ -60,7 +63,7 @@ pub(super) fn callers_of_folds(tree: &Tree, labels: &[Label], own: &OwnNames) ->
     let mut callers = vec![None; tree.branches.len()];
     for (index, branch) in tree.branches.iter().enumerate().skip(1) {
         let before = runs[branch.parent];
-        if is_own[branch.label as usize] && before.length >= SHORTEST_FOLDED {
+        if is_own[branch.label as usize] && before.length >= MIN_FRAMES_TO_FOLD {
             callers[index] = Some(before.caller);
         }
         runs[index] = if is_library[branch.label as usize] {
@@ -78,7 +81,7 @@ impl Stacks {
         let is_library: Vec<_> = self.labels.all.iter().map(|label| own.is_library(label)).collect();
         let callers = callers_of_folds(&self.tree, &self.labels.all, own);
 
-        // A library's branch stays only for the stacks that pass through it and are not folded there.
+        // A library's branch is kept only if a stack ends in it, or passes through it in a run that is not folded.
         let mut stays = vec![false; branches.len()];
         for (index, branch) in branches.iter().enumerate().skip(1).rev() {
             stays[index] |= !is_library[branch.label as usize] || branch.own.samples > 0;

@@ -45,6 +45,7 @@ impl Query {
 #[derive(Default)]
 struct OutermostSum {
     weight: Weight,
+    /// How many visited branches have been entered and not yet left.
     depth: u32,
 }
 
@@ -76,7 +77,7 @@ impl Neighbours {
         let is_target: Vec<_> = labels
             .map(|label| label.kind != Kind::Thread && names.binary_search(&label.name).is_ok())
             .collect();
-        let is_function =
+        let is_target_branch =
             |branch: usize| branch != Tree::ROOT && is_target[tree.branches[branch].label as usize];
         let mut own = Weight::default();
         let mut total = OutermostSum::default();
@@ -85,15 +86,15 @@ impl Neighbours {
         for visit in tree.walk(Tree::ROOT) {
             let (Visit::Enter(branch) | Visit::Leave(branch)) = visit;
             let parent = tree.branches[branch].parent;
-            if is_function(branch) {
+            if is_target_branch(branch) {
                 total.visit(&visit, tree);
                 if let Visit::Enter(_) = visit {
                     own += tree.branches[branch].own;
                 }
-                if parent != Tree::ROOT && !is_function(parent) {
+                if parent != Tree::ROOT && !is_target_branch(parent) {
                     callers.entry(&stacks.label(parent).name).or_default().visit(&visit, tree);
                 }
-            } else if is_function(parent) {
+            } else if is_target_branch(parent) {
                 callees.entry(&stacks.label(branch).name).or_default().visit(&visit, tree);
             }
         }

@@ -10,9 +10,10 @@ use crate::metric::{CLOCK, Formula, METRICS};
 use crate::query::{Key, Selection, Value, Weight};
 
 /// With fewer samples of each event, a ratio's standard error is over 25%.
-const FEWEST_SAMPLES: u64 = 30;
+const MIN_SAMPLES: u64 = 30;
 
 pub struct SideBySide {
+    /// The names of the metrics, such as IPC, that can be computed from the measures.
     pub ratio_names: Vec<&'static str>,
     /// Ordered by the first measure, then the second, and so on.
     pub rows: Vec<JoinedRow>,
@@ -20,9 +21,9 @@ pub struct SideBySide {
 
 pub struct JoinedRow {
     pub values: Vec<Value>,
-    /// By measure.
+    /// One for each measure.
     pub weights: Vec<Weight>,
-    /// `None` where there are too few samples.
+    /// One for each of `ratio_names`. `None` where there are too few samples.
     pub ratios: Vec<Option<f64>>,
 }
 
@@ -35,11 +36,11 @@ struct Ratio {
 }
 
 impl Ratio {
-    /// `weights` is by measure.
+    /// `weights` has one weight for each measure.
     fn evaluate(&self, weights: &[Weight]) -> Option<f64> {
         self.formula.evaluate(&|name| {
             let &(_, measure) = self.inputs.iter().find(|(input, _)| *input == name)?;
-            (weights[measure].samples >= FEWEST_SAMPLES).then_some(weights[measure].period as f64)
+            (weights[measure].samples >= MIN_SAMPLES).then_some(weights[measure].period as f64)
         })
     }
 }

@@ -17,7 +17,7 @@ pub fn check_frame_copy_limit(selection: &Selection, tally: &Tally, measure: &Me
     if tally.groups().len() < 2 {
         return Ok(());
     }
-    // By stack: the last group that reached it. The entries are in order of group.
+    // For each `ShownStack`, the last group that reached it. The entries are in order of group.
     let mut reached_by = vec![None::<u32>; selection.shown_stack_count()];
     let mut copies = 0;
     for entry in tally.entries_of(measure) {

@@ -18,9 +18,12 @@ pub fn missing_frames_label(profile: &Profile, stack: StackId) -> Option<&'stati
     profile.node(stack).map_or(Some(NO_STACK), |node| (node.end != StackEnd::Root).then_some(TRUNCATED))
 }
 
+/// What a frame in the tree represents. It decides the frame's colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
+    /// The pseudo-frame that names a thread, at the root of its stacks.
     Thread,
+    /// A function in user space that is not JIT-compiled. Without `Shape::tells_inlined_apart`, it may be inlined.
     Native,
     Inlined,
     Kernel,
@@ -35,13 +38,14 @@ pub struct Label {
     pub kind: Kind,
 }
 
-/// Which stacks share a branch of the tree.
+/// Options that decide which stacks share a branch of the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub split: Split,
     /// Whether a function's inlined and non-inlined frames get separate labels.
     pub tells_inlined_apart: bool,
-    /// Whether a wait ends at the function that a table charges it to. Otherwise it keeps all its frames, and its state.
+    /// Whether the stack of a wait ends at `Profile::wait_site`, the function that a table charges. Otherwise the stack
+    /// keeps all its frames, and ends in a pseudo-frame for the thread's state, such as `[waiting]`.
     pub cuts_waits: bool,
 }
 
@@ -59,6 +63,7 @@ impl Shape {
     }
 }
 
+/// Interned labels. A `Branch::label` is an index into `all`.
 #[derive(Clone, Default)]
 pub struct Labels {
     pub all: Vec<Label>,
@@ -113,9 +118,9 @@ impl Query {
         Ok(answer)
     }
 
-    /// The stacks of one measure, and its CPU time without samples. Arguments and titles are hidden here too.
+    /// The stacks of one measure, and its CPU time without samples. Arguments and process titles are hidden.
     pub fn flame_graph<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
-        // With `my_code`, one function can stand for frames of both sorts.
+        // With `--my-code`, one frame can represent both inlined and non-inlined calls, so they are not told apart.
         let shape = Shape {
             split: self.transforms.split,
             tells_inlined_apart: !self.transforms.my_code,
@@ -169,7 +174,8 @@ impl StackLabels for ByName<'_> {
     }
 }
 
-/// Adds a stack below the branch `top`, with the remarks that go before and after it. Returns its last branch.
+/// Adds a stack below the branch `top`, with its pseudo-frames, such as `[truncated]` before it and `[waiting]` after
+/// it. Returns its last branch.
 pub(super) fn add_stack(
     builder: &mut TreeBuilder,
     top: usize,

@@ -131,7 +131,7 @@ pub fn compare(old: &[Observation], new: &[Observation], rows: usize) -> Differe
 mod tests {
     use super::*;
 
-    /// Seconds in each function: a few hot ones, and a long tail that gets a sample now and then.
+    /// The seconds spent in each function: a few hot ones, and a long tail that gets a sample now and then.
     fn profile() -> Vec<f64> {
         [2.0, 1.5, 1.0].into_iter().chain((1..=60).map(|rank| 0.05 / f64::from(rank))).collect()
     }
@@ -182,7 +182,7 @@ mod tests {
         }
     }
 
-    /// The rows that each of 200 comparisons flags.
+    /// Simulates 200 comparisons. For each, returns the rows that it found significant.
     fn trials(new: &[f64], new_rates: &[f64], runs: usize, run_noise: f64) -> Vec<Vec<usize>> {
         let mut random = Random(1);
         let trial = |_| {

@@ -27,7 +27,7 @@ pub struct BlockedTime {
     /// The part of `waiting` in which the threads had nothing to do.
     pub idle: u64,
     pub preempted: u64,
-    /// The rows that a table has first. Their values are the function and the reason.
+    /// The top rows of the table of waits. Each row's values are the function and the reason.
     pub waits: Vec<Row>,
 }
 
@@ -36,7 +36,7 @@ impl Query {
     pub fn summary<'a>(
         &self,
         profile: &'a Profile,
-        most_functions: usize,
+        max_functions: usize,
     ) -> Result<Option<Answer<'a, Summary>>, Error> {
         let selection = self.select(profile)?;
         let tally = selection.tally(&[])?.with_unsampled(&selection);
@@ -48,14 +48,14 @@ impl Query {
             samples: sampled.map(|measure| tally.unfiltered_weight(measure).samples).sum(),
             lost_samples: lost_samples(profile),
             complete_stacks_percent: complete_stacks_percent(profile, &tally, first),
-            blocked: blocked_time(&selection, most_functions)?,
-            functions: busiest_functions(&selection, &tally, first, most_functions),
+            blocked: blocked_time(&selection, max_functions)?,
+            functions: busiest_functions(&selection, &tally, first, max_functions),
         };
         Ok(Some(Answer::new(selection, tally, summary)))
     }
 }
 
-fn blocked_time(selection: &Selection, most_waits: usize) -> Result<Option<BlockedTime>, Error> {
+fn blocked_time(selection: &Selection, max_waits: usize) -> Result<Option<BlockedTime>, Error> {
     let Some(measure) = selection.measures.iter().find(|measure| measure.has_blocked_time()) else {
         return Ok(None);
     };
@@ -69,7 +69,7 @@ fn blocked_time(selection: &Selection, most_waits: usize) -> Result<Option<Block
         }
         blocked.waiting += row.own.period;
         blocked.idle += row.idle;
-        if blocked.waits.len() < most_waits {
+        if blocked.waits.len() < max_waits {
             blocked.waits.push(row.clone());
         }
     }
@@ -89,14 +89,14 @@ fn busiest_functions(
     selection: &Selection,
     tally: &Tally,
     measure: &Measure,
-    most: usize,
+    max_functions: usize,
 ) -> Vec<(Value, f64)> {
-    if most == 0 {
+    if max_functions == 0 {
         return Vec::new();
     }
     let mut whole = tally.unfiltered_weight(measure);
     whole += tally.unsampled_weight(measure);
     let table = Table::new(selection, tally, measure, &[Key::SYM], Order::OwnAlone);
-    let rows = table.rows().filter(|row| row.own.period > 0).take(most);
+    let rows = table.rows().filter(|row| row.own.period > 0).take(max_functions);
     rows.filter_map(|row| Some((table.value(row, &Key::SYM)?.clone(), row.own.percent_of(whole)))).collect()
 }

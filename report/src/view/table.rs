@@ -20,7 +20,7 @@ pub struct Row {
     pub own: Weight,
     /// The weight of the samples that match the row in any frame of their stacks. Recursion counts once.
     pub total: Weight,
-    /// The part of `own` that is the waits of idle threads, in nanoseconds.
+    /// The part of `own` that idle threads spent waiting, in nanoseconds.
     pub idle: u64,
 }
 
@@ -122,7 +122,7 @@ struct Labels<'a> {
     /// Each location's label, or `u32::MAX` if it has not been computed yet.
     by_location: Vec<u32>,
     ids: HashMap<Vec<u64>, u32>,
-    /// By label.
+    /// The values that `picks` gave, indexed by label.
     values: Vec<Vec<u64>>,
 }
 
@@ -169,7 +169,7 @@ impl Table {
         order: Order,
     ) -> Self {
         let mut labels = Labels::new(selection.profile, keys);
-        let tree = grow_tree(selection, tally, measure, &mut labels, order);
+        let tree = build_tree(selection, tally, measure, &mut labels, order);
         let mut rows = Vec::new();
         let mut sums = vec![LabelSum::default(); labels.values.len()];
         let idle = idle_time(selection, tally, measure, &mut labels);
@@ -200,14 +200,14 @@ impl Table {
 }
 
 /// The root has a child for each of the tally's groups, labelled with its number. Below that are the group's stacks.
-fn grow_tree(
+fn build_tree(
     selection: &Selection,
     tally: &Tally,
     measure: &Measure,
     labels: &mut Labels,
     order: Order,
 ) -> Tree {
-    /// A library call that `my_code` charges to its caller.
+    /// A library call whose self cost `--my-code` charges to its caller.
     struct LibraryCall {
         branch: usize,
         weight: Weight,
@@ -233,7 +233,7 @@ fn grow_tree(
         }
         builder.tree.branches[branch].own += entry.weight;
     }
-    // The totals are worked out first, so that a library call keeps its total.
+    // The totals are computed before the self costs move to the callers, so that a library call keeps its total.
     let mut tree = builder.tree.finish();
     for LibraryCall { branch, weight } in library_calls {
         let caller = tree.branches[branch].parent;
@@ -243,7 +243,7 @@ fn grow_tree(
     tree
 }
 
-/// By group and label: the time that idle threads waited there.
+/// The nanoseconds that idle threads waited, keyed by group number and label.
 fn idle_time(
     selection: &Selection,
     tally: &Tally,
@@ -263,9 +263,9 @@ fn idle_time(
     sums
 }
 
-/// The own cost that rows are sorted by. Any number of threads can idle without holding work up, so idle time counts
+/// The own cost that rows are sorted by. Any number of threads can idle without delaying any work, so idle time counts
 /// for little. It still counts, because a thread that looks idle may be waiting for a slow server.
-fn urgency(row: &Row, duration: Option<u64>) -> u64 {
+fn cost_with_idle_discounted(row: &Row, duration: Option<u64>) -> u64 {
     const IDLE_DISCOUNT: u64 = 20;
     row.own.period.saturating_sub(row.idle) + row.idle.min(duration.unwrap_or(u64::MAX)) / IDLE_DISCOUNT
 }
@@ -274,7 +274,7 @@ fn urgency(row: &Row, duration: Option<u64>) -> u64 {
 struct LabelSum {
     own: Weight,
     total: Weight,
-    /// How often the label is on the path that is being walked. Only the outermost counts in the total.
+    /// How many times the label is on the path that is being walked. Only the outermost occurrence counts in the total.
     on_path: u32,
 }
 
@@ -350,7 +350,9 @@ fn sections(
     };
     let cost = |row: &Row| match order {
         _ if is_by_time && heading_keys == 0 => Default::default(),
-        Order::Own | Order::OwnAlone => (Weight { period: urgency(row, duration), ..row.own }, row.total),
+        Order::Own | Order::OwnAlone => {
+            (Weight { period: cost_with_idle_discounted(row, duration), ..row.own }, row.total)
+        }
         Order::Total => (row.total, row.own),
     };
     rows.sort_unstable_by(|a, b| {

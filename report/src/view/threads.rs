@@ -16,14 +16,14 @@ const TOP_FUNCTIONS: usize = 3;
 #[derive(Clone, Default)]
 pub struct ThreadRow {
     pub name: String,
-    /// One, unless threads are merged by name.
+    /// The row's threads. There is just one, unless threads are merged by name.
     pub members: Vec<TaskId>,
     /// The first member's start and the last member's end, in nanoseconds since the start of the recording.
     pub start: u64,
     pub end: u64,
     /// The sum of the members' lifetimes within `--time`, in nanoseconds.
     pub lived: u64,
-    /// By measure.
+    /// One for each of `Selection::measures`.
     pub weights: Vec<Weight>,
     /// The nanoseconds spent in each state. `None` if the event that measures the state was not recorded.
     pub running: Option<u64>,

@@ -26,7 +26,7 @@ pub struct Timeline {
     pub start: u64,
     /// The length of a step, in nanoseconds.
     pub interval: u64,
-    /// All threads together, by step.
+    /// The sum of all threads, with one cell for each step.
     pub all: Vec<Weight>,
     /// Busiest first. Threads without samples have lanes too.
     pub lanes: Vec<Lane>,
@@ -64,7 +64,8 @@ impl Query {
     }
 }
 
-/// The recordings' time range, clipped to `--time`. `last_sample` is a time, and ends an unfinished recording.
+/// The recordings' time range, clipped to `--time`. `last_sample` is the last sample's time, which serves as the end of
+/// an unfinished recording.
 pub(super) fn span(selection: &Selection, last_sample: u64) -> Range<u64> {
     let end = selection.profile.duration().unwrap_or(0).max(last_sample.saturating_add(1));
     selection.filter.time.as_ref().map_or(0..end, |time| time.start.min(end)..time.end.min(end))
@@ -191,7 +192,7 @@ impl Timeline {
         if cells > MAX_CELLS {
             return Err(too_fine);
         }
-        // Threads without samples get lanes too, as far as there is room.
+        // Threads without samples get lanes too, until `MAX_CELLS` is reached.
         for task in selection.profile.thread_ids() {
             if !lanes.contains_key(&task) && selection.wants_idle_thread(task) {
                 let lane = empty_lane(task);
@@ -218,6 +219,7 @@ impl Timeline {
         Self { start, interval, all, lanes, full, processes: Processes::default() }
     }
 
+    /// The time at which a step starts, in nanoseconds since the start of the recording.
     pub fn time_of(&self, step: usize) -> u64 {
         self.start.saturating_add(self.interval.saturating_mul(step as u64))
     }
@@ -227,6 +229,7 @@ impl Timeline {
         ((time.saturating_sub(self.start) / self.interval) as usize).min(self.all.len() - 1)
     }
 
+    /// The largest period in `all`, and at least 1.
     pub fn peak(&self) -> u64 {
         self.all.iter().map(|cell| cell.period).max().unwrap_or(0).max(1)
     }

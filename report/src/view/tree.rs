@@ -21,8 +21,8 @@ pub struct Branch {
 #[derive(Clone)]
 pub struct Tree {
     pub branches: Vec<Branch>,
-    /// From (parent, label) to the child. A child that directly follows its parent in `branches` is left out, which
-    /// saves most of the hashing.
+    /// From (parent, label) to the child. A child that directly follows its parent in `branches` is left out of this
+    /// map, which saves most of the hashing.
     by_label: HashMap<(u32, u32), u32>,
 }
 
@@ -81,7 +81,8 @@ impl Tree {
             .take_while(|index| *index != Self::ROOT)
     }
 
-    /// Everything below a branch, depth first. It does not recurse: stacks are thousands deep.
+    /// Visits everything below a branch, depth first. It does not recurse, because stacks can be thousands of frames
+    /// deep.
     pub fn walk(&self, top: usize) -> impl Iterator<Item = Visit> {
         let first = self.children(top).next().map(Visit::Enter);
         std::iter::successors(first, move |visit| match *visit {
@@ -100,8 +101,8 @@ impl Tree {
 pub struct TreeBuilder<'a> {
     pub selection: &'a Selection<'a>,
     pub tree: Tree,
-    /// A cache by stack: (the `top` that the stack was last added under, plus one; the branch at which it ended).
-    /// A first number of 0 means that the stack has not been added.
+    /// A cache, indexed by `ShownStack`: (the `top` that the stack was last added under, plus one; the branch at which
+    /// it ended). A first number of 0 means that the stack has not been added.
     branch_by_stack: Vec<(u32, u32)>,
     /// A scratch buffer for `add_stack`.
     path: Vec<(ShownStack, Frame)>,

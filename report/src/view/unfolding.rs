@@ -69,14 +69,14 @@ impl CallPath {
     }
 
     pub fn has_children(&self, stacks: &Stacks) -> bool {
-        let goes_on = |branch| {
+        let next_branch = |branch| {
             if self.is_bottom_up {
                 stacks.tree.ancestry(branch).nth(1)
             } else {
                 stacks.tree.children(branch).next()
             }
         };
-        self.branches().any(|branch| goes_on(branch).is_some())
+        self.branches().any(|branch| next_branch(branch).is_some())
     }
 
     /// The paths that are one call longer.

@@ -1,4 +1,4 @@
-//! Tells the user's own code from libraries, toolchains and runtimes.
+//! Distinguishes the user's own code from libraries, toolchains and runtimes.
 //!
 //! Only what the recording holds is consulted, so every machine gives the same answer. `paths` judges binaries and source
 //! files. `names` judges the functions that have no source file. This file combines the two with the user's corrections.
@@ -13,23 +13,26 @@ use regex::Regex;
 use self::names::RustCrates;
 use crate::profile::{Binary, Function, FunctionId, Profile, TextId};
 
-/// What the user has said about whose code is whose. Each pattern is tried on a function's name, source file and binary.
+/// The patterns of `--mine` and `--not-mine`, which override the built-in rules. Each pattern is tried on a function's
+/// name, source file and binary.
 #[derive(Clone, Debug, Default)]
 pub struct Corrections {
     pub mine: Option<Regex>,
-    /// It wins over `mine`.
+    /// A function that matches both patterns is not the user's.
     pub not_mine: Option<Regex>,
 }
 
 pub struct Ownership {
-    /// By function.
+    /// Indexed by `FunctionId`.
     is_mine: Vec<bool>,
-    /// The directories, crates, packages and binaries that hold the user's functions, the one with the most first.
+    /// The directories, crates, packages and binaries that hold the user's functions. The place with the most functions
+    /// comes first.
     places: Vec<String>,
 }
 
 /// A function, with what is known of its origin.
 struct Candidate<'a> {
+    /// The number of its `FunctionId`.
     id: usize,
     name: &'a str,
     file: Option<&'a str>,
@@ -87,10 +90,10 @@ impl Ownership {
         self.places.is_empty()
     }
 
-    /// What was taken as the user's, in a few words.
+    /// A short list of the places whose code counts as the user's.
     pub fn describe(&self) -> String {
-        const MOST_PLACES: usize = 5;
-        let (listed, others) = self.places.split_at(self.places.len().min(MOST_PLACES));
+        const MAX_LISTED_PLACES: usize = 5;
+        let (listed, others) = self.places.split_at(self.places.len().min(MAX_LISTED_PLACES));
         match others.len() {
             0 => listed.join(", "),
             more => format!("{} and {more} more", listed.join(", ")),
@@ -106,8 +109,8 @@ fn may_hold_own_code(binary: &Binary) -> bool {
     }
 }
 
-/// By function: the file that most of its sampled lines are in. Optimizers give a few of its instructions the file of
-/// some other function, mostly with line 0.
+/// For each function, the file that most of its sampled lines are in. A vote is needed because optimizers attribute a
+/// few of a function's instructions to another function's file, mostly with line 0.
 fn source_files(profile: &Profile) -> Vec<Option<TextId>> {
     #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
     struct Votes {
@@ -139,11 +142,11 @@ struct BinaryRules<'a> {
 
 /// How a function without a source file is judged.
 enum WithoutSource<'a> {
-    /// The user's code has debug information, so the rest was linked in from libraries.
+    /// The user's code has debug information, so a function without any was linked in from libraries.
     NeverMine,
     ByCrate(RustCrates),
     ByJavaPackage,
-    /// It is the user's unless its name belongs to the C or C++ library.
+    /// The function is the user's unless its name belongs to the C or C++ library.
     ByNativeName {
         binary: &'a str,
     },

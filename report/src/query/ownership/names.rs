@@ -2,19 +2,19 @@
 
 use crate::v8;
 
-/// The script of a function that V8 or Python's perf trampolines have named, as in `py::run:/app/job.py`.
+/// The path of the script, for a function that V8 or Python's perf trampolines have named, as in `py::run:/app/job.py`.
 pub fn script_of(name: &str) -> Option<&str> {
     let of_python = || Some(name.strip_prefix("py::")?.split_once(':')?.1);
     v8::parts(name).map(|(_, script)| script).or_else(of_python).filter(|script| !script.is_empty())
 }
 
-/// Whether the name is of the C or C++ library, or of code that the compiler or the linker adds.
+/// Whether the name belongs to the C or C++ library, or to code that the compiler or the linker adds.
 pub fn is_of_native_library(name: &str) -> bool {
     // Names that start with an underscore are reserved for the implementation.
-    const STARTS: &str = "_ std:: boost:: absl:: pthread_";
+    const PREFIXES: &str = "_ std:: boost:: absl:: pthread_";
     const FUNCTIONS: &str = "malloc calloc realloc free cfree memcpy memmove memset memcmp strlen strcmp qsort qsort_r \
         printf fprintf snprintf read write clone clone3 start_thread";
-    STARTS.split(' ').any(|start| name.starts_with(start))
+    PREFIXES.split(' ').any(|start| name.starts_with(start))
         || FUNCTIONS.split(' ').any(|function| name == function)
         || name.starts_with("operator new")
         || name.starts_with("operator delete")
@@ -35,19 +35,21 @@ pub fn own_java_package(name: &str) -> Option<&str> {
 }
 
 /// The user's crates in a Rust binary that has no debug information. Symbols don't say which crates came from a
-/// registry. So the user's are the crate with `main`, the crate that the binary is named after, and those whose names
-/// start with one of theirs, such as `shop_core` beside `shop` or `shop_cli`.
+/// registry. So these crates count as the user's: the crate with `main`, the crate that the binary is named after, and
+/// any crate whose name extends one of those two, such as `shop_core` beside `shop` or `shop_cli`.
 pub struct RustCrates {
+    /// The name of each of the user's crates is one of these, or starts with one of these and an underscore.
     roots: Vec<String>,
 }
 
 impl RustCrates {
     /// `None` if the binary is not written in Rust.
     pub fn of<'a>(binary: &str, functions: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
-        const OF_RUST: [&str; 5] =
+        const RUST_STD_PREFIXES: [&str; 5] =
             ["std::rt::", "std::sys::", "core::ops::", "core::fmt::", "alloc::raw_vec::"];
-        let is_of_rust =
-            |name: &str| OF_RUST.iter().any(|start| name.trim_start_matches('<').starts_with(start));
+        let is_of_rust = |name: &str| {
+            RUST_STD_PREFIXES.iter().any(|start| name.trim_start_matches('<').starts_with(start))
+        };
         if !functions.clone().any(is_of_rust) {
             return None;
         }
@@ -62,10 +64,10 @@ impl RustCrates {
             function.strip_prefix('<').and_then(|rest| rest.rsplit_once(" as ")).map(|(_, name)| name);
         let of_type = function.trim_start_matches(['<', '&']).trim_start_matches("mut ");
         let paths = [Some(of_type), of_trait].into_iter().flatten();
-        paths.filter_map(|path| Some(path.split_once("::")?.0)).find(|name| self.has(name))
+        paths.filter_map(|path| Some(path.split_once("::")?.0)).find(|name| self.is_users_crate(name))
     }
 
-    fn has(&self, name: &str) -> bool {
+    fn is_users_crate(&self, name: &str) -> bool {
         let mut endings = self.roots.iter().filter_map(|root| name.strip_prefix(root.as_str()));
         endings.any(|ending| ending.is_empty() || ending.starts_with('_'))
     }

@@ -50,7 +50,8 @@ pub fn is_installed_binary(path: &str) -> bool {
 
 pub fn is_library_source(file: &str, go_root: Option<&str>) -> bool {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| compiled(&LIBRARY_SOURCES));
-    // With `-trimpath` the root is empty, and the user's packages seem to be in it too.
+    // With Go's `-trimpath` the root is empty, so the user's files seem to be under it too. That is why the package's
+    // name is checked as well.
     let package = go_root.and_then(|root| file.strip_prefix(root)?.split_once('/'));
     package.is_some_and(|(package, _)| GO_PACKAGES.split(' ').any(|standard| standard == package))
         || PATTERNS.is_match(file)

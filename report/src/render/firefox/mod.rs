@@ -1,5 +1,5 @@
-//! The Firefox Profiler's processed format, version 49, with all names resolved. The profiler upgrades
-//! older versions as it loads them.
+//! The Firefox Profiler's processed format, version 49, with all names resolved. The Firefox Profiler upgrades older
+//! versions as it loads them.
 //!
 //! The samples are gathered by thread. Each thread's `tables` are then built, written and dropped in turn.
 

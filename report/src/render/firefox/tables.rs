@@ -1,4 +1,5 @@
-//! One thread's stacks, frames, functions and strings. In this format each thread has tables of its own.
+//! One thread's stacks, frames, functions and strings. In the Firefox Profiler's format, each thread has its own
+//! tables.
 
 use std::io::{self, Write};
 
@@ -44,6 +45,8 @@ enum Text {
     Remark(&'static str),
 }
 
+/// The format's term for a binary. In this struct and the next three, a number is a row of another table, unless it is
+/// an address, a depth or a line.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Resource {
     binary: BinaryId,
@@ -83,8 +86,8 @@ pub struct Tables<'a> {
     stacks: Vec<Stack>,
     /// The row in `stacks` of each placeholder frame, such as `[truncated]`.
     remarks: HashMap<&'static str, u32>,
-    /// The row in `stacks` of each stack that has been added, and of its callers. The key includes the placeholder frame
-    /// that the stack stands on. The row is `None` if all the functions are hidden.
+    /// The row in `stacks` of each stack that has been added, and of its callers. The key includes the row of the
+    /// placeholder frame at the stack's root, if it has one. The row is `None` if all the functions are hidden.
     row_by_stack: HashMap<(Option<u32>, ShownStack), Option<u32>>,
 }
 
@@ -110,6 +113,8 @@ impl<'a> Tables<'a> {
     pub fn add(&mut self, stack: StackId) {
         let selection = self.selection;
         let base = missing_frames_label(selection.profile, stack).map(|text| self.add_remark(text));
+        // Walk outward to the first caller that already has a row. Then add rows for the frames in `path`, going
+        // inward.
         let (mut outer, mut path) = (selection.shown(stack), Vec::new());
         let mut row = loop {
             match (self.row_by_stack.get(&(base, outer)), selection.node(outer)) {

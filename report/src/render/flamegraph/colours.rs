@@ -5,17 +5,19 @@ use crate::view::stacks::{Kind, Label};
 
 pub type Rgb = (u8, u8, u8);
 
+/// How one frame is drawn.
 pub struct Paint {
     pub colour: Rgb,
-    /// Text that is appended to the frame's name.
+    /// Text that is appended to the frame's name in its tooltip.
     pub remark: String,
 }
 
 /// The same name has the same colour in every graph. Libraries are paler than the user's functions.
 pub fn colour(label: &Label, own: &OwnNames) -> Rgb {
-    // Each channel of the colour is a base value, plus a part of a span that a byte of the name's hash picks.
+    // Each channel is between `base` and `base + span`. A byte of the name's hash picks the value in that range.
     let [a, b, c, _] = crc32fast::hash(label.name.as_bytes()).to_le_bytes();
-    let vary = |from: u8, span: u8, by: u8| from + (u16::from(by) * u16::from(span) / 255) as u8;
+    let vary =
+        |base: u8, span: u8, hash_byte: u8| base + (u16::from(hash_byte) * u16::from(span) / 255) as u8;
     let (red, green, blue) = match label.kind {
         Kind::Native => (vary(230, 25, a), vary(110, 100, b), vary(50, 30, c)),
         Kind::Inlined => (vary(110, 40, a), vary(195, 30, b), vary(195, 30, b)),

@@ -1,4 +1,4 @@
-//! Chooses the frames that are wide enough to draw, and gives each its place.
+//! Chooses the frames that are wide enough to draw, and computes their positions.
 
 use std::rc::Rc;
 
@@ -9,17 +9,20 @@ use crate::view::library_runs::OwnNames;
 use crate::view::stacks::{Label, Stacks};
 use crate::view::{Tree, size};
 
-const MOST_FRAMES: u64 = 500_000;
-/// In columns. A longer tooltip would be unreadable.
-const LONGEST_NAME: usize = 600;
-const LONGEST_LABEL: usize = 160;
+const MAX_FRAMES: u64 = 500_000;
+/// A longer tooltip would be unreadable.
+const MAX_NAME_COLUMNS: usize = 600;
+const MAX_LABEL_COLUMNS: usize = 160;
 
 /// What the frames of one function have in common.
 pub struct Naming {
+    /// For the tooltip.
     pub name: String,
     /// What is written on the frame, as far as it fits.
     pub label: String,
+    /// The function is the user's own.
     pub is_own: bool,
+    /// The frame replaces consecutive library frames: see `view::library_runs`.
     pub is_library_run: bool,
 }
 
@@ -27,8 +30,8 @@ impl Naming {
     fn of(label: &Label, own: &OwnNames) -> Self {
         let name = escape_for_terminal(&label.name);
         Self {
-            name: shorten(&name, LONGEST_NAME).into(),
-            label: truncate_keeping_end(&short_name(&name), LONGEST_LABEL).into(),
+            name: shorten(&name, MAX_NAME_COLUMNS).into(),
+            label: truncate_keeping_end(&short_name(&name), MAX_LABEL_COLUMNS).into(),
             is_own: own.has(&label.name),
             is_library_run: label.is_library_run(),
         }
@@ -38,14 +41,16 @@ impl Naming {
 pub struct Frame {
     pub naming: Rc<Naming>,
     pub paint: Paint,
+    /// The depth in the graph. The root is in row 0.
     pub row: usize,
-    /// The periods of all that is to its left.
+    /// The position of the left edge, in the same unit as `period`.
     pub start: u64,
+    /// The frame's total cost, which is its width.
     pub period: u64,
 }
 
 impl Frame {
-    /// A frame that is no branch of the tree.
+    /// A grey frame that represents no function, such as the root.
     fn plain(name: &str, row: usize, start: u64, period: u64) -> Self {
         let naming = Naming { name: name.into(), label: name.into(), is_own: false, is_library_run: false };
         let paint = Paint { colour: (210, 210, 210), remark: String::new() };
@@ -72,7 +77,9 @@ impl Layout {
         let mut namings = vec![None; stacks.labels.all.len()];
         let mut frames = vec![Frame::plain("all", 0, 0, period(Tree::ROOT))];
         let mut pending = drawn_children(stacks, &Pending { branch: Tree::ROOT, row: 0, start: 0 });
-        let drawn = pending.first().map_or(0, |last| last.start.saturating_add(period(last.branch)));
+        // `pending` runs from right to left, so this is the right edge of the root's drawn children.
+        let drawn =
+            pending.first().map_or(0, |rightmost| rightmost.start.saturating_add(period(rightmost.branch)));
         while let Some(next) = pending.pop() {
             let Pending { branch, row, start } = next;
             let naming = namings[stacks.tree.branches[branch].label as usize]
@@ -84,7 +91,7 @@ impl Layout {
                 start,
                 period: period(branch),
             });
-            size::check(frames.len() as u64, MOST_FRAMES, "frames in a flame graph")?;
+            size::check(frames.len() as u64, MAX_FRAMES, "frames in a flame graph")?;
             pending.extend(drawn_children(stacks, &next));
         }
         if drawn < period(Tree::ROOT) {
@@ -93,6 +100,7 @@ impl Layout {
         Ok(Self { frames })
     }
 
+    /// The root's period, which is the graph's full width.
     pub fn whole(&self) -> u64 {
         self.frames[0].period
     }
@@ -102,7 +110,7 @@ impl Layout {
     }
 }
 
-/// From right to left.
+/// The children that are wide enough to draw, from right to left.
 fn drawn_children(stacks: &Stacks, parent: &Pending) -> Vec<Pending> {
     let period = |branch: usize| stacks.tree.branches[branch].total.period;
     let thinnest = stacks.min_drawn_period();

@@ -1,6 +1,7 @@
-//! Flame graphs as SVG. They hang from the top, so that the title and the outermost functions are in view at any height.
+//! Flame graphs as SVG. The root is at the top, so that the title and the outermost functions are visible however tall
+//! the graph is.
 //!
-//! `layout` chooses the frames and their places, `colours` paints them, and `svg` writes them. The file is complete
+//! `layout` chooses the frames and their positions, `colours` paints them, and `svg` writes them. The file is complete
 //! without its script. `script.js` adds zooming, searching, and the opening of folded frames.
 
 mod colours;
@@ -23,13 +24,14 @@ use crate::view::stacks::Stacks;
 pub struct Picture {
     caption: Caption,
     measure: Measure,
+    /// The graph with nothing folded.
     all: Layout,
-    /// The same graph with its runs of library frames folded, if it has any. The file opens on this one.
+    /// The same graph with its runs of library frames folded, if it has any. This graph is shown first.
     folded: Option<Layout>,
 }
 
 impl Picture {
-    /// Refuses a graph that no browser could show.
+    /// Fails if the graph has too many frames for a browser.
     pub fn new(answer: &Answer<Stacks>) -> Result<Self, Error> {
         let own = OwnNames::of(&answer.selection);
         let lay_out = |stacks: &Stacks| {
@@ -39,7 +41,7 @@ impl Picture {
             })
         };
         let all = lay_out(&answer.view)?;
-        // A reversed graph starts with the functions that were running, and those must stay in view.
+        // A reversed graph starts with the functions that were running, which must stay visible, so it is not folded.
         let folded =
             (!answer.selection.transforms.is_reversed).then(|| answer.view.with_library_runs_folded(&own));
         let folded = folded.as_ref().filter(|stacks| stacks.has_folded_runs()).map(lay_out).transpose()?;

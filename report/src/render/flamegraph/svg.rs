@@ -1,4 +1,4 @@
-//! Writes a picture's heading and frames. Horizontal places are percentages, so that the script can fill any window.
+//! Writes a picture's heading and frames. Horizontal positions are percentages, so that the script can fill any window.
 
 use std::io::{self, Write};
 
@@ -14,7 +14,7 @@ use crate::text::{escape_for_terminal, escape_for_xml, truncate_keeping_end, tru
 const IMAGE_WIDTH: usize = 1200;
 const ROW_HEIGHT: usize = 16;
 const TITLE_HEIGHT: usize = 30;
-/// How many characters of a label fit in the image's width. script.js has the same measure of a character.
+/// How many characters of a label fit in the image's width. A character is 7.3 pixels wide, here and in script.js.
 const COLUMNS: f64 = IMAGE_WIDTH as f64 / 7.3;
 
 const STYLE: &str = "text{font:12px 'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#111;white-space:pre}\
@@ -23,10 +23,10 @@ const STYLE: &str = "text{font:12px 'DejaVu Sans Mono',Menlo,Consolas,monospace;
     .caller{opacity:.5}.found rect{fill:#f6f}";
 
 pub fn write(out: &mut dyn Write, picture: &Picture) -> io::Result<()> {
-    const MOST_SUBTITLE_LINES: usize = 4;
+    const MAX_SUBTITLE_LINES: usize = 4;
     let Picture { caption, measure, all, folded } = picture;
     let mut subtitle = wrap(&escape_for_terminal(&caption.subtitle), COLUMNS as usize - 2);
-    subtitle.truncate(MOST_SUBTITLE_LINES);
+    subtitle.truncate(MAX_SUBTITLE_LINES);
     let controls_y = TITLE_HEIGHT + ROW_HEIGHT * (subtitle.len() + 1);
     let top = controls_y + ROW_HEIGHT / 2;
     let height_for = |layout: &Layout| top + ROW_HEIGHT * (layout.rows() + 1);
@@ -52,7 +52,7 @@ pub fn write(out: &mut dyn Write, picture: &Picture) -> io::Result<()> {
             escape_for_xml(line)
         )?;
     }
-    // The script puts its buttons here, since they would do nothing without it.
+    // The script adds the buttons here. They are not written now, because they would not work without the script.
     writeln!(out, r#"<text id="controls" x="6" y="{controls_y}"/>"#)?;
 
     let scale = Scale::new(measure, all);
@@ -79,7 +79,7 @@ pub fn write(out: &mut dyn Write, picture: &Picture) -> io::Result<()> {
 }
 
 fn write_frame(out: &mut dyn Write, frame: &Frame, y: usize, whole: u64, scale: &Scale) -> io::Result<()> {
-    const FEWEST_COLUMNS: usize = 4;
+    const MIN_LABEL_COLUMNS: usize = 4;
     let Frame { naming, paint, .. } = frame;
     let percent = |period: u64| 100.0 * period as f64 / whole.max(1) as f64;
     let (x, width) = (percent(frame.start), percent(frame.period));
@@ -93,7 +93,7 @@ fn write_frame(out: &mut dyn Write, frame: &Frame, y: usize, whole: u64, scale: 
     // One column is kept free, for the gap at each end.
     let columns = (COLUMNS * width / 100.0 - 1.0) as usize;
     let shown =
-        if columns >= FEWEST_COLUMNS { truncate_keeping_end(&naming.label, columns) } else { "".into() };
+        if columns >= MIN_LABEL_COLUMNS { truncate_keeping_end(&naming.label, columns) } else { "".into() };
     write!(
         out,
         r#"<g{class} data-label="{}"><title>{}</title>"#,
@@ -116,10 +116,12 @@ struct Scale {
 impl Scale {
     /// Times get the largest unit in which the thinnest frame is still at least 1.
     fn new(measure: &Measure, layout: &Layout) -> Self {
-        let least = layout.frames.iter().map(|frame| frame.period).min().unwrap_or(0);
+        let thinnest = layout.frames.iter().map(|frame| frame.period).min().unwrap_or(0);
         let (unit, periods_per_unit) = match measure.unit {
-            Unit::Nanoseconds if least >= 1_000_000 && layout.whole() >= 1_000_000_000 => ("ms", 1_000_000),
-            Unit::Nanoseconds if least >= 1000 => ("µs", 1000),
+            Unit::Nanoseconds if thinnest >= 1_000_000 && layout.whole() >= 1_000_000_000 => {
+                ("ms", 1_000_000)
+            }
+            Unit::Nanoseconds if thinnest >= 1000 => ("µs", 1000),
             Unit::Nanoseconds => ("ns", 1),
             _ => (&measure.name[..], 1),
         };

@@ -253,7 +253,7 @@ fn instruction_rows(body: &Body, start: FileOffset, decoded: Vec<(usize, String)
     rows
 }
 
-/// The line that names the function, with its shares of `whole`.
+/// The heading line that names the function, with its shares of `whole`.
 pub fn heading(annotation: &Annotation, whole: Weight) -> String {
     let own = percent(annotation.cost.own.percent_of(whole));
     let total = percent(annotation.cost.total.percent_of(whole));

@@ -43,11 +43,11 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
             return Vec::new();
         }
         // Callers and callees each get half of the lines that remain after the headings and the function's own rows.
-        let most =
+        let max_rows =
             layout.top.or(layout.room.map(|room| (room.saturating_sub(9) / 2).max(4))).unwrap_or(usize::MAX);
         let is_above_limit =
             |(_, weight): &&(Arc<str>, Weight)| weight.percent_of(whole) >= layout.percent_limit;
-        let (shown, rest) = all.split_at(all.iter().take(most).take_while(is_above_limit).count());
+        let (shown, rest) = all.split_at(all.iter().take(max_rows).take_while(is_above_limit).count());
         let mut lines = vec![Line::Heading(title.into())];
         lines.extend(shown.iter().map(|(name, weight)| row(relation, name, *weight)));
         let share = rest.iter().map(|(_, weight)| weight.percent_of(whole)).sum();
@@ -68,8 +68,8 @@ pub fn neighbours(answer: &Answer<Neighbours>, layout: Layout) -> Sheet {
     Sheet { columns, lines }
 }
 
-/// The row's name, after the tree's connecting lines. Only a function with several children indents them, so that deep
-/// trees fit.
+/// The row's name, after the tree's connecting lines. Children are indented only if there are several of them, so that
+/// deep trees fit.
 fn indented_name(row: &TreeRow) -> String {
     let last = row.forks.len().saturating_sub(1);
     let lines = row.forks.iter().enumerate().map(|(index, has_more)| {
@@ -112,7 +112,8 @@ pub fn tree(answer: &Answer<CallTree>, pruned: &PrunedTree, layout: Layout) -> S
 
     let mut lines = Vec::new();
     for row in &pruned.rows {
-        // In a reversed tree, a function's own samples are those of the branch that starts with it.
+        // In a reversed tree, a root's total is the function's self cost. The rows below it are callers, with no self
+        // cost.
         let own = if !is_reversed {
             row.own
         } else if row.depth == 0 {

@@ -89,7 +89,7 @@ pub fn paint(difference: &Difference, measure: &Measure) -> Paint {
 pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
     /// On a terminal, at most this many rows whose change is within noise are shown. Their only purpose is to show that
     /// the busiest functions were compared.
-    const UNSURE_ROWS: usize = 8;
+    const MAX_INSIGNIFICANT_ROWS: usize = 8;
     let (diff, measure) = (&answer.view, answer.measure());
     let mut columns = ["Change", "Between", "Of total", "Old", "New"].map(Column::for_people).to_vec();
     columns.push(Column::for_programs("event"));
@@ -134,10 +134,19 @@ pub fn sheet(answer: &Answer<Diff>, layout: Layout) -> Sheet {
             lines.push(Line::Remark(format!("… {} more", count(rest.len() as u64))));
         }
     };
-    let (sure, unsure) = diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_significant()));
-    add_part(if sure.is_empty() { "No row has surely changed" } else { "Changed" }, sure, layout);
-    if !unsure.is_empty() {
-        add_part("Within noise", unsure, Layout { room: layout.room.map(|_| UNSURE_ROWS), ..layout });
+    let (significant, insignificant) =
+        diff.rows.split_at(diff.rows.partition_point(|row| row.difference.is_significant()));
+    add_part(
+        if significant.is_empty() { "No row has surely changed" } else { "Changed" },
+        significant,
+        layout,
+    );
+    if !insignificant.is_empty() {
+        add_part(
+            "Within noise",
+            insignificant,
+            Layout { room: layout.room.map(|_| MAX_INSIGNIFICANT_ROWS), ..layout },
+        );
     }
     Sheet { columns, lines }
 }

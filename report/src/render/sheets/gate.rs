@@ -1,4 +1,4 @@
-//! What a diff opens with: the elapsed time, each event's total, and the verdict of `--fail-above`.
+//! The first lines of a diff: the elapsed time, each event's total, and the verdict of `--fail-above`.
 
 use precord_format::Unit;
 use serde_json::{Value as Json, json};
@@ -44,11 +44,11 @@ pub fn total_line(total: &Total) -> String {
 
 pub fn total_json(total: &Total) -> Json {
     let Total { name, difference, unsampled, .. } = total;
-    let whole = |value: f64| value.round() as i64;
+    let rounded = |value: f64| value.round() as i64;
     json!({
-        "event": name, "old_period": whole(difference.old), "new_period": whole(difference.new),
-        "old_unsampled": whole(unsampled.old), "new_unsampled": whole(unsampled.new),
-        "change": whole(difference.change()), "change_low": whole(difference.low), "change_high": whole(difference.high),
+        "event": name, "old_period": rounded(difference.old), "new_period": rounded(difference.new),
+        "old_unsampled": rounded(unsampled.old), "new_unsampled": rounded(unsampled.new),
+        "change": rounded(difference.change()), "change_low": rounded(difference.low), "change_high": rounded(difference.high),
         "significant": difference.is_significant(),
     })
 }

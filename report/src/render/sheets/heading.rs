@@ -84,7 +84,8 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     summary
 }
 
-/// With `--my-code`: what was taken as the user's, and how much of the first measure has none of it.
+/// With `--my-code`: the heading line that lists which code counts as the user's. It also gives the share of the first
+/// measure whose stacks have none of that code.
 pub fn my_code_line(selection: &Selection, tally: &Tally) -> Option<String> {
     let measure = selection.measures.first().filter(|_| selection.transforms.my_code)?;
     let outside = tally.entries_of(measure).filter(|entry| selection.is_outside_my_code(entry.stack));

@@ -1,4 +1,4 @@
-//! Each view, laid out as columns and lines. There is a file for each; `heading` is what they all open with.
+//! Lays out each view as columns and lines, with one file for each view. `heading` builds the lines above them.
 
 pub mod annotate;
 pub mod calls;
@@ -24,12 +24,14 @@ pub struct Layout {
     pub top: Option<usize>,
     /// Rows with a smaller share than this are left out.
     pub percent_limit: f64,
-    /// The user has set `percent_limit`, if only to 0, or has asked for all rows.
+    /// The user has set `percent_limit`, even if to 0, or has asked for all rows.
     pub is_limit_chosen: bool,
     /// How many lines of the terminal are free for rows. `None` if the output is not a terminal, or the user has set a
     /// limit.
     pub room: Option<usize>,
+    /// Adds the column with the number of samples.
     pub shows_samples: bool,
+    /// Leaves out the Total column.
     pub hides_totals: bool,
     /// Leaves out the rows that have no samples of their own.
     pub hides_callers: bool,

@@ -11,16 +11,16 @@ use crate::view::Answer;
 use crate::view::processes::{ProcessRow, Processes};
 use crate::view::timeline::Timeline;
 
-/// The lines that may follow the rows.
-const MOST_REMARKS: usize = 5;
+/// How many lines of remarks may follow the rows. Room is reserved for them.
+const MAX_REMARK_LINES: usize = 5;
 
 pub fn sheet(answer: &Answer<Processes>, layout: Layout) -> Sheet {
     let (selection, processes) = (&answer.selection, &answer.view);
     let wholes: Vec<_> =
         selection.measures.iter().map(|measure| layout.whole(&answer.tally, measure)).collect();
-    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(MOST_REMARKS)), ..layout };
+    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(MAX_REMARK_LINES)), ..layout };
     let shown = rows_shown(processes, layout);
-    let has = Has {
+    let recorded = RecordedTimes {
         cpu: processes.rows.iter().any(|row| row.cpu.is_some()),
         blocked: processes.rows.iter().any(|row| row.blocked.is_some()),
     };
@@ -30,20 +30,20 @@ pub fn sheet(answer: &Answer<Processes>, layout: Layout) -> Sheet {
     }
     lines.extend(left_out(processes, &shown));
     lines.extend(chain_remarks(selection, processes, "*"));
-    if !has.blocked && !shown.is_empty() {
+    if !recorded.blocked && !shown.is_empty() {
         lines.push(Line::Remark("For blocked time, record with --off-cpu.".into()));
     }
-    Sheet { columns: columns(selection, has), lines }
+    Sheet { columns: columns(selection, recorded), lines }
 }
 
-/// Which times the recording has.
+/// Whether the recording has CPU time and blocked time.
 #[derive(Clone, Copy)]
-struct Has {
+struct RecordedTimes {
     cpu: bool,
     blocked: bool,
 }
 
-/// `--percent-limit` applies to a process's wall time, as a share of the longest.
+/// `--percent-limit` applies to a process's wall time, as a share of the longest wall time of any process.
 fn rows_shown(processes: &Processes, layout: Layout) -> Vec<&ProcessRow> {
     let longest = processes.rows.iter().map(|row| row.wall).max().unwrap_or(0).max(1);
     let mut rows = processes.most_telling(layout.top.or(layout.room).unwrap_or(usize::MAX));
@@ -57,8 +57,8 @@ fn left_out(processes: &Processes, shown: &[&ProcessRow]) -> Option<Line> {
     (hidden > 0).then(|| Line::Remark(format!("… {} more {noun}; --top 0 shows all", count(hidden as u64))))
 }
 
-/// In the order of `values`.
-fn columns(selection: &Selection, has: Has) -> Vec<Column> {
+/// The columns are in the same order as the cells that `values` returns.
+fn columns(selection: &Selection, recorded: RecordedTimes) -> Vec<Column> {
     let for_people_if = |is_shown: bool, name: &str, title: &str| {
         if is_shown { Column::new(name, title) } else { Column::for_programs(name) }
     };
@@ -70,8 +70,8 @@ fn columns(selection: &Selection, has: Has) -> Vec<Column> {
         Column::for_programs("end"),
         Column::for_programs("age_ns"),
         Column::new("wall_ns", "Wall"),
-        for_people_if(has.cpu, "cpu_ns", "CPU"),
-        for_people_if(has.blocked, "blocked_ns", "Blocked"),
+        for_people_if(recorded.cpu, "cpu_ns", "CPU"),
+        for_people_if(recorded.blocked, "blocked_ns", "Blocked"),
     ];
     for measure in &selection.measures {
         let is_count = measure.unit != Unit::Nanoseconds;
@@ -119,8 +119,8 @@ fn values(selection: &Selection, row: &ProcessRow, wholes: &[Weight]) -> Vec<Val
 }
 
 fn indent(row: &ProcessRow, spaces_per_level: usize) -> String {
-    const DEEPEST: usize = 12;
-    " ".repeat(spaces_per_level * row.depth.min(DEEPEST))
+    const MAX_INDENT_LEVELS: usize = 12;
+    " ".repeat(spaces_per_level * row.depth.min(MAX_INDENT_LEVELS))
 }
 
 pub fn exit_text(row: &ProcessRow) -> String {
@@ -132,15 +132,15 @@ pub fn exit_text(row: &ProcessRow) -> String {
     }
 }
 
-/// Says what `mark` means, and which processes make up most of the chain.
+/// Explains that `mark` marks the critical chain, and lists the processes that account for most of the chain's time.
 fn chain_remarks(selection: &Selection, processes: &Processes, mark: &str) -> Vec<Line> {
-    const MOST_NAMED: usize = 3;
+    const MAX_PROCESSES_LISTED: usize = 3;
     let chain = processes.critical_by_own_time();
     let Some(longest) = chain.first().and_then(|row| row.critical) else { return Vec::new() };
     let mut lines = vec![Line::Remark(format!(
         "{mark} marks the chain that decided when the whole ended. Most of its time is in:"
     ))];
-    for row in chain.iter().take(MOST_NAMED).filter(|row| row.critical >= Some(longest / 20)) {
+    for row in chain.iter().take(MAX_PROCESSES_LISTED).filter(|row| row.critical >= Some(longest / 20)) {
         let time = amount(row.critical.unwrap_or(0), Unit::Nanoseconds);
         lines.push(Line::Remark(format!("{time:>10}  {}", selection.process_label(&row.process))));
     }
@@ -155,7 +155,7 @@ pub fn under_timeline(selection: &Selection, timeline: &Timeline, layout: Layout
     if processes.rows.is_empty() {
         return Vec::new();
     }
-    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(MOST_REMARKS)), ..layout };
+    let layout = Layout { room: layout.room.map(|room| room.saturating_sub(MAX_REMARK_LINES)), ..layout };
     let shown = rows_shown(processes, layout);
     let mut lines = vec![Line::Heading("Processes".into())];
     for row in &shown {
@@ -172,13 +172,14 @@ pub fn under_timeline(selection: &Selection, timeline: &Timeline, layout: Layout
     lines
 }
 
-/// A line over the process's life. The label goes after it or before it if there is room, and otherwise within it.
+/// A bar that spans the process's lifetime. The label goes after or before the bar if there is room, and otherwise
+/// inside it.
 fn bar(timeline: &Timeline, row: &ProcessRow, label: &str) -> String {
     let stroke = if row.critical.is_some() { "━" } else { "┄" };
     let first = timeline.step_of(row.process.start);
     let length = timeline.step_of(row.end) - first + 1;
     let after = timeline.all.len() - first - length;
-    // Two strokes stay on each side of a label within the line.
+    // Room for a label inside the bar, which keeps two strokes at each end.
     let within = length.saturating_sub(5);
     let label = escape_for_terminal(label);
     let label = truncate_keeping_start(&label, first.max(after).max(within).saturating_sub(1));

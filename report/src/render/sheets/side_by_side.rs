@@ -1,4 +1,4 @@
-//! One column for each event.
+//! A table of several events, with one column for each.
 
 use super::Layout;
 use super::table::{key_column, left_out};

@@ -7,8 +7,8 @@ use crate::render::{Column, Line, Sheet};
 use crate::text::units::{amount, count, percent};
 use crate::view::table::{Row, Section, Table, Tables};
 
-/// Even on a crowded screen, a thread shows this many rows.
-const FEWEST_ROWS: usize = 3;
+/// A section, such as a thread's, shows at least this many rows, however little room there is.
+const MIN_ROWS_PER_SECTION: usize = 3;
 
 pub fn key_column(key: &Key) -> Column {
     let column =
@@ -64,8 +64,10 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
 struct TableLines<'a> {
     table: &'a Table,
     order: Order,
+    /// The weight that counts as 100%.
     whole: Weight,
     has_totals: bool,
+    /// Whether there is an Idle column.
     has_idle: bool,
     layout: Layout,
 }
@@ -85,7 +87,7 @@ impl TableLines<'_> {
         }
     }
 
-    fn add_section(&self, lines: &mut Vec<Line>, section: &Section, most_rows: usize) {
+    fn add_section(&self, lines: &mut Vec<Line>, section: &Section, max_rows: usize) {
         /// Under a section heading, the omitted rows get a remark only if they add up to at least this percentage.
         const MIN_OMITTED_PERCENT: f64 = 0.5;
         let Self { table, order, whole, layout, .. } = *self;
@@ -94,7 +96,7 @@ impl TableLines<'_> {
             let is_hidden_caller = layout.hides_callers && order == Order::Own && !has_own_cost(row);
             row.cost(order).percent_of(whole) >= layout.percent_limit && !is_hidden_caller
         };
-        let shown: Vec<_> = section.rows.iter().filter(is_wanted).take(most_rows).collect();
+        let shown: Vec<_> = section.rows.iter().filter(is_wanted).take(max_rows).collect();
         let has_headings = table.heading_keys > 0;
         if has_headings && (!shown.is_empty() || layout.percent_limit == 0.0) {
             lines.push(Line::Heading(heading(table, section, whole)));
@@ -142,15 +144,24 @@ struct Limits {
 /// How many sections and rows fit in `room` lines. `None` means no limit.
 fn limits(table: &Table, room: Option<usize>) -> Limits {
     /// The lines around a section's rows: a heading, a blank line and a remark.
-    const AROUND: usize = 3;
+    const EXTRA_LINES_PER_SECTION: usize = 3;
     match room {
         None => Limits { sections: usize::MAX, rows_per_section: usize::MAX },
         Some(room) if table.heading_keys == 0 => {
-            Limits { sections: 1, rows_per_section: room.max(FEWEST_ROWS) }
+            Limits { sections: 1, rows_per_section: room.max(MIN_ROWS_PER_SECTION) }
         }
         Some(room) => {
-            let sections = table.sections.len().min((room / (FEWEST_ROWS + AROUND)).max(8)).max(1);
-            Limits { sections, rows_per_section: (room / sections).saturating_sub(AROUND).max(FEWEST_ROWS) }
+            let sections = table
+                .sections
+                .len()
+                .min((room / (MIN_ROWS_PER_SECTION + EXTRA_LINES_PER_SECTION)).max(8))
+                .max(1);
+            Limits {
+                sections,
+                rows_per_section: (room / sections)
+                    .saturating_sub(EXTRA_LINES_PER_SECTION)
+                    .max(MIN_ROWS_PER_SECTION),
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Threads, one a row.
+//! The table of threads, with one row for each thread or pool of threads.
 
 use precord_format::Unit;
 
@@ -85,9 +85,9 @@ fn cells(answer: &Answer<Threads>, row: &ThreadRow, wholes: &[Weight]) -> Vec<(C
     cells
 }
 
-fn top_functions(row: &ThreadRow, longest_name: usize) -> Value {
+fn top_functions(row: &ThreadRow, max_name_columns: usize) -> Value {
     let functions = row.functions.iter().filter(|(_, share)| *share >= 1.0);
     let shown: Vec<_> =
-        functions.map(|(name, share)| format!("{share:.0}% {}", shorten(name, longest_name))).collect();
+        functions.map(|(name, share)| format!("{share:.0}% {}", shorten(name, max_name_columns))).collect();
     shown.join(", ").into()
 }

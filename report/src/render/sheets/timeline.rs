@@ -38,7 +38,7 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     let profile = answer.selection.profile;
     let (timeline, measure) = (&answer.view, answer.measure());
     let whole = layout.whole(&answer.tally, measure);
-    /// The lane of all threads, and two remarks.
+    /// The lines besides the threads' lanes: the lane for the sum of all threads, and two remarks.
     const OTHER_LINES: usize = 3;
     let room = layout.room.map(|room| room.saturating_sub(OTHER_LINES));
     // The processes may take two thirds of the screen.

@@ -26,7 +26,7 @@ pub struct Verdict<'a> {
     pub limit_percent: f64,
     /// The totals that were checked in addition to the rows.
     pub totals: Vec<&'a Total>,
-    /// Totals first. The gate passes if there are none.
+    /// Totals come before rows. `--fail-above` passes if this is empty.
     pub excesses: Vec<Excess<'a>>,
 }
 

@@ -29,9 +29,9 @@ pub use totals::{Means, Total};
 struct Sides {
     /// How many of the recordings, from the first, are the old side.
     old: usize,
-    /// By recording: the factor that its costs are multiplied by. It is 1 unless the diff is normalized.
+    /// For each recording, the factor that its costs are multiplied by. It is 1 unless the diff is normalized.
     scales: Vec<f64>,
-    /// By recording: its typical sample period. See `Cost::usual_period`.
+    /// For each recording, its typical sample period. See `Cost::usual_period`.
     usual_periods: Vec<f64>,
 }
 
@@ -39,7 +39,7 @@ pub struct DiffRow {
     /// One for each of the diff's keys.
     pub values: Vec<Value>,
     pub difference: Difference,
-    /// Both sides have the row in some stack, even if only as a caller.
+    /// On both sides, some stack has a frame that matches the row, even if only as a caller.
     pub is_on_both_sides: bool,
 }
 
@@ -153,7 +153,7 @@ fn note_on_runs(recordings: usize, measure: &Measure) -> Option<Note> {
 /// The rows of all recordings that have the same values.
 struct Joined<'a> {
     values: &'a [Value],
-    /// By recording. `None` if no stack of that recording has the row.
+    /// One for each recording. `None` if no stack of that recording has the row.
     costs: Vec<Option<Cost>>,
 }
 

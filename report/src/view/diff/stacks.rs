@@ -17,7 +17,7 @@ struct Part {
 pub struct DiffStacks {
     /// Each branch's own weight is the larger of its old and new means, so that removed and added code both show.
     pub stacks: Stacks,
-    /// By branch.
+    /// One for each branch of `stacks.tree`.
     pub differences: Vec<Difference>,
 }
 
@@ -51,7 +51,7 @@ impl DiffStacks {
         let squares = Squares::of(selection, tally)?;
         let recordings = selection.profile.recordings.len();
         let mut both = Stacks { tree: Tree::default(), labels: Default::default() };
-        // By branch, then by recording.
+        // Indexed by branch, then by recording.
         let mut parts = Vec::<Vec<Part>>::new();
         for recording in 0..recordings {
             // The two tallies have the same entries, and so give the same branches.

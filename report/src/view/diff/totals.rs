@@ -1,4 +1,4 @@
-//! What whole recordings cost, on each side.
+//! Compares the total costs of the old and the new recordings.
 
 use precord_format::{EventId, EventKind, Unit};
 
@@ -28,6 +28,7 @@ impl Means {
     }
 }
 
+/// The comparison of one measure's total cost.
 pub struct Total {
     pub name: String,
     pub is_simulated: bool,
@@ -37,12 +38,13 @@ pub struct Total {
     pub unsampled: Means,
 }
 
+/// Each recording's total cost in each event, from which a `Total` is made.
 pub struct Totals<'a> {
     recordings: &'a [Recording],
     /// How many of the recordings, from the first, are the old side.
     pub(super) old: usize,
     has_sample_filter: bool,
-    /// What the filters kept, by recording and then by event.
+    /// The cost of the samples that pass the filters, indexed by recording and then by event.
     kept: Vec<Vec<Cost>>,
 }
 
@@ -71,7 +73,7 @@ impl<'a> Totals<'a> {
         })
     }
 
-    /// By recording: the cost of the measure's samples that pass the filters.
+    /// For each recording, the cost of the measure's samples that pass the filters.
     pub(super) fn sampled(&self, measure: &Measure) -> Vec<Cost> {
         let of_recording = |by_event: &Vec<Cost>| {
             let mut cost = Cost::default();
@@ -83,7 +85,8 @@ impl<'a> Totals<'a> {
         self.kept.iter().map(of_recording).collect()
     }
 
-    /// By recording: its typical sample period. A recording without samples gets the largest period of the others.
+    /// For each recording, its typical sample period. A recording without samples gets the largest period of the
+    /// others.
     pub(super) fn usual_periods(&self, measure: &Measure) -> Vec<f64> {
         if measure.is_simulated {
             return vec![0.0; self.recordings.len()];

@@ -1,8 +1,8 @@
-//! The processes that decided when the whole ended.
+//! Finds the critical chain: the processes that determined when the whole process tree finished, as in a build.
 //!
-//! The chain is inferred from times, going backwards. A process that ended was waiting for the child that ended last.
-//! Before that child started, it was waiting for the child that had ended last by then, and so on. The same goes for
-//! each of those children.
+//! The chain is inferred from times, going backwards. A parent is assumed to have waited for its child that ended last.
+//! Before that child started, the parent was waiting for the child that had ended last by then, and so on. The same
+//! goes for each of those children.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use crate::profile::{Process, Profile};
 
 /// A parent that acts within this many nanoseconds of a child's end was waiting for that child.
-const PROMPT_NS: u64 = 20_000_000;
+const MAX_REACTION_NS: u64 = 20_000_000;
 
+/// One process on the chain.
 pub struct Link {
     /// An index into `ProcessTable::all`.
     pub process: usize,
@@ -59,15 +60,16 @@ fn awaited_children(all: &[Process], parent: usize, children: &[usize], cpu: u64
     let mut ended: Vec<_> = children.iter().filter_map(|child| Some((all[*child].end?, *child))).collect();
     ended.sort_by_key(|(end, _)| Reverse(*end));
     // When the parent next did something that we know of: it started a child on the chain, or it ended.
-    let mut next_step = all[parent].end.unwrap_or(0);
+    let mut next_action = all[parent].end.unwrap_or(0);
     let mut idle_time = lifetime(&all[parent]).saturating_sub(cpu);
     let mut awaited = Vec::new();
     for (end, child) in ended {
-        let Some(delay) = next_step.checked_sub(end) else { continue };
-        // A parent that was too busy to have waited for even half of this child's life ran it in the background.
-        if delay <= PROMPT_NS || lifetime(&all[child]) / 2 <= idle_time {
+        let Some(delay) = next_action.checked_sub(end) else { continue };
+        // The child ran in the background if the parent did not react promptly to its end, and was also too busy to
+        // have waited for even half of its life.
+        if delay <= MAX_REACTION_NS || lifetime(&all[child]) / 2 <= idle_time {
             idle_time = idle_time.saturating_sub(lifetime(&all[child]));
-            next_step = all[child].start;
+            next_action = all[child].start;
             awaited.push(child);
         }
     }

@@ -1,4 +1,5 @@
-//! The tree of processes, in order of starting. `critical_chain` finds those that decided when the whole ended.
+//! The tree of processes, in order of start time. `critical_chain` finds the processes that determined when the whole
+//! tree finished.
 
 mod critical_chain;
 
@@ -14,26 +15,27 @@ use crate::query::{Key, Query, Selection, Tally, Weight};
 #[derive(Clone)]
 pub struct ProcessRow {
     pub process: Process,
-    /// The index of its nearest ancestor's row.
+    /// The index of the row of its nearest ancestor that passes the filters.
     pub parent: Option<usize>,
     pub depth: usize,
-    /// Its end, or that of the recording.
+    /// When the process exited. If it did not, when the recording ended.
     pub end: u64,
     /// How long it lived within `--time`.
     pub wall: u64,
-    /// By measure.
+    /// One for each of `Selection::measures`.
     pub weights: Vec<Weight>,
     /// Summed over its threads. `None` if the event that measures it was not recorded.
     pub cpu: Option<u64>,
-    /// Waiting or preempted. `None` as for `cpu`.
+    /// The time that its threads were waiting or preempted. `None` if blocked time was not recorded.
     pub blocked: Option<u64>,
-    /// `None` unless it is on the critical chain. There, the part of its life in which no child of it was.
+    /// For a process on the critical chain: the part of its lifetime in which none of its children was on the chain.
+    /// `None` for other processes.
     pub critical: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Processes {
-    /// Each is followed by its descendants, and siblings are in order of starting.
+    /// Each row is followed by its descendants. Siblings are in order of start time.
     pub rows: Vec<ProcessRow>,
 }
 
@@ -87,7 +89,7 @@ impl ProcessRow {
 impl Processes {
     fn of(selection: &Selection, tally: &Tally) -> Self {
         let table = selection.profile.processes();
-        // By process. Those that the filters leave out have no row.
+        // Indexed like `table.all`. Processes that the filters leave out have no row.
         let mut rows: Vec<Option<ProcessRow>> = vec![None; table.all.len()];
         for thread in thread_rows(selection, tally, false) {
             let index = table.index_of(thread.members[0]);
@@ -161,7 +163,7 @@ impl Processes {
         self.rows.iter().zip(is_chosen).filter(|(_, is_chosen)| *is_chosen).map(|(row, _)| row).collect()
     }
 
-    /// The processes on the critical chain, the one with the most time of its own there first.
+    /// The processes on the critical chain, in descending order of `ProcessRow::critical`.
     pub fn critical_by_own_time(&self) -> Vec<&ProcessRow> {
         let mut rows: Vec<_> = self.rows.iter().filter(|row| row.critical.is_some()).collect();
         rows.sort_by_key(|row| Reverse(row.critical));
