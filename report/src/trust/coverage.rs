@@ -69,7 +69,7 @@ fn how_to_sample_faster(rate: Rate) -> &'static str {
     if let Rate::Period(_) = rate { "lower -c" } else { "raise -F" }
 }
 
-/// An upper qualifier on the CPU time in the part of a trimmed recording that was kept: its duration times the number of
+/// An upper bound on the CPU time in the part of a trimmed recording that was kept: its duration times the number of
 /// CPUs. Such a recording lists only that part's threads, so their unfinished periods need not explain more than this.
 /// `f64::MAX` if the recording is not trimmed, or the unit is not time.
 fn max_cpu_time_in_kept_part(recording: &Recording, unit: Unit) -> f64 {
