@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::SAVE_TO;
 use super::options::{Action, Request};
 
+/// `list` is the file to which the runner adds each program's `Launch`.
 pub fn run_cargo(request: &Request, list: &Path) -> Result<ExitStatus> {
     let mut cargo = cargo();
     cargo.arg(request.action.name());
@@ -22,23 +23,24 @@ pub fn run_cargo(request: &Request, list: &Path) -> Result<ExitStatus> {
     cargo.env(SAVE_TO, list).args(&request.for_cargo).status().context("cannot run cargo")
 }
 
-/// The cargo that has started this program, and so the same toolchain.
+/// The cargo that started this program, so that the build uses the toolchain that the user chose.
 fn cargo() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 /// The profile has its own folder under `target`, so the user's usual builds stay as they are.
 fn set_profile(cargo: &mut Command, request: &Request) {
-    let usual = if request.action == Action::Bench { "bench" } else { "release" };
-    let base = request.profile.as_deref().unwrap_or(usual);
-    let name = if base == usual { "precord".into() } else { format!("precord-{base}") };
-    // "limited" is the least that gives inlined functions and closures their full names.
+    let default_base = if request.action == Action::Bench { "bench" } else { "release" };
+    let base = request.profile.as_deref().unwrap_or(default_base);
+    let name = if base == default_base { "precord".into() } else { format!("precord-{base}") };
+    // "limited" is the lowest level of debug information that gives inlined functions and closures their full names.
     for (key, value) in [("inherits", base), ("debug", "limited"), ("strip", "none")] {
         cargo.arg("--config").arg(format!("profile.{name}.{key}={value:?}"));
     }
     cargo.args(["--profile", &name]);
 
-    // The user's flags come after the profile's, and would win over them.
+    // The user's flags come after the profile's, and would override them. So our settings are appended to the user's
+    // flags too.
     for (variable, separator) in [("RUSTFLAGS", " "), ("CARGO_ENCODED_RUSTFLAGS", "\x1f")] {
         if let Ok(flags) = env::var(variable)
             && (flags.contains("strip=") || flags.contains("debuginfo="))
@@ -50,11 +52,12 @@ fn set_profile(cargo: &mut Command, request: &Request) {
 
 fn set_runner(cargo: &mut Command, request: &Request) -> Result<()> {
     let runner = path_for_runner()?;
-    // Only a variable can replace a runner from the user's configuration files, and it must name the target.
+    // Only an environment variable can override a runner in the user's cargo configuration.
+    // The variable's name must include the target triple.
     for target in request.targets.iter().chain([&host_target()?]) {
         cargo.env(format!("CARGO_TARGET_{}_RUNNER", target.to_uppercase().replace(['-', '.'], "_")), &runner);
     }
-    // This covers a target that only those files name. The condition is always true.
+    // This covers a target triple that only the user's configuration names. `cfg(all(all()))` is always true.
     cargo.arg("--config").arg(format!("target.'cfg(all(all()))'.runner={runner:?}"));
     Ok(())
 }
@@ -65,7 +68,8 @@ pub fn is_for_runner(variable: &OsStr) -> bool {
     name == SAVE_TO || name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER")
 }
 
-/// A path of this executable. cargo splits a runner at white space, so an unusual path is replaced.
+/// A path of this executable. cargo splits a runner at white space, so a path with anything but visible ASCII
+/// characters is replaced by /proc/PID/exe.
 fn path_for_runner() -> Result<OsString> {
     let path = env::current_exe()?;
     let is_plain = path.as_os_str().as_encoded_bytes().iter().all(u8::is_ascii_graphic);

@@ -1,4 +1,4 @@
-//! How cargo would start a program, and the file through which a list of those passes from process to process.
+//! A `Launch` is how cargo would start a program. A `LaunchList` is a file that passes launches between processes.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -45,7 +45,7 @@ impl Launch {
         OsStr::from_bytes(&self.directory).as_ref()
     }
 
-    /// Gives `command` the directory and the environment.
+    /// Gives `command` this launch's working directory and environment.
     pub fn set_surroundings(&self, command: &mut Command) {
         command.current_dir(self.directory()).env_clear();
         for (name, value) in &self.environment {
@@ -64,7 +64,7 @@ impl LaunchList {
         Ok(Self(file))
     }
 
-    /// It is valid in this process and its descendants.
+    /// A path to the file, which is valid in this process and its descendants.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }

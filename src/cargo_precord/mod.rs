@@ -5,8 +5,8 @@
 //! 1. `options` divides the command line between cargo and precord, and `build` runs cargo.
 //! 2. cargo starts this executable as the *runner* of each program. The runner runs nothing. It only saves a `launch`:
 //!    the command, directory and environment that cargo has given it.
-//! 3. This process becomes precord. precord's command is the program itself or, if there are several, this executable,
-//!    which runs them in turn.
+//! 3. This process becomes precord. precord's command is the program itself or, if there are several programs, this
+//!    executable, which runs them in turn.
 
 mod build;
 mod launch;
@@ -68,7 +68,7 @@ fn build_and_record(options: &Options, request: &Request) -> Result<u8> {
         [only] => {
             let output =
                 precord_options.output.as_deref().or((!precord_options.top).then_some(DEFAULT_FILE.as_ref()));
-            // The recording belongs in the user's directory, though cargo runs a test in its package's.
+            // The recording belongs in the user's directory, although cargo runs a test in its package's directory.
             if let Some(output) = output.filter(|output| *output != Path::new("-"))
                 && only.directory() != env::current_dir()?
             {
@@ -105,7 +105,7 @@ fn run_in_turn(launches: &[Launch], goes_on_after_failure: bool) -> Result<u8> {
     Ok(first_failure.map_or(0, exit_code))
 }
 
-/// As a shell gives it.
+/// The exit code as a shell reports it: 128 plus the signal's number if a signal killed the program.
 fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }

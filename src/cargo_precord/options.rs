@@ -74,7 +74,7 @@ pub struct Request {
     pub profile: Option<String>,
     /// The values of `--target`.
     pub targets: Vec<String>,
-    /// Ends with the program's arguments. It has no `--profile` or `--release`.
+    /// The arguments for cargo, followed by those for the program. `--profile` and `--release` are left out.
     pub for_cargo: Vec<OsString>,
     pub for_precord: Vec<OsString>,
     /// The names of the options in `for_cargo`.
@@ -112,13 +112,13 @@ impl Request {
         let next = rest.peek().map(|next| next.to_string_lossy().into_owned());
         let value = attached.map(String::from).or(next);
         let is_frequency = name == "-F" && value.as_ref().is_some_and(|value| value.parse::<u64>().is_ok());
-        let is_cargos = is_among(CARGO_OPTIONS_WITH_VALUES, name) && !is_frequency;
-        let of_precord = precord_option(name).filter(|_| !is_cargos);
-        let takes_value =
-            is_cargos || of_precord.as_ref().is_some_and(|option| option.get_action().takes_values());
-        let mut whole = vec![word.clone()];
+        let is_cargo_option_with_value = is_among(CARGO_OPTIONS_WITH_VALUES, name) && !is_frequency;
+        let of_precord = precord_option(name).filter(|_| !is_cargo_option_with_value);
+        let takes_value = is_cargo_option_with_value
+            || of_precord.as_ref().is_some_and(|option| option.get_action().takes_values());
+        let mut option_words = vec![word.clone()];
         if takes_value && attached.is_none() {
-            whole.extend(rest.next().cloned());
+            option_words.extend(rest.next().cloned());
         }
 
         match name {
@@ -126,7 +126,8 @@ impl Request {
             "--doc" => return Err(usage_error(NO_DOCTESTS)),
             "--profile" => self.profile = Some(value.ok_or_else(|| usage_error("--profile needs a name"))?),
             "--release" => {}
-            // What is left of `-rp app` is `-p app`.
+            // `-r` is dropped like `--release`, but other short options may be joined to it.
+            // For example, `-rp app` becomes `-p app`.
             "-r" => {
                 if let Some(others) = attached {
                     self.add_option(&format!("-{others}").into(), rest)?;
@@ -134,15 +135,15 @@ impl Request {
             }
             "-q" | "--quiet" => {
                 self.for_precord.push("--quiet".into());
-                self.for_cargo.extend(whole);
+                self.for_cargo.extend(option_words);
             }
-            _ if of_precord.is_some() => self.for_precord.extend(whole),
+            _ if of_precord.is_some() => self.for_precord.extend(option_words),
             _ => {
                 if name == "--target" {
                     self.targets.extend(value);
                 }
                 self.cargo_options.push(name.into());
-                self.for_cargo.extend(whole);
+                self.for_cargo.extend(option_words);
             }
         }
         Ok(())
@@ -157,7 +158,7 @@ impl Request {
         self.cargo_options.iter().any(|option| is_among(TARGET_SELECTIONS, option))
     }
 
-    /// A mistake in them is reported here, before a build that may take minutes.
+    /// Parses the options for precord, so that a mistake in them is reported before a build that may take minutes.
     pub fn precord_options(&self) -> Result<precord::Options> {
         let words = [OsString::from("precord")].into_iter().chain(self.for_precord.iter().cloned());
         precord::Options::try_parse_from(words).map_err(|error| usage_error(cli::in_one_line(&error)))

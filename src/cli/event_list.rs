@@ -21,7 +21,7 @@ Also:
 
 /// Whether an event works here.
 struct Status {
-    /// A word or two, for its column.
+    /// A word or two, for the "Works here" column.
     short: String,
     /// For the legend below the table.
     explanation: Option<String>,

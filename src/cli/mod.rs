@@ -2,7 +2,7 @@
 //!
 //! - `target` has the options that say what to measure, and `quantity` parses numbers, times and sizes.
 //! - `simulation` has the options of `--simulate`, and runs valgrind.
-//! - `watch` waits until measuring is over, under a `status_line`. `progress` shows a bar if naming addresses takes long.
+//! - `watch` waits until measuring is over, under a `status_line`. `progress` shows a bar if symbolizing takes long.
 //! - `destination` opens an output, unless `links` finds it unsafe. `terminal` finds the size of the terminal.
 //! - `event_list` is `--list`.
 
@@ -33,19 +33,19 @@ use precord_record::LaunchError;
 
 /// A mistake on the command line that the option parser cannot see.
 #[derive(Debug)]
-struct Usage(String);
+struct UsageError(String);
 
-impl std::fmt::Display for Usage {
+impl std::fmt::Display for UsageError {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Usage {}
+impl std::error::Error for UsageError {}
 
 /// An error that exits with the status 2, as the option parser's do.
 pub fn usage_error(message: impl ToString) -> anyhow::Error {
-    Usage(message.to_string()).into()
+    UsageError(message.to_string()).into()
 }
 
 /// A closed pipe is no failure: in `preport | head`, the reader has got all that it wanted.
@@ -70,7 +70,7 @@ pub fn run<Options: clap::Parser>(
         say!("{}: {error:#}", Options::command().get_name());
         match error.downcast_ref::<LaunchError>() {
             Some(error) => error.status(),
-            None if error.is::<Usage>() => 2,
+            None if error.is::<UsageError>() => 2,
             None => 1,
         }
     }))

@@ -41,7 +41,7 @@ impl NamingBar {
     pub fn during_downloads<T>(&self, client: Option<&Debuginfod>, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
-            // Without a thread there is no bar, and the work is done all the same.
+            // If the thread cannot be started, the work runs without a bar.
             let _ = std::thread::Builder::new().spawn_scoped(scope, move || self.draw_until(&wait, client));
             let _ends_the_thread = done;
             work()

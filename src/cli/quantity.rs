@@ -42,7 +42,7 @@ fn whole(value: f64) -> Result<u64, String> {
     }
 }
 
-/// 1 for k, 2 for m and 3 for g.
+/// The power of 1000 or 1024 that a prefix stands for: 0 for none, 1 for k, 2 for m and 3 for g.
 fn power_of(prefix: &str) -> Option<i32> {
     ["", "k", "m", "g"].iter().position(|known| *known == prefix).map(|power| power as i32)
 }
@@ -60,22 +60,22 @@ pub fn frequency(text: &str) -> Result<u64, String> {
     count(text.trim().to_lowercase().trim_end_matches("hz"))
 }
 
-/// `64k`, `8M`, `8MiB`: powers of 1024. A bare number is in units of `bare` bytes.
-pub fn bytes(text: &str, bare: u64) -> Result<u64, String> {
+/// `64k`, `8M`, `8MiB`: powers of 1024. A number without a unit is multiplied by `default_unit`, which is in bytes.
+pub fn bytes(text: &str, default_unit: u64) -> Result<u64, String> {
     let (number, unit) = split(text)?;
     let power = power_of(unit.trim_end_matches("ib").trim_end_matches('b'));
     let power = power.ok_or_else(|| format!("{unit:?} is not a size; these are B, K, M and G"))?;
-    whole(number * if unit.is_empty() { bare as f64 } else { 1024f64.powi(power) })
+    whole(number * if unit.is_empty() { default_unit as f64 } else { 1024f64.powi(power) })
 }
 
-/// `500ms`, `1.5s`, `2m`, `1h30m`. A bare number is in units of `bare`.
-pub fn time(text: &str, bare: Duration) -> Result<Duration, String> {
+/// `500ms`, `1.5s`, `2m`, `1h30m`. A number without a unit is multiplied by `default_unit`.
+pub fn time(text: &str, default_unit: Duration) -> Result<Duration, String> {
     /// Ten years. Beyond it, sums of times could overflow.
     const LONGEST_SECONDS: f64 = 315e6;
     let (number, rest) = split(text)?;
     let (unit, rest) = rest.split_at(rest.find(|digit: char| digit.is_ascii_digit()).unwrap_or(rest.len()));
     let seconds = match unit.trim() {
-        "" if rest.is_empty() => bare.as_secs_f64(),
+        "" if rest.is_empty() => default_unit.as_secs_f64(),
         "ns" => 1e-9,
         "us" | "µs" | "μs" | "usec" => 1e-6,
         "ms" | "msec" | "msecs" => 1e-3,
@@ -88,14 +88,14 @@ pub fn time(text: &str, bare: Duration) -> Result<Duration, String> {
     if number * seconds > LONGEST_SECONDS {
         return Err("it is too long".into());
     }
-    let smaller = match rest {
+    let rest_duration = match rest {
         "" => Duration::ZERO,
         _ if rest.ends_with(|digit: char| digit.is_ascii_digit()) => {
             return Err(format!("{rest} has no unit"));
         }
-        _ => time(rest, bare)?,
+        _ => time(rest, default_unit)?,
     };
-    Ok(Duration::from_nanos((number * seconds * 1e9).round() as u64) + smaller)
+    Ok(Duration::from_nanos((number * seconds * 1e9).round() as u64) + rest_duration)
 }
 
 /// A time above zero. A bare number is seconds.

@@ -29,8 +29,8 @@ pub struct SimulationOptions {
     #[arg(long, conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup", "duration"])]
     pub simulate: bool,
 
-    /// The caches to simulate: `host` for this machine's, or changes to the default, which is
-    /// L1i=32K/8,L1d=32K/8,LLC=8M/16,line=64 (SIZE/WAYS)
+    /// The caches to simulate: `host` for this machine's, or a list of CACHE=SIZE/WAYS that overrides parts of the
+    /// default, L1i=32K/8,L1d=32K/8,LLC=8M/16,line=64
     #[arg(long, value_name = "CACHES", value_parser = caches, requires = "simulate")]
     caches: Option<CacheChoice>,
 }
@@ -83,7 +83,7 @@ fn line_bytes(text: &str) -> Result<u32, String> {
 }
 
 impl SimulationOptions {
-    /// The options for counting these events in total.
+    /// The options for simulating these events as totals only, with no addresses or callers.
     pub fn for_events<'a>(&self, specs: impl Iterator<Item = &'a EventSpec>) -> Result<simulate::Options> {
         Ok(simulate::Options {
             events: specs.map(SimulatedEvent::of).collect::<Result<_, _>>().map_err(usage_error)?,
@@ -131,7 +131,8 @@ pub fn fork(
     Ok((Target::new(Who::Command(child.pid()), None)?, child))
 }
 
-/// Passes the simulation's counts to `consumer` until it is over. With a `program` name, a status line is shown.
+/// Passes the simulation's counts to `consumer` until the simulation is over.
+/// If `program` is given, a status line is shown that starts with that name.
 pub fn supervise(
     simulation: &mut Simulation,
     consumer: &mut impl Consumer,
@@ -139,13 +140,13 @@ pub fn supervise(
     program: Option<&str>,
 ) -> Result<()> {
     /// Processes that outlive the command are waited for until none has used the CPU for this long.
-    const IDLE: Duration = Duration::from_secs(1);
+    const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
     /// After SIGTERM, a process that has not ended within this time is taken to ignore it.
     const TIME_TO_WRITE_COUNTS: Duration = Duration::from_secs(60);
     let started = Instant::now();
     let mut last_busy = started;
     let mut cpu_time = None;
-    let mut terminated: Option<Instant> = None;
+    let mut terminated_at: Option<Instant> = None;
     let mut line = StatusLine::default();
     loop {
         let has_ended = watch.ended()?.is_some();
@@ -154,14 +155,14 @@ pub fn supervise(
         if cpu_time != earlier_cpu_time {
             last_busy = Instant::now();
         }
-        // Ctrl-C reaches the command too, but a signal to us alone does not.
-        if terminated.is_none() && watch.interruption.is_some_and(|stop| stop.has_run_out()) {
+        // Ctrl-C reaches the command too, but a signal sent to this process alone does not. So send SIGTERM then.
+        if terminated_at.is_none() && watch.interruption.is_some_and(|stop| stop.has_run_out()) {
             simulation.terminate();
-            terminated = Some(Instant::now());
+            terminated_at = Some(Instant::now());
         }
         let is_abandoned =
-            watch.is_hurried || terminated.is_some_and(|time| time.elapsed() > TIME_TO_WRITE_COUNTS);
-        if is_abandoned || has_ended && (cpu_time.is_none() || last_busy.elapsed() > IDLE) {
+            watch.is_hurried || terminated_at.is_some_and(|time| time.elapsed() > TIME_TO_WRITE_COUNTS);
+        if is_abandoned || has_ended && (cpu_time.is_none() || last_busy.elapsed() > IDLE_TIMEOUT) {
             return Ok(());
         }
         match watch.signals.wait(TICK)? {

@@ -14,7 +14,7 @@ const RESTORE_CURSOR: &str = "\x1b8";
 #[derive(Default)]
 pub struct StatusLine {
     /// The terminal's (columns, rows), while the status line occupies the last row.
-    taken: Option<(usize, usize)>,
+    shown_at_size: Option<(usize, usize)>,
 }
 
 /// Writes `text` in one call, so that the terminal does not interleave it with the command's output.
@@ -27,23 +27,23 @@ impl StatusLine {
         let is_free =
             terminal::is_capable(io::stderr()) && precord_record::is_free_to_draw_on(io::stderr().as_fd());
         let size = terminal::size(io::stderr()).filter(|(_, rows)| is_free && *rows > 2);
-        if size != self.taken {
+        if size != self.shown_at_size {
             self.hide();
         }
         let Some((columns, rows)) = size else { return };
         // Move the cursor down and up again, which scrolls if it is on the last row. A vertical tab is used because a
         // newline would reset the cursor's column.
-        let make_room = if self.taken.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
+        let make_room = if self.shown_at_size.replace((columns, rows)).is_none() { "\x0b\x1b[A" } else { "" };
         let text = truncate_keeping_start(text, columns - 1);
-        let last_free = rows - 1;
+        let last_scrolling_row = rows - 1;
         // Confine scrolling to the rows above, go to the last row, erase it, and write.
         send(&format!(
-            "{make_room}{SAVE_CURSOR}\x1b[1;{last_free}r\x1b[{rows};1H\x1b[2K{text}{RESTORE_CURSOR}"
+            "{make_room}{SAVE_CURSOR}\x1b[1;{last_scrolling_row}r\x1b[{rows};1H\x1b[2K{text}{RESTORE_CURSOR}"
         ));
     }
 
     pub fn hide(&mut self) {
-        if let Some((_, rows)) = self.taken.take() {
+        if let Some((_, rows)) = self.shown_at_size.take() {
             // After a resize, that row may hold the program's output.
             let is_still_there = terminal::size(io::stderr()).is_some_and(|(_, now)| now >= rows);
             let erase = if is_still_there { format!("\x1b[{rows};1H\x1b[2K") } else { String::new() };

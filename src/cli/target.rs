@@ -16,7 +16,7 @@ use super::usage_error;
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Target")]
 pub struct TargetOptions {
-    /// Running processes, with their descendants and all that they start
+    /// Running processes, with their existing and future descendants
     #[arg(short, long, value_name = "PIDS", value_parser = quantity::ids, conflicts_with_all = ["tid", "all_cpus", "cgroup"])]
     pid: Vec<Ids>,
 
@@ -44,7 +44,8 @@ pub struct TargetOptions {
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
     pub duration: Option<Duration>,
 
-    /// The program to run. With another target it is only a timer: `-p 123 sleep 5` watches 123 for five seconds
+    /// The program to run. With -p, -t, -a, -C or -G, it only sets how long to measure: `-p 123 sleep 5` watches 123
+    /// for five seconds
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }

@@ -8,7 +8,7 @@ use precord_record::target::Target;
 use precord_record::{Child, Ended, Signal, Signals};
 
 /// After a stop signal, measuring goes on for this long, so that a command that got the same signal can exit first.
-const GRACE: Duration = Duration::from_millis(500);
+const GRACE_PERIOD: Duration = Duration::from_millis(500);
 
 /// A signal that asked us to stop.
 #[derive(Clone, Copy, Debug)]
@@ -19,10 +19,11 @@ pub struct Interruption {
 }
 
 impl Interruption {
-    /// Whether to stop waiting for the command. Ctrl-C never ends the wait: the command is still using the terminal, so
+    /// Whether the command has had enough time to exit since the signal, so that we stop waiting for it.
+    /// Ctrl-C never ends the wait: the command is still using the terminal, so
     /// the shell must not get it back yet.
     pub fn has_run_out(self) -> bool {
-        !self.from_terminal && self.time.elapsed() > 2 * GRACE
+        !self.from_terminal && self.time.elapsed() > 2 * GRACE_PERIOD
     }
 }
 
@@ -32,7 +33,7 @@ pub struct Watch<'a> {
     child: Option<Child>,
     pub deadline: Option<Instant>,
     pub interruption: Option<Interruption>,
-    /// The user has asked twice to stop, so we wait for nothing more.
+    /// The user has asked twice to stop, so we no longer wait for the command or for symbolizing.
     pub is_hurried: bool,
 }
 
@@ -71,18 +72,18 @@ impl<'a> Watch<'a> {
     pub fn note(&mut self, signal: Signal) {
         /// Stop signals this close together count as one request. The `timeout` program and a closing terminal each
         /// send two.
-        const SAME_REQUEST: Duration = Duration::from_millis(100);
+        const SAME_REQUEST_WINDOW: Duration = Duration::from_millis(100);
         const SIGHUP: u8 = 1;
         let Signal::Stop { number, from_terminal } = signal else { return };
         let now = Instant::now();
         let first = *self.interruption.get_or_insert(Interruption { number, from_terminal, time: now });
-        self.is_hurried |= now - first.time > SAME_REQUEST && number != SIGHUP;
-        let end = if self.child.is_some() { first.time + GRACE } else { first.time };
+        self.is_hurried |= now - first.time > SAME_REQUEST_WINDOW && number != SIGHUP;
+        let end = if self.child.is_some() { first.time + GRACE_PERIOD } else { first.time };
         self.deadline = Some(self.deadline.map_or(end, |deadline| deadline.min(end)));
     }
 
-    /// Returns a check for a request to stop that comes after this call. The request that ended the recording does not
-    /// also stop the work that follows it.
+    /// Returns a function that tells whether a new request to stop has come since this call. The request that ended the
+    /// recording does not also stop the work that follows it.
     pub fn asks_again_to_stop(&mut self) -> impl FnMut() -> bool {
         let was_interrupted = self.interruption.is_some();
         move || {
@@ -107,7 +108,7 @@ impl<'a> Watch<'a> {
                 tell(format!("the command (pid {pid}) runs on"));
                 return Ok(Exit::Signal(stop.number).status());
             }
-            match self.signals.wait(GRACE / 2)? {
+            match self.signals.wait(GRACE_PERIOD / 2)? {
                 Some(Signal::Suspend) => self.signals.suspend(),
                 Some(Signal::Stop { number, from_terminal: false }) => {
                     self.interruption =

@@ -1,6 +1,6 @@
 //! `precord`: samples a target into a file.
 //!
-//! While it runs it shows a status line, or `top`. It ends with a `summary`. `perf_habits` adds perf's words to the
+//! While it runs it shows a status line, or `top`. It ends with a `summary`. `perf_habits` adds perf's flags to the
 //! `options`, and `simulate` is `--simulate`.
 
 mod options;
@@ -120,7 +120,8 @@ fn prepare_output(options: &Options) -> Result<Output> {
     prepare().with_context(|| format!("cannot write {name:?}"))
 }
 
-/// If the recording takes standard output, the command's goes to standard error.
+/// Replacements for the command's stdin, stdout and stderr.
+/// If the recording is written to standard output, the command's output goes to standard error.
 fn command_streams(output: &Output) -> Result<[Option<OwnedFd>; 3]> {
     let replacement = if output.is_standard_output() {
         Some(std::io::stderr().as_fd().try_clone_to_owned()?)
@@ -130,7 +131,7 @@ fn command_streams(output: &Output) -> Result<[Option<OwnedFd>; 3]> {
     Ok([None, replacement, None])
 }
 
-/// Puts the new recording in the place of an earlier one. Returns the name that it ends up with.
+/// Renames the new recording to the output's name. Returns its final path, which is the temporary one if that fails.
 fn commit(options: &Options, output: &mut Output) -> PathBuf {
     let name = options.output_name();
     if let Err(error) = output.commit()
@@ -196,7 +197,8 @@ fn namer(bar: &NamingBar, is_called_repeatedly: bool) -> Namer {
     Box::new(move |requests| symbolizer.name(requests, &bar))
 }
 
-/// Shows progress and obeys signals until it is time to stop.
+/// Shows progress and handles signals until it is time to stop.
+/// `is_unwanted` returns true once the user has quit `--top`, or the output's reader has gone.
 fn supervise(
     options: &Options,
     session: &Session,

@@ -25,6 +25,7 @@ Examples:
   precord --off-cpu ./app             also record where it waits
   precord --top -p 1234               watch a process live";
 
+/// The options that conflict with `--simulate`.
 const ONLY_FOR_SAMPLING: [&str; 10] = [
     "frequency",
     "period",
@@ -46,15 +47,15 @@ pub struct Options {
     #[arg(short, long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
 
-    /// Samples a second, or `max` [default: 999]
+    /// Samples per second, or `max` [default: 999]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency, conflicts_with = "period")]
     frequency: Option<u64>,
 
-    /// Take a sample every PERIOD events instead (nanoseconds, for the clocks)
+    /// Take a sample every PERIOD events instead of at a frequency (nanoseconds for cpu-clock and task-clock)
     #[arg(short = 'c', long = "count", value_parser = quantity::count)]
     period: Option<u64>,
 
-    /// The file to write, or - for standard output. An earlier one is kept as FILE.old
+    /// The file to write, or - for standard output. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
@@ -62,7 +63,8 @@ pub struct Options {
     #[arg(short = 'g')]
     _stacks: bool,
 
-    /// How to get stacks: dwarf[,BYTES], fp or none
+    /// How to get stacks: dwarf[,BYTES] unwinds a copy of BYTES of the stack, fp follows frame pointers, none records
+    /// none
     #[arg(long, value_name = "HOW", default_value = "dwarf", value_parser = call_graph)]
     pub call_graph: (CallGraph, u32),
 
@@ -86,19 +88,20 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = kept_time)]
     pub keep_last: Option<Duration>,
 
-    /// The size of each CPU's ring, in pages or as in 8M [default: by rate, as far as ulimit -l allows]
+    /// The size of each CPU's ring buffer, in pages or with a unit, such as 8M [default: chosen from the sample rate,
+    /// within ulimit -l]
     #[arg(short = 'm', long = "mmap-pages", value_name = "SIZE", value_parser = ring_bytes)]
     ring_bytes: Option<usize>,
 
-    /// How many threads unwind [default: 1, or more on a machine with dozens of CPUs]
+    /// How many threads unwind stacks [default: 1, or more on a machine with dozens of CPUs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64), conflicts_with = "keep_last")]
     unwind_threads: Option<u32>,
 
-    /// Embed no names; preport then needs the binaries
+    /// Embed no function names in the recording; preport then needs the binaries
     #[arg(long)]
     pub no_symbols: bool,
 
-    /// In the summary, count libraries as the function of yours that called them
+    /// In the summary, attribute library code to the function of yours that called it
     #[arg(long)]
     pub my_code: bool,
 
@@ -120,7 +123,7 @@ pub struct Options {
     #[command(flatten)]
     pub simulation: SimulationOptions,
 
-    /// How many callers of each function to tell apart. More are slower [default: 16]
+    /// How many levels of callers to record for each function. More levels are slower [default: 16]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500), requires = "simulate", help_heading = "Simulation")]
     pub callers: Option<u32>,
 

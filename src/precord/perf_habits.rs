@@ -1,4 +1,4 @@
-//! What people type from habit with `perf record`. It is accepted where precord does the same anyway.
+//! Hidden options for compatibility with `perf record`. Each asks for something that precord always does.
 
 use std::ffi::OsString;
 

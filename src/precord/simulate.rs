@@ -16,16 +16,16 @@ use crate::cli::target::parse_events;
 use crate::cli::watch::Watch;
 
 pub fn record(options: &Options, signals: &Signals) -> Result<u8> {
-    let wanted = for_simulator(options)?;
+    let backend_options = for_simulator(options)?;
     let mut output = prepare_output(options)?;
-    let mut simulation = Simulation::prepare(wanted.clone())?;
+    let mut simulation = Simulation::prepare(backend_options.clone())?;
     let command = &options.target.command;
     let (target, child) = simulation::fork(&simulation, command, signals, &command_streams(&output)?)?;
 
     let bar = NamingBar::new();
     let writer = ChunkWriter::new(output.sink()?, (!options.no_symbols).then(|| namer(&bar, true)))?;
     let words: Vec<_> = command.iter().map(|word| word.as_bytes().to_vec()).collect();
-    let mut recording = SimulatedRecording::new(&wanted, &words, writer)?;
+    let mut recording = SimulatedRecording::new(&backend_options, &words, writer)?;
     let mut watch = Watch::new(signals, &target, Some(child.release()?), None);
     let doubts = simulation::supervise(
         &mut simulation,
@@ -62,10 +62,14 @@ fn for_simulator(options: &Options) -> Result<simulate::Options> {
     })
 }
 
-/// If an event was refused that could be simulated, the error gives the command line for that.
-pub fn offer_simulation(error: live::Error, options: &Options, wanted: &live::Options) -> anyhow::Error {
+/// If an event was refused that could be simulated, adds the `--simulate` command line to the error.
+pub fn offer_simulation(
+    error: live::Error,
+    options: &Options,
+    backend_options: &live::Options,
+) -> anyhow::Error {
     let live::Error::Refused(refusal) = &error else { return error.into() };
-    let events: Vec<_> = wanted.groups.iter().flat_map(|group| group.members.clone()).collect();
+    let events: Vec<_> = backend_options.groups.iter().flat_map(|group| group.members.clone()).collect();
     let output = options.output.as_ref().map(|path| path.to_string_lossy());
     let output = output.as_ref().map_or(Vec::new(), |path| vec!["-o", path]);
     match simulation::command_to_type("precord", &output, &events, &options.target.command) {

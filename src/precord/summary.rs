@@ -36,12 +36,12 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
         writeln!(out, "{}", style.paint(Ink::Bold, &line))?;
     }
     write_notes(&mut out, &answer.notes, style)?;
-    let longest_name = style.room().min(120).saturating_sub(9);
+    let max_name_width = style.room().min(120).saturating_sub(9);
     for (function, share) in &answer.view.functions {
-        writeln!(out, "{:>7}  {}", percent(*share), shorten(&cell(function), longest_name))?;
+        writeln!(out, "{:>7}  {}", percent(*share), shorten(&cell(function), max_name_width))?;
     }
     match &answer.view.blocked {
-        Some(blocked) => write_waits(&mut out, &profile.recordings[0], blocked, longest_name)?,
+        Some(blocked) => write_waits(&mut out, &profile.recordings[0], blocked, max_name_width)?,
         None => write_share_of_running(&mut out, &profile.recordings[0])?,
     }
     writeln!(out, "{}", next_steps(&answer.selection, &answer.view, &name))?;
@@ -75,9 +75,10 @@ fn time(nanoseconds: u64) -> String {
     amount(nanoseconds, Unit::Nanoseconds)
 }
 
-/// For a recording without blocked time. If the target hardly ran, the user is led to `--off-cpu`.
+/// Says how long the target was on a CPU, for a recording made without `--off-cpu`.
+/// If that is under half of the elapsed time, it suggests `--off-cpu`.
 fn write_share_of_running(out: &mut impl Write, recording: &Recording) -> io::Result<()> {
-    /// Starting and exiting take much of a shorter run.
+    /// Nothing is printed for a shorter run, because starting and exiting take much of its time.
     const SHORTEST_NS: u64 = 100_000_000;
     let (Some(elapsed @ SHORTEST_NS..), Some(running)) = (recording.duration(), recording.time_on_cpus())
     else {
@@ -103,7 +104,7 @@ fn write_waits(
     out: &mut impl Write,
     recording: &Recording,
     blocked: &BlockedTime,
-    longest_name: usize,
+    max_name_width: usize,
 ) -> io::Result<()> {
     let ran =
         recording.time_on_cpus().map(|running| format!("ran for {}, ", time(running))).unwrap_or_default();
@@ -118,10 +119,10 @@ fn write_waits(
         let [function, reason] = &wait.values[..] else { continue };
         let idle = if wait.idle > wait.own.period / 2 { ", idle" } else { "" };
         let reason = format!(" ({}{idle})", cell(reason));
-        let function = shorten(&cell(function), longest_name.saturating_sub(reason.len())).into_owned();
+        let function = shorten(&cell(function), max_name_width.saturating_sub(reason.len())).into_owned();
         writeln!(out, "{:>7}  {function}{reason}", time(wait.own.period))?;
     }
-    /// Less than this is lost to the machine's own housekeeping.
+    /// Background tasks can cause this much preemption even on an idle machine.
     const NOTABLE_PREEMPTION_NS: u64 = 10_000_000;
     let has_wakers = recording.events.iter().any(|(event, _)| event.has(Field::WakerStack));
     if !has_wakers

@@ -30,11 +30,11 @@ impl HeldOutput {
             bail!("--top needs a terminal; for plain text, type `precord -o - ... | preport --follow -`");
         }
         let held = tempfile::tempfile()?;
-        let instead = |is_terminal: bool, file: &File| {
+        let replace_if = |is_terminal: bool, file: &File| {
             is_terminal.then(|| file.as_fd().try_clone_to_owned()).transpose()
         };
-        let input = instead(io::stdin().is_terminal(), &File::open("/dev/null")?)?;
-        let streams = [input, instead(true, &held)?, instead(io::stderr().is_terminal(), &held)?];
+        let input = replace_if(io::stdin().is_terminal(), &File::open("/dev/null")?)?;
+        let streams = [input, replace_if(true, &held)?, replace_if(io::stderr().is_terminal(), &held)?];
         Ok((Self(held), streams))
     }
 

@@ -37,18 +37,18 @@ struct Files {
 }
 
 impl Files {
-    fn new(options: &Options, own: &DiffOptions) -> Result<Self> {
-        let named = input::named_files(options, &own.files);
-        if own.vs.is_empty() && (1..named.len()).contains(&options.input.input.len()) {
+    fn new(options: &Options, diff_options: &DiffOptions) -> Result<Self> {
+        let named = input::named_files(options, &diff_options.files);
+        if diff_options.vs.is_empty() && (1..named.len()).contains(&options.input.input.len()) {
             return Err(usage_error("which is the old recording? Name both with -i, or neither"));
         }
-        match (&named[..], &own.vs[..]) {
+        match (&named[..], &diff_options.vs[..]) {
             ([], []) => Ok(Self { old: vec!["precord.data.old".into()], new: vec!["precord.data".into()] }),
             ([_, _], []) => {
                 Ok(Self { old: split_paths_at_commas(&named[..1]), new: split_paths_at_commas(&named[1..]) })
             }
             ([_, ..], [_, ..]) => {
-                Ok(Self { old: split_paths_at_commas(&named), new: split_paths_at_commas(&own.vs) })
+                Ok(Self { old: split_paths_at_commas(&named), new: split_paths_at_commas(&diff_options.vs) })
             }
             _ => Err(usage_error(
                 "name two recordings, or several a side as in `preport diff old1 old2 --vs new1 new2`",
@@ -57,18 +57,18 @@ impl Files {
     }
 }
 
-pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
+pub fn run(options: &Options, diff_options: &DiffOptions) -> Result<u8> {
     if options.output.reverse || options.input.follow {
         return Err(usage_error("diff has no --reverse or --follow"));
     }
-    let files = Files::new(options, own)?;
+    let files = Files::new(options, diff_options)?;
     let profile = input::load(options, &[&files.old[..], &files.new].concat())?;
     let query = options.query_for(&profile)?;
-    if own.fail_above.is_some() && query.filter.events.len() > 1 {
+    if diff_options.fail_above.is_some() && query.filter.events.len() > 1 {
         return Err(usage_error("--fail-above judges one event; run it once for each"));
     }
-    let answer = query.diff(&profile, files.old.len(), own.normalize)?;
-    let verdict = own.fail_above.map(|limit| Verdict::new(&answer.view, limit));
+    let answer = query.diff(&profile, files.old.len(), diff_options.normalize)?;
+    let verdict = diff_options.fail_above.map(|limit| Verdict::new(&answer.view, limit));
 
     if let Some(path) = options.picture_path() {
         draw(options, &answer, path).or_else(ignore_closed_pipe)?;
@@ -79,10 +79,10 @@ pub fn run(options: &Options, own: &DiffOptions) -> Result<u8> {
         page::deliver(options, |out| write_diff(out, &page, line.as_deref())).or_else(ignore_closed_pipe)?;
     } else if options.wants_text() {
         /// The lines of the screen that are reserved for the rows within noise and for the section headings.
-        const UNSURE_LINES: usize = 12;
+        const RESERVED_LINES: usize = 12;
         let mut document = sheets::diff::document(&answer, verdict.as_ref());
         document.sheet =
-            sheets::diff::sheet(&answer, options.layout(options.lines_of(&document) + UNSURE_LINES));
+            sheets::diff::sheet(&answer, options.layout(options.lines_of(&document) + RESERVED_LINES));
         options.emit(&document).or_else(ignore_closed_pipe)?;
     }
     let Some(verdict) = verdict else { return Ok(0) };

@@ -24,13 +24,14 @@ impl Options {
         })
     }
 
-    /// Where a picture is to go, if one is wanted.
+    /// The path for the SVG picture, if the options ask for one.
     pub(super) fn picture_path(&self) -> Option<&Path> {
         let as_output = || self.output.output.as_deref().unwrap_or(Path::new("-"));
         self.output.flamegraph.as_deref().or((self.format() == Format::Svg).then(as_output))
     }
 
-    /// A picture replaces the table, unless another output is asked for too.
+    /// Whether to write an output other than the SVG picture.
+    /// The picture replaces the table, unless both are asked for.
     pub(super) fn wants_text(&self) -> bool {
         let is_asked_for = self.output.format.is_some() || self.output.output.is_some() || self.output.open;
         self.format() != Format::Svg && (is_asked_for || self.output.flamegraph.is_none())
@@ -56,10 +57,10 @@ impl Options {
         if self.is_to_stdout() { terminal::style(io::stdout()) } else { Style::default() }
     }
 
-    /// `used` is the number of lines that come before the rows.
-    pub(super) fn layout(&self, used: usize) -> Layout {
+    /// `lines_above` is the number of lines that come before the rows.
+    pub(super) fn layout(&self, lines_above: usize) -> Layout {
         /// Lines reserved for the column titles, the remark on omitted rows, and the shell prompts before and after.
-        const AROUND: usize = 5;
+        const RESERVED_LINES: usize = 5;
         const FEWEST_ROWS: usize = 10;
         let table = &self.table;
         let percent_limit =
@@ -71,7 +72,7 @@ impl Options {
             top: table.top.filter(|top| *top > 0),
             percent_limit: percent_limit.unwrap_or(0.0),
             is_limit_chosen: percent_limit.is_some() || table.top == Some(0),
-            room: screen.map(|(_, rows)| rows.saturating_sub(used + AROUND).max(FEWEST_ROWS)),
+            room: screen.map(|(_, rows)| rows.saturating_sub(lines_above + RESERVED_LINES).max(FEWEST_ROWS)),
             shows_samples: table.shows_samples,
             hides_totals: table.no_children,
             hides_callers: table.no_children || screen.is_some(),
@@ -83,7 +84,7 @@ impl Options {
         write_to(self.output.output.as_deref(), write)
     }
 
-    /// On standard error, for the formats that have no place for notes.
+    /// Prints the notes on standard error, for the formats that have no place for them.
     pub(super) fn print_notes(&self, notes: &[Note]) {
         if !self.output.quiet {
             let _ = write_notes(&mut io::stderr(), notes, terminal::style(io::stderr()));

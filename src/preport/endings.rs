@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use super::options::Format;
 use crate::cli::usage_error;
 
-/// Extensions other than the formats' own names, which are accepted too.
+/// A format's own name works as an extension. These are the other extensions that select a format.
 const OTHER_ENDINGS: [(&str, Format); 6] = [
     (".htm", Format::Html),
     (".pb.gz", Format::Pprof),

@@ -39,7 +39,7 @@ pub struct FilterOptions {
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = quantity::cpus, global = true)]
     cpu: Vec<Ids>,
 
-    /// Only this stretch, in seconds from the start: 1.5..2, 500ms.. or ..3
+    /// Only this time range, in seconds from the start: 1.5..2, 500ms.. or ..3
     #[arg(long, value_name = "START..END", value_parser = time_range, global = true)]
     time: Option<Range<u64>>,
 
@@ -47,15 +47,15 @@ pub struct FilterOptions {
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     focus: Vec<Regex>,
 
-    /// No stacks with a function that matches
+    /// Leave out stacks with a function that matches
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     ignore: Vec<Regex>,
 
-    /// Count the functions that match as their callers
+    /// Remove the functions that match from stacks; their cost goes to their callers
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     hide: Vec<Regex>,
 
-    /// Count the functions that do not match as their callers
+    /// Remove the functions that do not match from stacks; their cost goes to their callers
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     show: Vec<Regex>,
 
@@ -63,7 +63,7 @@ pub struct FilterOptions {
     #[arg(long, global = true)]
     no_idle: bool,
 
-    /// Count libraries and runtimes as the function of yours that called them
+    /// Attribute the cost of libraries and runtimes to the function of yours that called them
     #[arg(long, global = true)]
     my_code: bool,
 
@@ -75,7 +75,7 @@ pub struct FilterOptions {
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
     not_mine: Vec<Regex>,
 
-    /// Count inlined functions as the function that they are in
+    /// Attribute the cost of inlined functions to the function that they were inlined into
     #[arg(long, global = true)]
     no_inline: bool,
 
@@ -100,8 +100,8 @@ fn time_range(text: &str) -> Result<Range<u64>, String> {
         .split_once("..")
         .or_else(|| text.split_once('-'))
         .ok_or("it must be START..END, as in 1.5..2")?;
-    let bound = |text: &str, open| match text.trim() {
-        "" => Ok(open),
+    let bound = |text: &str, if_omitted| match text.trim() {
+        "" => Ok(if_omitted),
         text => quantity::time(text, Duration::from_secs(1)).map(|time| time.as_nanos() as u64),
     };
     // A bare start is in seconds. If the end has another unit, as in `100..200ms`, the start is ambiguous.

@@ -21,7 +21,7 @@ use crate::precord::DEFAULT_FILE;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// The files named anywhere on the command line.
+/// The files named anywhere on the command line. `after_view` are those that follow the subcommand.
 pub fn named_files(options: &Options, after_view: &[PathBuf]) -> Vec<PathBuf> {
     let after_g = options.table.call_graph.as_ref().map_or(&[][..], |tree| tree.file.as_slice());
     [after_g, &options.files.files, after_view, &options.input.input].concat()
@@ -41,6 +41,7 @@ pub fn paths(options: &Options, after_view: &[PathBuf]) -> Result<Vec<PathBuf>> 
     }
 }
 
+/// Where to look for binaries and debug files. It is created once, and shared by later calls.
 pub fn search(options: &Options) -> Result<Arc<Search>> {
     let input = &options.input;
     for path in input.debug_dir.iter().chain(&input.symfs).chain(&input.source_dir) {
@@ -80,8 +81,8 @@ pub fn open(options: &Options, path: &Path) -> Result<Input> {
 /// format.
 fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     let file = (path != Path::new("-")).then(|| File::open(path)).transpose()?;
-    let kind = file.as_ref().map(File::metadata).transpose()?;
-    if kind.as_ref().is_some_and(|kind| kind.is_dir()) {
+    let metadata = file.as_ref().map(File::metadata).transpose()?;
+    if metadata.as_ref().is_some_and(|metadata| metadata.is_dir()) {
         bail!("it is a directory");
     } else if file.is_none() && io::stdin().is_terminal() {
         bail!("standard input is a terminal; pipe a recording into it");
@@ -95,7 +96,7 @@ fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
         let (start, unpacked) = peek(Box::new(MultiGzDecoder::new(stream)))?;
         return Ok((start, Input::Stream(unpacked)));
     }
-    Ok(match file.filter(|_| kind.is_some_and(|kind| kind.is_file())) {
+    Ok(match file.filter(|_| metadata.is_some_and(|metadata| metadata.is_file())) {
         Some(file) => (start, Input::File(file)),
         None => (start, Input::Stream(stream)),
     })

@@ -49,7 +49,7 @@ pub fn tui(options: &Options, files: &[PathBuf]) -> Result<()> {
     }
     let paths = input::paths(options, files)?;
     let is_pipe = matches!(&paths[..], [path] if path.as_os_str() == "-" || path.metadata().is_ok_and(|kind| !kind.is_file()));
-    // Signals are taken over after loading, so that Ctrl-C can still end a slow load. That must happen before
+    // Signals are taken over after loading, so that Ctrl-C can still end a slow load. The takeover must come before
     // `Feed::open` starts its thread, which inherits the signal mask.
     let (signals, explorer) = if options.input.follow || is_pipe {
         let live = open(options, &paths)?;
@@ -103,8 +103,9 @@ pub fn follow(options: &Options) -> Result<()> {
         if let Err(error) =
             intervals.advance(&query, feed.profile(), closes_all, |answer| printer.print(answer))
         {
-            let may_yet_come = matches!(error.downcast_ref(), Some(Error::NotFound(_))) && !feed.has_ended();
-            if !may_yet_come {
+            let may_appear_later =
+                matches!(error.downcast_ref(), Some(Error::NotFound(_))) && !feed.has_ended();
+            if !may_appear_later {
                 return Err(error);
             }
         }
@@ -120,11 +121,11 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn print(&mut self, answer: &Answer<Interval>) -> Result<()> {
-        const USUAL_ROWS: usize = 10;
+        const DEFAULT_ROWS: usize = 10;
         let mut layout =
             Layout { room: None, is_relative: true, hides_callers: true, ..self.options.layout(0) };
         if self.options.table.top.is_none() {
-            layout.top = Some(USUAL_ROWS);
+            layout.top = Some(DEFAULT_ROWS);
         }
         let sheet = sheets::table::sheet(&answer.view.tables, &answer.tally, layout);
         // One write for each interval, so that a reader never sees half of one.

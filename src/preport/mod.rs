@@ -4,7 +4,7 @@
 //! subcommands, and has a function for each that asks the query and lays out its answer. `emit` writes that in the
 //! format that an option or `endings` chooses, and `page` writes the HTML page.
 //! `diff`, `pack` and `live` read their files in their own ways. `waiting` shows progress during downloads.
-//! `perf_habits` accepts what people type with perf.
+//! `perf_habits` accepts perf's subcommands and options.
 
 mod diff;
 mod emit;

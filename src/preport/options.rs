@@ -57,7 +57,7 @@ pub struct Options {
 
 #[derive(clap::Args, Debug)]
 pub struct FunctionOptions {
-    /// Its name. Scopes, template arguments and parameters may be left out
+    /// The function's name. Scopes, template arguments and parameters may be left out
     #[arg(value_name = "SYM")]
     pub name: String,
 
@@ -67,19 +67,20 @@ pub struct FunctionOptions {
 
 #[derive(clap::Args, Debug)]
 pub struct DiffOptions {
-    /// OLD NEW, or the old ones before --vs [default: precord.data.old precord.data]
+    /// The old and the new recording or, with --vs, all the old recordings [default: precord.data.old precord.data]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
-    /// The new recordings, when a side has several
+    /// The new recordings, when there are several old or several new ones
     #[arg(long, value_name = "NEW", num_args = 1..)]
     pub vs: Vec<PathBuf>,
 
-    /// Compare shares, and not absolute costs
+    /// Compare shares of each side's total instead of absolute costs
     #[arg(long)]
     pub normalize: bool,
 
-    /// Exit with 3 if the total, or a function that both sides have, surely grew by more than this share of the old total
+    /// Exit with 3 if the total, or a function that both sides have, grew by more than this share of the old total,
+    /// even allowing for noise
     #[arg(long, value_name = "PERCENT", value_parser = quantity::percentage)]
     pub fail_above: Option<f64>,
 }
@@ -96,7 +97,8 @@ pub struct PackOptions {
 
 #[derive(clap::Args, Debug, Default)]
 pub struct Files {
-    /// Recordings, precord's or perf's, or - for standard input. Several are merged [default: precord.data, or else perf.data]
+    /// Recordings, precord's or perf's, or - for standard input. Several are merged [default: precord.data, or else
+    /// perf.data]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 }
@@ -107,7 +109,7 @@ pub struct TableOptions {
     #[arg(short, long, value_name = "KEYS", value_parser = keys, help = help_for_sort(), global = true)]
     sort: Vec<Keys>,
 
-    /// Order by total, which counts all that a function called, and not by self
+    /// Sort by total cost, which includes everything that a function called, instead of by self cost
     #[arg(long, overrides_with = "no_children", global = true)]
     pub children: bool,
 
@@ -127,7 +129,7 @@ pub struct TableOptions {
     #[arg(long)]
     pub no_group: bool,
 
-    /// The step of timeline, --sort time and --follow
+    /// The length of each time step, for timeline, --sort time and --follow
     #[arg(long, value_name = "TIME", value_parser = quantity::duration, global = true)]
     pub interval: Option<Duration>,
 
@@ -147,7 +149,7 @@ pub struct TableOptions {
     #[arg(long, value_enum, default_value_t, ignore_case = true, global = true, value_name = "OF")]
     pub percentage: Percentage,
 
-    /// Open with the machine, the command and the events
+    /// Start the report with a description of the machine, the command and the events
     #[arg(long)]
     pub header: bool,
 }
@@ -170,7 +172,9 @@ fn keys(text: &str) -> anyhow::Result<Keys> {
 
 #[derive(Clone, Debug, Default)]
 pub struct CallTree {
+    /// `-g none`.
     pub is_off: bool,
+    /// `-g callee`.
     pub is_reversed: bool,
     pub percent_limit: Option<f64>,
     /// A recording that clap took for the value of `-g`, as in `preport -g app.data`.
@@ -253,7 +257,7 @@ pub enum Format {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputOptions {
-    /// [default: by the ending of -o, or else table]
+    /// The output format [default: from the file extension of -o, or else table]
     #[arg(long, value_enum, ignore_case = true, global = true)]
     pub format: Option<Format>,
 
@@ -273,11 +277,11 @@ pub struct OutputOptions {
     #[arg(long, value_name = "OUT.svg", global = true)]
     pub flamegraph: Option<PathBuf>,
 
-    /// What the flame graph's stacks stand on: their thread's name, each thread, or nothing
+    /// How to group the flame graph's stacks at its base: by thread name, by thread, or not at all
     #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "BY", global = true)]
     pub split: Split,
 
-    /// Turn the flame graph round: the innermost functions first, then their callers
+    /// Reverse the flame graph: the innermost functions first, then their callers
     #[arg(long, global = true)]
     pub reverse: bool,
 
@@ -285,7 +289,7 @@ pub struct OutputOptions {
     #[arg(long, global = true)]
     pub with_args: bool,
 
-    /// Keep notes and progress off standard error
+    /// Print no notes or progress on standard error
     #[arg(short, long, global = true)]
     pub quiet: bool,
 }
@@ -303,7 +307,7 @@ pub enum Split {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputOptions {
-    /// A recording, as FILE
+    /// A recording to read; the same as the FILE argument
     #[arg(short, long, value_name = "FILE", global = true)]
     pub input: Vec<PathBuf>,
 
@@ -323,7 +327,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "DIR", global = true)]
     pub source_dir: Vec<PathBuf>,
 
-    /// One for the whole run, so that a server that hangs is waited for only once.
+    /// Shared by the whole run, so that a debuginfod server that hangs is waited for only once.
     #[arg(skip)]
     pub search: OnceLock<Arc<Search>>,
 }

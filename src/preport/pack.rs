@@ -16,11 +16,11 @@ use crate::cli::links::refuse_foreign_links;
 use crate::cli::progress::NamingBar;
 use crate::cli::usage_error;
 
-pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
+pub fn run(options: &Options, pack_options: &PackOptions) -> Result<()> {
     let Some(target) = options.output.output.as_deref() else {
         return Err(usage_error("name the file to write with -o"));
     };
-    let [path] = &input::paths(options, &own.files.files)?[..] else {
+    let [path] = &input::paths(options, &pack_options.files.files)?[..] else {
         return Err(usage_error("pack takes one recording"));
     };
     if target == Path::new("-") && io::stdout().is_terminal() {
@@ -47,7 +47,7 @@ pub fn run(options: &Options, own: &PackOptions) -> Result<()> {
         let (segment, module) = profile[BinaryId(names.module.0)].home;
         additions.write(segment, &Chunk::Names(Names { module, ..names }))?;
     }
-    if own.with_code {
+    if pack_options.with_code {
         add_code(options, &profile, &mut additions)?;
     }
     additions.flush()?;

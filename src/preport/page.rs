@@ -24,7 +24,7 @@ use crate::cli::usage_error;
 /// Where `--open` writes the page if there is no `-o`. A browser in a sandbox could not read a temporary file.
 const DEFAULT_PAGE: &str = "preport.html";
 
-/// Refuses the page's options where no page is written.
+/// Refuses `--open` and `--with-code` unless an HTML page is written.
 pub fn check_options(options: &Options) -> Result<()> {
     let is_page = options.format() == Format::Html && !options.input.follow;
     if options.output.open && !(is_page && matches!(options.view, None | Some(View::Diff(_)))) {

@@ -1,4 +1,4 @@
-//! What people type from habit with `perf report` and `perf script`, turned into preport's own words.
+//! Compatibility with `perf report` and `perf script`: translates their subcommands and options into preport's.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -9,7 +9,7 @@ pub struct PerfOptions {
     #[arg(long = "stdio", hide = true, global = true)]
     _stdio: bool,
 
-    /// It is refused, with what to do instead
+    /// Always refused, with a message that says what to do instead
     #[arg(short = 'k', long = "vmlinux", hide = true, global = true, value_name = "FILE", value_parser = refuse_vmlinux)]
     _vmlinux: Option<()>,
 }
@@ -45,7 +45,8 @@ fn is_recording(path: &Path) -> bool {
     is_read && (start.starts_with(&precord_format::MAGIC) || precord_record::import::is_perf_data(&start))
 }
 
-/// Whether a word of `--sort` is one of perf's for a column of costs. Tables always have those, and are sorted by them.
+/// Whether a key of `--sort` is perf's name for a column of costs.
+/// Such keys are ignored, because tables always show costs and are sorted by them.
 pub fn is_cost_column(key: &str) -> bool {
     ["overhead", "period", "sample"].iter().any(|column| key.eq_ignore_ascii_case(column))
 }

@@ -21,7 +21,7 @@ use crate::cli::progress::NamingBar;
 
 #[derive(clap::Subcommand, Debug)]
 pub enum View {
-    /// What a recording holds, and for each binary where its names came from
+    /// What a recording holds, and for each binary where its function names came from
     Info(Files),
     /// Threads side by side: lifetime, shares, blocked time and top functions
     Threads {
@@ -31,9 +31,10 @@ pub enum View {
         #[arg(long, alias = "by-name")]
         merge: bool,
     },
-    /// The tree of processes: their commands, times and exit statuses, and the chain that decided when the whole ended
+    /// The tree of processes: their commands, times and exit statuses, and the chain of processes that set the total
+    /// time
     Processes(Files),
-    /// Each thread's activity over time, to find a stretch for --time
+    /// Each thread's activity over time, to find a range for --time
     Timeline {
         #[command(flatten)]
         files: Files,
@@ -53,9 +54,9 @@ pub enum View {
     },
     /// What changed between recordings, and whether it is more than noise
     Diff(DiffOptions),
-    /// Copy a recording to -o, with all the names that this machine can add
+    /// Copy a recording to -o, adding the function names found in this machine's binaries
     Pack(PackOptions),
-    /// Explore all of these in the terminal
+    /// Explore a recording interactively in the terminal
     Tui(Files),
 }
 
@@ -216,24 +217,24 @@ impl Request<'_> {
 
     fn timeline(&self) -> Result<()> {
         /// The number of time steps where there is no terminal width to fit: in a pipe, in CSV and in JSON.
-        const USUAL_STEPS: usize = 100;
+        const DEFAULT_STEPS: usize = 100;
         const FEWEST_STEPS: usize = 10;
         if self.options.format() != Format::Table {
             return self
-                .emit(&self.query.timeline(self.profile, USUAL_STEPS)?, sheets::timeline::for_programs);
+                .emit(&self.query.timeline(self.profile, DEFAULT_STEPS)?, sheets::timeline::for_programs);
         }
         let steps = match self.options.style().columns {
             Some(columns) => columns.saturating_sub(sheets::timeline::LABEL_WIDTH).max(FEWEST_STEPS),
-            None => USUAL_STEPS,
+            None => DEFAULT_STEPS,
         };
         self.emit(&self.query.timeline(self.profile, steps)?, sheets::timeline::for_people)
     }
 
     fn timeline_picture(&self, path: &Path) -> Result<()> {
-        const USUAL_THREADS: usize = 100;
+        const DEFAULT_MAX_THREADS: usize = 100;
         let answer = self.query.timeline_picture(self.profile, timeline_svg::STEPS)?;
         let most_threads = match self.options.table.top {
-            None => USUAL_THREADS,
+            None => DEFAULT_MAX_THREADS,
             Some(0) => usize::MAX,
             Some(top) => top,
         };

@@ -34,7 +34,7 @@ pub fn time_of(measurement: &Measurement) -> Option<String> {
     measurement.time.map(|time| format!("{}.{:09}", time.as_secs(), time.subsec_nanos()))
 }
 
-/// What the formats with one line a count need to know, beside the counts.
+/// Writes the *long* formats, which have one line for each count. `Wide` has one column for each count instead.
 pub struct LongFormat<'a> {
     pub schema: &'a Schema,
     pub cgroup: Option<&'a str>,

@@ -15,7 +15,7 @@ pub struct Figure {
     pub count: Count,
     /// In the event's unit. `None` if it was not counted.
     pub value: Option<f64>,
-    /// The standard error of the mean of several runs, in percent of it.
+    /// The standard error of the mean of several runs, as a percentage of the mean.
     pub spread: Option<f64>,
     /// Its share of the event's sum over all lines, in percent.
     pub share: Option<f64>,
@@ -56,7 +56,7 @@ pub struct Run {
 
 /// The counts of one line, in each of the runs.
 struct Series<'a> {
-    /// The latest row, which has the latest name.
+    /// The line's row in the last run that had one. It supplies the name and the key.
     row: &'a Row,
     /// By run, then by event.
     counts: Vec<Vec<Option<RawCount>>>,
@@ -129,8 +129,8 @@ impl Schema {
         }
         let count = if matches!(self.events[event].method, Method::Unsupported(_)) {
             Count::Unsupported
-        } else if let Some(least) = by_run.and_then(mean_lower_bound) {
-            Count::AtLeast(least * self.unit(event).0)
+        } else if let Some(minimum) = by_run.and_then(mean_lower_bound) {
+            Count::AtLeast(minimum * self.unit(event).0)
         } else {
             Count::NotCounted
         };
@@ -244,9 +244,9 @@ impl Measurement {
     pub fn label_width(&self) -> usize {
         /// The least width for a thread's name and tid, so that intervals with different threads line up.
         const TASK_LABEL_WIDTH: usize = 23;
-        let least =
+        let minimum =
             if self.time.is_some() && self.lines.iter().any(Line::is_of_task) { TASK_LABEL_WIDTH } else { 0 };
-        self.lines.iter().map(|line| width(&escape_for_terminal(&line.label))).fold(least, usize::max)
+        self.lines.iter().map(|line| width(&escape_for_terminal(&line.label))).fold(minimum, usize::max)
     }
 
     /// In perf's order: by event, except that a core or socket keeps its events together.

@@ -3,7 +3,7 @@
 //! - The `options` name the events, and `schema` says which metrics those allow. `topdown` adds some of both.
 //! - Each `run` of the command gives rows of counts, which `measurement` turns into figures and metrics.
 //!   With `--simulate`, the rows come from `simulate`.
-//! - `printer` writes them as a `table`, as `csv_json`, or `wide`, with the `notes` that bear on trusting them.
+//! - `printer` writes them as a `table`, as `csv_json`, or `wide`, with `notes` on their accuracy.
 
 mod csv_json;
 mod measurement;

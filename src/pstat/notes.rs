@@ -54,7 +54,7 @@ pub fn notes(schema: &Schema, measurement: &Measurement, remarks: &[String]) -> 
 /// A line on each top-down category that has a value, the largest first.
 fn topdown_advice(schema: &Schema, measurement: &Measurement) -> Vec<Note> {
     let mut shares = Vec::new();
-    // The first line that has values decides the order. With threads, it is that of the busiest.
+    // The first line that has values decides the order. With lines by thread, that is the busiest thread's line.
     for line in &measurement.lines {
         for (column, value) in schema.metrics.iter().zip(&line.metrics) {
             if let (Derivation::Topdown(share, _), Some(value)) = (&column.derivation, value) {

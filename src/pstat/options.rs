@@ -34,7 +34,7 @@ const SIMULATED_DETAILS: [&str; 2] = [
     "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
     "L1-icache-loads,L1-icache-load-misses",
 ];
-/// The options that a simulation cannot serve.
+/// The options that conflict with `--simulate`.
 const NOT_SIMULATED: [&str; 7] =
     ["interval", "transaction", "topdown", "usage", "per_cpu", "per_core", "per_socket"];
 /// What each further `-d` adds.
@@ -52,11 +52,11 @@ pub struct Options {
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
 
-    /// Add the cache events; twice or three times for more
+    /// Add cache events; -dd and -ddd add more
     #[arg(short, long, action = clap::ArgAction::Count)]
     detailed: u8,
 
-    /// Count hardware transactions
+    /// Count hardware memory transactions (Intel TSX)
     #[arg(short = 'T', long)]
     transaction: bool,
 
@@ -110,7 +110,7 @@ pub struct Options {
 #[group(multiple = false)]
 #[command(next_help_heading = "Breakdown")]
 struct BreakdownOptions {
-    /// By thread, busiest first, however short its life
+    /// By thread, busiest first, including short-lived threads
     #[arg(long)]
     per_thread: bool,
 
@@ -151,7 +151,7 @@ pub struct OutputOptions {
     #[arg(short, long = "json-output", alias = "json", conflicts_with = "format")]
     pub json: bool,
 
-    /// [default: table]
+    /// The output format [default: table]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<Format>,
 
@@ -167,7 +167,7 @@ pub struct OutputOptions {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
-    /// Add to the file
+    /// Append to the file of -o instead of overwriting it
     #[arg(long, requires = "output")]
     pub append: bool,
 }

@@ -31,8 +31,8 @@ pub struct Printer<'a> {
     stream: Stream,
     has_written: bool,
     rows_since_heading: usize,
-    /// The notes that have been printed.
-    told: Vec<String>,
+    /// The text of each note that has been printed.
+    printed_notes: Vec<String>,
 }
 
 impl<'a> Printer<'a> {
@@ -43,7 +43,7 @@ impl<'a> Printer<'a> {
             Some(path) if path == Path::new("-") => Stream::Output,
             Some(path) => Stream::File(destination::open(path, true)?),
         };
-        Ok(Self { options, stream, has_written: false, rows_since_heading: 0, told: Vec::new() })
+        Ok(Self { options, stream, has_written: false, rows_since_heading: 0, printed_notes: Vec::new() })
     }
 
     pub fn print(
@@ -56,9 +56,9 @@ impl<'a> Printer<'a> {
         let is_first = self.begin_writing()?;
         let mut notes = notes(schema, measurement, remarks);
         notes.retain(|note| {
-            let is_new = !self.told.contains(&note.text);
+            let is_new = !self.printed_notes.contains(&note.text);
             if is_new {
-                self.told.push(note.text.clone());
+                self.printed_notes.push(note.text.clone());
             }
             is_new
         });
@@ -73,8 +73,8 @@ impl<'a> Printer<'a> {
         write_notes(&mut notes_text, &notes, style)?;
         self.format(&mut text, schema, measurement, target, is_first)?;
         if !self.options.is_for_people() {
-            // The notes go to standard error. They are dropped if the counts are redirected from there too, because
-            // they would break a parser.
+            // The notes go to standard error. If the counts go there too and it is not a terminal, the notes
+            // are dropped, because they would break a parser.
             if !matches!(self.stream, Stream::Error) || io::stderr().is_terminal() {
                 let _ = io::stderr().write_all(&notes_text);
             }

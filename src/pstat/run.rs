@@ -1,4 +1,4 @@
-//! One run of the command, or one stretch of watching a target.
+//! One run of the command, or one period of watching a target.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
@@ -78,16 +78,17 @@ impl<'a> Runner<'a> {
         let (target, child) = self.options.target.prepare(self.signals, &Default::default())?;
         let mut run = self.start(&target, child)?;
         // A failure to print is kept for later, because the command must still be waited for.
-        let mut printed = Ok(());
+        let mut print_result = Ok(());
         for number in 1.. {
             let due = self.options.interval.map(|interval| run.time + next_multiple(run.elapsed, interval));
             let is_over = run.wait(due)? || self.options.interval_count == Some(number);
             let interval = self.read_interval(&mut run, is_over)?;
             if self.options.interval.is_some() {
                 let measurement = run.schema.measure(&[interval], Some(run.elapsed));
-                printed = self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
+                print_result =
+                    self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
             }
-            if is_over || printed.is_err() {
+            if is_over || print_result.is_err() {
                 break;
             }
         }
@@ -110,16 +111,16 @@ impl<'a> Runner<'a> {
             self.runs.push(Run { rows: run.totals.into_values().collect(), elapsed: run.elapsed, cpu_time });
         }
         let was_last = is_last || is_interrupted;
-        if was_last && self.options.has_totals() && printed.is_ok() {
+        if was_last && self.options.has_totals() && print_result.is_ok() {
             let measurement = run.schema.measure(&self.runs, None);
-            printed = self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
+            print_result = self.printer.print(&run.schema, &measurement, &run.title, &run.counting.remarks);
         }
         let status = run.watch.finish(|text| {
             if io::stderr().is_terminal() {
                 say!("pstat: {text}")
             }
         })?;
-        match printed {
+        match print_result {
             Ok(()) => Ok(Outcome { status, was_last }),
             Err(error) if cli::is_closed_pipe(&error) => Ok(Outcome { status, was_last: true }),
             Err(error) => Err(error),

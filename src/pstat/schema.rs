@@ -15,7 +15,7 @@ pub enum Derivation {
     PerSecond,
     /// A formula of the user's, with the index of the event that each of its names stands for.
     Custom(Formula, Vec<(String, usize)>),
-    /// A share from `--topdown`, with the same.
+    /// A share from `--topdown`, with the index of the event that each name in its formula stands for.
     Topdown(Share, Vec<(String, usize)>),
 }
 

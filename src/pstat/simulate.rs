@@ -32,13 +32,13 @@ pub fn offer_simulation(options: &Options, counting: &Counting) -> Option<String
 /// Returns the exit status of the first run that failed, or 0.
 pub fn count(options: &Options, catalog: &Catalog, signals: &Signals) -> Result<u8> {
     let specs: Vec<_> = options.groups(catalog)?.into_iter().flat_map(|group| group.members).collect();
-    let wanted = options.simulation.for_events(specs.iter())?;
+    let simulation_options = options.simulation.for_events(specs.iter())?;
     let mut printer = Printer::new(options)?;
     let mut runs = Vec::new();
-    let mut remarks = vec![format!("{ON_SIMULATION}. The caches are {}", wanted.caches)];
+    let mut remarks = vec![format!("{ON_SIMULATION}. The caches are {}", simulation_options.caches)];
     let mut status = 0;
     for _ in 0..options.repeat.unwrap_or(1) {
-        let mut simulation = Simulation::prepare(wanted.clone())?;
+        let mut simulation = Simulation::prepare(simulation_options.clone())?;
         let (target, child) =
             simulation::fork(&simulation, &options.target.command, signals, &Default::default())?;
         let mut watch = Watch::new(signals, &target, Some(child.release()?), None);
@@ -46,9 +46,9 @@ pub fn count(options: &Options, catalog: &Catalog, signals: &Signals) -> Result<
         let doubts = simulation::supervise(&mut simulation, &mut counts, &mut watch, Some("pstat"))
             .and_then(|()| Ok(simulation.finish(&mut counts)?));
         let is_interrupted = watch.interruption.is_some();
-        let own_status = watch.finish(|text| say!("pstat: {text}"))?;
+        let run_status = watch.finish(|text| say!("pstat: {text}"))?;
         if status == 0 {
-            status = own_status;
+            status = run_status;
         }
         // A run that was cut short would spoil the mean of whole ones.
         if !is_interrupted || runs.is_empty() {

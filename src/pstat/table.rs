@@ -1,4 +1,4 @@
-//! The table for people: one line a count, laid out as perf stat's.
+//! The table for people: one line for each count, laid out as perf stat's.
 
 use std::io::{self, Write};
 
@@ -139,7 +139,7 @@ impl Table<'_> {
 }
 
 pub fn write_times(out: &mut dyn Write, measurement: &Measurement) -> io::Result<()> {
-    // A simulation has no time.
+    // A simulation measures no elapsed time.
     if measurement.elapsed == 0.0 {
         return writeln!(out);
     }

@@ -21,7 +21,7 @@ enum Column {
     Metric(usize),
 }
 
-/// With its unit, and short enough for all of `--usage` to fit a terminal.
+/// A column's title with its unit, short enough for all of `--usage` to fit a terminal.
 fn short_title(usage: Usage) -> &'static str {
     match usage {
         Usage::Elapsed => "wall-ms",

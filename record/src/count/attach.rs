@@ -1,4 +1,6 @@
 //! Opens the counters on a target's CPUs or threads.
+//!
+//! A *root* is a thread that exists when counting begins. The threads that it starts later inherit its counters.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,22 +18,22 @@ use crate::kernel::Thread;
 use crate::sys::event_fd::Scope;
 use crate::target::{Target, Who, online_cpus, procfs};
 
-/// Task records take a descriptor for each thread and CPU. If their only use is to notice setuid programs, whose
-/// counters the kernel detaches, they are not requested when they would take more than this many descriptors.
+/// The kernel detaches the counters of a setuid program, and task records reveal that. Requesting those records takes
+/// a descriptor for each thread and CPU. Above this many descriptors, they are requested only if needed for counting.
 const MOST_DESCRIPTORS_TO_DETECT_SETUID: usize = 4096;
 
 /// Counters whose values are added to one row of pstat's output, with no split by thread.
 pub struct RowCounters {
     pub key: RowKey,
     pub counters: CounterSet,
-    /// By event, the last reading.
+    /// The last reading, indexed by event.
     pub last: Vec<Option<RawCount>>,
 }
 
 /// What `Attacher::attach` has opened.
 #[derive(Default)]
 pub struct Attached {
-    /// Empty if the rows are threads or processes, which `side_band` counts.
+    /// Empty if the rows are threads or processes. `side_band` then holds the counters.
     pub row_counters: Vec<RowCounters>,
     pub side_band: Option<SideBandReader>,
     /// The threads that the counters were opened on.
@@ -63,7 +65,7 @@ struct OpenedRoot {
 impl Attacher<'_> {
     /// Opens the counters, and starts again if a new thread appears meanwhile and does not exit at once.
     ///
-    /// Such a thread may or may not have inherited the counters, so opening more on it might count it twice.
+    /// Such a thread may or may not have inherited the counters, so opening counters on it might count it twice.
     pub fn attach(&self) -> Result<Attached, Error> {
         const MAX_ATTEMPTS: usize = 5;
         if let Some(scope) = self.target.cpu_scope() {
@@ -73,7 +75,7 @@ impl Attacher<'_> {
         let mut attempts = 0;
         loop {
             let mut roots = self.target.threads();
-            // Main threads first: they start most of the others, and get the largest rings.
+            // Main threads first: they start most other threads, and the first roots get the largest exit-report rings.
             roots.sort_by_key(|thread| (!thread.is_main(), thread.tid));
             roots.dedup();
             let mut attached = if self.breakdown.is_by_task() {
@@ -82,14 +84,14 @@ impl Attacher<'_> {
                 self.attach_for_totals(roots)?
             };
             attempts += 1;
-            let newborn = self.count_surviving_new_threads(&attached.roots);
-            if newborn == 0 {
+            let new_threads = self.count_surviving_new_threads(&attached.roots);
+            if new_threads == 0 {
                 return Ok(attached);
             }
             if attempts == MAX_ATTEMPTS {
-                attached
-                    .remarks
-                    .push(format!("{newborn} threads started while pstat attached, and may not be counted"));
+                attached.remarks.push(format!(
+                    "{new_threads} threads started while pstat attached, and may not be counted"
+                ));
                 return Ok(attached);
             }
         }
@@ -165,17 +167,17 @@ impl Attacher<'_> {
         roots: &[Thread],
         mut attach: impl FnMut(Thread) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut has_any = false;
+        let mut has_attached_any = false;
         for &thread in roots {
             match attach(thread) {
-                Ok(()) => has_any = true,
+                Ok(()) => has_attached_any = true,
                 Err(Error::Refused(Refusal { cause: Cause::TargetGone, .. })) => {}
                 Err(Error::Refused(Refusal { cause: Cause::NotOurs(_) | Cause::SecurityPolicy, .. }))
                     if self.skips_forbidden_threads => {}
                 Err(error) => return Err(error),
             }
         }
-        if has_any { Ok(()) } else { Err(Error::TargetGone) }
+        if has_attached_any { Ok(()) } else { Err(Error::TargetGone) }
     }
 
     /// For rows that add up all threads: one for the whole target, or one for each CPU, core or socket.

@@ -12,7 +12,7 @@ use crate::kernel::read_event;
 use crate::rings::ask_for_thread_cpu_and_time;
 use crate::sys::event_fd::{EventFd, Scope};
 
-/// A quarter of the smallest ring.
+/// A ring of exit reports wakes its reader after this many bytes, which is a quarter of the smallest ring.
 const EXIT_REPORT_WAKEUP_BYTES: u32 = 1024;
 
 /// When an event begins to count.
@@ -20,6 +20,7 @@ const EXIT_REPORT_WAKEUP_BYTES: u32 = 1024;
 pub enum Start {
     Now,
     AtExec,
+    /// At a later call of `set_enabled`.
     WhenEnabled,
 }
 
@@ -88,12 +89,12 @@ impl CounterOptions<'_> {
         }
     }
 
-    /// A dummy event never waits for a counter, so its running time is how long its tasks ran.
+    /// Opens a *timer*: a dummy event. It needs no hardware counter, so its running time is how long its tasks ran.
     fn open_timer(&self, cpu: Option<u32>) -> Result<Arc<EventFd>, Refusal> {
         self.open("a helper event", dummy_attr(), cpu, None)
     }
 
-    /// The CPUs to open a variant on.
+    /// The CPUs to open a variant on. A `None` among them is one counter that follows the task to every CPU.
     fn cpus_for(&self, variant: &Variant) -> Vec<Option<u32>> {
         match self.cpu {
             Some(cpu) if !variant.works_on(cpu) => Vec::new(),
@@ -131,7 +132,7 @@ pub struct CounterSet {
     /// counters' own enabled time covers all CPUs, which would make them look multiplexed.
     cpu_timers: Vec<(u32, Arc<EventFd>)>,
     /// For inherited hardware events that are not bound to a CPU: an event that measures how long their tasks ran.
-    /// Linux 7.3 can leave some of the wait for a counter out of an inherited event's enabled time.
+    /// On Linux 7.3, an inherited event's enabled time can lack some of the time that it waited for a counter.
     run_timer: Option<Arc<EventFd>>,
 }
 
@@ -189,12 +190,12 @@ impl CounterSet {
         }
     }
 
-    /// By event. `None` for one that has no counter here.
+    /// The counts, indexed by event. `None` for an event that has no counter in this set.
     pub fn read(&self, events: &[CountedEvent]) -> Vec<Option<RawCount>> {
         // The timers are read first, so that they cover no more time than the counters.
         let time_by_cpu: Vec<_> =
             self.cpu_timers.iter().filter_map(|(cpu, fd)| Some((*cpu, read_count(fd)?.running))).collect();
-        let run_time = self.run_timer.as_deref().and_then(read_count).map_or(0, |timer| timer.running);
+        let run_time_ns = self.run_timer.as_deref().and_then(read_count).map_or(0, |timer| timer.running);
         let mut counts = vec![None::<RawCount>; events.len()];
         for counter in &self.counters {
             let count = read_count(&counter.fd).unwrap_or(RawCount::UNREADABLE);
@@ -204,18 +205,18 @@ impl CounterSet {
                 Some(other) => other.merge_with_other_cpus(count),
             });
         }
-        self.correct_enabled_times(&mut counts, events, &time_by_cpu, run_time);
+        self.correct_enabled_times(&mut counts, events, &time_by_cpu, run_time_ns);
         counts
     }
 
     /// Corrects the enabled times by the timers. `time_by_cpu` has (CPU, nanoseconds that the task ran there).
-    /// `run_time` is the nanoseconds that it ran anywhere.
+    /// `run_time_ns` is the nanoseconds that it ran anywhere.
     fn correct_enabled_times(
         &self,
         counts: &mut [Option<RawCount>],
         events: &[CountedEvent],
         time_by_cpu: &[(u32, u64)],
-        run_time: u64,
+        run_time_ns: u64,
     ) {
         let is_multiplexed = counts.iter().zip(events).any(|(count, event)| {
             event.limited_to_core_types().is_none() && count.is_some_and(|count| !count.is_exact())
@@ -228,12 +229,13 @@ impl CounterSet {
                 let on_its_cpus = time_by_cpu.iter().filter(|(cpu, _)| event.probed.on(*cpu).is_some());
                 count.enabled = on_its_cpus.map(|(_, time)| time).sum::<u64>().max(count.running);
             } else if event.spec.is_hardware() {
-                // Joining two types of core can hide that one of them waited for a counter. The 2% is for kernels
-                // before 6.2, which time hardware and software events by clocks that differ a little.
+                // The merged count of two types of core can look exact although one type was multiplexed. Its running
+                // time is then below the timer's. A gap of 2% is tolerated, because kernels before 6.2 time hardware
+                // and software events by slightly different clocks.
                 let hides_a_wait =
-                    event.probed.variants.len() > 1 && count.running < run_time - run_time / 50;
+                    event.probed.variants.len() > 1 && count.running < run_time_ns - run_time_ns / 50;
                 if is_multiplexed || hides_a_wait {
-                    count.enabled = count.enabled.max(run_time);
+                    count.enabled = count.enabled.max(run_time_ns);
                 }
             }
         }

@@ -18,7 +18,8 @@ pub fn are_sent_by_kernel(cpu: u32) -> bool {
 
 fn probe(cpu: u32) -> io::Result<bool> {
     const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
-    // Without a context-swap guard, the thread could exit with our event instead of its own copy, and send no report.
+    // This event is a guard (see `event::swap_guard`).
+    // Without it, the thread could exit with our event instead of its own copy, and send no report.
     let _guard = EventFd::open(&dummy_attr(), Scope::ThisThread, None, None)?;
     let mut attr = dummy_attr();
     attr.set_inherit(1);

@@ -6,9 +6,9 @@
 //!   a counter for them.
 //! - To count by thread, it hands its records to `per_thread`, which reads the `thread_counters`. `exit_reports` finds
 //!   out which of `per_thread`'s two strategies this kernel needs.
-//! - `accounts` has the CPU times, memory and I/O that no counter gives.
+//! - `accounts` reads CPU times, memory and I/O from /proc, because they have no perf counter.
 //! - A `session` reads all of this as one `row` for each thread, CPU or other part, or fails with an `error`.
-//! - `value` scales a count.
+//! - `value` scales the count of a multiplexed counter up to the whole time.
 
 #[cfg(target_os = "linux")]
 mod accounts;

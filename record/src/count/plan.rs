@@ -9,10 +9,12 @@ use crate::target::{Target, online_cpus, procfs};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Method {
+    /// A perf event counts it.
     Counter,
-    /// The kernel denies ordinary users the counters of switches and migrations, and yet sends them a record of
-    /// every switch. So these two are counted from those records.
+    /// Context switches, counted from the kernel's record of each switch. Ordinary users get those records, although
+    /// they may not open the counters of switches and migrations.
     SwitchRecords,
+    /// CPU migrations, counted from the same records.
     MigrationRecords,
     /// From the clock, or from the kernel's accounts of CPU time, memory and I/O.
     Accounts,
@@ -29,7 +31,7 @@ pub struct CountedEvent {
     pub method: Method,
     /// The event was to count in the kernel too, but this user may not measure the kernel.
     pub kernel_refused: bool,
-    /// It has no variants unless the method is a counter.
+    /// The attrs to open. There are none unless the method is `Counter`.
     pub(super) probed: Probed,
     /// The index of its group.
     pub(super) group: usize,
@@ -78,7 +80,7 @@ fn without_counter(spec: &EventSpec, refusal: Refusal, scope: Scope) -> Result<M
     }
 }
 
-/// The members that have no counter leave the group, and the others stay together.
+/// Chooses each member's method. Members that get no counter leave the perf group, and the others stay in it.
 fn plan_group(
     specs: &[EventSpec],
     group: usize,
@@ -130,10 +132,11 @@ pub fn try_counting(spec: &EventSpec) -> Result<CountedEvent, Refusal> {
     Ok(plan_group(std::slice::from_ref(spec), 0, scope, &cpus)?.remove(0))
 }
 
-/// Whether a group of hardware events would still get its turns on the counters with one more member.
+/// Whether a group of hardware events could still be scheduled on the counters with one more member.
 pub fn fit_together(members: &[EventSpec], another: &EventSpec) -> bool {
     let mut group = [members, std::slice::from_ref(another)].concat();
-    // When the kernel checks a group, it ignores the counter that the NMI watchdog holds. So we add its event.
+    // When the kernel checks a group, it ignores the counter that the NMI watchdog holds. So the trial group gets a
+    // `cycles` event to stand for the watchdog's.
     if procfs::kernel_setting::<u32>("nmi_watchdog").is_some_and(|setting| setting > 0) {
         group.push(EventSpec {
             encodings: another.encodings.iter().map(cycles_on_same_pmu).collect(),

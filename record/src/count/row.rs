@@ -21,6 +21,7 @@ impl Breakdown {
         matches!(self, Self::Thread | Self::Process)
     }
 
+    /// Whether each row is a CPU, a core or a socket.
     pub fn is_cpus_or_cgroup(self) -> bool {
         matches!(self, Self::Cpu | Self::Core | Self::Socket)
     }
@@ -40,11 +41,11 @@ impl Breakdown {
     }
 }
 
-/// The part of the target that a row is of.
+/// The part of the target that a row covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RowKey {
     Whole,
-    /// Ids are reused, so `serial` is what distinguishes two threads with the same tid.
+    /// The kernel reuses tids, so `serial` is what distinguishes two threads with the same tid.
     Thread {
         serial: Serial,
         tid: Tid,

@@ -28,7 +28,7 @@ pub struct Counting {
     is_launched: bool,
     accounts: Option<Accounts>,
     /// When `refresh` last read the counters.
-    refreshed: Instant,
+    last_refresh: Instant,
 }
 
 impl Counting {
@@ -69,7 +69,7 @@ impl Counting {
         remarks.append(&mut attached.remarks);
         Ok(Self {
             accounts: Accounts::open(&events, target, &row_of_cpu),
-            refreshed: Instant::now(),
+            last_refresh: Instant::now(),
             events,
             remarks,
             breakdown,
@@ -108,18 +108,19 @@ impl Counting {
 
     /// Call this several times a second between readings.
     pub fn refresh(&mut self) {
-        /// Intel keeps each top-down category as an 8-bit fraction of the slots since the last reading. The rounding
-        /// errors grow with those slots, and the driver adds them up at every context switch.
+        /// Intel keeps each top-down category as an 8-bit fraction of the slots since the last read of the counter.
+        /// The rounding error grows with the number of slots, and the driver accumulates it at every context switch.
+        /// A read resets the slots, so those counters are read at least this often.
         const LONGEST_UNREAD: Duration = Duration::from_secs(1);
         if let Some(accounts) = &mut self.accounts {
             accounts.refresh();
         }
-        if self.refreshed.elapsed() < LONGEST_UNREAD
+        if self.last_refresh.elapsed() < LONGEST_UNREAD
             || !self.events.iter().any(|event| event.spec.needs_slots_leader())
         {
             return;
         }
-        self.refreshed = Instant::now();
+        self.last_refresh = Instant::now();
         for row in &self.attached.row_counters {
             row.counters.read(&self.events);
         }
@@ -135,8 +136,8 @@ impl Counting {
         self.accounts.as_ref()?.peak_resident_bytes
     }
 
-    /// What has been counted since the reading before. The last reading stops the counters first. `ended` is how the
-    /// launched command ended, once it has.
+    /// What has been counted since the previous call. With `is_last`, the counters are stopped first. `ended` is how
+    /// the launched command ended, once it has.
     pub fn read(&mut self, is_last: bool, ended: Option<Ended>) -> io::Result<Vec<Row>> {
         if is_last {
             self.set_enabled(false)?;

@@ -17,9 +17,9 @@ use crate::rings::{DrainThread, EventRing, RingKind};
 use crate::sys::system;
 
 /// The size in bytes that we allow for a mapping record with a long path.
-const LARGEST_TASK_RECORD: usize = 1024;
+const LARGEST_TASK_RECORD_BYTES: usize = 1024;
 /// The size in bytes that we allow for a switch record or an exit report.
-const LARGEST_OTHER_RECORD: usize = 64;
+const LARGEST_OTHER_RECORD_BYTES: usize = 64;
 
 /// A program whose counters the kernel has detached.
 pub struct DetachedProgram {
@@ -31,7 +31,7 @@ pub struct SideBand {
     rings: SideBandRings,
     parser: Parser,
     sorter: Sorter,
-    /// `None` once records may have been lost, since a missing mapping would look like a detach.
+    /// `None` once records may have been lost, since an exec whose mapping records were lost would look like a detach.
     detach_watch: Option<DetachWatch>,
     pub detached: Vec<DetachedProgram>,
     pub switches: SwitchCounter,
@@ -58,7 +58,8 @@ impl SideBand {
         }
     }
 
-    /// Handles every record up to this moment. That takes two rounds, because the sorter holds records back for one.
+    /// Handles every record up to this moment. The sorter releases a record only one round after it was pushed, so this
+    /// takes two rounds.
     pub fn catch_up(&mut self) {
         for _ in 0..2 {
             self.drain_rings();
@@ -73,24 +74,25 @@ impl SideBand {
     fn drain_rings(&mut self) {
         let now = system::now();
         self.sorter.push(Record::synthetic(now, Thread::default(), Body::Tick));
-        let mut has_lost_threads = false;
+        let mut has_lost_thread_records = false;
         for cpu in &mut self.rings.by_cpu {
             let drained = drain(&mut cpu.ring, SourceId(0), &self.parser, now, &mut self.sorter);
             if cpu.kind == RingKind::Switches {
-                self.has_lost_switches |= drained.has_lost;
+                self.has_lost_switches |= drained.has_lost_records;
                 continue;
             }
-            has_lost_threads |= drained.has_lost;
-            if drained.free_bytes < LARGEST_TASK_RECORD {
+            has_lost_thread_records |= drained.has_lost_records;
+            if drained.free_bytes < LARGEST_TASK_RECORD_BYTES {
                 self.detach_watch = None;
             }
         }
         // An exit report does not name its counter. So the index of its ring is passed as its `SourceId`.
         for (index, reports) in self.rings.reports.iter_mut().enumerate() {
-            has_lost_threads |=
-                drain(&mut reports.ring, SourceId(index), &self.parser, now, &mut self.sorter).has_lost;
+            has_lost_thread_records |=
+                drain(&mut reports.ring, SourceId(index), &self.parser, now, &mut self.sorter)
+                    .has_lost_records;
         }
-        if has_lost_threads && let Some(per_thread) = &mut self.per_thread {
+        if has_lost_thread_records && let Some(per_thread) = &mut self.per_thread {
             per_thread.note_lost_records();
         }
     }
@@ -129,8 +131,9 @@ impl SideBand {
     }
 }
 
+/// What `drain` found out about a ring.
 struct RingState {
-    has_lost: bool,
+    has_lost_records: bool,
     free_bytes: usize,
 }
 
@@ -141,14 +144,14 @@ fn drain(
     now: Timestamp,
     sorter: &mut Sorter,
 ) -> RingState {
-    let mut has_lost = false;
+    let mut has_lost_records = false;
     let drained = ring.drain(parser, now, |record| {
-        has_lost |= matches!(record.body, Body::Lost { .. });
+        has_lost_records |= matches!(record.body, Body::Lost { .. });
         sorter.push(Record { source, ..record });
     });
-    // The kernel reports a loss only with the next record, so one at the very end would go unnoticed.
-    has_lost |= drained.free_bytes < LARGEST_OTHER_RECORD;
-    RingState { has_lost, free_bytes: drained.free_bytes }
+    // The kernel reports a loss only with the next record, which may never come. So a full ring counts as a loss.
+    has_lost_records |= drained.free_bytes < LARGEST_OTHER_RECORD_BYTES;
+    RingState { has_lost_records, free_bytes: drained.free_bytes }
 }
 
 /// A thread that keeps a `SideBand` up to date, until this is dropped.

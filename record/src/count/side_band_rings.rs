@@ -1,4 +1,4 @@
-//! The rings for records about the counted threads: their births and exits, their switches, and their last counts.
+//! The rings for records about the counted threads: their births and exits, their switches, and their exit reports.
 
 use std::io;
 use std::sync::Arc;
@@ -17,10 +17,11 @@ const SWITCH_RING_BYTES: usize = 256 << 10;
 
 /// What the rings are needed for.
 pub struct RingNeeds {
+    /// Whether records of context switches are needed.
     pub switches: bool,
     /// Whether a birth must wake the reader at once, so that the new thread gets counters of its own in time.
     pub wakes_on_new_thread: bool,
-    /// How many counters may each want a ring for their exit reports.
+    /// How many counters may each need a ring for their exit reports.
     pub counters: usize,
 }
 
@@ -31,7 +32,7 @@ pub struct ReportRing {
     pub ring: EventRing,
 }
 
-/// The rings are sized to fit in the 512 KiB a CPU that any user may lock, plus a part of `ulimit -l`.
+/// The rings are sized to fit in the 512 KiB per CPU that any user may lock, plus a part of `ulimit -l`.
 pub struct SideBandRings {
     pub by_cpu: Vec<CpuRing>,
     pub reports: Vec<ReportRing>,
@@ -102,15 +103,15 @@ impl SideBandRings {
 
     /// Gives each of a root's counters a ring for its exit reports. Returns false if locked memory has run out.
     ///
-    /// They cannot share one. Exiting threads write from any CPU, under a lock that covers only the one counter, and a
-    /// ring that two threads write to at once stalls without reporting a loss.
+    /// The counters cannot share a ring. Exiting threads write from any CPU, under a lock that covers only the one
+    /// counter, and a ring that two threads write to at once stalls without reporting a loss.
     pub fn collect_exit_reports(&mut self, root: RootId, by_cpu: &[CounterSet]) -> Result<bool, Error> {
         /// The first roots are main threads, which start most of the others. The rest get the smallest rings.
         const ROOTS_WITH_LARGE_RINGS: usize = 2;
         let descriptors: Vec<_> = by_cpu.iter().flat_map(CounterSet::descriptors).collect();
         let mut bytes = page_size();
         if root.0 < ROOTS_WITH_LARGE_RINGS {
-            // These roots share half of the spare memory, and each adds 128 KiB of every CPU's allowance.
+            // These roots share half of the spare memory, and each also gets 128 of the 512 KiB allowed per CPU.
             let budget = self.spare_bytes / (2 * ROOTS_WITH_LARGE_RINGS) + by_cpu.len() * (128 << 10);
             bytes = previous_power_of_two((budget / descriptors.len().max(1)).min(512 << 10));
         }
@@ -124,6 +125,7 @@ impl SideBandRings {
         Ok(true)
     }
 
+    /// The event that each ring is mapped from, for polling.
     pub fn owners(&self) -> Vec<Arc<EventFd>> {
         let rings =
             self.by_cpu.iter().map(|cpu| &cpu.ring).chain(self.reports.iter().map(|reports| &reports.ring));

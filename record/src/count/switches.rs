@@ -1,4 +1,4 @@
-//! Context switches and migrations, where they are counted from the kernel's records.
+//! Context switches and migrations, counted from the kernel's switch records.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;

@@ -20,7 +20,7 @@ pub struct InheritedCounters {
     /// With exit reports there is one set for each CPU, because the kernel gives an inherited counter a ring only if it
     /// is bound to a CPU.
     pub sets: Vec<CounterSet>,
-    /// Without it, the kernel would swap threads' counters, and the exit reports would be of the wrong threads.
+    /// Without this guard, the kernel would swap threads' counters, and exit reports would name the wrong threads.
     pub _swap_guard: Option<SwapGuard>,
 }
 
@@ -54,7 +54,7 @@ impl ThreadCounters {
         }
     }
 
-    /// Reads every counter, for the sake of what reading does to it.
+    /// Reads every counter, and discards the values. `Counting::refresh` explains why top-down counters need this.
     pub fn read_all(&self) {
         for set in self.inherited.iter().flat_map(|counters| &counters.sets).chain(self.own.values()) {
             set.read(&self.events);

@@ -63,8 +63,8 @@ impl RawCount {
         Self { coverage: self.coverage.max(Coverage::Partial), ..self }
     }
 
-    /// Whether it was on a counter all the time. The kernel updates the two times a moment apart,
-    /// which is not multiplexing.
+    /// Whether the event was on a counter all the time. A tiny gap between `enabled` and `running` is tolerated,
+    /// because the kernel updates them a moment apart.
     pub fn is_exact(self) -> bool {
         self.enabled.saturating_sub(self.running) <= self.enabled / 100_000
     }
@@ -78,17 +78,11 @@ impl RawCount {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Count {
-    Exact {
-        value: u64,
-        running: u64,
-    },
+    /// The event was on a counter all the time. `running` is in nanoseconds, here and in `Scaled`.
+    Exact { value: u64, running: u64 },
     /// The event was on a counter for only `share` (0 to 1) of the time, and `estimate` is scaled up to the whole time.
-    Scaled {
-        estimate: f64,
-        running: u64,
-        share: f64,
-    },
-    /// A part of the target was not counted.
+    Scaled { estimate: f64, running: u64, share: f64 },
+    /// A lower bound, because a part of the target was not counted.
     AtLeast(f64),
     /// It never got a counter, or its records were lost.
     NotCounted,

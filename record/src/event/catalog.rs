@@ -16,14 +16,14 @@ pub struct Catalog {
     vendor_events: OnceCell<Result<VendorEvents, NoVendorNames>>,
 }
 
-/// The counters of one type of core.
+/// The PMU of one type of core.
 pub struct CorePmu {
     pub name: String,
     /// The name that Intel's driver has for the processor's design, such as `skylake`. Empty for other makers.
     pub design: String,
     /// The core's MIDR register, which has its maker, part number and revision.
     pub arm_identity: Option<u64>,
-    /// How many operations the core can start in a cycle. Only Arm's driver tells.
+    /// How many operations the core can start in a cycle. Only Arm's driver reports it.
     pub slots_per_cycle: Option<u32>,
     event_names: Vec<String>,
 }
@@ -44,7 +44,8 @@ impl Catalog {
         Self { vendor_events: OnceCell::new(), ..Self::under(Path::new("/sys")) }
     }
 
-    /// For a made-up machine. It has no vendor names, because libpfm4 would describe the real one.
+    /// Reads another directory in place of /sys, as tests do.
+    /// Such a catalog has no vendor event names, because libpfm4 would describe the real machine.
     pub fn under(sysfs: &Path) -> Self {
         Self {
             sysfs: sysfs.into(),
@@ -68,21 +69,21 @@ impl Catalog {
         Processor::under(&self.sysfs)
     }
 
-    fn read_about_cpus(&self, file: &str) -> Option<String> {
+    fn read_cpu_sysfs_file(&self, file: &str) -> Option<String> {
         Some(fs::read_to_string(self.sysfs.join("devices/system/cpu").join(file)).ok()?.trim().into())
     }
 
-    /// The numbers of an x86 processor.
+    /// The CPUID family and model. `None` unless the processor is x86.
     pub fn family_and_model(&self) -> Option<(u64, u64)> {
         // For example: cpu:type:x86,ven0002fam0019mod0011:feature:...
-        let identity = self.read_about_cpus("modalias")?;
+        let identity = self.read_cpu_sysfs_file("modalias")?;
         let number = |key| hexadecimal(identity.split_once(key)?.1.get(..4)?);
         Some((number("fam")?, number("mod")?))
     }
 
     /// Whether cores run more than one hardware thread.
     pub fn is_smt_active(&self) -> bool {
-        self.read_about_cpus("smt/active").is_some_and(|active| active == "1")
+        self.read_cpu_sysfs_file("smt/active").is_some_and(|active| active == "1")
     }
 
     pub fn has_hardware_counters(&self) -> bool {
@@ -92,7 +93,7 @@ impl Catalog {
     pub fn core_pmus(&self) -> Vec<CorePmu> {
         let describe = |pmu: &Pmu| {
             let cpu = pmu.encoding().cpus.and_then(|cpus| cpus.first().copied()).unwrap_or(0);
-            let identity = self.read_about_cpus(&format!("cpu{cpu}/regs/identification/midr_el1"));
+            let identity = self.read_cpu_sysfs_file(&format!("cpu{cpu}/regs/identification/midr_el1"));
             let slots = pmu.read("caps/slots").as_deref().and_then(hexadecimal);
             CorePmu {
                 name: pmu.name.clone(),
@@ -107,10 +108,10 @@ impl Catalog {
 
     /// The events that sysfs names, as (`pmu/name/`, its terms).
     pub fn named_events(&self) -> Vec<(String, String)> {
-        let of = |pmu: &Pmu| {
+        let events_of = |pmu: &Pmu| {
             let event = |name: String| Some((format!("{}/{name}/", pmu.name), pmu.event(&name)?.0));
             pmu.event_names().into_iter().filter_map(event).collect::<Vec<_>>()
         };
-        self.pmus().iter().flat_map(of).collect()
+        self.pmus().iter().flat_map(events_of).collect()
     }
 }

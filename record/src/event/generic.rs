@@ -12,7 +12,7 @@ pub struct GenericEvent {
     pub meaning: String,
 }
 
-/// (name, aliases, meaning), in the order of the kernel's numbers.
+/// (name, aliases, meaning), for one event. A row's index in its table is the event's `config` number.
 type Row = (&'static str, &'static [&'static str], &'static str);
 
 const HARDWARE: [Row; 10] = [
@@ -63,7 +63,7 @@ const LOAD: usize = 0;
 const STORE: usize = 1;
 const PREFETCH: usize = 2;
 
-/// In the order of the kernel's numbers, as are the operations and results.
+/// An index into this table is the kernel's number for the cache. The same holds for `OPERATIONS` and `RESULTS`.
 const CACHES: [Cache; 7] = [
     Cache {
         spellings: &["L1-dcache", "l1-d", "l1d", "L1-data"],
@@ -143,7 +143,7 @@ pub fn generic_events() -> Vec<GenericEvent> {
 
 /// The usual name of a generic event.
 pub fn name_of(kind: u32, config: u64) -> Option<String> {
-    // A hybrid machine puts the PMU's type in the upper half.
+    // On a hybrid machine, the upper 32 bits of `config` hold the PMU's type.
     let wanted = Encoding::new(kind, config & u64::from(u32::MAX));
     generic_events().into_iter().find(|event| event.encoding == wanted).map(|event| event.name)
 }
@@ -151,10 +151,10 @@ pub fn name_of(kind: u32, config: u64) -> Option<String> {
 pub(super) fn look_up(name: &str) -> Option<Encoding> {
     let name = name.replace('_', "-");
     let find = |kind, rows: &[Row]| {
-        let is_it = |(main, aliases, _): &Row| {
+        let has_name = |(main, aliases, _): &Row| {
             aliases.iter().chain([main]).any(|one| one.eq_ignore_ascii_case(&name))
         };
-        rows.iter().position(is_it).map(|config| Encoding::new(kind, config as u64))
+        rows.iter().position(has_name).map(|config| Encoding::new(kind, config as u64))
     };
     find(PERF_TYPE_HARDWARE, &HARDWARE)
         .or_else(|| find(PERF_TYPE_SOFTWARE, &SOFTWARE))

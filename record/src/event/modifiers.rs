@@ -22,6 +22,7 @@ pub struct Modifiers {
     pub host: bool,
     pub not_idle: bool,
     pub precision: Option<Precision>,
+    /// From `:S`: each sample of the leader also reads the counts of its group.
     pub read_in_samples: bool,
     pub pinned: bool,
     pub exclusive: bool,

@@ -70,10 +70,11 @@ impl Catalog {
                 None if rest.chars().all(|letter| LETTERS.contains(letter)) || name.contains('.') => {
                     return self
                         .by_vendor_name(text)
-                        .unwrap_or_else(|| Err(self.unknown(name)))
+                        .unwrap_or_else(|| Err(self.unknown_event_message(name)))
                         .map(|spec| vec![spec]);
                 }
-                // libpfm4's `EVENT:MASK` looks like a tracepoint. Tracepoints come first, so that they do not load it.
+                // libpfm4's `EVENT:MASK` looks like a tracepoint. Tracepoints are tried first, so that naming one does
+                // not load libpfm4.
                 None => match self.tracepoints(name, rest) {
                     Ok(found) => found,
                     Err(problem) => {
@@ -118,10 +119,13 @@ impl Catalog {
     fn vendor_hint(&self, text: &str) -> String {
         let event = text.split(['.', ':']).next().unwrap_or_default().to_lowercase();
         let names = self.vendor_names();
-        let is_complete =
+        let names_known_variant =
             names.iter().any(|name| text.to_lowercase().replace(':', ".").starts_with(&format!("{name}.")));
-        let hint =
-            if is_complete || event.len() == text.len() { String::new() } else { suggestion(text, names) };
+        let hint = if names_known_variant || event.len() == text.len() {
+            String::new()
+        } else {
+            suggestion(text, names)
+        };
         if hint.is_empty() { format!("; --list {event} shows its variants") } else { hint }
     }
 
@@ -132,8 +136,8 @@ impl Catalog {
 
     fn by_name(&self, name: &str) -> Option<Result<EventSpec, String>> {
         if let Some(usage) = Usage::named(name) {
-            let nothing = Encoding::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
-            return Some(Ok(EventSpec { usage: Some(usage), ..spec_of(vec![nothing]) }));
+            let dummy = Encoding::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+            return Some(Ok(EventSpec { usage: Some(usage), ..spec_of(vec![dummy]) }));
         }
         if let Some(encoding) = generic::look_up(name).or_else(|| raw(name)) {
             let cores: Vec<_> = match encoding.kind {
@@ -173,7 +177,8 @@ impl Catalog {
         Ok(spec)
     }
 
-    fn unknown(&self, name: &str) -> String {
+    /// The error message for a name that is no event.
+    fn unknown_event_message(&self, name: &str) -> String {
         let generic = generic_events().into_iter().map(|event| event.name);
         let usages = Usage::ALL.map(|usage| usage.name().into());
         let listed = self.pmus().iter().flat_map(Pmu::event_names);
@@ -195,7 +200,7 @@ fn spec_of(encodings: Vec<Encoding>) -> EventSpec {
     EventSpec { encodings, ..EventSpec::default() }
 }
 
-/// "; did you mean ...?" for the nearest candidate, if one is near.
+/// "; did you mean ...?" with the most similar candidate. Empty if none is similar enough.
 pub(super) fn suggestion(wrong: &str, candidates: impl IntoIterator<Item = String>) -> String {
     let wrong: String = wrong.to_lowercase().chars().take(100).collect();
     let scored = candidates
@@ -249,6 +254,7 @@ pub(super) fn number(text: &str) -> Result<u64, String> {
     parsed.map_err(|_| format!("{text:?} is not a number; hexadecimal needs 0x in front"))
 }
 
+/// Parses a raw event code, such as `r01c4`.
 pub(super) fn raw(name: &str) -> Option<Encoding> {
     let hex = name.strip_prefix('r')?;
     Some(Encoding::new(
@@ -257,7 +263,7 @@ pub(super) fn raw(name: &str) -> Option<Encoding> {
     ))
 }
 
-/// A generic or raw event for one of several types of core.
+/// Binds a generic or raw event to `pmu`, which is the PMU of one of several types of core.
 pub(super) fn on_core_type(pmu: &Pmu, event: &Encoding) -> Encoding {
     let own = pmu.encoding();
     match event.kind {

@@ -46,6 +46,7 @@ impl Pmu {
         self.read("cpumask").is_some()
     }
 
+    /// An encoding with this PMU's type and CPUs, and no event selected yet.
     pub fn encoding(&self) -> Encoding {
         let cores = self.read("cpus");
         let core_type = cores.is_some().then(|| self.name.clone());
@@ -58,7 +59,7 @@ impl Pmu {
         names_in(&self.directory.join("events")).into_iter().filter(|name| !name.contains('.')).collect()
     }
 
-    /// The terms that a named event stands for, and its scale.
+    /// The terms that a named event stands for, and its (scale factor, unit) if sysfs gives one.
     pub fn event(&self, name: &str) -> Option<(String, Option<(f64, String)>)> {
         let name = self.event_names().into_iter().find(|one| one.eq_ignore_ascii_case(name))?;
         let about = |suffix| self.read(&format!("events/{name}{suffix}"));

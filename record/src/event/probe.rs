@@ -15,7 +15,7 @@ pub struct Request<'a> {
     pub attr: perf_event_attr,
 }
 
-/// An attr that opens on one type of core, or on all.
+/// An attr that the kernel accepts for one type of core, or for all CPUs.
 #[derive(Clone, Debug)]
 pub struct Variant {
     pub attr: perf_event_attr,
@@ -31,13 +31,14 @@ impl Variant {
     }
 }
 
+/// The result of probing one event.
 #[derive(Clone, Debug, Default)]
 pub struct Probed {
-    /// One variant for each type of core. All members of a group have theirs in the same order, for the same CPUs.
+    /// One variant for each type of core. In a group, every member's variants are in the same order, for the same CPUs.
     pub variants: Vec<Variant>,
     /// The event was to count in the kernel too, but this user may not measure the kernel.
     pub kernel_refused: bool,
-    /// The types of core that it counts on, if some of the target's CPUs are of another.
+    /// The types of core that it counts on, if some of the target's CPUs are of another type.
     pub limited_to_core_types: Option<String>,
 }
 
@@ -119,15 +120,15 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
         return Err(refuse(member, Cause::OnlyCounted));
     }
     // The member with the most types of core decides which are tried.
-    let widest = group
+    let with_most_core_types = group
         .iter()
         .map(|request| request.spec)
         .max_by_key(|spec| (spec.encodings.len(), spec.encoding().cpus.is_some()));
-    let Some(widest) = widest else { return Ok(Vec::new()) };
+    let Some(with_most_core_types) = with_most_core_types else { return Ok(Vec::new()) };
 
     let mut probed = vec![Probed::default(); group.len()];
-    let (mut core_types, mut lacks) = (Vec::new(), Vec::new());
-    for (index, pmu) in widest.encodings.iter().enumerate() {
+    let (mut core_types, mut missing_members) = (Vec::new(), Vec::new());
+    for (index, pmu) in with_most_core_types.encodings.iter().enumerate() {
         let Some(&cpu) = cpus.iter().find(|cpu| pmu.works_on(**cpu)) else { continue };
         let encodings: Vec<_> = group.iter().map(|request| encoding_for(request.spec, index, cpu)).collect();
         match open_as_precisely_as_fits(group, &encodings, Trial { scope, cpu })? {
@@ -141,7 +142,7 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
                     core_types.push(core_type.as_str());
                 }
             }
-            Outcome::Lacks(members) => lacks.push(members),
+            Outcome::Lacks(members) => missing_members.push(members),
             Outcome::DoesNotFit(member) => {
                 let is_precise = group.iter().any(|request| is_precision_fixed(request.spec));
                 return Err(refuse(
@@ -154,10 +155,10 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
 
     if probed[0].variants.is_empty() {
         // Blame a member that every type of core lacks. If there is none, it is the combination that fails.
-        let Some(last) = lacks.pop() else { return Err(refuse(0, Cause::NotOnThisCpu)) };
-        let lacks_it = |others: &[MemberRefusal], member| others.iter().any(|other| other.member == member);
+        let Some(last) = missing_members.pop() else { return Err(refuse(0, Cause::NotOnThisCpu)) };
+        let has_member = |others: &[MemberRefusal], member| others.iter().any(|other| other.member == member);
         let lacking_everywhere =
-            last.into_iter().find(|one| lacks.iter().all(|others| lacks_it(others, one.member)));
+            last.into_iter().find(|one| missing_members.iter().all(|others| has_member(others, one.member)));
         return Err(lacking_everywhere.unwrap_or_else(|| refuse(group.len() - 1, Cause::GroupTooLarge)));
     }
     if !core_types.is_empty() && cpus.iter().any(|&cpu| probed[0].on(cpu).is_none()) {
@@ -178,7 +179,7 @@ fn is_precision_fixed(spec: &EventSpec) -> bool {
 }
 
 /// Opens the group, and lowers its precision until it fits. A precise leader can take the one counter that a member
-/// needs, or move to a PMU that has no other events.
+/// needs, or be handled by a PMU that has no other events, such as AMD's IBS.
 fn open_as_precisely_as_fits(
     group: &[Request],
     encodings: &[Option<&Encoding>],
@@ -205,7 +206,7 @@ fn open_together(
     encodings: &[Option<&Encoding>],
     trial: Trial,
 ) -> Result<Outcome, MemberRefusal> {
-    let (mut opened, mut lacks) = (Vec::<Opened>::new(), Vec::new());
+    let (mut opened, mut missing_members) = (Vec::<Opened>::new(), Vec::new());
     for (member, (request, encoding)) in group.iter().zip(encodings).enumerate() {
         let open = |leader| match encoding {
             Some(encoding) => open_on_core_type(*request, encoding, trial, leader),
@@ -226,9 +227,9 @@ fn open_together(
         if !refusal.cause.is_lack_of_hardware() {
             return Err(MemberRefusal { member, refusal });
         }
-        lacks.push(MemberRefusal { member, refusal });
+        missing_members.push(MemberRefusal { member, refusal });
     }
-    Ok(if lacks.is_empty() { Outcome::Opened(opened) } else { Outcome::Lacks(lacks) })
+    Ok(if missing_members.is_empty() { Outcome::Opened(opened) } else { Outcome::Lacks(missing_members) })
 }
 
 fn open_on_core_type(
@@ -238,14 +239,14 @@ fn open_on_core_type(
     leader: Option<&EventFd>,
 ) -> Result<Opened, Refusal> {
     encoding.apply_to(&mut request.attr);
-    let result = open_nearest(request, trial, leader);
+    let result = open_with_fallbacks(request, trial, leader);
     let is_generic = [abi::PERF_TYPE_HARDWARE, abi::PERF_TYPE_HW_CACHE].contains(&encoding.kind);
     let names_its_pmu = is_generic && request.attr.config >> abi::PERF_PMU_TYPE_SHIFT != 0;
     match result {
         // In Linux 6.1, Arm's driver refuses a generic event that names a PMU.
         Err(refusal) if names_its_pmu && refusal.cause == Cause::NotOnThisCpu => {
             request.attr.config &= u64::from(u32::MAX);
-            Ok(Opened { needs_cpu: true, ..open_nearest(request, trial, leader)? })
+            Ok(Opened { needs_cpu: true, ..open_with_fallbacks(request, trial, leader)? })
         }
         result => result,
     }
@@ -253,12 +254,13 @@ fn open_on_core_type(
 
 /// Opens the event. After a refusal it retries with the kernel excluded, with lower precision or with guests excluded,
 /// but never overrides the user's modifiers.
-fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Result<Opened, Refusal> {
+fn open_with_fallbacks(request: Request, trial: Trial, leader: Option<&EventFd>) -> Result<Opened, Refusal> {
     let Request { spec, mut attr } = request;
     let mut denial = None;
     loop {
         if attr.exclude_kernel() != 0 {
-            // The kernel checks this flag separately from `exclude_kernel`, and refuses ordinary users without it.
+            // The kernel checks this flag separately from `exclude_kernel`, and refuses an ordinary user's event unless
+            // it is set.
             attr.set_exclude_callchain_kernel(1);
         }
         let error = match try_open(attr, trial, leader) {
@@ -286,7 +288,7 @@ fn open_nearest(request: Request, trial: Trial, leader: Option<&EventFd>) -> Res
         } else if is_unsupported && spec.needs_slots_leader() {
             return Err(Refusal::new(&spec.name, Cause::NeedsSlotsLeader));
         } else {
-            // Some PMUs cannot leave the kernel out. Then the denial is the real cause.
+            // Some PMUs reject `exclude_kernel`. The real cause is then the earlier denial of permission.
             let cannot_exclude = is_unsupported && attr.type_ >= abi::PERF_TYPE_MAX && !spec.is_hardware();
             let (error, attr) = denial.filter(|_| cannot_exclude).unwrap_or((error, attr));
             return Err(Refusal::of(&spec.name, &attr, trial.scope, &error));

@@ -20,7 +20,7 @@ pub enum Processor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreciseSampling {
     Works,
-    /// The samples come, and are no more precise than others.
+    /// Samples arrive, but are no more precise than without the request.
     Ignored,
     /// The event opens, and then gives almost no samples.
     Starves,
@@ -41,7 +41,7 @@ const OLDER_INTEL: [&str; 9] = [
 
 /// On Intel, the generic events that count retired loads or stores. Only those have a data address.
 const MEMORY_ACCESSES: [&str; 4] = ["L1-dcache-loads", "L1-dcache-stores", "dTLB-loads", "dTLB-stores"];
-/// The other generic events that count retired instructions, and so can be precise on older Intel.
+/// The other generic events that are counted when an instruction retires, and so can be precise on older Intel.
 const RETIREMENTS: [&str; 6] =
     ["cycles", "instructions", "branches", "branch-misses", "branch-loads", "branch-load-misses"];
 

@@ -35,6 +35,7 @@ pub enum Cause {
     Paranoid {
         level: i64,
         needs: i64,
+        /// What the current level forbids, as words for the message.
         forbids: &'static str,
     },
     ExcludedByModifier,
@@ -175,7 +176,7 @@ impl fmt::Display for Cause {
     }
 }
 
-/// (cause, remedy) for a hardware event that was open, and yet was not on a counter.
+/// (cause, remedy) for a hardware event that opened, but was never scheduled on a counter.
 pub fn why_no_counter() -> (&'static str, &'static str) {
     match procfs::kernel_setting::<u32>("nmi_watchdog") {
         Some(1..) => (
@@ -194,8 +195,8 @@ struct Machine {
     /// Has CAP_SYS_ADMIN. CAP_PERFMON does not lift Debian's level 3.
     is_admin: bool,
     has_perfmon: bool,
-    /// Has a seccomp filter.
-    is_filtered: bool,
+    /// Whether this process runs under a seccomp filter.
+    has_seccomp: bool,
 }
 
 impl Machine {
@@ -215,7 +216,7 @@ impl Machine {
             has_pmu: Catalog::of_this_machine().has_hardware_counters(),
             is_admin: capabilities & 1 << CAP_SYS_ADMIN != 0,
             has_perfmon: capabilities & 1 << CAP_PERFMON != 0,
-            is_filtered: status("Seccomp") == "2",
+            has_seccomp: status("Seccomp") == "2",
         }
     }
 }
@@ -227,7 +228,7 @@ fn diagnose(attr: &perf_event_attr, scope: Scope, error: &io::Error, machine: &M
     let is_sampled = attr.sample_period != 0;
     let reads_in_samples = attr.sample_type & u64::from(abi::PERF_SAMPLE_READ) != 0;
     match error.raw_os_error().unwrap_or(0) {
-        libc::EPERM | libc::ENOSYS if machine.is_filtered => Cause::Seccomp,
+        libc::EPERM | libc::ENOSYS if machine.has_seccomp => Cause::Seccomp,
         libc::EACCES | libc::EPERM => diagnose_denial(attr, scope, machine),
         libc::ENOSYS => Cause::NoPerfEvents,
         libc::EMFILE | libc::ENFILE => Cause::OpenFiles,
@@ -259,7 +260,7 @@ fn diagnose_denial(attr: &perf_event_attr, scope: Scope, machine: &Machine) -> C
     match scope {
         _ if level > needs && !is_exempt => Cause::Paranoid { level, needs, forbids },
         Scope::Task(tid) if !is_exempt && !procfs::may_inspect(tid) => Cause::NotOurs(tid.0),
-        _ if machine.is_filtered => Cause::Seccomp,
+        _ if machine.has_seccomp => Cause::Seccomp,
         _ => Cause::SecurityPolicy,
     }
 }
@@ -274,7 +275,7 @@ mod tests {
         has_pmu: true,
         is_admin: false,
         has_perfmon: false,
-        is_filtered: false,
+        has_seccomp: false,
     };
 
     fn cause_of(event: &str, scope: Scope, errno: i32, machine: Machine) -> Cause {
@@ -296,7 +297,7 @@ mod tests {
             ("cycles:u", AllTasks, EACCES, USER, "whole CPUs", "paranoid=0"),
             ("cycles:u", ThisThread, EACCES, Machine { paranoid: 3, ..USER }, "paranoid is 3", "paranoid=2"),
             ("cycles:u", ThisThread, EACCES, Machine { paranoid: 4, has_perfmon: true, ..USER }, "is 4", "paranoid=2"),
-            ("cycles:u", ThisThread, EPERM, Machine { is_filtered: true, ..USER }, "seccomp", "--cap-add PERFMON"),
+            ("cycles:u", ThisThread, EPERM, Machine { has_seccomp: true, ..USER }, "seccomp", "--cap-add PERFMON"),
             ("cycles", ThisThread, EACCES, Machine { is_admin: true, ..USER }, "security module", "dmesg"),
             ("cpu-clock", ThisThread, EINVAL, USER, "max_sample_rate, which is 500", "-F 500"),
             ("cycles", ThisThread, EOPNOTSUPP, USER, "not sample", "pstat"),

@@ -12,6 +12,7 @@ pub struct Encoding {
     pub kind: u32,
     /// `config` to `config3`. A breakpoint keeps its address and length in the second and third.
     pub config: [u64; 4],
+    /// The attr's `bp_type`: whether a breakpoint fires on reads, writes or execution.
     pub breakpoint_access: u32,
     /// The CPUs that can count it, if not all can.
     pub cpus: Option<Vec<u32>>,
@@ -53,7 +54,7 @@ pub struct EventSpec {
     pub scale: Option<(f64, String)>,
     /// The PMU watches a part of the machine, such as a memory controller, and knows nothing of tasks.
     pub is_uncore: bool,
-    /// Set for a figure that no counter gives. The encoding is then that of the dummy event.
+    /// Set for an event that has no perf counter, such as `user_time`. The encoding is then that of the dummy event.
     pub usage: Option<Usage>,
 }
 
@@ -81,6 +82,7 @@ impl EventSpec {
             || cpus.is_some() && !self.is_uncore
     }
 
+    /// Whether it is a software event with one of these `PERF_COUNT_SW_*` numbers.
     pub fn is_software(&self, configs: &[u32]) -> bool {
         let Encoding { kind, config, .. } = self.encoding();
         *kind == abi::PERF_TYPE_SOFTWARE && configs.iter().any(|one| u64::from(*one) == config[0])
@@ -105,18 +107,19 @@ impl EventSpec {
 
     /// Intel's events for loads and stores count nothing unless they are precise.
     pub fn needs_precision(&self) -> bool {
-        let is_it =
+        let is_memory_event =
             |word: &str| ["mem-loads", "mem-stores"].iter().any(|name| name.eq_ignore_ascii_case(word));
         self.is_hardware()
-            && (self.name.split(['/', ',', ':']).any(is_it)
+            && (self.name.split(['/', ',', ':']).any(is_memory_event)
                 || self.name.to_lowercase().contains("load_latency"))
     }
 
     /// Whether it is one of Intel's `topdown-` events that are fractions of `slots`, and count only in a group that
     /// `slots` leads.
     pub fn needs_slots_leader(&self) -> bool {
-        let has_its_code = |encoding: &Encoding| encoding.config[0] & !0x0700 == 0x8000;
-        self.is_hardware() && self.name.contains("topdown") && self.encodings.iter().any(has_its_code)
+        // These events have the codes 0x8000, 0x8100 and so on, up to 0x8700.
+        let has_topdown_code = |encoding: &Encoding| encoding.config[0] & !0x0700 == 0x8000;
+        self.is_hardware() && self.name.contains("topdown") && self.encodings.iter().any(has_topdown_code)
     }
 
     /// Returns `name` with `u` added to the modifiers as perf does when the kernel had to be left out.
@@ -126,7 +129,7 @@ impl EventSpec {
     }
 }
 
-/// Events that are on the counters together or not at all. Most have one member.
+/// Events that are on the counters together or not at all. Most groups have one member.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     /// The first is the leader.

@@ -13,7 +13,8 @@ use precord_format::Tid;
 use super::{EventSpec, Probed, Refusal};
 use crate::sys::event_fd::{EventFd, Scope};
 
-/// An event that counts nothing and that any user may open. It owns a ring, or carries task records.
+/// An event that counts nothing and that any user may open. It is used to own a ring, to request task records, or as a
+/// guard.
 pub fn dummy_attr() -> perf_event_attr {
     let mut attr = perf_event_attr {
         type_: abi::PERF_TYPE_SOFTWARE,

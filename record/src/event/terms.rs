@@ -14,7 +14,7 @@ pub(super) fn split_terms(terms: &str) -> impl Iterator<Item = (&str, Option<&st
     })
 }
 
-/// `None` if it is not one of the terms that every event takes.
+/// Applies `name=`, `period=` or `freq=`, which every event takes. `None` for any other term.
 pub(super) fn set_common_term(
     spec: &mut EventSpec,
     term: &str,
@@ -35,6 +35,7 @@ pub(super) fn set_common_term(
 }
 
 impl Catalog {
+    /// The event that `terms` describe, with one encoding for each of the `pmus`.
     pub(super) fn on_pmus(&self, pmus: &[&Pmu], terms: &str) -> Result<EventSpec, String> {
         let mut spec =
             EventSpec { is_uncore: pmus.iter().any(|pmu| pmu.is_uncore()), ..EventSpec::default() };
@@ -45,7 +46,7 @@ impl Catalog {
                     result?;
                 } else if let Some((terms, scale)) = pmu.event(term).filter(|_| value.is_none()) {
                     spec.scale = scale;
-                    // A value of `?` is left for the user to give.
+                    // In sysfs, a value of `?` marks a term that the user must supply.
                     for (term, value) in split_terms(&terms).filter(|(_, value)| *value != Some("?")) {
                         self.set_term(pmu, &mut encoding, term, value)?;
                     }

@@ -1,4 +1,4 @@
-//! Events against what `perf record -vv` prints for them, and against a made-up sysfs.
+//! Parses events with a fake sysfs, and compares their attrs with those that `perf record -vv` prints.
 
 use std::fs;
 
@@ -50,7 +50,7 @@ fn attrs_are_those_that_perf_opens() {
     let (_root, catalog) = sysfs(&SERVER);
     let rows: Vec<_> = include_str!("perf_attrs.tsv").lines().filter(|line| !line.starts_with('#')).collect();
     for row in &rows {
-        let (name, theirs) = row.split_once('\t').unwrap();
+        let (name, perf_fields) = row.split_once('\t').unwrap();
         let attr = one(&catalog, name).attr();
         let modifiers = [
             attr.exclude_user(),
@@ -63,7 +63,11 @@ fn attrs_are_those_that_perf_opens() {
         let fields = [attr.type_.into(), attr.config, attr.config1, attr.config2, attr.bp_type.into()]
             .into_iter()
             .chain(modifiers);
-        assert_eq!(fields.map(|field| format!("{field:x}")).collect::<Vec<_>>().join("\t"), theirs, "{name}");
+        assert_eq!(
+            fields.map(|field| format!("{field:x}")).collect::<Vec<_>>().join("\t"),
+            perf_fields,
+            "{name}"
+        );
     }
     let is_checked =
         |event: &GenericEvent| rows.iter().any(|row| row.starts_with(&format!("{}\t", event.name)));

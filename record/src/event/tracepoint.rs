@@ -11,12 +11,12 @@ use super::pmu::names_in;
 pub fn find(mounts: &[PathBuf], system: &str, event: &str) -> Result<Vec<(String, u64)>, String> {
     let events = events_directory(mounts)?;
     let mut found = Vec::new();
-    let mut others = Vec::new();
+    let mut candidates = Vec::new();
     let systems = names_in(&events);
     for system in systems.iter().filter(|name| matches(system, name)) {
         for name in names_in(&events.join(system)) {
             if !matches(event, &name) {
-                others.push(format!("{system}:{name}"));
+                candidates.push(format!("{system}:{name}"));
                 continue;
             }
             match fs::read_to_string(events.join(system).join(&name).join("id")) {
@@ -33,9 +33,9 @@ pub fn find(mounts: &[PathBuf], system: &str, event: &str) -> Result<Vec<(String
         }
     }
     if found.is_empty() {
-        others.extend(systems.iter().map(|system| format!("{system}:{event}")));
-        others.retain(|other| *other != format!("{system}:{event}"));
-        let hint = suggestion(&format!("{system}:{event}"), others);
+        candidates.extend(systems.iter().map(|system| format!("{system}:{event}")));
+        candidates.retain(|other| *other != format!("{system}:{event}"));
+        let hint = suggestion(&format!("{system}:{event}"), candidates);
         return Err(format!("no such tracepoint in {}{hint}", events.display()));
     }
     Ok(found)

@@ -1,4 +1,4 @@
-//! Figures that are counted like events, but that no counter gives. They come from the clock, from the kernel's
+//! Figures that are counted like events, but have no perf counter. They come from the clock, from the kernel's
 //! accounts in /proc, or from the records of context switches.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,7 +8,7 @@ pub enum Usage {
     SystemTime,
     VoluntarySwitches,
     InvoluntarySwitches,
-    /// A level, where the others are amounts that add up over time.
+    /// A gauge: the amount at one moment. All the others accumulate over time.
     ResidentMemory,
     DiskReads,
     DiskWrites,
@@ -26,7 +26,7 @@ impl Usage {
         Self::DiskWrites,
     ];
 
-    /// The names of the times are perf's.
+    /// The three `_time` events have the same names as in perf.
     pub fn name(self) -> &'static str {
         match self {
             Self::Elapsed => "duration_time",
@@ -53,7 +53,7 @@ impl Usage {
         }
     }
 
-    /// Case does not matter, and a hyphen is as good as an underscore.
+    /// Looks up a name, ignoring case and treating `-` and `_` as equal.
     pub(super) fn named(name: &str) -> Option<Self> {
         let name = name.replace('_', "-");
         Self::ALL.into_iter().find(|usage| usage.name().replace('_', "-").eq_ignore_ascii_case(&name))

@@ -7,7 +7,8 @@ use super::modifiers::LETTERS;
 use super::pmu::Pmu;
 use crate::sys::libpfm::{Event, Libpfm, UnitMask};
 
-/// libpfm4's settings for what our modifiers say. They set no bit of an event's code, so they would be lost.
+/// libpfm4's equivalents of the modifiers u, k, h, G and H. They are refused: we take only the config fields from
+/// libpfm4's attr, so these settings would have no effect.
 const PRIVILEGE_SETTINGS: [&str; 5] = ["u", "k", "h", "mg", "mh"];
 
 /// Why there are no vendor names here.
@@ -87,9 +88,9 @@ impl VendorEvents {
         let mut found = Found { encodings: Vec::new(), letters: String::new() };
         let mut problem = None;
         for event in self.events.iter().filter(is_named) {
-            match Spelling::of(event, suffix).and_then(|spelling| Ok((self.encode(&spelling)?, spelling))) {
+            match SplitEvent::of(event, suffix).and_then(|spelling| Ok((self.encode(&spelling)?, spelling))) {
                 Ok((encoding, spelling)) => {
-                    // Where a processor has a general table too, the first table's code stands.
+                    // Several of libpfm4's tables can have the event for the same PMU. The first table's code is used.
                     if found.encodings.iter().all(|other| other.kind != encoding.kind) {
                         found.encodings.push(encoding);
                         found.letters = spelling.letters;
@@ -101,10 +102,10 @@ impl VendorEvents {
         if found.encodings.is_empty() { problem.map(Err) } else { Some(Ok(found)) }
     }
 
-    fn encode(&self, spelling: &Spelling) -> Result<Encoding, String> {
+    fn encode(&self, spelling: &SplitEvent) -> Result<Encoding, String> {
         let library = Libpfm::get().ok_or_else(|| NoVendorNames::NotInstalled.to_string())?;
         let attr = library.attr_of(&spelling.for_libpfm).map_err(|error| format!("libpfm4 says: {error}"))?;
-        // For Arm, libpfm4 may name no PMU. Its table is then the one for the first CPU.
+        // For Arm, libpfm4 may name no PMU. Its event table then describes CPU 0, so that CPU's PMU is used.
         let named = self.core_pmus.iter().map(Pmu::encoding).find(|pmu| pmu.kind == attr.type_);
         let of_first_cpu = || self.core_pmus.iter().map(Pmu::encoding).find(|pmu| pmu.works_on(0));
         let pmu = named.or_else(of_first_cpu).unwrap_or_else(|| Encoding::new(PERF_TYPE_RAW, 0));
@@ -116,15 +117,15 @@ impl VendorEvents {
     }
 }
 
-/// An event's text, divided into what libpfm4 reads and what we do.
-struct Spelling {
+/// An event's text, divided into the part that libpfm4 parses and the modifiers that we parse.
+struct SplitEvent {
     for_libpfm: String,
     /// The letters of our modifiers.
     letters: String,
     can_be_precise: bool,
 }
 
-impl Spelling {
+impl SplitEvent {
     /// `suffix` is what follows the event's name.
     fn of(event: &Event, suffix: &str) -> Result<Self, String> {
         let mut for_libpfm = format!("{}::{}", event.table, event.name);

@@ -11,7 +11,7 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, 
 
 use super::{Catalog, Encoding, EventSpec};
 
-/// It fires in the waker. `sched_wakeup` may fire on the woken thread's CPU instead.
+/// `sched_waking` is used because it fires in the waking thread. `sched_wakeup` may fire on the woken thread's CPU.
 const FORMAT_FILE: &str = "events/sched/sched_waking/format";
 
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +26,7 @@ pub enum NoWakeups {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WakeupLayout {
+    /// The byte offset of the woken thread's tid in the tracepoint's data.
     woken_offset: usize,
 }
 
@@ -44,7 +45,8 @@ impl WakeupLayout {
 
 impl Catalog {
     pub fn wakeups(&self) -> Result<(EventSpec, WakeupLayout), NoWakeups> {
-        /// The inode of the outermost pid namespace. The tracepoint gives that namespace's tids.
+        /// The inode of the outermost pid namespace. The tracepoint's tids are those of that namespace, so they would
+        /// match no thread in any other.
         const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
         if fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != PROC_PID_INIT_INO) {
             return Err(NoWakeups::PidNamespace);
@@ -68,7 +70,8 @@ impl Catalog {
     }
 }
 
-/// Many machines do not mount tracefs. Then it is mounted here, where no other process sees it.
+/// Reads the tracepoint's format file. Many machines do not mount tracefs.
+/// This function then makes a detached mount of it, which no other process can see.
 fn read_format(mounts: &[PathBuf]) -> io::Result<String> {
     if let Some(format) = mounts.iter().find_map(|mount| fs::read_to_string(mount.join(FORMAT_FILE)).ok()) {
         return Ok(format);

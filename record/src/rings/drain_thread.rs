@@ -14,7 +14,7 @@ use crate::sys::system;
 /// Dropping it stops the thread and waits for it, so that the rings' locked memory is free again afterwards.
 pub struct DrainThread {
     is_stopping: Arc<AtomicBool>,
-    /// Closing it ends the thread's wait at once.
+    /// The thread polls the other end of this pipe, so closing this end wakes it at once.
     waker: Option<PipeWriter>,
     thread: Option<JoinHandle<io::Result<()>>>,
 }

@@ -24,7 +24,7 @@ pub struct EventRing {
     pub owner: Arc<EventFd>,
 }
 
-/// What `EventRing::drain` has found, beside the records.
+/// What `EventRing::drain` has found out about the ring.
 pub struct Drained {
     /// How many bytes were free when the ring was fullest. A record larger than this may have been lost.
     pub free_bytes: usize,

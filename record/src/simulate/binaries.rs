@@ -1,6 +1,7 @@
 //! Holds the simulated programs' binaries open, and lays them out in a made-up address space.
 //!
-//! Callgrind gives an instruction as a binary and an address within it. The recorder takes addresses in a process.
+//! Callgrind gives an instruction as a binary and an address within it. The recorder expects virtual addresses in a
+//! process, so each binary is assigned a base address.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
@@ -20,10 +21,10 @@ use crate::kernel::{FileIdentity, Map, Thread};
 use crate::recorder::{Located, Locator, PerfMapPath};
 use crate::sys::system;
 
-/// Each binary gets this much address space. The first such range is for code outside all binaries, which keeps its
-/// real addresses: valgrind puts the whole program there.
+/// Each binary gets this many bytes of address space. The range that starts at 0 is for code outside all binaries.
+/// Such code keeps its real addresses, which fit because valgrind loads the whole program within that range.
 const SPACE_PER_BINARY: u64 = 1 << 40;
-/// Callgrind's name for the binary of such code.
+/// The path that callgrind gives for code outside all binaries.
 const NO_BINARY: &[u8] = b"???";
 
 struct HeldBinary {
@@ -36,13 +37,13 @@ struct HeldBinary {
 pub struct Binaries {
     /// A binary's index decides its place in the address space.
     held: Rc<RefCell<Vec<HeldBinary>>>,
-    /// Indexes into `held`. A path can be rebuilt between two execs.
+    /// Indexes into `held`. The key includes the exec, because the file at a path can be replaced between two execs.
     by_exec: HashMap<(Exec, PathBuf), usize>,
     newest_by_path: HashMap<PathBuf, usize>,
     started: SystemTime,
 }
 
-/// Where one binary lies.
+/// Where one binary is in the made-up address space.
 pub struct Placement {
     /// What to add to callgrind's addresses.
     pub base: u64,
@@ -95,7 +96,7 @@ impl Binaries {
         }
         let index = self.hold(exec, OsStr::from_bytes(path).as_ref());
         let base = (index as u64 + 1) * SPACE_PER_BINARY;
-        // The recorder only needs the identity to tell files apart.
+        // The recorder uses the identity only to tell files apart. The "inode" is the index, which `locate` reads back.
         let identity = FileIdentity::Inode { device: (0, 0), inode: index as u64 };
         let mut code = self.held.borrow()[index].module.code.clone();
         if code.is_empty() {

@@ -1,4 +1,4 @@
-//! The shapes of cache that callgrind accepts, the default shape, and this machine's.
+//! The sizes and associativities of the simulated caches: the default, this machine's, and what callgrind accepts.
 
 use std::fs;
 use std::path::Path;

@@ -17,9 +17,9 @@ pub struct Dump {
     /// The paths of the binaries. `???` stands for code that is in no binary's `.text` section.
     pub objects: Vec<Vec<u8>>,
     pub contexts: Vec<Context>,
-    /// Those of `FORK_FUNCTIONS` that ran, or were on the stack.
+    /// The `FORK_FUNCTIONS` that appear in this dump, because they ran or were on the stack.
     pub fork_functions: Vec<&'static str>,
-    /// By event.
+    /// The dump's total count of each event.
     pub totals: Vec<u64>,
     /// The counts of every `Cost` and `Call`, each with one number for each event.
     counts: Vec<u64>,
@@ -40,10 +40,11 @@ pub struct Context {
 pub struct Cost {
     /// The address that the linker gave the instruction.
     pub address: u64,
+    /// The index in `Dump::counts` of the first event's count. The other events' counts follow it.
     first_count: usize,
 }
 
-/// The calls from one instruction. Their cost includes all that the callee called.
+/// The calls from one instruction. Their cost is inclusive: it covers the callee and everything below it.
 #[derive(Clone, Copy)]
 pub struct Call {
     /// An index into `Dump::contexts`.
@@ -60,7 +61,7 @@ impl Dump {
 pub struct DumpReader<'a, Input> {
     input: Input,
     events: &'a [SimulatedEvent],
-    /// By callgrind's id. A dump may use an id that an earlier dump defined.
+    /// The binaries' paths, by callgrind's id. They are kept between dumps, because a dump may use an earlier one's id.
     object_paths: HashMap<u64, Vec<u8>>,
 }
 
@@ -68,18 +69,19 @@ pub struct DumpReader<'a, Input> {
 #[derive(Default)]
 struct Parser {
     dump: Dump,
-    /// For each of callgrind's counters, in the order of its columns: the events that it is a part of.
+    /// For each of callgrind's counters, in the order of its columns: the indexes of the events that it is added to.
     events_by_column: Vec<Vec<usize>>,
-    /// These turn callgrind's ids into indexes.
+    /// This map and the next turn callgrind's ids into indexes into `Dump::contexts` and `Dump::objects`.
     contexts: HashMap<u64, usize>,
     objects: HashMap<u64, usize>,
     object_paths: HashMap<u64, Vec<u8>>,
+    /// The indexes that the latest `ob=`, `fn=` and `cfn=` lines have set.
     object: usize,
     context: usize,
     callee: usize,
     /// The previous line was `calls=`, so the next cost is that of calls to `callee`.
     is_call: bool,
-    /// Most addresses are given as the distance from the previous one.
+    /// The previous cost line's address. Most addresses are given relative to it.
     address: u64,
 }
 
@@ -122,7 +124,7 @@ impl Parser {
             b"cfn" => self.callee = self.read_context(value)?,
             b"calls" => self.is_call = true,
             b"ob" => self.object = self.read_object(value)?,
-            // A callee's binary is given again with its own costs, but by its id alone.
+            // Only the path is needed: a later `ob=` line may refer to this binary by its id alone.
             b"cob" => _ = self.read_object(value)?,
             b"thread" => self.dump.slot = number(value)?.try_into().ok()?,
             b"events" => self.read_columns(value, events)?,
@@ -192,8 +194,8 @@ impl Parser {
         Some(())
     }
 
-    /// Appends each event's count to `Dump::counts`, and returns the index of the first. Trailing zeros are left out
-    /// of a line.
+    /// Appends each event's count to `Dump::counts`, and returns the index of the first. Callgrind omits a line's
+    /// trailing zeros.
     fn read_counts<'a>(&mut self, words: impl Iterator<Item = &'a [u8]>, events: usize) -> Option<usize> {
         let first = self.dump.counts.len();
         self.dump.counts.resize(first + events, 0);

@@ -4,8 +4,8 @@
 //! valgrind             a link to valgrind
 //! TIME-PID/            one for each exec
 //!     program          a link to the program, as the exec named it
-//!     log.PID          for the process, and for each process that it forks
-//!     out.PID
+//!     log.PID          valgrind's log: one for the process, and one for each process that it forks
+//!     out.PID          callgrind's counts, for the same processes
 //! ```
 
 use std::fs;
@@ -31,6 +31,7 @@ pub struct Folder(PathBuf);
 /// Execs sort in the order in which they happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Exec {
+    /// When the exec happened, in nanoseconds on the monotonic clock.
     time: u64,
     /// The process that called exec.
     pub pid: Pid,
@@ -90,7 +91,7 @@ impl Folder {
         execs
     }
 
-    /// The processes that have a log, by pid.
+    /// The processes that have a log in this exec's folder, sorted by pid.
     pub fn processes(&self, exec: Exec) -> Vec<Pid> {
         let names = names_in(&self.folder_of(exec));
         let mut pids: Vec<_> =
@@ -104,7 +105,7 @@ impl Folder {
         self.folder_of(exec).join(format!("{prefix}{}", pid.0))
     }
 
-    /// Whether a process that has files here is still alive. It would fail if the folder were removed.
+    /// Whether a process that has files here is still alive. Its valgrind would fail if the folder were removed.
     pub fn is_in_use(&self) -> bool {
         let mut pids =
             self.execs().into_iter().flat_map(|exec| self.processes(exec).into_iter().chain([exec.pid]));

@@ -1,8 +1,8 @@
 //! The two jobs for which a simulation starts this program again: launching valgrind, and removing its files.
 //!
 //! Valgrind names its files by pid. After an exec it starts afresh with the same pid, and would overwrite what the
-//! process had counted. To follow an exec, valgrind runs the program that `VALGRIND_LAUNCHER` names. So we make that
-//! this program, which gives valgrind a new folder each time.
+//! process had counted. To follow an exec, valgrind runs the program that `VALGRIND_LAUNCHER` names. We set that
+//! variable to this program, which gives valgrind a new folder at each exec.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -16,7 +16,8 @@ use super::folder::{Folder, LOG_PREFIX, OUTPUT_PREFIX};
 use super::valgrind::TOOL_OPTION;
 use crate::sys::startup::exec_as_started;
 
-/// This option of valgrind's carries the folder's path to the launcher. It has no effect, because vgdb is off.
+/// This option of valgrind's carries the folder's path to the launcher. Valgrind itself ignores it, because vgdb is
+/// off.
 const FOLDER_OPTION: &str = "--vgdb-prefix=";
 const LOG_OPTION: &str = "--log-file=";
 const OUTPUT_OPTION: &str = "--callgrind-out-file=";
@@ -37,11 +38,11 @@ pub(super) fn command_line(
 }
 
 /// Starts a process that removes the folder once its standard input is closed and no simulated process is left.
-/// It covers the cases in which we cannot: we are killed, or a daemon outlives us and still needs the folder.
+/// A separate process can do that even if we are killed, or if a daemon outlives us and still needs the folder.
 pub(super) fn start_cleaner(folder: &Folder) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(CLEAN_UP_OPTION).arg(folder.path()).current_dir("/");
-    // In a group of its own, it does not get the terminal's Ctrl-C.
+    // In a process group of its own, the cleaner does not get the terminal's Ctrl-C.
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 

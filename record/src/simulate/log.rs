@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Words that valgrind uses when it gives up, or makes the program fail. Each has the remedy, if we know one.
+/// (text, remedy): text that valgrind logs when it aborts or makes the program fail. The remedy is empty if unknown.
 const FAILURES: [(&str, &str); 7] = [
     ("Unrecognised instruction", "build it without AVX-512 and -march=native, or use a newer valgrind"),
     ("debuginfo reader", "use a newer valgrind, or build it with -gdwarf-4"),
@@ -25,7 +25,7 @@ pub struct Log {
     bytes_read: u64,
     /// Callgrind has written the process's last dump.
     pub is_finished: bool,
-    /// Valgrind's first complaint, with a remedy.
+    /// The first log line that matches `FAILURES`, with its remedy.
     pub failure: Option<String>,
 }
 

@@ -3,12 +3,12 @@
 //! In the order that data passes through them:
 //!
 //! - `events` says which events callgrind can give, and `caches` which caches it can simulate.
-//! - `valgrind` finds valgrind and chooses its options. The `launcher` starts it, again at each exec.
+//! - `valgrind` finds valgrind and chooses its options. The `launcher` starts valgrind, and restarts it at each exec.
 //! - Valgrind writes its files into a private `folder`. Each process has a `log` there.
 //! - The `session` takes each process's output when the process has ended.
-//! - `dump` parses that output, and `threads` works out which thread each dump is of.
-//! - `recording` writes the dumps as samples, with the stacks that `stacks` rebuilds and the files that `binaries` holds.
-//!   Or `counts` adds them up for pstat.
+//! - `dump` parses that output, and `threads` works out which thread each dump belongs to.
+//! - `recording` writes the dumps as samples, with stacks from `stacks` and addresses from `binaries`.
+//!   For pstat, `counts` adds the dumps up instead.
 
 mod binaries;
 mod caches;

@@ -22,12 +22,14 @@ use crate::unwind::RuntimeFrame;
 pub struct SimulatedRecording {
     recorder: Recorder,
     binaries: Binaries,
+    /// See `Options::callers`. With 0, no stacks are recorded.
     callers: u32,
     /// The processes that have had dumps since their last exec.
     processes: HashMap<Pid, Process>,
     /// By event.
     totals: Vec<u64>,
-    /// A simulation has no time. This one only keeps each sample after the exec that named its thread.
+    /// A made-up clock, since callgrind gives no times. It only orders each sample after the exec that named its
+    /// thread.
     time: Timestamp,
 }
 
@@ -61,7 +63,8 @@ impl SimulatedRecording {
         Ok(Self { recorder, binaries, callers: options.callers, processes: HashMap::default(), totals, time })
     }
 
-    /// Returns whether all names were embedded. `give_up` ends the naming early by returning true.
+    /// Returns whether all function names were embedded. Symbolizing stops early if `give_up` returns true.
+    /// `doubts` are warnings about the counts, which are stored in the recording.
     pub fn finish(
         mut self,
         doubts: Vec<String>,
@@ -79,7 +82,13 @@ impl SimulatedRecording {
     }
 
     /// Tells the recorder of the thread and of the dump's binaries, if they are new. Returns each binary's place.
-    fn introduce(&mut self, exec: Exec, thread: Thread, name: &[u8], dump: &Dump) -> Vec<Placement> {
+    fn register_thread_and_binaries(
+        &mut self,
+        exec: Exec,
+        thread: Thread,
+        name: &[u8],
+        dump: &Dump,
+    ) -> Vec<Placement> {
         /// The recorder rounds times to this.
         const MICROSECOND: u64 = 1000;
         self.time.0 += MICROSECOND;
@@ -132,10 +141,10 @@ impl SimulatedRecording {
                 let mut frames = vec![leaf(0)];
                 let calls = route.calls.iter().filter(|call| !is_stub(dump, places, call.context));
                 frames.extend(calls.map(|call| frame(dump, places, *call)));
-                let skipped = usize::from(is_stub(dump, places, index) && frames.len() > 1);
+                let skipped_stub_frames = usize::from(is_stub(dump, places, index) && frames.len() > 1);
                 for OwnCost { address, amount } in costs {
                     frames[0] = leaf(address);
-                    let frames = &frames[skipped..];
+                    let frames = &frames[skipped_stub_frames..];
                     self.recorder.observe(&Observation {
                         thread,
                         time: self.time,
@@ -152,13 +161,15 @@ impl SimulatedRecording {
     }
 }
 
+/// One instruction's count of one event, without the functions that it calls.
 #[derive(Clone, Copy)]
 struct OwnCost {
     address: u64,
     amount: u64,
 }
 
-/// One for each instruction that counted the event. Callgrind lists an instruction once for each basic block that it is in.
+/// One for each instruction that counted the event. Callgrind lists an instruction once for each basic block that it is
+/// in.
 fn own_costs(dump: &Dump, context: &Context, event: usize) -> Vec<OwnCost> {
     let all =
         context.costs.iter().map(|cost| OwnCost { address: cost.address, amount: dump.count(*cost, event) });
@@ -168,8 +179,9 @@ fn own_costs(dump: &Dump, context: &Context, event: usize) -> Vec<OwnCost> {
     costs.chunk_by(|a, b| a.address == b.address).map(merged).collect()
 }
 
-/// Whether the context is one of the linker's stubs. Callgrind charges those in `.plt` to the call instruction. It takes
-/// those in `.plt.got`, `.plt.sec`, `.init` and `.fini` to be outside all binaries. We charge them to the call too.
+/// Whether the context is one of the linker's stubs. Callgrind charges a stub in `.plt` to the call instruction.
+/// But it reports code in `.plt.got`, `.plt.sec`, `.init` and `.fini` as outside all binaries. So a short context
+/// outside all binaries is taken for a stub, and we charge it to the call instruction too.
 fn is_stub(dump: &Dump, places: &[Placement], context: usize) -> bool {
     const MOST_INSTRUCTIONS: usize = 8;
     let context = &dump.contexts[context];
@@ -187,7 +199,7 @@ impl Consumer for SimulatedRecording {
     }
 
     fn add_dump(&mut self, exec: Exec, thread: Thread, name: &[u8], dump: &Dump) -> Result<(), Error> {
-        let places = self.introduce(exec, thread, name, dump);
+        let places = self.register_thread_and_binaries(exec, thread, name, dump);
         for (event, total) in dump.totals.iter().enumerate() {
             self.totals[event] = self.totals[event].saturating_add(*total);
             self.add_event(thread, dump, &places, event)?;

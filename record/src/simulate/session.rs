@@ -18,7 +18,7 @@ use super::{Error, Options, launcher, valgrind};
 use crate::kernel::Thread;
 use crate::target::procfs;
 
-/// What becomes of the counts: a recording, or pstat's sums.
+/// Receives the counts, and turns them into a recording or into pstat's sums.
 pub trait Consumer {
     /// A process has loaded a binary. The file may be gone by the time that the process's dumps are read.
     fn note_binary(&mut self, _exec: Exec, _path: &Path) {}
@@ -33,6 +33,7 @@ pub trait Consumer {
 pub struct Simulation {
     options: Options,
     folder: Folder,
+    /// The process that removes the folder.
     cleaner: Child,
     /// The processes whose output has not been taken yet.
     logs: BTreeMap<(Exec, Pid), Log>,
@@ -40,7 +41,7 @@ pub struct Simulation {
     has_counts: bool,
     /// Why counts are missing or wrong. Each is a clause that names a program.
     problems: Vec<String>,
-    /// The first time that valgrind itself failed.
+    /// The message for the first failure of valgrind itself.
     pub failure: Option<String>,
 }
 
@@ -109,7 +110,7 @@ impl Simulation {
 
     /// Takes whatever the remaining processes have written. Returns sentences on the counts that are missing or wrong.
     pub fn finish(&mut self, consumer: &mut impl Consumer) -> Result<Vec<String>, Error> {
-        /// More than this many would bury the report.
+        /// Further problems are only counted, so that the warnings do not crowd out the report.
         const MOST_PROBLEMS: usize = 3;
         self.poll(consumer)?;
         while let Some(&(exec, pid)) = self.logs.keys().next() {
@@ -163,7 +164,7 @@ impl Simulation {
 
         let who = format!("{} (pid {})", String::from_utf8_lossy(name), pid.0);
         let is_running = !log.is_finished && !has_called_exec && procfs::is_alive(Tid(pid.0));
-        let ending = Ending { log, slots, last, has_called_exec, is_running };
+        let ending = ProcessEnd { log, slots, last, has_called_exec, is_running };
         if let Some(problem) = ending.problem(&who) {
             if ending.log.failure.is_some() && self.failure.is_none() {
                 self.failure = Some(problem.clone());
@@ -180,7 +181,7 @@ impl Simulation {
 }
 
 /// How a process's output ended.
-struct Ending {
+struct ProcessEnd {
     log: Log,
     slots: Slots,
     /// The trigger of the last whole dump.
@@ -189,7 +190,7 @@ struct Ending {
     is_running: bool,
 }
 
-impl Ending {
+impl ProcessEnd {
     fn problem(&self, who: &str) -> Option<String> {
         let problem = if let Some(failure) = &self.log.failure {
             format!("valgrind could not run {who}, and said {failure}")

@@ -1,8 +1,8 @@
 //! Rebuilds stacks of call instructions from a dump's graph of calls.
 //!
 //! A context says which functions called it, but not from which of their instructions. That matters where functions
-//! were inlined into them. Each call instruction comes with its exact cost, though. So where there are several, a
-//! context's cost is divided among them in proportion.
+//! were inlined into them. Callgrind does give the exact cost of each call instruction. So where several
+//! instructions call a context, the context's cost is divided among them in proportion to their costs.
 
 use precord_format::{StackEnd, limits};
 
@@ -29,7 +29,7 @@ pub struct Route {
 
 /// A route that has been followed outward as far as `context`.
 #[derive(Clone)]
-struct Unfinished {
+struct PartialRoute {
     route: Route,
     context: usize,
     /// Beyond this many calls, the calling functions would be a guess.
@@ -39,7 +39,7 @@ struct Unfinished {
 /// Divides one event's costs among routes.
 pub struct Router<'a> {
     dump: &'a Dump,
-    /// How many callers each context includes.
+    /// How many levels of callers callgrind uses to tell contexts apart (`--separate-callers`).
     callers: usize,
     /// By context, then by call: the part of the call's cost that has not been given to a route yet.
     unassigned: Vec<Vec<u64>>,
@@ -64,13 +64,14 @@ impl<'a> Router<'a> {
     /// Divides `amount`, which is a context's own cost, among the routes to that context.
     pub fn routes_to(&mut self, context: usize, amount: u64) -> Vec<Route> {
         let route = Route { calls: Vec::new(), end: StackEnd::Root, amount };
-        let mut unfinished = vec![Unfinished { route, context, most_calls: limits::STACK_DEPTH - 1 }];
+        let mut unfinished = vec![PartialRoute { route, context, most_calls: limits::STACK_DEPTH - 1 }];
         let mut finished = Vec::new();
         let smallest_piece = self.smallest_piece.max(amount / MOST_PIECES);
         while let Some(mut current) = unfinished.pop() {
             let calls = &self.dump.contexts[current.context].callers;
             let depth = current.route.calls.len();
-            // The callers' contexts differ only in their outermost function, which this context does not include.
+            // If several contexts call this one, they differ only in their outermost function, which this context
+            // does not record. So the route is certain for only `self.callers` more calls.
             if calls.iter().any(|call| call.caller != calls[0].caller) {
                 current.most_calls = current.most_calls.min(depth + self.callers);
             }
@@ -90,7 +91,7 @@ impl<'a> Router<'a> {
                 };
                 calls.push(Instruction { context: call.caller, address: call.cost.address });
                 let route = Route { calls, amount, end: StackEnd::Root };
-                unfinished.push(Unfinished { route, context: call.caller, most_calls: current.most_calls });
+                unfinished.push(PartialRoute { route, context: call.caller, most_calls: current.most_calls });
             }
         }
         finished
@@ -104,8 +105,8 @@ pub struct Piece {
     pub amount: u64,
 }
 
-/// Divides `amount` in proportion to `shares`, and takes each piece off its share. Pieces under `smallest` go to the
-/// largest share. Later calls make up for that, because that share has then shrunk the most.
+/// Divides `amount` in proportion to `shares`, and subtracts each piece from its share. A piece under `smallest` is
+/// added to the piece of the largest share. That share then shrinks faster, so later calls give more to the others.
 pub fn divide(amount: u64, shares: &mut [u64], smallest: u64) -> Vec<Piece> {
     let largest = (0..shares.len()).max_by_key(|index| shares[*index]).unwrap_or(0);
     let total: u128 = shares.iter().map(|share| u128::from(*share)).sum();

@@ -1,10 +1,10 @@
-//! Which thread a dump is of, and whether its counts are the process's own.
+//! Which thread a dump belongs to, and whether its counts are the process's own.
 //!
-//! Left alone, callgrind dumps once, when a process exits. That has three faults:
+//! By default, callgrind dumps once, when a process exits. That causes three problems:
 //!
 //! - A forked child starts with a copy of its parent's counts, which would be counted twice.
 //! - An exec discards the counts.
-//! - Threads that run one after another share a slot, and so their counts.
+//! - A new thread reuses the *slot* (valgrind's thread number) of one that has exited, so their counts are merged.
 //!
 //! So callgrind is told to dump a thread's counts, and reset them, whenever the thread forks, execs, starts or ends.
 //! It recognizes these moments by the C library's functions.
@@ -30,7 +30,7 @@ pub enum Trigger {
     Exec,
     ThreadStart,
     ThreadEnd,
-    /// There is a dump for every slot.
+    /// The process exits. Callgrind then writes a dump for every slot.
     Exit,
     /// The program asked for the dump itself.
     #[default]
@@ -54,6 +54,7 @@ impl Trigger {
 /// Callgrind does not give the kernel's tids. A main thread takes its pid, and the others are numbered from 2.
 #[derive(Default)]
 pub struct ThreadNumbers {
+    /// How many numbers have been used up.
     given: u32,
 }
 
@@ -64,16 +65,18 @@ impl ThreadNumbers {
     }
 }
 
+/// The thread that has a slot now.
 struct Occupant {
     tid: Tid,
     has_ended: bool,
 }
 
-/// Follows one process's dumps, in order.
+/// Maps one process's slots to threads. It must be given the dumps in order.
 pub struct Slots {
     pid: Pid,
     is_forked: bool,
-    /// In a forked process this is the slot of the thread that called fork, which the first dump shows.
+    /// The main thread's slot. In a forked process it is the slot of the thread that called fork, and is `None` until
+    /// the first dump shows it.
     main: Option<u32>,
     others: HashMap<u32, Occupant>,
     /// The process was forked without one of `FORK_FUNCTIONS`, so it still has its parent's counts.
@@ -93,8 +96,9 @@ impl Slots {
             && !self.others.contains_key(&dump.slot)
         {
             self.main = Some(dump.slot);
-            let has_dumped = |function: &&str| dump.slot == 1 || !function.ends_with("clone");
-            self.repeats_parent = !dump.fork_functions.iter().any(has_dumped);
+            // `clone` is on the stack of every thread but the one in slot 1, so only there does it prove a fork.
+            let triggered_dump_at_fork = |function: &&str| dump.slot == 1 || !function.ends_with("clone");
+            self.repeats_parent = !dump.fork_functions.iter().any(triggered_dump_at_fork);
         }
         if self.main == Some(dump.slot) {
             return Some(Tid(self.pid.0));

@@ -8,7 +8,8 @@ use super::threads::{EXEC_FUNCTIONS, FORK_FUNCTIONS, THREAD_END_FUNCTION, THREAD
 use super::{Error, SimulatedEvent};
 use crate::sys::child::find_program;
 
-/// CPython's output grows with each further caller. At this depth, callers add about a fifth to valgrind's time.
+/// The default for `Options::callers`. For a program such as CPython, callgrind's output grows with each further level.
+/// This depth adds about a fifth to valgrind's run time.
 pub const DEFAULT_CALLERS: u32 = 16;
 
 /// Valgrind's first argument. The launcher recognizes its own command line by it.
@@ -30,7 +31,7 @@ pub(super) fn find() -> Result<PathBuf, Error> {
 }
 
 impl Options {
-    /// All of valgrind's options, but for those that name its files. The launcher adds those.
+    /// All of valgrind's options, except those that name its files. The launcher adds those.
     pub(super) fn for_valgrind(&self) -> Vec<String> {
         let mut options: Vec<String> = [
             TOOL_OPTION,
@@ -40,7 +41,8 @@ impl Options {
             "-v",
             "--vgdb=no",
             "--trace-children=yes",
-            // Valgrind runs one thread at a time. Without this, a thread that spins can starve the one that it waits for.
+            // Valgrind runs one thread at a time. Without this, a thread that spins can starve the one that it waits
+            // for.
             "--fair-sched=try",
             "--max-threads=4000",
             "--demangle=no",

@@ -1,8 +1,8 @@
 //! A sample's stack copy that stays in the ring while another thread unwinds it.
 //!
 //! A stack copy is tens of kilobytes, of which the unwinder reads a few hundred bytes, so copying it out would be most
-//! of the work. The ring never waits for the reader: before it lets the kernel overwrite the stack, it calls `copy_out`
-//! first.
+//! of the work. The ring never waits for the unwinding thread. When it needs the space, it calls `copy_out`, and
+//! then lets the kernel overwrite the stack.
 
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, OnceLock};

@@ -28,9 +28,9 @@ impl LaunchError {
 
     fn cause(&self) -> String {
         let exists = std::path::Path::new(&self.program).is_file();
-        let searched = !self.program.as_bytes().contains(&b'/');
+        let was_searched_in_path = !self.program.as_bytes().contains(&b'/');
         match self.error.kind() {
-            io::ErrorKind::NotFound if exists && searched => {
+            io::ErrorKind::NotFound if exists && was_searched_in_path => {
                 format!(
                     "it is not in PATH; for the file in this directory, type ./{}",
                     self.program.display()
@@ -39,7 +39,7 @@ impl LaunchError {
             io::ErrorKind::NotFound if exists => {
                 "its interpreter (the #! line or the dynamic loader) is missing".into()
             }
-            io::ErrorKind::NotFound if searched => "command not found".into(),
+            io::ErrorKind::NotFound if was_searched_in_path => "command not found".into(),
             _ => self.error.to_string(),
         }
     }
@@ -62,7 +62,7 @@ pub fn find_program(program: &OsStr) -> io::Result<PathBuf> {
     found.ok_or(io::ErrorKind::NotFound.into())
 }
 
-/// For a command that another program will exec: fails as launching it would.
+/// Returns the error that launching `program` would give. It is for a command that another program will exec.
 pub fn check_runnable(program: &OsStr) -> Result<(), LaunchError> {
     find_program(program).map(drop).map_err(|error| LaunchError { program: program.into(), error })
 }
@@ -140,15 +140,16 @@ impl HeldChild {
     }
 }
 
+/// How a command ended, and the resources that it used.
 #[derive(Clone, Copy, Debug)]
 pub struct Ended {
     pub exit: Exit,
     /// The CPU time of the command and the children that it waited for.
     pub cpu_time: CpuTime,
-    /// What they read from storage, and wrote for it.
+    /// The bytes that those processes read from storage, and the bytes that they wrote that are bound for storage.
     pub read_bytes: u64,
     pub written_bytes: u64,
-    /// The most memory that any one of them held.
+    /// The largest resident set size that any one of those processes reached.
     pub peak_resident_bytes: u64,
 }
 

@@ -17,7 +17,7 @@ const FLAG_IS_PRESENT: c_uint = 1;
 const EVENT_CAN_BE_PRECISE: c_uint = 1;
 const UNIT_MASK_CAN_BE_PRECISE: c_uint = 2;
 const USER_AND_KERNEL: c_int = 0x09;
-/// The library does not say how many tables it has. Version 4.13 has about 500.
+/// The library has a table of events for each model of PMU, but does not say how many. Version 4.13 has about 500.
 const MOST_TABLES: c_int = 4096;
 
 #[repr(C)]
@@ -106,7 +106,7 @@ unsafe fn text(pointer: *const c_char) -> String {
     if pointer.is_null() {
         return String::new();
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is not null, so the caller guarantees that it points to a C string.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
 }
 
@@ -184,7 +184,7 @@ impl Libpfm {
         }
     }
 
-    /// The attr for an event in the library's syntax, or the library's words for what is wrong.
+    /// The attr for an event in the library's syntax, or the library's error message.
     pub fn attr_of(&self, event: &str) -> Result<perf_event_attr, String> {
         let event = CString::new(event).map_err(|error| error.to_string())?;
         let mut attr = perf_event_attr { size: PERF_ATTR_SIZE_VER1, ..Default::default() };

@@ -2,9 +2,9 @@
 //!
 //! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
-//! - `memory` reads that of another process.
+//! - `memory` reads another process's memory.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
-//! - A `pidfd` gives the exit status of another's child.
+//! - A `pidfd` gives the exit status of a process that is not our child.
 //! - `libpfm` loads the library that knows the vendors' names for events.
 
 #![allow(unsafe_code)]

@@ -20,12 +20,13 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 const RECORD_HEADER_BYTES: usize = 8;
 /// In bytes. Stacks are always copied out of a ring smaller than this, which has no room to hold them while they are
 /// unwound.
-const SMALLEST_TO_BORROW_FROM: usize = 2 << 20;
+const MIN_CAPACITY_FOR_BORROWING: usize = 2 << 20;
 
 /// A control page, then a power of two of data pages. The kernel writes at the head, up to the tail.
-/// Both positions grow for ever, and are taken modulo the capacity.
+/// Both positions only ever grow, and are taken modulo the capacity.
 pub struct Ring {
     memory: Arc<MmapRaw>,
+    /// The byte offset of the data pages in `memory`.
     data_start: usize,
     /// The position of the next record to read. The tail stays behind it while stacks are borrowed.
     next: u64,
@@ -34,7 +35,7 @@ pub struct Ring {
     /// Holds a record that wraps around the end of the ring.
     joined: Vec<u8>,
     /// How many bytes were free at the last `drain` that found records.
-    last_free: usize,
+    last_free_bytes: usize,
 }
 
 /// Borrows a stack copy inside the current record, so that it stays in the ring. Returns `None` if the ring cannot
@@ -54,7 +55,7 @@ impl Ring {
             next: 0,
             borrowed: VecDeque::new(),
             joined: Vec::new(),
-            last_free: usize::MAX,
+            last_free_bytes: usize::MAX,
         };
         assert!(ring.memory.len() > ring.data_start && ring.capacity().is_power_of_two());
         ring
@@ -116,7 +117,7 @@ impl Ring {
         self.position(TAIL).store(self.oldest_needed(), Ordering::Release);
         let free = self.capacity().saturating_sub(most_used);
         if has_records {
-            self.last_free = free;
+            self.last_free_bytes = free;
         }
         free
     }
@@ -125,7 +126,7 @@ impl Ring {
     /// when it next has a record that fits.
     pub fn may_have_unreported_losses(&self) -> bool {
         let largest_record = usize::from(u16::MAX).min(self.capacity() / 2);
-        self.last_free <= largest_record
+        self.last_free_bytes <= largest_record
     }
 
     fn size_of_next_record(&self) -> usize {
@@ -147,7 +148,7 @@ impl Ring {
     /// Returns whether more stacks may be borrowed.
     fn reclaim_borrowed(&mut self, head: u64) -> bool {
         while self.borrowed.pop_front_if(|(_, stack)| Arc::strong_count(stack) == 1).is_some() {}
-        let has_room = self.capacity() >= SMALLEST_TO_BORROW_FROM
+        let has_room = self.capacity() >= MIN_CAPACITY_FOR_BORROWING
             && head.wrapping_sub(self.oldest_needed()) <= self.capacity() as u64 / 4;
         if !has_room {
             for (_, stack) in self.borrowed.drain(..) {
@@ -280,7 +281,7 @@ mod tests {
 
     #[test]
     fn a_borrowed_stack_holds_its_room_until_the_ring_needs_it_and_reads_the_same_afterwards() {
-        let mut ring = ring_of(SMALLEST_TO_BORROW_FROM);
+        let mut ring = ring_of(MIN_CAPACITY_FOR_BORROWING);
         let first = record(64, 1);
         produce(&ring, &first);
         let stack = borrow_body_of_next(&mut ring);
@@ -298,7 +299,7 @@ mod tests {
     #[test]
     fn a_borrowed_stack_reads_the_same_while_another_thread_overwrites_the_ring() {
         const FILLER: u64 = u64::MAX;
-        let mut ring = ring_of(SMALLEST_TO_BORROW_FROM);
+        let mut ring = ring_of(MIN_CAPACITY_FOR_BORROWING);
         for lap in 0..20 {
             let expected: Vec<u64> = (0..511).map(|index| lap << 32 | index).collect();
             produce_atomically(&ring, &expected);

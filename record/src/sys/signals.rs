@@ -32,7 +32,7 @@ pub struct Signals {
     pub(super) original: OriginalState,
 }
 
-/// What this process started with and has changed since. A launched command gets it back.
+/// The original values of the settings that this process changes. They are restored for a launched command.
 pub(super) struct OriginalState {
     pub mask: sigset_t,
     pub sigchld_handler: libc::sighandler_t,

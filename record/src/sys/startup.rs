@@ -1,4 +1,4 @@
-//! What this process was started with, read before Rust's runtime changes it.
+//! The SIGPIPE action and the standard streams that this process started with, read before Rust's runtime changes them.
 //!
 //! Before `main`, the runtime ignores SIGPIPE and opens /dev/null in place of each closed standard stream.
 //! A launched command would inherit both.
@@ -34,7 +34,7 @@ extern "C" fn read() {
     });
 }
 
-/// Replaces this process with `command`, which gets what this process was started with. Returns only if that fails.
+/// Replaces this process with `command`, after restoring the `Startup` state. Returns only if the exec fails.
 pub fn exec_as_started(command: &mut Command) -> io::Error {
     let startup = Startup::of_this_process();
     let restore = move || {

@@ -17,12 +17,12 @@ pub fn nanoseconds_per_tick() -> u64 {
 pub fn now() -> Timestamp {
     let time = clock_gettime(ClockId::Monotonic);
     let nanoseconds = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
-    Timestamp(nanoseconds.wrapping_sub(*CLOCK_OFFSET as u64))
+    Timestamp(nanoseconds.wrapping_sub(*CLOCK_OFFSET_NS as u64))
 }
 
-/// In nanoseconds. A time namespace shifts this process's monotonic clock by this much, but does not shift the
+/// A time namespace shifts this process's monotonic clock by this much, but does not shift the
 /// timestamps of records.
-static CLOCK_OFFSET: LazyLock<i64> = LazyLock::new(|| {
+static CLOCK_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
     // The first line is `monotonic SECONDS NANOSECONDS`.
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let field = |index| offsets.split_whitespace().nth(index).and_then(|text| text.parse::<i64>().ok());
@@ -59,8 +59,8 @@ impl Limits {
 
 /// How many bytes this process may lock beyond the allowance that each user has for each CPU.
 pub fn lockable_bytes() -> usize {
-    const PLENTY: u64 = 1 << 40;
-    getrlimit(Resource::Memlock).current.unwrap_or(PLENTY).min(PLENTY) as usize
+    const UNLIMITED_BYTES: u64 = 1 << 40;
+    getrlimit(Resource::Memlock).current.unwrap_or(UNLIMITED_BYTES).min(UNLIMITED_BYTES) as usize
 }
 
 /// Raises the limits on open files and locked memory to their hard limits.

@@ -2,7 +2,7 @@
 
 use crate::sys::child::Ended;
 
-/// A figure is `None` if the kernel does not tell it.
+/// A figure is `None` if the kernel does not report it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub user_ns: Option<u64>,
@@ -38,7 +38,7 @@ impl Account {
         self.combine(earlier, |now, earlier| Some(now?.saturating_sub(earlier?)))
     }
 
-    /// Takes the figures that are unknown from an `earlier` account.
+    /// Fills in each unknown figure with its value in an `earlier` account.
     pub fn or(self, earlier: Self) -> Self {
         self.combine(earlier, Option::or)
     }
@@ -52,7 +52,7 @@ impl std::ops::Add for Account {
     }
 }
 
-/// Its resident memory is the most that the command, or any one child that it waited for, ever held.
+/// The account's resident memory is the most that the command, or any one child that it waited for, ever held.
 impl From<Ended> for Account {
     fn from(ended: Ended) -> Self {
         Self {

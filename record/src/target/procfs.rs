@@ -160,7 +160,7 @@ pub fn wait_status_of_zombie(pid: Pid) -> Option<i32> {
     stat.field(WAIT_STATUS).filter(|_| is_final)
 }
 
-/// In nanoseconds.
+/// When the process started, in nanoseconds since boot.
 pub fn start_since_boot(pid: Pid) -> Option<u64> {
     Stat::of_process(pid)?.nanoseconds(START_TICKS)
 }
@@ -185,7 +185,7 @@ pub fn thread_cpu_time(tid: Tid) -> Option<CpuTime> {
 pub struct TaskState {
     pub account: Account,
     pub parent: Pid,
-    /// When it started. This tells it from a later task with the same id.
+    /// When the task started, in clock ticks since boot. This distinguishes it from a later task with the same id.
     pub start_ticks: u64,
     /// The minor page faults of the children that it has waited for.
     pub childrens_faults: u64,

@@ -32,7 +32,7 @@ pub enum Who {
 impl Who {
     pub fn processes(ids: &[u32], with_descendants: bool) -> Result<Self, TargetError> {
         let mut pids: Vec<_> =
-            find(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
+            find_threads(ids, TargetError::NoSuchProcess)?.iter().map(|thread| thread.pid).collect();
         pids.dedup();
         if let Some(pid) = pids.iter().find(|pid| !procfs::has_living_thread(**pid)) {
             return Err(TargetError::ProcessExited(pid.0));
@@ -41,7 +41,7 @@ impl Who {
     }
 
     pub fn threads(ids: &[u32]) -> Result<Self, TargetError> {
-        find(ids, TargetError::NoSuchThread).map(Self::Threads)
+        find_threads(ids, TargetError::NoSuchThread).map(Self::Threads)
     }
 
     /// A directory, or a name under the hierarchy that has the perf_event controller.
@@ -79,7 +79,7 @@ fn processes_in(cgroup: &Path) -> Vec<Pid> {
         .collect()
 }
 
-fn find(ids: &[u32], not_found: fn(u32) -> TargetError) -> Result<Vec<Thread>, TargetError> {
+fn find_threads(ids: &[u32], not_found: fn(u32) -> TargetError) -> Result<Vec<Thread>, TargetError> {
     let thread = |&id: &u32| match procfs::process_of(Tid(id)) {
         Some(pid) => Ok(Thread { pid, tid: Tid(id) }),
         None => Err(not_found(id)),
@@ -114,7 +114,7 @@ impl Target {
         Ok(Self { who, are_cpus_chosen: chosen_cpus.is_some(), cpus: chosen_cpus.unwrap_or(online) })
     }
 
-    /// Empty for a launched command.
+    /// The target in words, such as "process 12 (app)". Empty for a launched command.
     pub fn describe(&self) -> String {
         let list =
             |ids: &mut dyn Iterator<Item = u32>| ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",");
@@ -199,7 +199,7 @@ impl Target {
         matches!(self.who, Who::Command(_) | Who::Processes { .. })
     }
 
-    /// The threads that it has now.
+    /// The target's current threads.
     pub(crate) fn threads(&self) -> Vec<Thread> {
         match &self.who {
             Who::Command(pid) => vec![Thread { pid: *pid, tid: Tid(pid.0) }],
@@ -240,7 +240,7 @@ impl Target {
         })
     }
 
-    /// Whether it consisted of running tasks, and they have all exited.
+    /// Whether the target was given with `-p` or `-t`, and all those tasks have exited.
     pub fn is_gone(&self) -> bool {
         match &self.who {
             Who::Processes { pids, .. } => !pids.iter().copied().any(procfs::has_living_thread),
@@ -249,7 +249,7 @@ impl Target {
         }
     }
 
-    /// What its tasks have used since they started.
+    /// The CPU time that the target's tasks have used since they started. `None` for the whole machine or a cgroup.
     pub fn cpu_time(&self) -> Option<CpuTime> {
         let parts: Vec<_> = match &self.who {
             Who::Command(pid) => vec![procfs::process_cpu_time(*pid)],

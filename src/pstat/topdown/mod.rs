@@ -1,4 +1,5 @@
-//! `--topdown`: what became of the processor's slots. A slot is room to start one operation in one cycle.
+//! `--topdown`: how the processor's pipeline slots were used. A slot is the capacity to start one operation in one
+//! cycle.
 //!
 //! - `processors` finds which of the `recipes` suits each type of core. A recipe has the events and the formulas.
 //! - This file turns the recipes into groups of events and metrics, and has the advice for each category.
@@ -132,7 +133,8 @@ impl Topdown {
     }
 }
 
-/// The fewest groups that fit the counters. Events of one group are counted together, so their ratios are exact.
+/// Packs the events, in order, into groups that each fit the counters. Events of one group are counted together, so
+/// their ratios are exact.
 fn into_groups(events: Vec<EventSpec>) -> Vec<Group> {
     let mut groups = Vec::<Group>::new();
     for event in events {

@@ -5,7 +5,7 @@ use precord_record::event::{Catalog, CorePmu, Processor};
 
 use super::recipes::{self, ArmCore, IntelCore, Recipe, Smt};
 
-/// The error says why there is none.
+/// The recipe for one type of core, or the reason why there is none.
 pub fn recipe_for(
     pmu: &CorePmu,
     catalog: &Catalog,
@@ -71,8 +71,8 @@ fn arm(pmu: &CorePmu) -> Result<Recipe, &'static str> {
     const NEOVERSE_V1: u64 = 0x4100_d400;
     const NEOVERSE_N2: u64 = 0x4100_d490;
     const NEOVERSE_V2: u64 = 0x4100_d4f0;
-    /// Revision r0p3.
-    const FIRST_MENDED_N2: u64 = 0x410f_d493;
+    /// Revision r0p3 of Neoverse N2, the first that does not overcount stalls.
+    const FIRST_FIXED_N2: u64 = 0x410f_d493;
     /// Microsoft's build of an early Neoverse N2.
     const COBALT_100: u64 = 0x6d00_d490;
 
@@ -89,11 +89,11 @@ fn arm(pmu: &CorePmu) -> Result<Recipe, &'static str> {
     let mut core = match identity & DESIGN_BITS {
         NEOVERSE_V1 => ArmCore { slots_per_cycle: 8, frontend_cycles_per_miss: 4, ..ArmCore::default() },
         NEOVERSE_V2 => v2,
-        NEOVERSE_N2 => ArmCore { slots_per_cycle: 5, overcounts_stalls: identity < FIRST_MENDED_N2, ..v2 },
+        NEOVERSE_N2 => ArmCore { slots_per_cycle: 5, overcounts_stalls: identity < FIRST_FIXED_N2, ..v2 },
         COBALT_100 => ArmCore { slots_per_cycle: 5, overcounts_stalls: true, ..v2 },
         _ => ArmCore::default(),
     };
-    // A virtual machine may hide the number.
+    // Prefer the kernel's number of slots. A virtual machine may hide it, and then the design's number is used.
     core.slots_per_cycle = pmu.slots_per_cycle.unwrap_or(core.slots_per_cycle);
     if core.slots_per_cycle == 0 {
         return Err("the kernel does not say how many slots this core has in a cycle");

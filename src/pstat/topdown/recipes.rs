@@ -14,6 +14,7 @@ fn listed(names: &[&'static str]) -> Vec<(&'static str, String)> {
     names.iter().map(|name| (*name, name.to_string())).collect()
 }
 
+/// Events that are given by their codes, as (name, terms).
 fn coded(events: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
     events.iter().map(|(name, terms)| (*name, terms.to_string())).collect()
 }
@@ -99,7 +100,8 @@ pub fn gracemont() -> Recipe {
     }
 }
 
-/// The small cores of Meteor Lake, and Sierra Forest. For Meteor Lake, sysfs has another core's `topdown-retiring`.
+/// The small cores of Meteor Lake, and Sierra Forest. The events are given by code, because on Meteor Lake sysfs lists
+/// another design's code for `topdown-retiring`.
 pub fn crestmont() -> Recipe {
     let slots = "(6 * cpu_clk_unhalted.core)";
     Recipe {
@@ -162,15 +164,16 @@ pub fn intel_without_slots(is_skylake: bool, smt: Smt) -> Recipe {
     };
     let slots = format!("(4 * {cycles})");
     let frontend = format!("idq_uops_not_delivered.core / {slots}");
-    let wasted = format!("(uops_issued.any - uops_retired.retire_slots + 4 * {recovery_cycles}) / {slots}");
+    let bad_speculation =
+        format!("(uops_issued.any - uops_retired.retire_slots + 4 * {recovery_cycles}) / {slots}");
     let retiring = format!("uops_retired.retire_slots / {slots}");
-    let rest = format!("1 - ({frontend} + {wasted} + {retiring})");
+    let rest = format!("1 - ({frontend} + {bad_speculation} + {retiring})");
     Recipe {
         events,
         fractions: vec![
             (FrontendBound, frontend),
             (BackendBound, rest),
-            (BadSpeculation, wasted),
+            (BadSpeculation, bad_speculation),
             (Retiring, retiring),
         ],
     }
@@ -187,7 +190,8 @@ pub fn zen(slots_per_cycle: u32, has_smt: bool) -> Recipe {
         (Retiring, format!("ex_ret_ops / {slots}")),
     ];
     if has_smt {
-        // It has an event too, but beside the NMI watchdog a sixth event would not fit the counters.
+        // SMT contention has an event of its own, but a sixth event would not fit the counters while the NMI watchdog
+        // holds one. So it is computed as the slots that are left over.
         fractions.push((
             SmtContention,
             format!("max(1 - ({FRONTEND} + {BACKEND} + de_src_op_disp.all) / {slots}, 0)"),
@@ -229,20 +233,20 @@ pub fn arm(core: ArmCore) -> Recipe {
     ]);
     let mut frontend = format!("(stall_slot_frontend{excess}) / {slots}");
     let mut backend = format!("stall_slot_backend / {slots}");
-    let mut wasted = format!("(1 - op_retired / op_spec) * {not_stalled}");
+    let mut bad_speculation = format!("(1 - op_retired / op_spec) * {not_stalled}");
     let cycles_per_miss = core.frontend_cycles_per_miss + core.backend_cycles_per_miss;
     if cycles_per_miss > 0 {
         events.extend(listed(&["br_mis_pred"]));
         frontend += &format!(" - {} * br_mis_pred / cpu_cycles", core.frontend_cycles_per_miss);
         backend += &format!(" - {} * br_mis_pred / cpu_cycles", core.backend_cycles_per_miss);
-        wasted += &format!(" + {cycles_per_miss} * br_mis_pred / cpu_cycles");
+        bad_speculation += &format!(" + {cycles_per_miss} * br_mis_pred / cpu_cycles");
     }
     Recipe {
         events,
         fractions: vec![
             (FrontendBound, frontend),
             (BackendBound, backend),
-            (BadSpeculation, wasted),
+            (BadSpeculation, bad_speculation),
             (Retiring, format!("op_retired / op_spec * {not_stalled}")),
         ],
     }

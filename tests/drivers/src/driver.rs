@@ -8,10 +8,10 @@ use crate::machines::{CoreType, Driver, EVENTS_OF_ALL, Machine};
 
 /// In a mask of counters, the general ones start at bit 0 and the fixed ones at this bit.
 const FIRST_FIXED: u32 = 32;
-/// The bit of the counter for `slots`. Those of the top-down metrics, its fractions, follow it.
+/// The bit of the counter for `slots`. The bits of the top-down metrics, which are fractions of `slots`, follow it.
 const SLOTS_COUNTER: u32 = 48;
 const SLOTS_CODE: u64 = 0x0400;
-/// The code of the first top-down metric. The unit masks of the others follow.
+/// The code of the first top-down metric. Each further metric adds 1 to the unit mask, which is 0x100 to the code.
 const FIRST_METRIC_CODE: u64 = 0x8000;
 /// The flag that makes an event count both hardware threads of the core.
 const ANY_THREAD: u64 = 1 << 21;
@@ -38,7 +38,7 @@ impl HardwareEvent {
         self.counters > 1 << SLOTS_COUNTER
     }
 
-    /// How often it happens in a nanosecond.
+    /// How many times the event happens per nanosecond.
     pub fn rate(&self) -> f64 {
         self.core_type.rates.iter().find(|(name, _)| *name == self.name).map_or(1.0, |(_, rate)| *rate)
     }
@@ -77,7 +77,7 @@ pub fn init(
     Some(Ok(event))
 }
 
-/// The rules of `intel_pmu_hw_config` for an event on its own. Those for its group are in `kernel`.
+/// The rules of Linux's `intel_pmu_hw_config` for a single event. The rules for groups are in the `kernel` module.
 fn configure_intel_code(
     driver: Driver,
     attr: &perf_event_attr,

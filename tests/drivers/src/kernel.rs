@@ -39,7 +39,8 @@ impl Event {
     }
 
     /// Whether the event is enabled or will be. The model does not see the ioctl that enables an event.
-    /// The programs use that ioctl only for whole CPUs, which count as enabled here, and for running targets.
+    /// The programs use that ioctl only for whole CPUs, which count as enabled here, and for targets that are already
+    /// running.
     fn will_run(&self) -> bool {
         self.call.attr.disabled() == 0 || self.call.attr.enable_on_exec() != 0 || self.call.pid == -1
     }
@@ -171,7 +172,8 @@ impl Kernel {
         Some(own.map_or(1.0, |own| share_of(own, &flexible, &pinned)))
     }
 
-    /// Rewrites the words read from the stand-in as the hardware event would give them. Returns their new number.
+    /// Rewrites the words read from the stand-in as the hardware event would give them. Returns how many words the read
+    /// yields: 0 for a pinned group that does not fit.
     pub fn adjust_reading(&self, fd: c_int, words: &mut [u64]) -> usize {
         let Some(event) = self.events.get(&fd) else { return words.len() };
         if fd == event.group {

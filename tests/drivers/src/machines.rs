@@ -32,12 +32,13 @@ pub struct CoreType {
     pub named_events: &'static [(&'static str, &'static str)],
     /// Whether it has the counter `slots`, with the top-down events that are fractions of it.
     pub has_slots: bool,
-    /// How often some events happen in a nanosecond: (name, rate). The others happen once.
+    /// (event name, occurrences per nanosecond). Events that are not listed happen once per nanosecond.
     pub rates: &'static [(&'static str, f64)],
 }
 
 pub struct Machine {
     pub name: &'static str,
+    /// The contents of /sys/devices/system/cpu/modalias, which identifies the processor.
     pub modalias: &'static str,
     pub driver: Driver,
     /// Whether a generic event can name its PMU in the upper half of its config.

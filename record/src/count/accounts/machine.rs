@@ -15,7 +15,8 @@ fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
-/// The times of each row's CPUs. Memory and I/O belong to no CPU, so only a row for the whole machine has them.
+/// For each row, the user and system time of its CPUs.
+/// The kernel does not account for memory and I/O by CPU, so only a row for the whole machine has those.
 pub fn by_row(row_of_cpu: &BTreeMap<u32, RowKey>) -> BTreeMap<RowKey, Account> {
     let mut accounts = BTreeMap::<RowKey, Account>::new();
     for (cpu, times) in read("/proc/stat").lines().filter_map(times_of_cpu) {
@@ -33,7 +34,8 @@ pub fn by_row(row_of_cpu: &BTreeMap<u32, RowKey>) -> BTreeMap<RowKey, Account> {
     accounts
 }
 
-/// From a line of /proc/stat. As in vmstat, user time includes niced tasks, and system time includes interrupts.
+/// Parses a `cpuN` line of /proc/stat into the CPU's number and times.
+/// As in vmstat, user time includes niced tasks, and system time includes interrupts.
 fn times_of_cpu(line: &str) -> Option<(u32, Account)> {
     let (cpu, rest) = line.strip_prefix("cpu")?.split_once(' ')?;
     let ticks: Vec<u64> = rest.split(' ').filter_map(|field| field.parse().ok()).collect();
@@ -46,7 +48,7 @@ fn times_of_cpu(line: &str) -> Option<(u32, Account)> {
     Some((cpu.parse().ok()?, times))
 }
 
-/// For a cgroup of version 2. Memory and I/O are known only if it has their controllers.
+/// For a cgroup of version 2. Memory and I/O are known only if the cgroup has the `memory` and `io` controllers.
 pub fn of_cgroup(path: &Path) -> Account {
     let (times, memory) = (read(path.join("cpu.stat")), read(path.join("memory.stat")));
     let mapped = number_after(&memory, "anon").zip(number_after(&memory, "file_mapped"));

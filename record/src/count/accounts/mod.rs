@@ -1,4 +1,5 @@
-//! The kernel's accounts of CPU time, memory and I/O, for the events that no counter gives.
+//! Reads the kernel's accounting of CPU time, memory and I/O, for the `Usage` events, which have no perf counter.
+//! An *account* is what the kernel has charged to one task, CPU or cgroup.
 //!
 //! - `tasks` adds up the accounts of processes that come and go, or of chosen threads.
 //! - `machine` reads those of the whole machine, its CPUs, or a cgroup.
@@ -16,7 +17,7 @@ use crate::event::{Cause, Usage};
 use crate::sys::child::Ended;
 use crate::target::{Account, Target, Who};
 
-/// How a figure can be had for this target.
+/// How `usage` is measured for this target and breakdown, or why it cannot be.
 pub(super) fn method_for(usage: Usage, target: &Target, breakdown: Breakdown) -> Method {
     let unsupported = |why: &str| Method::Unsupported(Cause::Other(why.into()));
     let is_by_cpu = breakdown.is_cpus_or_cgroup() || target.are_cpus_chosen;
@@ -40,7 +41,7 @@ pub(super) fn method_for(usage: Usage, target: &Target, breakdown: Breakdown) ->
 
 enum Source {
     Tasks(TaskAccounts),
-    /// With the row that each CPU is counted in.
+    /// The whole machine. The map gives the row that each CPU is counted in.
     Machine(BTreeMap<u32, RowKey>),
     Cgroup(PathBuf),
 }
@@ -55,7 +56,7 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// Starts from the accounts as they are now. `None` if no event needs them.
+    /// Takes a first reading, which later readings are relative to. `None` if no event needs the accounts.
     pub fn open(
         events: &[CountedEvent],
         target: &Target,
@@ -79,15 +80,15 @@ impl Accounts {
         Some(accounts)
     }
 
-    /// Looks at the accounts between two readings, to see peaks of memory and processes that will soon be gone.
+    /// Polls the accounts between two calls of `fill_in`, to catch peaks of memory and short-lived processes.
     pub fn refresh(&mut self) {
-        /// We wait this many times as long as a look took, which keeps the cost to one percent of a CPU.
-        const WAIT_PER_COST: u32 = 100;
+        /// The time between polls is this many times the duration of a poll. That limits the cost to 1% of a CPU.
+        const WAIT_FACTOR: u32 = 100;
         const SHORTEST_WAIT: Duration = Duration::from_millis(100);
         let start = Instant::now();
         if start >= self.next_refresh {
             self.read(None);
-            self.next_refresh = start + SHORTEST_WAIT.max(start.elapsed() * WAIT_PER_COST);
+            self.next_refresh = start + SHORTEST_WAIT.max(start.elapsed() * WAIT_FACTOR);
         }
     }
 
@@ -103,7 +104,8 @@ impl Accounts {
         accounts
     }
 
-    /// Fills in what each row has used since the last call. `ended` is the launched command's end, once it has ended.
+    /// Fills in what each row has used since the last call. `ended` is the launched command's final resource usage, or
+    /// `None` while the command runs.
     pub fn fill_in(
         &mut self,
         rows: &mut BTreeMap<RowKey, Row>,
@@ -133,7 +135,7 @@ impl Accounts {
         self.last = now;
     }
 
-    /// A warning, if the accounts are known to lack something.
+    /// A warning, if the accounts are known to be incomplete.
     pub fn remark(&self) -> Option<&'static str> {
         matches!(&self.source, Source::Tasks(tasks) if tasks.has_missed_exits).then_some(
             "user and system time and I/O may lack the last moments of tasks that exited with no parent in the target \

@@ -1,8 +1,8 @@
 //! Adds up the accounts of a target's processes or threads.
 //!
 //! When a parent waits for a child, the kernel adds the child's account to the parent's. So a child that came and went
-//! between two readings is counted through its parent. Of a child that we had seen, the part that we have counted
-//! already must then be subtracted.
+//! between two readings is counted through its parent. If an earlier reading saw the child, a part of its account
+//! has been counted already. That part is subtracted from the parent's growth, so that it is not counted twice.
 
 use foldhash::{HashMap, HashSet};
 use precord_format::{Pid, Tid};
@@ -16,22 +16,24 @@ struct Task {
     thread: Thread,
     /// As it was at the last reading.
     last: TaskState,
-    /// With `--no-descendants`, the children that existed are followed only to be subtracted from their parents.
+    /// False for the descendants that `--no-descendants` leaves out, and for pstat itself. They are still tracked, so
+    /// that their accounts can be subtracted when their parents wait for them.
     is_counted: bool,
 }
 
 pub struct TaskAccounts {
     /// Parents come before their children.
     tasks: Vec<Task>,
-    /// All of the machine's processes at the last look, so that only new ones need to be asked for their parents.
-    listed: HashSet<Pid>,
+    /// All of the machine's processes at the last reading. Only processes that are new since then need their parent
+    /// looked up.
+    seen_pids: HashSet<Pid>,
     /// Whether each task is a single thread, and not a whole process with its children.
     is_by_thread: bool,
     /// The launched command, until its end has been accounted for.
     command: Option<Pid>,
     /// What the tasks have used since we began.
     total: Account,
-    /// Whether a task has exited and its account was added to none that we can read.
+    /// Whether a task has exited without its account being added to that of a tracked parent.
     pub has_missed_exits: bool,
 }
 
@@ -39,7 +41,7 @@ impl TaskAccounts {
     fn new(threads: impl Iterator<Item = Thread>, is_by_thread: bool) -> Self {
         let mut accounts = Self {
             tasks: Vec::new(),
-            listed: HashSet::default(),
+            seen_pids: HashSet::default(),
             is_by_thread,
             command: None,
             total: Account::ZERO,
@@ -59,12 +61,12 @@ impl TaskAccounts {
 
     pub fn of_processes(pids: &[Pid], with_descendants: bool) -> Self {
         let mut accounts = Self::new(pids.iter().copied().map(main_thread), false);
-        let named = accounts.tasks.len();
+        let named_count = accounts.tasks.len();
         accounts.add_new_descendants();
-        for task in &mut accounts.tasks[named..] {
+        for task in &mut accounts.tasks[named_count..] {
             task.is_counted &= with_descendants;
         }
-        // The first reading finds what the descendants have used before we began.
+        // The first reading adds what the descendants used before counting began, so the total is reset after it.
         accounts.read(None);
         Self { total: Account::ZERO, has_missed_exits: false, ..accounts }
     }
@@ -87,8 +89,8 @@ impl TaskAccounts {
         if let Some(ended) = ended
             && let Some(command) = self.tasks.iter().find(|task| Some(task.thread.pid) == reaped)
         {
-            // We have waited for the command, so its last account came to us and is not in /proc. We take it to have
-            // waited for its own children.
+            // We have waited for the command, so its final account comes from `wait4` and is not in /proc.
+            // `u64::MAX` makes `add_to_total` assume that the command has waited for its own children.
             let last = TaskState { account: ended.into(), childrens_faults: u64::MAX, ..command.last };
             states.insert(command.thread, last);
         }
@@ -103,10 +105,10 @@ impl TaskAccounts {
 
     fn add_new_descendants(&mut self) {
         let now: HashSet<_> = procfs::processes().into_iter().collect();
-        let mut known = std::mem::replace(&mut self.listed, now);
+        let mut known = std::mem::replace(&mut self.seen_pids, now);
         known.extend(self.tasks.iter().map(|task| task.thread.pid));
         let mut children = HashMap::<Pid, Vec<Pid>>::default();
-        for &pid in self.listed.difference(&known) {
+        for &pid in self.seen_pids.difference(&known) {
             if let Some(parent) = procfs::parent_of(pid) {
                 children.entry(parent).or_default().push(pid);
             }
@@ -125,8 +127,8 @@ impl TaskAccounts {
         }
     }
 
-    /// The states of the tasks that still exist. If one goes away meanwhile, its parent's account may or may not hold
-    /// its own, so all are read again.
+    /// The states of the tasks that still exist. If a task has disappeared, its parent may have been read before or
+    /// after the kernel added the task's account to the parent's. So all the states are then read again.
     fn read_living(&self) -> HashMap<Thread, TaskState> {
         let mut living: Vec<_> = self.tasks.iter().collect();
         loop {
@@ -144,9 +146,9 @@ impl TaskAccounts {
         }
     }
 
-    /// Adds what each living task has used since the last reading, and forgets the others.
+    /// Adds what each living task has used since the last reading, and drops the tasks that are gone.
     fn add_to_total(&mut self, states: &HashMap<Thread, TaskState>) {
-        // By parent, what we have counted already of its descendants that are gone.
+        // For each parent: the sum of the last accounts of its descendants that have gone since the last reading.
         let mut already_counted = HashMap::<Pid, Account>::default();
         for mut task in std::mem::take(&mut self.tasks).into_iter().rev() {
             let of_children = already_counted.remove(&task.thread.pid);
@@ -155,10 +157,10 @@ impl TaskAccounts {
                 *sum = *sum + task.last.account + of_children.unwrap_or(Account::ZERO);
                 continue;
             };
-            // A zombie's I/O cannot be read, and neither can a setuid program's.
+            // The I/O of a zombie or a setuid program cannot be read, so the last known figures are kept.
             let account = state.account.or(task.last.account);
             let mut used = account.since(task.last.account);
-            // Every process has page faults, so this tells whether the parent has waited for any.
+            // Every process has page faults, so `childrens_faults` grows whenever this task waits for a child.
             let has_waited = state.childrens_faults > task.last.childrens_faults;
             if has_waited {
                 used = used.since(of_children.unwrap_or(Account::ZERO));

@@ -1,8 +1,8 @@
 //! Counts by thread. Nothing here makes a system call: records come in, and counters are read through `Counters`.
 //!
 //! A thread that was there at the start is a *root*. Its *inherited counters* pass to all its descendants, and reading
-//! them gives only the sum over all of those. A thread can also have its *own counters*, which count it alone, but only
-//! from the moment at which we read the record of its birth.
+//! them gives only the sum over all of those. A thread can also have its *own counters*, which count that thread alone.
+//! A descendant's own counters are opened only when we read the record of its *birth*, which is its fork or clone.
 //!
 //! - `thread` holds what is known of one thread.
 //! - A `strategy` decides when a thread's counts are final. There is one for kernels `with_exit_reports`, and one for
@@ -62,8 +62,8 @@ impl<C: Counters> PerThreadCounts<C> {
         }
     }
 
-    /// Call this if the roots' counters are not inherited. The kernel reports the births of their children all the
-    /// same.
+    /// Call this if the roots' counters are not inherited. The kernel still reports the births of the roots'
+    /// children, which must then get no rows.
     pub fn ignore_descendants(&mut self) {
         self.counts_descendants = false;
     }
@@ -94,7 +94,7 @@ impl<C: Counters> PerThreadCounts<C> {
         self.threads.add(thread, parent, ThreadCounts::new(name, process.first_thread, self.events.len()))
     }
 
-    /// Adds a thread that appears without a birth, because the record of that was lost.
+    /// Adds a thread that is not known yet, because the record of its birth was lost.
     fn add_if_unknown(&mut self, thread: Thread) {
         if self.counts_descendants && self.threads.serial_of(thread.tid).is_none() {
             self.add_thread(thread, None, b"?".to_vec());
@@ -160,7 +160,7 @@ impl<C: Counters> PerThreadCounts<C> {
         }
     }
 
-    /// The thread runs on without counters.
+    /// Notes that the kernel has detached the thread's counters, as it does at the exec of a setuid program.
     pub fn note_detached(&mut self, thread: Thread) {
         if let Some(node) = self.thread_mut(thread) {
             node.state.is_detached = true;

@@ -26,9 +26,9 @@ impl Remainder {
 }
 
 impl<C: Counters> PerThreadCounts<C> {
-    /// Adds each remainder to the counts of its owner. Returns the sum of those that have none.
+    /// Adds each remainder to the counts of its owner. Returns the sum of the remainders that have no owner.
     pub(super) fn give_out_remainders(&mut self) -> Option<Vec<RawCount>> {
-        // A descendant that has exited unmeasured should have sent an exit report.
+        // A descendant that has exited unmeasured should have sent an exit report. So that report was lost.
         self.has_lost_records |= self
             .threads
             .iter()
@@ -70,7 +70,7 @@ impl<C: Counters> PerThreadCounts<C> {
             let remainder = &mut remainders[root.0];
             remainder.subtract(&node.state.known);
             let has_own_counters = self.counters.has_own(node.serial);
-            // A root's own counters have run from the start. A descendant's have missed its first moments.
+            // A root's own counters have run from the start. A descendant's were opened some time after its birth.
             let is_fully_known = node.state.is_final || node.state.is_root && has_own_counters;
             if !is_fully_known {
                 remainder.claims.claimants.push(Claimant { serial: node.serial, has_own_counters });

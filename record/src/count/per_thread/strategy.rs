@@ -13,7 +13,7 @@ pub struct RootId(pub usize);
 
 /// The kernel's counters. All counts are by event, and from when the counters were started.
 pub trait Counters {
-    /// A newborn thread may get counters of its own. It gets none if they are not needed, or cannot be opened.
+    /// A newborn thread may get counters of its own. It gets none if own counters are not needed, or cannot be opened.
     fn open_own(&mut self, serial: Serial, tid: Tid);
 
     fn has_own(&self, serial: Serial) -> bool;
@@ -52,7 +52,7 @@ pub struct Claims {
 
 /// Which thread a root's remainder is added to.
 pub struct Assignment {
-    /// `None` if the remainder could be several threads'.
+    /// `None` if the remainder could belong to several threads.
     pub owner: Option<Serial>,
     /// Whether the remainder is a difference of two measurements of the same threads: the inherited counters minus the
     /// threads' own counters. Such a remainder is dropped if the counters were multiplexed.

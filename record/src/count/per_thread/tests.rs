@@ -98,12 +98,13 @@ impl Run {
         self.0.handle(&Record::synthetic(Timestamp(0), thread(tid), body));
     }
 
-    /// A child of `ROOT` works for a while before we hear of its birth.
+    /// Starts a child of `ROOT`. `first_moments` is what the child counts before its birth record is handled.
     fn fork(&mut self, tid: u32, first_moments: RawCount) {
         self.work_unseen(first_moments);
         self.send(tid, Body::Fork { parent: thread(ROOT) });
     }
 
+    /// Advances only the first root's inherited counter, and no thread's own counter.
     fn work_unseen(&mut self, count: RawCount) {
         self.0.counters.inherited[0] = self.0.counters.inherited[0] + count;
     }
@@ -118,7 +119,7 @@ impl Run {
     }
 
     fn report_of_cpu(&mut self, tid: u32, cpu: u32, count: RawCount) {
-        // The kernel mixes up the enabled times in these.
+        // The enabled time in a counter's exit report is unreliable, so this one is arbitrary.
         let counter = RawCount { enabled: 123_456, ..count };
         for (counted, count) in
             [(Counted::Event(0), counter), (Counted::TimeOnCpu(cpu), exact(count.enabled))]
@@ -133,7 +134,7 @@ impl Run {
         self.send(tid, Body::Exit);
     }
 
-    /// As `name-id=count`, with `~` for an estimate.
+    /// Takes the rows, and formats each as `name-id=count`. An estimate has `~`, and a lower bound `>=`.
     fn rows(&mut self, breakdown: Breakdown, is_last: bool) -> String {
         let describe = |row: Row| {
             let label = match row.key {

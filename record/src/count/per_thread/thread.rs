@@ -12,15 +12,15 @@ pub struct ThreadCounts {
     /// The root whose counters it has inherited. `None` if the record of its birth was lost.
     pub root: Option<RootId>,
     pub is_root: bool,
-    /// By event, all that is known to be this thread's.
+    /// By event, the counts attributed to this thread so far.
     pub known: Vec<RawCount>,
     /// By event, how much of `known` earlier rows have shown.
     shown: Vec<RawCount>,
     /// The switches and migrations that no row has shown yet.
     pub switches: SwitchCounts,
-    /// It has exited, and no more will become known.
+    /// The thread has exited, and no further counts are expected for it.
     pub is_final: bool,
-    /// Nothing has measured it, so its counts are missing rather than zero.
+    /// No counter or exit report has measured the thread, so its counts are missing rather than zero.
     pub is_never_measured: bool,
     /// The kernel detached its counters, and the thread kept running uncounted.
     pub is_detached: bool,

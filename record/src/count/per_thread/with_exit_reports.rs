@@ -35,7 +35,7 @@ impl WithExitReports {
 
 impl Received {
     /// The enabled time is taken from the timers alone. When the kernel switches between two threads that have
-    /// inherited the same counters, it mixes up the enabled times of their counters on other CPUs.
+    /// inherited the same counters, it gives wrong enabled times to their counters on other CPUs.
     fn add(&mut self, report: ExitReport, events: &[CountedEvent]) {
         self.reports += 1;
         match report.counted {

@@ -32,10 +32,11 @@ impl Strategy for WithoutExitReports {
     fn note_exit_report(&mut self, _: &mut ThreadNode<ThreadCounts>, _: ExitReport, _: &mut dyn Counters) {}
 
     fn assign_remainder(&self, claims: &Claims) -> Assignment {
-        let has_others = claims.has_lost_records || self.roots_with_exited_descendants.contains(&claims.root);
+        let has_other_contributors =
+            claims.has_lost_records || self.roots_with_exited_descendants.contains(&claims.root);
         let owner = match &claims.claimants[..] {
-            [] if !has_others => Some(claims.root_serial),
-            [only] if !has_others => Some(only.serial),
+            [] if !has_other_contributors => Some(claims.root_serial),
+            [only] if !has_other_contributors => Some(only.serial),
             _ => None,
         };
         Assignment { owner, is_difference: true }
