@@ -18,8 +18,8 @@ const ABOUT: &str = "Shows where the time went in a recording made by precord or
 Examples:
   preport                           the busiest functions in precord.data
   preport --my-code                 your functions, each with the libraries that it called
-  preport --sort tid,sym            the same, thread by thread
-  preport --children                by total, with everything that each function called
+  preport --sort tid,sym            the busiest functions, thread by thread
+  preport --children                sort by total cost, which includes what each function called
   preport --open                    explore it in a browser; -o report.html keeps the page to share
   preport --flamegraph flame.svg    a flame graph, for a browser
   preport callers parse             who calls a function, and what it calls
