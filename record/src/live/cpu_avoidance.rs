@@ -8,11 +8,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 
 use crate::kernel::{Body, Record};
 
-/// Where the target's threads change CPUs all the time, keeping out of their way would cost more than it saves.
+/// Limits the rate of moves. If the target's threads change CPUs all the time, a move after each change would cost more
+/// than it saves.
 const LEAST_NS_BETWEEN_MOVES: u64 = 100_000_000;
 
 pub struct CpuAvoidance {
     recorder: Pid,
+    /// The earliest time for another move.
     next_move: Timestamp,
 }
 
@@ -56,7 +58,7 @@ impl CpuAvoidance {
         Some(Move { free, allowed })
     }
 
-    /// The CPU of a sample, unless that is of the idle task or of the recorder itself.
+    /// The CPU of a sample, unless the sample is of the idle task or of the recorder itself.
     fn busy_cpu(&self, record: &Record) -> Option<usize> {
         let is_of_target = record.thread.tid != Tid(0) && record.thread.pid != self.recorder;
         if is_of_target && matches!(record.body, Body::Sample(_)) { Some(record.cpu? as usize) } else { None }
@@ -116,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_between_two_moves() {
+    fn a_thread_waits_between_two_moves() {
         let mut avoidance = CpuAvoidance::default();
         let round = [sample(TARGET, 0)];
         assert_eq!(destinations(&mut avoidance, 0, &round), [1, 2]);

@@ -16,9 +16,9 @@ use crate::kernel::{Body, Record, Thread};
 use crate::rings::{self, CpuRing, DrainThread, RingKind};
 use crate::sys::system;
 
-/// The longest wait between rounds while records are coming. It is short so that a mapped file is opened before its
-/// process can exit or delete it. At the default rate, a ring wakes the thread a little sooner than this, so the
-/// timeout does not double the wake-ups.
+/// The longest wait between rounds while records are coming. It is short so that a worker opens a mapped file before
+/// the process can exit or delete the file. At the default rate, a ring wakes the drain thread a little sooner than
+/// this, so the timeout adds no wake-ups.
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
 /// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
@@ -39,7 +39,8 @@ pub struct Shared {
     /// Whether the kernel counts each event's losses. If not, only the rings' loss records count them, and those miss a
     /// loss at the very end of the recording.
     pub kernel_counts_losses: bool,
-    /// At the end, some ring was nearly full at its last record, so it may have lost records without reporting them.
+    /// Set in the last round if some ring was nearly full after its last record. That ring may have lost records
+    /// without reporting them.
     pub has_unreported_overflow: AtomicBool,
 }
 
@@ -81,7 +82,7 @@ pub fn spawn(
 }
 
 impl Drain {
-    /// One pass over all rings. Returns the longest wait for the next, or `None` if a worker has failed.
+    /// One pass over all rings. Returns the longest wait before the next round, or `None` if a worker has failed.
     fn run_round(&mut self, is_last: bool) -> Option<Duration> {
         let begun = system::now();
         let mut round = vec![Record::synthetic(begun, Thread::default(), Body::Tick)];
@@ -112,6 +113,7 @@ struct Queue<'a> {
     shared: &'a Shared,
     ring_kind: RingKind,
     has_dropped_tasks: bool,
+    /// The time of the first switch record that was dropped.
     first_dropped_switch: Option<Timestamp>,
 }
 
@@ -128,7 +130,7 @@ impl<'a> Queue<'a> {
             Body::Sample(_) => self.shared.queue_limit,
             Body::Lost { kind, .. } => {
                 let holds_samples = matches!(self.ring_kind, RingKind::Samples | RingKind::SwitchStacks);
-                // This kernel does not count losses by event. The ring's kind still tells that the lost records were
+                // If the kernel does not count losses by event, the ring's kind still shows that the lost records were
                 // not samples.
                 if *kind == LossKind::RingFull && !holds_samples && !self.shared.kernel_counts_losses {
                     *kind = LossKind::TaskRecords;

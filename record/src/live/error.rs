@@ -33,11 +33,13 @@ pub enum Error {
          this user's other recorders, or ask for less with -m or --call-graph dwarf,8192"
     )]
     LockedMemory { kib: usize },
+    /// The workers ended before they were ready, without an error of their own.
     #[error("the recorder did not start")]
     DidNotStart,
     /// The session was dropped without being stopped.
     #[error("the recording was abandoned")]
     Abandoned,
+    /// The user stopped waiting, and writes to the output were still blocked.
     #[error("the output takes nothing, so the recording is left unfinished")]
     OutputStalled,
     #[error("cannot write the recording: {0}")]

@@ -20,7 +20,7 @@ fn setting(name: &str) -> String {
     procfs::kernel_setting(name).unwrap_or_default()
 }
 
-/// A run of `command` on this machine, with nothing about how it is recorded.
+/// Describes a run of `command` on this machine. The target, the start time and the sampling settings are left empty.
 pub fn describe(command: &[Vec<u8>]) -> Run {
     Run {
         recorder: concat!("precord ", env!("CARGO_PKG_VERSION")).into(),

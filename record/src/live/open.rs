@@ -19,14 +19,16 @@ use crate::target::{Target, Who, online_cpus};
 /// Threads that start after the last scan descend from watched threads, and inherit their events.
 const MAX_SCANS: usize = 8;
 
+/// One attr, opened on one CPU for one thread or for the whole CPU.
 struct Opened {
     fd: Arc<EventFd>,
+    /// The kernel's id of the event.
     id: u64,
     source: SourceId,
     /// Whether pausing and resuming must disable and enable it. True for a group's leader, except for the clock's
     /// events: the clock decides which of its events runs.
-    is_leader: bool,
-    /// `None` on a whole CPU.
+    is_toggled_by_pause: bool,
+    /// `None` if the event watches a whole CPU or a cgroup.
     thread: Option<Tid>,
     cpu: u32,
 }
@@ -38,6 +40,7 @@ pub struct SourceTotal {
     pub lost_records: u64,
 }
 
+/// All the perf events of one recording.
 #[derive(Default)]
 pub struct Events {
     opened: Vec<Opened>,
@@ -46,17 +49,17 @@ pub struct Events {
     /// The events of `Attrs::run_timer`, each with its CPU if it is bound to one.
     run_timers: Vec<(Option<u32>, Arc<EventFd>)>,
     clock: Option<Mutex<Clock>>,
-    /// The event that the clock samples.
+    /// The recording's event that `clock` takes samples for.
     pub clock_event: Option<EventId>,
     pub swap_guard_plan: SwapGuardPlan,
     /// The events that count on the processor's own counters.
     pub hardware: Vec<EventId>,
     pub parser: Parser,
-    /// By `SourceId`.
+    /// The purpose of each source, indexed by `SourceId`.
     pub sources: Vec<AttrPurpose>,
-    /// By the kernel's id, the events that are sampled.
+    /// Maps the kernel's id of each sampling event to the recording's event.
     pub by_id: HashMap<u64, EventId>,
-    /// Whether some thread may have both an inherited event and its own.
+    /// Whether some thread may have both an inherited copy of an event, and one that was opened on the thread directly.
     pub may_sample_twice: bool,
 }
 
@@ -82,7 +85,7 @@ impl Events {
     }
 
     /// Each member is a source, in the order of `Attrs::members`. All the fast clocks (see `clock::young`) share one
-    /// more source.
+    /// additional source.
     fn add_sources(&mut self, attrs: &Attrs) {
         for member in attrs.members() {
             let most_precise = member.probed.variants.iter().max_by_key(|variant| variant.attr.precise_ip());
@@ -180,7 +183,7 @@ impl Events {
 
     fn open_run_timers(&mut self, scope: Scope, context: &Context) -> Result<(), Refusal> {
         let Some(timer) = &context.attrs.run_timer else { return Ok(()) };
-        let cpus = if timer.is_cpus_or_cgroup {
+        let cpus = if timer.is_per_cpu {
             context.target.cpus.iter().copied().map(Some).collect()
         } else {
             vec![None]
@@ -217,11 +220,11 @@ impl Events {
             }
             let thread = if let Scope::Task(tid) = scope { Some(tid) } else { None };
             let fd = Arc::new(fd);
-            let is_leader = leader.is_none() && member.clock_role.is_none();
+            let is_toggled_by_pause = leader.is_none() && member.clock_role.is_none();
             if let (Some(ClockRole::Turn(turn)), Some(mut clock)) = (member.clock_role, self.clock()) {
                 clock.add_event(turn, cpu, fd.clone());
             }
-            self.opened.push(Opened { fd, id, source, is_leader, thread, cpu });
+            self.opened.push(Opened { fd, id, source, is_toggled_by_pause, thread, cpu });
             leader = leader.or(Some(self.opened.len() - 1));
         }
         Ok(())
@@ -232,7 +235,7 @@ impl Events {
     }
 
     fn leaders(&self, applies: impl Fn(AttrPurpose) -> bool) -> Vec<Arc<EventFd>> {
-        let leaders = self.opened.iter().filter(|opened| opened.is_leader);
+        let leaders = self.opened.iter().filter(|opened| opened.is_toggled_by_pause);
         leaders
             .filter(move |opened| applies(self.sources[opened.source.0]))
             .map(|opened| opened.fd.clone())
@@ -249,7 +252,7 @@ impl Events {
     }
 
     pub fn set_sampling_enabled(&self, enabled: bool) -> std::io::Result<()> {
-        // The clock stays locked until this returns, so that no turn changes meanwhile.
+        // The clock stays locked until this returns, so that it does not switch between its two events meanwhile.
         let mut clock = self.clock();
         let mut events = self.leaders(|source| source != AttrPurpose::Tasks);
         if let Some(clock) = &mut clock {
@@ -313,8 +316,8 @@ impl Events {
         sum.total.enabled_ns = enabled.max(sum.total.running_ns);
         // The clock's events take turns, so none of them has counted the whole time.
         if self.clock_event.map(AttrPurpose::Samples) == Some(self.sources[source.0]) {
-            let all = run_time_by_cpu.values().sum();
-            sum.total = EventTotal { value: all, enabled_ns: all, running_ns: all };
+            let run_time_ns = run_time_by_cpu.values().sum();
+            sum.total = EventTotal { value: run_time_ns, enabled_ns: run_time_ns, running_ns: run_time_ns };
         }
         Some(sum)
     }

@@ -11,7 +11,7 @@ pub const MAX_STACK_BYTES: u32 = 65528;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Empty for the default event.
+    /// The events to sample. Empty for the default event.
     pub groups: Vec<Group>,
     /// `None` for each event's default.
     pub rate: Option<Rate>,
@@ -22,12 +22,14 @@ pub struct Options {
     pub ring_bytes: Option<usize>,
     /// The number of threads that unwind stacks, if the user chose it.
     pub unwind_threads: Option<u32>,
+    /// Whether each sample holds the address of the data that was accessed (`-d`).
     pub data_addresses: bool,
+    /// Whether to record blocked time too.
     pub off_cpu: bool,
     /// Whether to record what ends each wait. It needs `off_cpu`.
     pub wakers: bool,
     pub start_paused: bool,
-    /// If set, older samples than this are dropped from the recording as it grows.
+    /// If set, samples older than this are dropped from the recording as it grows.
     pub keep_last: Option<Duration>,
     /// Whether addresses are named at each write, for a reader that follows the recording as it grows.
     pub names_at_each_flush: bool,

@@ -16,7 +16,7 @@ use crate::sys::system::effective_user;
 
 pub struct Output {
     file: File,
-    /// Where a regular file is to be. `None` for a pipe or a device.
+    /// The final path of a regular file. `None` for a pipe or a device.
     path: Option<PathBuf>,
     /// The file's temporary name, until `commit`. Dropping this removes the file.
     temporary: Option<TempPath>,
@@ -64,9 +64,9 @@ impl Output {
         let identity = |metadata: io::Result<fs::Metadata>| {
             metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
         };
-        let own = self.file.metadata();
-        let is_device = own.as_ref().is_ok_and(|own| own.file_type().is_char_device());
-        !is_device && identity(own) == identity(fs::metadata("/proc/self/fd/1"))
+        let metadata = self.file.metadata();
+        let is_device = metadata.as_ref().is_ok_and(|metadata| metadata.file_type().is_char_device());
+        !is_device && identity(metadata) == identity(fs::metadata("/proc/self/fd/1"))
     }
 
     /// Whether the output is a pipe whose reader has closed it. A failed write would show that too, but an idle target
@@ -115,10 +115,10 @@ fn create_beside(path: &Path) -> io::Result<NamedTempFile> {
     // tempfile's errors would name the temporary file, which means nothing to the user.
     let without_path = |error: io::Error| fs::metadata(directory).err().unwrap_or(error.kind().into());
     let file = tempfile::Builder::new().prefix(".precord-").tempfile_in(directory).map_err(without_path)?;
-    let id = |name| std::env::var(name).ok()?.parse().ok();
+    let id_from_env = |name| std::env::var(name).ok()?.parse().ok();
     if effective_user() == 0 {
         // Some file systems have no owners or locks, and can still hold a recording.
-        let _ = fchown(file.as_file(), id("SUDO_UID"), id("SUDO_GID"));
+        let _ = fchown(file.as_file(), id_from_env("SUDO_UID"), id_from_env("SUDO_GID"));
     }
     let _ = file.as_file().try_lock();
     Ok(file)

@@ -12,7 +12,7 @@ pub struct RingSizes {
     /// In bytes. The ring of samples comes first.
     rings: Vec<(RingKind, usize)>,
     /// The least size in bytes at which the ring of samples can hold two samples.
-    smallest: usize,
+    smallest_sample_ring: usize,
 }
 
 /// Every user may lock this many bytes for each CPU, whatever `ulimit -l` says.
@@ -34,27 +34,31 @@ impl RingSizes {
         let ceiling = ((512 << 20) / cpus.next_power_of_two()).clamp(ALLOWANCE_BYTES, 32 << 20);
         let useful = (attrs.samples_per_second_per_cpu() * SLACK_SECONDS * sample_bytes as f64)
             .min(ceiling as f64) as usize;
-        let samples =
+        let sample_ring_bytes =
             options.ring_bytes.unwrap_or(useful.max(ALLOWANCE_BYTES)).next_power_of_two().max(page_size());
-        if samples < smallest {
-            return Err(Error::RingTooSmall { kib: samples >> 10, needed_pages: smallest / page_size() });
+        if sample_ring_bytes < smallest {
+            return Err(Error::RingTooSmall {
+                kib: sample_ring_bytes >> 10,
+                needed_pages: smallest / page_size(),
+            });
         }
-        let others = [
+        let side_rings = [
             (RingKind::Tasks, 256 << 10),
             (RingKind::Switches, 2 << 20),
             (RingKind::SwitchStacks, ceiling.min(16 << 20)),
         ];
-        let mut rings = vec![(RingKind::Samples, samples)];
-        for (kind, bytes) in others {
+        let mut rings = vec![(RingKind::Samples, sample_ring_bytes)];
+        for (kind, bytes) in side_rings {
             if attrs.members().any(|member| member.ring == kind) {
                 rings.push((kind, bytes));
             }
         }
-        Ok(Self { rings, smallest })
+        Ok(Self { rings, smallest_sample_ring: smallest })
     }
 
-    /// Halves the largest ring that is above its floor. Failing that, drops the last side ring, and in the end halves
-    /// the ring of samples down to `smallest`. Returns false if nothing is left to shrink.
+    /// Halves the largest ring that is above its floor. If there is none, drops the last side ring. If there is none
+    /// of those either, halves the ring of samples, down to `smallest_sample_ring`. Returns false if nothing is left to
+    /// shrink.
     fn shrink(&mut self) -> bool {
         let floor = |kind| match kind {
             RingKind::Samples | RingKind::SwitchStacks => ALLOWANCE_BYTES,
@@ -65,7 +69,7 @@ impl RingSizes {
             *bytes /= 2;
         } else if self.rings.len() > 1 {
             self.rings.pop();
-        } else if self.rings[0].1 > self.smallest {
+        } else if self.rings[0].1 > self.smallest_sample_ring {
             self.rings[0].1 /= 2;
         } else {
             return false;
@@ -82,7 +86,7 @@ impl RingSizes {
                 Err(OpenError::Io(error)) => return Err(error.into()),
                 Err(OpenError::LockedMemory) => {
                     if !self.shrink() {
-                        return Err(Error::LockedMemory { kib: self.smallest >> 10 });
+                        return Err(Error::LockedMemory { kib: self.smallest_sample_ring >> 10 });
                     }
                 }
             }
@@ -94,7 +98,7 @@ impl RingSizes {
         for &cpu in cpus {
             for &(kind, bytes) in &self.rings {
                 // Wake the drain thread while most of the ring is still free. A lower threshold would slow the program,
-                // because each wake-up costs it an interrupt.
+                // because each wake-up interrupts the program.
                 let wakeup_bytes = if bytes > ALLOWANCE_BYTES { bytes / 6 } else { bytes / 4 };
                 rings.push(CpuRing::open(cpu, kind, bytes, wakeup_bytes)?);
             }

@@ -1,4 +1,4 @@
-//! A recording, from opening the events to the end mark.
+//! A recording, from opening the events to finishing the file.
 
 use std::io;
 use std::sync::atomic::Ordering;
@@ -31,9 +31,9 @@ pub struct Prepared {
     kernel_counts_losses: bool,
     start_paused: bool,
     pub unwind_threads: u32,
-    /// What the user should know of the way in which the events were opened.
+    /// Messages to print at the start, about how the events were opened.
     pub remarks: Vec<String>,
-    /// Remarks that are stored in the file, for every report to show.
+    /// Warnings that are stored in the file, for every report to show.
     doubts: Vec<String>,
 }
 
@@ -97,7 +97,8 @@ impl Prepared {
         })
     }
 
-    /// A launched command is sampled from its exec; any other target from when this returns.
+    /// Starts the recorder's threads. Sampling of a launched command begins at its exec. Sampling of any other target
+    /// has begun when this returns. With `start_paused`, neither happens.
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
         let Self {
             mut plan, events, rings, kernel_counts_losses, start_paused, unwind_threads, doubts, ..
@@ -155,7 +156,9 @@ impl Prepared {
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
     pub samples: u64,
+    /// Lost samples.
     pub lost: u64,
+    /// Bytes written to the output.
     pub bytes: u64,
 }
 
@@ -165,6 +168,7 @@ pub struct Session {
     counters: Arc<Counters>,
     workers: WorkerPool,
     drain: DrainThread,
+    /// The first worker, which joins the others. It returns whether all names were embedded.
     worker: JoinHandle<Result<bool, Error>>,
     /// Receives one message when the workers are ready, and is disconnected when they are done.
     worker_state: mpsc::Receiver<()>,

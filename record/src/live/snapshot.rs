@@ -17,14 +17,14 @@ pub fn of(target: &Target, plan: &Plan) -> Vec<Record> {
     if matches!(target.who, Who::Command(_)) {
         return records;
     }
-    let mut mapped = HashSet::default();
+    let mut processes_with_maps = HashSet::default();
     for thread in target.threads() {
         let Some(name) = procfs::name(thread.tid) else { continue };
         add(thread, Body::Name { name, exec: false });
-        if !mapped.contains(&thread.pid)
+        if !processes_with_maps.contains(&thread.pid)
             && let Some(maps) = procfs::executable_maps(thread.tid)
         {
-            mapped.insert(thread.pid);
+            processes_with_maps.insert(thread.pid);
             maps.into_iter().for_each(|map| add(thread, Body::Map(Box::new(map))));
         }
         // Mark a sleeping thread as blocked from the start. This is skipped when whole CPUs are watched, because the

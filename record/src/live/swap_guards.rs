@@ -2,13 +2,14 @@
 //!
 //! When the kernel switches from a parent to its child, it may swap their events instead of stopping one set and
 //! starting the other. When the child then exits, the parent's progress towards its next sample is lost. A parent to
-//! which this happens in every period is never sampled. A context-swap guard prevents that but makes switches slower,
-//! so only a thread with several exited children gets one.
+//! which this happens in every period is never sampled. A *swap guard*, an extra event that is not inherited,
+//! prevents the swap. It also makes context switches slower, so only a thread with several exited children gets one.
 
 use crate::event::{SwapGuard, SwapGuardPlan};
 use crate::kernel::{Body, Record, ThreadTree};
 use crate::sys::event_fd::Scope;
 
+/// A thread gets a guard once this many of its children have exited.
 const EXITS_TO_GUARD: u32 = 8;
 
 #[derive(Default)]

@@ -27,10 +27,13 @@ use crate::target::procfs;
 /// Short enough that, even after the wait for the next round, a sample is in the file within a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
 
+/// The progress of all workers together, for the status line.
 #[derive(Default)]
 pub struct Counters {
     pub samples: AtomicU64,
+    /// Lost samples.
     pub lost: AtomicU64,
+    /// Bytes written to the output.
     pub bytes: AtomicU64,
 }
 
@@ -40,11 +43,12 @@ pub struct Setup {
     pub plan: Plan,
     /// Records of the threads and mappings that existed before the recording began.
     pub existing: Arc<[Record]>,
-    /// Remarks that are stored in the file, for every report to show.
+    /// Warnings that are stored in the file, for every report to show.
     pub doubts: Vec<String>,
     pub events: Arc<Events>,
     pub shared: Arc<Shared>,
     pub counters: Arc<Counters>,
+    /// Whether the target is a command that the recorder started.
     pub is_launched: bool,
     /// Whether the target is watched task by task, and not CPU by CPU.
     pub is_watched_per_task: bool,
@@ -57,11 +61,12 @@ struct Worker {
     /// By `SourceId`, how many lost records have been noted in the recording.
     noted_losses: Vec<u64>,
     /// Lost records that are not yet noted in the recording. A ring reports their number, but not their event.
-    overflow: u64,
-    /// Set to `None` after the first detach: one remark about setuid programs is enough.
+    unassigned_losses: u64,
+    /// Detects when the kernel detaches the events from a task, as it does for a setuid program. Set to `None` after
+    /// the first time, because one remark is enough.
     detach_watch: Option<DetachWatch>,
     /// By event, the sum of all periods. Only `--keep-last` needs it, since that drops old samples.
-    sampled: Option<Vec<u64>>,
+    period_sums: Option<Vec<u64>>,
     /// `None` if there are several workers, because each then sees too little of the target to tell which CPUs are
     /// free.
     cpu_avoidance: Option<CpuAvoidance>,
@@ -127,11 +132,11 @@ impl Worker {
         let swap_guards = (share.index == 0 && setup.is_watched_per_task)
             .then(|| SwapGuards::new(setup.events.swap_guard_plan.clone()));
         let detach_watch = (share.index == 0 && setup.is_watched_per_task).then(DetachWatch::default);
-        // The samples of a group with `:S` stand for their readings, and not for their periods.
+        // In a group with `:S`, a sample's weight comes from the counts that it holds, and not from its period.
         let has_own_periods = setup.events.sources.iter().all(|source| {
             !matches!(source, AttrPurpose::Samples(event) if setup.plan.settings.events[event.0 as usize].rate == Rate::Measured)
         });
-        let sampled = (setup.plan.settings.keep_last.is_some() && has_own_periods)
+        let period_sums = (setup.plan.settings.keep_last.is_some() && has_own_periods)
             .then(|| vec![0; setup.plan.settings.events.len()]);
         let may_multiplex = share.index == 0 && setup.events.hardware.len() > 1;
         if share.index == 0 {
@@ -153,9 +158,9 @@ impl Worker {
             cpu_avoidance,
             swap_guards,
             counter_times_due: may_multiplex.then_some(Duration::ZERO),
-            overflow: 0,
+            unassigned_losses: 0,
             detach_watch,
-            sampled,
+            period_sums,
         })
     }
 
@@ -191,12 +196,12 @@ impl Worker {
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 flushed = Instant::now();
                 if self.counter_times_due.is_some_and(|due| started.elapsed() >= due) {
-                    // The interval doubles each time: reading interrupts every running thread, and the ratio of running
+                    // The interval doubles each time: a read interrupts every running thread, and the ratio of running
                     // to enabled time changes less and less.
                     self.counter_times_due = Some(2 * started.elapsed());
                     let totals = self.read_events(None);
                     self.write_counter_times(&totals)?;
-                } else if self.overflow > 0 {
+                } else if self.unassigned_losses > 0 {
                     self.read_events(None);
                 }
                 self.recorder.flush()?;
@@ -221,14 +226,14 @@ impl Worker {
             self.detach_watch = None;
         }
         if let AttrPurpose::Samples(event) = self.setup.events.sources[record.source.0]
-            && let (Body::Sample(sample), Some(sums)) = (&record.body, &mut self.sampled)
+            && let (Body::Sample(sample), Some(sums)) = (&record.body, &mut self.period_sums)
         {
             sums[event.0 as usize] += sample.period;
         }
         if let Body::Lost { kind: LossKind::RingFull, count } = record.body
             && self.setup.shared.kernel_counts_losses
         {
-            self.overflow += count;
+            self.unassigned_losses += count;
             return Ok(());
         }
         self.decoder.decode(record, &mut self.recorder)
@@ -237,32 +242,33 @@ impl Worker {
     /// Notes new losses in the recording, and returns each sampled event's count.
     ///
     /// Each event counts its own lost records, including those that never reached a ring, such as a timer's missed
-    /// ticks. Losses that no ring has reported are written with the kind `unreported`. If `unreported` is `None`, those
+    /// ticks. Losses that no ring has reported are written with `unreported_kind`. If that is `None`, those
     /// losses are left for a later call.
-    fn read_events(&mut self, unreported: Option<LossKind>) -> Vec<Option<EventTotal>> {
+    fn read_events(&mut self, unreported_kind: Option<LossKind>) -> Vec<Option<EventTotal>> {
         let Setup { events, plan, .. } = &self.setup;
-        let (readings, mut overflow) = (events.read(), std::mem::take(&mut self.overflow));
+        let (readings, mut unassigned_losses) = (events.read(), std::mem::take(&mut self.unassigned_losses));
         let mut sources: Vec<_> = events.sources.iter().zip(&readings).zip(&mut self.noted_losses).collect();
-        // The clocks come last, since their losses are the likeliest to have another cause than a full ring.
+        // The rings' losses are assigned to the events in this order. The clocks come last, since their losses are the
+        // likeliest to have a cause other than a full ring.
         sources.sort_by_key(|((source, _), _)| matches!(source, AttrPurpose::Samples(event) if plan.settings.events[event.0 as usize].unit == Unit::Nanoseconds));
-        for ((&source, reading), known) in sources {
+        for ((&source, reading), noted) in sources {
             let new =
-                reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*known));
-            let reported = new.min(overflow);
-            overflow -= reported;
+                reading.map_or(0, |SourceTotal { lost_records, .. }| lost_records.saturating_sub(*noted));
+            let reported = new.min(unassigned_losses);
+            unassigned_losses -= reported;
             let mut note = |kind, count| {
                 let kind = if source == AttrPurpose::Tasks { LossKind::TaskRecords } else { kind };
                 Decoder::note_loss(source, kind, count, &mut self.recorder);
-                *known += count;
+                *noted += count;
             };
             note(LossKind::RingFull, reported);
-            if let Some(kind) = unreported {
+            if let Some(kind) = unreported_kind {
                 note(kind, new - reported);
             }
         }
-        // The rest of the overflow was lost by the fast clocks, whose counts of losses are never read.
+        // The remaining losses are those of the fast clocks, whose counts of losses are never read.
         if let Some(event) = events.clock_event {
-            self.recorder.note_loss(Some(event), LossKind::RingFull, overflow);
+            self.recorder.note_loss(Some(event), LossKind::RingFull, unassigned_losses);
         }
         let mut totals = vec![None; plan.settings.events.len()];
         for (source, reading) in events.sources.iter().zip(readings) {
@@ -291,7 +297,7 @@ impl Worker {
             let name = &self.setup.plan.settings.events[event.0 as usize].name[..];
             match totals[event.0 as usize] {
                 Some(EventTotal { enabled_ns: 1.., running_ns: 0, .. }) => never.push(name),
-                // The kernel stops a pinned event for good when it finds no counter.
+                // The kernel stops a pinned event permanently when no counter is free.
                 None => stopped.push(name),
                 Some(_) => {}
             }
@@ -307,12 +313,13 @@ impl Worker {
         }
     }
 
+    /// Ends the file. Returns whether all names were embedded.
     fn finish(mut self, totals: Totals) -> Result<bool, Error> {
         let was_full = self.setup.shared.has_unreported_overflow.load(Ordering::Acquire);
         let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
         self.write_counter_times(&events)?;
         self.remark_on_missing_counters(&events);
-        if let Some(sums) = self.sampled.take() {
+        if let Some(sums) = self.period_sums.take() {
             self.recorder.write(Chunk::SampledTotals(sums))?;
         }
         let survivors = self

@@ -1,4 +1,5 @@
-//! The unwinding threads. Each has the samples of its share of the target's threads, and all follow every mapping.
+//! The workers, which unwind stacks. The target's threads are divided among them. A worker gets the samples and
+//! switches of its own threads, and the task and mapping records of all threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -15,6 +16,7 @@ pub enum Message {
     Round(Timestamp, Vec<Record>),
     /// A record that the recorder made, such as a pause, to be sorted in with the kernel's records.
     Extra(Record),
+    /// The last message: the recording has ended.
     Finish(Totals),
 }
 
@@ -24,9 +26,11 @@ pub fn worker_count(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
     /// compiler's stacks, which are the most varied that we have tried.
     const SAMPLES_A_SECOND: f64 = 64_000.0;
     const CPUS_PER_THREAD: usize = 16;
-    // `--keep-last` needs a single writer, which drops the oldest segments. With `:S`, a sample's weight is the
-    // difference from the reading before it, which can be in another thread's sample. A wake-up concerns two
-    // threads.
+    // These need a single worker:
+    // - `--keep-last`, because one writer must drop the oldest segments.
+    // - `--wakers`, because the waker and the woken thread must be handled by the same worker.
+    // - `:S`, because a sample's weight is the difference from the previous count, which can be in another thread's
+    //   sample.
     if options.keep_last.is_some()
         || options.wakers
         || options.groups.iter().any(|group| group.is_leader_sampled())
@@ -48,7 +52,7 @@ impl WorkerPool {
 
     pub fn broadcast(&self, message: impl Fn() -> Message) {
         for worker in &self.0 {
-            // A worker that has failed says why when it is joined.
+            // A worker that has failed returns its error when it is joined.
             let _ = worker.send(message());
         }
     }

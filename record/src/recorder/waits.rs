@@ -15,7 +15,8 @@ pub struct Wakeup<'a> {
     pub waker: Option<Thread>,
     pub time: Timestamp,
     pub stack: Interrupt<'a>,
-    /// It has no user stack. If the waker is sampled, the same wake-up also comes with one.
+    /// Whether it comes from the event that watches the whole machine, which takes no user stack. If the waker is one
+    /// of the target's threads, the same wake-up is also reported with a user stack.
     pub is_machine_wide: bool,
 }
 
@@ -46,7 +47,7 @@ impl Recorder {
         }
     }
 
-    /// The stack with which a thread is about to leave the CPU.
+    /// Notes the stack with which a thread is about to leave the CPU.
     pub fn note_stack_of_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) {
         let stack = self.unwind_wait(thread, time, interrupt);
         if let Some(off_cpu) = &mut self.off_cpu {
@@ -68,7 +69,8 @@ impl Recorder {
         self.off_cpu.as_mut().map(|off_cpu| off_cpu.wanted_readings(self.now)).unwrap_or_default()
     }
 
-    /// A reading through /proc that ended at `time`. It is dropped unless the thread was in one wait throughout.
+    /// Notes a stack that was read through /proc, in a reading that ended at `time`. The stack is dropped unless the
+    /// thread stayed in one wait for the whole reading.
     pub fn note_blocked_thread(&mut self, thread: Thread, time: Timestamp, blocked: &BlockedThread) {
         if !self
             .off_cpu
@@ -87,7 +89,8 @@ impl Recorder {
         }
     }
 
-    /// `why` says which rule forbids reading the thread's stack. It is told once.
+    /// `why` says which rule forbids reading the thread's stack. The remark is skipped if the last one had the same
+    /// `why`.
     pub fn note_unreadable_thread(&mut self, thread: Thread, why: &'static str) {
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.note_unreadable(thread.tid);
@@ -121,13 +124,14 @@ impl Recorder {
         }
     }
 
-    /// The kernel's addresses are the same for every `thread`.
+    /// The kernel's part of `stack`. `thread` can be any known thread, because all threads share the kernel's mappings.
     fn kernel_stack(&mut self, thread: Thread, time: Timestamp, stack: Interrupt) -> StackId {
         let input = StackInput::Interrupt(Interrupt { user: UserStack::Missing, ..stack });
         self.resolve(thread, time, &input, StackUse::Wait).stack
     }
 
-    /// The id of a thread outside the target, which the recording has only as a waker.
+    /// Adds a thread outside the target to the segment, unless it is there already. Such a thread appears only as a
+    /// waker.
     fn add_outsider(&mut self, thread: Thread) -> TaskId {
         if let Some(id) = self.segment.outsiders.get(&thread) {
             return *id;

@@ -23,28 +23,32 @@ use crate::target::Target;
 #[derive(Clone)]
 pub struct Member {
     pub spec: EventSpec,
+    /// The attrs that the kernel accepted in a trial, for each type of core.
     pub probed: Probed,
     pub source: AttrPurpose,
     pub ring: RingKind,
+    /// `None` unless the event is a part of `live::clock`.
     pub clock_role: Option<ClockRole>,
 }
 
 /// An event that only measures how long the target ran. It is used when the sampled events' own times would be wrong.
 ///
-/// A clock's events take turns that overlap. A hardware event's enabled time includes the CPUs that it does not
-/// count on, and can come out short if it is inherited.
+/// The turns of a clock's events overlap, so their times add up to too much. A hardware event's enabled time includes
+/// the CPUs that the event does not count on. That time can also be too short if the event is inherited.
 #[derive(Clone, Copy)]
 pub struct RunTimer {
     pub attr: perf_event_attr,
     /// Whether there is one timer for each CPU. Otherwise one timer follows each task to every CPU.
-    pub is_cpus_or_cgroup: bool,
+    pub is_per_cpu: bool,
 }
 
 #[derive(Default)]
 pub struct Attrs {
     /// The first group carries the records of mappings and tasks.
     pub groups: Vec<Vec<Member>>,
+    /// The events as the recording describes them, indexed by `EventId`.
     pub events: Vec<Event>,
+    /// The event for blocked time, with `--off-cpu`.
     pub off_cpu: Option<EventId>,
     /// The clock event that is sampled through `live::clock` to avoid bias, if there is one.
     pub clock: Option<(EventId, ClockPlan)>,
@@ -55,7 +59,7 @@ pub struct Attrs {
     pub remarks: Vec<String>,
     /// Warnings that are stored in the recording, for every report to show.
     pub doubts: Vec<String>,
-    /// (event, what it counts on this processor).
+    /// (an event's name, a description of what it counts on this processor).
     pub meanings: Vec<(String, String)>,
 }
 
@@ -130,7 +134,8 @@ pub fn choose(options: &Options, target: &Target, catalog: &Catalog) -> Result<A
 }
 
 impl Builder<'_> {
-    /// Sets what all of our events have in common.
+    /// Sets what all of our events have in common. An event that `is_sampled` stays disabled at the exec if the
+    /// recording starts paused.
     fn with_basics(&self, mut attr: perf_event_attr, is_sampled: bool) -> perf_event_attr {
         ask_for_thread_cpu_and_time(&mut attr);
         attr.sample_type |= u64::from(abi::PERF_SAMPLE_IDENTIFIER);
@@ -148,14 +153,13 @@ impl Builder<'_> {
 
     fn add_run_timer(&mut self) {
         let hardware: Vec<_> = self.attrs.members().filter(|member| member.spec.is_hardware()).collect();
-        let is_confined = self.target.are_cpus_chosen
+        let is_limited_to_some_cpus = self.target.are_cpus_chosen
             || hardware.iter().any(|member| member.probed.limited_to_core_types.is_some());
-        let may_be_scaled =
-            self.target.is_watched_per_task() && (hardware.len() > 1 || !hardware.is_empty() && is_confined);
+        let may_be_scaled = self.target.is_watched_per_task()
+            && (hardware.len() > 1 || !hardware.is_empty() && is_limited_to_some_cpus);
         if may_be_scaled || self.attrs.clock.is_some() {
-            let is_cpus_or_cgroup = is_confined || !self.target.is_watched_per_task();
-            self.attrs.run_timer =
-                Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_cpus_or_cgroup });
+            let is_per_cpu = is_limited_to_some_cpus || !self.target.is_watched_per_task();
+            self.attrs.run_timer = Some(RunTimer { attr: self.with_basics(dummy_attr(), true), is_per_cpu });
         }
     }
 }

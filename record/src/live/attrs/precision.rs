@@ -6,9 +6,9 @@
 
 use crate::event::{Cause, EventSpec, PreciseSampling, Precision, Processor, Refusal};
 
-const HIGHEST: u8 = 3;
+const HIGHEST_LEVEL: u8 = 3;
 /// Enough for a data address. The highest level would confine Intel's events to one counter.
-const FOR_DATA_ADDRESSES: u8 = 2;
+const LEVEL_FOR_DATA_ADDRESSES: u8 = 2;
 
 /// The `precise_ip` to try first. The probe lowers it if need be, unless the user gave the level.
 pub fn initial_precise_ip(
@@ -16,7 +16,7 @@ pub fn initial_precise_ip(
     processor: Processor,
     wants_data_addresses: bool,
 ) -> Result<u8, Refusal> {
-    // Software events accept any precision, and it means nothing.
+    // Software events accept any level of precision, but ignore it.
     if !spec.is_hardware() {
         return Ok(0);
     }
@@ -28,8 +28,8 @@ pub fn initial_precise_ip(
         }
         (_, PreciseSampling::Starves | PreciseSampling::Ignored) => 0,
         (Some(Precision::Exactly(level)), _) => level,
-        (Some(Precision::Best), _) => HIGHEST,
-        (None, _) if is_needed => FOR_DATA_ADDRESSES,
+        (Some(Precision::Best), _) => HIGHEST_LEVEL,
+        (None, _) if is_needed => LEVEL_FOR_DATA_ADDRESSES,
         (None, _) => 0,
     })
 }

@@ -1,4 +1,4 @@
-//! The events that take samples: how often, and with what in each.
+//! The events that take samples: their rates, and what each sample holds.
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{CallGraph, Event, EventId, EventKind, Field, Rate, Unit};
@@ -19,6 +19,7 @@ const DEFAULT_FREQUENCY: u64 = 999;
 /// is a prime so that sampling does not run in lockstep with a loop.
 const DEFAULT_FAULT_PERIOD: u64 = 97;
 
+/// The kernel's limit, in samples a second.
 fn highest_rate() -> u64 {
     procfs::kernel_setting("perf_event_max_sample_rate").unwrap_or(u64::MAX)
 }

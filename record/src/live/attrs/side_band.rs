@@ -1,4 +1,4 @@
-//! The events whose records come beside the samples: those of tasks and mappings, and those of context switches.
+//! The events whose records come beside the samples: those of tasks, mappings, context switches and wake-ups.
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use precord_format::{Event, EventId, EventKind, Field, Rate};
@@ -70,7 +70,7 @@ impl Builder<'_> {
                 self.attrs.groups.push(vec![member]);
                 true
             }
-            // The stacks are then read through /proc.
+            // The user may not sample the kernel. The stacks are then read through /proc.
             Err(Refusal { cause: Cause::Paranoid { .. }, .. }) => false,
             Err(refusal) => return Err(refusal.into()),
         };
@@ -92,17 +92,18 @@ impl Builder<'_> {
         let source = AttrPurpose::Wakeups { layout, is_machine_wide: false };
         let member = Member { spec, probed, source, ring: RingKind::SwitchStacks, clock_role: None };
 
-        // That event fires only while one of the target's threads runs. This one sees interrupts and other programs.
-        // It fires for every wake-up on the machine, so it takes no user stack.
-        let mut anywhere = in_target;
-        anywhere.sample_type &= !u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
-        anywhere.set_exclude_callchain_user(1);
-        anywhere.set_inherit(0);
-        anywhere.set_disabled(0);
-        anywhere.set_enable_on_exec(0);
+        // `in_target` fires only while one of the target's threads runs. `machine_wide` also sees wake-ups by
+        // interrupts and other programs. It fires for every wake-up on the machine, so to stay cheap it takes no user
+        // stack.
+        let mut machine_wide = in_target;
+        machine_wide.sample_type &= !u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
+        machine_wide.set_exclude_callchain_user(1);
+        machine_wide.set_inherit(0);
+        machine_wide.set_disabled(0);
+        machine_wide.set_enable_on_exec(0);
         let source = AttrPurpose::Wakeups { layout, is_machine_wide: true };
         self.attrs.groups.push(vec![Member {
-            probed: Probed::on_every_cpu(anywhere),
+            probed: Probed::on_every_cpu(machine_wide),
             source,
             ..member.clone()
         }]);

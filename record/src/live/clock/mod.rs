@@ -2,12 +2,13 @@
 //! *fair*.
 //!
 //! A plain clock event samples at multiples of one period, counted from each thread's birth. So it never samples during
-//! a thread's first period. And it samples a loop that runs in lockstep with it at the same point every time. The
-//! period of an inherited event cannot be changed, so the `plan` has several events for one clock:
+//! a thread's first period. And a loop that repeats in lockstep with the period is sampled at the same point every
+//! time. The period of an inherited event cannot be changed, so the `plan` has several events for one clock:
 //!
 //! - Two events with unrelated periods take `turns` on each CPU.
-//! - While threads are short-lived, their parent gets an event with a shorter period. `fast_period` keeps choosing new
-//!   periods for later children. `young` follows the threads, and decides which event samples each thread.
+//! - While threads are short-lived, their parent gets a *fast clock*: an event with a shorter period. `fast_period`
+//!   keeps choosing new periods for later children. `young` follows the threads, and decides which event samples each
+//!   thread.
 
 mod fast_period;
 mod plan;
@@ -30,6 +31,7 @@ use crate::rings::{self, CpuRing, RingKind};
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::sys::system;
 
+/// The two events that take turns on one CPU.
 struct CpuClock {
     turns: Turns,
     /// For each of the two turns, one event for each thread that was there at the start.
@@ -48,14 +50,14 @@ impl CpuClock {
 /// The faster events on one parent, one for each CPU.
 struct FastClock {
     events: Vec<EventFd>,
-    /// Without it, the kernel could swap a child's copies with the parent's originals, which would then exit with the child.
+    /// Without the guard, the kernel could swap a child's inherited events with the parent's. The parent's events would
+    /// then end when the child exits.
     _guard: SwapGuard,
 }
 
 pub struct Clock {
     plan: ClockPlan,
-    /// By `SourceId`.
-    /// `None` for a source that is not part of the clock.
+    /// Indexed by `SourceId`. `None` for a source that is not part of the clock.
     roles: Vec<Option<ClockRole>>,
     by_cpu: BTreeMap<u32, CpuClock>,
     threads: YoungThreads,
@@ -132,15 +134,16 @@ impl Clock {
                 is_its_turn && self.threads.accepts_regular_sample(tid, time)
             }
             (Body::Sample(sample), Some(ClockRole::Fast)) => {
-                let Some(sampled) = self.threads.add_fast_sample(tid, cpu, sample.period) else {
+                let Some(sampled_ns) = self.threads.add_fast_sample(tid, cpu, sample.period) else {
                     return false;
                 };
                 // If the kernel is excluded, ticks that land in it leave no samples, so the samples understate the
                 // thread's age. The event's count includes those ticks. The count is read a moment after the tick, so
                 // it is rounded to whole periods.
-                let counted = std::mem::take(&mut sample.readings).first().map_or(0, |reading| reading.value);
-                let ticks = (counted + sample.period / 4) / sample.period.max(1);
-                sample.period = self.fast_period.weight(sample.period, sampled.max(ticks * sample.period));
+                let counted_ns =
+                    std::mem::take(&mut sample.readings).first().map_or(0, |reading| reading.value);
+                let ticks = (counted_ns + sample.period / 4) / sample.period.max(1);
+                sample.period = self.fast_period.weight(sample.period, sampled_ns.max(ticks * sample.period));
                 true
             }
             (Body::Fork { parent }, _) if self.plan.is_inherited => {

@@ -25,15 +25,15 @@ pub struct ClockPlan {
 const SPREAD_PERCENT: std::ops::Range<f64> = 8.0..20.0;
 /// The fast clock's sampling rate, as a multiple of the regular rate.
 const FAST_FACTOR: u64 = 4;
-/// In nanoseconds. A shorter mean period would cost the program more than a tenth of its time.
+/// A shorter mean period would cost the program more than a tenth of its time.
 const SHORTEST_FAST_PERIOD_NS: u64 = 100_000;
 /// In nanoseconds. The kernel's timers do not fire faster.
 pub const SHORTEST_PERIOD: u64 = 10_000;
 const NS_PER_SECOND: u64 = 1_000_000_000;
 
 impl ClockPlan {
-    /// `attr` is a clock that has opened with a frequency. `None` if that frequency is too near `highest_rate`, the
-    /// kernel's limit in Hz.
+    /// `attr` is a clock event that samples by frequency, and that the kernel has accepted. Returns `None` if that
+    /// frequency is too near `highest_rate`, the kernel's limit in Hz.
     pub fn new(attr: perf_event_attr, highest_rate: u64) -> Option<Self> {
         let period = NS_PER_SECOND / attr.sample_period.max(1);
         let shortest = (NS_PER_SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD);
@@ -54,8 +54,8 @@ impl ClockPlan {
 
         let is_inherited = attr.inherit() != 0;
         let fast_period = (period / FAST_FACTOR).max(SHORTEST_FAST_PERIOD_NS);
-        let has_room = fast_period <= period / 2 && fast_period / 2 >= shortest;
-        let fast = (is_inherited && has_room).then(|| fast_attr(with_period(fast_period)));
+        let is_fast_period_usable = fast_period <= period / 2 && fast_period / 2 >= shortest;
+        let fast = (is_inherited && is_fast_period_usable).then(|| fast_attr(with_period(fast_period)));
         Some(Self { turns, fast, is_inherited })
     }
 }

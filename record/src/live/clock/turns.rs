@@ -1,15 +1,15 @@
 //! Which of two events samples a CPU.
 //!
-//! A disabled clock keeps what is left of its period. So where in the program each event resumes depends on the other
-//! event's period, and no loop can run in lockstep with both.
+//! A disabled clock event keeps what is left of its period. So where in the program each event resumes depends on the
+//! other event's period, and no loop can run in lockstep with both.
 
 use precord_format::Timestamp;
 
 /// The length of a turn in samples, for a program with few threads.
 const SAMPLES: std::ops::RangeInclusive<usize> = 10..=30;
-/// Above this many threads, turns stop changing: one change would take longer than a small ring can wait. A change
-/// interrupts the program once for each thread, even a sleeping one. For the same reason, turns get longer as the
-/// number of threads grows.
+/// A change of turn interrupts the program once for each thread, even a sleeping one. So turns get longer as the number
+/// of threads grows. Above this many threads, turns stop changing, because a small ring would fill up during one
+/// change.
 const MOST_THREADS: usize = 256;
 
 pub struct Turns {
@@ -44,7 +44,7 @@ impl Turns {
         threads <= MOST_THREADS && self.samples >= self.length * threads.div_ceil(2)
     }
 
-    /// The next event must be enabled by `now`.
+    /// Gives the turn to the other event, which must have been enabled before `now`.
     pub fn change(&mut self, now: Timestamp) {
         self.current = 1 - self.current;
         self.since = now;

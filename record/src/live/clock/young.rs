@@ -1,5 +1,6 @@
 //! Follows the target's threads, to decide when fast clocks are needed and which event samples each thread. The
-//! *regular events* are the two that take turns, and a thread is *young* for its first `YOUTH` periods of those.
+//! *regular events* are the two that take turns, and a thread is *young* for its first `YOUNG_PERIODS` regular
+//! periods.
 //!
 //! A *fast clock* is a clock event with a shorter period. It is opened on a parent, and all later descendants inherit
 //! it. Their samples come from the fast clock while they are young, and from the regular events afterwards. The parent
@@ -12,12 +13,12 @@ use precord_format::{Tid, Timestamp};
 use crate::kernel::{Serial, Thread, ThreadTree};
 
 /// A thread is young for this many regular periods. After that, its unsampled first period is under 2% of its time.
-const YOUTH: u32 = 50;
+const YOUNG_PERIODS: u32 = 50;
 /// A parent gets a fast clock once this many of its children have exited young.
 const YOUNG_EXITS: u32 = 3;
 /// Fast clocks are opened once `demand` reaches this, and closed when `demand` is back at 0.
-const DEMAND_TO_OPEN: u32 = 2 * YOUTH;
-const HIGHEST_DEMAND: u32 = 4 * YOUTH;
+const DEMAND_TO_OPEN: u32 = 2 * YOUNG_PERIODS;
+const HIGHEST_DEMAND: u32 = 4 * YOUNG_PERIODS;
 const MOST_FAST_CLOCKS: usize = 64;
 /// A fork that ends this soon after a fast clock was opened may have begun before the opening, so the child may lack
 /// the clock.
@@ -26,6 +27,7 @@ const FORK_NS: u64 = 1_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FastClockId(u64);
 
+/// When a fast clock was open.
 struct Lifetime {
     opened: Timestamp,
     closed: Option<Timestamp>,
@@ -33,7 +35,7 @@ struct Lifetime {
 
 #[derive(Default)]
 struct ThreadState {
-    /// In regular periods.
+    /// The thread's CPU time, in regular periods.
     age: u32,
     /// How many of its children have exited young.
     young_exits: u32,
@@ -43,7 +45,7 @@ struct ThreadState {
     /// Whether the thread is certain to have `inherited_clock`. A thread that was being forked while the clock was
     /// opened may lack the clock.
     has_inherited: bool,
-    /// For each CPU on which the fast clock has sampled it, the sum of those samples' periods.
+    /// (CPU, the sum of the periods of the fast clock's samples of this thread on that CPU).
     sampled_on: Vec<(u32, u64)>,
 }
 
@@ -54,7 +56,8 @@ pub struct YoungThreads {
     /// An exited thread is kept for one more round, because its last samples can arrive that late.
     exited_this_round: Vec<Serial>,
     exited_last_round: Vec<Serial>,
-    /// How much fast clocks are needed. Each young exit adds `YOUTH`, and each regular sample takes 1 away.
+    /// How much fast clocks are needed. Each thread that exits young adds `YOUNG_PERIODS`, and each regular sample
+    /// subtracts 1.
     demand: u32,
     clocks: HashMap<FastClockId, Lifetime>,
     next_id: u64,
@@ -104,10 +107,10 @@ impl YoungThreads {
             self.orphaned_clocks.push(id);
         }
         let Some(parent) = thread.parent() else { return };
-        if thread.state.age >= YOUTH || !self.may_have_fast_clocks {
+        if thread.state.age >= YOUNG_PERIODS || !self.may_have_fast_clocks {
             return;
         }
-        self.demand = (self.demand + YOUTH).min(HIGHEST_DEMAND);
+        self.demand = (self.demand + YOUNG_PERIODS).min(HIGHEST_DEMAND);
         let Some(parent) = self.threads.get_mut(parent) else { return };
         parent.state.young_exits = parent.state.young_exits.saturating_add(1);
         if parent.state.young_exits >= YOUNG_EXITS && self.demand >= DEMAND_TO_OPEN {
@@ -115,7 +118,8 @@ impl YoungThreads {
         }
     }
 
-    /// Ages the thread by one period. Returns false if a fast clock samples it at that time.
+    /// Ages the thread by one period. Returns false if the sample is to be dropped, because a fast clock was sampling
+    /// the thread at `time`.
     pub fn accepts_regular_sample(&mut self, tid: Tid, time: Timestamp) -> bool {
         self.demand = self.demand.saturating_sub(1);
         let Some(node) = self.threads.find_mut(tid) else { return true };
@@ -123,18 +127,18 @@ impl YoungThreads {
         thread.age = thread.age.saturating_add(1);
         let clock = thread.inherited_clock.and_then(|id| self.clocks.get(&id));
         let is_clock_open = clock.is_some_and(|clock| clock.closed.is_none_or(|closed| time < closed));
-        !(thread.has_inherited && is_clock_open && thread.age <= YOUTH)
+        !(thread.has_inherited && is_clock_open && thread.age <= YOUNG_PERIODS)
     }
 
     /// Counts a fast clock's sample, and returns the sum of such periods for this thread and CPU. `None` if the sample
     /// is to be dropped, because the regular events sample the thread.
     pub fn add_fast_sample(&mut self, tid: Tid, cpu: u32, period: u64) -> Option<u64> {
         let thread = &mut self.threads.find_mut(tid)?.state;
-        if thread.inherited_clock.is_none() || thread.own_clock.is_some() || thread.age >= YOUTH {
+        if thread.inherited_clock.is_none() || thread.own_clock.is_some() || thread.age >= YOUNG_PERIODS {
             return None;
         }
         thread.has_inherited = true;
-        if let Some((_, sum)) = thread.sampled_on.iter_mut().find(|(known, _)| *known == cpu) {
+        if let Some((_, sum)) = thread.sampled_on.iter_mut().find(|(sampled_cpu, _)| *sampled_cpu == cpu) {
             *sum += period;
             return Some(*sum);
         }
@@ -226,7 +230,7 @@ mod tests {
     #[test]
     fn only_a_parent_of_short_lived_threads_gets_a_fast_clock() {
         assert_eq!(after_children_of_age(5).take_parents_needing_fast_clock(), [PARENT]);
-        assert_eq!(after_children_of_age(YOUTH).take_parents_needing_fast_clock(), []);
+        assert_eq!(after_children_of_age(YOUNG_PERIODS).take_parents_needing_fast_clock(), []);
         assert_eq!(with_a_fast_clock().take_parents_needing_fast_clock(), []);
     }
 
@@ -237,7 +241,7 @@ mod tests {
             (threads.add_fast_sample(tid, 0, 250).is_some(), threads.accepts_regular_sample(tid, LATER))
         };
         assert_eq!(sampled_by(PARENT), (false, true));
-        assert!((0..YOUTH).all(|_| sampled_by(CHILD) == (true, false)));
+        assert!((0..YOUNG_PERIODS).all(|_| sampled_by(CHILD) == (true, false)));
         assert_eq!(sampled_by(CHILD), (false, true));
     }
 

@@ -9,11 +9,11 @@ use crate::secrets::mask_command;
 
 const MOST_BYTES_READ: usize = 64 << 10;
 const MOST_BYTES_STORED: usize = 4 << 10;
-/// Stands for the arguments that were cut off.
-const CUT: &[u8] = "…".as_bytes();
+/// Replaces the arguments that were cut off.
+const ELLIPSIS: &[u8] = "…".as_bytes();
 
-/// The bytes of /proc's `cmdline`. `None` if the process is gone. They are empty for a kernel thread, for a zombie, and
-/// for a moment during an exec.
+/// The bytes of /proc's `cmdline`. `None` if the process is gone. The bytes are empty for a kernel thread, for a
+/// zombie, and for a moment during an exec.
 pub fn read(pid: Pid) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = File::open(format!("/proc/{}/cmdline", pid.0)).ok()?;
@@ -27,15 +27,16 @@ pub fn arguments_to_store(bytes: &[u8]) -> Vec<Vec<u8>> {
     // A title is padded with NULs or spaces to the length of the arguments that it replaced.
     let end = bytes.iter().rposition(|byte| !b"\0 ".contains(byte)).map_or(0, |last| last + 1);
     let mut arguments: Vec<_> = bytes[..end].split(|byte| *byte == 0).map(<[u8]>::to_vec).collect();
+    // The read stopped inside an argument. Drop that argument, which may hold a part of a secret.
     if bytes.len() == MOST_BYTES_READ && end == bytes.len() {
         arguments.pop();
-        arguments.push(CUT.into());
+        arguments.push(ELLIPSIS.into());
     }
     let mut stored = Vec::new();
     let mut room = MOST_BYTES_STORED;
     for argument in mask_command(&arguments) {
         if argument.len() >= room {
-            stored.push([&argument[..room], CUT].concat());
+            stored.push([&argument[..room], ELLIPSIS].concat());
             break;
         }
         room -= argument.len() + 1;
@@ -53,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn padding_goes_and_empty_arguments_stay() {
+    fn padding_is_removed_and_empty_arguments_are_kept() {
         assert_eq!(stored("app\0\0-v\0"), "app||-v");
         assert_eq!(stored("postgres: checkpointer \0\0\0  \0"), "postgres: checkpointer");
     }
@@ -64,7 +65,10 @@ mod tests {
         for limit in [MOST_BYTES_STORED, MOST_BYTES_READ] {
             let text = "x".repeat(limit - 25) + url;
             let stored = stored(&text[..text.len().min(MOST_BYTES_READ)]);
-            assert!(!stored.contains("hunter") && stored.len() <= MOST_BYTES_STORED + CUT.len(), "{limit}");
+            assert!(
+                !stored.contains("hunter") && stored.len() <= MOST_BYTES_STORED + ELLIPSIS.len(),
+                "{limit}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The living processes, and when to look at each of them next. A process is forgotten as soon as it is gone.
+//! The living processes, and when to look at each of them next. A *look* reads a process's command line from /proc, and
+//! its exit status if it has exited. A process is forgotten as soon as it is gone.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -15,29 +16,31 @@ use crate::sys::pidfd::Pidfd;
 use crate::sys::system;
 use crate::target::procfs;
 
-/// The wait after a change. It doubles with each look, because a process mostly sets its title soon after it starts.
+/// The wait between the first two looks after a birth, exec or exit. The wait doubles with each look, because a process
+/// usually sets its title soon after it starts.
 const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// With many processes the longest wait grows, so that there are at most 200 looks a second.
 const WAIT_PER_PROCESS: Duration = Duration::from_millis(5);
-/// More births and execs than this, each second and for each CPU, are a storm. Looking at all of those would take CPU
-/// time from the program.
+/// More births and execs than this, each second and for each CPU, are a *storm*. Looking at every process in a storm
+/// would take CPU time from the program.
 const STORM_RATE: u32 = 100;
-/// This many seconds' worth of births and execs may come at once.
+/// This many seconds' worth of births and execs may come at once without counting as a storm.
 const LONGEST_BURST: Duration = Duration::from_secs(2);
 /// In a storm, we look only at the processes that live this long.
 const STORM_DELAY: Duration = Duration::from_millis(500);
 
 struct Watched {
     next_look: Instant,
+    /// The time from `next_look` to the look after it.
     wait: Duration,
-    /// A storm has delayed the look that its birth or exec called for.
-    is_put_off: bool,
+    /// Whether the look after the process's birth or exec has been delayed by a storm.
+    is_delayed: bool,
     pidfd: Option<Pidfd>,
-    /// Whether its program's arguments have yet to be read. After that, what we read is a title.
+    /// Whether the arguments of the current program have yet to be read. Any later change of them is stored as a title.
     lacks_command: bool,
-    /// The hash of what was read last.
-    last_read: Option<u64>,
+    /// The hash of the command line that was read last.
+    last_hash: Option<u64>,
     /// When its main thread exited.
     exited: Option<Timestamp>,
 }
@@ -47,10 +50,10 @@ impl Watched {
         Self {
             next_look: Instant::now(),
             wait: SHORTEST_WAIT,
-            is_put_off: false,
+            is_delayed: false,
             pidfd: None,
             lacks_command: false,
-            last_read: None,
+            last_hash: None,
             exited: None,
         }
     }
@@ -58,13 +61,15 @@ impl Watched {
 
 pub struct WatchedProcesses<Report> {
     processes: HashMap<Pid, Watched>,
-    /// Each process once, under the time of its next look.
+    /// One entry for each process, ordered by the time of its next look.
     schedule: BTreeSet<(Instant, Pid)>,
     /// How many more pidfds may be opened. Most descriptors are left for events and binaries.
     pidfds_left: u64,
-    /// Each birth or exec that gets a look at once moves `allowance_spent_until` on by this much.
-    cost_of_news: Duration,
+    /// Each birth or exec that gets an immediate look adds this to `allowance_spent_until`.
+    cost_per_look: Duration,
+    /// Limits the rate of immediate looks. There is a storm while this is about `LONGEST_BURST` in the future.
     allowance_spent_until: Instant,
+    /// Called with each new fact about a process.
     report: Report,
 }
 
@@ -75,13 +80,13 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
             processes: HashMap::default(),
             schedule: BTreeSet::new(),
             pidfds_left,
-            cost_of_news: Duration::from_secs(1) / (STORM_RATE * cpus.max(1)),
+            cost_per_look: Duration::from_secs(1) / (STORM_RATE * cpus.max(1)),
             allowance_spent_until: Instant::now(),
             report,
         }
     }
 
-    /// For the processes that were running at the recording's `start`.
+    /// Reports and starts to watch the processes that were running at the recording's `start`.
     pub fn add_existing(&mut self, pids: &[Pid], start: Timestamp) {
         let start_since_boot = system::nanoseconds_since_boot().saturating_sub(system::now().0 - start.0);
         for &pid in pids {
@@ -97,28 +102,28 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
     }
 
     pub fn note(&mut self, news: &News) {
-        let known = self.remove(news.pid);
-        let process = match (known, news.change) {
-            // It has not lived long enough to be looked at in a storm.
-            (Some(known), Change::Exit) if known.is_put_off => return,
-            (Some(known), Change::Exit) => Watched { exited: Some(news.time), ..known },
+        let watched = self.remove(news.pid);
+        let process = match (watched, news.change) {
+            // The process exited before its delayed look, so it is forgotten.
+            (Some(watched), Change::Exit) if watched.is_delayed => return,
+            (Some(watched), Change::Exit) => Watched { exited: Some(news.time), ..watched },
             (None, Change::Exit) => return,
             // After an exec in another thread, the process lives on although its main thread has exited.
-            (Some(known), Change::Exec) => {
-                Watched { lacks_command: true, last_read: None, exited: None, ..known }
+            (Some(watched), Change::Exec) => {
+                Watched { lacks_command: true, last_hash: None, exited: None, ..watched }
             }
             (None, Change::Exec) => Watched { lacks_command: true, ..Watched::new() },
             (_, Change::Born) => Watched::new(),
         };
-        let is_put_off = process.exited.is_none() && !self.may_look_at_once();
-        let next_look = Instant::now() + if is_put_off { STORM_DELAY } else { Duration::ZERO };
-        self.insert(news.pid, Watched { next_look, wait: SHORTEST_WAIT, is_put_off, ..process });
+        let is_delayed = process.exited.is_none() && !self.try_take_immediate_look();
+        let next_look = Instant::now() + if is_delayed { STORM_DELAY } else { Duration::ZERO };
+        self.insert(news.pid, Watched { next_look, wait: SHORTEST_WAIT, is_delayed, ..process });
     }
 
-    /// Whether one more birth or exec is within the allowance. If it is, it is charged to it.
-    fn may_look_at_once(&mut self) -> bool {
+    /// Whether the rate limit allows an immediate look. If so, the look is counted against the limit.
+    fn try_take_immediate_look(&mut self) -> bool {
         let now = Instant::now();
-        let spent_until = self.allowance_spent_until.max(now) + self.cost_of_news;
+        let spent_until = self.allowance_spent_until.max(now) + self.cost_per_look;
         let is_allowed = spent_until <= now + LONGEST_BURST;
         if is_allowed {
             self.allowance_spent_until = spent_until;
@@ -152,7 +157,8 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
         }
     }
 
-    /// Looks at the processes that have changed lately, for the exit statuses and titles of the last moments.
+    /// At the end of the recording, looks at the processes that have changed lately, to get their final exit statuses
+    /// and titles.
     pub fn take_last_look(&mut self) {
         let recent = self.processes.iter().filter(|(_, process)| process.wait < LONGEST_WAIT);
         for pid in recent.map(|(pid, _)| *pid).collect::<Vec<_>>() {
@@ -179,7 +185,7 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
         let next_look = Instant::now() + process.wait;
         self.insert(
             pid,
-            Watched { next_look, wait: longest.min(2 * process.wait), is_put_off: false, ..process },
+            Watched { next_look, wait: longest.min(2 * process.wait), is_delayed: false, ..process },
         );
     }
 
@@ -190,8 +196,8 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
         let mut facts = ProcessFacts::about(pid, system::now());
         let Some(bytes) = command_line::read(pid) else { return false };
         let hash = Some(FixedState::default().hash_one(&bytes));
-        if !bytes.is_empty() && hash != process.last_read {
-            process.last_read = hash;
+        if !bytes.is_empty() && hash != process.last_hash {
+            process.last_hash = hash;
             let is_command = std::mem::take(&mut process.lacks_command);
             let field = if is_command { &mut facts.command } else { &mut facts.title };
             *field = Some(command_line::arguments_to_store(&bytes));
@@ -201,7 +207,8 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
     }
 }
 
-/// /proc has the status until the parent has waited for the process, and the pidfd has it from then on.
+/// /proc has the status until the parent has waited for the process, and the pidfd has it from then on. The pidfd is
+/// tried again last, because the parent may wait for the process between the first two attempts.
 fn exit_status(pid: Pid, process: &Watched) -> Option<Exit> {
     let from_pidfd = || process.pidfd.as_ref()?.wait_status();
     from_pidfd().or_else(|| procfs::wait_status_of_zombie(pid)).or_else(from_pidfd).map(exit_of)

@@ -1,14 +1,14 @@
 //! Turns absences into samples, at a bounded rate. An absence is one stretch that a thread spends off the CPU.
 //!
 //! A thread can leave the CPU 100,000 times a second, which is too often to store each absence. So its absences within
-//! a short interval, the grain, are merged into a burst. A burst has one sample for each stack and state (waiting or
-//! preempted). An absence that is alone in its burst is stored exactly.
+//! a short interval, the grain, are merged into a burst. A burst has one sample for each combination of stack, state
+//! (waiting or preempted), reason and waker. An absence that is alone in its burst is stored exactly.
 
 use std::ops::Range;
 
 use precord_format::{Field, Sample, Timestamp};
 
-/// The shortest time step that a report's view chooses.
+/// No report divides time more finely than this by default, so a finer grain would show nothing more.
 const FINEST_GRAIN_NS: u64 = 1_000_000;
 const COARSEST_GRAIN_NS: u64 = 1024 * FINEST_GRAIN_NS;
 /// The grain doubles once a window has this many samples. It halves after a window with under a quarter as many.
@@ -49,12 +49,13 @@ impl Grain {
 #[derive(Default)]
 pub struct Burst {
     time: Range<u64>,
-    /// One sample for each stack and state, whose period is the total of those absences.
+    /// One sample for each set of absences that differ only in their times. Its period is their total length.
     sums: Vec<Sample>,
 }
 
 impl Burst {
-    /// `absence` has its exact start and length. If it begins a new burst, `emit` gets the old one's samples.
+    /// The `time` and `period` of `absence` are its start and length. If it begins a new burst, `emit` gets the samples
+    /// of the previous burst.
     pub fn add(&mut self, absence: Sample, grain: &mut Grain, emit: impl FnMut(Sample)) {
         let end = absence.time.0 + absence.period;
         if self.sums.is_empty() || end.saturating_sub(self.time.start) > grain.ns {
@@ -78,7 +79,8 @@ impl Burst {
     pub fn close(&mut self, mut emit: impl FnMut(Sample)) {
         let length = self.time.end.saturating_sub(self.time.start);
         for sum in self.sums.drain(..) {
-            // Whole microseconds, like times, take less room in the file.
+            // A span of 0 means that the sample lasts exactly its period. Any other span is rounded up to whole
+            // microseconds, which take less room in the file.
             let span = if sum.period == length { 0 } else { length.next_multiple_of(1000) };
             let fields = sum.fields.with(Field::Span, span);
             emit(Sample { time: Timestamp(self.time.start), fields, ..sum });
@@ -94,8 +96,13 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    /// Each thread is away for the first half of every `cycle`, with two stacks in turn.
-    fn steady(threads: u32, cycle: u64, time: Range<u64>, grain: &mut Grain) -> Vec<Sample> {
+    /// Each thread is off the CPU for the first half of every `cycle`, with two stacks in turn.
+    fn samples_of_regular_absences(
+        threads: u32,
+        cycle: u64,
+        time: Range<u64>,
+        grain: &mut Grain,
+    ) -> Vec<Sample> {
         let mut bursts: Vec<_> = (0..threads).map(|_| Burst::default()).collect();
         let mut samples = Vec::new();
         for (start, turn) in time.step_by(cycle as usize).zip(0..) {
@@ -111,31 +118,34 @@ mod tests {
         samples
     }
 
-    fn within(samples: &[Sample], time: Range<u64>) -> u64 {
+    fn absent_ns_in(samples: &[Sample], time: Range<u64>) -> u64 {
         samples.iter().map(|sample| sample.period_before(time.end) - sample.period_before(time.start)).sum()
     }
 
     #[test]
     fn absences_that_are_far_apart_are_exact() {
-        let samples = steady(1, 4 * MS, 0..1000 * MS, &mut Grain::default());
+        let samples = samples_of_regular_absences(1, 4 * MS, 0..1000 * MS, &mut Grain::default());
         assert_eq!(samples.len(), 250);
-        assert_eq!([400 * MS..402 * MS, 402 * MS..404 * MS].map(|time| within(&samples, time)), [2 * MS, 0]);
+        assert_eq!(
+            [400 * MS..402 * MS, 402 * MS..404 * MS].map(|time| absent_ns_in(&samples, time)),
+            [2 * MS, 0]
+        );
     }
 
     #[test]
     fn frequent_switches_give_few_samples_that_are_spread_evenly() {
         let mut grain = Grain::default();
-        let samples = steady(200, MS / 2, 0..2000 * MS, &mut grain);
-        assert_eq!(within(&samples, 0..u64::MAX), 200 * 1000 * MS);
+        let samples = samples_of_regular_absences(200, MS / 2, 0..2000 * MS, &mut grain);
+        assert_eq!(absent_ns_in(&samples, 0..u64::MAX), 200 * 1000 * MS);
         // There are 800,000 absences. The bound is 20 windows, plus one window's samples for each of 10 doublings of
         // the grain.
         assert!(samples.len() <= (20 + 10) * SAMPLES_PER_WINDOW, "{}", samples.len());
         for start in (100..1900).step_by(10) {
-            let share = within(&samples, start * MS..(start + 10) * MS) as f64 / (200 * 10 * MS) as f64;
+            let share = absent_ns_in(&samples, start * MS..(start + 10) * MS) as f64 / (200 * 10 * MS) as f64;
             assert!((0.48..0.52).contains(&share), "{share} at {start} ms");
         }
         assert!(grain.ns > FINEST_GRAIN_NS);
-        steady(1, 4 * MS, 2000 * MS..3000 * MS, &mut grain);
+        samples_of_regular_absences(1, 4 * MS, 2000 * MS..3000 * MS, &mut grain);
         assert_eq!(grain.ns, FINEST_GRAIN_NS);
     }
 }

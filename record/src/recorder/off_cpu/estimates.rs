@@ -1,8 +1,9 @@
 //! Stacks for the waits that ended before they could be read.
 //!
-//! A thread with short waits is read at random times, so each kind of wait is caught in proportion to its time. A wait
-//! that was not caught takes the stack of the thread's latest caught wait of about the same length. Going by length
-//! keeps long waits, which are always caught, from standing in for short ones.
+//! The stack of a thread with short waits is read at random times, so each kind of wait is read in proportion to its
+//! time. A wait whose stack was read is an *example*. Any other wait gets the stack of the thread's latest example of
+//! about the same length. Long waits are always read, so without the test of length their stacks would be given to too
+//! many short waits.
 
 use precord_format::{Sample, StackId, WaitReason};
 
@@ -21,9 +22,10 @@ fn class_of(length_ns: u64) -> u32 {
 /// One thread's examples.
 #[derive(Default)]
 pub struct Estimates {
-    /// The latest for each class.
+    /// The latest example for each class of lengths, as (class, site).
     examples: Vec<(u32, Site)>,
-    /// Waits for which there is no example yet. Sampling starts only some milliseconds after a thread's first short wait.
+    /// Waits for which there is no example yet. The random readings start only some milliseconds after a thread's
+    /// first short wait.
     held: Vec<Sample>,
 }
 

@@ -1,8 +1,9 @@
 //! Time off the CPU, charged to the stack that the thread had when it was switched out.
 //!
 //! Switch records give exact durations. Where the kernel may be sampled, a sample of `context-switches` comes just
-//! before each record, and gives the stack. Other waits are read through /proc while they last, or get `estimates`.
-//! `thread` follows one thread's absences, and `bursts` merges them into samples.
+//! before each record, and gives the stack. Otherwise the stack is read through /proc during the wait (a *reading*). If
+//! the wait ends too soon for that, its stack comes from `estimates`. `thread` follows one thread's *absences* from the
+//! CPU, and `bursts` merges them into samples. To *charge* a stretch of time is to add it to a sample.
 //!
 //! While switch records are being lost, any thread may be running, so no time is charged. Afterwards, a thread's state
 //! is known again from its next switch, or from /proc if it is still asleep.
@@ -28,7 +29,7 @@ pub use self::thread::Waker;
 /// The least time between two scans of /proc. A scan takes about 10 µs a thread, and losses come when the recorder is
 /// already behind.
 const SCAN_INTERVAL_NS: u64 = 100_000_000;
-/// The longest time that a reading is expected to take to arrive. After that it is asked for again.
+/// The longest time that a reading is expected to take to arrive. After that, the reading is requested again.
 const READING_DELAY_NS: u64 = 100_000_000;
 
 /// An unfinished wait is kept out of the file for this long, so that it can be written with its waker.
@@ -38,18 +39,20 @@ const WAKER_DELAY_NS: u64 = 10_000_000_000;
 #[derive(Clone, Copy)]
 pub struct SwitchStack {
     pub stack: StackId,
+    /// The thread's program counter and stack pointer in user space, if they were sampled.
     pub position: Option<UserPosition>,
 }
 
 /// The threads whose stacks should be read through /proc.
 #[derive(Default)]
 pub struct WantedReadings {
-    /// They are in a wait that has no stack yet.
+    /// Threads to read once, now. Each is in a wait that has no stack yet.
     pub once: Vec<Thread>,
-    /// They have had short waits lately, and should be read at random times.
+    /// Threads to read at random times, because they have had short waits lately.
     pub sampled: Vec<Thread>,
 }
 
+/// Which unfinished waits a flush charges.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flush {
     /// Leaves out the unfinished waits whose stack or waker is still to come.
@@ -87,7 +90,7 @@ impl OffCpu {
         self.stacks.insert(tid, stack);
     }
 
-    /// Notes the stack of an ordinary sample.
+    /// Notes the stack of an on-CPU sample, as the estimate for the thread's next preemption.
     pub fn note_sample(&mut self, thread: Thread, stack: StackId) {
         if !self.accounting.has_stacks {
             self.threads.entry(thread.tid).or_insert_with(|| TrackedThread::new(thread)).last_sampled =
@@ -122,8 +125,8 @@ impl OffCpu {
         let tracked = self.threads.entry(thread.tid).or_insert_with(|| TrackedThread::new(thread));
         tracked.thread = thread;
         tracked.state = if now < self.lost_until { State::Unknown } else { State::absent_from(now, flags) };
-        tracked.site = stack.map(|known| Site { stack: known.stack, reason: None });
-        tracked.position = stack.and_then(|known| known.position);
+        tracked.site = stack.map(|switch_stack| Site { stack: switch_stack.stack, reason: None });
+        tracked.position = stack.and_then(|switch_stack| switch_stack.position);
         tracked.next_reading = Timestamp(0);
     }
 
@@ -146,7 +149,7 @@ impl OffCpu {
         self.threads.get(&tid).and_then(TrackedThread::unread_wait).is_some_and(|began| began <= since)
     }
 
-    /// Gives the thread's present wait its stack.
+    /// Gives the thread's current wait its stack.
     pub fn set_site(&mut self, tid: Tid, site: Site, position: Option<UserPosition>) {
         if let Some(tracked) = self.threads.get_mut(&tid) {
             tracked.site = Some(site);
@@ -160,7 +163,7 @@ impl OffCpu {
         }
     }
 
-    /// The task that has woken the thread, if that wake-up has not been charged yet.
+    /// The task that has woken the thread, if the thread has not run since.
     pub fn waking_task(&self, woken: Tid) -> Option<TaskId> {
         self.threads.get(&woken)?.waker?.task
     }
@@ -198,7 +201,7 @@ impl OffCpu {
             if !locator.is_asleep(tracked.thread) {
                 continue;
             }
-            // It may have woken meanwhile, and be waiting somewhere else.
+            // The thread may have woken during the loss, and now be waiting somewhere else.
             if tracked.position.is_none() || tracked.position != locator.blocked_position(tracked.thread) {
                 tracked.site = None;
             }
@@ -225,18 +228,18 @@ impl OffCpu {
         });
     }
 
-    /// Flush everything first.
+    /// Call `flush` with `Flush::Everything` first.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.accounting.is_paused = is_paused;
     }
 
-    /// Copies the stacks of unfinished waits into the next segment. Flush everything first.
+    /// Copies the stacks of unfinished waits into the next segment. Call `flush` with `Flush::Everything` first.
     pub fn copy_wait_stacks_to(&mut self, next: &mut Segment, earlier: &Segment) {
         for tracked in self.threads.values_mut() {
             tracked.move_to_segment(next, earlier);
         }
-        for known in self.stacks.values_mut() {
-            known.stack = next.copy_stack_from(earlier, known.stack);
+        for switch_stack in self.stacks.values_mut() {
+            switch_stack.stack = next.copy_stack_from(earlier, switch_stack.stack);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One thread's absences, and how each becomes a sample.
+//! One thread's absences from the CPU, and how each becomes a sample.
 
 use precord_format::{
     EventId, Field, Fields, Sample, SampleFlags, StackEnd, StackId, TaskId, Timestamp, UnwindMethod,
@@ -11,10 +11,10 @@ use crate::recorder::segment::Segment;
 use crate::recorder::tasks::Tasks;
 use crate::unwind::UserPosition;
 
-/// Waits in this range of lengths are sampled. Shorter ones end before a reading could. Longer ones last until the
-/// recorder hears of them, and are then read one by one.
+/// A wait of such a length makes the recorder read the thread's stack at random times. A shorter wait ends before a
+/// reading could finish. A longer wait is still going on when its switch record is handled, so it gets its own reading.
 const SAMPLED_LENGTHS_NS: std::ops::Range<u64> = 30_000..50_000_000;
-/// How long after such a wait the thread is sampled.
+/// How long the random readings go on after such a wait.
 const SAMPLED_FOR_NS: u64 = 1_000_000_000;
 
 /// Even an idle CPU can take this long to start running a thread that has been woken.
@@ -27,6 +27,7 @@ pub enum State {
         began: Timestamp,
         /// Time before this has been charged already.
         charged_until: Timestamp,
+        /// `WAITING` or `PREEMPTED`.
         flags: SampleFlags,
     },
     /// The thread's switch records may have been lost.
@@ -60,18 +61,20 @@ pub struct Accounting {
 pub struct TrackedThread {
     pub thread: Thread,
     pub state: State,
-    /// Of the present absence, or else of the last one.
+    /// The stack and reason of the current absence, or else of the last one. `None` if they are unknown.
     pub site: Option<Site>,
-    /// Where the kernel's stack for that absence was taken.
+    /// The thread's program counter and stack pointer in user space when the stack of `site` was taken.
     pub position: Option<UserPosition>,
+    /// What has woken the thread, until the thread runs again.
     pub waker: Option<Waker>,
-    /// The stack of its latest sample. A preempted thread cannot be read, so this stands in for its stack.
+    /// The stack of the thread's latest on-CPU sample. /proc does not show where a preempted thread is, so this is used
+    /// as the estimate of its stack.
     pub last_sampled: Option<StackId>,
-    /// ptrace's rules forbid reading its stack.
+    /// ptrace's rules forbid reading the thread's stack.
     pub is_unreadable: bool,
-    /// Its present wait is not read again before this.
+    /// No further reading of the current wait is requested before this time.
     pub next_reading: Timestamp,
-    /// Until this, it is read at random times.
+    /// Until this time, the thread's stack is read at random times.
     pub sampled_until: Timestamp,
     estimates: Estimates,
     burst: Burst,
@@ -94,7 +97,7 @@ impl TrackedThread {
         }
     }
 
-    /// When its present wait began, if that wait has no stack yet.
+    /// When the current wait began, if that wait has no stack yet.
     pub fn unread_wait(&self) -> Option<Timestamp> {
         match self.state {
             State::Absent { began, flags: SampleFlags::WAITING, .. } if self.site.is_none() => Some(began),
@@ -102,7 +105,7 @@ impl TrackedThread {
         }
     }
 
-    /// The thread has got a CPU again.
+    /// Ends the current absence, because the thread is running again.
     pub fn resume(
         &mut self,
         now: Timestamp,
@@ -124,12 +127,13 @@ impl TrackedThread {
         }
         if let (Some(waker), State::Absent { flags: SampleFlags::WAITING, .. }) = (self.waker, self.state) {
             self.waker = None;
-            // From its wake-up on, the thread waited only for a CPU.
+            // From its wake-up on, the thread waited only for a CPU. If that took unusually long, it counts as
+            // preempted.
             let was_delayed = now.0.saturating_sub(waker.time.0) > USUAL_WAKE_UP_NS;
-            let woken = if was_delayed { waker.time } else { now };
+            let wait_end = if was_delayed { waker.time } else { now };
             self.charge_with(
                 Fields::default().with_waker(waker.task, waker.stack),
-                woken,
+                wait_end,
                 accounting,
                 tasks,
                 segment,
@@ -212,7 +216,8 @@ impl TrackedThread {
         }
     }
 
-    /// Stacks have other ids in the next segment. Call `write_samples` first.
+    /// Copies the current absence's stack into `next`, and forgets the other stacks, whose ids are not valid there.
+    /// Call `write_samples` first.
     pub fn move_to_segment(&mut self, next: &mut Segment, earlier: &Segment) {
         let site = self.site.filter(|_| !matches!(self.state, State::Running));
         self.site = site.map(|site| Site { stack: next.copy_stack_from(earlier, site.stack), ..site });
@@ -222,10 +227,12 @@ impl TrackedThread {
     }
 }
 
+/// The same stack, marked as estimated.
 fn as_estimate(stack: StackId, segment: &mut Segment) -> StackId {
     segment.with_innermost_method(stack, UnwindMethod::Estimated)
 }
 
+/// The absence with the stack and reason of `site`, if there is one. A `Field::Reason` of 0 means that none is known.
 fn at_site(absence: Sample, site: Option<Site>) -> Sample {
     let Some(Site { stack, reason }) = site else { return absence };
     Sample {
