@@ -2,8 +2,8 @@
 
 usage: python3 benches/peers [--rounds N] [--keep FOLDER] [PART...]    (as root, with the programs on the PATH)
 
-The parts are in `recording` and `reporting`. They take their command lines from `tools`, run them with `measure`,
-and print with `results`.
+The parts are in `recording`, `modes` and `reporting`. They take their command lines from `tools`, run them with
+`measure`, and print with `results`.
 """
 import argparse
 import os
@@ -11,6 +11,7 @@ import platform
 import tempfile
 from collections.abc import Callable
 
+import modes
 import recording
 import reporting
 import tools
@@ -25,6 +26,8 @@ PARTS: dict[str, Callable[[int], None]] = {
     "start_up": recording.start_up,
     "sizes": recording.sizes,
     "memory": recording.memory,
+    "simulation": modes.simulation,
+    "waits": modes.waits,
     "exit_to_picture": reporting.exit_to_picture,
     "million": reporting.million,
     "scaling": reporting.scaling,

@@ -28,7 +28,9 @@ def build_workloads() -> None:
     compilers = {
         "deep": "cc deep.c",
         "maze": "cc maze.c",
+        "pingpong": "cc pingpong.c",
         "swarm": "cc swarm.c",
+        "two_chasers": "cc two_chasers.c",
         "templates": "c++ templates.cpp",
         "templates-fp": "c++ -fno-omit-frame-pointer templates.cpp",
     }
