@@ -78,7 +78,7 @@ fn crate_named_like(binary: &str) -> String {
     const HASH_DIGITS: usize = 16;
     let file = binary.rsplit('/').next().unwrap_or(binary);
     let name = match file.split_once('.') {
-        Some((library, _)) => library.trim_start_matches("lib"),
+        Some((library, _)) => library.strip_prefix("lib").unwrap_or(library),
         None => file,
     };
     let without_hash = name.rsplit_once('-').filter(|(_, hash)| hash.len() == HASH_DIGITS);
