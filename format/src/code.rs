@@ -30,10 +30,19 @@ codes! {
         Skid = 7,
         /// An interpreter's functions. They have no addresses, so each offset only numbers a function and line.
         Interpreted = 8,
+        /// A mark between frames that were read at different times. Its callers may not be those of its callee.
+        Join = 9,
+        /// A mark in place of the frames that a very deep stack has no room for.
+        Omission = 10,
     }
 }
 
 impl ModuleKind {
+    /// Whether its frames are no code, but a remark on the stack. The module's path is the remark's text.
+    pub fn is_mark(self) -> bool {
+        matches!(self, Self::Join | Self::Omission)
+    }
+
     pub fn is_kernel(self) -> bool {
         matches!(self, Self::Kernel | Self::KernelModule)
     }

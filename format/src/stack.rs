@@ -40,6 +40,8 @@ codes! {
         NotCaught = 18,
         /// The stack was read through /proc, which does not give a register that the unwind tables need.
         UnknownRegister = 19,
+        /// The next frame is on another stack, as when a signal handler has a stack of its own.
+        OtherStack = 20,
     }
 }
 

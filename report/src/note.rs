@@ -37,6 +37,8 @@ pub enum NoteKind {
     SampledWaits,
     /// Unwinding stopped before the outermost frame.
     CutStacks,
+    /// Outer frames were read at another time than the sample, and may not be its own.
+    UnconfirmedCallers,
     /// Addresses have no function name.
     Unnamed,
     /// Code has no line information.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use precord_format::CpuTime;
+use precord_format::{CpuTime, Pid};
 use precord_record::event::Catalog;
 use precord_record::live::{Output, Prepared, Progress, Session};
 use precord_record::recorder::Namer;
@@ -211,7 +211,17 @@ fn supervise(
     let mut resume_at = if is_paused && delay != UNTIL_RESUMED { Some(started + delay) } else { None };
     watch.deadline = options.target.duration.map(|duration| resume_at.unwrap_or(started) + duration);
     let mut line = StatusLine::default();
+    let mut told_jvms = 0;
     while !watch.is_over()? && !session.has_failed() && !is_unwanted() {
+        if !options.top && !options.no_symbols {
+            for Pid(pid) in session.jvms_without_names().into_iter().skip(told_jvms) {
+                options.tell(&format!(
+                    "to name the Java methods of process {pid}, run this before the recording ends: \
+                     jcmd {pid} Compiler.perfmap"
+                ));
+                told_jvms += 1;
+            }
+        }
         let until_resumed = resume_at.map_or(TICK, |at| at.saturating_duration_since(Instant::now()));
         let signal = if until_resumed.is_zero() {
             Some(Signal::Resume)

@@ -60,9 +60,6 @@ fn java_is_told_all_of_its_options_at_once() {
     record_runtime(&sandbox, "java Hot");
     let options = advised_options(&sandbox, ONLY_JIT_CODE, "unnamed");
     assert!(!sandbox.ok("preport info").contains("-fasynchronous"));
-    if cfg!(target_arch = "x86_64") {
-        assert_eq!(advised_options(&sandbox, ONLY_JIT_CODE, "cut_stacks"), "-XX:+PreserveFramePointer");
-    }
     record_runtime(&sandbox, &format!("java {options} Hot"));
     assert!(
         note(&sandbox, ONLY_JIT_CODE, "unnamed").percent < 5.0
@@ -84,17 +81,9 @@ fn other_generated_code_is_told_only_what_suits_its_runtime() {
 }
 
 #[test]
-fn a_compiler_flag_is_offered_for_missing_tables_and_not_for_a_coroutine() {
+fn a_compiler_flag_is_offered_for_missing_tables_and_brings_the_callers() {
     needs!(cfg!(target_arch = "x86_64"), "x86-64");
     let sandbox = sandbox!();
-    sandbox.build("coroutine.c");
-    sandbox.ok("precord ./coroutine");
-    assert_eq!(advised_options(&sandbox, "--focus spin", "cut_stacks"), "");
-    assert!(
-        sandbox.ok("preport").contains("start of a coroutine")
-            && !sandbox.ok("preport info").contains("-fasync")
-    );
-
     // A function that never returns has no epilogue from which the unwinder could infer its frame's size.
     let spin =
         "void spin(void) { volatile long i[40]; for (i[0] = 0; i[0] < 100000000; i[0]++) {} _Exit(0); }";

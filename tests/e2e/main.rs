@@ -27,6 +27,7 @@ mod cargo_precord;
 mod compressed;
 mod counting;
 mod debug_info;
+mod depth;
 mod descendants;
 mod events;
 mod exports;

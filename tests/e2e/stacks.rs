@@ -14,42 +14,12 @@ fn a_deep_stack_reaches_its_root_and_recursion_counts_once() {
 }
 
 #[test]
-fn a_stack_deeper_than_the_copied_bytes_is_truncated_and_the_report_says_so() {
-    let sandbox = sandbox!();
-    sandbox.build("deep.c");
-    sandbox.ok("precord ./deep 400 200");
-    let folded = sandbox.folded("");
-    let in_leaf = folded.sum(|stack| stack.contains(";leaf;"));
-    assert!(
-        in_leaf > 0.0
-            && in_leaf
-                == folded
-                    .sum(|stack| stack.contains(";leaf;") && stack.starts_with("deep;[truncated];descend;"))
-    );
-    assert!(sandbox.note("", "cut_stacks").unwrap().contains("deeper than the 64 KiB"));
-}
-
-#[test]
-fn a_large_frame_gets_its_callers_only_if_they_stay_the_same() {
-    let sandbox = sandbox!();
-    sandbox.build("large_frame.c");
-    sandbox.ok("precord ./large_frame steady");
-    sandbox.folded("").assert_chain(";spin;", ";main;left;large;for_left;", 50.0);
-    assert!(sandbox.ok("preport info").contains("read from the running thread"));
-
-    sandbox.ok("precord ./large_frame alternating");
-    let folded = sandbox.folded("");
-    let cut = folded.sum(|stack| stack.starts_with("large_frame;[truncated];large;for_"));
-    assert!(cut > 0.0 && cut == folded.sum(|stack| stack.contains(";large;for_")), "{:?}", folded.0);
-}
-
-#[test]
-fn frame_pointers_go_deeper_than_a_small_copy_and_none_keeps_only_the_leaf() {
+fn frame_pointers_and_a_small_copy_reach_main_and_none_keeps_only_the_leaf() {
     let sandbox = sandbox!();
     sandbox.build_with("deep.c", "deep", "cc -O0 -fno-omit-frame-pointer");
     for (how, stack) in [
         ("fp", format!(";main;{}leaf;", "descend;".repeat(41))),
-        ("dwarf,1024", "deep;[truncated];descend;".into()),
+        ("dwarf,1024", ";main;descend;".into()),
         ("none", "deep;[truncated];leaf;".into()),
     ] {
         sandbox.ok(&format!("precord --call-graph {how} ./deep 40 60"));

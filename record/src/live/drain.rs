@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use precord_format::{LossKind, Timestamp};
@@ -20,6 +20,9 @@ use crate::sys::system;
 /// the process can exit or delete the file. At the default rate, a ring wakes the drain thread a little sooner than
 /// this, so the timeout adds no wake-ups.
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
+/// The wait between rounds while a worker is gathering evidence on the callers of a deep stack. It reads them once a
+/// round. The wait is random, so that the reads cannot fall into step with the program.
+const FREQUENT_INTERVAL_US: std::ops::Range<u64> = 500..2500;
 /// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
 /// The size in bytes of a mapping record with the longest path.
@@ -36,6 +39,8 @@ pub struct Shared {
     pub queue_limit: usize,
     /// Set when the user has asked not to wait for symbol names to be embedded in the file.
     pub is_hurried: AtomicBool,
+    /// Until this time, in nanoseconds, rounds come at the `FREQUENT_INTERVAL_US`.
+    pub frequent_rounds_until: AtomicU64,
     /// Whether the kernel counts each event's losses. If not, only the rings' loss records count them, and those miss a
     /// loss at the very end of the recording.
     pub kernel_counts_losses: bool,
@@ -92,7 +97,13 @@ impl Drain {
             queue.mark_gaps(contents, drained);
         }
         self.processes.note_round(&round);
-        let interval = if round.len() > 1 { BUSY_INTERVAL } else { IDLE_INTERVAL };
+        let interval = if begun.0 < self.shared.frequent_rounds_until.load(Ordering::Relaxed) {
+            Duration::from_micros(fastrand::u64(FREQUENT_INTERVAL_US))
+        } else if round.len() > 1 {
+            BUSY_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        };
         if let Some(mut clock) = self.events.clock() {
             let dropped_bytes = clock.handle_round(&mut round, &self.rings);
             self.shared.queued_bytes.fetch_sub(dropped_bytes, Ordering::Relaxed);

@@ -14,7 +14,7 @@ use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
 use crate::kernel::{FileIdentity, Map, Thread};
 use crate::recorder::{Located, Locator, PerfMapPath};
-use crate::sys::system;
+use crate::sys::{memory, system};
 use crate::target::procfs;
 use crate::unwind::UserPosition;
 
@@ -217,6 +217,10 @@ impl Locator for ProcLocator {
 
     fn has_exited(&self, thread: Thread) -> bool {
         !procfs::is_alive(thread.tid)
+    }
+
+    fn read_memory(&self, thread: Thread, address: u64, buffer: &mut [u8]) -> Option<()> {
+        (memory::read(thread.tid, address, buffer).ok()? == buffer.len()).then_some(())
     }
 
     fn current_memory(&self, thread: Thread) -> Option<File> {

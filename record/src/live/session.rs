@@ -176,12 +176,17 @@ pub struct Session {
 
 impl Session {
     pub fn progress(&self) -> Progress {
-        let Counters { samples, lost, bytes } = &*self.counters;
+        let Counters { samples, lost, bytes, .. } = &*self.counters;
         Progress {
             samples: samples.load(Ordering::Relaxed),
             lost: lost.load(Ordering::Relaxed),
             bytes: bytes.load(Ordering::Relaxed),
         }
+    }
+
+    /// The first few JVMs that were sampled, and whose methods will be unnamed unless the user asks them for the names.
+    pub fn jvms_without_names(&self) -> Vec<precord_format::Pid> {
+        self.counters.jvms_without_names.lock().map(|jvms| jvms.clone()).unwrap_or_default()
     }
 
     /// Whether a worker or the drain thread has ended early. `stop` then returns the error.

@@ -1,13 +1,13 @@
 //! A worker thread: it sorts records by time, unwinds their stacks and writes the recording.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Rate, Remark, Totals, Unit};
+use precord_format::{Chunk, CounterTime, CpuTime, EventTotal, LossKind, Pid, Rate, Remark, Totals, Unit};
 
 use super::Error;
 use super::cpu_avoidance::CpuAvoidance;
@@ -27,6 +27,9 @@ use crate::target::procfs;
 /// Short enough that, even after the wait for the next round, a sample is in the file within a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(850);
 
+/// How long rounds stay frequent after the recorder has last wished for that.
+const FREQUENT_ROUNDS_NS: u64 = 50_000_000;
+
 /// The progress of all workers together, for the status line.
 #[derive(Default)]
 pub struct Counters {
@@ -35,6 +38,8 @@ pub struct Counters {
     pub lost: AtomicU64,
     /// Bytes written to the output.
     pub bytes: AtomicU64,
+    /// The first few JVMs that were sampled, and that will not name their methods unless they are asked to.
+    pub jvms_without_names: Mutex<Vec<Pid>>,
 }
 
 /// What every worker starts from.
@@ -184,6 +189,11 @@ impl Worker {
                     }
                     self.recorder.set_present(system::now());
                     sorter.end_round_begun_at(begun).try_for_each(|record| self.handle(&record))?;
+                    if self.recorder.take_wish_for_frequent_reads() {
+                        let until = system::now().0 + FREQUENT_ROUNDS_NS;
+                        self.setup.shared.frequent_rounds_until.store(until, Ordering::Relaxed);
+                    }
+                    self.publish_new_jvms();
                     if let Some(reader) = &mut self.wait_reader {
                         reader.request(self.recorder.wanted_readings());
                     }
@@ -211,6 +221,26 @@ impl Worker {
             samples.fetch_add(self.recorder.samples - published_samples, Ordering::Relaxed);
             lost.fetch_add(self.recorder.lost_samples - published_lost, Ordering::Relaxed);
             (published_samples, published_lost) = (self.recorder.samples, self.recorder.lost_samples);
+        }
+    }
+
+    fn publish_new_jvms(&mut self) {
+        /// A build can start hundreds of JVMs.
+        const MOST_JVMS: usize = 3;
+        for pid in self.recorder.new_jvms.drain(..) {
+            // The JVM takes options from its environment too.
+            let has_option = |file: &str| {
+                let text = std::fs::read(format!("/proc/{}/{file}", pid.0)).unwrap_or_default();
+                String::from_utf8_lossy(&text).contains("-XX:+DumpPerfMapAtExit")
+            };
+            if !has_option("cmdline")
+                && !has_option("environ")
+                && let Ok(mut jvms) = self.setup.counters.jvms_without_names.lock()
+                && jvms.len() < MOST_JVMS
+                && !jvms.contains(&pid)
+            {
+                jvms.push(pid);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
+use foldhash::HashMap;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef};
 use precord_elf::{Contents, go_functions};
 
@@ -29,6 +30,22 @@ fn go_roots<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Range<u64>> {
         .filter(|symbol| symbol.name_bytes().is_ok_and(is_root))
         .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
         .collect()
+}
+
+/// The link-time addresses of the dynamic symbols whose names start with `prefix`, by the rest of the name.
+pub fn exported_symbols(contents: &Contents, prefix: &str) -> Option<HashMap<String, u64>> {
+    fn read<'a>(data: impl ReadRef<'a>, prefix: &str) -> Option<HashMap<String, u64>> {
+        let elf = object::File::parse(data).ok()?;
+        let symbols = elf
+            .dynamic_symbols()
+            .filter_map(|symbol| Some((symbol.name().ok()?.strip_prefix(prefix)?.into(), symbol.address())));
+        Some(symbols.collect())
+    }
+    match contents {
+        Contents::File(file) => read(&ReadCache::new(file.reader_at(0).ok()?), prefix),
+        Contents::Image(image) => read(&image[..], prefix),
+        _ => None,
+    }
 }
 
 pub fn unwind_sections(contents: &Contents) -> Option<UnwindSections> {

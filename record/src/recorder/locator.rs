@@ -54,6 +54,11 @@ pub trait Locator {
         false
     }
 
+    /// Fills the whole buffer from the thread's memory, or fails.
+    fn read_memory(&self, _thread: Thread, _address: u64, _buffer: &mut [u8]) -> Option<()> {
+        None
+    }
+
     fn current_memory(&self, _thread: Thread) -> Option<File> {
         None
     }

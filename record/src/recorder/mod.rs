@@ -7,7 +7,8 @@
 //! - `binaries` asks the `locator` for each mapped file. `binary`, `elf` and `jit` know what is in it.
 //!   `open_files` says when to close it.
 //! - The `resolver` gives a stack its id, unless `chains` knows it already. `stack` assembles the frames.
-//!   `precise` checks those of a precise sample. `far_callers` finds those beyond a very large frame.
+//!   `precise` checks those of a precise sample. `far_callers` finds those beyond the copy of the stack.
+//!   `mapped_code` gives the unwinder its rules, and `jvm` has those for a JVM's generated code.
 //!   `interpreted` numbers the frames that have no address.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `markers` reads the ranges of time that the program has named.
@@ -22,7 +23,9 @@ mod elf;
 mod far_callers;
 mod interpreted;
 mod jit;
+mod jvm;
 mod locator;
+mod mapped_code;
 mod markers;
 mod observation;
 mod off_cpu;
@@ -37,21 +40,20 @@ mod waits;
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
 use precord_elf::NameRequest;
 use precord_format::{
-    Chunk, Error, EventId, Loss, LossKind, ModuleKind, ProcessFacts, Remark, Run, Sample, SegmentId, Table,
-    Task, Tid, Timestamp, Totals, limits,
+    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Pid, ProcessFacts, Remark, Run, Sample, SegmentId,
+    Table, Task, Tid, Timestamp, Totals, limits,
 };
 
 use self::binaries::Binaries;
-use self::far_callers::FarCallers;
+use self::far_callers::{Join, StackUse};
 use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
 use self::off_cpu::{Flush, OffCpu};
-use self::resolver::{Resolved, Resolver, StackUse};
+use self::resolver::{Resolved, Resolver};
 use self::segment::Segment;
 use self::tasks::Tasks;
 use crate::kernel::{Map, Thread};
@@ -87,8 +89,10 @@ pub struct Recorder {
     writer: ChunkWriter,
     /// The latest time that was passed to `advance_to`.
     now: Timestamp,
-    /// The indexes of unwritten samples that have far callers. `flush` removes those callers unless they are confirmed.
-    provisional: Vec<(Range<usize>, Rc<FarCallers>)>,
+    /// The indexes of unwritten samples that lack far callers. `flush` joins those, when there is most evidence.
+    joins: Vec<(Range<usize>, Join)>,
+    /// The JVMs whose generated code has been sampled since this was last emptied.
+    pub new_jvms: Vec<Pid>,
     /// The number of samples. Samples of blocked time are left out, because their number depends on how waits were
     /// merged.
     pub samples: u64,
@@ -107,7 +111,8 @@ impl Recorder {
             told_why_unreadable: None,
             writer,
             now: settings.run.start,
-            provisional: Vec::new(),
+            joins: Vec::new(),
+            new_jvms: Vec::new(),
             samples: 0,
             lost_samples: 0,
             settings,
@@ -140,7 +145,7 @@ impl Recorder {
 
     pub fn observe(&mut self, observation: &Observation) {
         let Observation { thread, time, cpu, values, fields, ref stack } = *observation;
-        let Resolved { task, stack, far_callers } = self.resolve(thread, time, stack, StackUse::Sample);
+        let Resolved { task, stack, join } = self.resolve(thread, time, stack, StackUse::Sample);
         let first = self.segment.unwritten_samples();
         for value in values {
             let (event, period) = (value.event, value.amount);
@@ -156,11 +161,19 @@ impl Recorder {
             });
         }
         self.samples += values.len() as u64;
-        if let Some(far_callers) = far_callers {
-            self.provisional.push((first..first + values.len(), far_callers));
-        } else if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.note_sample(thread, stack);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            let joined = |join| self.resolver.far_callers.stack_of_sample(join, &mut self.segment);
+            off_cpu.note_sample(thread, join.as_ref().map_or(stack, joined));
         }
+        if let Some(join) = join {
+            self.joins.push((first..first + values.len(), join));
+        }
+    }
+
+    /// Whether, since the last call, a stack had far callers that more frequent reads could confirm. They are read when
+    /// samples are handed over, so the source should then hand those over at short and random intervals.
+    pub fn take_wish_for_frequent_reads(&mut self) -> bool {
+        std::mem::take(&mut self.resolver.far_callers.wants_frequent_reads)
     }
 
     fn resolve(&mut self, thread: Thread, time: Timestamp, input: &StackInput, usage: StackUse) -> Resolved {
@@ -174,7 +187,11 @@ impl Recorder {
             self.tasks.repair_from_proc(thread, user_address, time, &mut self.segment);
             context = self.tasks.get(thread, time);
         }
-        self.resolver.resolve(input, time, &mut context, usage, &mut self.segment)
+        let resolved = self.resolver.resolve(input, time, &mut context, usage, &mut self.segment);
+        if context.process.jvm.as_ref().is_some_and(|jvm| jvm.should_announce()) {
+            self.new_jvms.push(thread.pid);
+        }
+        resolved
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {
@@ -264,7 +281,7 @@ impl Recorder {
     fn flush_threshold(&self) -> usize {
         // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
         let is_flush_costly =
-            !self.provisional.is_empty() || self.off_cpu.is_some() || self.settings.names_at_each_flush;
+            !self.joins.is_empty() || self.off_cpu.is_some() || self.settings.names_at_each_flush;
         if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_PER_CHUNK }
     }
 
@@ -297,9 +314,8 @@ impl Recorder {
     }
 
     /// Sets the current time, which is later than the record being handled. What is read from a running target's files
-    /// and memory is dated with it.
+    /// is dated with it.
     pub fn set_present(&mut self, present: Timestamp) {
-        self.resolver.present = present;
         self.tasks.binaries.open.for_each_jit_finder(|jit| {
             if jit.should_keep_looking_for_map() {
                 jit.look_for_map();
@@ -309,12 +325,9 @@ impl Recorder {
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
-        for (samples, far_callers) in self.provisional.drain(..) {
-            if !far_callers.are_confirmed_for_samples() {
-                for sample in samples {
-                    self.segment.drop_far_callers(sample, far_callers.end);
-                }
-            }
+        for (samples, join) in self.joins.drain(..) {
+            let stack = self.resolver.far_callers.stack_of_sample(&join, &mut self.segment);
+            self.segment.replace_stack(samples, stack);
         }
         self.flush_off_cpu(Flush::Routine);
         self.write_markers()?;

@@ -9,7 +9,7 @@ use precord_format::{
 
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binary, Located};
-use super::far_callers::{CutSample, FarCallers, LiveStack};
+use super::far_callers::{CutStack, FarCallers, Join, StackUse, UncountedRead};
 use super::interpreted::InterpretedCode;
 use super::observation::{FinishedFrame, Interrupt, KernelStack, StackInput};
 use super::segment::{RecentStack, Segment, StackToIntern};
@@ -18,19 +18,11 @@ use super::tasks::ThreadContext;
 use crate::kernel::Map;
 use crate::unwind::{Architecture, RuntimeFrame};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum StackUse {
-    Sample,
-    /// The stack of a wait. Blocked time is summed by stack immediately, so far callers cannot be removed later. Only
-    /// those that are already confirmed are used.
-    Wait,
-}
-
 pub struct Resolved {
     pub task: TaskId,
     pub stack: StackId,
-    /// The stack's outer frames, if they were read after the sample.
-    pub far_callers: Option<Rc<FarCallers>>,
+    /// Set if `stack` lacks far callers.
+    pub join: Option<Join>,
 }
 
 pub struct Resolver {
@@ -45,8 +37,7 @@ pub struct Resolver {
     interpreted_region: Region,
     pub interpreted: InterpretedCode,
     stack: Stack,
-    /// The current time, if the target is running.
-    pub present: Timestamp,
+    pub far_callers: FarCallers,
 }
 
 fn region_of_all_addresses(binary: Rc<Binary>) -> Region {
@@ -67,7 +58,7 @@ impl Resolver {
             interpreted_region: nameless(ModuleKind::Interpreted, "[interpreted]", NameProblem::Unmapped),
             interpreted: InterpretedCode::default(),
             stack: Stack::new(arch),
-            present: Timestamp(0),
+            far_callers: FarCallers::new(),
         }
     }
 
@@ -92,44 +83,42 @@ impl Resolver {
             StackInput::Interrupt(interrupt) => interrupt,
             StackInput::Finished { frames, end } => {
                 let stack = self.intern_finished(frames, *end, context, segment);
-                return Resolved { task, stack, far_callers: None };
+                return Resolved { task, stack, join: None };
             }
         };
         let chain = segment.chains.fingerprint(interrupt, context.state, context.process);
         if let Some(stack) = chain.and_then(|chain| segment.chains.find(chain)) {
-            return Resolved { task, stack, far_callers: None };
+            return Resolved { task, stack, join: None };
         }
-        let mut end = self.stack.assemble(self.architecture, interrupt, context.state, context.process);
-        let far_callers = self
-            .far_callers(interrupt, time, context, end)
-            .filter(|far_callers| usage == StackUse::Sample || far_callers.are_confirmed_for_waits());
-        if let Some(far_callers) = &far_callers {
-            self.stack.frames.extend(&far_callers.frames);
-            end = StackEnd::Root;
+        if let Some(jvm) = &mut context.process.jvm {
+            jvm.now = time;
+        }
+        let end = self.stack.assemble(self.architecture, interrupt, context);
+        if end == StackEnd::DepthLimit {
+            context.state.stack_top = None;
         }
         let stack = self.intern_assembled(interrupt, context, end, segment);
         if let Some(chain) = chain {
             segment.chains.remember(chain, stack);
         }
-        Resolved { task, stack, far_callers }
+        let cut = self.cut_stack(stack, interrupt, time);
+        let join = cut.and_then(|cut| self.far_callers.seek(&cut, usage, context, segment));
+        if usage == StackUse::Sample && join.is_none() {
+            UncountedRead::note_sample(&mut context.state.uncounted_read, time, None);
+        }
+        Resolved { task, stack, join }
     }
 
-    fn far_callers(
-        &self,
-        interrupt: &Interrupt,
-        time: Timestamp,
-        ThreadContext { thread, state, process, locator }: &mut ThreadContext,
-        end: StackEnd,
-    ) -> Option<Rc<FarCallers>> {
-        let frame = self.stack.large_frame?;
-        let read = || {
-            let live = LiveStack::new(locator.current_memory(*thread)?, frame);
-            self.stack.callers_now(self.architecture?, interrupt.snapshot()?, &live, &process.space)
-        };
-        let sample = CutSample { frame, end, time };
-        let found =
-            state.large_frames.callers_for(sample, self.present, read, || locator.is_runnable(*thread))?;
-        (self.stack.frames.len() + found.frames.len() <= limits::STACK_DEPTH).then_some(found)
+    /// `None` unless the stack that has just been assembled goes on beyond its copy.
+    fn cut_stack<'a>(&self, id: StackId, interrupt: &Interrupt<'a>, time: Timestamp) -> Option<CutStack<'a>> {
+        Some(CutStack {
+            boundary: self.stack.boundary?,
+            id,
+            depth: self.stack.frames.len(),
+            time,
+            architecture: self.architecture?,
+            user: interrupt.snapshot()?,
+        })
     }
 
     fn intern_assembled(

@@ -1,13 +1,14 @@
 //! The tables of one segment: everything is given an id once, and written once.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use precord_elf::{Contents, NameRequest};
 use precord_format::{
-    Chunk, FileOffset, Frame, FrameId, Image, Loss, ModuleId, ModuleKind, Remark, Sample, SegmentId,
-    StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Timestamp, UnwindMethod,
-    limits,
+    Chunk, FileOffset, Frame, FrameId, FrameKind, Image, Loss, ModuleId, ModuleKind, Remark, Sample,
+    SegmentId, StackEnd, StackId, StackNode, Table, Task, TaskChange, TaskChangeKind, TaskId, Timestamp,
+    UnwindMethod, limits,
 };
 
 use super::address_space::Region;
@@ -29,6 +30,13 @@ pub struct RecentStack {
     valid_for: Option<(SegmentId, u32, StackEnd)>,
     /// Each frame, with the id of the stack that has it as its innermost frame.
     frames: Vec<(RuntimeFrame, StackId)>,
+}
+
+impl RecentStack {
+    /// For each frame, the stack that has it as its innermost frame.
+    pub fn stacks_from_innermost(&self) -> impl Iterator<Item = StackId> {
+        self.frames.iter().rev().map(|(_, stack)| *stack)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -215,12 +223,24 @@ impl Segment {
         (stack, frames.into_iter().rev())
     }
 
-    /// Removes from an unwritten sample the callers that were read after it was taken.
-    pub fn drop_far_callers(&mut self, sample: usize, end: StackEnd) {
-        let frames = self.path_to(self.samples[sample].stack).1;
-        let near = frames.filter(|frame| frame.method != UnwindMethod::ReadLater);
-        self.samples[sample].stack =
-            near.fold(StackId::empty(end), |parent, frame| self.extend(parent, frame));
+    /// The stack in which `callers` calls the outermost frame of `callees`.
+    pub fn append_stack(&mut self, callers: StackId, callees: StackId) -> StackId {
+        self.path_to(callees).1.fold(callers, |parent, frame| self.extend(parent, frame))
+    }
+
+    /// `callers`, followed by the one frame of a module that is a mark.
+    pub fn add_mark(&mut self, callers: StackId, mark: &Rc<Binary>) -> StackId {
+        let module = self.module_id(mark);
+        let frame =
+            Frame { module, offset: FileOffset(0), kind: FrameKind::Exact, method: UnwindMethod::Given };
+        self.extend(callers, frame)
+    }
+
+    /// Gives another stack to the unwritten samples at these indexes.
+    pub fn replace_stack(&mut self, samples: Range<usize>, stack: StackId) {
+        for sample in &mut self.samples[samples] {
+            sample.stack = stack;
+        }
     }
 
     /// The same stack, but with another method for its innermost frame.

@@ -1,18 +1,13 @@
 //! A sample's whole stack: the kernel's frames on top of the program's.
 
-use std::rc::Rc;
-
 use precord_format::{Arch, FrameKind, StackEnd, UnwindMethod};
 
 use super::address_space::AddressSpace;
-use super::far_callers::LiveStack;
+use super::mapped_code::MappedCode;
 use super::observation::{Interrupt, KernelStack, UserStack};
 use super::precise::{self, Check};
-use super::tasks::{Process, ThreadState};
-use crate::kernel::UserState;
-use crate::unwind::{
-    Architecture, CallMatch, Code, FrameSize, LargeFrame, Rule, RuntimeFrame, Shortcuts, Walk,
-};
+use super::tasks::ThreadContext;
+use crate::unwind::{Architecture, Boundary, Code, Rule, RuntimeFrame, Shortcuts, Walk};
 
 /// Reused from sample to sample.
 pub struct Stack {
@@ -20,45 +15,11 @@ pub struct Stack {
     pub frames: Vec<RuntimeFrame>,
     /// How many of the leading frames are the kernel's.
     pub in_kernel: usize,
-    /// Set if a frame that is too large for the copy cut the stack short.
-    pub large_frame: Option<LargeFrame>,
+    /// Set if the stack goes on beyond the copy.
+    pub boundary: Option<Boundary>,
     shortcuts: Shortcuts,
     /// Whether a precise sample's address can be older than its stack. That happens on x86, and not on Arm.
     address_can_predate_stack: bool,
-}
-
-struct MappedCode<'a> {
-    architecture: &'static Architecture,
-    space: &'a AddressSpace,
-}
-
-impl Code for MappedCode<'_> {
-    fn rule(&mut self, address: u64, kind: FrameKind) -> Option<Rc<Rule>> {
-        let region = self.space.find(kind.lookup_address(address))?;
-        Some(region.binary.rule(self.architecture, region.offset_of(address), kind))
-    }
-
-    fn follows_a_call(&self, address: u64) -> bool {
-        let region = self.space.find(address.wrapping_sub(1));
-        region.is_some_and(|region| region.binary.follows_a_call(region.offset_of(address)))
-    }
-
-    fn highest_address(&self) -> u64 {
-        self.space.highest_address()
-    }
-
-    fn version(&self) -> u32 {
-        self.space.version()
-    }
-
-    fn frame_size(&self, frame: RuntimeFrame) -> Option<FrameSize> {
-        let region = self.space.find(frame.kind.lookup_address(frame.address))?;
-        region.binary.frame_size(self.architecture, region.offset_of(frame.address))
-    }
-
-    fn match_call(&self, return_address: u64, callee: RuntimeFrame) -> CallMatch {
-        Check { architecture: self.architecture, space: self.space }.match_call(return_address, callee)
-    }
 }
 
 fn chain_frames(addresses: &[u64]) -> impl Iterator<Item = RuntimeFrame> {
@@ -77,7 +38,7 @@ impl Stack {
         Self {
             frames: Vec::new(),
             in_kernel: 0,
-            large_frame: None,
+            boundary: None,
             shortcuts: Shortcuts::default(),
             address_can_predate_stack: matches!(arch, Arch::X86_64 | Arch::X86),
         }
@@ -88,12 +49,11 @@ impl Stack {
         &mut self,
         architecture: Option<&'static Architecture>,
         sample: &Interrupt,
-        thread: &mut ThreadState,
-        process: &mut Process,
+        ThreadContext { thread, state, process, locator }: &mut ThreadContext,
     ) -> StackEnd {
-        let has_exited = thread.has_exited;
+        let has_exited = state.has_exited;
         self.frames.clear();
-        self.large_frame = None;
+        self.boundary = None;
         if let KernelStack::Chain(chain) = sample.kernel {
             self.frames.extend(chain_frames(chain));
         }
@@ -104,25 +64,26 @@ impl Stack {
         self.in_kernel = self.frames.len();
 
         let space = &process.space;
+        let code_for = |architecture| MappedCode::new(architecture, *thread, process, *locator);
         let end = match (sample.user, architecture) {
             (UserStack::Snapshot(snapshot), Some(architecture)) => {
-                let code = &mut MappedCode { architecture, space };
+                let code = &mut code_for(architecture);
                 match Walk::new(architecture, snapshot, code) {
                     Some(walk) => {
-                        let (end, large_frame) = walk.unwind_quickly(
+                        let (end, boundary) = walk.unwind_quickly(
                             code,
                             &mut self.shortcuts,
-                            &mut thread.trail,
+                            &mut state.trail,
                             &mut self.frames,
                         );
-                        self.large_frame = large_frame;
+                        self.boundary = boundary;
                         end
                     }
                     None => StackEnd::NotRecorded,
                 }
             }
             (UserStack::Snapshot(_), None) => StackEnd::ForeignAbi,
-            (UserStack::Chain(chain), _) => self.follow_chain(architecture, chain, space),
+            (UserStack::Chain(chain), _) => self.follow_chain(architecture.map(code_for), chain, space),
             // Only the kernel's own threads have nothing mapped.
             _ if has_kernel_chain && space.is_empty() && !process.is_starting && !has_exited => {
                 StackEnd::Root
@@ -147,7 +108,7 @@ impl Stack {
         {
             // The user registers belong to a program that exec or exit has already unmapped.
             self.frames.truncate(self.in_kernel);
-            self.large_frame = None;
+            self.boundary = None;
             return StackEnd::NoUserStack;
         }
         process.is_starting &= !is_mapped;
@@ -179,47 +140,24 @@ impl Stack {
         self.frames.drain(..verdict.kept.start);
         self.in_kernel = if sample.is_in_kernel() { verdict.kept.len() } else { 0 };
         // A walk that starts from the wrong place soon reads a word that is not a return address.
-        let has_gone_astray = is_unwound && matches!(end, StackEnd::Unmapped | StackEnd::BadUnwindInfo);
+        let has_gone_astray =
+            is_unwound && matches!(end, StackEnd::Unmapped | StackEnd::BadUnwindInfo | StackEnd::OtherStack);
         if !verdict.is_confirmed || has_gone_astray || verdict.kept.start > 0 {
-            self.large_frame = None;
+            self.boundary = None;
         }
         if verdict.is_confirmed && !has_gone_astray { end } else { StackEnd::Precise }
     }
 
-    /// Unwinds the running thread, and returns the callers beyond `frames`. `None` unless the walk reaches the root
-    /// without relying on a frame pointer.
-    pub fn callers_now(
-        &self,
-        architecture: &'static Architecture,
-        user: &UserState,
-        live: &LiveStack,
-        space: &AddressSpace,
-    ) -> Option<Vec<RuntimeFrame>> {
-        let (mut frames, code) = (Vec::new(), &mut MappedCode { architecture, space });
-        let peek = |address| live.word(address);
-        let (end, _) =
-            Walk::new(architecture, user, code)?.reading_beyond_the_copy(&peek).unwind(code, &mut frames);
-        let callers = frames.get(self.frames.len() - self.in_kernel..).filter(|_| end == StackEnd::Root)?;
-        callers.iter().all(|frame| frame.method != UnwindMethod::FramePointer).then(|| callers.to_vec())
-    }
-
     /// Appends the user call chain, up to its first address that is not code. Where a function keeps no frame pointer,
     /// the kernel follows whatever the register held, and collects garbage.
-    fn follow_chain(
-        &mut self,
-        architecture: Option<&'static Architecture>,
-        chain: &[u64],
-        space: &AddressSpace,
-    ) -> StackEnd {
+    fn follow_chain(&mut self, code: Option<MappedCode>, chain: &[u64], space: &AddressSpace) -> StackEnd {
         let is_code = |frame: &RuntimeFrame| {
             frame.kind == FrameKind::Exact || space.find(frame.address.wrapping_sub(1)).is_some()
         };
         self.frames.extend(chain_frames(chain).take_while(is_code));
-        let outermost = self.frames.last().zip(architecture);
-        let rule = outermost.and_then(|(frame, architecture)| {
-            MappedCode { architecture, space }.rule(frame.address, frame.kind)
-        });
-        if rule.as_deref() == Some(&Rule::End(StackEnd::Root)) {
+        let outermost = self.frames.last().zip(code);
+        let rule = outermost.and_then(|(frame, mut code)| code.rule(frame.address, frame.kind));
+        if matches!(rule.as_deref(), Some(Rule::End(StackEnd::Root) | Rule::CoroutineStart)) {
             StackEnd::Root
         } else {
             StackEnd::FramePointerEnd

@@ -2,8 +2,9 @@
 
 use precord_format::{CallGraph, Remark, StackId, Task, TaskChangeKind, TaskId, Tid, Timestamp};
 
-use super::off_cpu::{Flush, Site, SwitchStack, Waker};
-use super::resolver::StackUse;
+use super::far_callers::StackUse;
+use super::off_cpu::{Flush, SwitchStack, Waker};
+use super::resolver::Resolved;
 use super::{Interrupt, KernelStack, Recorder, StackInput, UserStack, WantedReadings};
 use crate::kernel::{BlockedThread, Switch, Thread};
 use crate::unwind::{Architecture, UserPosition};
@@ -55,18 +56,38 @@ impl Recorder {
         }
     }
 
+    /// The stack has its far callers, through a mark.
+    fn resolve_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> Resolved {
+        let mut resolved = self.resolve(thread, time, &StackInput::Interrupt(interrupt), StackUse::Wait);
+        if let Some(join) = &resolved.join {
+            resolved.stack = self.resolver.far_callers.marked_stack(join, &mut self.segment);
+        }
+        resolved
+    }
+
     fn unwind_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> SwitchStack {
-        let stack = self.resolve(thread, time, &StackInput::Interrupt(interrupt), StackUse::Wait).stack;
+        let Resolved { stack, join, .. } = self.resolve_wait(thread, time, interrupt);
+        let unproven =
+            join.and_then(|join| self.resolver.far_callers.unproven_stack(&join, &mut self.segment));
         let architecture = Architecture::of(self.settings.run.arch);
         let position = architecture.zip(interrupt.snapshot());
         SwitchStack {
             stack,
+            unproven,
             position: position.and_then(|(architecture, user)| UserPosition::sampled(architecture, user)),
         }
     }
 
     pub fn wanted_readings(&mut self) -> WantedReadings {
-        self.off_cpu.as_mut().map(|off_cpu| off_cpu.wanted_readings(self.now)).unwrap_or_default()
+        let Some(off_cpu) = &mut self.off_cpu else { return WantedReadings::default() };
+        let mut wanted = off_cpu.wanted_readings(self.now);
+        // A long wait has its far callers read afterwards. A short one is over by then, so it is read whole at once.
+        for thread in &wanted.sampled {
+            if let Some(top) = self.tasks.stack_top(thread.tid) {
+                wanted.stack_tops.insert(thread.tid, top);
+            }
+        }
+        wanted
     }
 
     /// Notes a stack that was read through /proc, in a reading that ended at `time`. The stack is dropped unless the
@@ -83,9 +104,9 @@ impl Recorder {
         let user = if has_stacks { UserStack::Snapshot(&blocked.user) } else { UserStack::Missing };
         let interrupt =
             Interrupt { address: blocked.address, is_precise: false, kernel: KernelStack::NotInKernel, user };
-        let SwitchStack { stack, position } = self.unwind_wait(thread, time, interrupt);
+        let stack = self.unwind_wait(thread, time, interrupt);
         if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.set_site(thread.tid, Site { stack, reason: blocked.reason }, position);
+            off_cpu.set_site(thread.tid, stack, blocked.reason);
         }
     }
 
@@ -105,7 +126,7 @@ impl Recorder {
         let Some(woken) = self.tasks.living_thread(woken) else { return };
         let waker = match waker {
             Some(waker) if self.tasks.knows(waker) => {
-                let resolved = self.resolve(waker, time, &StackInput::Interrupt(stack), StackUse::Wait);
+                let resolved = self.resolve_wait(waker, time, stack);
                 Waker { task: Some(resolved.task), stack: resolved.stack, time }
             }
             // The mappings of a process outside the target are unknown, so only the kernel's frames are kept.

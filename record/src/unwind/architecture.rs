@@ -1,7 +1,7 @@
 use precord_format::{Arch, FileOffset, FrameKind};
 
 use super::rule::Rule;
-use super::{UserPosition, aarch64, x86_64};
+use super::{UserPosition, aarch64, hotspot, x86_64};
 use crate::kernel::UserState;
 
 /// A register's number in DWARF.
@@ -27,6 +27,11 @@ pub struct Architecture {
     /// Whether the frame record (saved frame pointer and return address) is at a frame's highest addresses. If so, the
     /// caller's stack pointer is just above the record.
     pub(super) frame_record_is_on_top: bool,
+    /// Whether `calls` can decode its instructions.
+    pub has_decoder: bool,
+    /// Whether a coroutine library makes first functions return to `code`. `before` has the bytes that precede it.
+    pub(super) is_coroutine_start: fn(before: [u8; 4], code: &[u8]) -> bool,
+    pub(super) hotspot: &'static hotspot::Instructions,
     /// A rule for code without tables, from the instructions that it is about to run.
     pub(super) recognize: fn(code: &[u8], kind: FrameKind) -> Option<Rule>,
     /// A rule for code without tables, from following its instructions to a return.

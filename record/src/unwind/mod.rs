@@ -4,7 +4,8 @@
 //! where there is none, from the instructions that `epilogue` reads. `walk` applies one rule after another to
 //! `registers` and `memory`, and `expression` evaluates the DWARF expressions in rules. `quick` is a faster walk for
 //! the usual stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` finds the functions that a
-//! call can reach, and `prologue` the size of a frame whose frame pointer is unknown.
+//! call can reach, and `prologue` the size of a frame whose frame pointer is unknown. `hotspot` has the rules
+//! for the code that a JVM generates.
 
 mod aarch64;
 mod architecture;
@@ -12,6 +13,7 @@ mod calls;
 mod cfi;
 mod epilogue;
 mod expression;
+mod hotspot;
 mod memory;
 mod prologue;
 mod quick;
@@ -26,9 +28,10 @@ mod x86_64;
 pub use architecture::Architecture;
 pub use calls::{Callees, Calls, Functions};
 pub use cfi::{Section, Segment, UnwindSections};
+pub use hotspot::{Blob, BlobKind};
 pub use prologue::FrameSize;
 pub use quick::{Shortcuts, Trail};
 pub use registers::UserPosition;
 pub use rule::Rule;
 pub use tables::Tables;
-pub use walk::{CallMatch, Code, LargeFrame, RuntimeFrame, Walk};
+pub use walk::{Boundary, CallMatch, Code, RuntimeFrame, Walk};

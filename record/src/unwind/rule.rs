@@ -15,6 +15,8 @@ pub enum Rule {
     /// `main` and then `exit`. The step, if there is one, is right only if the stack pointer points at a return
     /// address.
     MayNeverReturn(Option<Step>),
+    /// The code that a coroutine's first function returns to. It is a root.
+    CoroutineStart,
     End(StackEnd),
 }
 
@@ -73,6 +75,11 @@ impl Step {
 impl Rule {
     pub(super) fn is_signal_frame(&self) -> bool {
         matches!(self, Self::Step(step) if step.is_signal_frame)
+    }
+
+    /// Whether the code's address was put on the stack by the kernel or a library, and not by a call.
+    pub(super) fn is_planted(&self) -> bool {
+        self.is_signal_frame() || *self == Self::CoroutineStart
     }
 
     pub(super) fn from_row<R: Reader<Offset = usize>>(

@@ -82,14 +82,24 @@ impl Tables {
         if self.cfi.sections.roots.iter().any(|root| root.contains(&address)) {
             return self.intern(Rule::End(StackEnd::Root));
         }
+        // A planted return address is a function's first byte, so the byte before it is in no row, or is a row's last.
         if let Some((_, (_, rule))) =
-            self.rows.range(..=address).next_back().filter(|(_, (end, _))| address < *end)
+            self.rows.range(..=address).next_back().filter(|(_, (end, _))| address.saturating_add(1) < *end)
         {
             return rule.clone();
         }
+        let row = self.cfi.look_up(address, &read);
+        let is_inside_function = row
+            .as_ref()
+            .and_then(|row| row.function.as_ref())
+            .is_some_and(|function| address.saturating_add(1) < function.end);
+        if kind == FrameKind::Return && !is_inside_function && self.is_coroutine_start(offset, &read) {
+            return self.intern(Rule::CoroutineStart);
+        }
         let recognized = || (architecture.recognize)(&read(offset), kind);
-        let rule = match self.cfi.look_up(address, &read) {
-            // The tables of aarch64's signal trampoline, where it has any, leave out the interrupted frame.
+        let rule = match row {
+            // The tables of aarch64's signal trampoline, where it has any, leave out the interrupted frame. OCaml
+            // describes the start of a fiber as a signal frame too.
             Some(Row { rule: Rule::Step(step), .. }) if step.is_signal_frame => {
                 recognized().unwrap_or(Rule::Step(step))
             }
@@ -105,6 +115,13 @@ impl Tables {
             None => recognized().or_else(|| (architecture.infer)(offset, kind, &read)).unwrap_or(UNKNOWN),
         };
         self.intern(rule)
+    }
+
+    fn is_coroutine_start(&self, offset: FileOffset, read: Read) -> bool {
+        let bytes = read(FileOffset(offset.0.wrapping_sub(4)));
+        bytes
+            .split_first_chunk()
+            .is_some_and(|(before, code)| (self.architecture.is_coroutine_start)(*before, code))
     }
 
     /// The dynamic loader's and musl's `_start` have no tables to say that they are the root.

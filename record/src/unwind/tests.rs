@@ -146,6 +146,47 @@ fn a_stack_that_is_cut_says_why_and_is_never_complete() {
 }
 
 #[test]
+fn a_return_address_of_zero_ends_a_coroutine() {
+    let found = Program::new(Arch::X86_64).addresses(LEAF, &[], &[MIDDLE + 9, 0xaaaa, 0]);
+    assert_eq!(found, (vec![LEAF, MIDDLE + 9], StackEnd::Root));
+}
+
+#[test]
+fn the_code_that_starts_a_coroutine_is_a_root() {
+    let arm = |code: &[u32]| code.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let (start, nop, ret) = (NO_TABLES + 4, 0xd503_201f, 0xd65f_03c0);
+    // Each has four bytes before the return address. They are glibc's, Boost's and OCaml's, and then ordinary code.
+    for (arch, code, kind) in [
+        (Arch::X86_64, vec![0x90, 0x90, 0x90, 0x90, 0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24], Some(Exact)),
+        (Arch::X86_64, vec![0x90, 0x55, 0xff, 0xe3, 0x48, 0x31, 0xff, 0xe8], Some(Exact)),
+        (
+            Arch::X86_64,
+            vec![0x89, 0xf8, 0xff, 0x13, 0x4c, 0x8d, 0x5c, 0x24, 0x20, 0x49, 0x8b, 0x1b],
+            Some(Return),
+        ),
+        (Arch::X86_64, vec![0x90, 0x90, 0xff, 0xd3, 0x48, 0x31, 0xff, 0xe8], None),
+        (Arch::Aarch64, arm(&[nop, nop, 0xaa13_03e0, 0xb5ff_f9c0]), Some(Exact)),
+        (Arch::Aarch64, arm(&[ret, 0xd280_0000, 0x9400_0010]), Some(Exact)),
+        (Arch::Aarch64, arm(&[0xd63f_0060, 0x9100_83e8, 0xf940_0113]), Some(Return)),
+        (Arch::Aarch64, arm(&[0x9400_0010, 0xaa13_03e0, 0xb5ff_f9c0]), None),
+    ] {
+        let (frames, end) =
+            Program { code, ..Program::new(arch) }.frames(LEAF, &[(30, start)], &[start], false);
+        assert_eq!((end == StackEnd::Root).then_some(frames[1].kind), kind, "{arch:?} {frames:?}");
+    }
+}
+
+#[test]
+fn a_signal_that_switched_stacks_says_so() {
+    let program =
+        Program::new(Arch::X86_64).with(SPECIAL, "zS", &[0x0f, 3, 0x77, 8, 0x06, 0x10, 16, 2, 0x77, 0]);
+    for interrupted_at in [SP - 4096, SP + (1 << 30)] {
+        let found = program.addresses(LEAF, &[], &[SPECIAL + 1, LEAF, interrupted_at]);
+        assert_eq!(found, (vec![LEAF, SPECIAL + 1, LEAF], StackEnd::OtherStack));
+    }
+}
+
+#[test]
 fn a_cfa_may_depend_on_a_register_that_a_callee_saved() {
     // SPECIAL's CFA is rbx + 8, as in the dynamic loader's resolver. MIDDLE has overwritten rbx.
     let program = Program::new(Arch::X86_64).with(SPECIAL, "z", &[0x0c, 3, 8]);

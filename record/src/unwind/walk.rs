@@ -16,6 +16,9 @@ use crate::kernel::UserState;
 /// Leaves room under the file's limit for the kernel's frames.
 pub const MAX_FRAMES: usize = limits::STACK_DEPTH - 1500;
 
+/// A walk through a running thread's memory gives up after this many frames.
+const MAX_FAR_FRAMES: usize = 1 << 20;
+
 /// A process's executable memory.
 pub trait Code {
     /// `None` if there is no code at the address.
@@ -52,12 +55,25 @@ pub struct RuntimeFrame {
     pub method: UnwindMethod,
 }
 
-/// A frame that reaches far beyond the copy of the stack.
+/// The outermost frame that a copy of the stack reveals, when there are more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LargeFrame {
+pub struct Boundary {
+    pub frame: RuntimeFrame,
+    /// The number of frames that the walk found before it.
+    pub depth: usize,
     /// The frame's CFA: the address just above it.
     pub top: u64,
-    pub size: u64,
+    /// Where the copy has the frame's address. `None` if the address came from a register.
+    pub return_slot: Option<u64>,
+}
+
+/// A walk that has gone on beyond the copy.
+pub struct FarWalk {
+    /// Innermost first.
+    pub frames: Vec<RuntimeFrame>,
+    /// The CFA of each frame. That of a root is not known, and repeats the one before.
+    pub tops: Vec<u64>,
+    pub end: StackEnd,
 }
 
 pub struct Walk<'a> {
@@ -68,8 +84,10 @@ pub struct Walk<'a> {
     pub(super) address_mask: u64,
     /// The lowest stack address that the next frame can have.
     floor: u64,
-    /// The CFA (canonical frame address) of the last frame that a `Step` described.
+    /// The CFA (canonical frame address) of the last frame whose caller was sought.
     ceiling: u64,
+    /// Where the address of the last frame was found, if that is a return address on the stack.
+    return_slot: Option<u64>,
     pub(super) sampled: RuntimeFrame,
     is_32_bit: bool,
     /// The registers came from /proc, which gives only the stack pointer and the program counter.
@@ -95,19 +113,20 @@ impl<'a> Walk<'a> {
                 start,
                 bytes: &user.stack,
                 is_full: user.stack_copy_reached_limit,
+                other_start: None,
                 beyond: None,
             },
             address_mask,
             floor: start,
             ceiling: start,
+            return_slot: None,
             sampled: RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Sampled },
             is_32_bit: user.is_32_bit,
         })
     }
 
-    pub fn reading_beyond_the_copy(mut self, peek: Peek<'a>) -> Self {
-        self.stack.beyond = Some(peek);
-        self
+    pub fn without_signature(&self, return_address: u64) -> u64 {
+        return_address & self.address_mask
     }
 
     /// Appends the frames, innermost first, and says why there are no more.
@@ -115,17 +134,34 @@ impl<'a> Walk<'a> {
         mut self,
         code: &mut impl Code,
         frames: &mut Vec<RuntimeFrame>,
-    ) -> (StackEnd, Option<LargeFrame>) {
-        /// A frame counts as large if it extends more than this past the end of the copy. Ordinary frames are smaller.
-        const OVERHANG_BYTES: u64 = 4096;
+    ) -> (StackEnd, Option<Boundary>) {
+        let first = frames.len();
         frames.push(self.sampled);
-        let end = if self.is_32_bit { StackEnd::ForeignAbi } else { self.run(self.sampled, code, frames) };
-        let is_large = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent)
-            && self.ceiling.saturating_sub(self.stack.end()) > OVERHANG_BYTES;
-        (
-            end,
-            is_large.then(|| LargeFrame { top: self.ceiling, size: self.ceiling.saturating_sub(self.floor) }),
-        )
+        if self.is_32_bit {
+            return (StackEnd::ForeignAbi, None);
+        }
+        let end = self.run(code, MAX_FRAMES, |frame, _| frames.push(frame));
+        let last = frames.len() - 1;
+        let boundary = Boundary {
+            frame: frames[last],
+            depth: last - first,
+            top: self.ceiling,
+            return_slot: self.return_slot,
+        };
+        let has_more = matches!(end, StackEnd::CopyLimit | StackEnd::PageAbsent | StackEnd::OtherStack);
+        (end, has_more.then_some(boundary))
+    }
+
+    /// Like `unwind`, but `peek` supplies the words that the copy lacks.
+    pub fn unwind_beyond_the_copy(mut self, peek: Peek<'a>, code: &mut impl Code) -> FarWalk {
+        self.stack.beyond = Some(peek);
+        let (mut frames, mut tops) = (vec![self.sampled], Vec::new());
+        let end = self.run(code, MAX_FAR_FRAMES, |frame, top_of_callee| {
+            frames.push(frame);
+            tops.push(top_of_callee);
+        });
+        tops.push(self.ceiling);
+        FarWalk { frames, tops, end }
     }
 
     /// Like `unwind`, but tries the quick walk first. `trail` must be the sampled thread's own.
@@ -135,7 +171,7 @@ impl<'a> Walk<'a> {
         shortcuts: &mut Shortcuts,
         trail: &mut Trail,
         frames: &mut Vec<RuntimeFrame>,
-    ) -> (StackEnd, Option<LargeFrame>) {
+    ) -> (StackEnd, Option<Boundary>) {
         let first = frames.len();
         frames.push(self.sampled);
         if self.is_32_bit || quick::walk_to_root(&self, code, shortcuts, trail, frames).is_none() {
@@ -152,20 +188,23 @@ impl<'a> Walk<'a> {
         (StackEnd::Root, None)
     }
 
+    /// `found` is given each caller, and the CFA of its callee.
     fn run(
         &mut self,
-        mut frame: RuntimeFrame,
         code: &mut impl Code,
-        frames: &mut Vec<RuntimeFrame>,
+        most_frames: usize,
+        mut found: impl FnMut(RuntimeFrame, u64),
     ) -> StackEnd {
+        let mut frame = self.sampled;
         let mut rule = code.rule(frame.address, frame.kind);
-        for _ in 1..MAX_FRAMES {
+        for _ in 1..most_frames {
             if let (true, Some(Rule::Step(step))) = (self.lacks_registers, rule.as_deref()) {
                 self.recover_frame_pointer(step, frame, code);
             }
             let (caller, end_if_not_code) = match rule.as_deref() {
                 None => return StackEnd::Unmapped,
                 Some(Rule::End(end)) => return *end,
+                Some(Rule::CoroutineStart) => return StackEnd::Root,
                 Some(Rule::Step(step)) if step.is_inferred => {
                     (self.by_tables(step, frame.kind), StackEnd::NoUnwindInfo)
                 }
@@ -179,6 +218,7 @@ impl<'a> Walk<'a> {
                 }
             };
             frame = match caller {
+                Ok(caller) if self.is_end_marker(caller, frame) => return StackEnd::Root,
                 Ok(caller) => caller,
                 Err(StackEnd::BadUnwindInfo) if self.lacks_registers => return StackEnd::UnknownRegister,
                 Err(end) => return end,
@@ -188,12 +228,23 @@ impl<'a> Walk<'a> {
                 // Whatever was read there is no return address, and might be the program's data.
                 return end_if_not_code;
             }
-            // A signal trampoline has called nothing. The address is its first byte, so it must not be looked up one
-            // byte earlier.
-            let is_trampoline = rule.as_deref().is_some_and(Rule::is_signal_frame);
-            frames.push(if is_trampoline { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame });
+            // A planted address follows no call. It is its function's first byte, so it must not be looked up one byte
+            // earlier.
+            let is_planted = rule.as_deref().is_some_and(Rule::is_planted);
+            found(
+                if is_planted { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame },
+                self.ceiling,
+            );
         }
         StackEnd::DepthLimit
+    }
+
+    /// Many coroutine libraries give a coroutine's first function a return address of zero. A walk that has gone astray
+    /// finds zeros too. So this is believed only of the copy, and only if tables led both to the callee and from it.
+    fn is_end_marker(&self, caller: RuntimeFrame, callee: RuntimeFrame) -> bool {
+        let is_copied =
+            self.return_slot.is_some_and(|slot| (self.stack.start..self.stack.end()).contains(&slot));
+        caller.address == 0 && is_copied && [caller.method, callee.method] == [UnwindMethod::Tables; 2]
     }
 
     /// If `step` needs the frame pointer, and no callee has saved it, works it out from the size of the frame.
@@ -227,10 +278,11 @@ impl<'a> Walk<'a> {
         }
         let cfa = self.cfa(step)?;
         self.ceiling = cfa;
-        // The CFA must rise. The exceptions are an interrupted function, which may have no frame yet, and a signal
-        // frame, which may switch stacks.
+        // The CFA must rise. The exceptions are an interrupted function, which may have no frame yet, and a switch
+        // of stacks, by a signal or by a runtime that calls C.
         let advanced = cfa > self.floor || cfa == self.floor && kind == FrameKind::Exact;
-        if !advanced && !step.is_signal_frame {
+        let is_switch = step.is_signal_frame || !step.is_inferred && self.stack.is_on_a_lower_stack(cfa);
+        if !advanced && !is_switch {
             return Err(StackEnd::BadUnwindInfo);
         }
         let old = step
@@ -239,10 +291,11 @@ impl<'a> Walk<'a> {
             .filter(|(_, restore)| restore.reads_registers())
             .map(|_| self.registers.clone());
         self.registers.set(self.architecture.stack_pointer, Some(cfa));
+        let mut return_slot = None;
         for (register, restore) in &step.restores {
             let old = old.as_ref().unwrap_or(&self.registers);
             let saved_at = |slot: u64| {
-                if slot < self.stack.start && *register != step.return_address {
+                if self.stack.is_popped(slot) && *register != step.return_address {
                     // An epilogue has popped it already. Compilers do not update the tables for that.
                     old.get(*register).ok_or(StackEnd::BadUnwindInfo)
                 } else {
@@ -259,6 +312,9 @@ impl<'a> Walk<'a> {
             };
             if *register == step.return_address {
                 value?;
+                if let (Restore::At(offset), false) = (restore, step.is_signal_frame) {
+                    return_slot = Some(cfa.wrapping_add_signed(*offset));
+                }
             }
             self.registers.set(*register, value.ok());
         }
@@ -266,6 +322,10 @@ impl<'a> Walk<'a> {
         // The same register must not supply the next return address too.
         self.registers.set(step.return_address, None);
         self.floor = self.registers.get(self.architecture.stack_pointer).unwrap_or(cfa);
+        self.return_slot = return_slot;
+        if is_switch {
+            self.stack.note_switch_to(self.floor);
+        }
         let kind = if step.is_signal_frame { FrameKind::Exact } else { FrameKind::Return };
         Ok(self.arrive(
             address,
@@ -349,10 +409,12 @@ impl<'a> Walk<'a> {
         if record < self.floor || record % 8 != 0 {
             return Err(why);
         }
+        self.ceiling = record.saturating_add(16);
         let address = self.stack.word(record.saturating_add(8));
         let address = address.map_err(|end| if record - self.floor < MAX_FRAME_BYTES { end } else { why })?;
         self.registers.set(self.architecture.frame_pointer, self.stack.word(record).ok());
-        self.floor = record.saturating_add(16);
+        self.floor = self.ceiling;
+        self.return_slot = Some(record.saturating_add(8));
         let stack_pointer = self.architecture.frame_record_is_on_top.then_some(self.floor);
         self.registers.set(self.architecture.stack_pointer, stack_pointer);
         Ok(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))

@@ -24,6 +24,9 @@ pub static ARCHITECTURE: Architecture = Architecture {
     vendor: gimli::Vendor::Default,
     signs_return_addresses: false,
     frame_record_is_on_top: true,
+    has_decoder: true,
+    is_coroutine_start,
+    hotspot: &super::hotspot::X86_64,
     recognize,
     infer: super::epilogue::infer,
     in_plt,
@@ -42,12 +45,27 @@ fn recognize(code: &[u8], kind: FrameKind) -> Option<Rule> {
         [0x89, 0xc7, 0x31, 0xc0, 0xb0, 0x3c, 0x0f, 0x05, ..] => Some(Rule::End(StackEnd::Root)),
         // Go's goexit, which every goroutine seems to have been called from: call goexit1; nop; padding
         [0xe8, _, _, _, _, 0x90, 0xcc, ..] if kind == FrameKind::Return => Some(Rule::End(StackEnd::Root)),
+        // Where OCaml's caml_runstack goes on after a fiber's first function: lea 32(%rsp), %r11; mov (%r11), %rbx
+        [0x4c, 0x8d, 0x5c, 0x24, _, 0x49, 0x8b, 0x1b, ..] if kind == FrameKind::Return => {
+            Some(Rule::End(StackEnd::Root))
+        }
         // Just after glibc's clone, where a new thread starts too: test %rax, %rax; jl; jz; ret
         [0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3, ..] => Some(Rule::Step(Step {
             root_if_zero: Some(0),
             ..Step::new(RSP, 8, RIP, [(RIP, Restore::At(-8))])
         })),
         _ => None,
+    }
+}
+
+fn is_coroutine_start(before: [u8; 4], code: &[u8]) -> bool {
+    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+    match code.strip_prefix(&ENDBR64).unwrap_or(code) {
+        // glibc's __start_context: mov %rbx, %rsp; mov (%rsp), %rdi
+        [0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, ..] => true,
+        // The end of Boost's make_fcontext, which follows `jmp *%rbx`: xor %rdi, %rdi; call _exit
+        [0x48, 0x31, 0xff, 0xe8, ..] => before.ends_with(&[0xff, 0xe3]),
+        _ => false,
     }
 }
 

@@ -64,8 +64,11 @@ fn contents_of(profile: &Profile, binary: &Binary) -> Contents {
         ModuleKind::Kernel if is_this_build() => Contents::RunningKernel,
         ModuleKind::Kernel | ModuleKind::KernelModule => Contents::Unavailable(NameProblem::OtherKernel),
         ModuleKind::Jit => Contents::Unavailable(NameProblem::NoJitMap),
-        ModuleKind::Unmapped | ModuleKind::Skid | ModuleKind::Interpreted | ModuleKind::Other => {
-            Contents::Unavailable(NameProblem::Unmapped)
-        }
+        ModuleKind::Unmapped
+        | ModuleKind::Skid
+        | ModuleKind::Interpreted
+        | ModuleKind::Join
+        | ModuleKind::Omission
+        | ModuleKind::Other => Contents::Unavailable(NameProblem::Unmapped),
     }
 }

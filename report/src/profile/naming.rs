@@ -99,15 +99,17 @@ impl Profile {
             let Address { binary, offset, symbol, ref locations, .. } = self.addresses[index];
             if locations.is_empty() {
                 let start = symbol.map_or(offset, |symbol| symbol.start);
-                let is_skid = self[binary].module.kind == ModuleKind::Skid;
-                let name = if is_skid {
-                    "[skid into the kernel]".into()
-                } else {
-                    format!("{}+{:#x}", file_name(&self[binary].module.path), start.0)
+                let module = &self[binary].module;
+                let remark = match module.kind {
+                    ModuleKind::Skid => Some("[skid into the kernel]".into()),
+                    kind if kind.is_mark() => Some(String::from_utf8_lossy(&module.path).into_owned()),
+                    _ => None,
                 };
+                let is_named = remark.is_some();
+                let name = remark.unwrap_or_else(|| format!("{}+{:#x}", file_name(&module.path), start.0));
                 let name = self.texts.intern(&name);
-                let function = self.function_id(binary, name, is_skid);
-                self.addresses[index].is_named = is_skid;
+                let function = self.function_id(binary, name, is_named);
+                self.addresses[index].is_named = is_named;
                 self.addresses[index].locations =
                     self.locations.len() as u32..self.locations.len() as u32 + 1;
                 self.locations.push(Location { function, file: None, line: 0, is_inlined: false });

@@ -2,10 +2,10 @@
 //!
 //! What is left is the user's functions, and then the library function that the last of them called. A closure counts as
 //! the function that it is written in, and a function that calls itself appears once. A stack with none of the user's
-//! functions keeps its innermost function outside the kernel.
+//! functions keeps its innermost function outside the kernel. The mark of an unconfirmed join stays too.
 
 use foldhash::HashMap;
-use precord_format::StackId;
+use precord_format::{ModuleKind, StackId};
 
 use super::Selection;
 use super::frames::{Frame, ShownNode, ShownStack};
@@ -18,7 +18,9 @@ const EMPTY: ShownStack = ShownStack(0);
 pub struct Cut {
     /// The user's functions, if it has any.
     pub own: Option<ShownStack>,
-    /// `own`, followed by the library call if there is one.
+    /// `own`, followed by the mark of a join if there is one. The next function is added to this.
+    callers: ShownStack,
+    /// `callers`, followed by the library call if there is one.
     pub with_library_call: ShownStack,
 }
 
@@ -34,7 +36,7 @@ impl MyStacks {
     pub fn of(selection: &Selection) -> Self {
         let (profile, ownership) = (selection.profile, selection.ownership());
         let mut builder = Builder { profile, nodes: vec![None], ids: HashMap::default() };
-        let mut cuts = vec![Cut { own: None, with_library_call: EMPTY }; profile.nodes.len()];
+        let mut cuts = vec![Cut { own: None, callers: EMPTY, with_library_call: EMPTY }; profile.nodes.len()];
         for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let mut cut = cuts[node.parent.0 as usize];
             for recorded in selection.locations_before_hiding(node.address) {
@@ -42,7 +44,9 @@ impl MyStacks {
                 if selection.is_hidden(shown) {
                     continue;
                 }
-                cut = if ownership.is_mine(profile[recorded].function) {
+                cut = if profile.module_at(node.address).kind == ModuleKind::Join {
+                    builder.mark_join(cut, node.address, shown)
+                } else if ownership.is_mine(profile[recorded].function) {
                     builder.call_own(cut, node.address, shown)
                 } else {
                     builder.call_library(cut, node.address, shown)
@@ -84,7 +88,7 @@ impl Builder<'_> {
     /// Extends `cut` with a call to one of the user's functions.
     fn call_own(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
         let name_at = |at| self.profile.function_at(at).stable_name;
-        let mut callers = cut.own.unwrap_or(EMPTY);
+        let mut callers = cut.callers;
         // In a recursion the inner frame replaces the outer, because the inner one has the line that was running.
         if let Some(caller) = self.nodes[callers.0 as usize]
             && caller.frame.only.map(name_at) == Some(name_at(location))
@@ -92,7 +96,23 @@ impl Builder<'_> {
             callers = caller.callers;
         }
         let own = self.push(callers, address, location);
-        Cut { own: Some(own), with_library_call: own }
+        Cut { own: Some(own), callers: own, with_library_call: own }
+    }
+
+    fn mark_join(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
+        if cut.own.is_none() {
+            return cut;
+        }
+        let callers = self.push(cut.callers, address, location);
+        let with_library_call = match self.nodes[cut.with_library_call.0 as usize] {
+            Some(ShownNode { frame: Frame { address, only: Some(library_call) }, .. })
+                if cut.with_library_call != cut.callers =>
+            {
+                self.push(callers, address, library_call)
+            }
+            _ => callers,
+        };
+        Cut { callers, with_library_call, ..cut }
     }
 
     /// Extends `cut` with a call to a library function, if that function is to be shown. After a function of the
@@ -102,12 +122,12 @@ impl Builder<'_> {
         let is_kernel = |address| self.profile.module_at(address).kind.is_kernel();
         let leaf = self.nodes[cut.with_library_call.0 as usize];
         let becomes_leaf = match cut.own {
-            Some(own) => own == cut.with_library_call,
+            Some(_) => cut.callers == cut.with_library_call,
             None => !is_kernel(address) || leaf.is_none_or(|leaf| is_kernel(leaf.frame.address)),
         };
         if !becomes_leaf {
             return cut;
         }
-        Cut { with_library_call: self.push(cut.own.unwrap_or(EMPTY), address, location), ..cut }
+        Cut { with_library_call: self.push(cut.callers, address, location), ..cut }
     }
 }

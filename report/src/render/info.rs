@@ -134,12 +134,15 @@ pub fn facts(info: &Info) -> Vec<Fact> {
     }
     let complete = info.complete_stacks();
     let share = percent(100.0 * complete as f64 / info.samples.max(1) as f64);
-    let text = format!(
+    let mut text = format!(
         "{}, {} lost, {} with complete stacks ({share})",
         count(info.samples),
         count(info.lost_samples),
         count(complete)
     );
+    if info.unconfirmed_stacks > 0 {
+        text += &format!(", {} with unconfirmed callers", count(info.unconfirmed_stacks));
+    }
     facts.push(fact("Samples", text));
     facts.push(fact("Threads", count(info.profile.thread_ids().count() as u64)));
     facts
@@ -300,6 +303,7 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         "samples": info.samples,
         "lost_samples": info.lost_samples,
         "complete_stacks": info.complete_stacks(),
+        "unconfirmed_stacks": info.unconfirmed_stacks,
         "finished": recordings.iter().all(|recording| recording.is_finished),
         "duration_ns": info.duration,
         "threads": info.profile.thread_ids().count(),

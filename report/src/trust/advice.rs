@@ -228,15 +228,21 @@ fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
                 "build with frame pointers and use --call-graph fp"
             };
             return advice(
-                format!("they are deeper than the {} KiB that the kernel copies", stack_bytes.div_ceil(1024)),
+                format!(
+                    "they are deeper than the {} KiB that the kernel copies, and the rest could not be read",
+                    stack_bytes.div_ceil(1024)
+                ),
                 remedy,
             );
         }
         StackEnd::Root => ("they are complete", ""),
         StackEnd::PageAbsent => (
-            "the kernel stopped copying at a stack page that was not in memory, or at the end of a signal's own stack",
-            "smaller arrays on the stack avoid the former",
+            "the kernel stopped copying at a stack page that was not in memory, and the rest could not be read",
+            "smaller arrays on the stack avoid that",
         ),
+        StackEnd::OtherStack => {
+            ("they go on in another stack, as a signal handler's can, and that could not be read", "")
+        }
         StackEnd::NoUnwindInfo => ("they end in code with neither unwind tables nor a frame pointer", ""),
         StackEnd::BadUnwindInfo => ("some code switches stacks or has wrong unwind tables", ""),
         StackEnd::Unmapped => ("they lead outside all known code", ""),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use precord_format::{CallGraph, StackEnd, StackId, UnwindMethod};
+use precord_format::{CallGraph, ModuleKind, StackEnd, StackId, UnwindMethod};
 
 use super::advice::{Advice, Adviser, lacks_lines};
 use crate::note::{Note, NoteKind};
@@ -16,6 +16,7 @@ const HOT_PERCENT: f64 = 10.0;
 pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let mut notes = cut_stacks(adviser, tally, measure);
     notes.extend(sampled_waits(adviser.profile, tally, measure));
+    notes.extend(unconfirmed_callers(adviser.profile, tally, measure));
     notes.extend(unnamed(adviser, tally, measure));
     notes.extend(no_lines(adviser, tally, measure));
     notes
@@ -78,6 +79,34 @@ fn sampled_waits(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<
     let text =
         format!("{} of the time is in short waits or preemptions, whose stacks are sampled", percent(share));
     Some(Note::new(NoteKind::SampledWaits, Some(share), text, "to have each one, record with sudo"))
+}
+
+/// The entries whose stacks have the mark of an unconfirmed join.
+pub fn with_unconfirmed_callers<'a>(
+    profile: &Profile,
+    entries: impl Iterator<Item = &'a Entry>,
+) -> Vec<&'a Entry> {
+    if !profile.binaries.iter().any(|binary| binary.module.kind == ModuleKind::Join) {
+        return Vec::new();
+    }
+    let mut is_marked = vec![false; profile.nodes.len()];
+    for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
+        is_marked[index] =
+            is_marked[node.parent.0 as usize] || profile.module_at(node.address).kind == ModuleKind::Join;
+    }
+    entries.filter(|entry| is_marked[entry.stack.0 as usize]).collect()
+}
+
+fn unconfirmed_callers(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+    let marked = with_unconfirmed_callers(profile, tally.entries_of(measure));
+    let weight: Weight = marked.into_iter().map(|entry| entry.weight).sum();
+    let share = Some(weight.percent_of(tally.kept(measure))).filter(|share| *share > 0.0)?;
+    let text = format!(
+        "{} of stacks have [unconfirmed callers]: the callers of that mark were read at another moment, and may \
+         belong to another call",
+        percent(share)
+    );
+    Some(Note::new(NoteKind::UnconfirmedCallers, Some(share), text, ""))
 }
 
 /// For each `StackId`, the binary of its outermost frame.

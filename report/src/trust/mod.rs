@@ -15,6 +15,7 @@ use precord_format::{LossKind, Rate};
 use self::advice::Adviser;
 use self::counters::{lost_share, multiplexed};
 use self::coverage::{few_samples, kernel_left_out, unsampled, unwatched};
+pub(crate) use self::frames::with_unconfirmed_callers;
 use crate::note::{Note, NoteKind, ON_SIMULATION};
 use crate::profile::{Profile, Recording};
 use crate::query::{Measure, Selection, Tally};

@@ -37,7 +37,7 @@ const RUNTIMES: [Runtime; 3] = [
     Runtime {
         binaries: &["libjvm.so"],
         threads: &["java", "VM Thread", "C1 CompilerThre", "C2 CompilerThre"],
-        for_names: "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+        for_names: "start java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
         for_names_while_running: Some(|pid| {
             format!("run `jcmd {} Compiler.perfmap` before the recording ends", pid.0)
         }),

@@ -9,7 +9,7 @@ use crate::Error;
 use crate::profile::{Binary, BinaryId, Profile};
 use crate::query::{Query, Selection, Tally, Weight};
 use crate::trust::advice::{Advice, Adviser, lacks_lines};
-use crate::trust::{all_notes, lost_samples};
+use crate::trust::{all_notes, lost_samples, with_unconfirmed_callers};
 
 pub struct EventInfo<'a> {
     pub event: &'a Event,
@@ -41,7 +41,7 @@ impl ProblemKind {
             Self::UnnamedCallers => "have unnamed callers here",
             Self::NoLines => "have no source lines",
             Self::FramePointerSteps => "were unwound by frame pointer here",
-            Self::CallersReadLater => "pass through a frame too large for the kernel's copy",
+            Self::CallersReadLater => "have stacks that go on beyond the kernel's copy here",
             Self::CutStacks => "have stacks that stop here",
         }
     }
@@ -67,6 +67,8 @@ pub struct Info<'a> {
     pub profile: &'a Profile,
     pub samples: u64,
     pub lost_samples: u64,
+    /// The number of samples whose stacks have the mark of an unconfirmed join.
+    pub unconfirmed_stacks: u64,
     /// The number of samples for each reason why unwinding ended.
     pub ends: BTreeMap<StackEnd, u64>,
     pub events: Vec<EventInfo<'a>>,
@@ -147,6 +149,7 @@ impl<'a> Info<'a> {
         let adviser = Adviser::new(profile);
         let mut binaries: Vec<_> = count_by_binary(profile, tally)
             .into_iter()
+            .filter(|(id, _)| !profile[*id].module.kind.is_mark())
             .map(|(id, counts)| describe(&adviser, id, counts))
             .collect();
         binaries.sort_by_key(|info| (std::cmp::Reverse(info.samples), &info.binary.module.path));
@@ -155,6 +158,11 @@ impl<'a> Info<'a> {
             samples: ends.values().sum(),
             lost_samples: lost_samples(profile),
             ends,
+            unconfirmed_stacks: with_unconfirmed_callers(profile, tally.entries.iter())
+                .into_iter()
+                .filter(|entry| profile[entry.event].kind != EventKind::BlockedTime)
+                .map(|entry| entry.weight.samples)
+                .sum(),
             events: events.collect(),
             binaries,
             duration: profile.duration().unwrap_or(tally.end),
@@ -184,7 +192,10 @@ fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Count
                 counts.unnamed_callers += samples;
             }
             let caller_method = profile.node(node.parent).map(|caller| caller.method);
-            if caller_method == Some(UnwindMethod::ReadLater) && node.method != UnwindMethod::ReadLater {
+            if caller_method == Some(UnwindMethod::ReadLater)
+                && node.method != UnwindMethod::ReadLater
+                && !profile.module_at(node.address).kind.is_mark()
+            {
                 counts.read_later += samples;
             }
             if caller_method == Some(UnwindMethod::FramePointer)
@@ -223,7 +234,7 @@ fn describe<'a>(adviser: &Adviser<'a>, id: BinaryId, counts: Counts) -> BinaryIn
         add(ProblemKind::FramePointerSteps, counts.by_frame_pointer, adviser.on_frame_pointer_steps(id));
     }
     if counts.read_later > 0 {
-        let cause = "its callers were read from the running thread, where they never changed".into();
+        let cause = "the rest was read from the running thread, and confirmed".into();
         add(ProblemKind::CallersReadLater, counts.read_later, Advice { cause, remedy: String::new() });
     }
     for (end, samples) in counts.cut {

@@ -89,7 +89,7 @@ pub(super) fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> 
     match profile[profile.function_at(location).binary].module.kind {
         ModuleKind::Kernel | ModuleKind::KernelModule => Kind::Kernel,
         ModuleKind::Jit => Kind::Jit,
-        ModuleKind::Skid => Kind::Remark,
+        ModuleKind::Skid | ModuleKind::Join | ModuleKind::Omission => Kind::Remark,
         _ if profile[location].is_inlined && shape.tells_inlined_apart => Kind::Inlined,
         _ => Kind::Native,
     }

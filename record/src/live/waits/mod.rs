@@ -21,6 +21,9 @@ use crate::recorder::WantedReadings;
 
 /// The mean time between two readings of the threads whose waits are short. A reading takes about 30 µs.
 const MEAN_INTERVAL_US: u64 = 500;
+/// A deep stack is copied whole only while such copies stay under this many bytes a microsecond. That bounds the
+/// memory which they take until they are unwound.
+const DEEP_BYTES_PER_US: u64 = 200;
 
 /// The reading thread ends when this is dropped.
 pub struct WaitReader {
@@ -57,25 +60,33 @@ impl WaitReader {
 
 fn run(requests: &Receiver<WantedReadings>, worker: &Sender<Record>) -> Option<()> {
     let mut buffer = Vec::new();
-    let mut read = |thread: Thread| match read_blocked_thread(thread, &mut buffer) {
-        Some(record) => worker.send(record).ok(),
-        None => Some(()),
+    let mut next_deep_copy = Instant::now();
+    let mut read = |thread: Thread, wanted: &WantedReadings| {
+        let stack_top = wanted.stack_tops.get(&thread.tid).copied();
+        if stack_top.is_some() && Instant::now() < next_deep_copy {
+            return Some(());
+        }
+        let Some(record) = read_blocked_thread(thread, stack_top, &mut buffer) else { return Some(()) };
+        if stack_top.is_some() {
+            next_deep_copy = Instant::now() + Duration::from_micros(buffer.len() as u64 / DEEP_BYTES_PER_US);
+        }
+        worker.send(record).ok()
     };
-    let mut sampled = Vec::new();
+    let mut wanted = WantedReadings::default();
     let mut next_sample = Instant::now();
     loop {
-        let request = if sampled.is_empty() {
+        let request = if wanted.sampled.is_empty() {
             Ok(requests.recv().ok()?)
         } else {
             requests.recv_timeout(next_sample.saturating_duration_since(Instant::now()))
         };
         match request {
-            Ok(wanted) => {
-                sampled = wanted.sampled;
-                wanted.once.into_iter().try_for_each(&mut read)?;
+            Ok(new) => {
+                wanted = new;
+                wanted.once.iter().try_for_each(|thread| read(*thread, &wanted))?;
             }
             Err(RecvTimeoutError::Timeout) => {
-                read(*fastrand::choice(&sampled)?)?;
+                read(*fastrand::choice(&wanted.sampled)?, &wanted)?;
                 // Random intervals cannot fall into step with the program's own rhythm.
                 next_sample = Instant::now() + Duration::from_micros(fastrand::u64(..2 * MEAN_INTERVAL_US));
             }

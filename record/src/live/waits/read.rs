@@ -12,10 +12,13 @@ use crate::unwind::{Architecture, UserPosition};
 
 /// As much as the kernel copies with a sample.
 const STACK_BYTES: usize = 64 << 10;
+/// The usual limit on a stack.
+const MOST_STACK_BYTES: usize = 8 << 20;
 
-/// `None` if the thread is running or has exited. `buffer` only saves allocations.
-pub fn read_blocked_thread(thread: Thread, buffer: &mut Vec<u8>) -> Option<Record> {
-    let body = match read(thread, buffer) {
+/// `None` if the thread is running or has exited. The copy reaches up to `stack_top`, if that is given. `buffer` only
+/// saves allocations.
+pub fn read_blocked_thread(thread: Thread, stack_top: Option<u64>, buffer: &mut Vec<u8>) -> Option<Record> {
+    let body = match read(thread, stack_top, buffer) {
         Ok(blocked) => Body::Blocked(Box::new(blocked?)),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             Body::Unreadable(why_forbidden(thread)?)
@@ -25,7 +28,7 @@ pub fn read_blocked_thread(thread: Thread, buffer: &mut Vec<u8>) -> Option<Recor
     Some(Record::synthetic(system::now(), thread, body))
 }
 
-fn read(thread: Thread, buffer: &mut Vec<u8>) -> io::Result<Option<BlockedThread>> {
+fn read(thread: Thread, stack_top: Option<u64>, buffer: &mut Vec<u8>) -> io::Result<Option<BlockedThread>> {
     let mut file = File::open(format!("/proc/{}/task/{}/syscall", thread.pid.0, thread.tid.0))?;
     let read_from = system::now();
     // One call only: each further one would make the kernel look at the thread again.
@@ -34,7 +37,11 @@ fn read(thread: Thread, buffer: &mut Vec<u8>) -> io::Result<Option<BlockedThread
     let Some((call, position)) = parse(&String::from_utf8_lossy(&line[..length])) else { return Ok(None) };
     let Some(architecture) = Architecture::of(ARCH) else { return Ok(None) };
 
-    buffer.resize(STACK_BYTES, 0);
+    let whole = stack_top.map(|top| top.saturating_sub(position.stack_pointer) as usize);
+    buffer.resize(
+        whole.filter(|bytes| (STACK_BYTES..=MOST_STACK_BYTES).contains(bytes)).unwrap_or(STACK_BYTES),
+        0,
+    );
     let copied = memory::read(thread.tid, position.stack_pointer, buffer)?;
     // A 32-bit program numbers its system calls differently.
     let is_32_bit = (position.stack_pointer | position.program_counter) >> 32 == 0;
@@ -42,7 +49,7 @@ fn read(thread: Thread, buffer: &mut Vec<u8>) -> io::Result<Option<BlockedThread
     let user = UserState {
         is_32_bit,
         stack: StackBytes::Owned(buffer[..copied].to_vec()),
-        stack_copy_reached_limit: copied == STACK_BYTES,
+        stack_copy_reached_limit: copied == buffer.len(),
         ..architecture.registers_in_system_call(position, call.map(|call| call.arguments[0]))
     };
     Ok(Some(BlockedThread { read_from, reason, address: position.program_counter, user }))

@@ -13,17 +13,18 @@ mod estimates;
 mod thread;
 
 use foldhash::HashMap;
-use precord_format::{SampleFlags, StackId, TaskId, Tid, Timestamp};
+use precord_format::{SampleFlags, StackId, TaskId, Tid, Timestamp, WaitReason};
 
 use self::bursts::Grain;
+use self::estimates::Site;
 use self::thread::{Accounting, State, TrackedThread};
+use super::far_callers::UnprovenStack;
 use super::segment::Segment;
 use super::settings::BlockedTime;
 use super::tasks::Tasks;
 use crate::kernel::{Switch, Thread};
 use crate::unwind::UserPosition;
 
-pub use self::estimates::Site;
 pub use self::thread::Waker;
 
 /// The least time between two scans of /proc. A scan takes about 10 µs a thread, and losses come when the recorder is
@@ -39,6 +40,8 @@ const WAKER_DELAY_NS: u64 = 10_000_000_000;
 #[derive(Clone, Copy)]
 pub struct SwitchStack {
     pub stack: StackId,
+    /// Set if `stack` has a mark that the length of the wait may yet remove.
+    pub unproven: Option<UnprovenStack>,
     /// The thread's program counter and stack pointer in user space, if they were sampled.
     pub position: Option<UserPosition>,
 }
@@ -50,6 +53,8 @@ pub struct WantedReadings {
     pub once: Vec<Thread>,
     /// Threads to read at random times, because they have had short waits lately.
     pub sampled: Vec<Thread>,
+    /// Where the stacks end, for those threads whose stacks have been deeper than the usual copy.
+    pub stack_tops: HashMap<Tid, u64>,
 }
 
 /// Which unfinished waits a flush charges.
@@ -127,6 +132,8 @@ impl OffCpu {
         tracked.state = if now < self.lost_until { State::Unknown } else { State::absent_from(now, flags) };
         tracked.site = stack.map(|switch_stack| Site { stack: switch_stack.stack, reason: None });
         tracked.position = stack.and_then(|switch_stack| switch_stack.position);
+        tracked.unproven =
+            stack.and_then(|switch_stack| switch_stack.unproven).filter(|_| now >= self.lost_until);
         tracked.next_reading = Timestamp(0);
     }
 
@@ -150,10 +157,11 @@ impl OffCpu {
     }
 
     /// Gives the thread's current wait its stack.
-    pub fn set_site(&mut self, tid: Tid, site: Site, position: Option<UserPosition>) {
+    pub fn set_site(&mut self, tid: Tid, switch_stack: SwitchStack, reason: Option<WaitReason>) {
         if let Some(tracked) = self.threads.get_mut(&tid) {
-            tracked.site = Some(site);
-            tracked.position = position;
+            tracked.site = Some(Site { stack: switch_stack.stack, reason });
+            tracked.unproven = switch_stack.unproven;
+            tracked.position = switch_stack.position;
         }
     }
 
@@ -185,6 +193,7 @@ impl OffCpu {
         for tracked in self.threads.values_mut() {
             tracked.charge(now, &mut self.accounting, tasks, segment);
             tracked.state = State::Unknown;
+            tracked.unproven = None;
         }
         self.lost_until = self.lost_until.max(until);
         self.next_scan = Some(self.lost_until.max(Timestamp(self.last_scan.0 + SCAN_INTERVAL_NS)));
@@ -217,7 +226,8 @@ impl OffCpu {
         self.threads.retain(|tid, tracked| {
             // Not every exit has a record.
             let is_living = tasks.is_living(*tid);
-            let awaits_stack = tracked.unread_wait().is_some_and(|began| now.0 < began.0 + READING_DELAY_NS);
+let awaits_stack = tracked.unread_wait().is_some_and(|began| now.0 < began.0 + READING_DELAY_NS)
+                || tracked.unproven.is_some_and(|unproven| now < unproven.read_ended);
             let awaits_waker = self.has_wakers
                 && matches!(tracked.state, State::Absent { charged_until, .. } if now.0 < charged_until.0 + WAKER_DELAY_NS);
             if is_living && (flush == Flush::Everything || !awaits_stack && !awaits_waker) {
@@ -240,6 +250,7 @@ impl OffCpu {
         }
         for switch_stack in self.stacks.values_mut() {
             switch_stack.stack = next.copy_stack_from(earlier, switch_stack.stack);
+            switch_stack.unproven = None;
         }
     }
 }

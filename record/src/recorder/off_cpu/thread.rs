@@ -7,6 +7,7 @@ use precord_format::{
 use super::bursts::{Burst, Grain};
 use super::estimates::{Estimates, Site};
 use crate::kernel::Thread;
+use crate::recorder::far_callers::UnprovenStack;
 use crate::recorder::segment::Segment;
 use crate::recorder::tasks::Tasks;
 use crate::unwind::UserPosition;
@@ -63,6 +64,8 @@ pub struct TrackedThread {
     pub state: State,
     /// The stack and reason of the current absence, or else of the last one. `None` if they are unknown.
     pub site: Option<Site>,
+    /// Replaces the stack of `site` if the absence lasts long enough.
+    pub unproven: Option<UnprovenStack>,
     /// The thread's program counter and stack pointer in user space when the stack of `site` was taken.
     pub position: Option<UserPosition>,
     /// What has woken the thread, until the thread runs again.
@@ -86,6 +89,7 @@ impl TrackedThread {
             thread,
             state: State::Running,
             site: None,
+            unproven: None,
             position: None,
             waker: None,
             last_sampled: None,
@@ -105,6 +109,15 @@ impl TrackedThread {
         }
     }
 
+    /// Call this with a time until which the thread is known to have stayed off the CPU.
+    fn prove_stack(&mut self, absent_until: Timestamp) {
+        if let Some(proven) = self.unproven.take_if(|unproven| unproven.read_ended <= absent_until)
+            && let Some(site) = &mut self.site
+        {
+            site.stack = proven.stack;
+        }
+    }
+
     /// Ends the current absence, because the thread is running again.
     pub fn resume(
         &mut self,
@@ -113,6 +126,8 @@ impl TrackedThread {
         tasks: &mut Tasks,
         segment: &mut Segment,
     ) {
+        self.prove_stack(now);
+        self.unproven = None;
         if let State::Absent { began, flags: SampleFlags::WAITING, .. } = self.state
             && !accounting.has_stacks
         {
@@ -154,6 +169,7 @@ impl TrackedThread {
         tasks: &mut Tasks,
         segment: &mut Segment,
     ) {
+        self.prove_stack(until);
         self.charge_with(Fields::default(), until, accounting, tasks, segment);
     }
 
@@ -221,6 +237,9 @@ impl TrackedThread {
     pub fn move_to_segment(&mut self, next: &mut Segment, earlier: &Segment) {
         let site = self.site.filter(|_| !matches!(self.state, State::Running));
         self.site = site.map(|site| Site { stack: next.copy_stack_from(earlier, site.stack), ..site });
+        if let Some(unproven) = &mut self.unproven {
+            unproven.stack = next.copy_stack_from(earlier, unproven.stack);
+        }
         self.estimates = Estimates::default();
         self.last_sampled = None;
         self.waker = None;

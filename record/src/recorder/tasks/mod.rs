@@ -15,7 +15,8 @@ use self::process_log::ProcessLog;
 use super::address_space::{AddressSpace, Region};
 use super::binaries::Binaries;
 use super::binary::{Binary, Usage};
-use super::far_callers::LargeFrames;
+use super::far_callers::UncountedRead;
+use super::jvm::Jvm;
 use super::locator::Locator;
 use super::segment::{RecentStack, Segment};
 use super::settings::Share;
@@ -37,7 +38,9 @@ pub struct ThreadState {
     gaps_seen: u32,
     pub recent: RecentStack,
     pub trail: Trail,
-    pub large_frames: LargeFrames,
+    pub uncounted_read: Option<UncountedRead>,
+    /// The address above its outermost frame, if a read of far callers has found that.
+    pub stack_top: Option<u64>,
 }
 
 impl ThreadState {
@@ -63,11 +66,12 @@ impl ThreadState {
 pub struct Process {
     pub space: AddressSpace,
     /// When the process began its current program.
-    since: Timestamp,
+    pub since: Timestamp,
     /// The process has called exec, and has not been sampled in the new program yet.
     pub is_starting: bool,
     /// The one binary that stands for all of the process's generated code.
     jit: Option<(Rc<Binary>, Usage)>,
+    pub jvm: Option<Box<Jvm>>,
     /// The number of threads, including exited threads that are not forgotten yet.
     threads: usize,
     living_threads: usize,
@@ -146,7 +150,8 @@ impl Tasks {
             gaps_seen: self.gaps,
             recent: RecentStack::default(),
             trail: Trail::default(),
-            large_frames: LargeFrames::default(),
+            uncounted_read: None,
+            stack_top: None,
         };
         let new_process = || Process { since: now, gaps_seen: self.gaps, ..Process::default() };
         let process = self.processes.entry(thread.pid).or_insert_with(new_process);
@@ -249,9 +254,6 @@ impl Tasks {
             self.reset_process(thread.pid, now).is_starting = true;
         }
         let state = self.get(thread, now).state;
-        if exec {
-            state.large_frames = LargeFrames::default();
-        }
         if let Some(id) = state.id_if_in_share(segment).filter(|_| exec || state.name.as_ref() != Some(&name))
         {
             if exec {
@@ -269,7 +271,7 @@ impl Tasks {
                 segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
             }
             state.has_exited = true;
-            (state.recent, state.trail) = Default::default();
+            (state.recent, state.trail, state.uncounted_read) = Default::default();
             self.expiry.exited_threads.push_back((now, state.task));
             if let Some(process) = self.processes.get_mut(&state.task.pid) {
                 process.living_threads = process.living_threads.saturating_sub(1);
@@ -288,6 +290,9 @@ impl Tasks {
         let file_name = map.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         let is_jitdump = file_name.starts_with(b"jit-") && file_name.ends_with(b".dump");
         let binary = if is_jitdump { None } else { self.binaries.for_map(thread, map, now) };
+        if process.jvm.is_none() {
+            process.jvm = Jvm::mapped_by(map);
+        }
         let since = process.since;
         let binary = binary.unwrap_or_else(|| {
             let (jit, _) = process.jit.get_or_insert_with(|| {
@@ -331,6 +336,10 @@ impl Tasks {
     /// Whether the thread is living, or has exited within the last second.
     pub fn knows(&self, thread: Thread) -> bool {
         self.threads.get(&thread.tid).is_some_and(|state| state.task.pid == thread.pid)
+    }
+
+    pub fn stack_top(&self, tid: Tid) -> Option<u64> {
+        self.threads.get(&tid)?.stack_top
     }
 
     pub fn is_living(&self, tid: Tid) -> bool {

@@ -1,0 +1,270 @@
+//! Far callers are those that lie beyond a sample's copy of the stack. The stack may be deep, the copy may have stopped
+//! at a page that was never written, or a signal handler may be running on a stack of its own.
+//!
+//! They can only be read from the running thread, after the sample, when they may have changed. So they are *joined* to
+//! a sample through a mark, unless there is evidence that they are the sample's own.
+//!
+//! This file decides when to read, and joins. `read` reads a thread's stack once, and `streak` weighs the evidence of
+//! many reads.
+
+mod read;
+mod streak;
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use precord_format::{Module, ModuleKind, NameProblem, SegmentId, StackId, TaskId, Timestamp, limits};
+
+pub use self::read::CutStack;
+use self::read::{Activation, Callers, Functions};
+use self::streak::Streak;
+pub use self::streak::UncountedRead;
+use super::binary::{Binary, Located};
+use super::segment::{RecentStack, Segment, StackToIntern};
+use super::tasks::ThreadContext;
+use crate::unwind::RuntimeFrame;
+
+/// Of more far callers than this, only the outermost are kept.
+const MOST_CALLERS: usize = 5000;
+/// Leaves room in a stack for the far callers and two marks.
+const MOST_COPIED_FRAMES: usize = limits::STACK_DEPTH - MOST_CALLERS - 2;
+/// At this many rows, which take about 15 MB, the table of streaks is emptied.
+const MOST_STREAKS: usize = 100_000;
+/// A read is evidence for at most this many of its innermost frames. That bounds what is kept for each thread.
+const MOST_COUNTED_FRAMES: usize = 2048;
+const MOST_JOINED_STACKS: usize = 100_000;
+
+/// A frame at which far callers can be joined to a thread's stack.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Junction {
+    task: TaskId,
+    /// When the process began its program. A thread keeps its id across an exec.
+    program_start: Timestamp,
+    activation: Activation,
+}
+
+/// A stack that lacks its far callers, and what is known of them so far.
+pub struct Join {
+    pub cut_stack: StackId,
+    time: Timestamp,
+    junction: Junction,
+    /// `None` if no read has found the junction yet.
+    streak: Option<Rc<Streak>>,
+}
+
+/// A wait's whole stack. It is certain if the thread stays off the CPU until `read_ended`.
+#[derive(Clone, Copy)]
+pub struct UnprovenStack {
+    pub stack: StackId,
+    pub read_ended: Timestamp,
+}
+
+/// Keeps reading from taking more than a quarter of the recorder's time, apart from short bursts.
+#[derive(Default)]
+struct Budget {
+    spent_until: Timestamp,
+}
+
+impl Budget {
+    const BURST_NS: u64 = 1_000_000_000;
+
+    fn allows(&self, now: Timestamp) -> bool {
+        self.spent_until.0 <= now.0 + Self::BURST_NS
+    }
+
+    fn spend(&mut self, began: Timestamp, ended: Timestamp) {
+        self.spent_until = Timestamp(self.spent_until.max(began).0 + 4 * ended.0.saturating_sub(began.0));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StackUse {
+    Sample,
+    Wait,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Parts {
+    callers: StackId,
+    is_confirmed: bool,
+    cut_stack: StackId,
+}
+
+pub struct FarCallers {
+    /// The segment whose ids `streaks` and `joined` hold.
+    segment: SegmentId,
+    /// The latest streak at each junction.
+    streaks: HashMap<Junction, Rc<Streak>>,
+    joined: HashMap<Parts, StackId>,
+    functions: Functions,
+    recent: RecentStack,
+    budget_for_samples: Budget,
+    budget_for_waits: Budget,
+    last_read_ended: Timestamp,
+    /// Set when a stack's far callers were unconfirmed, so that more frequent reads would help.
+    pub wants_frequent_reads: bool,
+    join_mark: Rc<Binary>,
+    omission_mark: Rc<Binary>,
+}
+
+impl FarCallers {
+    pub fn new() -> Self {
+        let mark =
+            |kind, name| Binary::new(Located::unavailable(Module::new(kind, name), NameProblem::Unmapped));
+        Self {
+            segment: SegmentId::default(),
+            streaks: HashMap::default(),
+            joined: HashMap::default(),
+            functions: Functions::default(),
+            recent: RecentStack::default(),
+            budget_for_samples: Budget::default(),
+            budget_for_waits: Budget::default(),
+            last_read_ended: Timestamp(0),
+            wants_frequent_reads: false,
+            join_mark: mark(ModuleKind::Join, "[unconfirmed callers]"),
+            omission_mark: mark(ModuleKind::Omission, "[frames left out]"),
+        }
+    }
+
+    /// Reads the stack's far callers, unless they have been read since it was copied. `None` if none can be joined.
+    pub fn seek(
+        &mut self,
+        cut: &CutStack,
+        usage: StackUse,
+        context: &mut ThreadContext,
+        segment: &mut Segment,
+    ) -> Option<Join> {
+        let now = context.locator.current_time().filter(|_| cut.depth <= MOST_COPIED_FRAMES)?;
+        if self.segment != segment.id {
+            self.segment = segment.id;
+            self.streaks.clear();
+            self.joined.clear();
+        }
+        let junction = Junction {
+            task: context.state.id(segment),
+            program_start: context.process.since,
+            activation: self.functions.outermost_activation(cut, &context.process.space),
+        };
+        if usage == StackUse::Sample {
+            UncountedRead::note_sample(
+                &mut context.state.uncounted_read,
+                cut.time,
+                Some(junction.activation),
+            );
+        }
+        let is_due = self.streaks.get(&junction).is_none_or(|streak| streak.last_read() < cut.time);
+        if is_due && self.budget(usage).allows(now) {
+            self.read(cut, junction, now, context, segment);
+            self.last_read_ended = context.locator.current_time()?;
+            let ended = self.last_read_ended;
+            self.budget(usage).spend(now, ended);
+        }
+        let streak = self.streaks.get(&junction).cloned();
+        let is_readable =
+            || context.locator.read_memory(context.thread, cut.boundary.frame.address, &mut [0]).is_some();
+        let would_help = |streak: &Rc<Streak>| usage == StackUse::Wait || !streak.is_long_enough();
+        self.wants_frequent_reads |=
+            self.last_read_ended > cut.time && streak.as_ref().map_or_else(is_readable, would_help);
+        Some(Join { cut_stack: cut.id, time: cut.time, junction, streak })
+    }
+
+    fn budget(&mut self, usage: StackUse) -> &mut Budget {
+        match usage {
+            StackUse::Sample => &mut self.budget_for_samples,
+            StackUse::Wait => &mut self.budget_for_waits,
+        }
+    }
+
+    /// Notes the present callers of `junction`, and those of each frame beyond it. A later sample of a shallower stack
+    /// has its junction at one of those frames.
+    fn read(
+        &mut self,
+        cut: &CutStack,
+        junction: Junction,
+        now: Timestamp,
+        context: &mut ThreadContext,
+        segment: &mut Segment,
+    ) {
+        let Some(callers) = self.functions.read_callers(cut, context) else { return };
+        let junctions = std::iter::once(&junction.activation).chain(&callers.activations);
+        let junctions = junctions.map(|&activation| Junction { activation, ..junction });
+        if callers.has_gone_astray() {
+            // If the walk was lost among known frames, the thread has only left them and overwritten one.
+            if junctions.clone().next_back().is_some_and(|last| !self.streaks.contains_key(&last)) {
+                for junction in junctions {
+                    self.streaks.entry(junction).and_modify(Streak::note_doubt);
+                }
+            }
+            return;
+        }
+        // A copy up to the top is of no use if it holds more frames than a stack can have.
+        let outermost = callers.activations.last().filter(|_| callers.frames.len() < MOST_CALLERS / 2);
+        context.state.stack_top = outermost.map(|outermost| outermost.top);
+        let stacks = self.intern(&callers, context, segment);
+        if self.streaks.len() >= MOST_STREAKS {
+            self.streaks.clear();
+        }
+        let mut streaks = Vec::new();
+        for (junction, stack) in junctions.zip(stacks).take(MOST_STREAKS / 2) {
+            let streak = self.streaks.entry(junction).or_insert_with(|| Streak::first(stack, now));
+            Streak::note_read(streak, stack, now);
+            if streaks.len() < MOST_COUNTED_FRAMES {
+                streaks.push((junction.activation, streak.clone()));
+            }
+        }
+        // A waiting thread's callers say nothing about its callers while it works.
+        let is_busy = context.locator.is_runnable(context.thread);
+        context.state.uncounted_read = is_busy.then_some(UncountedRead { time: now, streaks });
+    }
+
+    /// For each of the callers, innermost first, the stack that ends in it.
+    fn intern(&mut self, callers: &Callers, context: &ThreadContext, segment: &mut Segment) -> Vec<StackId> {
+        let space = &context.process.space;
+        let left_out = callers.frames.len().saturating_sub(MOST_CALLERS);
+        let frames = &callers.frames[left_out..];
+        let region_of = |index: usize| {
+            let RuntimeFrame { address, kind, .. } = frames[index];
+            space.find(kind.lookup_address(address)).expect("a walk has only frames in mapped code")
+        };
+        let kept = StackToIntern { frames, end: callers.end, space_version: space.version() };
+        let kept = segment.intern_stack(kept, &mut self.recent, region_of);
+        let mut stacks = Vec::new();
+        if left_out > 0 {
+            stacks.resize(left_out, segment.add_mark(kept, &self.omission_mark));
+        }
+        stacks.extend(self.recent.stacks_from_innermost());
+        stacks
+    }
+
+    /// A sample's stack, by the evidence so far.
+    pub fn stack_of_sample(&mut self, join: &Join, segment: &mut Segment) -> StackId {
+        let streak = join.streak.as_ref().or_else(|| self.streaks.get(&join.junction));
+        let Some(streak) = streak else { return join.cut_stack };
+        let is_confirmed = streak.confirms(join.time);
+        self.join(Parts { callers: streak.callers, is_confirmed, cut_stack: join.cut_stack }, segment)
+    }
+
+    /// A wait's stack until there is proof. Reads of a busy thread are no evidence for its waits.
+    pub fn marked_stack(&mut self, join: &Join, segment: &mut Segment) -> StackId {
+        let Some(streak) = &join.streak else { return join.cut_stack };
+        self.join(Parts { callers: streak.callers, is_confirmed: false, cut_stack: join.cut_stack }, segment)
+    }
+
+    /// `None` unless the far callers were read after the wait began.
+    pub fn unproven_stack(&mut self, join: &Join, segment: &mut Segment) -> Option<UnprovenStack> {
+        let callers = join.streak.as_ref().filter(|streak| streak.last_read() >= join.time)?.callers;
+        let stack = self.join(Parts { callers, is_confirmed: true, cut_stack: join.cut_stack }, segment);
+        Some(UnprovenStack { stack, read_ended: self.last_read_ended })
+    }
+
+    fn join(&mut self, parts: Parts, segment: &mut Segment) -> StackId {
+        if self.joined.len() >= MOST_JOINED_STACKS {
+            self.joined.clear();
+        }
+        *self.joined.entry(parts).or_insert_with(|| {
+            let Parts { callers, is_confirmed, cut_stack } = parts;
+            let callers = if is_confirmed { callers } else { segment.add_mark(callers, &self.join_mark) };
+            segment.append_stack(callers, cut_stack)
+        })
+    }
+}
