@@ -90,6 +90,7 @@ fn the_mark_is_in_every_view_and_export_and_is_counted() {
         "--format script",
         "--format folded",
         "--my-code --format folded",
+        "--show left --format folded",
         "--format svg",
         "--format firefox | gzip -dcf",
         "--format pprof | gzip -dcf | tr -cd '[:print:]'",

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use precord_format::{Field, Sample, StackId, TaskId, Timestamp};
+use precord_format::{Field, ModuleKind, Sample, StackId, TaskId, Timestamp};
 use regex::Regex;
 
 use super::lookup::{
@@ -236,6 +236,10 @@ impl<'a> Selection<'a> {
             hidden.resize(profile.functions.len(), false);
             for (is_hidden, is_shown) in hidden.iter_mut().zip(self.functions_matching("--show", show)?) {
                 *is_hidden |= !is_shown;
+            }
+            // Without its mark, an unconfirmed join would look certain.
+            for (is_hidden, function) in hidden.iter_mut().zip(&profile.functions) {
+                *is_hidden &= profile[function.binary].module.kind != ModuleKind::Join;
             }
         }
         Ok(hidden)
