@@ -2,8 +2,8 @@
 
 import { remembered } from "./remember.js";
 import { ROOT, treeOf } from "./tree.js";
-/** @import { Comparison, DiffGraph, DiffReport, Forms, Heading, Measure, ProfileForm, ProfileReport, Report } from "./data.d.ts" */
-/** @import { Func, Series } from "./data.d.ts" */
+/** @import { Comparison, DiffGraph, DiffReport, Forms, Func, Heading, Measure } from "./data.d.ts" */
+/** @import { ProfileForm, ProfileReport, Report, Series } from "./data.d.ts" */
 /** @import { State } from "./state.js" */
 /** @import { Tree } from "./tree.js" */
 

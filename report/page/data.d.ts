@@ -94,7 +94,7 @@ export interface Process {
   threads: number[];
 }
 
-/** One thread's samples of one event and one sort of wait, added up by step and stack. The columns are in order of step. */
+/** One thread's samples of one event and sort of wait, added up by step and stack. As columns, in order of step. */
 export interface Series {
   /** The indexes of the report's events that it counts for. Wall time counts CPU time and blocked time. */
   events: number[];

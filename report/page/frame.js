@@ -38,7 +38,8 @@ function describePicks(answer, { tids, time, hidesIdle }) {
   if (hidesIdle && answer.measure.hasBlockedTime) picks.push("no idle waits");
   if (picks.length === 0) return "";
   if (answer.whole === 0) return `Picked: ${picks.join(", ")}, with no samples.`;
-  return `Picked: ${picks.join(", ")}. 100% is now ${formatAmount(answer.whole, answer.measure)} of ${answer.measure.name}.`;
+  const whole = formatAmount(answer.whole, answer.measure);
+  return `Picked: ${picks.join(", ")}. 100% is now ${whole} of ${answer.measure.name}.`;
 }
 
 export class Frame {

@@ -2,8 +2,8 @@
 //
 // - `load` unpacks the data, whose types are in `data.d.ts`. `state` reads the user's choices from the URL.
 // - `answer` adds up the chosen samples on a `tree`. From that, `costs` works out rows, and `boxes` a flame graph.
-// - `frame`, `timeline`, `flame`, `table`, `source` and `sidebar` each show one part of the page. They and `keys` change
-//   the state only by calling `update`, which then shows the page again.
+// - `frame`, `timeline`, `flame`, `table`, `source` and `sidebar` each show one part of the page. They and `keys`
+//   change the state only by calling `update`, which then shows the page again.
 // - The timeline's rows are `lanes` of `activity`, and `marker-lanes`. The table's contents are `sheets`.
 // - They draw on `dom`, `row-list`, `paint`, `units` and `remember`.
 //

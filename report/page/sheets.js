@@ -146,7 +146,9 @@ export function changeSheet({ comparison, functions, measure }, state) {
     sortedBy: "change",
     isSelected: (row) => row.func.name === state.selected,
     choose: (row) => ({ selected: row.func.name }),
-    remark: `${formatCount(rows.filter(isSure).length)} of ${counted(rows.length, "function")} surely changed. A grey change is within noise: its interval includes zero.`,
+    remark:
+      `${formatCount(rows.filter(isSure).length)} of ${counted(rows.length, "function")} surely changed. ` +
+      "A grey change is within noise: its interval includes zero.",
   };
 }
 

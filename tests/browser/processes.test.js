@@ -1,4 +1,4 @@
-// In precord.data a shell starts a short `sleep`. Then it starts a subshell with `sleep 0.5`, and another short `sleep`.
+// In precord.data a shell runs a short `sleep`, and then a subshell with `sleep 0.5` beside another short `sleep`.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
