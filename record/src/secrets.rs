@@ -1,7 +1,9 @@
 //! Masks what looks like a password, a token or a key in a command line. `docs/format.md` lists the patterns.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
+use memchr::memmem;
 use regex::bytes::{Regex, RegexBuilder};
 
 const MASK: &[u8] = b"***";
@@ -45,23 +47,61 @@ static REGEXES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     PATTERNS.map(compile).into()
 });
 
+/// The secrets that have been found in a process's command lines, or in those of its ancestors. A program may cut up
+/// its arguments in place, or quote a part of them in its title. No pattern would then recognize the secret again.
+#[derive(Clone, Default)]
+pub struct KnownSecrets(Vec<Vec<u8>>);
+
+impl KnownSecrets {
+    /// A shorter value would turn up by chance in other text.
+    const MIN_BYTES: usize = 5;
+    const MAX_COUNT: usize = 32;
+
+    /// Masks the known secrets and any new ones, which it remembers. The arguments must hold no NUL.
+    pub fn mask(&mut self, arguments: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        // Compiling the patterns takes milliseconds, which most commands can do without.
+        if self.0.is_empty() && arguments.iter().all(|argument| is_plain(argument)) {
+            return arguments.to_vec();
+        }
+        let mut text = [&b"\0"[..], &arguments.join(&0)].concat();
+        for regex in REGEXES.iter() {
+            let groups =
+                regex.captures_iter(&text).filter_map(|groups| groups.iter().skip(1).flatten().next());
+            let secrets: Vec<_> = groups.map(|secret| secret.range()).collect();
+            for range in &secrets {
+                self.remember(&text[range.clone()]);
+            }
+            text = mask_ranges(&text, secrets);
+        }
+        for secret in &self.0 {
+            text =
+                mask_ranges(&text, memmem::find_iter(&text, secret).map(|start| start..start + secret.len()));
+        }
+        text[1..].split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
+    }
+
+    fn remember(&mut self, secret: &[u8]) {
+        let is_new = !self.0.iter().any(|known| known == secret);
+        if is_new && secret.len() >= Self::MIN_BYTES && self.0.len() < Self::MAX_COUNT {
+            self.0.push(secret.to_vec());
+        }
+    }
+}
+
+/// The ranges must be in order, and must not overlap.
+fn mask_ranges(text: &[u8], secrets: impl IntoIterator<Item = Range<usize>>) -> Vec<u8> {
+    let (mut masked, mut copied) = (Vec::new(), 0);
+    for secret in secrets {
+        masked.extend([&text[copied..secret.start], MASK].concat());
+        copied = secret.end;
+    }
+    masked.extend(&text[copied..]);
+    masked
+}
+
 /// The arguments must hold no NUL.
 pub fn mask_command(arguments: &[Vec<u8>]) -> Vec<Vec<u8>> {
-    // Compiling the patterns takes milliseconds, which most commands can do without.
-    if arguments.iter().all(|argument| is_plain(argument)) {
-        return arguments.to_vec();
-    }
-    let mut text = [&b"\0"[..], &arguments.join(&0)].concat();
-    for regex in REGEXES.iter() {
-        let (mut masked, mut copied) = (Vec::new(), 0);
-        for secret in regex.captures_iter(&text).filter_map(|groups| groups.iter().skip(1).flatten().next()) {
-            masked.extend([&text[copied..secret.start()], MASK].concat());
-            copied = secret.end();
-        }
-        masked.extend(&text[copied..]);
-        text = masked;
-    }
-    text[1..].split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
+    KnownSecrets::default().mask(arguments)
 }
 
 /// For a process's title, or other text that may quote a command line.
@@ -111,6 +151,14 @@ mod tests {
             let expected: String = case.split(['«', '»']).step_by(2).collect::<Vec<_>>().join("***");
             assert_eq!(masked(&case.replace(['«', '»'], "")), expected);
         }
+    }
+
+    #[test]
+    fn a_secret_stays_masked_after_its_argument_is_cut_up() {
+        let mut known = KnownSecrets::default();
+        known.mask(&[b"postgres://me:hunter2@db".to_vec(), b"--key=db".to_vec()]);
+        let pieces = ["postgres", "//me", "hunter2", "db"].map(Vec::from);
+        assert_eq!(known.mask(&pieces).join(&b' '), b"postgres //me *** db");
     }
 
     #[test]

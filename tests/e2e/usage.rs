@@ -87,3 +87,14 @@ fn perfs_times_are_in_nanoseconds_and_what_cannot_be_had_says_why() {
     );
     sandbox.fails("precord -e user_time true", 1, &["count it with pstat"]);
 }
+
+#[test]
+fn memory_is_known_after_the_main_thread_has_exited() {
+    let sandbox = sandbox!(user);
+    sandbox.build("main_exits.c");
+    let program = sandbox.start("./main_exits");
+    sandbox.wait_for_file("ready");
+    sandbox.ok(&format!("pstat --usage --wide --format csv -o counts --duration 10ms -p {}", program.pid()));
+    let total = &parse_csv(&sandbox.read("counts"))[0];
+    assert!((50.0..60.0).contains(&(total.number("resident-memory") / MIB)), "{total:?}");
+}

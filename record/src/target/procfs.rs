@@ -90,6 +90,8 @@ const CHILDRENS_KERNEL_TICKS: usize = 17;
 const START_TICKS: usize = 22;
 const RESIDENT_PAGES: usize = 24;
 const IGNORED_SIGNALS: usize = 33;
+const ARGUMENTS_START: usize = 48;
+const ARGUMENTS_END: usize = 49;
 const WAIT_STATUS: usize = 52;
 
 impl Stat {
@@ -151,6 +153,12 @@ pub fn parent_of(pid: Pid) -> Option<Pid> {
     Stat::of_process(pid)?.field(PARENT).map(Pid)
 }
 
+/// The bytes that the arguments took at the exec. `None` if this user may not inspect the process.
+pub fn length_of_arguments(pid: Pid) -> Option<usize> {
+    let stat = Stat::of_process(pid)?;
+    stat.field::<usize>(ARGUMENTS_END)?.checked_sub(stat.field(ARGUMENTS_START)?).filter(|length| *length > 0)
+}
+
 /// For a process that has ended and has not been waited for: its status, in the form that `wait` gives.
 pub fn wait_status_of_zombie(pid: Pid) -> Option<i32> {
     let stat = Stat::of_process(pid).filter(|stat| stat.field(STATE) == Some('Z'))?;
@@ -198,7 +206,12 @@ impl TaskState {
     pub fn of_process(pid: Pid) -> Option<Self> {
         let stat = Stat::of_process(pid)?;
         let discards_children = stat.field::<u64>(IGNORED_SIGNALS)? & 1 << (libc::SIGCHLD - 1) != 0;
-        let state = Self::new(&stat, stat.cpu_time_with_children()?, &format!("/proc/{}/io", pid.0))?;
+        let mut state = Self::new(&stat, stat.cpu_time_with_children()?, &format!("/proc/{}/io", pid.0))?;
+        // A main thread that has exited shows no memory, although the other threads still hold it.
+        if stat.field(STATE) == Some('Z') {
+            let living = threads(pid).into_iter().find(|tid| is_alive(*tid)).and_then(Self::of_thread);
+            state.account.resident_bytes = living.unwrap_or(state).account.resident_bytes;
+        }
         Some(Self { discards_children, ..state })
     }
 

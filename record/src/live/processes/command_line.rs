@@ -5,7 +5,8 @@ use std::io::Read;
 
 use precord_format::Pid;
 
-use crate::secrets::mask_command;
+use crate::secrets::KnownSecrets;
+use crate::target::procfs;
 
 const MOST_BYTES_READ: usize = 64 << 10;
 const MOST_BYTES_STORED: usize = 4 << 10;
@@ -18,12 +19,26 @@ pub fn read(pid: Pid) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = File::open(format!("/proc/{}/cmdline", pid.0)).ok()?;
     file.take(MOST_BYTES_READ as u64).read_to_end(&mut bytes).ok()?;
+    // If a program has overwritten the NUL after its last argument, the kernel reads on into the environment.
+    let is_one_string = !bytes.strip_suffix(b"\0").unwrap_or(&bytes).contains(&0);
+    if is_one_string
+        && bytes.contains(&b'=')
+        && let Some(length) = procfs::length_of_arguments(pid)
+        && bytes.get(length..).is_some_and(is_variable)
+    {
+        bytes.truncate(length);
+    }
     Some(bytes)
+}
+
+/// Whether the text starts with `NAME=`. Otherwise it is the end of a long title, written over the environment.
+fn is_variable(text: &[u8]) -> bool {
+    text.iter().find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b'=')
 }
 
 /// The arguments as a recording stores them. Secrets are masked before the end is cut off, because half of a secret
 /// may no longer be recognized.
-pub fn arguments_to_store(bytes: &[u8]) -> Vec<Vec<u8>> {
+pub fn arguments_to_store(bytes: &[u8], secrets: &mut KnownSecrets) -> Vec<Vec<u8>> {
     // A title is padded with NULs or spaces to the length of the arguments that it replaced.
     let end = bytes.iter().rposition(|byte| !b"\0 ".contains(byte)).map_or(0, |last| last + 1);
     let mut arguments: Vec<_> = bytes[..end].split(|byte| *byte == 0).map(<[u8]>::to_vec).collect();
@@ -34,7 +49,7 @@ pub fn arguments_to_store(bytes: &[u8]) -> Vec<Vec<u8>> {
     }
     let mut stored = Vec::new();
     let mut room = MOST_BYTES_STORED;
-    for argument in mask_command(&arguments) {
+    for argument in secrets.mask(&arguments) {
         if argument.len() >= room {
             stored.push([&argument[..room], ELLIPSIS].concat());
             break;
@@ -50,7 +65,8 @@ mod tests {
     use super::*;
 
     fn stored(text: &str) -> String {
-        String::from_utf8(arguments_to_store(text.as_bytes()).join(&b'|')).unwrap()
+        String::from_utf8(arguments_to_store(text.as_bytes(), &mut KnownSecrets::default()).join(&b'|'))
+            .unwrap()
     }
 
     #[test]

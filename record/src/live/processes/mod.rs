@@ -28,7 +28,9 @@ const MOST_QUEUED_ROUNDS: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Change {
-    Born,
+    Born {
+        parent: Pid,
+    },
     Exec,
     /// Its main thread has exited. Other threads may run on.
     Exit,
@@ -43,7 +45,7 @@ struct News {
 impl News {
     fn of(record: &Record) -> Option<Self> {
         let change = match record.body {
-            Body::Fork { .. } => Change::Born,
+            Body::Fork { parent } => Change::Born { parent: parent.pid },
             Body::Name { exec: true, .. } => Change::Exec,
             Body::Exit => Change::Exit,
             _ => return None,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -11,6 +12,7 @@ use precord_format::{Exit, Pid, ProcessFacts, Timestamp};
 use rustix::process::{Resource, getrlimit};
 
 use super::{Change, News, command_line};
+use crate::secrets::KnownSecrets;
 use crate::sys::child::exit_of;
 use crate::sys::pidfd::Pidfd;
 use crate::sys::system;
@@ -41,12 +43,13 @@ struct Watched {
     lacks_command: bool,
     /// The hash of the command line that was read last.
     last_hash: Option<u64>,
+    secrets: KnownSecrets,
     /// When its main thread exited.
     exited: Option<Timestamp>,
 }
 
 impl Watched {
-    fn new() -> Self {
+    fn new(secrets: KnownSecrets) -> Self {
         Self {
             next_look: Instant::now(),
             wait: SHORTEST_WAIT,
@@ -54,6 +57,7 @@ impl Watched {
             pidfd: None,
             lacks_command: false,
             last_hash: None,
+            secrets,
             exited: None,
         }
     }
@@ -69,6 +73,8 @@ pub struct WatchedProcesses<Report> {
     cost_per_look: Duration,
     /// Limits the rate of immediate looks. There is a storm while this is about `LONGEST_BURST` in the future.
     allowance_spent_until: Instant,
+    /// The secrets in our own command line. The launched program may cut them up before the first look at it.
+    own_secrets: KnownSecrets,
     /// Called with each new fact about a process.
     report: Report,
 }
@@ -76,12 +82,15 @@ pub struct WatchedProcesses<Report> {
 impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
     pub fn new(cpus: u32, report: Report) -> Self {
         let pidfds_left = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8;
+        let mut own_secrets = KnownSecrets::default();
+        own_secrets.mask(&std::env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>());
         Self {
             processes: HashMap::default(),
             schedule: BTreeSet::new(),
             pidfds_left,
             cost_per_look: Duration::from_secs(1) / (STORM_RATE * cpus.max(1)),
             allowance_spent_until: Instant::now(),
+            own_secrets,
             report,
         }
     }
@@ -97,8 +106,13 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
                 ..ProcessFacts::about(pid, start)
             });
             self.remove(pid);
-            self.insert(pid, Watched { lacks_command: true, ..Watched::new() });
+            self.insert(pid, self.newly_found());
         }
+    }
+
+    /// A process whose birth we have not seen.
+    fn newly_found(&self) -> Watched {
+        Watched { lacks_command: true, ..Watched::new(self.own_secrets.clone()) }
     }
 
     pub fn note(&mut self, news: &News) {
@@ -112,8 +126,12 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
             (Some(watched), Change::Exec) => {
                 Watched { lacks_command: true, last_hash: None, exited: None, ..watched }
             }
-            (None, Change::Exec) => Watched { lacks_command: true, ..Watched::new() },
-            (_, Change::Born) => Watched::new(),
+            (None, Change::Exec) => self.newly_found(),
+            (_, Change::Born { parent }) => {
+                let inherited =
+                    self.processes.get(&parent).map_or(&self.own_secrets, |parent| &parent.secrets);
+                Watched::new(inherited.clone())
+            }
         };
         let is_delayed = process.exited.is_none() && !self.try_take_immediate_look();
         let next_look = Instant::now() + if is_delayed { STORM_DELAY } else { Duration::ZERO };
@@ -200,7 +218,7 @@ impl<Report: Fn(ProcessFacts)> WatchedProcesses<Report> {
             process.last_hash = hash;
             let is_command = std::mem::take(&mut process.lacks_command);
             let field = if is_command { &mut facts.command } else { &mut facts.title };
-            *field = Some(command_line::arguments_to_store(&bytes));
+            *field = Some(command_line::arguments_to_store(&bytes, &mut process.secrets));
             (self.report)(facts);
         }
         true
