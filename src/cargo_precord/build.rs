@@ -7,8 +7,8 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 
-use super::SAVE_TO;
 use super::options::{Action, Request};
+use super::{SAVE_TO, STARTED_BY};
 
 /// `list` is the file to which the runner adds each program's `Launch`.
 pub fn run_cargo(request: &Request, list: &Path) -> Result<ExitStatus> {
@@ -20,7 +20,8 @@ pub fn run_cargo(request: &Request, list: &Path) -> Result<ExitStatus> {
     if request.action == Action::Test && !request.selects_targets() {
         cargo.arg("--tests");
     }
-    cargo.env(SAVE_TO, list).args(&request.for_cargo).status().context("cannot run cargo")
+    cargo.env(SAVE_TO, list).env(STARTED_BY, std::process::id().to_string());
+    cargo.args(&request.for_cargo).status().context("cannot run cargo")
 }
 
 /// The cargo that started this program, so that the build uses the toolchain that the user chose.
@@ -65,7 +66,7 @@ fn set_runner(cargo: &mut Command, request: &Request) -> Result<()> {
 /// Whether `run_cargo` has set this variable for the runner's sake. The user's program must not see it.
 pub fn is_for_runner(variable: &OsStr) -> bool {
     let name = variable.to_string_lossy();
-    name == SAVE_TO || name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER")
+    name == SAVE_TO || name == STARTED_BY || name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER")
 }
 
 /// A path of this executable. cargo splits a runner at white space, so a path with anything but visible ASCII

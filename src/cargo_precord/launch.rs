@@ -9,7 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bincode::config::standard;
 
 #[derive(bincode::Encode, bincode::Decode)]
@@ -43,6 +43,13 @@ impl Launch {
 
     pub fn directory(&self) -> &Path {
         OsStr::from_bytes(&self.directory).as_ref()
+    }
+
+    pub fn command(&self) -> Result<Command> {
+        let mut words = self.words();
+        let mut command = Command::new(words.next().context("cargo named no program")?);
+        self.set_surroundings(command.args(words));
+        Ok(command)
     }
 
     /// Gives `command` this launch's working directory and environment.

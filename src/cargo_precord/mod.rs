@@ -13,12 +13,14 @@ mod launch;
 mod options;
 
 use std::env;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser};
+use precord_format::Pid;
+use precord_record::target::procfs;
 
 use self::launch::{Launch, LaunchList};
 pub use self::options::Options;
@@ -28,14 +30,14 @@ use crate::precord::DEFAULT_FILE;
 
 /// Set for the runner in step 2. It is the path of the list to add to.
 const SAVE_TO: &str = "CARGO_PRECORD_SAVE_TO";
+/// Set for the runner in step 2. It is the pid of the process that started cargo.
+const STARTED_BY: &str = "CARGO_PRECORD_PID";
 /// Set for precord's command in step 3. It is the path of the list to run.
 const RUN_FROM: &str = "CARGO_PRECORD_RUN_FROM";
 
 pub fn main() -> ExitCode {
     if let Some(list) = env::var_os(SAVE_TO) {
-        return cli::run(Ok(Options::default()), |_| {
-            Launch::of_this_runner()?.add_to(list.as_ref()).map(|()| 0)
-        });
+        return cli::run(Ok(Options::default()), |_| act_as_runner(list.as_ref()));
     }
     // cargo passes a subcommand its own name as the first argument.
     let words = env::args_os().enumerate().filter(|(index, word)| *index != 1 || word != "precord");
@@ -49,6 +51,18 @@ pub fn main() -> ExitCode {
             None => build_and_record(&options, &request),
         }
     })
+}
+
+fn act_as_runner(list: &Path) -> Result<u8> {
+    let launch = Launch::of_this_runner()?;
+    // `cargo run` becomes the runner, while `cargo test` starts it as a child.
+    let parent = Pid(parent_id());
+    let mut starters = [Some(parent), procfs::parent_of(parent)].into_iter().flatten();
+    if starters.any(|pid| env::var(STARTED_BY) == Ok(pid.0.to_string())) {
+        return launch.add_to(list).map(|()| 0);
+    }
+    // A build script has started a cargo of its own, and needs that cargo's program to run now.
+    Err(launch.command()?.exec()).context("cannot run a build script's program")
 }
 
 fn build_and_record(options: &Options, request: &Request) -> Result<u8> {
@@ -89,12 +103,10 @@ fn build_and_record(options: &Options, request: &Request) -> Result<u8> {
 fn run_in_turn(launches: &[Launch], goes_on_after_failure: bool) -> Result<u8> {
     let mut first_failure = None;
     for launch in launches {
-        let mut words = launch.words();
-        let program = words.next().context("cargo named no program")?;
+        let mut command = launch.command()?;
+        let program = command.get_program().to_owned();
         say!("     Running {}", program.display());
-        let mut command = Command::new(program);
-        launch.set_surroundings(&mut command);
-        let status = command.args(words).status().with_context(|| format!("cannot run {program:?}"))?;
+        let status = command.status().with_context(|| format!("cannot run {program:?}"))?;
         if !status.success() {
             first_failure.get_or_insert(status);
             if !goes_on_after_failure {

@@ -111,11 +111,21 @@ impl Request {
         let (name, attached) = split_option(&text);
         let next = rest.peek().map(|next| next.to_string_lossy().into_owned());
         let value = attached.map(String::from).or(next);
-        let is_frequency = name == "-F" && value.as_ref().is_some_and(|value| value.parse::<u64>().is_ok());
+        let is_frequency = name == "-F"
+            && value.as_ref().is_some_and(|value| value.trim_start_matches('=').parse::<u64>().is_ok());
         let is_cargo_option_with_value = is_among(CARGO_OPTIONS_WITH_VALUES, name) && !is_frequency;
         let of_precord = precord_option(name).filter(|_| !is_cargo_option_with_value);
         let takes_value = is_cargo_option_with_value
-            || of_precord.as_ref().is_some_and(|option| option.get_action().takes_values());
+            || of_precord
+                .as_ref()
+                .is_some_and(|option| option.get_action().takes_values() && !option.is_require_equals_set());
+        // Short options can be joined: `-qrp app` is `-q -r -p app`.
+        if let Some(others) =
+            attached.filter(|others| !name.starts_with("--") && !takes_value && !others.starts_with('='))
+        {
+            self.add_option(&name.into(), rest)?;
+            return self.add_option(&format!("-{others}").into(), rest);
+        }
         let mut option_words = vec![word.clone()];
         if takes_value && attached.is_none() {
             option_words.extend(rest.next().cloned());
@@ -125,14 +135,7 @@ impl Request {
             "-h" | "--help" => self.wants_help = true,
             "--doc" => return Err(usage_error(NO_DOCTESTS)),
             "--profile" => self.profile = Some(value.ok_or_else(|| usage_error("--profile needs a name"))?),
-            "--release" => {}
-            // `-r` is dropped like `--release`, but other short options may be joined to it.
-            // For example, `-rp app` becomes `-p app`.
-            "-r" => {
-                if let Some(others) = attached {
-                    self.add_option(&format!("-{others}").into(), rest)?;
-                }
-            }
+            "-r" | "--release" => {}
             "-q" | "--quiet" => {
                 self.for_precord.push("--quiet".into());
                 self.for_cargo.extend(option_words);
@@ -200,6 +203,7 @@ mod tests {
             ("--off-cpu run --release --bin=a -- -o out", "--bin=a -- -o out", "--off-cpu"),
             ("run -rp app input -e 1", "-p app input -e 1", ""),
             ("test parse --all -ecycles -D -1 --test run", "parse --all --test run", "-ecycles -D -1"),
+            ("run -vrqF 99 -z -F=49 input", "-v -q input", "--quiet -F 99 -z -F=49"),
             ("bench -q --profile dev --freq=max", "-q", "--quiet --freq=max"),
         ] {
             let words = |text: &str| text.split_whitespace().map(OsString::from).collect::<Vec<_>>();

@@ -61,6 +61,19 @@ fn the_usual_release_build_is_left_alone() {
 }
 
 #[test]
+fn a_build_script_can_use_cargo_run() {
+    let sandbox = workspace();
+    sandbox.ok("mkdir -p tool/src");
+    sandbox.write("tool/Cargo.toml", "[package]\nname = 'tool'\nedition = '2024'\n[workspace]\n");
+    sandbox.write("tool/src/main.rs", r#"fn main() { std::fs::write("../generated", "by tool").unwrap() }"#);
+    let run_tool = r#"std::process::Command::new(env!("CARGO")).arg("run").current_dir("tool").status()"#;
+    let check = r#"assert!(std::fs::exists("generated").unwrap())"#;
+    sandbox.write("build.rs", format!("fn main() {{ {run_tool}.unwrap(); {check} }}"));
+    sandbox.ok(&cargo("", "precord run"));
+    assert_only_the_program_is_recorded(&sandbox);
+}
+
+#[test]
 fn another_profile_keeps_its_own_settings() {
     assert!(workspace().ok(&cargo("", "precord run --profile dev --duration 10ms")).contains("debug true"));
 }
