@@ -5,16 +5,21 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::Context;
+use flate2::read::GzDecoder;
 use precord_elf::open_regular;
 
 use super::links::refuse_foreign_links;
 
 /// Fails if `path` is a recording. `--flamegraph precord.data` is an easy mistake, and would overwrite the recording.
 fn refuse_recording(path: &Path) -> io::Result<()> {
-    let mut start = [0; 8];
-    let is_recording = open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && [&precord_format::MAGIC, b"PERFILE2"].contains(&&start);
+    let is_recording = open_regular(path).is_ok_and(starts_like_recording)
+        || open_regular(path).map(GzDecoder::new).is_ok_and(starts_like_recording);
     if is_recording { Err(io::Error::other("it is a recording, which this would overwrite")) } else { Ok(()) }
+}
+
+fn starts_like_recording(mut file: impl Read) -> bool {
+    let mut start = [0; 8];
+    file.read_exact(&mut start).is_ok() && [&precord_format::MAGIC, b"PERFILE2"].contains(&&start)
 }
 
 pub fn open(path: &Path, appends: bool) -> anyhow::Result<File> {

@@ -93,13 +93,25 @@ fn open_bytes(path: &Path) -> Result<(Vec<u8>, Input)> {
     };
     let (start, stream) = peek(stream)?;
     if start.starts_with(&GZIP_MAGIC) {
-        let (start, unpacked) = peek(Box::new(MultiGzDecoder::new(stream)))?;
+        let (start, unpacked) = peek(Box::new(UntilCut(MultiGzDecoder::new(stream))))?;
         return Ok((start, Input::Stream(unpacked)));
     }
     Ok(match file.filter(|_| metadata.is_some_and(|metadata| metadata.is_file())) {
         Some(file) => (start, Input::File(file)),
         None => (start, Input::Stream(stream)),
     })
+}
+
+/// Ends where a truncated gzip file ends, so that it opens as any truncated recording does.
+struct UntilCut<Decoder>(Decoder);
+
+impl<Decoder: Read> Read for UntilCut<Decoder> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+            result => result,
+        }
+    }
 }
 
 /// Returns the first 8 bytes, and a stream that still begins with them.

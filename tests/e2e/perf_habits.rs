@@ -22,6 +22,8 @@ fn perfs_ways_to_report_give_the_same_as_ours() {
             "{habit}"
         );
     }
+    sandbox.fails("preport --flamegraph precord.data.gz", 1, &["it is a recording"]);
+    assert_eq!(sandbox.ok("head -c -4 precord.data.gz | preport -"), sandbox.ok("preport"));
     sandbox.fails("preport -k vmlinux", 2, &["leave out -k", "preport pack"]);
     assert_eq!(sandbox.ok("cp precord.data script && preport script"), sandbox.ok("preport"));
 }
