@@ -65,7 +65,8 @@ impl Ownership {
                 continue;
             }
             let may_hold_mine = may_hold_own_code(binary) || is_match(&corrections.mine, &path);
-            let rules = may_hold_mine.then(|| BinaryRules::new(binary, &profile[binary.name], functions));
+            let rules =
+                may_hold_mine.then(|| BinaryRules::new(binary, &path, &profile[binary.name], functions));
             for function in functions.iter().filter(|function| !function.matches(&corrections.not_mine)) {
                 let corrected = || function.matches(&corrections.mine).then(|| "what --mine matches".into());
                 if let Some(place) =
@@ -135,6 +136,7 @@ fn source_files(profile: &Profile) -> Vec<Option<TextId>> {
 
 /// How the functions of one binary are judged.
 struct BinaryRules<'a> {
+    path: &'a str,
     /// In a Go program, the directory that holds the sources of the standard library.
     go_root: Option<&'a str>,
     without_source: WithoutSource<'a>,
@@ -153,27 +155,27 @@ enum WithoutSource<'a> {
 }
 
 impl<'a> BinaryRules<'a> {
-    fn new(binary: &Binary, binary_name: &'a str, functions: &[Candidate<'a>]) -> Self {
+    fn new(binary: &Binary, path: &'a str, binary_name: &'a str, functions: &[Candidate<'a>]) -> Self {
         let go_root = functions.iter().find_map(|function| paths::go_root(function.name, function.file?));
         let mut files = functions.iter().filter_map(|function| function.file);
         let all_names = functions.iter().map(|function| function.name);
         let without_source = if binary.module.kind == ModuleKind::Jit {
             WithoutSource::ByJavaPackage
-        } else if go_root.is_some() || files.any(|file| !paths::is_library_source(file, None)) {
+        } else if go_root.is_some() || files.any(|file| paths::is_own_source(file, path, None)) {
             WithoutSource::NeverMine
         } else if let Some(crates) = RustCrates::of(binary_name, all_names) {
             WithoutSource::ByCrate(crates)
         } else {
             WithoutSource::ByNativeName { binary: binary_name }
         };
-        Self { go_root, without_source }
+        Self { path, go_root, without_source }
     }
 
     /// Where the function is from, in words. `None` if it is not the user's.
     fn place_of(&self, function: &Candidate) -> Option<String> {
         // A Java method's file is only `List.java`, which says less than its package does.
         if let Some(file) = function.file.filter(|file| !file.ends_with(".java")) {
-            return (!paths::is_library_source(file, self.go_root)).then(|| paths::short_directory(file));
+            return paths::is_own_source(file, self.path, self.go_root).then(|| paths::short_directory(file));
         }
         match &self.without_source {
             WithoutSource::NeverMine => None,

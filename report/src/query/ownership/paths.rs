@@ -19,11 +19,10 @@ const INSTALLED_BINARIES: [&str; 7] = [
     r"/(ld-(linux|musl)[^/]*|lib(jvm|jli|java|jimage|zip|nio|net|verify|coreclr|clrjit)\.so)$",
 ];
 
-const LIBRARY_SOURCES: [&str; 9] = [
+const LIBRARY_SOURCES: [&str; 8] = [
     PACKAGE_DIRECTORIES,
     r"^/usr/(local/)?(include|lib|lib64|share)/",
     r"^/(usr/src/(debug/|rustc-)|nix/store/|gnu/store/|opt/rh/)",
-    r"(^|/)(vendor|third[_-]?party)/",
     // Rust's standard library, and cargo's registries and git dependencies.
     r"^/rustc/|^/rust/deps/|(^|/)library/(core|alloc|std|test)/src/|/registry/src/|/git/checkouts/|^/cargo/(registry|git)/",
     // The headers of C and C++ compilers, and their libraries where those are linked statically.
@@ -45,10 +44,26 @@ fn compiled(patterns: &[&str]) -> RegexSet {
 
 pub fn is_installed_binary(path: &str) -> bool {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| compiled(&INSTALLED_BINARIES));
-    PATTERNS.is_match(path)
+    // The user's own crate may be called `node`.
+    let is_built_by_cargo_precord = path.contains("/target/precord");
+    PATTERNS.is_match(path) && !is_built_by_cargo_precord
 }
 
-pub fn is_library_source(file: &str, go_root: Option<&str>) -> bool {
+/// Whether the source file is in a project's copy of another project. If the executable is inside that directory too,
+/// the user works there, and the directory's name means nothing.
+fn is_vendored(file: &str, binary: &str) -> bool {
+    let is_executable = !binary.ends_with(".so") && !binary.contains(".so.");
+    let shared = file.split('/').zip(binary.split('/')).take_while(|(a, b)| is_executable && a == b).count();
+    file.split('/')
+        .skip(shared)
+        .any(|part| ["vendor", "third_party", "third-party", "thirdparty"].contains(&part))
+}
+
+pub fn is_own_source(file: &str, binary: &str, go_root: Option<&str>) -> bool {
+    !is_library_source(file, go_root) && !is_vendored(file, binary)
+}
+
+fn is_library_source(file: &str, go_root: Option<&str>) -> bool {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| compiled(&LIBRARY_SOURCES));
     // With Go's `-trimpath` the root is empty, so the user's files seem to be under it too. That is why the package's
     // name is checked as well.
@@ -120,6 +135,14 @@ mod tests {
         {
             assert!(!is_library_source(file, None), "{file}");
         }
+    }
+
+    #[test]
+    fn a_project_inside_a_vendor_directory_is_not_vendored() {
+        assert!(is_vendored("/app/vendor/dep/lib.rs", "/app/target/release/app"));
+        assert!(is_vendored("/app/third_party/z/z.c", "/app/third_party/z/libz.so.1"));
+        assert!(!is_vendored("/vendor/app/src/main.rs", "/vendor/app/target/release/app"));
+        assert!(!is_installed_binary("/chain/target/precord/node"));
     }
 
     #[test]
