@@ -101,6 +101,28 @@ fn a_childs_secrets_are_masked() {
     assert_eq!(&sandbox.csv("processes")[1]["command"], "sh app --password '***' -v");
 }
 
+#[test]
+fn overwritten_arguments_give_away_no_secret_and_no_variable() {
+    let sandbox = sandbox!(user);
+    sandbox.build("overwrites.c");
+    sandbox.write("wait", until_recorded("xxxx"));
+    sandbox.ok("timeout 60 precord -q env -i PLACE=attic PATH=\"$PATH\" ./overwrites db://me:hunter2@host");
+    let table = sandbox.ok("preport processes --format csv");
+    assert!(
+        table.contains("//me '***' host") && !table.contains("hunter2") && !table.contains("attic"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_shell_that_becomes_its_last_command_shows_both() {
+    let sandbox = sandbox!(user);
+    sandbox.write("wait", until_recorded("sh wait"));
+    sandbox.write("script", format!("{}\nexec sh wait\n", until_recorded("sh script")));
+    sandbox.ok("timeout 60 precord -q sh script");
+    assert!(sandbox.ok("preport processes").contains("sh → sh wait"));
+}
+
 /// Starts a server with two children that have titles. The second is born once there is a file `go`.
 fn start_server(sandbox: &Sandbox) -> Background {
     sandbox.build("titles.c");

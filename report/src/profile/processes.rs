@@ -26,6 +26,10 @@ pub struct Process {
     pub age: Option<u64>,
     /// The arguments of the last program that it ran.
     pub command: Option<Arguments>,
+    /// The arguments of the program that it ran first, if it has called exec since.
+    earlier_command: Option<Arguments>,
+    /// Whether it started a child before its last exec, as a shell does that runs its last command in its own place.
+    has_earlier_children: bool,
     /// The text with which the process has overwritten its arguments, as servers do to show their role.
     pub title: Option<Arguments>,
     pub exit: Option<Exit>,
@@ -115,7 +119,10 @@ impl ProcessTable {
             let process = &mut rest[0];
             process.parent = found.filter(|parent| *parent < own_index);
             if let Some(parent) = process.parent {
-                process.inherit_from(&earlier[parent], profile);
+                let parent = &mut earlier[parent];
+                process.inherit_from(parent, profile);
+                parent.has_earlier_children |=
+                    profile[parent.thread].last_exec.is_some_and(|exec| start < exec);
             }
             let recording = profile[thread].recording;
             if process.is_of_target(profile) && previous_recording != Some(recording) {
@@ -147,6 +154,8 @@ impl Process {
             end: thread.exit,
             age: None,
             command: None,
+            earlier_command: None,
+            has_earlier_children: false,
             title: None,
             exit: None,
         }
@@ -173,6 +182,7 @@ impl Process {
         self.exit = self.exit.or(facts.exit);
         let is_of_earlier_program = profile[self.thread].last_exec.is_some_and(|exec| time < exec);
         if is_of_earlier_program {
+            self.earlier_command = self.earlier_command.take().or(facts.command.as_deref().map(arguments));
             return;
         }
         if let Some(command) = &facts.command {
@@ -222,7 +232,13 @@ impl Process {
 
     /// Its title or command, short enough for a table. `None` if neither is known.
     pub fn brief(&self) -> Option<String> {
-        self.title.as_ref().or(self.command.as_ref()).map(|arguments| command_line::brief(arguments))
+        let title = self.title.as_deref().map(command_line::brief_title);
+        let last = title.or_else(|| self.command.as_deref().map(command_line::brief))?;
+        let earlier = self.earlier_command.as_ref().filter(|_| self.has_earlier_children);
+        Some(match earlier.and_then(|arguments| arguments.get(..1)) {
+            Some(program) => format!("{} → {last}", command_line::brief(program)),
+            None => last,
+        })
     }
 }
 

@@ -38,6 +38,10 @@ pub fn brief(arguments: &[String]) -> String {
     }
 }
 
+pub fn brief_title(title: &[String]) -> String {
+    truncate_keeping_start(&whole(title), BRIEF_COLUMNS).into_owned()
+}
+
 fn is_source_file(argument: &str) -> bool {
     let has_ending = argument.rsplit_once('.').is_some_and(|(_, ending)| SOURCE_EXTENSIONS.contains(&ending));
     has_ending && !argument.starts_with('-') && !argument.contains(['\n', ';', '&'])

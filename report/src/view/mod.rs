@@ -4,10 +4,12 @@
 //! It returns an `Answer`, which includes the notes (warnings about the data's quality) from `trust`.
 //!
 //! - Rows: `table` (and `side_by_side` for several events), `threads`, `processes`, `timeline`, `annotate`, `info` and
-//! `summary`. - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree`
-//! and `unfolding`. - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares
-//! recordings. - `page` is the data from which the HTML page's script adds up samples. - Two views keep state between
-//! calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
+//!   `summary`.
+//! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and
+//!   `unfolding`.
+//! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
+//! - `page` is the data from which the HTML page's script adds up samples.
+//! - Two views keep state between calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
 pub mod annotate;
 pub mod call_tree;
