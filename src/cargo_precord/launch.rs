@@ -48,12 +48,12 @@ impl Launch {
     pub fn command(&self) -> Result<Command> {
         let mut words = self.words();
         let mut command = Command::new(words.next().context("cargo named no program")?);
-        self.set_surroundings(command.args(words));
+        self.set_directory_and_environment(command.args(words));
         Ok(command)
     }
 
     /// Gives `command` this launch's working directory and environment.
-    pub fn set_surroundings(&self, command: &mut Command) {
+    pub fn set_directory_and_environment(&self, command: &mut Command) {
         command.current_dir(self.directory()).env_clear();
         for (name, value) in &self.environment {
             command.env(OsStr::from_bytes(name), OsStr::from_bytes(value));

@@ -88,7 +88,7 @@ fn build_and_record(options: &Options, request: &Request) -> Result<u8> {
             {
                 precord.arg("--output").arg(std::path::absolute(output)?);
             }
-            only.set_surroundings(&mut precord);
+            only.set_directory_and_environment(&mut precord);
             precord.arg("--").args(only.words());
             drop(list);
         }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use flate2::read::GzDecoder;
 use precord_elf::open_regular;
 
-use super::links::refuse_foreign_links;
+use super::links::refuse_untrusted_symlinks;
 
 /// Fails if `path` is a recording. `--flamegraph precord.data` is an easy mistake, and would overwrite the recording.
 fn refuse_recording(path: &Path) -> io::Result<()> {
@@ -24,7 +24,7 @@ fn starts_like_recording(mut file: impl Read) -> bool {
 
 pub fn open(path: &Path, appends: bool) -> anyhow::Result<File> {
     let open = || File::options().create(true).write(true).append(appends).truncate(!appends).open(path);
-    refuse_foreign_links(path)
+    refuse_untrusted_symlinks(path)
         .and_then(|()| refuse_recording(path))
         .and_then(|()| open())
         .with_context(|| format!("cannot write {path:?}"))

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 /// Fails if `path` goes through an untrusted symbolic link. With such a link, another user could redirect the output to
 /// any file or device that this process may write.
-pub fn refuse_foreign_links(path: &Path) -> io::Result<()> {
+pub fn refuse_untrusted_symlinks(path: &Path) -> io::Result<()> {
     let user = rustix::process::geteuid().as_raw();
     let sudo_user = std::env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
     let mut path = std::path::absolute(path)?;

@@ -156,13 +156,13 @@ pub fn supervise(
             last_busy = Instant::now();
         }
         // Ctrl-C reaches the command too, but a signal sent to this process alone does not. So send SIGTERM then.
-        if terminated_at.is_none() && watch.interruption.is_some_and(|stop| stop.has_run_out()) {
+        if terminated_at.is_none() && watch.interruption.is_some_and(|stop| stop.is_grace_period_over()) {
             simulation.terminate();
             terminated_at = Some(Instant::now());
         }
-        let is_abandoned =
+        let has_reader_closed =
             watch.is_hurried || terminated_at.is_some_and(|time| time.elapsed() > TIME_TO_WRITE_COUNTS);
-        if is_abandoned || has_ended && (cpu_time.is_none() || last_busy.elapsed() > IDLE_TIMEOUT) {
+        if has_reader_closed || has_ended && (cpu_time.is_none() || last_busy.elapsed() > IDLE_TIMEOUT) {
             return Ok(());
         }
         match watch.signals.wait(TICK)? {

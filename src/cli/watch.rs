@@ -22,7 +22,7 @@ impl Interruption {
     /// Whether the command has had enough time to exit since the signal, so that we stop waiting for it.
     /// Ctrl-C never ends the wait: the command is still using the terminal, so
     /// the shell must not get it back yet.
-    pub fn has_run_out(self) -> bool {
+    pub fn is_grace_period_over(self) -> bool {
         !self.from_terminal && self.time.elapsed() > 2 * GRACE_PERIOD
     }
 }
@@ -84,7 +84,7 @@ impl<'a> Watch<'a> {
 
     /// Returns a function that tells whether a new request to stop has come since this call. The request that ended the
     /// recording does not also stop the work that follows it.
-    pub fn asks_again_to_stop(&mut self) -> impl FnMut() -> bool {
+    pub fn new_stop_request_check(&mut self) -> impl FnMut() -> bool {
         let was_interrupted = self.interruption.is_some();
         move || {
             while let Some(signal) = self.signals.pending() {
@@ -104,7 +104,7 @@ impl<'a> Watch<'a> {
                 return Ok(ended.exit.status());
             }
             let stop = self.interruption.filter(|stop| !stop.from_terminal);
-            if let Some(stop) = stop.filter(|stop| stop.has_run_out()) {
+            if let Some(stop) = stop.filter(|stop| stop.is_grace_period_over()) {
                 tell(format!("the command (pid {pid}) runs on"));
                 return Ok(Exit::Signal(stop.number).status());
             }

@@ -27,7 +27,7 @@ use precord_report::text::units::{bytes, count};
 pub use self::options::Options;
 use self::options::UNTIL_RESUMED;
 use self::top::{HeldOutput, Top};
-use crate::cli::links::refuse_foreign_links;
+use crate::cli::links::refuse_untrusted_symlinks;
 use crate::cli::progress::NamingBar;
 use crate::cli::status_line::StatusLine;
 use crate::cli::watch::Watch;
@@ -90,7 +90,7 @@ fn record(options: Options) -> Result<u8> {
 
     let mut watch = Watch::new(&signals, &target, child, None);
     let mut top = screen.map(top::Pending::show);
-    let is_unwanted = || top.as_ref().is_some_and(Top::has_quit) || output.is_abandoned();
+    let is_unwanted = || top.as_ref().is_some_and(Top::has_quit) || output.has_reader_closed();
     supervise(&options, &session, &mut watch, &is_unwanted)?;
     let shown_bar = if options.quiet || options.top { None } else { Some(&bar) };
     let finished = stop(session, &mut watch, cpu_time_before, shown_bar);
@@ -116,7 +116,7 @@ fn record(options: Options) -> Result<u8> {
 
 fn prepare_output(options: &Options) -> Result<Output> {
     let name = options.output_name();
-    let prepare = || refuse_foreign_links(name).and_then(|()| Output::prepare(name));
+    let prepare = || refuse_untrusted_symlinks(name).and_then(|()| Output::prepare(name));
     prepare().with_context(|| format!("cannot write {name:?}"))
 }
 
@@ -178,7 +178,7 @@ fn stop(
     let ended = watch.ended()?;
     let of_command = ended.filter(|_| watch.target.is_launched()).map(|ended| ended.cpu_time);
     let cpu_time = of_command.or_else(|| Some(since(cpu_time_before?, watch.target.cpu_time()?)));
-    let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, watch.asks_again_to_stop());
+    let stop = || session.stop(ended.map(|ended| ended.exit), cpu_time, watch.new_stop_request_check());
     Ok(if let Some(bar) = bar { bar.show_during(stop) } else { stop() }?)
 }
 

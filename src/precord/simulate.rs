@@ -39,7 +39,7 @@ pub fn record(options: &Options, signals: &Signals) -> Result<u8> {
         // Only now is it certain that there is something to replace an earlier recording with.
         let name = commit(options, &mut output);
         let exit = watch.ended()?.map(|ended| ended.exit);
-        let finish = || recording.finish(doubts, exit, watch.asks_again_to_stop());
+        let finish = || recording.finish(doubts, exit, watch.new_stop_request_check());
         let has_names = if options.quiet { finish() } else { bar.show_during(finish) }?;
         print_summary(options, &output, &name, has_names);
         simulation.failure.take().map_or(Ok(()), |failure| Err(anyhow::anyhow!(failure)))

@@ -23,7 +23,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
     let profile = Loader::default().read("", Input::File(File::open(path)?))?.finish()?;
     let most_functions = if has_names { TOP_FUNCTIONS } else { 0 };
     let mut query = Query::default();
-    query.transforms.my_code = wants_my_code && !query.select(&profile)?.ownership().is_empty();
+    query.transforms.my_code = wants_my_code && !query.select(&profile)?.ownership().has_no_own_code();
     let Some(mut answer) = query.summary(&profile, most_functions)? else { return Ok(()) };
     if !has_names {
         answer.notes.retain(|note| note.kind != NoteKind::Unnamed);

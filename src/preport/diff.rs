@@ -99,6 +99,6 @@ pub fn run(options: &Options, diff_options: &DiffOptions) -> Result<u8> {
 fn draw(options: &Options, answer: &Answer<Diff>, path: &Path) -> Result<()> {
     let picture = Picture::of_diff(answer)?;
     write_to(Some(path), |out| picture.write(out))?;
-    options.tell_of_picture(path);
+    options.announce_picture(path);
     Ok(())
 }

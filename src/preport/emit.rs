@@ -43,7 +43,7 @@ impl Options {
         }
     }
 
-    pub(super) fn tell_of_picture(&self, path: &Path) {
+    pub(super) fn announce_picture(&self, path: &Path) {
         if path != Path::new("-") {
             self.say(format!("wrote {}; open it in a browser", path.display()));
         }

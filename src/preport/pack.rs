@@ -12,7 +12,7 @@ use precord_report::text::units::bytes;
 use super::input;
 use super::options::{Options, PackOptions};
 use super::waiting::with_progress;
-use crate::cli::links::refuse_foreign_links;
+use crate::cli::links::refuse_untrusted_symlinks;
 use crate::cli::progress::NamingBar;
 use crate::cli::usage_error;
 
@@ -53,7 +53,7 @@ pub fn run(options: &Options, pack_options: &PackOptions) -> Result<()> {
     additions.flush()?;
     let additions = additions.into_sink();
     original.rewind()?;
-    let mut all = original.take(profile.recordings[0].whole_bytes).chain(&additions[..]);
+    let mut all = original.take(profile.recordings[0].bytes_in_complete_chunks).chain(&additions[..]);
     let size = write(target, &mut all).with_context(|| format!("cannot write {target:?}"))?;
 
     let mut notes = query.notes(&profile)?;
@@ -104,7 +104,7 @@ fn write(target: &Path, contents: &mut dyn Read) -> io::Result<u64> {
         return io::copy(contents, &mut io::stdout().lock())
             .and_then(|size| io::stdout().flush().map(|()| size));
     }
-    refuse_foreign_links(target)?;
+    refuse_untrusted_symlinks(target)?;
     let mut output = precord_record::live::Output::prepare(target)?;
     let size = io::copy(contents, &mut output.sink()?)?;
     output.commit().map(|()| size)

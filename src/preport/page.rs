@@ -84,7 +84,7 @@ pub fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> io::Resu
     let path = options.output.output.as_deref().unwrap_or(default);
     write_to(Some(path), write)?;
     if !options.output.open {
-        options.tell_of_picture(path);
+        options.announce_picture(path);
         return Ok(());
     }
     open_in_browser(path).with_context(|| {

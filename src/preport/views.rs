@@ -239,7 +239,7 @@ impl Request<'_> {
             Some(top) => top,
         };
         write_to(Some(path), |out| timeline_svg::write(out, &answer, most_threads))?;
-        self.options.tell_of_picture(path);
+        self.options.announce_picture(path);
         Ok(())
     }
 
@@ -262,7 +262,7 @@ impl Request<'_> {
         let answer = result?;
         let picture = Picture::new(&answer)?;
         write_to(Some(path), |out| picture.write(out))?;
-        self.options.tell_of_picture(path);
+        self.options.announce_picture(path);
         Ok(())
     }
 }

@@ -172,8 +172,10 @@ impl Attacher<'_> {
             match attach(thread) {
                 Ok(()) => has_attached_any = true,
                 Err(Error::Refused(Refusal { cause: Cause::TargetGone, .. })) => {}
-                Err(Error::Refused(Refusal { cause: Cause::NotOurs(_) | Cause::SecurityPolicy, .. }))
-                    if self.skips_forbidden_threads => {}
+                Err(Error::Refused(Refusal {
+                    cause: Cause::TaskNotPermitted(_) | Cause::SecurityPolicy,
+                    ..
+                })) if self.skips_forbidden_threads => {}
                 Err(error) => return Err(error),
             }
         }

@@ -155,7 +155,7 @@ pub fn probe_group(group: &[Request], scope: Scope, cpus: &[u32]) -> Result<Vec<
 
     if probed[0].variants.is_empty() {
         // Blame a member that every type of core lacks. If there is none, it is the combination that fails.
-        let Some(last) = missing_members.pop() else { return Err(refuse(0, Cause::NotOnThisCpu)) };
+        let Some(last) = missing_members.pop() else { return Err(refuse(0, Cause::UnsupportedByProcessor)) };
         let has_member = |others: &[MemberRefusal], member| others.iter().any(|other| other.member == member);
         let lacking_everywhere =
             last.into_iter().find(|one| missing_members.iter().all(|others| has_member(others, one.member)));
@@ -210,7 +210,7 @@ fn open_together(
     for (member, (request, encoding)) in group.iter().zip(encodings).enumerate() {
         let open = |leader| match encoding {
             Some(encoding) => open_on_core_type(*request, encoding, trial, leader),
-            None => Err(Refusal::new(&request.spec.name, Cause::NotOnThisCpu)),
+            None => Err(Refusal::new(&request.spec.name, Cause::UnsupportedByProcessor)),
         };
         let leader = opened.first().map(|leader| &leader.fd);
         let refusal = match open(leader) {
@@ -244,7 +244,7 @@ fn open_on_core_type(
     let names_its_pmu = is_generic && request.attr.config >> abi::PERF_PMU_TYPE_SHIFT != 0;
     match result {
         // In Linux 6.1, Arm's driver refuses a generic event that names a PMU.
-        Err(refusal) if names_its_pmu && refusal.cause == Cause::NotOnThisCpu => {
+        Err(refusal) if names_its_pmu && refusal.cause == Cause::UnsupportedByProcessor => {
             request.attr.config &= u64::from(u32::MAX);
             Ok(Opened { needs_cpu: true, ..open_with_fallbacks(request, trial, leader)? })
         }

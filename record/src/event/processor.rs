@@ -23,7 +23,7 @@ pub enum PreciseSampling {
     /// Samples arrive, but are no more precise than without the request.
     Ignored,
     /// The event opens, and then gives almost no samples.
-    Starves,
+    GivesNoSamples,
 }
 
 /// The `caps/pmu_name` of each PMU whose driver accepts precision on any event, even on one that cannot be precise.
@@ -92,8 +92,8 @@ impl Processor {
         let is_of_retirement = |name: &str| MEMORY_ACCESSES.contains(&name) || RETIREMENTS.contains(&name);
         match (self, name_of(event.kind, event.config[0])) {
             (Self::Arm, _) => PreciseSampling::Ignored,
-            (Self::OlderIntel, Some(name)) if !is_of_retirement(&name) => PreciseSampling::Starves,
-            (Self::OlderIntel, None) if event.lacks_precision => PreciseSampling::Starves,
+            (Self::OlderIntel, Some(name)) if !is_of_retirement(&name) => PreciseSampling::GivesNoSamples,
+            (Self::OlderIntel, None) if event.lacks_precision => PreciseSampling::GivesNoSamples,
             _ => PreciseSampling::Works,
         }
     }

@@ -29,7 +29,7 @@ impl Refusal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     NoPmu,
-    NotOnThisCpu,
+    UnsupportedByProcessor,
     CannotSample,
     /// `kernel.perf_event_paranoid` is at `level`. `needs` is the highest level that would allow the event.
     Paranoid {
@@ -41,7 +41,7 @@ pub enum Cause {
     ExcludedByModifier,
     Seccomp,
     /// The task with this tid belongs to another user, or has raised privileges.
-    NotOurs(u32),
+    TaskNotPermitted(u32),
     SecurityPolicy,
     NoPerfEvents,
     RateLimit {
@@ -77,7 +77,7 @@ impl Cause {
 
     /// Whether the hardware lacks the event, as opposed to the event being forbidden or asked for wrongly.
     pub fn is_lack_of_hardware(&self) -> bool {
-        matches!(self, Self::NoPmu | Self::NotOnThisCpu | Self::CannotSample)
+        matches!(self, Self::NoPmu | Self::UnsupportedByProcessor | Self::CannotSample)
     }
 
     /// What is wrong, without what to do about it.
@@ -89,11 +89,11 @@ impl Cause {
             Self::RateLimit { wanted, limit } => {
                 return format!("{wanted} Hz is above kernel.perf_event_max_sample_rate, which is {limit}");
             }
-            Self::NotOurs(tid) => {
+            Self::TaskNotPermitted(tid) => {
                 return format!("task {tid} belongs to another user or has raised privileges");
             }
             Self::NoPmu => "this machine exposes no PMU (no hardware counters)",
-            Self::NotOnThisCpu => "this processor does not have that event",
+            Self::UnsupportedByProcessor => "this processor does not have that event",
             Self::CannotSample => "this machine can count that event but not sample it",
             Self::ExcludedByModifier => "it happens only in the kernel, which its modifiers leave out",
             Self::Seccomp => "a seccomp filter blocks perf_event_open, as containers do by default",
@@ -119,7 +119,7 @@ impl Cause {
     /// The reason, worded for a footnote that stands for several events.
     pub fn footnote(&self) -> String {
         match self {
-            Self::NotOnThisCpu => "this processor does not have the event".into(),
+            Self::UnsupportedByProcessor => "this processor does not have the event".into(),
             _ => self.reason(),
         }
     }
@@ -137,9 +137,9 @@ impl Cause {
                     "try -F {limit}, or type: sudo sysctl kernel.perf_event_max_sample_rate={wanted}"
                 ));
             }
-            Self::NotOurs(_) => "run with sudo",
+            Self::TaskNotPermitted(_) => "run with sudo",
             Self::NoPmu => "try -e cpu-clock or -e page-faults",
-            Self::NotOnThisCpu => "--list shows the events that work here",
+            Self::UnsupportedByProcessor => "--list shows the events that work here",
             Self::CannotSample => "try pstat, or -e cpu-clock",
             Self::ExcludedByModifier => "drop the :u",
             Self::Seccomp => {
@@ -243,8 +243,8 @@ fn diagnose(attr: &perf_event_attr, scope: Scope, error: &io::Error, machine: &M
         _ if is_hardware && !machine.has_pmu => Cause::NoPmu,
         libc::EOPNOTSUPP if is_sampled && attr.precise_ip() == 0 => Cause::CannotSample,
         libc::EINVAL if is_sampled && attr.type_ >= abi::PERF_TYPE_MAX => Cause::CannotSample,
-        libc::ENOENT | libc::ENXIO | libc::ENODEV | libc::EOPNOTSUPP => Cause::NotOnThisCpu,
-        libc::EINVAL if is_hardware => Cause::NotOnThisCpu,
+        libc::ENOENT | libc::ENXIO | libc::ENODEV | libc::EOPNOTSUPP => Cause::UnsupportedByProcessor,
+        libc::EINVAL if is_hardware => Cause::UnsupportedByProcessor,
         _ => Cause::Other(error.to_string()),
     }
 }
@@ -259,7 +259,7 @@ fn diagnose_denial(attr: &perf_event_attr, scope: Scope, machine: &Machine) -> C
     let is_exempt = machine.is_admin || machine.has_perfmon && level <= 2;
     match scope {
         _ if level > needs && !is_exempt => Cause::Paranoid { level, needs, forbids },
-        Scope::Task(tid) if !is_exempt && !procfs::may_inspect(tid) => Cause::NotOurs(tid.0),
+        Scope::Task(tid) if !is_exempt && !procfs::may_inspect(tid) => Cause::TaskNotPermitted(tid.0),
         _ if machine.has_seccomp => Cause::Seccomp,
         _ => Cause::SecurityPolicy,
     }

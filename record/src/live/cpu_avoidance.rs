@@ -60,8 +60,12 @@ impl CpuAvoidance {
 
     /// The CPU of a sample, unless the sample is of the idle task or of the recorder itself.
     fn busy_cpu(&self, record: &Record) -> Option<usize> {
-        let is_of_target = record.thread.tid != Tid(0) && record.thread.pid != self.recorder;
-        if is_of_target && matches!(record.body, Body::Sample(_)) { Some(record.cpu? as usize) } else { None }
+        let belongs_to_target = record.thread.tid != Tid(0) && record.thread.pid != self.recorder;
+        if belongs_to_target && matches!(record.body, Body::Sample(_)) {
+            Some(record.cpu? as usize)
+        } else {
+            None
+        }
     }
 }
 

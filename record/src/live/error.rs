@@ -1,6 +1,6 @@
 //! Why a recording could not be started or finished.
 
-use super::clock::SHORTEST_PERIOD;
+use super::clock::SHORTEST_PERIOD_NS;
 use crate::event::{Cause, NoWakeups, ParseError, Refusal};
 use crate::target::TargetError;
 
@@ -17,7 +17,7 @@ pub enum Error {
     #[error("{}", Cause::TargetGone)]
     TargetGone,
     #[error(
-        "the period of {event} is in nanoseconds, and the kernel's shortest is {SHORTEST_PERIOD}; \
+        "the period of {event} is in nanoseconds, and the kernel's shortest is {SHORTEST_PERIOD_NS}; \
          for {period} samples a second, type -F {period}"
     )]
     PeriodTooShort { event: String, period: u64 },

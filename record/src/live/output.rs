@@ -71,7 +71,7 @@ impl Output {
 
     /// Whether the output is a pipe whose reader has closed it. A failed write would show that too, but an idle target
     /// causes no writes.
-    pub fn is_abandoned(&self) -> bool {
+    pub fn has_reader_closed(&self) -> bool {
         let mut poller = Poller::default();
         poller.add(self.file.as_fd());
         poller.wait(std::time::Duration::ZERO).is_ok() && poller.is_empty()

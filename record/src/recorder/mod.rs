@@ -81,7 +81,7 @@ pub struct Recorder {
     tasks: Tasks,
     resolver: Resolver,
     off_cpu: Option<OffCpu>,
-    told_why_unreadable: Option<&'static str>,
+    last_unreadable_reason: Option<&'static str>,
     marker_files: MarkerFiles,
     segment: Segment,
     /// The id and the end of each segment that `--keep-last` has not dropped yet.
@@ -108,7 +108,7 @@ impl Recorder {
             segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
             marker_files: MarkerFiles::default(),
             closed: VecDeque::new(),
-            told_why_unreadable: None,
+            last_unreadable_reason: None,
             writer,
             now: settings.run.start,
             joins: Vec::new(),

@@ -116,7 +116,7 @@ impl Recorder {
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.note_unreadable(thread.tid);
         }
-        if self.told_why_unreadable.replace(why) != Some(why) {
+        if self.last_unreadable_reason.replace(why) != Some(why) {
             let text = format!("The waits of process {} cannot be read: {why}", thread.pid.0);
             self.remark(Remark { is_doubt: true, text });
         }

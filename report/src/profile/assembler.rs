@@ -45,7 +45,7 @@ impl Assembler {
             }
         };
         recording.bytes = packed.position + packed.size_in_file() as u64;
-        recording.whole_bytes = recording.bytes;
+        recording.bytes_in_complete_chunks = recording.bytes;
         if matches!(packed.kind, ChunkKind::Names | ChunkKind::Image) {
             recording.bytes_of_names += packed.size_in_file() as u64;
         }

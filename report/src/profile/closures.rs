@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use regex::Regex;
 
 use super::{BinaryId, Function, FunctionId, Location, LocationId, Profile, TextId};
-use crate::text::around_rust_closure;
+use crate::text::enclosing_rust_function;
 
 #[derive(Default)]
 pub(super) struct Closures {
@@ -66,7 +66,7 @@ fn enclosing_name(name: &str) -> Option<String> {
     if !name.contains('{') && !name.contains('$') && !name.contains('.') {
         return None;
     }
-    match around_rust_closure(name) {
+    match enclosing_rust_function(name) {
         // With line tables only, a Rust closure's scope is its file and not its function, as in `main.rs::{closure#0}`.
         Some(function) => (!function.ends_with(".rs")).then(|| function.into()),
         None => SYNTAXES.iter().find_map(|syntax| syntax.enclosing_name(name)),

@@ -27,9 +27,9 @@ pub struct Process {
     /// The arguments of the last program that it ran.
     pub command: Option<Arguments>,
     /// The arguments of the program that it ran first, if it has called exec since.
-    earlier_command: Option<Arguments>,
+    pub earlier_command: Option<Arguments>,
     /// Whether it started a child before its last exec, as a shell does that runs its last command in its own place.
-    has_earlier_children: bool,
+    pub has_earlier_children: bool,
     /// The text with which the process has overwritten its arguments, as servers do to show their role.
     pub title: Option<Arguments>,
     pub exit: Option<Exit>,
@@ -125,7 +125,7 @@ impl ProcessTable {
                     profile[parent.thread].last_exec.is_some_and(|exec| start < exec);
             }
             let recording = profile[thread].recording;
-            if process.is_of_target(profile) && previous_recording != Some(recording) {
+            if process.belongs_to_target(profile) && previous_recording != Some(recording) {
                 previous_recording = Some(recording);
                 process.apply_launch_facts(profile);
             }
@@ -221,7 +221,7 @@ impl Process {
     }
 
     /// False for the placeholder of damaged threads, and for a process that only woke one of the target's threads.
-    pub fn is_of_target(&self, profile: &Profile) -> bool {
+    pub fn belongs_to_target(&self, profile: &Profile) -> bool {
         self.thread != TaskId(0) && !profile[self.thread].is_outsider
     }
 
@@ -231,7 +231,7 @@ impl Process {
     }
 
     /// Its title or command, short enough for a table. `None` if neither is known.
-    pub fn brief(&self) -> Option<String> {
+    pub fn short_command(&self) -> Option<String> {
         let title = self.title.as_deref().map(command_line::brief_title);
         let last = title.or_else(|| self.command.as_deref().map(command_line::brief))?;
         let earlier = self.earlier_command.as_ref().filter(|_| self.has_earlier_children);

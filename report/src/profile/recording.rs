@@ -36,7 +36,7 @@ pub struct Recording {
     /// How many bytes of the file have been read.
     pub bytes: u64,
     /// The file's length up to the end of its last complete chunk.
-    pub whole_bytes: u64,
+    pub bytes_in_complete_chunks: u64,
     /// The size in the file of the `Names` and `Image` chunks.
     pub bytes_of_names: u64,
     /// Set for a recording that is being read as it grows.
@@ -65,7 +65,7 @@ impl Recording {
             damaged_bytes: 0,
             segments: 0,
             bytes: 0,
-            whole_bytes: 0,
+            bytes_in_complete_chunks: 0,
             bytes_of_names: 0,
             is_live: false,
             origin: None,

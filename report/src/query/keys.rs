@@ -201,7 +201,7 @@ const PROCESS_LABEL: Key = Key {
     pick: OfSample(|selection, sample| selection.profile.process_of(sample.task).thread.0.into()),
     show: |profile, task| {
         let process = profile.process_of(TaskId(task as u32));
-        process.brief().map_or_else(|| Value::Text(process.name(profile).clone()), Value::from)
+        process.short_command().map_or_else(|| Value::Text(process.name(profile).clone()), Value::from)
     },
     is_only_for_people: true,
     ..DEFAULTS

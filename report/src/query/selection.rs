@@ -109,7 +109,11 @@ impl<'a> Selection<'a> {
 
     /// Fails if `--my-code` is set but no function is the user's.
     pub(crate) fn check_ownership(&self) -> Result<(), NotFound> {
-        if self.transforms.my_code && self.ownership().is_empty() { Err(NotFound::MyCode) } else { Ok(()) }
+        if self.transforms.my_code && self.ownership().has_no_own_code() {
+            Err(NotFound::MyCode)
+        } else {
+            Ok(())
+        }
     }
 
     /// For the views that show one measure. Keeps the first measure that the filter names, or else the first that has

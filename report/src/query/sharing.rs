@@ -62,7 +62,7 @@ impl Selection<'_> {
 
     /// A short label for a process: its title or command if that is known and may be shown, or else its name.
     pub fn process_label(&self, process: &Process) -> String {
-        let brief = if self.hidden_titles.is_none() { process.brief() } else { None };
+        let brief = if self.hidden_titles.is_none() { process.short_command() } else { None };
         brief.unwrap_or_else(|| self.thread_name(self.profile[process.thread].last_name()).into())
     }
 

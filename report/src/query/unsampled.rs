@@ -10,7 +10,7 @@ const KERNEL_ROW: &str = "[kernel, not sampled]";
 const OTHER_ROW: &str = "[not sampled]";
 
 /// A gap of fewer sampling periods than this is noise, because each thread leaves some periods unfinished.
-pub const SURE_PERIODS: f64 = 10.0;
+pub const MIN_GAP_PERIODS: f64 = 10.0;
 /// A gap is also noise if it is less than this share of the count.
 const MIN_GAP_SHARE: f64 = 0.02;
 
@@ -96,7 +96,7 @@ impl Gap {
     }
 
     pub fn is_more_than_noise(&self, part: f64) -> bool {
-        part >= MIN_GAP_SHARE * self.counted && part >= SURE_PERIODS * self.period.max(1.0)
+        part >= MIN_GAP_SHARE * self.counted && part >= MIN_GAP_PERIODS * self.period.max(1.0)
     }
 
     pub fn percent(&self, part: f64) -> f64 {

@@ -61,7 +61,7 @@ fn rows<'a>(answer: &'a Answer<Timeline>, max_threads: usize) -> Vec<Row<'a>> {
 pub fn write(out: &mut dyn Write, answer: &Answer<Timeline>, max_threads: usize) -> io::Result<()> {
     let rows = rows(answer, max_threads);
     let caption = caption(answer);
-    let processes = answer.view.processes.most_telling(max_threads);
+    let processes = answer.view.processes.most_significant_rows(max_threads);
     // Two more rows are for the legend and a gap.
     let lanes_top =
         if processes.is_empty() { TOP } else { TOP + PROCESS_ROW_HEIGHT * (processes.len() + 2) as f64 };
@@ -96,7 +96,7 @@ fn write_processes(out: &mut dyn Write, answer: &Answer<Timeline>, shown: &[&Pro
         legend.push("Red is the chain that decided when the whole ended.".to_owned());
     }
     if shown.iter().any(|row| {
-        row.process.brief().is_some_and(|brief| brief != answer.selection.process_label(&row.process))
+        row.process.short_command().is_some_and(|brief| brief != answer.selection.process_label(&row.process))
     }) {
         legend.push("--with-args adds each command.".to_owned());
     }

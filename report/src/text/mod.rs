@@ -13,7 +13,7 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub use shorten::{around_rust_closure, bare_name, short_name, shorten};
+pub use shorten::{bare_name, enclosing_rust_function, short_name, shorten};
 pub use suggestion::Suggestion;
 
 /// How a column's text is cut when the terminal is narrow.

@@ -48,11 +48,11 @@ pub fn short_name(name: &str) -> String {
         return if function.is_empty() { file.into() } else { format!("{file}:{function}") };
     }
     let bare = bare_name(name);
-    around_rust_closure(&bare).map(|function| format!("{function}::{{…}}")).unwrap_or(bare)
+    enclosing_rust_function(&bare).map(|function| format!("{function}::{{…}}")).unwrap_or(bare)
 }
 
 /// `app::run` from `app::run::{{closure}}` or `app::run::{async_block#0}`. `None` if the function is not a closure.
-pub fn around_rust_closure(name: &str) -> Option<&str> {
+pub fn enclosing_rust_function(name: &str) -> Option<&str> {
     const CLOSURE_PREFIXES: [&str; 3] = ["::{{closure}}", "::{closure#", "::{async_"];
     if !name.contains("::{") {
         return None;

@@ -5,7 +5,7 @@ use precord_format::{EventKind, LossKind, Rate, Unit};
 
 use crate::note::{Note, NoteKind};
 use crate::profile::{Profile, Recording};
-use crate::query::unsampled::{Gap, SURE_PERIODS, matching_cpu_time};
+use crate::query::unsampled::{Gap, MIN_GAP_PERIODS, matching_cpu_time};
 use crate::query::{Measure, Tally};
 use crate::text::units::{amount, percent};
 
@@ -50,7 +50,7 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
     };
     let (share, text) = match (gap, matching_cpu_time(recording)) {
         (Some(Gap { in_kernel: Some(in_kernel), counted, .. }), _) => measured(in_kernel, counted, "")?,
-        (Some(gap), _) if gap.other > SURE_PERIODS * MILLISECOND => {
+        (Some(gap), _) if gap.other > MIN_GAP_PERIODS * MILLISECOND => {
             measured(gap.other, gap.counted, "Up to ")?
         }
         (Some(_), _) => return None,

@@ -46,12 +46,13 @@ pub struct Shape {
     pub tells_inlined_apart: bool,
     /// Whether the stack of a wait ends at `Profile::wait_site`, the function that a table charges. Otherwise the stack
     /// keeps all its frames, and ends in a pseudo-frame for the thread's state, such as `[waiting]`.
-    pub cuts_waits: bool,
+    pub ends_waits_at_site: bool,
 }
 
 impl Shape {
     /// All threads together.
-    pub const MERGED: Self = Self { split: Split::Merged, tells_inlined_apart: false, cuts_waits: true };
+    pub const MERGED: Self =
+        Self { split: Split::Merged, tells_inlined_apart: false, ends_waits_at_site: true };
 
     /// The keys that a tally needs to be grouped by for this shape.
     pub fn keys(self) -> Vec<Key> {
@@ -110,7 +111,8 @@ fn base_name(selection: &Selection, group: Group, split: Split) -> Option<Arc<st
 impl Query {
     /// Every distinct stack of one measure. Command arguments and process titles are hidden: see `query::sharing`.
     pub fn folded_stacks<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, Stacks>, Error> {
-        let shape = Shape { split: self.transforms.split, tells_inlined_apart: false, cuts_waits: false };
+        let shape =
+            Shape { split: self.transforms.split, tells_inlined_apart: false, ends_waits_at_site: false };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
         if self.transforms.is_reversed {
             answer.view = answer.view.reversed(0)?;
@@ -124,7 +126,7 @@ impl Query {
         let shape = Shape {
             split: self.transforms.split,
             tells_inlined_apart: !self.transforms.my_code,
-            cuts_waits: false,
+            ends_waits_at_site: false,
         };
         let mut answer = answer_with_stacks(self.select_for_sharing(profile)?, shape)?;
         if answer.view.total().period == 0 {
@@ -224,7 +226,7 @@ impl Stacks {
                     top = builder.tree.child(Tree::ROOT, labeller.labels.id(name, Kind::Thread));
                 }
             }
-            let branch = if shape.cuts_waits {
+            let branch = if shape.ends_waits_at_site {
                 add_stack(&mut builder, top, selection.charged_stack_of(entry), State::Running, &mut labeller)
             } else {
                 add_stack(&mut builder, top, entry.stack, group.state(), &mut labeller)

@@ -23,10 +23,10 @@ pub fn initial_precise_ip(
     let event = spec.encoding();
     let is_needed = spec.needs_precision() || wants_data_addresses && processor.may_give_data_address(event);
     Ok(match (spec.modifiers.precision, processor.precise_sampling(event)) {
-        (Some(Precision::Exactly(_)), PreciseSampling::Starves) => {
+        (Some(Precision::Exactly(_)), PreciseSampling::GivesNoSamples) => {
             return Err(Refusal::new(&spec.name, Cause::Precision));
         }
-        (_, PreciseSampling::Starves | PreciseSampling::Ignored) => 0,
+        (_, PreciseSampling::GivesNoSamples | PreciseSampling::Ignored) => 0,
         (Some(Precision::Exactly(level)), _) => level,
         (Some(Precision::Best), _) => HIGHEST_LEVEL,
         (None, _) if is_needed => LEVEL_FOR_DATA_ADDRESSES,

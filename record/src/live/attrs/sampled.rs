@@ -6,7 +6,7 @@ use precord_format::{CallGraph, Event, EventId, EventKind, Field, Rate, Unit};
 use super::{Builder, Member, precision};
 use crate::event::{EventSpec, Group, Probed, Request, name_of};
 use crate::live::Error;
-use crate::live::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD};
+use crate::live::clock::{ClockPlan, ClockRole, SHORTEST_PERIOD_NS};
 use crate::live::machine::ARCH;
 use crate::perf::AttrPurpose;
 use crate::rings::RingKind;
@@ -84,7 +84,7 @@ impl Builder<'_> {
         let is_clock = spec.unit() == Unit::Nanoseconds;
         let software_types = [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT];
         Ok(match spec.rate.or(self.options.rate) {
-            Some(Rate::Period(period)) if is_clock && period < SHORTEST_PERIOD => {
+            Some(Rate::Period(period)) if is_clock && period < SHORTEST_PERIOD_NS => {
                 return Err(Error::PeriodTooShort { event: spec.name.clone(), period });
             }
             Some(rate) => rate,

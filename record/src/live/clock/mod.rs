@@ -22,7 +22,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use precord_format::Tid;
 
 use self::fast_period::FastPeriod;
-pub use self::plan::{ClockPlan, ClockRole, SHORTEST_PERIOD};
+pub use self::plan::{ClockPlan, ClockRole, SHORTEST_PERIOD_NS};
 use self::turns::Turns;
 use self::young::{FastClockId, YoungThreads};
 use crate::event::{SwapGuard, SwapGuardPlan};

@@ -28,7 +28,7 @@ const FAST_FACTOR: u64 = 4;
 /// A shorter mean period would cost the program more than a tenth of its time.
 const SHORTEST_FAST_PERIOD_NS: u64 = 100_000;
 /// In nanoseconds. The kernel's timers do not fire faster.
-pub const SHORTEST_PERIOD: u64 = 10_000;
+pub const SHORTEST_PERIOD_NS: u64 = 10_000;
 const NS_PER_SECOND: u64 = 1_000_000_000;
 
 impl ClockPlan {
@@ -36,7 +36,7 @@ impl ClockPlan {
     /// frequency is too near `highest_rate`, the kernel's limit in Hz.
     pub fn new(attr: perf_event_attr, highest_rate: u64) -> Option<Self> {
         let period = NS_PER_SECOND / attr.sample_period.max(1);
-        let shortest = (NS_PER_SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD);
+        let shortest = (NS_PER_SECOND / highest_rate.max(1)).max(SHORTEST_PERIOD_NS);
         // The spread is random for each recording, so that no loop is in step with one of the periods every time.
         let percent = SPREAD_PERCENT.start + fastrand::f64() * (SPREAD_PERCENT.end - SPREAD_PERCENT.start);
         let spread = (period as f64 * percent / 100.0) as u64;

@@ -87,7 +87,7 @@ impl Ownership {
     }
 
     /// Whether no function is the user's.
-    pub fn is_empty(&self) -> bool {
+    pub fn has_no_own_code(&self) -> bool {
         self.places.is_empty()
     }
 

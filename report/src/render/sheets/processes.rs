@@ -46,7 +46,7 @@ struct RecordedTimes {
 /// `--percent-limit` applies to a process's wall time, as a share of the longest wall time of any process.
 fn rows_shown(processes: &Processes, layout: Layout) -> Vec<&ProcessRow> {
     let longest = processes.rows.iter().map(|row| row.wall).max().unwrap_or(0).max(1);
-    let mut rows = processes.most_telling(layout.top.or(layout.room).unwrap_or(usize::MAX));
+    let mut rows = processes.most_significant_rows(layout.top.or(layout.room).unwrap_or(usize::MAX));
     rows.retain(|row| 100.0 * row.wall as f64 / longest as f64 >= layout.percent_limit);
     rows
 }
@@ -102,7 +102,7 @@ fn values(selection: &Selection, row: &ProcessRow, wholes: &[Weight]) -> Vec<Val
         row.weights.iter().zip(wholes).map(|(weight, whole)| Value::Percent(weight.percent_of(*whole))),
     );
     let mut label = indent(row, 2) + &selection.process_label(process);
-    if process.brief().is_none() {
+    if process.short_command().is_none() {
         label += " [arguments unknown]";
     }
     values.extend([

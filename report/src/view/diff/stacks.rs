@@ -31,8 +31,11 @@ impl Answer<'_, Diff> {
     pub fn reshaped_stacks(&self, reshape: impl Fn(Stacks) -> Stacks) -> Result<DiffStacks, Error> {
         let mut selection = self.selection.clone();
         selection.prepare_to_share();
-        let shape =
-            Shape { split: selection.transforms.split, tells_inlined_apart: false, cuts_waits: false };
+        let shape = Shape {
+            split: selection.transforms.split,
+            tells_inlined_apart: false,
+            ends_waits_at_site: false,
+        };
         let tally = selection.tally(&[shape.keys(), vec![Key::FILE]].concat())?;
         size::check_frame_copy_limit(&selection, &tally, self.measure())?;
         DiffStacks::new(&selection, &tally, self.measure(), shape, &self.view.sides, reshape)

@@ -138,7 +138,7 @@ impl Query {
             || !filter.symbols.is_empty()
             || filter.focus.is_some()
             || filter.ignore.is_some();
-        if filters_by_function || selection.ownership().is_empty() {
+        if filters_by_function || selection.ownership().has_no_own_code() {
             return None;
         }
         let mut switched = self.clone();

@@ -48,7 +48,7 @@ fn lifetime(process: &Process) -> u64 {
 fn last_roots(profile: &Profile, roots: &[usize]) -> Vec<usize> {
     let all = &profile.processes().all;
     let mut by_recording = BTreeMap::<usize, Vec<usize>>::new();
-    for &root in roots.iter().filter(|root| all[**root].is_of_target(profile)) {
+    for &root in roots.iter().filter(|root| all[**root].belongs_to_target(profile)) {
         by_recording.entry(profile[all[root].thread].recording).or_default().push(root);
     }
     let ended = by_recording.into_values().filter(|roots| roots.iter().all(|root| all[*root].end.is_some()));
@@ -94,6 +94,8 @@ mod tests {
             end: end.map(|end| end * MS),
             age: None,
             command: None,
+            earlier_command: None,
+            has_earlier_children: false,
             title: None,
             exit: None,
         };

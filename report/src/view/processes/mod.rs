@@ -135,7 +135,7 @@ impl Processes {
     }
 
     /// At most `limit` rows, in the tree's order: the longest-lived and busiest, each with its ancestors.
-    pub fn most_telling(&self, limit: usize) -> Vec<&ProcessRow> {
+    pub fn most_significant_rows(&self, limit: usize) -> Vec<&ProcessRow> {
         /// A process on the critical chain counts as if it had lived this many times as long.
         const CRITICAL_WEIGHT: u64 = 10;
         let mut ranked: Vec<_> = (0..self.rows.len()).collect();
