@@ -55,7 +55,7 @@ fn set_runner(cargo: &mut Command, request: &Request) -> Result<()> {
     let runner = path_for_runner()?;
     // Only an environment variable can override a runner in the user's cargo configuration.
     // The variable's name must include the target triple.
-    for target in request.targets.iter().chain([&host_target()?]) {
+    for target in request.target_triples.iter().chain([&host_target()?]) {
         cargo.env(format!("CARGO_TARGET_{}_RUNNER", target.to_uppercase().replace(['-', '.'], "_")), &runner);
     }
     // This covers a target triple that only the user's configuration names. `cfg(all(all()))` is always true.

@@ -73,7 +73,7 @@ pub struct Request {
     /// The value of `--profile`.
     pub profile: Option<String>,
     /// The values of `--target`.
-    pub targets: Vec<String>,
+    pub target_triples: Vec<String>,
     /// The arguments for cargo, followed by those for the program. `--profile` and `--release` are left out.
     pub for_cargo: Vec<OsString>,
     pub for_precord: Vec<OsString>,
@@ -143,7 +143,7 @@ impl Request {
             _ if of_precord.is_some() => self.for_precord.extend(option_words),
             _ => {
                 if name == "--target" {
-                    self.targets.extend(value);
+                    self.target_triples.extend(value);
                 }
                 self.cargo_options.push(name.into());
                 self.for_cargo.extend(option_words);

@@ -87,7 +87,7 @@ impl<'a> Watch<'a> {
     pub fn new_stop_request_check(&mut self) -> impl FnMut() -> bool {
         let was_interrupted = self.interruption.is_some();
         move || {
-            while let Some(signal) = self.signals.pending() {
+            while let Some(signal) = self.signals.take_pending() {
                 self.note(signal);
             }
             self.is_hurried || !was_interrupted && self.interruption.is_some()

@@ -75,7 +75,7 @@ impl Options {
             room: screen.map(|(_, rows)| rows.saturating_sub(lines_above + RESERVED_LINES).max(FEWEST_ROWS)),
             shows_samples: table.shows_samples,
             hides_totals: table.no_children,
-            hides_callers: table.no_children || screen.is_some(),
+            hides_rows_without_own_cost: table.no_children || screen.is_some(),
             is_relative: table.percentage == Percentage::Relative,
         }
     }

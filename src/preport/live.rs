@@ -62,7 +62,7 @@ pub fn tui(options: &Options, files: &[PathBuf]) -> Result<()> {
         (Signals::take_over()?, Explorer::of_profile(profile, query)?)
     };
     let mut app = App::new(explorer, input::code_finder(options)?, terminal::wants_colour());
-    let is_told_to_stop = || matches!(signals.pending(), Some(Signal::Stop { .. }));
+    let is_told_to_stop = || matches!(signals.take_pending(), Some(Signal::Stop { .. }));
     let result = tui::run(&mut app, &is_told_to_stop);
     for command in &app.saved {
         say!("{command}");
@@ -122,8 +122,12 @@ struct Printer<'a> {
 impl Printer<'_> {
     fn print(&mut self, answer: &Answer<Interval>) -> Result<()> {
         const DEFAULT_ROWS: usize = 10;
-        let mut layout =
-            Layout { room: None, is_relative: true, hides_callers: true, ..self.options.layout(0) };
+        let mut layout = Layout {
+            room: None,
+            is_relative: true,
+            hides_rows_without_own_cost: true,
+            ..self.options.layout(0)
+        };
         if self.options.table.top.is_none() {
             layout.top = Some(DEFAULT_ROWS);
         }

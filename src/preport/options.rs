@@ -113,7 +113,7 @@ pub struct TableOptions {
     #[arg(long, overrides_with = "no_children", global = true)]
     pub children: bool,
 
-    /// Leave out the totals, and the functions that only call others
+    /// Leave out the Total column, and the functions with no self cost
     #[arg(long, global = true)]
     pub no_children: bool,
 
@@ -121,7 +121,7 @@ pub struct TableOptions {
     #[arg(short = 'g', long, value_name = "ORDER", value_parser = call_graph, num_args = 0..=1, default_missing_value = "caller")]
     pub call_graph: Option<CallTree>,
 
-    /// Put several events side by side in CSV and JSON too, with their ratios
+    /// Put several events side by side, with their ratios. Without this, only the text table does so
     #[arg(long, overrides_with = "no_group")]
     pub group: bool,
 
@@ -214,7 +214,7 @@ impl Options {
             transforms: Transforms {
                 split,
                 is_reversed: self.output.reverse,
-                shares_arguments: self.output.with_args,
+                exports_command_arguments: self.output.with_args,
                 ..self.filter.transforms()?
             },
             keys: self.table.sort.iter().flat_map(|keys| &keys.0).copied().collect(),

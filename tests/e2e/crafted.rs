@@ -85,7 +85,8 @@ impl Crafted {
         FrameId(self.functions.len() as u32 - 1)
     }
 
-    /// Adds `count` samples, a millisecond apart. `event` is an index into the events, and the stack is outermost first.
+    /// Adds `count` samples, a millisecond apart. `event` is an index into the events, and the stack is outermost
+    /// first.
     pub fn sample(mut self, event: u32, functions: &[&str], count: u64, period: u64) -> Self {
         let mut stack = StackId::empty(StackEnd::Root);
         for function in functions {

@@ -4,7 +4,8 @@ use crate::answers::{Row, find};
 use crate::machine::{has, has_linux};
 use crate::sandbox::{Background, Sandbox};
 
-/// A command that ends once the growing recording has a process with this text. The brackets keep grep from finding itself.
+/// A command that ends once the growing recording has a process with this text. The brackets keep grep from finding
+/// itself.
 fn until_recorded(text: &str) -> String {
     let (first, rest) = text.split_at(1);
     format!("until preport processes --format csv 2>&1 | grep -q '[{first}]{rest}'; do sleep 0.1; done")

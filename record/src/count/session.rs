@@ -65,7 +65,7 @@ impl Counting {
 
         let mut remarks: Vec<_> =
             events.iter().filter_map(|event| event.probed.remark_on_cores(&event.spec)).collect();
-        remarks.extend(target.remark_on_forbidden_descendants());
+        remarks.extend(target.warning_about_forbidden_descendants());
         remarks.append(&mut attached.remarks);
         Ok(Self {
             accounts: Accounts::open(&events, target, &row_of_cpu),

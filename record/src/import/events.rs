@@ -149,13 +149,13 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         stack_bytes: stack_bytes.unwrap_or(0),
         properties: header.cpu_model.iter().map(|model| ("processor".into(), model.clone())).collect(),
     };
-    let reads_per_thread =
+    let counts_are_per_thread =
         header.attrs.iter().any(|attr| attr.samples(abi::PERF_SAMPLE_READ) && attr.is(INHERIT));
     Ok(Plan {
         settings: Settings::new(run, events),
         sources,
         events_by_id,
-        reads_per_thread,
+        counts_are_per_thread,
         may_sample_twice: false,
     })
 }

@@ -1,5 +1,5 @@
-//! The drain thread's work. It only empties the rings and updates the `Clock`. Slower work is left to the workers, so
-//! that the rings are emptied in time. A *round* is one pass over all rings.
+//! The drain thread's work. It empties the rings, and lets the `Clock` drop or reweight samples to remove bias. Slower
+//! work is left to the workers, so that the rings are emptied in time. A *round* is one pass over all rings.
 
 use std::io;
 use std::sync::Arc;
@@ -20,8 +20,9 @@ use crate::sys::system;
 /// the process can exit or delete the file. At the default rate, a ring wakes the drain thread a little sooner than
 /// this, so the timeout adds no wake-ups.
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
-/// The wait between rounds while a worker is gathering evidence on the callers of a deep stack. It reads them once a
-/// round. The wait is random, so that the reads cannot fall into step with the program.
+/// The wait between rounds while a worker is confirming callers that lie beyond a sample's stack copy (see
+/// `recorder::far_callers`). The worker reads them from the running thread once a round. The wait is random, so that
+/// the reads cannot fall into step with the program.
 const FREQUENT_INTERVAL_US: std::ops::Range<u64> = 500..2500;
 /// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
@@ -38,7 +39,7 @@ pub struct Shared {
     /// While `queued_bytes` is above this, samples are dropped and counted.
     pub queue_limit: usize,
     /// Set when the user has asked not to wait for symbol names to be embedded in the file.
-    pub is_hurried: AtomicBool,
+    pub has_given_up_naming: AtomicBool,
     /// Until this time, in nanoseconds, rounds come at the `FREQUENT_INTERVAL_US`.
     pub frequent_rounds_until: AtomicU64,
     /// Whether the kernel counts each event's losses. If not, only the rings' loss records count them, and those miss a

@@ -65,9 +65,9 @@ impl Prepared {
         if target.descendant_count() > 0 {
             attrs.remarks.push(format!("watching {}", target.describe()));
         }
-        attrs.doubts.extend(target.remark_on_forbidden_descendants());
+        attrs.doubts.extend(target.warning_about_forbidden_descendants());
         let mut run = machine::describe_sampling(options, target, ring_bytes);
-        run.properties.extend(attrs.meanings);
+        run.properties.extend(attrs.event_descriptions);
         let blocked_time = attrs.off_cpu.map(|event| BlockedTime {
             event,
             has_stacks: events.sources.contains(&AttrPurpose::SwitchStacks),
@@ -82,7 +82,7 @@ impl Prepared {
             },
             sources: events.sources.clone(),
             events_by_id: events.by_id.clone(),
-            reads_per_thread: target.is_watched_per_task(),
+            counts_are_per_thread: target.is_watched_per_task(),
             may_sample_twice: events.may_sample_twice,
         };
         Ok(Self {
@@ -184,7 +184,8 @@ impl Session {
         }
     }
 
-    /// The first few JVMs that were sampled, and whose methods will be unnamed unless the user asks them for the names.
+    /// The first few JVMs that were sampled, and whose methods will be unnamed unless the user has each JVM write a
+    /// perf map.
     pub fn jvms_without_names(&self) -> Vec<precord_format::Pid> {
         self.counters.jvms_without_names.lock().map(|jvms| jvms.clone()).unwrap_or_default()
     }
@@ -229,7 +230,7 @@ impl Session {
         {
             if given_up_at.is_none() && give_up() {
                 given_up_at = Some(Instant::now());
-                self.shared.is_hurried.store(true, Ordering::Relaxed);
+                self.shared.has_given_up_naming.store(true, Ordering::Relaxed);
             }
             if given_up_at.is_some_and(|since| since.elapsed() > WRITE_TIMEOUT) {
                 return Err(Error::OutputStalled);

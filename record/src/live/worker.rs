@@ -365,6 +365,6 @@ impl Worker {
         }
         let cpu_time = totals.cpu_time.or(self.setup.is_watched_per_task.then(CpuTime::default));
         let (writer, last) = self.recorder.finish(Totals { events, cpu_time, ..totals })?;
-        Ok(writer.finish(Some(last), || self.setup.shared.is_hurried.load(Ordering::Relaxed))?)
+        Ok(writer.finish(Some(last), || self.setup.shared.has_given_up_naming.load(Ordering::Relaxed))?)
     }
 }

@@ -122,7 +122,7 @@ impl Decoder {
             self.values.push(Value { event, amount: sample.period });
         }
         for reading in &sample.readings {
-            let counts = if self.plan.reads_per_thread {
+            let counts = if self.plan.counts_are_per_thread {
                 &mut self.history(record, recorder).counts
             } else {
                 &mut self.cpu_counts

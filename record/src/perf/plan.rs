@@ -37,7 +37,7 @@ pub struct Plan {
     /// For counts that are read in samples: the event of each of the kernel's ids.
     pub events_by_id: HashMap<u64, EventId>,
     /// Whether those counts are each thread's own, and not those of a CPU.
-    pub reads_per_thread: bool,
+    pub counts_are_per_thread: bool,
     /// Duplicate samples must be filtered out. A thread that starts during an attach can both inherit an event and have
     /// one opened on it, and is then sampled twice.
     pub may_sample_twice: bool,

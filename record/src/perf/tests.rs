@@ -83,7 +83,7 @@ fn plan() -> Plan {
         settings: Settings { blocked_time, ..Settings::new(run, events) },
         sources: vec![AttrPurpose::Samples(CYCLES), AttrPurpose::SwitchStacks],
         events_by_id: [(1, CYCLES), (2, INSTRUCTIONS)].into_iter().collect(),
-        reads_per_thread: false,
+        counts_are_per_thread: false,
         may_sample_twice: false,
     }
 }
@@ -214,7 +214,7 @@ fn a_group_gives_the_growth_of_each_count() {
     let records = [at(1, MAIN, group_reading(100, 50)), at(2, WORKER, group_reading(300, 50))];
     let of_cpus = Written::from(plan(), &records);
     assert_eq!(of_cpus.values(), [(CYCLES, 100), (INSTRUCTIONS, 50), (CYCLES, 200)]);
-    let of_threads = Written::from(Plan { reads_per_thread: true, ..plan() }, &records);
+    let of_threads = Written::from(Plan { counts_are_per_thread: true, ..plan() }, &records);
     assert_eq!(of_threads.values(), [(CYCLES, 100), (INSTRUCTIONS, 50), (CYCLES, 300), (INSTRUCTIONS, 50)]);
 }
 
@@ -226,7 +226,7 @@ fn a_reused_tid_is_a_new_thread_with_new_counts() {
         at(3, WORKER, Body::Fork { parent: MAIN }),
         at(4, WORKER, group_reading(70, 0)),
     ];
-    let written = Written::from(Plan { reads_per_thread: true, ..plan() }, &records);
+    let written = Written::from(Plan { counts_are_per_thread: true, ..plan() }, &records);
     assert_eq!(written.values(), [(CYCLES, 500), (CYCLES, 70)]);
     let start_of = |sample: &Sample| written.tasks[sample.task.0 as usize].start.0 / MS;
     assert_eq!(written.samples.iter().map(start_of).collect::<Vec<_>>(), [1, 3]);

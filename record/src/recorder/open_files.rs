@@ -17,7 +17,8 @@ use super::jit::JitFinder;
 use super::settings::Share;
 use crate::kernel::Map;
 
-/// How long an unused binary stays open if it `was_closed_and_mapped_again`. That bridges the gap between two runs of a compiler.
+/// How long an unused binary stays open if it `was_closed_and_mapped_again`. That bridges the gap between two runs of a
+/// compiler.
 const GRACE_NS: u64 = 50_000_000;
 /// A sampled binary up to this size is copied, so that it keeps its names even if it is overwritten.
 const MAX_COPY_BYTES: u64 = 1 << 20;

@@ -115,8 +115,8 @@ impl Check<'_> {
     }
 }
 
-/// Like `Check::check_chain`, for code whose functions are not known while recording, such as the kernel's. A frame near
-/// the sampled address counts as being in the sampled function.
+/// Like `Check::check_chain`, for code whose functions are not known while recording, such as the kernel's. A frame
+/// near the sampled address counts as being in the sampled function.
 pub fn check_chain_by_distance(frames: &[RuntimeFrame], sampled: u64) -> Verdict {
     /// About ten instructions.
     const BYTES: u64 = 48;

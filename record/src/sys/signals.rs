@@ -66,7 +66,8 @@ impl Signals {
         })
     }
 
-    pub fn pending(&self) -> Option<Signal> {
+    /// Takes the next pending signal, without blocking.
+    pub fn take_pending(&self) -> Option<Signal> {
         let mut info = [0; size_of::<signalfd_siginfo>()];
         loop {
             (&self.file).read_exact(&mut info).ok()?;
@@ -87,7 +88,7 @@ impl Signals {
         let mut poller = Poller::default();
         poller.add(self.as_fd());
         poller.wait(timeout)?;
-        Ok(self.pending())
+        Ok(self.take_pending())
     }
 
     /// Stops this process as Ctrl-Z would have, and returns when it is continued.

@@ -155,7 +155,7 @@ impl Target {
     }
 
     /// A warning if this user lacks permission to watch some descendants.
-    pub(crate) fn remark_on_forbidden_descendants(&self) -> Option<String> {
+    pub(crate) fn warning_about_forbidden_descendants(&self) -> Option<String> {
         let Who::Processes { descendants: Some(Descendants { forbidden: count @ 1.., .. }), .. } = &self.who
         else {
             return None;

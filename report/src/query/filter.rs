@@ -47,7 +47,7 @@ pub struct Transforms {
     /// Flame graphs and folded stacks start at the innermost frame.
     pub is_reversed: bool,
     /// Pictures and exports may include the command's arguments, and the titles of processes.
-    pub shares_arguments: bool,
+    pub exports_command_arguments: bool,
 }
 
 /// Whether a tree of stacks has a separate root for each thread, for each thread name, or for neither.

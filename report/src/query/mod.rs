@@ -72,7 +72,7 @@ impl Query {
         Selection::new(profile, self)
     }
 
-    /// Like `select`, but hides command arguments and process titles unless `shares_arguments` is set.
+    /// Like `select`, but hides command arguments and process titles unless `exports_command_arguments` is set.
     /// It is for pictures and exports, which are often given to other people.
     pub(crate) fn select_for_sharing<'a>(&self, profile: &'a Profile) -> Result<Selection<'a>, Error> {
         let mut selection = self.select(profile)?;

@@ -1,8 +1,8 @@
 //! Cuts every stack down to the user's own functions, for `--my-code`.
 //!
-//! What is left is the user's functions, and then the library function that the last of them called. A closure counts as
-//! the function that it is written in, and a function that calls itself appears once. A stack with none of the user's
-//! functions keeps its innermost function outside the kernel. The mark of an unconfirmed join stays too.
+//! What is left is the user's functions, and then the library function that the last of them called. A closure counts
+//! as the function that it is written in, and a function that calls itself appears once. A stack with none of the
+//! user's functions keeps its innermost function outside the kernel. The mark of an unconfirmed join stays too.
 
 use foldhash::HashMap;
 use precord_format::{ModuleKind, StackId};

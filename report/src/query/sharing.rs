@@ -24,9 +24,9 @@ fn file_name(path: &[u8]) -> Option<&OsStr> {
 }
 
 impl Selection<'_> {
-    /// Hides arguments and titles, unless `Transforms::shares_arguments` is set.
+    /// Hides arguments and titles, unless `Transforms::exports_command_arguments` is set.
     pub(crate) fn prepare_to_share(&mut self) {
-        if self.transforms.shares_arguments {
+        if self.transforms.exports_command_arguments {
             return;
         }
         let profile = self.profile;

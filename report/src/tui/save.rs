@@ -19,7 +19,7 @@ pub fn save_flame_graph(explorer: &Explorer, focus: Option<&str>) -> io::Result<
     query.transforms = Transforms {
         split: Split::default(),
         is_reversed: false,
-        shares_arguments: false,
+        exports_command_arguments: false,
         ..query.transforms
     };
     // On a command line, `--mine` implies `--my-code`, so the corrections are dropped while `--my-code` is off.

@@ -24,7 +24,7 @@ pub struct Limits {
     pub whole: Weight,
     /// `--top`: the maximum number of rows.
     pub top: Option<usize>,
-    /// The height of the terminal, in lines.
+    /// How many lines of the terminal are free for rows.
     pub room: Option<usize>,
 }
 

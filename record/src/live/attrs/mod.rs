@@ -60,7 +60,7 @@ pub struct Attrs {
     /// Warnings that are stored in the recording, for every report to show.
     pub doubts: Vec<String>,
     /// (an event's name, a description of what it counts on this processor).
-    pub meanings: Vec<(String, String)>,
+    pub event_descriptions: Vec<(String, String)>,
 }
 
 impl Attrs {

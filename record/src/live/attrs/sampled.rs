@@ -161,7 +161,7 @@ impl Builder<'_> {
         }
         self.attrs.doubts.extend(probed.remark_on_cores(spec));
         if let Some(meaning) = generic_name.as_ref().and_then(|generic| self.processor.meaning_of(generic)) {
-            self.attrs.meanings.push((name.clone(), meaning.into()));
+            self.attrs.event_descriptions.push((name.clone(), meaning.into()));
         }
         let kind = if spec.unit() == Unit::Nanoseconds { EventKind::CpuTime } else { EventKind::Counter };
         self.attrs.events.push(Event {

@@ -90,7 +90,8 @@ pub struct ThreadContext<'a> {
 }
 
 impl ThreadContext<'_> {
-    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`. `gaps` is `Tasks::gaps`.
+    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`. `gaps` is
+    /// `Tasks::gaps`.
     pub fn may_need_repair(&self, gaps: u32, address: Option<u64>) -> bool {
         self.state.gaps_seen != gaps
             || self.process.gaps_seen != gaps
@@ -350,7 +351,8 @@ impl Tasks {
         self.threads.values().filter(|state| !state.has_exited).map(|state| state.task.tid)
     }
 
-    /// Notes that task records were lost. `repair_from_proc` then checks each task against /proc before its next sample.
+    /// Notes that task records were lost. `repair_from_proc` then checks each task against /proc before its next
+    /// sample.
     pub fn note_lost_task_records(&mut self) {
         self.gaps += 1;
     }

@@ -1,7 +1,8 @@
 //! Distinguishes the user's own code from libraries, toolchains and runtimes.
 //!
-//! Only what the recording holds is consulted, so every machine gives the same answer. `paths` judges binaries and source
-//! files. `names` judges the functions that have no source file. This file combines the two with the user's corrections.
+//! Only what the recording holds is consulted, so every machine gives the same answer. `paths` judges binaries and
+//! source files. `names` judges the functions that have no source file. This file combines the two with the user's
+//! corrections.
 
 mod names;
 mod paths;

@@ -34,7 +34,7 @@ pub struct Layout {
     /// Leaves out the Total column.
     pub hides_totals: bool,
     /// Leaves out the rows that have no samples of their own.
-    pub hides_callers: bool,
+    pub hides_rows_without_own_cost: bool,
     /// Percentages are of what the filters kept, and not of the whole event.
     pub is_relative: bool,
 }

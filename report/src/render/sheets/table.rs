@@ -93,7 +93,8 @@ impl TableLines<'_> {
         let Self { table, order, whole, layout, .. } = *self;
         let has_own_cost = |row: &&Row| row.own != Weight::default();
         let is_wanted = |row: &&Row| {
-            let is_hidden_caller = layout.hides_callers && order == Order::Own && !has_own_cost(row);
+            let is_hidden_caller =
+                layout.hides_rows_without_own_cost && order == Order::Own && !has_own_cost(row);
             row.cost(order).percent_of(whole) >= layout.percent_limit && !is_hidden_caller
         };
         let shown: Vec<_> = section.rows.iter().filter(is_wanted).take(max_rows).collect();
