@@ -157,7 +157,8 @@ fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
         blocked.idle > blocked.waiting / 2 && blocked.waits.first().is_some_and(|first| first.idle == 0)
     };
     let no_idle = if summary.blocked.as_ref().is_some_and(is_mostly_idle) { " --no-idle" } else { "" };
+    let with_pictures = format!("preport{file}{my_code}{event}{no_idle}");
     format!(
-        "Next: preport{file}{my_code}{view}\n  or: preport{file}{my_code}{event}{no_idle} --flamegraph flame.svg"
+        "Next: preport{file}{my_code}{view}\n  or: {with_pictures} --open\n  or: {with_pictures} --flamegraph flame.svg"
     )
 }
