@@ -71,7 +71,7 @@ fn callers_that_take_long_turns_each_get_their_share() {
 #[test]
 fn callers_that_take_short_turns_are_never_wrong_without_the_mark() {
     let sandbox = with_far_callers(sandbox!());
-    for (shape, turns) in SHAPES.into_iter().zip(["200 200", "900 100", "200 200", "200 200"]) {
+    for (shape, turns) in SHAPES.into_iter().zip(["200 200", "700 300", "200 200", "200 200"]) {
         sandbox.ok(&format!("precord ./far_callers {shape} {turns} 0.6"));
         let folded = sandbox.folded("");
         let wrong = percent_of_work(&folded, |stack| has_the_wrong_caller(stack) && !stack.contains(MARK));

@@ -9,7 +9,7 @@ use precord_format::{
 
 use super::address_space::{AddressSpace, Region};
 use super::binary::{Binary, Located};
-use super::far_callers::{CutStack, FarCallers, Join, StackUse, UncountedRead};
+use super::far_callers::{CutStack, FarCallers, Join, StackUse};
 use super::interpreted::InterpretedCode;
 use super::observation::{FinishedFrame, Interrupt, KernelStack, StackInput};
 use super::segment::{RecentStack, Segment, StackToIntern};
@@ -104,7 +104,7 @@ impl Resolver {
         let cut = self.cut_stack(stack, interrupt, time);
         let join = cut.and_then(|cut| self.far_callers.seek(&cut, usage, context, segment));
         if usage == StackUse::Sample && join.is_none() {
-            UncountedRead::note_sample(&mut context.state.uncounted_read, time, None);
+            self.far_callers.note_sample_without_far_callers(time, context);
         }
         Resolved { task, stack, join }
     }

@@ -17,8 +17,8 @@ use precord_format::{Module, ModuleKind, NameProblem, SegmentId, StackId, TaskId
 
 pub use self::read::CutStack;
 use self::read::{Activation, Callers, Functions};
-use self::streak::Streak;
 pub use self::streak::UncountedRead;
+use self::streak::{Streak, Witnessed};
 use super::binary::{Binary, Located};
 use super::segment::{RecentStack, Segment, StackToIntern};
 use super::tasks::ThreadContext;
@@ -91,10 +91,11 @@ struct Parts {
 }
 
 pub struct FarCallers {
-    /// The segment whose ids `streaks` and `joined` hold.
+    /// The segment whose ids the three tables below hold.
     segment: SegmentId,
     /// The latest streak at each junction.
     streaks: HashMap<Junction, Rc<Streak>>,
+    witnessed: Witnessed,
     joined: HashMap<Parts, StackId>,
     functions: Functions,
     recent: RecentStack,
@@ -114,6 +115,7 @@ impl FarCallers {
         Self {
             segment: SegmentId::default(),
             streaks: HashMap::default(),
+            witnessed: Witnessed::default(),
             joined: HashMap::default(),
             functions: Functions::default(),
             recent: RecentStack::default(),
@@ -138,6 +140,7 @@ impl FarCallers {
         if self.segment != segment.id {
             self.segment = segment.id;
             self.streaks.clear();
+            self.witnessed.clear();
             self.joined.clear();
         }
         let junction = Junction {
@@ -146,11 +149,8 @@ impl FarCallers {
             activation: self.functions.outermost_activation(cut, &context.process.space),
         };
         if usage == StackUse::Sample {
-            UncountedRead::note_sample(
-                &mut context.state.uncounted_read,
-                cut.time,
-                Some(junction.activation),
-            );
+            let (read, outermost) = (&mut context.state.uncounted_read, Some(junction.activation));
+            UncountedRead::note_sample(read, cut.time, outermost, &mut self.witnessed);
         }
         let is_due = self.streaks.get(&junction).is_none_or(|streak| streak.last_read() < cut.time);
         if is_due && self.budget(usage).allows(now) {
@@ -166,6 +166,10 @@ impl FarCallers {
         self.wants_frequent_reads |=
             self.last_read_ended > cut.time && streak.as_ref().map_or_else(is_readable, would_help);
         Some(Join { cut_stack: cut.id, time: cut.time, junction, streak })
+    }
+
+    pub fn note_sample_without_far_callers(&mut self, time: Timestamp, context: &mut ThreadContext) {
+        UncountedRead::note_sample(&mut context.state.uncounted_read, time, None, &mut self.witnessed);
     }
 
     fn budget(&mut self, usage: StackUse) -> &mut Budget {
@@ -192,7 +196,9 @@ impl FarCallers {
             // If the walk was lost among known frames, the thread has only left them and overwritten one.
             if junctions.clone().next_back().is_some_and(|last| !self.streaks.contains_key(&last)) {
                 for junction in junctions {
-                    self.streaks.entry(junction).and_modify(Streak::note_doubt);
+                    self.streaks
+                        .entry(junction)
+                        .and_modify(|streak| Streak::note_doubt(streak, &self.witnessed));
                 }
             }
             return;
@@ -207,14 +213,15 @@ impl FarCallers {
         let mut streaks = Vec::new();
         for (junction, stack) in junctions.zip(stacks).take(MOST_STREAKS / 2) {
             let streak = self.streaks.entry(junction).or_insert_with(|| Streak::first(stack, now));
-            Streak::note_read(streak, stack, now);
+            Streak::note_read(streak, stack, now, &self.witnessed);
             if streaks.len() < MOST_COUNTED_FRAMES {
                 streaks.push((junction.activation, streak.clone()));
             }
         }
         // A waiting thread's callers say nothing about its callers while it works.
         let is_busy = context.locator.is_runnable(context.thread);
-        context.state.uncounted_read = is_busy.then_some(UncountedRead { time: now, streaks });
+        context.state.uncounted_read =
+            is_busy.then_some(UncountedRead { time: now, sample_before: cut.time, streaks });
     }
 
     /// For each of the callers, innermost first, the stack that ends in it.
@@ -241,7 +248,8 @@ impl FarCallers {
         let streak = join.streak.as_ref().or_else(|| self.streaks.get(&join.junction));
         let Some(streak) = streak else { return join.cut_stack };
         let is_confirmed = streak.confirms(join.time);
-        self.join(Parts { callers: streak.callers, is_confirmed, cut_stack: join.cut_stack }, segment)
+        let callers = if is_confirmed { streak.callers } else { streak.likeliest_callers(&self.witnessed) };
+        self.join(Parts { callers, is_confirmed, cut_stack: join.cut_stack }, segment)
     }
 
     /// A wait's stack until there is proof. Reads of a busy thread are no evidence for its waits.
