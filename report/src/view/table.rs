@@ -210,6 +210,8 @@ fn build_tree(
     /// A library call whose self cost `--my-code` charges to its caller.
     struct LibraryCall {
         branch: usize,
+        /// The branch of the user's function. The mark of a join can lie between the two.
+        caller: usize,
         weight: Weight,
     }
     let mut library_calls = Vec::new();
@@ -224,7 +226,8 @@ fn build_tree(
         } else {
             let branch = builder.add_stack(top, selection.shown(stack), |at| labels.of(at));
             if selection.shown(stack) != selection.charged(stack) {
-                library_calls.push(LibraryCall { branch, weight: entry.weight });
+                let caller = builder.add_stack(top, selection.charged(stack), |at| labels.of(at));
+                library_calls.push(LibraryCall { branch, caller, weight: entry.weight });
             }
             branch
         };
@@ -235,8 +238,7 @@ fn build_tree(
     }
     // The totals are computed before the self costs move to the callers, so that a library call keeps its total.
     let mut tree = builder.tree.finish();
-    for LibraryCall { branch, weight } in library_calls {
-        let caller = tree.branches[branch].parent;
+    for LibraryCall { branch, caller, weight } in library_calls {
         tree.branches[branch].own -= weight;
         tree.branches[caller].own += weight;
     }
