@@ -10,6 +10,7 @@
 //!   `precise` checks those of a precise sample. `far_callers` finds those beyond the copy of the stack.
 //!   `mapped_code` gives the unwinder its rules, and `jvm` has those for a JVM's generated code.
 //!   `interpreted` numbers the frames that have no address.
+//! - `samples` has the recorder's methods for samples.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `markers` reads the ranges of time that the program has named.
 //! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
@@ -32,6 +33,7 @@ mod off_cpu;
 mod open_files;
 mod precise;
 mod resolver;
+mod samples;
 mod segment;
 mod settings;
 mod stack;
@@ -44,16 +46,16 @@ use std::time::Duration;
 
 use precord_elf::NameRequest;
 use precord_format::{
-    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Pid, ProcessFacts, Remark, Run, Sample, SegmentId,
-    Table, Task, Tid, Timestamp, Totals, limits,
+    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Pid, ProcessFacts, Remark, Run, SegmentId, Table,
+    Task, Tid, Timestamp, Totals, limits,
 };
 
 use self::binaries::Binaries;
-use self::far_callers::{Join, StackUse};
+use self::far_callers::Join;
 use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
 use self::off_cpu::{Flush, OffCpu};
-use self::resolver::{Resolved, Resolver};
+use self::resolver::Resolver;
 use self::segment::Segment;
 use self::tasks::Tasks;
 use crate::kernel::{Map, Thread};
@@ -141,57 +143,6 @@ impl Recorder {
 
     pub fn advance_to(&mut self, time: Timestamp) {
         self.now = self.now.max(time);
-    }
-
-    pub fn observe(&mut self, observation: &Observation) {
-        let Observation { thread, time, cpu, values, fields, ref stack } = *observation;
-        let Resolved { task, stack, join } = self.resolve(thread, time, stack, StackUse::Sample);
-        let first = self.segment.unwritten_samples();
-        for value in values {
-            let (event, period) = (value.event, value.amount);
-            self.segment.add_sample(Sample {
-                event,
-                task,
-                cpu,
-                time,
-                period,
-                stack,
-                fields,
-                ..Sample::default()
-            });
-        }
-        self.samples += values.len() as u64;
-        if let Some(off_cpu) = &mut self.off_cpu {
-            let joined = |join| self.resolver.far_callers.stack_of_sample(join, &mut self.segment);
-            off_cpu.note_sample(thread, join.as_ref().map_or(stack, joined));
-        }
-        if let Some(join) = join {
-            self.joins.push((first..first + values.len(), join));
-        }
-    }
-
-    /// Whether, since the last call, a stack had far callers that more frequent reads could confirm. They are read when
-    /// samples are handed over, so the source should then hand those over at short and random intervals.
-    pub fn take_wish_for_frequent_reads(&mut self) -> bool {
-        std::mem::take(&mut self.resolver.far_callers.wants_frequent_reads)
-    }
-
-    fn resolve(&mut self, thread: Thread, time: Timestamp, input: &StackInput, usage: StackUse) -> Resolved {
-        let user_address = match input {
-            StackInput::Interrupt(interrupt) if !interrupt.is_in_kernel() => Some(interrupt.address),
-            _ => None,
-        };
-        let gaps = self.tasks.gaps;
-        let mut context = self.tasks.get(thread, time);
-        if context.may_need_repair(gaps, user_address) {
-            self.tasks.repair_from_proc(thread, user_address, time, &mut self.segment);
-            context = self.tasks.get(thread, time);
-        }
-        let resolved = self.resolver.resolve(input, time, &mut context, usage, &mut self.segment);
-        if context.process.jvm.as_ref().is_some_and(|jvm| jvm.should_announce()) {
-            self.new_jvms.push(thread.pid);
-        }
-        resolved
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {

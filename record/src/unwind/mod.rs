@@ -5,7 +5,7 @@
 //! `registers` and `memory`, and `expression` evaluates the DWARF expressions in rules. `quick` is a faster walk for
 //! the usual stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` finds the functions that a
 //! call can reach, and `prologue` the size of a frame whose frame pointer is unknown. `hotspot` has the rules
-//! for the code that a JVM generates.
+//! for the code that a JVM generates. `without_tables` has the walk's steps by frame pointer, link register and search.
 
 mod aarch64;
 mod architecture;
@@ -23,6 +23,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod without_tables;
 mod x86_64;
 
 pub use architecture::Architecture;

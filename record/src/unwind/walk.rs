@@ -83,11 +83,11 @@ pub struct Walk<'a> {
     /// Strips Arm's pointer-authentication bits from a return address.
     pub(super) address_mask: u64,
     /// The lowest stack address that the next frame can have.
-    floor: u64,
+    pub(super) floor: u64,
     /// The CFA (canonical frame address) of the last frame whose caller was sought.
-    ceiling: u64,
+    pub(super) ceiling: u64,
     /// Where the address of the last frame was found, if that is a return address on the stack.
-    return_slot: Option<u64>,
+    pub(super) return_slot: Option<u64>,
     pub(super) sampled: RuntimeFrame,
     is_32_bit: bool,
     /// The registers came from /proc, which gives only the stack pointer and the program counter.
@@ -272,7 +272,7 @@ impl<'a> Walk<'a> {
         self.registers.set(register, found);
     }
 
-    fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {
+    pub(super) fn by_tables(&mut self, step: &Step, kind: FrameKind) -> Result<RuntimeFrame, StackEnd> {
         if step.root_if_zero.is_some_and(|register| self.registers.get(register) == Some(0)) {
             return Err(StackEnd::Root);
         }
@@ -334,35 +334,6 @@ impl<'a> Walk<'a> {
         ))
     }
 
-    /// Searches the stack for the caller of a function that never returns, and so has no epilogue to tell its frame's
-    /// size. If the caller is the thread's first function, the return address is a few words up.
-    fn by_search(
-        &mut self,
-        frameless: Option<&Step>,
-        kind: FrameKind,
-        code: &mut impl Code,
-    ) -> Result<RuntimeFrame, StackEnd> {
-        const WORDS: u64 = 8;
-        let is_trampoline =
-            |address| code.rule(address, FrameKind::Return).is_some_and(|rule| rule.is_signal_frame());
-        // A signal handler returns to a trampoline, which no call precedes.
-        if let Some(step) = frameless.filter(|_| self.stack.word(self.floor).is_ok_and(is_trampoline)) {
-            return self.by_tables(step, kind);
-        }
-        let mut words = (0..WORDS)
-            .map_while(|index| Some((index, self.stack.word(self.floor.wrapping_add(8 * index)).ok()?)));
-        let nearest = words.find(|(_, word)| code.follows_a_call(*word));
-        match (nearest, frameless) {
-            (Some((0, _)), Some(step)) => self.by_tables(step, kind),
-            (Some((_, address)), _)
-                if code.rule(address, FrameKind::Return).as_deref() == Some(&Rule::End(StackEnd::Root)) =>
-            {
-                Ok(self.arrive(address, FrameKind::Return, UnwindMethod::Instructions))
-            }
-            _ => self.by_frame_pointer(StackEnd::NoUnwindInfo),
-        }
-    }
-
     fn cfa(&self, step: &Step) -> Result<u64, StackEnd> {
         let (base, offset) = match &step.cfa {
             Cfa::Expression(code) => return evaluate(code, None, &self.registers, &self.stack),
@@ -383,45 +354,8 @@ impl<'a> Walk<'a> {
         cfa.or_else(from_frame_record).ok_or(StackEnd::BadUnwindInfo)
     }
 
-    /// Takes the caller from the link register. A leaf, such as those in aarch64's vdso, has no frame record, so the
-    /// frame pointer would skip its caller. In a function that has made a call, the link register points into that same
-    /// function, which has no tables. Such an address is rejected.
-    fn by_link_register(&mut self, kind: FrameKind, code: &mut impl Code) -> Option<RuntimeFrame> {
-        let register = self.architecture.link_register.filter(|_| kind == FrameKind::Exact)?;
-        let address = self.registers.get(register)? & self.address_mask;
-        let record = self.registers.get(self.architecture.frame_pointer)?;
-        let has_record =
-            self.stack.word(record.saturating_add(8)).is_ok_and(|saved| saved & self.address_mask == address);
-        if has_record || !matches!(*code.rule(address, FrameKind::Return)?, Rule::Step(_)) {
-            return None;
-        }
-        self.registers.set(register, None);
-        self.registers.set(self.architecture.stack_pointer, None);
-        Some(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
-    }
-
-    /// The frame pointer is trusted only if it is aligned and points into the part of the stack that is not unwound
-    /// yet. `run` checks that the return address is code.
-    fn by_frame_pointer(&mut self, why: StackEnd) -> Result<RuntimeFrame, StackEnd> {
-        /// A frame pointer that is outside the copy, and at least this far above `floor`, is assumed to be data.
-        const MAX_FRAME_BYTES: u64 = 1 << 16;
-        let record = self.registers.get(self.architecture.frame_pointer).ok_or(why)?;
-        if record < self.floor || record % 8 != 0 {
-            return Err(why);
-        }
-        self.ceiling = record.saturating_add(16);
-        let address = self.stack.word(record.saturating_add(8));
-        let address = address.map_err(|end| if record - self.floor < MAX_FRAME_BYTES { end } else { why })?;
-        self.registers.set(self.architecture.frame_pointer, self.stack.word(record).ok());
-        self.floor = self.ceiling;
-        self.return_slot = Some(record.saturating_add(8));
-        let stack_pointer = self.architecture.frame_record_is_on_top.then_some(self.floor);
-        self.registers.set(self.architecture.stack_pointer, stack_pointer);
-        Ok(self.arrive(address, FrameKind::Return, UnwindMethod::FramePointer))
-    }
-
     /// Moves the program counter to the caller, and returns the caller's frame.
-    fn arrive(&mut self, address: u64, kind: FrameKind, method: UnwindMethod) -> RuntimeFrame {
+    pub(super) fn arrive(&mut self, address: u64, kind: FrameKind, method: UnwindMethod) -> RuntimeFrame {
         let address = address & self.address_mask;
         self.registers.set(self.architecture.program_counter, Some(address));
         RuntimeFrame { address, kind, method }
