@@ -2,20 +2,22 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
 use precord_format::{BuildId, FileOffset, Module, ModuleId, NameProblem, Timestamp};
 
-use crate::{BinaryFile, ElfIdentity};
+use crate::rebuild::MOST_REBUILT_BYTES;
+use crate::{BinaryFile, ElfIdentity, lacks_section_headers, rebuild_from_file};
 
 /// Access to a module's bytes. It stays valid after the process has exited or the file has been deleted.
 #[derive(Clone, Debug)]
 pub enum Contents {
     File(BinaryFile),
-    /// The whole binary in memory: the vdso, or a copy of a small file.
+    /// The whole binary in memory: the vdso, a copy of a small file, or a rebuilt binary.
     Image(Arc<[u8]>),
     /// What a JIT's runtime wrote about its code.
-    Jit(JitFiles),
+    Jit(JitCode),
     /// The kernel has no file: its names come from the running system.
     RunningKernel,
     /// The file has not been searched for yet. Any file with the same build id will do.
@@ -24,6 +26,19 @@ pub enum Contents {
 }
 
 impl Contents {
+    /// The file itself or, if it has no section headers, a copy that has some.
+    pub fn of_file(file: BinaryFile) -> Self {
+        let (size, contents) = (file.size(), Self::File(file.clone()));
+        let is_to_be_rebuilt =
+            size <= MOST_REBUILT_BYTES && lacks_section_headers(&contents.bytes_at(FileOffset(0)), size);
+        let rebuilt = if is_to_be_rebuilt {
+            file.read_all().ok().and_then(|bytes| rebuild_from_file(&bytes))
+        } else {
+            None
+        };
+        rebuilt.map_or(contents, |image| Self::Image(image.into()))
+    }
+
     /// Whether the contents are still those of the build that was found. Call this after reading from them.
     pub fn still_match_build(&self, build_id: Option<&BuildId>) -> bool {
         let Self::File(file) = self else { return true };
@@ -47,6 +62,25 @@ impl Contents {
             _ => Vec::new(),
         }
     }
+}
+
+/// What is known of code that no ELF file describes.
+#[derive(Clone, Debug)]
+pub struct JitCode {
+    pub files: JitFiles,
+    /// The files of the processes that this one was forked from, its parent's first.
+    pub inherited: Vec<InheritedNames>,
+    /// The addresses that have been mapped for the code. Ascending, without overlaps.
+    pub regions: Vec<Range<u64>>,
+    /// Why an address has no name, if there are no files.
+    pub problem: NameProblem,
+}
+
+#[derive(Clone, Debug)]
+pub struct InheritedNames {
+    pub files: JitFiles,
+    /// The time of the fork. Code that the ancestor generated later is not the same as this process has there.
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -21,13 +21,15 @@ pub struct BinaryFile {
     /// Where the recorder found it, which for a container is not the module's path.
     pub path: PathBuf,
     pub version: FileVersion,
+    /// Where the binary starts in the file. It is 0 unless the file is an archive. All positions count from here.
+    pub start: u64,
 }
 
 impl BinaryFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = open_regular(path)?;
         let version = FileVersion::of(&file.metadata()?);
-        Ok(Self { handle: Some(Arc::new(file)), path: path.into(), version })
+        Ok(Self { handle: Some(Arc::new(file)), path: path.into(), version, start: 0 })
     }
 
     pub fn reader_at(&self, position: u64) -> io::Result<FileReader> {
@@ -35,11 +37,15 @@ impl BinaryFile {
             Some(handle) => handle.clone(),
             None => Arc::new(open_regular(&self.path)?),
         };
-        Ok(FileReader { file, position })
+        Ok(FileReader { file, start: self.start, position })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.version.size.saturating_sub(self.start)
     }
 
     pub fn read_all(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.version.size as usize];
+        let mut bytes = vec![0; self.size() as usize];
         self.reader_at(0)?.read_exact(&mut bytes)?;
         Ok(bytes)
     }
@@ -73,12 +79,25 @@ impl FileVersion {
 /// Reads with `pread`, so the file offset that all users of the handle share does not move.
 pub struct FileReader {
     file: Arc<File>,
+    /// See `BinaryFile::start`.
+    start: u64,
     position: u64,
+}
+
+impl FileReader {
+    pub fn new(file: Arc<File>) -> Self {
+        Self { file, start: 0, position: 0 }
+    }
+
+    /// Another reader of the same open file.
+    pub fn at(&self, position: u64) -> Self {
+        Self { file: self.file.clone(), start: self.start, position }
+    }
 }
 
 impl Read for FileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read_at(buffer, self.position)?;
+        let count = self.file.read_at(buffer, self.start.saturating_add(self.position))?;
         self.position += count as u64;
         Ok(count)
     }
@@ -88,7 +107,9 @@ impl Seek for FileReader {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.position = match to {
             SeekFrom::Start(position) => position,
-            SeekFrom::End(offset) => self.file.metadata()?.len().saturating_add_signed(offset),
+            SeekFrom::End(offset) => {
+                self.file.metadata()?.len().saturating_sub(self.start).saturating_add_signed(offset)
+            }
             SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
         };
         Ok(self.position)

@@ -5,11 +5,7 @@ use std::ops::Range;
 
 use precord_format::limits;
 
-/// The little-endian number of `BYTES` bytes at an offset.
-fn word<const BYTES: usize>(bytes: &[u8], at: u64) -> Option<u64> {
-    let bytes = bytes.get(usize::try_from(at).ok()?..)?.first_chunk::<BYTES>()?;
-    Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
-}
+use crate::program_headers::word;
 
 /// (addresses, name) of each function of a 64-bit binary from Go 1.18 or later. `section` gives the address and
 /// the bytes of one of its sections. The layouts are `pcHeader`, `moduledata` and `_func` in Go's runtime.

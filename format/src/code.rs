@@ -70,7 +70,8 @@ pub struct Module {
     /// The path as the process saw it, or a name in brackets.
     pub path: Vec<u8>,
     pub build_id: Option<BuildId>,
-    /// For a module without a file, the runtime address of offset 0.
+    /// For a module without a file, the runtime address of offset 0. So too for a file that is not an ELF file. For
+    /// an ELF file inside an archive, where it starts in the archive. Offsets then count from there.
     pub base: u64,
     /// Debug information is keyed by link-time addresses. These ranges convert file offsets to such addresses without
     /// the binary.

@@ -48,7 +48,9 @@ impl<'a, T> ColumnWriter<'a, T> {
         }
         let mut body = Vec::new();
         let mut state = 0;
-        for units in values.iter().filter_map(|value| (value - base).checked_div(step)) {
+        // Division is slow, and most columns have a step of 1.
+        let units = |value| if step == 1 { Some(value - base) } else { u64::checked_div(value - base, step) };
+        for units in values.iter().copied().filter_map(units) {
             push_varint(&mut body, transform.apply(units, &mut state));
         }
         self.heads.push(Head { id, transform, base, step, bytes: body.len() as u32 });

@@ -43,6 +43,8 @@ codes! {
         Unmapped = 9,
         /// The binary was deleted while it ran, and this user could not open it through /proc.
         Deleted = 10,
+        /// The mapped file holds code, but not in ELF format.
+        NotElf = 11,
     }
 }
 

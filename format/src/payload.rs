@@ -226,6 +226,10 @@ fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
         .column(5, Delta, |sample| sample.period)
         .column(6, Plain, |sample| sample.stack.0.into())
         .mostly_zero_column(7, Plain, |sample| sample.flags.0.into());
+    // Most samples have no fields. One pass finds that out, instead of one for each field.
+    if samples.iter().all(|sample| sample.fields == Fields::default()) {
+        return columns.write(out);
+    }
     for field in Field::ALL {
         // Neighbouring samples mostly touch neighbouring addresses.
         let transform = if field == Field::DataAddress { Delta } else { Plain };

@@ -2,16 +2,18 @@
 //!
 //! The inputs of `files` are whole recordings. Those of `names` are the symbol files of JIT runtimes. Those of `syntax`
 //! are event lists and metric formulas. Those of `unwinder` are stacks with unwind tables. Those of `callgrind` are
-//! valgrind's output.
+//! valgrind's output. Those of `binaries` are ELF files and symbol names.
 //!
 //! `inputs/NAME` holds a target's seeds, and every input that has ever made it fail.
 
+mod binaries;
 mod callgrind;
 mod files;
 mod names;
 mod syntax;
 mod unwinder;
 
+pub use binaries::{mangled_name, program_headers};
 pub use callgrind::callgrind;
 pub use files::{perf_data, recording};
 pub use names::{jitdump, perf_map};

@@ -52,4 +52,6 @@ targets! {
     jitdump: 5000,
     unwinder: 5000,
     callgrind: 2000,
+    program_headers: 5000,
+    mangled_name: 5000,
 }

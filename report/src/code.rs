@@ -1,12 +1,12 @@
 //! Source text and machine code: from the recording if it was packed with them, or else from this machine.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use precord_elf::{Contents, NameRequest, open_regular};
+use precord_elf::{BinaryFile, Contents, NameRequest, open_regular};
 use precord_format::{Chunk, Code, Excerpt, FileOffset, ModuleId, ModuleKind, Symbol};
 
 use crate::profile::{BinaryId, Profile};
@@ -83,7 +83,7 @@ impl CodeFinder {
         };
         let packed =
             binary.code.iter().find(|code| code.start == symbol.start).map(|code| code.bytes.clone());
-        packed.or_else(of_image).or_else(|| read_at(&self.search.binary_path(&binary.module).ok()?, symbol))
+        packed.or_else(of_image).or_else(|| read_at(&self.search.open_binary(&binary.module).ok()?, symbol))
     }
 
     /// The chunks that `pack --with-code` adds for a binary. `None` if the binary is not on this machine.
@@ -96,7 +96,7 @@ impl CodeFinder {
         if binary.module.kind != ModuleKind::File {
             return None;
         }
-        let path = self.search.binary_path(&binary.module).ok()?;
+        let file = self.search.open_binary(&binary.module).ok()?;
         let SampledCode { functions, lines } = self.sampled_code(profile, id, module);
         let mut chunks = Vec::new();
         for (source_path, wanted) in lines {
@@ -111,7 +111,7 @@ impl CodeFinder {
             }
         }
         for symbol in functions.into_values() {
-            if let Some(bytes) = read_at(&path, symbol) {
+            if let Some(bytes) = read_at(&file, symbol) {
                 chunks.push(Chunk::Code(Code { module, start: symbol.start, bytes }));
             }
         }
@@ -145,9 +145,8 @@ impl CodeFinder {
     }
 }
 
-fn read_at(path: &Path, symbol: Symbol) -> Option<Vec<u8>> {
-    let (mut file, mut bytes) = (open_regular(path).ok()?, Vec::new());
-    file.seek(SeekFrom::Start(symbol.start.0)).ok()?;
+fn read_at(file: &BinaryFile, symbol: Symbol) -> Option<Vec<u8>> {
+    let (file, mut bytes) = (file.reader_at(symbol.start.0).ok()?, Vec::new());
     file.take(symbol.size.min(MAX_FUNCTION_BYTES)).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

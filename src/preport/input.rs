@@ -130,7 +130,7 @@ fn convert(options: &Options, search: Arc<Search>, source: Source) -> Result<Inp
     let is_for_pack = matches!(options.view, Some(View::Pack(_)));
     let writer = if is_for_pack { writer } else { writer.compressing_lightly() };
     let finder = search.clone();
-    let work = || import::import(source, Box::new(move |module| finder.binary_path(module)), writer);
+    let work = || import::import(source, Box::new(move |module| finder.open_binary(module)), writer);
     with_progress(options, &search, &bar, work)?;
     Ok(Input::File(converted))
 }

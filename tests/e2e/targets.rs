@@ -50,18 +50,14 @@ fn a_deleted_executable_is_named_even_for_an_ordinary_user() {
 }
 
 #[test]
-fn a_deleted_library_is_named_for_root_and_explained_to_others() {
+fn a_deleted_library_is_named_even_for_an_ordinary_user() {
     for sandbox in user_and_root!() {
         sandbox.build_with("deep.c", "libdeep.so", "cc -O2 -shared -fPIC -Wl,--build-id");
         sandbox.ok("cc -o deep -L. -ldeep -Wl,-rpath,$PWD");
         let program = start_deep(&sandbox, "./deep 3 999999");
         sandbox.ok("rm libdeep.so");
         record_until_sampled(&sandbox, &format!("-p {}", program.pid()));
-        if sandbox.is_root() {
-            assert_eq!(&sandbox.csv("")[0]["sym"], "leaf");
-        } else {
-            assert!(sandbox.note("", "unnamed").unwrap().contains("only root can reach a deleted library"));
-        }
+        assert_eq!(&sandbox.csv("")[0]["sym"], "leaf");
     }
 }
 

@@ -52,17 +52,16 @@ pub struct Budget {
 }
 
 impl Budget {
+    pub fn note_record(&mut self, record: &[u8]) {
+        self.bytes_since_check += record.len();
+    }
+
     /// Call it after each record that the recorder has handled.
-    pub fn charge_for_record(
-        &mut self,
-        record: &[u8],
-        expansion: Expansion,
-        recorder: &Recorder,
-    ) -> Result<(), Error> {
+    #[inline]
+    pub fn check(&mut self, expansion: Expansion, recorder: &Recorder) -> Result<(), Error> {
         // A check goes through all processes and waits for the writer, so it is done only now and then.
         const BYTES_PER_CHECK: usize = 4 << 20;
         const STEPS_PER_CHECK: u64 = 1 << 20;
-        self.bytes_since_check += record.len();
         let steps = recorder.steps();
         let is_due =
             self.bytes_since_check >= BYTES_PER_CHECK || steps - self.steps_at_check >= STEPS_PER_CHECK;

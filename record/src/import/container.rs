@@ -3,7 +3,7 @@
 //! The format is that of `tools/perf/Documentation/perf.data-file-format.txt`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::time::SystemTime;
 
 use zstd::stream::raw::{Decoder, Operation};
@@ -24,6 +24,10 @@ const EVENT_UPDATE: u32 = 78;
 const FEATURE: u32 = 80;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
+/// Record kinds from this number on are simpleperf's own.
+const FIRST_SIMPLEPERF_KIND: u32 = 32768;
+const SIMPLEPERF_EVENT_ID: u32 = 32774;
+const SIMPLEPERF_TRACING_DATA: u32 = 32777;
 
 /// The magic number and the header's size. In pipe mode, the header holds nothing else.
 const PIPE_HEADER_BYTES: u64 = 16;
@@ -157,9 +161,6 @@ impl Container {
         while self.next_expanded(record)? || self.next_stored(record)? {
             let mut body = Bytes(record);
             let Some((kind, _)) = body.u32().zip(body.u32()) else { break };
-            let mut skip = |size: Option<u64>| {
-                io::copy(&mut self.data.by_ref().take(size.unwrap_or(0)), &mut io::sink())
-            };
             match kind {
                 ATTR => {
                     // An attr states its own size at byte 4. Zero means the original size of 64 bytes.
@@ -182,19 +183,38 @@ impl Container {
                     let bytes = body.u64().and_then(|size| body.take(size)).unwrap_or_default();
                     self.compressed = Buffer { bytes: bytes.to_vec(), used: 0 };
                 }
-                // The payloads of these two follow them, outside their stated size.
-                TRACING_DATA => {
-                    skip(body.u32().map(|size| u64::from(size).next_multiple_of(8)))?;
-                    return Ok(Some(kind));
-                }
+                TRACING_DATA | SIMPLEPERF_TRACING_DATA => self.read_tracing_data(body)?,
+                SIMPLEPERF_EVENT_ID => self.header.add_simpleperf_ids(body).unwrap_or(()),
+                // The payload follows the record, outside its stated size.
                 AUXTRACE => {
-                    skip(body.u64())?;
+                    self.copy_payload(body.u64().unwrap_or(0), &mut io::sink())?;
                     return Ok(Some(kind));
                 }
                 _ => return Ok(Some(kind)),
             }
         }
         Ok(None)
+    }
+
+    /// The record's body starts with the size of the data. simpleperf puts the data inside the record. perf puts it
+    /// after the record, padded to whole words.
+    fn read_tracing_data(&mut self, mut body: Bytes) -> io::Result<()> {
+        const MOST_PADDING_BYTES: usize = 4;
+        let size = u64::from(body.u32().unwrap_or(0)).next_multiple_of(8);
+        if body.0.len() > MOST_PADDING_BYTES {
+            self.header.event_names.add_tracing_data(body);
+            return Ok(());
+        }
+        let mut following = Vec::new();
+        self.copy_payload(size.min(MAX_SECTION_BYTES), &mut following)?;
+        self.copy_payload(size.saturating_sub(MAX_SECTION_BYTES), &mut io::sink())?;
+        self.header.event_names.add_tracing_data(Bytes(&following));
+        Ok(())
+    }
+
+    fn copy_payload(&mut self, size: u64, to: &mut impl Write) -> io::Result<()> {
+        self.is_whole &= io::copy(&mut self.data.by_ref().take(size), to)? == size;
+        Ok(())
     }
 
     /// Reads the next record as it is stored in the file. False at the end of the data.
@@ -265,5 +285,10 @@ impl Container {
 
 /// The `size` of the 8-byte `perf_event_header` that starts `bytes`.
 fn size_of_record(bytes: &[u8]) -> Option<usize> {
-    Bytes(bytes.get(6..)?).u16().map(usize::from).filter(|size| *size >= 8)
+    let mut header = Bytes(bytes);
+    let (kind, misc, size) = (header.u32()?, header.u16()?, header.u16()?);
+    // simpleperf's own records can be larger than 64 KiB. They have the upper half of their size in place of `misc`.
+    let upper_half = if kind >= FIRST_SIMPLEPERF_KIND { u64::from(misc) << 16 } else { 0 };
+    let size = upper_half | u64::from(size);
+    (8..=MAX_SECTION_BYTES).contains(&size).then_some(size as usize)
 }

@@ -4,6 +4,7 @@ use perf_event_open_sys::bindings as abi;
 use precord_format::{Arch, CallGraph, Event, EventId, EventKind, Field, Rate, Run, Timestamp};
 
 use super::Error;
+use super::event_names::EventNames;
 use super::header::{Attr, Header};
 use crate::event::name_of;
 use crate::perf::{AttrPurpose, Plan};
@@ -68,7 +69,22 @@ impl Attr {
         self.is_software(&[abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK])
     }
 
-    fn event(&self) -> Event {
+    fn name(&self, names: &EventNames) -> String {
+        let privilege = match (self.is(EXCLUDE_USER), self.is(EXCLUDE_KERNEL)) {
+            (true, false) => ":k",
+            (false, true) => ":u",
+            _ => "",
+        };
+        match (&self.name, names.get(self.kind, self.config)) {
+            (Some(name), _) => name.clone(),
+            (None, Some(name)) if self.kind == abi::PERF_TYPE_TRACEPOINT => name.into(),
+            // A generic event keeps perf's name for it, so that it reads the same whoever wrote the file.
+            (None, Some(name)) if name_of(self.kind, self.config).is_none() => format!("{name}{privilege}"),
+            (None, _) => self.derived_name(),
+        }
+    }
+
+    fn event(&self, names: &EventNames) -> Event {
         let rate = match self.layout.period {
             0 => Rate::Measured,
             frequency if self.is(FREQUENCY) => Rate::Frequency(frequency),
@@ -84,7 +100,7 @@ impl Attr {
             user: !self.is(EXCLUDE_USER),
             kernel: !self.is(EXCLUDE_KERNEL),
             fields: if self.samples(abi::PERF_SAMPLE_ADDR) { vec![Field::DataAddress] } else { Vec::new() },
-            ..Event::new(self.name.clone().unwrap_or_else(|| self.derived_name()), kind, rate)
+            ..Event::new(self.name(names), kind, rate)
         }
     }
 }
@@ -97,7 +113,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
             continue;
         }
         let id = EventId(events.len() as u32);
-        events.push(attr.event());
+        events.push(attr.event(&header.event_names));
         sources.push(AttrPurpose::Samples(id));
         events_by_id.extend(attr.ids.iter().map(|kernel_id| (*kernel_id, id)));
     }
@@ -130,7 +146,7 @@ pub fn plan(header: &Header, start: Timestamp) -> Result<Plan, Error> {
         .map(|attr| attr.stack_bytes)
         .max();
     let run = Run {
-        recorder: format!("perf {}", header.version).trim().into(),
+        recorder: header.writer.as_deref().unwrap_or("perf").trim().into(),
         command: crate::secrets::mask_command(&header.command),
         target: String::new(),
         host: header.host.clone(),

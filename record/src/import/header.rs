@@ -3,10 +3,13 @@
 use foldhash::HashMap;
 use precord_format::BuildId;
 
-use crate::kernel::{Bytes, Layout, Parser};
+use super::event_names::EventNames;
+use crate::kernel::{Bytes, Layout, Parser, SourceId};
 
 const MAX_EVENTS: usize = 4096;
+const MOST_LATER_IDS: usize = 1 << 20;
 // The numbers of perf's `HEADER_*` features.
+const TRACING_DATA: u64 = 1;
 const BUILD_IDS: u64 = 2;
 const HOSTNAME: u64 = 3;
 const OS_RELEASE: u64 = 4;
@@ -18,6 +21,7 @@ const COMMAND_LINE: u64 = 11;
 const EVENT_NAMES: u64 = 12;
 const DIRECTORY: u64 = 24;
 const CLOCK_DATA: u64 = 29;
+const SIMPLEPERF_META_INFO: u64 = 129;
 
 /// What is used of one `perf_event_attr`.
 pub struct Attr {
@@ -37,11 +41,12 @@ pub struct Attr {
 pub struct Header {
     pub attrs: Vec<Attr>,
     pub parser: Parser,
+    pub event_names: EventNames,
     pub build_ids: HashMap<Vec<u8>, BuildId>,
     pub host: String,
     pub kernel: String,
-    /// perf's version.
-    pub version: String,
+    /// The program that wrote the file, and its version.
+    pub writer: Option<String>,
     pub arch: String,
     pub cpus: u32,
     pub cpu_model: Option<String>,
@@ -50,6 +55,8 @@ pub struct Header {
     pub clock: Option<(u64, u64)>,
     /// The file is part of a directory that `perf record --threads` wrote.
     pub is_directory: bool,
+    /// How many ids `add_simpleperf_ids` has read.
+    later_ids: usize,
 }
 
 fn string<'a>(bytes: &mut Bytes<'a>) -> Option<&'a [u8]> {
@@ -57,7 +64,7 @@ fn string<'a>(bytes: &mut Bytes<'a>) -> Option<&'a [u8]> {
     Some(Bytes(bytes.take(size.into())?).c_string())
 }
 
-fn text(bytes: &[u8]) -> String {
+pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).into_owned()
 }
 
@@ -99,18 +106,28 @@ impl Header {
         Some(())
     }
 
+    pub fn is_simpleperfs(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| writer.starts_with("simpleperf"))
+    }
+
     pub fn uses_feature(feature: u64) -> bool {
-        matches!(feature, BUILD_IDS..=CPU_MODEL | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA)
+        matches!(
+            feature,
+            TRACING_DATA
+                ..=CPU_MODEL | COMMAND_LINE | EVENT_NAMES | DIRECTORY | CLOCK_DATA | SIMPLEPERF_META_INFO
+        )
     }
 
     /// A feature is perf's word for a section that describes the recording. A damaged one is left out.
     pub fn add_feature(&mut self, feature: u64, mut bytes: Bytes) {
         let one_string = string(&mut { bytes }).map(text).unwrap_or_default();
         match feature {
+            TRACING_DATA => self.event_names.add_tracing_data(bytes).unwrap_or(()),
+            SIMPLEPERF_META_INFO => self.add_simpleperf_meta_info(bytes),
             BUILD_IDS => self.add_build_ids(bytes),
             HOSTNAME => self.host = one_string,
             OS_RELEASE => self.kernel = one_string,
-            VERSION => self.version = one_string,
+            VERSION => self.writer = Some(format!("perf {one_string}")),
             ARCH => self.arch = one_string,
             CPU_COUNT => self.cpus = bytes.u32().unwrap_or(0),
             CPU_MODEL => self.cpu_model = Some(one_string),
@@ -126,6 +143,27 @@ impl Header {
             CLOCK_DATA => self.clock = bytes.words(3).map(|words| (words[1], words[2])),
             _ => {}
         }
+    }
+
+    fn add_simpleperf_meta_info(&mut self, mut bytes: Bytes) {
+        while let Some((key, value)) = bytes.take_c_string().zip(bytes.take_c_string()) {
+            match key {
+                b"event_type_info" => self.event_names.add_simpleperf_list(value),
+                b"simpleperf_version" => self.writer = Some(format!("simpleperf {}", text(value))),
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads simpleperf's list of the events that it opened after it had written the header.
+    pub fn add_simpleperf_ids(&mut self, mut bytes: Bytes) -> Option<()> {
+        for _ in 0..bytes.u64()? {
+            let (attr, id) = (usize::try_from(bytes.u64()?).ok()?, bytes.u64()?);
+            self.later_ids += 1;
+            self.attrs.get_mut(attr).filter(|_| self.later_ids <= MOST_LATER_IDS)?.ids.push(id);
+            self.parser.add_id(id, SourceId(attr));
+        }
+        Some(())
     }
 
     fn add_names(&mut self, mut bytes: Bytes) -> Option<()> {

@@ -18,8 +18,8 @@ use super::header::Header;
 use crate::kernel::{FileIdentity, Map, Thread, running};
 use crate::recorder::{Located, Locator, PerfMapPath};
 
-/// Gives the path of a file with the module's build id.
-pub type FindBinary = Box<dyn Fn(&Module) -> Result<PathBuf, NameProblem>>;
+/// Opens a file with the module's build id.
+pub type FindBinary = Box<dyn Fn(&Module) -> Result<BinaryFile, NameProblem>>;
 
 pub struct ImportLocator {
     find: FindBinary,
@@ -82,8 +82,7 @@ impl ImportLocator {
     fn locate_binary(&self, map: &Map, module: Module) -> Located {
         const LARGEST_VDSO: u64 = 1 << 20;
         let file = match module.build_id {
-            Some(_) => (self.find)(&module)
-                .and_then(|path| BinaryFile::open(&path).map_err(|_| NameProblem::Unreadable)),
+            Some(_) => (self.find)(&module),
             None => self.open_by_inode(path_of(&module.path), &map.identity),
         };
         let version = file.as_ref().ok().map(|file| file.version);
@@ -94,7 +93,7 @@ impl ImportLocator {
                 let _ = handle.take(LARGEST_VDSO).read_to_end(&mut image);
                 Contents::Image(image.into())
             }
-            Ok(file) => Contents::File(file),
+            Ok(file) => Contents::of_file(file),
             Err(problem) => self.own_vdso(map, &module).unwrap_or(Contents::Unavailable(problem)),
         };
         let is_other_build = |elf: &ElfIdentity| match (&module.build_id, &elf.build_id) {
@@ -108,9 +107,7 @@ impl ImportLocator {
                 Located { module: elf.add_to_module(module, version), contents, root: None }
             }
             (None, Contents::Unavailable(problem)) => Located::unavailable(module, problem),
-            (None, _) => {
-                Located::unavailable(Module { kind: ModuleKind::Jit, ..module }, NameProblem::NoJitMap)
-            }
+            (None, contents) => Located { module, contents, root: None },
         }
     }
 

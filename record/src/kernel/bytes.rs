@@ -33,8 +33,18 @@ impl<'a> Bytes<'a> {
     }
 
     pub fn words(&mut self, count: u64) -> Option<Vec<u64>> {
+        Some(self.each_word(count)?.collect())
+    }
+
+    pub fn each_word(&mut self, count: u64) -> Option<impl Iterator<Item = u64> + use<'a>> {
         let words = self.take(count.checked_mul(8)?)?.as_chunks().0;
-        Some(words.iter().copied().map(u64::from_le_bytes).collect())
+        Some(words.iter().copied().map(u64::from_le_bytes))
+    }
+
+    /// Takes a string and the NUL that ends it.
+    pub fn take_c_string(&mut self) -> Option<&'a [u8]> {
+        let string = self.c_string();
+        self.take(string.len() as u64 + 1).map(|_| string)
     }
 
     /// What remains, up to the first NUL.

@@ -11,6 +11,8 @@ use super::{
 };
 
 const PROT_EXEC: u32 = 4;
+/// simpleperf writes a mapping with this protection for each function that Android's JIT has compiled.
+const PROT_SIMPLEPERF_JIT: u32 = 0x4000;
 
 /// Knows the layout of each event, and which source each event id belongs to.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +71,12 @@ impl Parser {
 
     /// `None` if the record is malformed, or is a sample of no known event.
     pub fn parse(&self, record: &[u8]) -> Option<Record> {
-        self.parse_with_stack_storage(record, |stack| StackBytes::Owned(stack.into()))
+        self.parse_reusing(record, Box::default)
+    }
+
+    /// Like `parse`, but a sample is written over the one that `spare` gives, which saves allocating.
+    pub fn parse_reusing(&self, record: &[u8], spare: impl FnOnce() -> Box<RawSample>) -> Option<Record> {
+        self.parse_record(record, spare, |stack| StackBytes::Owned(stack.into()))
     }
 
     /// Like `parse`, but `keep` decides whether to copy or borrow a sample's stack. It is given the stack copy's valid
@@ -79,6 +86,15 @@ impl Parser {
         record: &[u8],
         keep: impl FnOnce(&[u8]) -> StackBytes,
     ) -> Option<Record> {
+        self.parse_record(record, Box::default, keep)
+    }
+
+    fn parse_record(
+        &self,
+        record: &[u8],
+        spare: impl FnOnce() -> Box<RawSample>,
+        keep: impl FnOnce(&[u8]) -> StackBytes,
+    ) -> Option<Record> {
         let mut bytes = Bytes(record);
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
         let source = self.source_in(kind, bytes.0)?;
@@ -86,7 +102,7 @@ impl Parser {
         let mut record =
             Record { source, ..Record::synthetic(Timestamp(0), Thread::default(), Body::Other(kind)) };
         if kind == abi::PERF_RECORD_SAMPLE {
-            record.body = Body::Sample(parse_sample(layout, misc, bytes, &mut record, keep)?);
+            record.body = Body::Sample(parse_sample(layout, misc, bytes, &mut record, spare(), keep)?);
         } else {
             parse_trailer(layout, &mut bytes, &mut record)?;
             record.body = parse_side_band(layout, kind, misc, bytes, &mut record)?;
@@ -109,6 +125,7 @@ fn parse_sample(
     misc: u32,
     mut bytes: Bytes,
     record: &mut Record,
+    mut sample: Box<RawSample>,
     keep: impl FnOnce(&[u8]) -> StackBytes,
 ) -> Option<Box<RawSample>> {
     let mut field = |field| bytes.u64_if(layout.has(field));
@@ -124,8 +141,10 @@ fn parse_sample(
     }
     let period = if layout.has(abi::PERF_SAMPLE_PERIOD) { bytes.u64()? } else { layout.period };
 
-    // Boxed first and filled in afterwards, because moving the finished struct costs as much as parsing it.
-    let mut sample = Box::new(RawSample {
+    // Filled in inside its box, because moving the finished struct costs as much as parsing it.
+    sample.call_chain.clear();
+    *sample = RawSample {
+        call_chain: std::mem::take(&mut sample.call_chain),
         id,
         ip,
         in_kernel: in_kernel(misc),
@@ -135,13 +154,13 @@ fn parse_sample(
         period,
         data_address,
         ..Default::default()
-    });
+    };
     if layout.has(abi::PERF_SAMPLE_READ) {
         sample.readings = take_readings(layout.read_format, &mut bytes)?;
     }
     if layout.has(abi::PERF_SAMPLE_CALLCHAIN) {
         let depth = bytes.u64()?;
-        sample.call_chain = bytes.words(depth)?;
+        sample.call_chain.extend(bytes.each_word(depth)?);
     }
     if layout.has(abi::PERF_SAMPLE_RAW) {
         let size = bytes.u32()?;
@@ -290,6 +309,7 @@ fn parse_map(kind: u32, misc: u32, mut bytes: Bytes) -> Option<Map> {
     let (start, length, offset) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
     let mut identity = FileIdentity::Unknown;
     let mut executable = misc & abi::PERF_RECORD_MISC_MMAP_DATA == 0;
+    let mut is_generated = false;
     if kind == abi::PERF_RECORD_MMAP2 {
         // A union: either a size byte, 3 reserved bytes and 20 for the build id, or device, inode and generation.
         let mut file = Bytes(bytes.take(24)?);
@@ -302,9 +322,10 @@ fn parse_map(kind: u32, misc: u32, mut bytes: Bytes) -> Option<Map> {
         let (protection, _flags) = (bytes.u32()?, bytes.u32()?);
         // Early versions of MMAP2 leave the protection at zero.
         if protection != 0 {
-            executable = protection & PROT_EXEC != 0;
+            executable = protection & (PROT_EXEC | PROT_SIMPLEPERF_JIT) != 0;
         }
+        is_generated = protection & PROT_SIMPLEPERF_JIT != 0;
     }
-    let path = bytes.c_string().to_vec();
+    let path = if is_generated { b"//anon".to_vec() } else { bytes.c_string().to_vec() };
     Some(Map { start, length, offset, path, identity, executable, in_kernel: in_kernel(misc) })
 }

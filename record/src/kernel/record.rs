@@ -214,3 +214,23 @@ pub struct Map {
     pub executable: bool,
     pub in_kernel: bool,
 }
+
+/// What the kernel appends to the path of a file that has been deleted.
+const DELETED: &[u8] = b" (deleted)";
+
+impl Map {
+    pub fn is_deleted(&self) -> bool {
+        self.path.ends_with(DELETED)
+    }
+
+    /// The path that the file has, or had before it was deleted.
+    pub fn file_path(&self) -> &[u8] {
+        self.path.strip_suffix(DELETED).unwrap_or(&self.path)
+    }
+
+    /// Whether no file backs the memory. The kernel makes up paths for some such memory.
+    pub fn is_anonymous(&self) -> bool {
+        const STARTS: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"["];
+        self.path.is_empty() || STARTS.iter().any(|start| self.path.starts_with(start))
+    }
+}

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use precord_elf::{BinaryFile, Contents, ElfIdentity, FileVersion, open_regular};
 use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
 
+use super::deleted;
 use crate::kernel::{FileIdentity, Map, Thread};
 use crate::recorder::{Located, Locator, PerfMapPath};
 use crate::sys::{memory, system};
@@ -56,7 +57,7 @@ impl ProcLocator {
         Some(root)
     }
 
-    fn locate_file(&mut self, thread: Thread, map: &Map, time: Timestamp, mut module: Module) -> Located {
+    fn locate_file(&mut self, thread: Thread, map: &Map, time: Timestamp, module: Module) -> Located {
         let root = self.root_of(thread);
         let path = Path::new(OsStr::from_bytes(&module.path));
         let candidate_in = |root: &Arc<File>| (path_inside(root, path), Some(root.clone()));
@@ -75,9 +76,12 @@ impl ProcLocator {
             self.roots.iter().rev().filter_map(|(_, root)| root.upgrade()).take(MOST_RECENT_ROOTS_TO_SEARCH);
         candidates.extend(latest.map(|root| candidate_in(&root)));
 
-        let mut problem =
-            if map.path.ends_with(b" (deleted)") { NameProblem::Deleted } else { NameProblem::Missing };
-        for (index, (candidate, root)) in candidates.into_iter().enumerate() {
+        let mut problem = if map.is_deleted() { NameProblem::Deleted } else { NameProblem::Missing };
+        // The descriptors are listed only if all else has failed.
+        let descriptors = std::iter::once_with(|| deleted::likely_descriptors(thread, map)).flatten();
+        let candidates =
+            candidates.into_iter().chain(descriptors.map(|descriptor| (descriptor, root.clone())));
+        for (index, (candidate, root)) in candidates.enumerate() {
             let file = match BinaryFile::open(&candidate) {
                 Ok(opened) => opened,
                 Err(error) if index == 0 && error.kind() == std::io::ErrorKind::PermissionDenied => {
@@ -87,7 +91,7 @@ impl ProcLocator {
                 Err(_) => continue,
             };
             let version = file.version;
-            let contents = Contents::File(file);
+            let contents = Contents::of_file(file);
             let elf = ElfIdentity::of(&contents);
             let is_the_mapped_file = match (&map.identity, &elf) {
                 (FileIdentity::BuildId(wanted), Some(elf)) => elf.is_build(wanted),
@@ -102,21 +106,15 @@ impl ProcLocator {
                 Some(elf) if is_the_mapped_file => {
                     return Located { module: elf.add_to_module(module, Some(version)), contents, root };
                 }
-                // Some runtimes map their generated code from a file.
-                None if is_the_mapped_file => {
-                    return Located::unavailable(
-                        Module { kind: ModuleKind::Jit, ..module },
-                        NameProblem::NoJitMap,
-                    );
-                }
+                None if is_the_mapped_file => return Located { module, contents, root },
                 _ if index == 0 && problem == NameProblem::Missing => problem = NameProblem::Changed,
                 _ => {}
             }
         }
-        if module.path.starts_with(b"/memfd:") && module.build_id.is_none() {
-            module.kind = ModuleKind::Jit;
+        match deleted::read_from_memory(thread, map, &module) {
+            Some(located) => Located { root, ..located },
+            None => Located::unavailable(module, problem),
         }
-        Located::unavailable(module, problem)
     }
 }
 

@@ -7,8 +7,8 @@
 //! - `drain` empties the rings, lets the `clock` drop or reweight samples to remove bias, and hands the records to the
 //!   `worker_pool`.
 //! - `processes` reads the command lines and exit statuses that the records lack.
-//! - Each `worker` unwinds and records its share. It finds binaries through `locate`, and writes to the `output`.
-//!   With `--off-cpu`, it has `waits` read the stacks of blocked threads.
+//! - Each `worker` unwinds and records its share. It finds binaries through `locate` and `deleted`, and writes to the
+//!   `output`. With `--off-cpu`, it has `waits` read the stacks of blocked threads.
 //!
 //! Beside that path, `cpu_avoidance` keeps our threads off the target's CPUs, and `swap_guards` keeps the kernel from
 //! swapping a parent's events with those of its short-lived children, which would lose the parent's samples.
@@ -16,6 +16,7 @@
 mod attrs;
 mod clock;
 mod cpu_avoidance;
+mod deleted;
 mod drain;
 mod error;
 mod locate;

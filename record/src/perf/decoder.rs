@@ -42,6 +42,14 @@ impl Decoder {
         }
     }
 
+    /// Announces the next records, which makes it quicker to decode them.
+    pub fn prefetch(records: &[Record], recorder: &Recorder) {
+        recorder.prefetch(records.iter().filter_map(|record| match &record.body {
+            Body::Sample(sample) => Some((record.thread.pid, interrupt_of(sample))),
+            _ => None,
+        }));
+    }
+
     /// Records must come in order of time.
     pub fn decode(&mut self, record: &Record, recorder: &mut Recorder) -> Result<(), Error> {
         let Record { time, thread, .. } = *record;
@@ -50,7 +58,7 @@ impl Decoder {
         match &record.body {
             Body::Sample(sample) => self.decode_sample(record, source, sample, recorder),
             Body::Map(map) if map.in_kernel => recorder.map_kernel(map, time),
-            Body::Map(map) if map.executable => recorder.map(thread, map, time),
+            Body::Map(map) => recorder.map(thread, map, time),
             Body::Name { name, exec } => recorder.rename(thread, name.clone(), *exec, time),
             Body::Fork { parent } => recorder.fork(thread, *parent, time),
             Body::Exit => recorder.exit(thread, time),
@@ -63,7 +71,7 @@ impl Decoder {
             Body::Lost { kind, count } => Self::note_loss(source, *kind, *count, recorder),
             Body::Gap => recorder.note_lost_task_records(),
             Body::Tick => recorder.tick()?,
-            Body::Map(_) | Body::Counts(_) | Body::Other(_) => {}
+            Body::Counts(_) | Body::Other(_) => {}
         }
         recorder.write_if_due()
     }
@@ -155,6 +163,7 @@ impl Decoder {
     }
 }
 
+#[inline]
 fn interrupt_of(sample: &RawSample) -> Interrupt<'_> {
     let kernel = if sample.has_skidded_into_kernel {
         KernelStack::Skidded

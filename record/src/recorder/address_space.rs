@@ -22,16 +22,34 @@ pub struct Region {
 impl Region {
     pub fn new(start: u64, length: u64, file_offset: u64, binary: Rc<Binary>, mapped: Timestamp) -> Self {
         let offset = match binary.module().kind {
-            ModuleKind::File => file_offset,
+            ModuleKind::File if binary.jit.is_none() => file_offset.wrapping_sub(binary.module().base),
             ModuleKind::Vdso => 0,
             _ => start.wrapping_sub(binary.module().base),
         };
         let end = start.saturating_add(length);
+        if let Some(jit) = binary.jit.as_ref().filter(|_| start < end) {
+            jit.borrow_mut().note_region(start..end);
+        }
         Self { start, end, offset, _usage: binary.usage(), binary, mapped }
     }
 
     pub fn offset_of(&self, address: u64) -> FileOffset {
         FileOffset(address.wrapping_sub(self.start).wrapping_add(self.offset))
+    }
+
+    /// The part that lies in `range`.
+    pub fn within(&self, range: &Range<u64>) -> Option<Self> {
+        let (start, end) = (self.start.max(range.start), self.end.min(range.end));
+        (start < end).then(|| Self { start, end, offset: self.offset_of(start).0, ..self.clone() })
+    }
+
+    /// Extended to where the binary's executable segment ends, if less than that has been mapped.
+    pub fn to_end_of_segment(&self) -> Self {
+        let last = self.offset_of(self.end - 1).0;
+        let mut segments = self.binary.module().code.iter();
+        let rest =
+            segments.find_map(|code| code.size.checked_sub(last.checked_sub(code.offset.0)?)?.checked_sub(1));
+        Self { end: self.end.saturating_add(rest.unwrap_or(0)), ..self.clone() }
     }
 }
 
@@ -40,6 +58,8 @@ pub struct AddressSpace {
     /// By address, without overlaps.
     regions: Vec<Region>,
     version: u32,
+    /// The first file that was mapped, which is the program's own.
+    program: Option<Rc<Binary>>,
 }
 
 impl AddressSpace {
@@ -49,9 +69,39 @@ impl AddressSpace {
             .filter(|region| region.start <= address)
     }
 
+    /// The regions that overlap `range`, or end where it starts.
+    pub fn touching(&self, range: &Range<u64>) -> &[Region] {
+        let from_first = &self.regions[self.regions.partition_point(|region| region.end < range.start)..];
+        &from_first[..from_first.partition_point(|region| region.start < range.end)]
+    }
+
+    /// The addresses between the regions on either side. `None` if `address` is in a region.
+    pub fn gap_around(&self, address: u64) -> Option<Range<u64>> {
+        let (below, above) =
+            self.regions.split_at(self.regions.partition_point(|region| region.end <= address));
+        let gap = below.last().map_or(0, |region| region.end)
+            ..above.first().map_or(u64::MAX, |region| region.start);
+        gap.contains(&address).then_some(gap)
+    }
+
+    pub fn is_program(&self, binary: &Rc<Binary>) -> bool {
+        self.program.as_ref().is_some_and(|program| Rc::ptr_eq(program, binary))
+    }
+
+    /// Gives the regions of one JIT binary to another.
+    pub fn replace_binary(&mut self, old: &Rc<Binary>, new: &Rc<Binary>) {
+        for region in self.regions.iter_mut().filter(|region| Rc::ptr_eq(&region.binary, old)) {
+            *region = Region::new(region.start, region.end - region.start, 0, new.clone(), region.mapped);
+        }
+        self.note_change();
+    }
+
     pub fn insert(&mut self, new: Region) {
         if new.start >= new.end {
             return;
+        }
+        if self.program.is_none() && new.binary.module().kind == ModuleKind::File {
+            self.program = Some(new.binary.clone());
         }
         let first = self.regions.partition_point(|region| region.end <= new.start);
         let last = self.regions.partition_point(|region| region.start < new.end);
@@ -104,7 +154,7 @@ impl AddressSpace {
 
     /// The copy that a child process starts with.
     pub fn fork(&self) -> Self {
-        Self { regions: self.regions.clone(), version: self.version }
+        Self { regions: self.regions.clone(), version: self.version, program: self.program.clone() }
     }
 
     /// A number that changes whenever the mappings do. It is 0 until the first change.

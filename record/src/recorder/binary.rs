@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use precord_elf::{Contents, NameRequest};
-use precord_format::{FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd};
+use precord_format::{
+    FileOffset, FrameKind, Module, ModuleId, ModuleKind, NameProblem, SegmentId, StackEnd, Timestamp,
+};
 
 use super::elf;
 use super::jit::JitFinder;
@@ -40,6 +42,7 @@ pub struct Binary {
     usage: Usage,
     /// The binary's id in the segment that last used it.
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
+    /// Set for code that no ELF file describes. Its runtime may list names for it.
     pub jit: Option<RefCell<JitFinder>>,
     /// Cached answers of `follows_a_call`.
     after_calls: RefCell<HashMap<FileOffset, bool>>,
@@ -103,10 +106,33 @@ impl Binary {
 
     /// What the names are to be read from.
     pub fn contents(&self) -> Contents {
-        match &self.jit {
-            Some(jit) => Contents::Jit(jit.borrow().files.clone()),
-            None => self.contents.borrow().clone(),
+        match (&self.jit, &*self.contents.borrow()) {
+            (Some(jit), Contents::Unavailable(problem)) => Contents::Jit(jit.borrow().code(*problem)),
+            (Some(jit), _) => Contents::Jit(jit.borrow().code(NameProblem::NoJitMap)),
+            (None, contents) => contents.clone(),
         }
+    }
+
+    /// See `JitFinder::inherit_from`.
+    pub fn inherit_names_from(&self, parent: &Rc<Self>, until: Timestamp) {
+        if let Some(jit) = &self.jit {
+            jit.borrow_mut().inherit_from(parent, until);
+        }
+    }
+
+    /// Whether the code is known to have no unwind tables.
+    fn is_without_tables(&self) -> bool {
+        self.module.kind == ModuleKind::Jit
+            || matches!(*self.contents.borrow(), Contents::Unavailable(NameProblem::NotElf))
+    }
+
+    /// The size of its copy in memory, if it has one.
+    pub fn image_bytes(&self) -> usize {
+        if let Contents::Image(image) = &*self.contents.borrow() { image.len() } else { 0 }
+    }
+
+    pub fn root(&self) -> Option<Arc<File>> {
+        self.root.borrow().clone()
     }
 
     pub fn is_in_container(&self) -> bool {
@@ -140,7 +166,7 @@ impl Binary {
     }
 
     pub fn request(&self, id: ModuleId, offsets: Vec<FileOffset>) -> NameRequest {
-        let root = self.root.borrow().clone();
+        let root = self.root();
         NameRequest { id, module: self.module.clone(), contents: self.contents(), root, offsets }
     }
 
@@ -150,7 +176,7 @@ impl Binary {
         read(&contents).filter(|_| contents.still_match_build(self.module.build_id.as_ref()))
     }
 
-    fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
+    pub fn bytes_at(&self, offset: FileOffset) -> Vec<u8> {
         self.read(|contents| Some(contents.bytes_at(offset))).unwrap_or_default()
     }
 
@@ -200,9 +226,7 @@ impl Binary {
     pub fn rule(&self, architecture: &'static Architecture, offset: FileOffset, kind: FrameKind) -> Rc<Rule> {
         match self.tables(architecture) {
             Some(tables) => tables.borrow_mut().rule(offset, kind, |offset| self.bytes_at(offset)),
-            None if self.module.kind == ModuleKind::Jit => {
-                Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo))
-            }
+            None if self.is_without_tables() => Rc::new(Rule::TryFramePointer(StackEnd::NoUnwindInfo)),
             // The unreadable tables might say that the code keeps no frame pointer, so following one could skip frames.
             None => Rc::new(Rule::End(StackEnd::BinaryUnreadable)),
         }

@@ -13,7 +13,7 @@ use crate::unwind::UserPosition;
 /// The methods with defaults query the target's current state. The defaults are for a target that is no longer running.
 pub trait Locator {
     /// Finds a file, the vdso, the kernel or a kernel module that was mapped at `time`. `module` holds what the
-    /// record said.
+    /// record said. A file that is not an ELF file is found too, and its module has no code ranges.
     fn locate(&mut self, thread: Thread, map: &Map, time: Timestamp, module: Module) -> Located;
 
     fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath>;

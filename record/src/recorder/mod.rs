@@ -61,6 +61,7 @@ use self::tasks::Tasks;
 use crate::kernel::{Map, Thread};
 
 pub use self::binary::Located;
+pub use self::chains::CHAINS_PER_PREFETCH;
 pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
 pub use self::interpreted::SourceLine;
 pub use self::jit::PerfMapPath;
@@ -146,7 +147,7 @@ impl Recorder {
     }
 
     pub fn map(&mut self, thread: Thread, map: &Map, time: Timestamp) {
-        if is_marker_file(map) {
+        if map.executable && is_marker_file(map) {
             self.follow_marker_file(thread, map, time);
         } else {
             self.tasks.map(thread, map, time);
@@ -154,7 +155,7 @@ impl Recorder {
     }
 
     pub fn map_kernel(&mut self, map: &Map, time: Timestamp) {
-        self.segment.chains = Default::default();
+        self.segment.chains.forget_all();
         if let Some(binary) = self.tasks.binaries.for_map(Thread::default(), map, time) {
             self.resolver.map_kernel(binary, map, time);
         }

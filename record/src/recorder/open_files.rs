@@ -9,7 +9,7 @@ use std::sync::{self, Arc};
 
 use foldhash::HashMap;
 use precord_elf::{BinaryFile, Contents};
-use precord_format::{Pid, Timestamp};
+use precord_format::{ModuleKind, Pid, Timestamp};
 use rustix::process::{Resource, getrlimit};
 
 use super::binary::Binary;
@@ -30,7 +30,7 @@ const MOST_HANDLES: usize = 16_384;
 
 struct OpenBinary {
     binary: Weak<Binary>,
-    /// `None` for JIT code.
+    /// `None` for JIT code, and for a rebuilt binary.
     origin: Option<Origin>,
     unused_since: Option<Timestamp>,
 }
@@ -65,9 +65,15 @@ impl OpenFiles {
         Self { binaries: HashMap::default(), handles: Vec::new(), most_handles }
     }
 
-    /// Starts to track a binary. Does nothing unless its contents are a file.
+    /// Starts to track a binary. Does nothing unless it is a file, or has been rebuilt from one.
     pub fn add_file(&mut self, binary: &Rc<Binary>, opener: Pid, map: &Map) {
-        let Contents::File(file) = binary.contents() else { return };
+        let file = match binary.contents() {
+            Contents::File(file) => file,
+            Contents::Image(_) if binary.module().kind == ModuleKind::File => {
+                return self.add_without_file(binary);
+            }
+            _ => return,
+        };
         let by_path = BinaryFile { handle: None, ..file.clone() };
         if let Some(handle) = &file.handle
             && !self.admit(handle)
@@ -79,7 +85,7 @@ impl OpenFiles {
         self.add(binary, Some(origin));
     }
 
-    pub fn add_jit(&mut self, binary: &Rc<Binary>) {
+    pub fn add_without_file(&mut self, binary: &Rc<Binary>) {
         self.add(binary, None);
     }
 
@@ -137,7 +143,7 @@ impl OpenFiles {
                 continue;
             };
             origin.is_copy_decided = true;
-            let size = origin.file.version.size;
+            let size = origin.file.size();
             let largest =
                 if binary.was_closed_and_mapped_again() { MAX_REPEATED_COPY_BYTES } else { MAX_COPY_BYTES };
             if size <= largest.min(room)

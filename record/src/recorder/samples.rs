@@ -52,9 +52,9 @@ impl Recorder {
             StackInput::Interrupt(interrupt) if !interrupt.is_in_kernel() => Some(interrupt.address),
             _ => None,
         };
-        let gaps = self.tasks.gaps;
+        let (gaps, is_live) = (self.tasks.gaps, self.tasks.is_live);
         let mut context = self.tasks.get(thread, time);
-        if context.may_need_repair(gaps, user_address) {
+        if context.may_need_repair(gaps, is_live, user_address) {
             self.tasks.repair_from_proc(thread, user_address, time, &mut self.segment);
             context = self.tasks.get(thread, time);
         }

@@ -241,7 +241,27 @@ impl TaskState {
 /// The executable mappings of the thread's process. Pass a living thread: an exited one shows none, even the main one.
 pub fn executable_maps(tid: Tid) -> Option<Vec<Map>> {
     let maps = fs::read(format!("/proc/{}/maps", tid.0)).ok().filter(|maps| !maps.is_empty())?;
-    Some(parse_maps(&maps).filter(|map| map.executable).collect())
+    let mut maps: Vec<_> = parse_maps(&maps).collect();
+    for index in 1..maps.len().saturating_sub(1) {
+        if let Some(of_file) = as_moved_code(&maps[index - 1], &maps[index], &maps[index + 1]) {
+            maps[index] = of_file;
+        }
+    }
+    maps.retain(|map| map.executable);
+    Some(maps)
+}
+
+/// Anonymous code that fills a hole in a file's mappings has been copied from that file, to get it onto huge pages.
+/// Returns the mapping that it has replaced.
+fn as_moved_code(before: &Map, map: &Map, after: &Map) -> Option<Map> {
+    let ends_where_file_resumes = map.start + map.length == after.start;
+    let is_one_file = !after.is_anonymous() && before.identity == after.identity;
+    let offset = after.offset.checked_sub(map.length)?;
+    // Some linkers shift each segment against its offset, so only the rest of the same segment tells the offset then.
+    let is_offset_known = after.executable
+        || after.start.wrapping_sub(after.offset) == before.start.wrapping_sub(before.offset);
+    (map.executable && map.is_anonymous() && ends_where_file_resumes && is_one_file && is_offset_known)
+        .then(|| Map { start: map.start, length: map.length, offset, executable: true, ..after.clone() })
 }
 
 pub fn parse_maps(text: &[u8]) -> impl Iterator<Item = Map> {

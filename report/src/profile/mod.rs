@@ -202,8 +202,7 @@ pub struct Function {
     pub binary: BinaryId,
     /// `binary+0xOFFSET` if no name was found.
     pub name: TextId,
-    /// The name by which runs are compared. For V8's code it lacks the JIT tier, line and column, which vary between
-    /// runs.
+    /// The name by which runs are compared. For V8's code it lacks the line and column, which an edit can change.
     pub stable_name: TextId,
     pub is_named: bool,
     /// It is in no recorded stack, but is shown in place of its closures: see `Profile::outside_closure`.

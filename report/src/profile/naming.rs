@@ -22,6 +22,7 @@ pub(super) struct JitVersions {
 
 impl Profile {
     fn function_id(&mut self, binary: BinaryId, name: TextId, is_named: bool) -> FunctionId {
+        let name = crate::v8::without_tier(&self[name]).map_or(name, |plain| self.texts.intern(&plain));
         let stable_name =
             crate::v8::stable_name(&self[name]).map_or(name, |stable| self.texts.intern(&stable));
         self.add_function(Function { binary, name, stable_name, is_named, is_stand_in: false })
@@ -106,7 +107,11 @@ impl Profile {
                     _ => None,
                 };
                 let is_named = remark.is_some();
-                let name = remark.unwrap_or_else(|| format!("{}+{:#x}", file_name(&module.path), start.0));
+                let name = remark.unwrap_or_else(|| match (module.kind, symbol) {
+                    // The recording does not have the regions, as after `--no-symbols`.
+                    (ModuleKind::Jit, None) => file_name(&module.path),
+                    _ => format!("{}+{:#x}", file_name(&module.path), start.0),
+                });
                 let name = self.texts.intern(&name);
                 let function = self.function_id(binary, name, is_named);
                 self.addresses[index].is_named = is_named;

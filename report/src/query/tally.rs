@@ -11,6 +11,8 @@ use super::unsampled::{UnsampledRow, unsampled_rows};
 use super::{Group, Key, Measure, Selection, State, Weight};
 use crate::{Error, parallel};
 
+const SAMPLES_PER_PREFETCH: usize = 64;
+
 /// The samples that have one event, group and stack.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -39,6 +41,13 @@ struct Sums {
 }
 
 impl Sums {
+    /// Brings the entries of the next samples into the cache together, so that `add` does not wait for each in turn.
+    fn prefetch(&self, samples: &[Sample]) {
+        let indexes =
+            samples.iter().filter_map(|sample| self.first.get(sample.stack.0 as usize)?.checked_sub(1));
+        std::hint::black_box(indexes.fold(0, |all, index| all | self.entries[index as usize].group));
+    }
+
     #[inline]
     fn add(&mut self, entry: Entry) {
         let stack = entry.stack.0 as usize;
@@ -106,7 +115,7 @@ impl Tally {
         let mut end = 0;
         let mut grouper = Grouper::new(selection, keys);
         let mut sums = Sums::default();
-        let mut add = |sample: &Sample, period| {
+        let mut add = |sums: &mut Sums, sample: &Sample, period| {
             let group = grouper.number_of(sample);
             sums.add(Entry {
                 event: sample.event,
@@ -116,7 +125,10 @@ impl Tally {
             });
         };
         selection.profile.scan(blocks, |samples| {
-            for sample in &*samples {
+            for (index, sample) in samples.iter().enumerate() {
+                if index % SAMPLES_PER_PREFETCH == 0 {
+                    sums.prefetch(&samples[index..samples.len().min(index + SAMPLES_PER_PREFETCH)]);
+                }
                 unfiltered[sample.event.0 as usize] += Weight { period: sample.period, samples: 1 };
                 end = end.max(sample.time.0);
                 if !is_wanted[sample.event.0 as usize] {
@@ -125,10 +137,10 @@ impl Tally {
                 let Some(period) = selection.kept_period(sample) else { continue };
                 if is_by_time && State::of(sample) != State::Running {
                     for step in selection.split_by_interval(sample, period) {
-                        add(&step, step.period);
+                        add(&mut sums, &step, step.period);
                     }
                 } else {
-                    add(sample, period);
+                    add(&mut sums, sample, period);
                 }
             }
             Ok(())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::{Object, ObjectSection};
-use precord_elf::{build_id_of, is_same_build, open_regular};
+use precord_elf::{build_id_of, is_same_build, lacks_section_headers, open_regular, rebuild_from_file};
 use precord_format::{BuildId, NameSource};
 
 use super::storage::MappedFile;
@@ -26,6 +26,8 @@ enum Bytes {
 pub struct ElfFile {
     bytes: Bytes,
     pub path: PathBuf,
+    /// Where the ELF file starts in the file at `path`, which may be an archive.
+    pub start: u64,
     pub build_id: Option<BuildId>,
     /// The most detailed source of names in the file, such as DWARF or a symbol table.
     pub source: NameSource,
@@ -33,21 +35,34 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mapping = Arc::new(Mapping::new(&open_regular(path)?)?);
-        Self::new(Bytes::Mapped(MappedFile { mapping, path: Some(path.into()) }), path.into())
+        Self::open_at(path, 0)
     }
 
-    pub fn of_handle(file: &File, path: PathBuf) -> io::Result<Self> {
-        Self::new(Bytes::Mapped(MappedFile { mapping: Arc::new(Mapping::new(file)?), path: None }), path)
+    pub fn open_at(path: &Path, start: u64) -> io::Result<Self> {
+        let mapping = Arc::new(Mapping::new(&open_regular(path)?)?);
+        Self::new(Bytes::Mapped(MappedFile { mapping, path: Some(path.into()) }), path.into(), start)
+    }
+
+    pub fn of_handle(file: &File, path: PathBuf, start: u64) -> io::Result<Self> {
+        Self::new(
+            Bytes::Mapped(MappedFile { mapping: Arc::new(Mapping::new(file)?), path: None }),
+            path,
+            start,
+        )
     }
 
     /// For an ELF image that is already in memory, such as the vDSO.
     pub fn from_memory(bytes: Arc<[u8]>, path: PathBuf) -> io::Result<Self> {
-        Self::new(Bytes::InMemory(bytes), path)
+        Self::new(Bytes::InMemory(bytes), path, 0)
     }
 
-    fn new(bytes: Bytes, path: PathBuf) -> io::Result<Self> {
-        let mut file = Self { bytes, path, build_id: None, source: NameSource::Nothing };
+    fn new(bytes: Bytes, path: PathBuf, start: u64) -> io::Result<Self> {
+        let mut file = Self { bytes, path, start, build_id: None, source: NameSource::Nothing };
+        if lacks_section_headers(file.bytes(), file.bytes().len() as u64)
+            && let Some(rebuilt) = rebuild_from_file(file.bytes())
+        {
+            file.bytes = Bytes::InMemory(rebuilt.into());
+        }
         let elf = file.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         let has = |name| {
             elf.section_by_name(name)
@@ -71,7 +86,7 @@ impl ElfFile {
 
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
-            Bytes::Mapped(file) => file.mapping.bytes(),
+            Bytes::Mapped(file) => file.mapping.bytes().get(self.start as usize..).unwrap_or_default(),
             Bytes::InMemory(bytes) => bytes,
         }
     }

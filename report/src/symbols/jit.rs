@@ -1,13 +1,14 @@
 //! Names for generated code, from a perf map or a jitdump.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read};
+use std::sync::Arc;
 
-use precord_elf::{JitFiles, NameRequest};
+use precord_elf::{FileReader, JitCode, JitFiles, NameRequest};
 use precord_format::{FileOffset, NameProblem, NameSource, Names, Symbol, Timestamp, limits};
 
 use super::demangle::truncate_for_recording;
-use super::embed::{Embedder, Link, chunks_without_names};
+use super::embed::{Embedder, Link};
 use super::jit_lines::LineReader;
 
 /// The limit on the earlier spans that are kept for one address. The oldest are dropped first.
@@ -169,41 +170,78 @@ pub(super) fn c_string(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
-pub fn name(request: &NameRequest, files: &JitFiles) -> Vec<Names> {
-    fn from_start(mut file: &File) -> Option<BufReader<&File>> {
-        file.rewind().ok().map(|()| BufReader::with_capacity(1 << 16, file))
-    }
-    let (mut by_dump, mut by_map) = (History::new(&request.offsets), History::new(&request.offsets));
-    if let Some(dump) = files.dump.as_deref().and_then(from_start) {
+/// For each address, the code that the files list there over time. The jitdump is preferred, because it has times.
+fn spans_in(files: &JitFiles, addresses: &[FileOffset]) -> Vec<Vec<Span>> {
+    // Several processes' requests can read one file at once, so they must not share its position.
+    let from_start = |file: &Arc<File>| BufReader::with_capacity(1 << 16, FileReader::new(file.clone()));
+    let (mut by_dump, mut by_map) = (History::new(addresses), History::new(addresses));
+    if let Some(dump) = files.dump.as_ref().map(from_start) {
         by_dump.read_dump(dump);
     }
-    if let Some(map) = files.map.as_deref().and_then(from_start) {
+    if let Some(map) = files.map.as_ref().map(from_start) {
         by_map.read_map(map, &files.map_lengths);
     }
-    let source = match (&files.dump, &files.map) {
-        (Some(_), _) => NameSource::JitDump,
-        (None, Some(_)) => NameSource::PerfMap,
-        (None, None) => return chunks_without_names(request.id, &request.offsets, NameProblem::NoJitMap, ""),
-    };
+    let both = by_dump.spans.into_iter().zip(by_map.spans);
+    both.map(|(by_dump, by_map)| if by_dump.is_empty() { by_map } else { by_dump }).collect()
+}
+
+/// Like `spans_in`, with the code that the process has inherited before its own.
+fn spans_with_inherited(code: &JitCode, addresses: &[FileOffset]) -> Vec<Vec<Span>> {
+    let mut all = spans_in(&code.files, addresses);
+    for ancestor in &code.inherited {
+        for (spans, mut inherited) in all.iter_mut().zip(spans_in(&ancestor.files, addresses)) {
+            let until = spans.first().map_or(ancestor.until, |own| own.since.min(ancestor.until));
+            // Code may be listed only after the fork, as when the map is written at exit.
+            let fewest = usize::from(spans.is_empty());
+            inherited.truncate(inherited.partition_point(|span| span.since < until).max(fewest));
+            spans.splice(..0, inherited);
+        }
+    }
+    all
+}
+
+pub fn name(request: &NameRequest, code: &JitCode) -> Vec<Names> {
+    // The runtime's files have addresses, which for a mapped file differ from its offsets.
+    let base = request.module.base;
+    let to_offset = |address: u64| FileOffset(address.wrapping_sub(base));
+    let mut addresses: Vec<_> =
+        request.offsets.iter().map(|offset| FileOffset(offset.0.wrapping_add(base))).collect();
+    addresses.sort_unstable();
+
     let mut embedder = Embedder::new(request.id);
-    for ((offset, by_dump), by_map) in request.offsets.iter().zip(by_dump.spans).zip(by_map.spans) {
-        let spans = if by_dump.is_empty() { by_map } else { by_dump };
+    for (FileOffset(address), spans) in addresses.iter().zip(spans_with_inherited(code, &addresses)) {
         if spans.is_empty() {
-            embedder.add(*offset, None, &[]);
+            // Where its functions start is not known, so all unnamed code of a region counts as one.
+            let region = code.regions.get(code.regions.partition_point(|region| region.end <= *address));
+            let symbol = region
+                .map(|region| Symbol { start: to_offset(region.start), size: region.end - region.start });
+            embedder.add(to_offset(*address), symbol, &[]);
         }
         for (index, span) in spans.iter().enumerate() {
             // Nothing can have run at an address before its first code, so the first name applies from time 0.
             let since = if index == 0 { Timestamp(0) } else { span.since };
             let (file, line) = span.line.as_ref().map_or((None, 0), |(file, line)| (Some(&file[..]), *line));
+            let symbol = Symbol { start: to_offset(span.symbol.start.0), ..span.symbol };
             embedder.add_since(
-                *offset,
+                to_offset(*address),
                 since,
-                Some(span.symbol),
+                Some(symbol),
                 &[Link { function: &span.name, file, line }],
             );
         }
     }
-    embedder.finish(source, "", NameProblem::Stripped, "")
+    let all_files = code.inherited.iter().map(|ancestor| &ancestor.files).chain([&code.files]);
+    let source = all_files.map(source_of).max().unwrap_or(NameSource::Nothing);
+    let is_unlisted = source != NameSource::Nothing && code.problem == NameProblem::NoJitMap;
+    embedder.finish(source, "", if is_unlisted { NameProblem::Stripped } else { code.problem }, "")
+}
+
+fn source_of(files: &JitFiles) -> NameSource {
+    match (&files.dump, &files.map) {
+        (Some(_), _) => NameSource::JitDump,
+        (None, Some(_)) => NameSource::PerfMap,
+        (None, None) => NameSource::Nothing,
+    }
 }
 
 #[cfg(test)]

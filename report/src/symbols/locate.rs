@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::{fs, io};
 
 use object::Object;
+use precord_elf::BinaryFile;
 use precord_format::{BuildId, Module, NameProblem, NameSource};
 
 use super::Debuginfod;
@@ -94,7 +95,11 @@ impl Search {
             .chain(cached)
             .chain(self.indexed_files_with_build_id(id))
         {
-            match ElfFile::open(&candidate) {
+            // A member of an archive may also have been unpacked into a file of its own.
+            let in_archive = ElfFile::open_at(&candidate, module.base);
+            match in_archive
+                .or_else(|error| if module.base == 0 { Err(error) } else { ElfFile::open(&candidate) })
+            {
                 Ok(file) if !file.has_build_id(id) => problem = NameProblem::Changed,
                 Ok(file) if has_code(&file) => return Ok(file),
                 Err(error) if error.kind() != io::ErrorKind::NotFound => problem = NameProblem::Unreadable,
@@ -104,11 +109,13 @@ impl Search {
         Err(problem)
     }
 
-    /// The path of a file with the module's machine code. If there is no local one, it is downloaded from debuginfod.
-    pub fn binary_path(&self, module: &Module) -> Result<PathBuf, NameProblem> {
+    /// Opens a file with the module's machine code. If there is no local one, it is downloaded from debuginfod.
+    pub fn open_binary(&self, module: &Module) -> Result<BinaryFile, NameProblem> {
         let fetched =
             |problem| self.fetch(module.build_id.as_ref(), "executable").filter(has_code).ok_or(problem);
-        self.binary(module).or_else(fetched).map(|file| file.path)
+        let found = self.binary(module).or_else(fetched)?;
+        let file = BinaryFile::open(&found.path).map_err(|_| NameProblem::Unreadable)?;
+        Ok(BinaryFile { start: found.start, ..file })
     }
 
     /// Finds a separate debug file that says more than the binary does: one with DWARF or, failing that, one with a

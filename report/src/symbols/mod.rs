@@ -31,6 +31,7 @@ mod symtab;
 mod units;
 
 pub use debuginfod::Debuginfod;
+pub use demangle::demangle;
 
 pub(crate) use dwarf::tells_of_missing_file;
 pub use locate::Search;

@@ -72,7 +72,7 @@ impl Symbolizer {
             progress.working_on(&request.module);
             match &request.contents {
                 _ if request.module.path.starts_with(BPF_PROGRAM) => name_bpf_program(&request),
-                Contents::Jit(files) => super::jit::name(&request, files),
+                Contents::Jit(code) => super::jit::name(&request, code),
                 Contents::RunningKernel => {
                     kernel.get_or_init(KernelSymbols::of_running_kernel).name(&request)
                 }
@@ -220,7 +220,7 @@ impl<'a> Job<'a> {
     fn recorded_file(&self, file: &BinaryFile) -> Result<ElfFile, Failure> {
         let module = &self.request.module;
         let handle = self.handle.as_deref().ok_or(Failure::from(NameProblem::Missing))?;
-        let binary = ElfFile::of_handle(handle, path_of(&module.path));
+        let binary = ElfFile::of_handle(handle, path_of(&module.path), file.start);
         let is_untouched = handle.metadata().is_ok_and(|now| FileVersion::of(&now) == file.version);
         match binary {
             Ok(binary) if module.build_id.as_ref().map_or(is_untouched, |id| binary.has_build_id(id)) => {

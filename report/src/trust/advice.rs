@@ -182,9 +182,12 @@ impl<'a> Adviser<'a> {
             }
             (Some(NameProblem::Missing), _) => ("was not found", "pass --debug-dir or --symfs with a copy"),
             (Some(NameProblem::Deleted), _) => (
-                "was deleted while it ran, and only root can reach a deleted library",
-                "record with sudo, or restart the program",
+                "was deleted, and could not be read from the memory of its process",
+                "record with sudo, or pass --debug-dir with a copy",
             ),
+            (Some(NameProblem::NotElf), _) => {
+                ("is not an ELF file, and no runtime has listed names for its code", "")
+            }
             (Some(NameProblem::Changed), _) => (
                 "has been replaced by another build",
                 "pass --debug-dir with the recorded one, or record again",

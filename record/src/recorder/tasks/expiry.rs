@@ -79,6 +79,7 @@ impl Tasks {
             {
                 process.space = AddressSpace::default();
                 process.jit = None;
+                process.data_maps = Vec::new();
             }
         }
         while let Some((_, task)) =

@@ -1,8 +1,10 @@
 //! The threads and processes, with their names and mappings, as of the record being handled.
 //!
+//! `mappings` decides whose code each mapping holds.
 //! `process_log` holds the parents and command lines that are to be written. `expiry` forgets what is gone.
 
 mod expiry;
+mod mappings;
 mod process_log;
 
 use std::rc::Rc;
@@ -65,6 +67,8 @@ impl ThreadState {
 #[derive(Default)]
 pub struct Process {
     pub space: AddressSpace,
+    /// The mappings that are not executable, oldest first. Only a perf.data has any.
+    data_maps: Vec<Rc<Map>>,
     /// When the process began its current program.
     pub since: Timestamp,
     /// The process has called exec, and has not been sampled in the new program yet.
@@ -90,12 +94,13 @@ pub struct ThreadContext<'a> {
 }
 
 impl ThreadContext<'_> {
-    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`. `gaps` is
-    /// `Tasks::gaps`.
-    pub fn may_need_repair(&self, gaps: u32, address: Option<u64>) -> bool {
+    /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`.
+    /// `gaps` and `is_live` are those of `Tasks`.
+    pub fn may_need_repair(&self, gaps: u32, is_live: bool, address: Option<u64>) -> bool {
+        let can_find_more_maps = is_live || !self.process.data_maps.is_empty();
         self.state.gaps_seen != gaps
             || self.process.gaps_seen != gaps
-            || address.is_some_and(|address| self.process.space.find(address).is_none())
+            || can_find_more_maps && address.is_some_and(|address| self.process.space.find(address).is_none())
     }
 }
 
@@ -107,6 +112,8 @@ pub struct Tasks {
     expiry: Expiry,
     /// How many times records of threads and mappings have been lost.
     pub gaps: u32,
+    /// Whether the target is running, so that /proc can be asked about it.
+    pub is_live: bool,
     share: Share,
     /// An upper bound on the regions and threads that have been copied, moved or searched. An import limits this work.
     pub steps: u64,
@@ -117,6 +124,7 @@ impl Tasks {
         Self {
             threads: HashMap::default(),
             processes: HashMap::default(),
+            is_live: binaries.locator.current_time().is_some(),
             binaries,
             process_log: ProcessLog::default(),
             expiry: Expiry::default(),
@@ -197,9 +205,12 @@ impl Tasks {
             let inherited =
                 self.processes.get(&parent.pid).map(|parent| (parent.space.fork(), parent.gaps_seen));
             let (space, gaps_seen) = inherited.unwrap_or((AddressSpace::default(), self.gaps));
-            self.steps += space.len() as u64;
+            let data_maps =
+                self.processes.get(&parent.pid).map_or(Vec::new(), |parent| parent.data_maps.clone());
+            self.steps += (space.len() + data_maps.len()) as u64;
             let process = self.reset_process(child.pid, now);
-            (process.space, process.gaps_seen) = (space, gaps_seen);
+            (process.space, process.gaps_seen, process.data_maps) = (space, gaps_seen, data_maps);
+            self.inherit_generated_code(child, parent.pid, now);
         }
     }
 
@@ -285,37 +296,15 @@ impl Tasks {
         self.forget_exited(now);
     }
 
-    pub fn map(&mut self, thread: Thread, map: &Map, now: Timestamp) {
-        self.get(thread, now);
-        let Some(process) = self.processes.get_mut(&thread.pid) else { return };
-        let file_name = map.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        let is_jitdump = file_name.starts_with(b"jit-") && file_name.ends_with(b".dump");
-        let binary = if is_jitdump { None } else { self.binaries.for_map(thread, map, now) };
-        if process.jvm.is_none() {
-            process.jvm = Jvm::mapped_by(map);
-        }
-        let since = process.since;
-        let binary = binary.unwrap_or_else(|| {
-            let (jit, _) = process.jit.get_or_insert_with(|| {
-                let jit = self.binaries.jit(thread, since);
-                (jit.clone(), jit.usage())
-            });
-            jit.clone()
-        });
-        if let Some(jit) = binary.jit.as_ref().filter(|_| is_jitdump) {
-            jit.borrow_mut().files.dump = self.binaries.locator.announced_file(thread, map);
-            return;
-        }
-        process.space.insert(Region::new(map.start, map.length, map.offset, binary, now));
-        self.steps += process.space.len() as u64;
-        self.prune_regions_if_too_many(thread);
-    }
-
     /// Roughly the bytes in use. This is slow: it visits all processes and binaries.
     pub fn memory(&self) -> usize {
+        // Forked processes share their data maps.
+        let of_data_map =
+            |map: &Rc<Map>| size_of_val(map) + (size_of::<Map>() + map.path.len()) / Rc::strong_count(map);
         let of_process = |process: &Process| {
             size_of::<Process>()
                 + process.space.len() * size_of::<Region>()
+                + process.data_maps.iter().map(of_data_map).sum::<usize>()
                 + process.jit.as_ref().map_or(0, |_| size_of::<Binary>())
         };
         self.threads.capacity() * size_of::<ThreadState>()
@@ -366,6 +355,9 @@ impl Tasks {
         now: Timestamp,
         segment: &mut Segment,
     ) {
+        if let Some(address) = address {
+            self.take_data_for_code(thread, address, now);
+        }
         let gaps = self.gaps;
         let ThreadContext { state, process, .. } = self.get(thread, now);
         let may_have_lost_rename = std::mem::replace(&mut state.gaps_seen, gaps) != gaps && !state.has_exited;

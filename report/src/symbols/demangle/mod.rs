@@ -1,4 +1,7 @@
-//! Demangles C++ and Rust symbol names.
+//! Demangles symbol names. Crates do that for C++ and Rust, and `d` and `ocaml` for those languages.
+
+mod d;
+mod ocaml;
 
 use std::fmt;
 
@@ -21,6 +24,9 @@ pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(&name);
     // Drop the symbol's version, as in `memcpy@@GLIBC_2.14`.
     let name = without_clone_suffixes(name.split_once('@').map_or(&name[..], |(name, _)| name));
+    if let Some(plain) = d::demangle(name).or_else(|| ocaml::demangle(name)) {
+        return truncate_for_recording(&plain);
+    }
     let mut out = Bounded(String::new());
     // Rust first: its older names are valid C++ names too, with a hash as their last part.
     let written = match rustc_demangle::try_demangle(name) {
@@ -110,6 +116,24 @@ mod tests {
             ("main.part", "main.part"),
             ("main.main.func1", "main.main.func1"),
             ("_Zbroken", "_Zbroken"),
+            ("_Dmain", "D main"),
+            ("_D3app__T4GridTlZQi5churnMFNaNbNiNflZv", "app.Grid!(long).Grid.churn(long)"),
+            (
+                "_D3app4Shop6__ctorMxFKAyaHiPdZv.part.0",
+                "app.Shop.this(ref immutable(char)[], double*[int]) const",
+            ),
+            (
+                "_D3app__T3mapVAyaa2_6869Vbi1Vmi8ZQyFDFiZvZv",
+                "app.map!(\"hi\", true, 8uL).map(void(int) delegate)",
+            ),
+            ("_DThn16_3app4Shop4sellMFCQr4CartZv", "app.Shop.sell(app.Cart)"),
+            ("_DYNAMIC", "_DYNAMIC"),
+            ("camlStdlib__List__rev_append_122", "Stdlib.List.rev_append"),
+            ("camlStdlib__List.rev_append_122", "Stdlib.List.rev_append"),
+            ("camlDune__exe__Main__read__all_7", "Dune.exe.Main.read__all"),
+            ("camlNames__$2b$21_81", "Names.+!"),
+            ("camlNames__fun_163", "Names.fun_163"),
+            ("caml_alloc_small", "caml_alloc_small"),
         ] {
             assert_eq!(demangle(mangled.as_bytes()), plain);
         }
