@@ -26,6 +26,10 @@ const BUSY_INTERVAL: Duration = Duration::from_millis(12);
 const FREQUENT_INTERVAL_US: std::ops::Range<u64> = 500..2500;
 /// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
+/// After this many rounds in a row without records, only one in `QUIET_ROUNDS_PER_WAKEUP` is passed to the workers.
+/// While the target sleeps, their wake-ups would otherwise be half of the recorder's cost.
+const ROUNDS_UNTIL_QUIET: u64 = 20;
+const QUIET_ROUNDS_PER_WAKEUP: u64 = 8;
 /// The size in bytes of a mapping record with the longest path.
 const LARGEST_TASK_RECORD: usize = 4096 + 128;
 /// The size in bytes of a switch record, plus the loss record that the kernel may put before it.
@@ -66,6 +70,8 @@ struct Drain {
     workers: WorkerPool,
     processes: ProcessWatcher,
     cpu_avoidance: CpuAvoidance,
+    /// How many rounds in a row have had no records.
+    empty_rounds: u64,
 }
 
 pub fn spawn(
@@ -82,8 +88,16 @@ pub fn spawn(
     };
     let contents = rings.iter().map(contents_of).collect();
     let owners = rings.iter().map(|cpu| cpu.ring.owner.clone()).collect();
-    let mut drain =
-        Drain { rings, contents, events, shared, workers, processes, cpu_avoidance: CpuAvoidance::default() };
+    let mut drain = Drain {
+        rings,
+        contents,
+        events,
+        shared,
+        workers,
+        processes,
+        cpu_avoidance: CpuAvoidance::default(),
+        empty_rounds: 0,
+    };
     DrainThread::spawn(owners, BUSY_INTERVAL, move |is_last| drain.run_round(is_last))
 }
 
@@ -114,6 +128,12 @@ impl Drain {
             self.processes.finish();
             let may_have_lost = self.rings.iter().any(|cpu| cpu.ring.may_have_unreported_losses());
             self.shared.has_unreported_overflow.store(may_have_lost, Ordering::Release);
+        }
+        self.empty_rounds =
+            if interval == IDLE_INTERVAL && round.len() == 1 { self.empty_rounds + 1 } else { 0 };
+        let is_quiet = self.empty_rounds > ROUNDS_UNTIL_QUIET && !is_last;
+        if is_quiet && !self.empty_rounds.is_multiple_of(QUIET_ROUNDS_PER_WAKEUP) {
+            return Some(interval);
         }
         self.workers.distribute(begun, round, &self.shared.queued_bytes).then_some(interval)
     }
