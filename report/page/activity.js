@@ -123,7 +123,8 @@ export class Activity {
     for (const [colour, bars] of Object.entries(layers)) {
       pen.fillStyle = themeColour(colour);
       bars.forEach((period, bar) => {
-        if (period === 0) return;
+        const isCovered = bars === all && period === running[bar];
+        if (period === 0 || isCovered) return;
         const height = Math.max(Math.min(period / fullPeriod, 1) * (LANE_HEIGHT - 3), 1);
         const x = this.scale.xOfBar(bar);
         pen.fillRect(x, LANE_HEIGHT - 1 - height, this.scale.xOfBar(bar + 1) - x, height);

@@ -13,7 +13,7 @@ import { describeDifference, formatAmount, formatPercent, percentOf } from "./un
 
 const BOX_HEIGHT = 19;
 /** How many rows are laid out below those in view, so that there is something to scroll to. */
-const ROWS_AHEAD = 40;
+const ROWS_AHEAD = 12;
 /** How many callers stay in view above a box that has been zoomed to. */
 const CALLERS_IN_VIEW = 3;
 
@@ -111,14 +111,15 @@ export class FlameGraph {
   #canvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"));
   /** @type {ShownGraph | null} */
   #shown = null;
+  #hasCursor = false;
   #update;
 
   /** @param {Update} update */
   constructor(update) {
     this.#update = update;
     this.#scroller.addEventListener("scroll", () => this.#draw());
-    this.#scroller.addEventListener("focus", () => this.#draw());
-    this.#scroller.addEventListener("blur", () => this.#draw());
+    this.#scroller.addEventListener("focus", () => this.#drawIfCursorChanged());
+    this.#scroller.addEventListener("blur", () => this.#drawIfCursorChanged());
     this.#scroller.addEventListener("keydown", (event) => this.#onKey(event));
     this.#canvas.addEventListener("pointerleave", hideTooltip);
     this.#canvas.addEventListener("pointermove", (event) => this.#onHover(event));
@@ -173,6 +174,11 @@ export class FlameGraph {
     return end;
   }
 
+  /** A click moves the focus too, but shows no cursor. Drawing then would only delay the answer to the click. */
+  #drawIfCursorChanged() {
+    if (this.#hasCursor !== this.#scroller.matches(":focus-visible")) this.#draw();
+  }
+
   #draw() {
     if (!this.#shown) return;
     const { answer, state, layout, cursor } = this.#shown;
@@ -180,7 +186,7 @@ export class FlameGraph {
     const { scrollTop, clientWidth, clientHeight } = this.#scroller;
     const pen = blankCanvas(this.#canvas, clientWidth, Math.min(clientHeight, layout.rows.length * BOX_HEIGHT));
     const ink = themeColour("text");
-    const hasCursor = this.#scroller.matches(":focus-visible");
+    this.#hasCursor = this.#scroller.matches(":focus-visible");
     pen.strokeStyle = ink;
     for (const placed of layout.rows.slice(Math.floor(scrollTop / BOX_HEIGHT), end).flat()) {
       const { box, x, width, depth } = placed;
@@ -193,7 +199,7 @@ export class FlameGraph {
       pen.globalAlpha = 1;
       pen.fillStyle = ink;
       drawLabel(pen, func?.label ?? "all", { x, middle: top + BOX_HEIGHT / 2, width });
-      if (hasCursor && placed === cursor) {
+      if (this.#hasCursor && placed === cursor) {
         pen.lineWidth = 2;
         pen.strokeRect(x + 1, top + 1, Math.max(width - 3, 1), BOX_HEIGHT - 3);
       } else if (func?.name === state.selected && width > 3) {
