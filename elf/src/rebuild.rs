@@ -34,11 +34,12 @@ struct Section {
     place: Segment,
 }
 
-/// Whether a file that starts with `header` is an ELF file whose section headers have been removed or cut off.
+/// Whether a file that starts with `header` is a 64-bit little-endian ELF file whose section headers have
+/// been removed or cut off.
 pub fn lacks_section_headers(header: &[u8], file_size: u64) -> bool {
     let table = word::<8>(header, SECTION_TABLE_AT as u64).unwrap_or(0);
     let count = word::<2>(header, SECTION_HEADER_SIZE_AT as u64 + 2).unwrap_or(0);
-    header.starts_with(b"\x7fELF")
+    header.starts_with(b"\x7fELF\x02\x01")
         && (table == 0 || table.saturating_add(count * SECTION_HEADER_BYTES) > file_size)
 }
 

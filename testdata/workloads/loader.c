@@ -5,6 +5,7 @@
 //   memfd          loads a copy from a memfd
 //   closed-memfd   the same, and closes the memfd
 //   archive:N      LIBRARY is an archive. Maps the library that starts at its byte N, and runs its entry point.
+//   late:N         the same, after computing for a second and a half
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
@@ -14,6 +15,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef int (*Entry)(void);
@@ -52,6 +54,9 @@ int main(int argc, char **argv) {
         entry = dlsym(dlopen(argv[2], RTLD_NOW), "plug_entry");
     } else if (!strncmp(argv[1], "archive:", 8)) {
         entry = map_from_archive(argv[2], atol(argv[1] + 8));
+    } else if (!strncmp(argv[1], "late:", 5)) {
+        while (clock() < 1.5 * CLOCKS_PER_SEC) {}
+        entry = map_from_archive(argv[2], atol(argv[1] + 5));
     } else {
         entry = load_copy(argv[1], argv[2]);
     }

@@ -111,6 +111,16 @@ fn a_library_inside_another_file_is_read_at_its_offset() {
 }
 
 #[test]
+fn a_small_program_can_load_an_appended_library_late() {
+    const START: usize = 64 << 10;
+    let sandbox = sandbox!(user);
+    build_loader_and_plug(&sandbox, "");
+    sandbox.ok(&format!("cp loader app && truncate -s {START} app && cat plug.so >> app"));
+    sandbox.ok(&format!("precord ./app late:{START} app"));
+    assert!(sandbox.folded("--no-inline").sum(|stack| stack.contains(";main;plug_entry;plug_leaf;")) > 0.0);
+}
+
+#[test]
 fn binaries_without_section_headers_are_unwound_and_named() {
     const SECTION_TABLE_OFFSET: std::ops::Range<usize> = 40..48;
     for sandbox in user_and_root!() {

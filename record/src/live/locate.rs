@@ -91,6 +91,12 @@ impl ProcLocator {
                 Err(_) => continue,
             };
             let version = file.version;
+            // Loading can be costly, so another file is ruled out first where its inode is enough for that.
+            if index > 0
+                && matches!(map.identity, FileIdentity::Inode { inode, .. } if inode != version.inode)
+            {
+                continue;
+            }
             let contents = Contents::of_file(file);
             let elf = ElfIdentity::of(&contents);
             let is_the_mapped_file = match (&map.identity, &elf) {

@@ -67,7 +67,7 @@ impl Binaries {
             return Backing::Generated;
         }
         let Some(binary) = self.for_map(thread, map, time) else { return Backing::Generated };
-        if let Some(member) = self.member_of(&binary, thread, map) {
+        if let Some(member) = self.member_of(&binary, thread, map, time) {
             return Backing::Binary(member);
         }
         let module = binary.module();
@@ -92,13 +92,26 @@ impl Binaries {
     }
 
     /// The ELF file inside `archive` whose code is mapped. The archive may be an ELF file too, with more appended.
-    fn member_of(&mut self, archive: &Binary, thread: Thread, map: &Map) -> Option<Rc<Binary>> {
+    fn member_of(
+        &mut self,
+        archive: &Binary,
+        thread: Thread,
+        map: &Map,
+        time: Timestamp,
+    ) -> Option<Rc<Binary>> {
         let is_past_own_code =
             archive.module().code.iter().all(|code| code.offset.0.saturating_add(code.size) <= map.offset);
         if !is_past_own_code || self.searched_in_vain > MOST_BYTES_SEARCHED_IN_VAIN {
             return None;
         }
-        let Contents::File(file) = archive.contents() else { return None };
+        let contents = match archive.contents() {
+            // A small program has been copied to memory and closed by now, so its file is opened again.
+            Contents::Image(_) if archive.module().kind == ModuleKind::File => {
+                self.locator.locate(thread, map, time, module_of(map)?).contents
+            }
+            contents => contents,
+        };
+        let Contents::File(file) = contents else { return None };
         let Some(member) = member_with_code_at(&file, map.offset) else {
             self.searched_in_vain += map.offset.min(MOST_BYTES_BEFORE_CODE);
             return None;

@@ -108,6 +108,10 @@ impl Functions {
             return None;
         }
         let mut frames = walked.frames.split_off(boundary.depth + 1);
+        // A planted address was looked up as a return address, one byte earlier, so it may be just past a mapping.
+        if frames.iter().any(|frame| space.find(frame.kind.lookup_address(frame.address)).is_none()) {
+            return None;
+        }
         let activations = frames.iter().zip(walked.tops.iter().skip(boundary.depth + 1));
         let activations = activations
             .map(|(&frame, &top)| Activation { top, function: self.start_of(frame, architecture, space) })

@@ -61,9 +61,11 @@ impl<'a> Parser<'a> {
     fn nested(&mut self, rule: impl FnOnce(&mut Self) -> Option<String>) -> Option<String> {
         (self.nesting < MAX_NESTING && self.work_bytes <= MOST_WORK_BYTES).then_some(())?;
         self.nesting += 1;
+        let unread = self.rest.len();
         let text = rule(self);
         self.nesting -= 1;
-        self.work_bytes += 1 + text.as_ref().map_or(0, String::len);
+        self.work_bytes +=
+            1 + text.as_ref().map_or(0, String::len).max(unread.saturating_sub(self.rest.len()));
         text
     }
 

@@ -6,8 +6,9 @@ pub fn demangle(name: &str) -> Option<String> {
     let name = name.strip_prefix("caml").filter(|rest| is_module(rest))?;
     let (modules, function) = name.split_once('.').or_else(|| {
         // A function's own name can have `__` in it, but never starts with a capital.
-        let mut separators = name.match_indices("__").map(|(at, _)| at);
-        let at = separators.find(|at| !name[at + 2..].split("__").any(is_module))?;
+        let separators = || name.match_indices("__").map(|(at, _)| at);
+        let last_module = separators().filter(|at| is_module(&name[at + 2..])).last().unwrap_or(0);
+        let at = separators().find(|at| *at > last_module)?;
         Some((&name[..at], &name[at + 2..]))
     })?;
     Some(format!("{}.{}", modules.replace("__", "."), unescaped(without_stamp(function))))
