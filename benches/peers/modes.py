@@ -30,14 +30,14 @@ def run_with_total_cpu(command: str) -> tuple[Cost, float]:
 
 
 def simulation(_rounds: int) -> None:
-    """One round is enough: the ratios are large, and each run takes up to a minute."""
+    """One round is enough: the ratios are large, and a run takes up to two minutes."""
     programs = {
         "C": "./two_chasers",
         "C++": "./templates 20",
-        "Rust": "preport --format folded -o /dev/null sample.data",
+        "Rust": "preport --format script -o /dev/null sample.data",
         "CPython": f"{tools.PYTHON} 20",
     }
-    run("precord -o sample.data ./templates")
+    run("precord -F 10000 -o sample.data ./templates 1000")
     print("\nSimulating instructions and cache misses")
     for name, work in programs.items():
         _, native = run_with_total_cpu(work)
