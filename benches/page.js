@@ -12,6 +12,8 @@ import { launchChromium } from "../tests/browser/chromium.js";
 /** @import { Page } from "playwright-core" */
 
 const ROUNDS = 5;
+/** A person pauses between clicks. Without that, a step would include the drawing that is left from the one before. */
+const PAUSE_MILLISECONDS = 400;
 
 /** @type {Record<string, (page: Page) => Promise<void>>} */
 const STEPS = {
@@ -58,6 +60,7 @@ async function timerFor(page) {
     return 1000 * (metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN);
   };
   return async (/** @type {(page: Page) => Promise<unknown>} */ step) => {
+    await page.waitForTimeout(PAUSE_MILLISECONDS);
     const before = await cpuTime();
     await step(page);
     const elapsed = Number(await page.getAttribute("body[data-milliseconds]", "data-milliseconds"));
