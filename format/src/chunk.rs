@@ -1,6 +1,6 @@
 use crate::{
-    Code, CounterTime, Event, Excerpt, Frame, Image, Loss, Marker, Module, Names, ProcessFacts, Remark, Run,
-    Sample, StackNode, Task, TaskChange, Totals,
+    Code, CounterTime, Event, Excerpt, Frame, HeapUpdate, Image, Loss, Marker, Module, Names, ProcessFacts,
+    Remark, Run, Sample, StackNode, Task, TaskChange, Totals,
 };
 
 /// Rows with the consecutive ids `first`, `first + 1`, ...
@@ -35,6 +35,7 @@ pub enum Chunk {
     SampledTotals(Vec<u64>),
     Markers(Vec<Marker>),
     Processes(Vec<ProcessFacts>),
+    Heap(HeapUpdate),
 }
 
 codes! {
@@ -59,6 +60,7 @@ codes! {
         SampledTotals = 19,
         Markers = 20,
         Processes = 21,
+        Heap = 22,
     }
 }
 
@@ -104,6 +106,7 @@ impl Chunk {
             Self::SampledTotals(_) => ChunkKind::SampledTotals,
             Self::Markers(_) => ChunkKind::Markers,
             Self::Processes(_) => ChunkKind::Processes,
+            Self::Heap(_) => ChunkKind::Heap,
         }
     }
 }

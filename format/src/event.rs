@@ -14,6 +14,16 @@ codes! {
         BlockedTime = 2,
         /// Occurrences of something, such as cycles or page faults.
         Counter = 3,
+        /// Memory that was allocated.
+        Allocated = 4,
+        /// Allocated memory that has not been freed. A reader derives its samples from those of `Allocated`.
+        InUse = 5,
+    }
+}
+
+impl EventKind {
+    pub fn is_heap(self) -> bool {
+        matches!(self, Self::Allocated | Self::InUse)
     }
 }
 
@@ -21,6 +31,7 @@ codes! {
     Unit {
         Events = 1,
         Nanoseconds = 2,
+        Bytes = 3,
     }
 }
 
@@ -31,7 +42,7 @@ pub enum Rate {
     /// Events per sample.
     Period(u64),
     /// There is no set rate. Each sample has a measured amount: the increase of a group member's counter, time spent
-    /// blocked, or a simulator's count.
+    /// blocked, a simulator's count, or the weight of an allocation under an interval that grows.
     Measured,
 }
 
@@ -102,6 +113,7 @@ impl Event {
         let unit = match kind {
             EventKind::CpuTime | EventKind::BlockedTime => Unit::Nanoseconds,
             EventKind::Counter => Unit::Events,
+            EventKind::Allocated | EventKind::InUse => Unit::Bytes,
             EventKind::Other => Unit::Other,
         };
         Self {

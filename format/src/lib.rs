@@ -1,7 +1,7 @@
 //! The recording file: what it holds, and how that becomes bytes. `docs/format.md` is the specification.
 //!
 //! What it holds: `ids`, `run` (command and machine), `event`, `task`, `process`, `code` (modules and frames), `stack`,
-//! `sample` with its optional `field`s, `names`, `marker`, and `outcome` (losses and totals).
+//! `sample` with its optional `field`s, `names`, `marker`, `heap`, and `outcome` (losses and totals).
 //!
 //! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload` and `columns`
 //! encode one chunk, and `envelope` adds its header. `writer` and `reader` handle the sequence of chunks. `version1`
@@ -19,6 +19,7 @@ mod envelope;
 mod error;
 mod event;
 mod field;
+mod heap;
 mod ids;
 pub mod limits;
 mod marker;
@@ -42,6 +43,7 @@ pub use envelope::{MAGIC, VERSION};
 pub use error::Error;
 pub use event::{Cache, Caches, Event, EventKind, Rate, Unit};
 pub use field::{Field, Fields, WaitReason};
+pub use heap::{BlockId, Free, HEAP_SHIM_PREFIX, HeapUpdate, ResidentMemory};
 pub use ids::{EventId, FileOffset, FrameId, ModuleId, Pid, SegmentId, StackId, TaskId, Tid, Timestamp};
 pub use marker::Marker;
 pub use names::{AddressName, Location, NameProblem, NameSource, Names, StringId, Symbol};

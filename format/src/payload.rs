@@ -9,8 +9,8 @@ use crate::columns::{ColumnReader, ColumnWriter};
 use crate::names::NamesHead;
 use crate::{
     AddressName, Chunk, ChunkKind, Error, EventId, Field, Fields, FileOffset, Frame, FrameId, FrameKind,
-    Location, ModuleId, Names, Sample, SampleFlags, StackId, StackNode, StringId, Symbol, Table, TaskId,
-    Timestamp, UnwindMethod, limits, version1,
+    HeapUpdate, Location, ModuleId, Names, Sample, SampleFlags, StackId, StackNode, StringId, Symbol, Table,
+    TaskId, Timestamp, UnwindMethod, limits, version1,
 };
 
 /// Appended to each sized row before it is decoded. A row from an earlier release lacks the fields that were added
@@ -123,6 +123,7 @@ pub fn encode(chunk: &Chunk, out: &mut Output) -> Result<(), Error> {
         Chunk::SampledTotals(sums) => out.record(sums),
         Chunk::Markers(markers) => out.rows(markers),
         Chunk::Processes(facts) => out.rows(facts),
+        Chunk::Heap(update) => update.encode(out),
         Chunk::Code(code) => out.record(code),
         Chunk::Excerpt(excerpt) => out.record(excerpt),
     }
@@ -154,6 +155,7 @@ pub fn decode(kind: ChunkKind, has_sized_rows: bool, bytes: &[u8]) -> Result<Chu
         ChunkKind::SampledTotals => Chunk::SampledTotals(input.record()?),
         ChunkKind::Markers => Chunk::Markers(input.rows(has_sized_rows)?),
         ChunkKind::Processes => Chunk::Processes(input.rows(has_sized_rows)?),
+        ChunkKind::Heap => Chunk::Heap(HeapUpdate::decode(input)?),
         ChunkKind::Code => Chunk::Code(input.record()?),
         ChunkKind::Excerpt => Chunk::Excerpt(input.record()?),
         ChunkKind::Other => return Err(Error::malformed("its kind is unknown")),
@@ -231,8 +233,8 @@ fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
         return columns.write(out);
     }
     for field in Field::ALL {
-        // Neighbouring samples mostly touch neighbouring addresses.
-        let transform = if field == Field::DataAddress { Delta } else { Plain };
+        // Neighbouring samples mostly touch neighbouring addresses, and have neighbouring blocks.
+        let transform = if matches!(field, Field::DataAddress | Field::Block) { Delta } else { Plain };
         columns = columns
             .mostly_zero_column(field as u8, transform, |sample| sample.fields.get(field).unwrap_or(0));
     }

@@ -9,10 +9,13 @@
 //! - The `recorder` follows tasks and mappings, has `unwind` walk each stack, and writes the file.
 //!
 //! `simulate` is another source of observations, which needs no help from the kernel.
+//! `heap` adds the records of the shim that `--heap` preloads.
 //! Beside that path, `count` reads counters without sampling, and `secrets` masks command lines.
 
 pub mod count;
 pub mod event;
+#[cfg(target_os = "linux")]
+pub mod heap;
 pub mod import;
 pub mod kernel;
 #[cfg(target_os = "linux")]

@@ -62,7 +62,17 @@ export interface ProfileReport extends ReportBase {
   processes: Process[];
   series: Series[];
   markers: Markers;
+  /** `null` unless the heap was recorded. */
+  memory: Memory | null;
   sources: Source[];
+}
+
+/** The most bytes in each step. The steps are `interval` long, and the first begins at `start`. */
+export interface Memory {
+  start: number;
+  interval: number;
+  heap: number[];
+  resident: number[];
 }
 
 /** The time that the page covers. Samples are added up in steps, which start at the multiples of `interval`. */

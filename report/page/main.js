@@ -4,7 +4,7 @@
 // - `answer` adds up the chosen samples on a `tree`. From that, `costs` works out rows, and `boxes` a flame graph.
 // - `frame`, `timeline`, `flame`, `table`, `source` and `sidebar` each show one part of the page. They and `keys`
 //   change the state only by calling `update`, which then shows the page again.
-// - The timeline's rows are `lanes` of `activity`, and `marker-lanes`. The table's contents are `sheets`.
+// - The timeline's rows are `lanes` of `activity`, `marker-lanes` and `memory`. The table's contents are `sheets`.
 // - They draw on `dom`, `row-list`, `paint`, `units` and `remember`.
 //
 // preport joins the modules into one script, without their imports. So no two may use the same name at the top level,

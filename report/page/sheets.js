@@ -64,7 +64,7 @@ export function functionSheet(answer, state) {
     { key: "total", title: "Total", value: (row) => row.total, cell: (row) => share(row.total) },
     {
       key: "amount",
-      title: measure.unit === "nanoseconds" ? "Self time" : "Self count",
+      title: `Self ${{ nanoseconds: "time", bytes: "bytes" }[measure.unit] ?? "count"}`,
       value: (row) => row.own,
       cell: (row) => formatAmount(row.own, measure),
     },

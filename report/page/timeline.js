@@ -3,6 +3,7 @@
 import { LANE_HEIGHT, TimeScale } from "./activity.js";
 import { blankCanvas, byId, element, hideTooltip, inputById, showTooltip } from "./dom.js";
 import { processLanes, threadLanes } from "./lanes.js";
+import { describeMemory, drawMemory } from "./memory.js";
 import { themeColour } from "./paint.js";
 import { remembered } from "./remember.js";
 import { RowList } from "./row-list.js";
@@ -58,6 +59,7 @@ export class Timeline {
   #dragStart = null;
   #update;
   #span;
+  #memory;
   #scaleOf = remembered(
     /** @type {(start: number, end: number, width: number) => TimeScale} */
     (start, end, width) => new TimeScale(this.#span, { start, end }, width),
@@ -79,6 +81,8 @@ export class Timeline {
   constructor(report, span, state, update) {
     this.#update = update;
     this.#span = span;
+    this.#memory = report.memory;
+    byId("memory").hidden = !report.memory;
     this.#state = state;
     this.#scale = new TimeScale(span, span, 1);
     this.#plot.addEventListener("pointerdown", (event) => this.#onPointerDown(event));
@@ -125,6 +129,7 @@ export class Timeline {
     const lanesOf = state.showsProcesses ? this.#processLanes : this.#threadLanes;
     const { together, each } = lanesOf(answer.report, answer.measure, answer.series, state.threadSearch, this.#scale);
     drawAxis(this.#scale);
+    if (this.#memory) drawMemory(this.#memory, this.#scale);
     const all = this.#laneElement(together, "button");
     const hadFocus = byId("together").contains(document.activeElement);
     byId("together").replaceChildren(all);
@@ -215,9 +220,15 @@ export class Timeline {
     return { start: this.#scale.timeAt(start), end: this.#scale.timeAt(end) };
   }
 
-  /** @param {PointerEvent} pointer */
+  /**
+   * @param {PointerEvent} pointer
+   * @returns {{ lines: string[], click?: Partial<State> } | null | undefined}
+   */
   #itemUnder(pointer) {
     const x = this.#xOfPointer(pointer);
+    if (this.#memory && pointer.target === byId("memory-canvas")) {
+      return { lines: describeMemory(this.#memory, this.#scale, x) };
+    }
     const isOverLanes = x >= 0 && pointer.clientY >= byId("lanes").getBoundingClientRect().top;
     return isOverLanes ? this.#list.rowAt(pointer.clientY)?.itemAt?.(this.#scale.timeAt(x)) : null;
   }

@@ -40,12 +40,18 @@ export function formatDuration(nanoseconds) {
   return nanoseconds === 0 ? "0" : withUnit(nanoseconds, [" ns", " µs", " ms", " s"]);
 }
 
+/** @param {number} bytes */
+export function formatBytes(bytes) {
+  return withUnit(bytes, [" B", " kB", " MB", " GB", " TB"]);
+}
+
 /**
  * @param {number} period
  * @param {Measure} measure
  */
 export function formatAmount(period, measure) {
   if (measure.unit === "nanoseconds") return formatDuration(period);
+  if (measure.unit === "bytes") return formatBytes(period);
   return period < 1e6 ? formatCount(period) : withUnit(period, ["", " k", " M", " G", " T", " P"]);
 }
 

@@ -34,6 +34,8 @@ pub enum Error {
     DifferentSources { first: String, other: String },
     #[error("a simulated recording has no time: it says how often each instruction counted, but not when")]
     NoTime,
+    #[error("--at {} is after the end of the recording, at {:.3} s; leave it out for the end", seconds(*.time), *.end as f64 / 1e9)]
+    AfterTheEnd { time: u64, end: u64 },
     #[error("cannot read the samples: {0}")]
     Read(#[from] precord_format::Error),
 }
@@ -60,6 +62,8 @@ pub enum NotFound {
     Id { owner: &'static str, id: u32, nearest: Vec<String> },
     #[error("blocked time was not recorded; record with --off-cpu")]
     BlockedTime,
+    #[error("the heap was not recorded; record with --heap")]
+    Heap,
     #[error("wall time needs blocked time, which was not recorded; record with --off-cpu")]
     BlockedTimeForWall,
     #[error(

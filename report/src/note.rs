@@ -21,6 +21,10 @@ pub enum NoteKind {
     Remark,
     /// The kernel dropped records of mappings, threads or context switches.
     LostRecords,
+    /// Frees were lost, so some blocks are left out of `in-use`.
+    LostFrees,
+    /// Much of the program's memory is not in the heap profile.
+    UnseenMemory,
     UnreadableRecords,
     LostSamples,
     Throttled,

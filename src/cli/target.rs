@@ -109,10 +109,20 @@ impl TargetOptions {
         signals: &Signals,
         streams: &[Option<OwnedFd>; 3],
     ) -> Result<(Target, Option<HeldChild>)> {
+        self.prepare_with_variables(&[], signals, streams)
+    }
+
+    /// As `prepare`, with these variables set in the command's environment.
+    pub fn prepare_with_variables(
+        &self,
+        variables: &[(OsString, OsString)],
+        signals: &Signals,
+        streams: &[Option<OwnedFd>; 3],
+    ) -> Result<(Target, Option<HeldChild>)> {
         let child = if self.command.is_empty() {
             None
         } else {
-            Some(HeldChild::fork(&self.command, signals, streams)?)
+            Some(HeldChild::fork_with_variables(&self.command, variables, signals, streams)?)
         };
         let who = if !self.pid.is_empty() {
             Who::processes(&quantity::joined(&self.pid), !self.no_descendants)?

@@ -1,8 +1,9 @@
 //! `precord`: samples a target into a file.
 //!
 //! While it runs it shows a status line, or `top`. It ends with a `summary`. `perf_habits` adds perf's flags to the
-//! `options`, and `simulate` is `--simulate`.
+//! `options`, `simulate` is `--simulate`, and `heap` is `--heap`.
 
+mod heap;
 mod options;
 mod perf_habits;
 mod simulate;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use precord_format::{CpuTime, Pid};
 use precord_record::event::Catalog;
+use precord_record::heap::HeapProfiler;
 use precord_record::live::{Output, Prepared, Progress, Session};
 use precord_record::recorder::Namer;
 use precord_record::{HeldChild, Signal, Signals};
@@ -69,7 +71,8 @@ fn record(options: Options) -> Result<u8> {
     let catalog = Catalog::of_this_machine();
     let is_streamed = output.path().is_none() || options.top;
     let for_recorder = options.for_recorder(&catalog, is_streamed)?;
-    let (target, child) = options.target.prepare(&signals, &streams)?;
+    let variables = for_recorder.heap.as_ref().map(HeapProfiler::environment).unwrap_or_default();
+    let (target, child) = options.target.prepare_with_variables(&variables, &signals, &streams)?;
     let prepared = Prepared::open(&for_recorder, &target, &catalog)
         .map_err(|error| simulate::offer_simulation(error, &options, &for_recorder))?;
     for remark in &prepared.remarks {

@@ -10,6 +10,7 @@ use precord_record::event::Catalog;
 use precord_record::live::{self, MAX_STACK_BYTES};
 use precord_record::target::procfs;
 
+use super::heap::{self, HeapOptions};
 use super::perf_habits::PerfOptions;
 use crate::cli::quantity;
 use crate::cli::simulation::SimulationOptions;
@@ -23,15 +24,18 @@ Examples:
   precord -e cache-misses ./app       find the code that misses the cache
   precord --simulate ./app            the same on a machine without hardware counters
   precord --off-cpu ./app             also record where it waits
+  precord --heap ./app                also record what allocates memory, and what holds it
   precord --top -p 1234               watch a process live";
 
 /// The options that conflict with `--simulate`.
-const ONLY_FOR_SAMPLING: [&str; 10] = [
+const ONLY_FOR_SAMPLING: [&str; 12] = [
     "frequency",
     "period",
     "data",
     "off_cpu",
     "wakers",
+    "heap",
+    "heap_interval",
     "delay",
     "keep_last",
     "ring_bytes",
@@ -121,6 +125,9 @@ pub struct Options {
     pub perf: PerfOptions,
 
     #[command(flatten)]
+    pub heap: HeapOptions,
+
+    #[command(flatten)]
     pub simulation: SimulationOptions,
 
     /// How many levels of callers to record for each function. More levels are slower [default: 16]
@@ -177,6 +184,7 @@ impl Options {
     pub fn for_recorder(&self, catalog: &Catalog, is_streamed: bool) -> Result<live::Options> {
         let (call_graph, stack_bytes) = self.call_graph;
         Ok(live::Options {
+            heap: heap::prepare(self)?,
             groups: parse_events(&self.events, catalog)?,
             rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             call_graph,

@@ -14,6 +14,7 @@ use precord_report::text::units::{amount, bytes, count, percent};
 use precord_report::text::{escape_for_terminal, quote_for_shell, shorten, wrap};
 use precord_report::view::summary::{BlockedTime, Summary};
 
+use super::heap;
 use crate::cli::terminal;
 
 const TOP_FUNCTIONS: usize = 5;
@@ -44,7 +45,13 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
         Some(blocked) => write_waits(&mut out, &profile.recordings[0], blocked, max_name_width)?,
         None => write_share_of_running(&mut out, &profile.recordings[0])?,
     }
-    writeln!(out, "{}", next_steps(&answer.selection, &answer.view, &name))?;
+    match query.heap_summary(&profile, most_functions)? {
+        Some(of_heap) => {
+            heap::write_summary(&mut out, &of_heap, max_name_width)?;
+            writeln!(out, "{}", heap::next_steps(&of_heap, &start_of_command(&answer.selection, &name)))?;
+        }
+        None => writeln!(out, "{}", next_steps(&answer.selection, &answer.view, &name))?,
+    }
     let _ = io::stderr().write_all(&out);
     Ok(())
 }
@@ -133,16 +140,21 @@ fn write_waits(
     Ok(())
 }
 
-fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
+/// `preport`, with the options that every suggested command has.
+fn start_of_command(selection: &Selection, name: &str) -> String {
     let file = if name == super::DEFAULT_FILE {
         String::new()
     } else {
         format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
     };
-    let my_code = if selection.transforms.my_code { " --my-code" } else { "" };
+    format!("preport{file}{}", if selection.transforms.my_code { " --my-code" } else { "" })
+}
+
+fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
+    let preport = start_of_command(selection, name);
     let view = if summary.blocked.is_some() {
         " --event off-cpu"
-    } else if my_code.is_empty() && selection.profile.thread_ids().count() > 1 {
+    } else if !selection.transforms.my_code && selection.profile.thread_ids().count() > 1 {
         " --sort tid,sym"
     } else {
         ""
@@ -157,8 +169,8 @@ fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
         blocked.idle > blocked.waiting / 2 && blocked.waits.first().is_some_and(|first| first.idle == 0)
     };
     let no_idle = if summary.blocked.as_ref().is_some_and(is_mostly_idle) { " --no-idle" } else { "" };
-    let with_pictures = format!("preport{file}{my_code}{event}{no_idle}");
+    let with_pictures = format!("{preport}{event}{no_idle}");
     format!(
-        "Next: preport{file}{my_code}{view}\n  or: {with_pictures} --open\n  or: {with_pictures} --flamegraph flame.svg"
+        "Next: {preport}{view}\n  or: {with_pictures} --open\n  or: {with_pictures} --flamegraph flame.svg"
     )
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use precord_report::query::{Corrections, Filter, Transforms};
+use precord_report::query::{Corrections, Filter, Moment, Transforms};
 use regex::Regex;
 
 use crate::cli::quantity::{self, Ids};
@@ -42,6 +42,10 @@ pub struct FilterOptions {
     /// Only this time range, in seconds from the start: 1.5..2, 500ms.. or ..3
     #[arg(long, value_name = "START..END", value_parser = time_range, global = true)]
     time: Option<Range<u64>>,
+
+    /// For a heap profile, when the blocks of in-use were in use: end, peak, or seconds from the start [default: end]
+    #[arg(long, value_name = "WHEN", value_parser = moment, global = true)]
+    at: Option<Moment>,
 
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX", value_parser = regex, global = true)]
@@ -93,6 +97,17 @@ fn regex(text: &str) -> Result<Regex, String> {
             regex::escape(text)
         )
     })
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    match &text.trim().to_lowercase()[..] {
+        "end" => Ok(Moment::End),
+        "peak" => Ok(Moment::Peak),
+        word if word.starts_with(char::is_alphabetic) => {
+            Err("it must be end, peak, or a time such as 1.5".into())
+        }
+        time => Ok(Moment::Time(quantity::time(time, Duration::from_secs(1))?.as_nanos() as u64)),
+    }
 }
 
 fn time_range(text: &str) -> Result<Range<u64>, String> {
@@ -161,6 +176,7 @@ impl FilterOptions {
             comms: names(&self.comm, is_known, false),
             cpus: quantity::joined(&self.cpu),
             time: self.time.clone(),
+            at: self.at.unwrap_or_default(),
             no_idle: self.no_idle,
             dsos: names(&self.dso, is_known, false),
             symbols: names(&self.symbols, is_known, false),

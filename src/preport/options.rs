@@ -25,6 +25,7 @@ Examples:
   preport callers parse             who calls a function, and what it calls
   preport annotate parse            its source lines
   preport processes                 who started whom, and what a build waited for
+  preport -e in-use --at peak       what held the most memory, after precord --heap
   preport diff old.data new.data    what got slower
   preport tui                       explore it in the terminal
   preport info                      what was recorded, and what is missing";

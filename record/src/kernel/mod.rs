@@ -1,6 +1,7 @@
 //! The kernel's records, as values. They are the same in a ring and in a perf.data.
 //!
 //! - `parse` turns `bytes` into a `record`, using the `layout` of its event. A counter's value is a `reading`.
+//! - A `heap_record` comes from the heap shim, and travels with the kernel's records.
 //! - `order` sorts the records of all CPUs by time.
 //! - `thread_tree` follows which thread started which. `detach` notices when the kernel detaches the events from a
 //!   program, such as a setuid one.
@@ -8,6 +9,7 @@
 
 mod bytes;
 mod detach;
+mod heap_record;
 mod layout;
 mod order;
 mod parse;
@@ -20,6 +22,7 @@ mod thread_tree;
 
 pub(crate) use bytes::Bytes;
 pub use detach::{DetachWatch, WHY_DETACHED};
+pub use heap_record::{CallerStack, HeapObstacle, HeapRecord};
 pub use layout::Layout;
 pub use order::{Sorter, Timed};
 pub use parse::Parser;

@@ -2,7 +2,7 @@
 
 use precord_format::{BuildId, LossKind, Pid, ProcessFacts, Tid, Timestamp, WaitReason};
 
-use super::Reading;
+use super::{HeapRecord, Reading};
 
 /// Which `perf_event_attr` a record was made under, as an index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -46,6 +46,7 @@ impl Record {
                 size_of::<RawSample>() + 8 * sample.call_chain.len() + user
             }
             Body::Map(map) => size_of::<Map>() + map.path.len(),
+            Body::Heap(record) => record.size_in_memory(),
             Body::Process(facts) => facts.size_in_memory(),
             Body::Lost { .. } | Body::Gap | Body::SwitchGap { .. } | Body::Paused(_) | Body::Tick => {
                 return 0;
@@ -73,6 +74,7 @@ pub enum Body {
     Exit,
     /// What we have learnt about a process by asking the kernel.
     Process(Box<ProcessFacts>),
+    Heap(Box<HeapRecord>),
     Switch(Switch),
     /// What /proc showed of a blocked thread. The record's time is when the reading ended.
     Blocked(Box<BlockedThread>),

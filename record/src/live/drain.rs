@@ -12,6 +12,7 @@ use super::cpu_avoidance::CpuAvoidance;
 use super::open::Events;
 use super::processes::ProcessWatcher;
 use super::worker_pool::WorkerPool;
+use crate::heap::HeapReader;
 use crate::kernel::{Body, Record, Thread};
 use crate::rings::{self, CpuRing, DrainThread, RingKind};
 use crate::sys::system;
@@ -65,6 +66,7 @@ struct Drain {
     rings: Vec<CpuRing>,
     /// What each ring carries, in the order of `rings`.
     contents: Vec<Contents>,
+    heap: Option<HeapReader>,
     events: Arc<Events>,
     shared: Arc<Shared>,
     workers: WorkerPool,
@@ -76,6 +78,7 @@ struct Drain {
 
 pub fn spawn(
     rings: Vec<CpuRing>,
+    heap: Option<HeapReader>,
     events: Arc<Events>,
     shared: Arc<Shared>,
     workers: WorkerPool,
@@ -91,6 +94,7 @@ pub fn spawn(
     let mut drain = Drain {
         rings,
         contents,
+        heap,
         events,
         shared,
         workers,
@@ -110,6 +114,9 @@ impl Drain {
             let mut queue = Queue::new(&mut round, &self.shared, ring.kind);
             let drained = ring.ring.drain(&self.events.parser, begun, |record| queue.offer(record));
             queue.mark_gaps(contents, drained);
+        }
+        if let Some(heap) = &mut self.heap {
+            heap.read_round(begun, &mut round, &self.shared.queued_bytes);
         }
         self.processes.note_round(&round);
         let interval = if begun.0 < self.shared.frequent_rounds_until.load(Ordering::Relaxed) {

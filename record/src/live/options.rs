@@ -5,6 +5,7 @@ use std::time::Duration;
 use precord_format::{CallGraph, Rate};
 
 use crate::event::Group;
+use crate::heap::HeapProfiler;
 
 /// The largest stack copy that the kernel allows, because a record's size has 16 bits.
 pub const MAX_STACK_BYTES: u32 = 65528;
@@ -28,6 +29,8 @@ pub struct Options {
     pub off_cpu: bool,
     /// Whether to record what ends each wait. It needs `off_cpu`.
     pub wakers: bool,
+    /// Set to record the heap too. The command must have been given its environment.
+    pub heap: Option<HeapProfiler>,
     pub start_paused: bool,
     /// If set, samples older than this are dropped from the recording as it grows.
     pub keep_last: Option<Duration>,

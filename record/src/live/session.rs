@@ -16,6 +16,7 @@ use super::worker::{self, Counters, Setup, join};
 use super::worker_pool::{self, Message, WorkerPool};
 use super::{Error, Options, attrs, machine, snapshot};
 use crate::event::{Catalog, Refusal};
+use crate::heap::HeapProfiler;
 use crate::kernel::{Body, Record, Thread};
 use crate::perf::{AttrPurpose, Plan};
 use crate::recorder::{BlockedTime, ChunkWriter, Namer, Settings, Sink};
@@ -28,6 +29,7 @@ pub struct Prepared {
     plan: Plan,
     events: Events,
     rings: Vec<CpuRing>,
+    heap: Option<HeapProfiler>,
     kernel_counts_losses: bool,
     start_paused: bool,
     pub unwind_threads: u32,
@@ -58,9 +60,9 @@ impl Prepared {
         })?;
         let unwind_threads = worker_pool::worker_count(options, &attrs, cpus.len());
         if options.unwind_threads > Some(unwind_threads) {
-            attrs
-                .remarks
-                .push("one thread unwinds, because :S and --wakers need all samples in one order".into());
+            attrs.remarks.push(
+                "one thread unwinds, because :S, --wakers and --heap need all samples in one order".into(),
+            );
         }
         if target.descendant_count() > 0 {
             attrs.remarks.push(format!("watching {}", target.describe()));
@@ -73,6 +75,7 @@ impl Prepared {
             has_stacks: events.sources.contains(&AttrPurpose::SwitchStacks),
             has_wakers: options.wakers,
         });
+        attrs.events.extend(options.heap.iter().flat_map(HeapProfiler::events));
         let plan = Plan {
             settings: Settings {
                 blocked_time,
@@ -89,6 +92,7 @@ impl Prepared {
             plan,
             events,
             rings,
+            heap: options.heap.clone(),
             kernel_counts_losses: attrs.kernel_counts_losses,
             start_paused: options.start_paused,
             unwind_threads,
@@ -101,7 +105,15 @@ impl Prepared {
     /// has begun when this returns. With `start_paused`, neither happens.
     pub fn start(self, target: &Target, sink: Box<dyn Sink>, namer: Option<Namer>) -> Result<Session, Error> {
         let Self {
-            mut plan, events, rings, kernel_counts_losses, start_paused, unwind_threads, doubts, ..
+            mut plan,
+            events,
+            rings,
+            heap,
+            kernel_counts_losses,
+            start_paused,
+            unwind_threads,
+            doubts,
+            ..
         } = self;
         let events = Arc::new(events);
         let is_launched = target.is_launched();
@@ -135,11 +147,13 @@ impl Prepared {
         let worker =
             worker::spawn(move || worker::run_first_worker(setup, writer, inboxes, || _ = ready.send(())))?;
 
-        let drain = drain::spawn(rings, events.clone(), shared.clone(), workers.clone(), processes)?;
+        let heap_reader = heap.as_ref().map(HeapProfiler::reader);
+        let drain =
+            drain::spawn(rings, heap_reader, events.clone(), shared.clone(), workers.clone(), processes)?;
         if worker_state.recv().is_err() {
             return Err(join(worker).err().unwrap_or(Error::DidNotStart));
         }
-        let session = Session { events, shared, counters, workers, drain, worker, worker_state };
+        let session = Session { events, heap, shared, counters, workers, drain, worker, worker_state };
         if start_paused {
             return Ok(session);
         }
@@ -164,6 +178,7 @@ pub struct Progress {
 
 pub struct Session {
     events: Arc<Events>,
+    heap: Option<HeapProfiler>,
     shared: Arc<Shared>,
     counters: Arc<Counters>,
     workers: WorkerPool,
@@ -203,6 +218,9 @@ impl Session {
     }
 
     fn note_paused(&self, is_paused: bool) {
+        if let Some(heap) = &self.heap {
+            heap.set_paused(is_paused);
+        }
         let record = Record::synthetic(system::now(), Thread::default(), Body::Paused(is_paused));
         self.workers.broadcast(|| Message::Extra(record.clone()));
     }

@@ -29,10 +29,12 @@ pub fn worker_count(options: &Options, attrs: &Attrs, cpus: usize) -> u32 {
     // These need a single worker:
     // - `--keep-last`, because one writer must drop the oldest segments.
     // - `--wakers`, because the waker and the woken thread must be handled by the same worker.
+    // - `--heap`, because one thread can unmap what another has mapped.
     // - `:S`, because a sample's weight is the difference from the previous count, which can be in another thread's
     //   sample.
     if options.keep_last.is_some()
         || options.wakers
+        || options.heap.is_some()
         || options.groups.iter().any(|group| group.is_leader_sampled())
     {
         return 1;

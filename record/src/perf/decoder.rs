@@ -63,6 +63,7 @@ impl Decoder {
             Body::Fork { parent } => recorder.fork(thread, *parent, time),
             Body::Exit => recorder.exit(thread, time),
             Body::Process(facts) => recorder.note_process((**facts).clone()),
+            Body::Heap(_) => recorder.note_heap(record),
             Body::Switch(switch) => recorder.switch(thread, *switch, time),
             Body::Blocked(blocked) => recorder.note_blocked_thread(thread, time, blocked),
             Body::Unreadable(why) => recorder.note_unreadable_thread(thread, why),

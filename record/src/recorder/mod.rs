@@ -12,6 +12,7 @@
 //!   `interpreted` numbers the frames that have no address.
 //! - `samples` has the recorder's methods for samples.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
+//! - `heap` has the recorder's methods for allocations and frees.
 //! - `markers` reads the ranges of time that the program has named.
 //! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
 
@@ -22,6 +23,7 @@ mod chains;
 mod chunk_writer;
 mod elf;
 mod far_callers;
+mod heap;
 mod interpreted;
 mod jit;
 mod jvm;
@@ -52,6 +54,7 @@ use precord_format::{
 
 use self::binaries::Binaries;
 use self::far_callers::Join;
+use self::heap::Heap;
 use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
 use self::off_cpu::{Flush, OffCpu};
@@ -84,6 +87,7 @@ pub struct Recorder {
     tasks: Tasks,
     resolver: Resolver,
     off_cpu: Option<OffCpu>,
+    heap: Option<Heap>,
     last_unreadable_reason: Option<&'static str>,
     marker_files: MarkerFiles,
     segment: Segment,
@@ -107,6 +111,7 @@ impl Recorder {
         let mut recorder = Self {
             tasks: Tasks::new(Binaries::new(locator, settings.share), settings.share),
             resolver: Resolver::new(settings.run.arch),
+            heap: Heap::new(&settings),
             off_cpu: settings.blocked_time.map(OffCpu::new),
             segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
             marker_files: MarkerFiles::default(),
@@ -162,10 +167,16 @@ impl Recorder {
     }
 
     pub fn rename(&mut self, thread: Thread, name: Vec<u8>, is_exec: bool, time: Timestamp) {
+        if let Some(heap) = self.heap.as_mut().filter(|_| is_exec) {
+            heap.note_exec(thread.pid, &name, time);
+        }
         self.tasks.rename(thread, name, is_exec, time, &mut self.segment);
     }
 
     pub fn fork(&mut self, child: Thread, parent: Thread, time: Timestamp) {
+        if let Some(heap) = self.heap.as_mut().filter(|_| child.pid != parent.pid) {
+            heap.note_fork(child.pid);
+        }
         self.tasks.fork(child, parent, time, &mut self.segment);
     }
 
@@ -197,9 +208,7 @@ impl Recorder {
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
         if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
-        } else if self.segment.unwritten_rows().max(self.tasks.process_log.unwritten_rows())
-            >= self.flush_threshold()
-        {
+        } else if self.unwritten_rows() >= self.flush_threshold() {
             self.flush()
         } else {
             Ok(())
@@ -227,6 +236,11 @@ impl Recorder {
             binary.close();
         }
         Ok(())
+    }
+
+    fn unwritten_rows(&self) -> usize {
+        let of_heap = self.heap.as_ref().map_or(0, Heap::unwritten_rows);
+        self.segment.unwritten_rows().max(self.tasks.process_log.unwritten_rows()).max(of_heap)
     }
 
     /// How many buffered rows trigger a flush.
@@ -283,6 +297,7 @@ impl Recorder {
         }
         self.flush_off_cpu(Flush::Routine);
         self.write_markers()?;
+        self.flush_heap()?;
         self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
         self.writer.write(self.segment.id, self.segment.take_chunks())?;
         self.writer.write(self.segment.id, self.tasks.process_log.take_chunks())?;
@@ -358,6 +373,7 @@ impl Recorder {
 
     /// Closes the last segment. The caller passes the returned segment to the returned writer's `finish`.
     pub fn finish(mut self, totals: Totals) -> Result<(ChunkWriter, SegmentId), Error> {
+        self.remark_on_missed_heaps(totals.end);
         self.close(totals.end)?;
         self.writer.write(self.segment.id, [Chunk::Totals(totals)])?;
         Ok((self.writer, self.segment.id))

@@ -99,7 +99,7 @@ pub struct Segment {
 }
 
 /// Times are kept to the microsecond. The digits below that are noise, and would be a fifth of a file.
-fn rounded(time: Timestamp) -> Timestamp {
+pub fn rounded(time: Timestamp) -> Timestamp {
     Timestamp(time.0 - time.0 % 1000)
 }
 

@@ -67,6 +67,14 @@ pub fn check_runnable(program: &OsStr) -> Result<(), LaunchError> {
     find_program(program).map(drop).map_err(|error| LaunchError { program: program.into(), error })
 }
 
+/// Our own environment as `NAME=VALUE`, with these variables added or replaced.
+fn environment_with(variables: &[(OsString, OsString)]) -> io::Result<Vec<CString>> {
+    let kept = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(replaced, _)| replaced != name));
+    let entry =
+        |(name, value): (OsString, OsString)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'='));
+    Ok(kept.chain(variables.iter().cloned()).map(entry).collect::<Result<_, _>>()?)
+}
+
 /// Dropping it makes the child exit without running the command.
 pub struct HeldChild {
     pid: Pid,
@@ -80,6 +88,18 @@ pub struct HeldChild {
 impl HeldChild {
     /// `streams` replace standard input, output and error, where they are given.
     pub fn fork(command: &[OsString], signals: &Signals, streams: &[Option<OwnedFd>; 3]) -> io::Result<Self> {
+        Self::fork_with_variables(command, &[], signals, streams)
+    }
+
+    /// As `fork`, with these variables set in the command's environment.
+    pub fn fork_with_variables(
+        command: &[OsString],
+        variables: &[(OsString, OsString)],
+        signals: &Signals,
+        streams: &[Option<OwnedFd>; 3],
+    ) -> io::Result<Self> {
+        let environment = environment_with(variables)?;
+        let envp: Vec<_> = environment.iter().map(|entry| entry.as_ptr()).chain([null()]).collect();
         let program = command.first().ok_or(io::ErrorKind::InvalidInput)?.clone();
         let arguments: Vec<_> =
             command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
@@ -90,7 +110,7 @@ impl HeldChild {
         let on_sigpipe = if startup.ignores_sigpipe { libc::SIG_IGN } else { libc::SIG_DFL };
 
         // SAFETY: the child neither allocates nor locks, and leaves by exec or _exit. `argv` ends with a
-        // null and points into `arguments`, of which the child has its own copy.
+        // null and points into `arguments`, of which the child has its own copy. The same holds for `envp`.
         let pid = unsafe {
             let pid = check(libc::fork())?;
             if pid == 0 {
@@ -107,7 +127,11 @@ impl HeldChild {
                             libc::close(number as i32);
                         }
                     }
-                    libc::execvp(argv[0], argv.as_ptr());
+                    if variables.is_empty() {
+                        libc::execvp(argv[0], argv.as_ptr());
+                    } else {
+                        libc::execvpe(argv[0], argv.as_ptr(), envp.as_ptr());
+                    }
                     let errno = (*libc::__errno_location()).to_ne_bytes();
                     libc::write(exec_error_writer.as_raw_fd(), errno.as_ptr().cast(), errno.len());
                 }

@@ -2,7 +2,7 @@
 //!
 //! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
-//! - `memory` reads another process's memory.
+//! - `memory` reads another process's memory. `shared_memory` is what the heap shim writes to.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
 //! - A `pidfd` gives the exit status of a process that is not our child.
 //! - `libpfm` loads the library that knows the vendors' names for events.
@@ -18,6 +18,7 @@ pub mod memory;
 pub mod pidfd;
 pub mod poll;
 pub mod ring;
+pub mod shared_memory;
 pub mod signals;
 pub mod startup;
 pub mod system;

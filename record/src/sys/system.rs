@@ -16,7 +16,11 @@ pub fn nanoseconds_per_tick() -> u64 {
 /// The clock that records are stamped with.
 pub fn now() -> Timestamp {
     let time = clock_gettime(ClockId::Monotonic);
-    let nanoseconds = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+    timestamp_of_monotonic(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// From a reading of `CLOCK_MONOTONIC` by this process or a child.
+pub fn timestamp_of_monotonic(nanoseconds: u64) -> Timestamp {
     Timestamp(nanoseconds.wrapping_sub(*CLOCK_OFFSET_NS as u64))
 }
 

@@ -41,6 +41,7 @@ impl Assembler {
             Item::Chunk(packed) => packed,
             Item::Damage { bytes } => {
                 recording.damaged_bytes += bytes as u64;
+                recording.heap.note_damage();
                 return Ok(());
             }
         };
@@ -95,6 +96,7 @@ impl Assembler {
             Chunk::Losses(rows) => rows.len(),
             Chunk::Markers(rows) => 2 * rows.len(),
             Chunk::Processes(rows) => rows.iter().map(|facts| 2 * facts.size_in_memory() / 32).sum(),
+            Chunk::Heap(update) => update.frees.len() + update.resident.len(),
             Chunk::Excerpt(excerpt) => 2 * excerpt.lines.len(),
             _ => 0,
         };
@@ -169,6 +171,7 @@ impl Assembler {
             Chunk::SampledTotals(sums) => recording.sampled_totals = sums,
             Chunk::Markers(markers) => recording.markers.extend(markers),
             Chunk::Processes(facts) => recording.process_facts.extend(facts),
+            Chunk::Heap(update) => recording.heap.add(update),
             Chunk::Remark(remark) => recording.remarks.push(remark),
             Chunk::End => recording.is_finished = true,
             Chunk::Names(_) | Chunk::Samples(_) => {}

@@ -6,13 +6,18 @@
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
 //! functions. `closures` finds the function around each closure, and `processes` groups the threads.
 //! `waits` works out what each stack means for blocked time, from the names that `wait_functions` knows.
+//! `heap` joins allocations to their frees, `levels` adds those up over time, and `allocation_sites` finds the
+//! allocator's caller in each stack.
 //!
 //! A finished profile does not change. Its `samples` are too many to keep decoded, so they are read again on each scan.
 //! Everything else is in memory.
 
+mod allocation_sites;
 mod assembler;
 mod closures;
 mod feed;
+mod heap;
+mod levels;
 mod loader;
 mod local_names;
 mod naming;
@@ -33,6 +38,8 @@ use precord_format::{
 };
 
 pub use feed::{Feed, LiveInput};
+pub use heap::Lifetime;
+pub use levels::Level;
 pub use loader::{Input, Loaded, Loader};
 pub use processes::{Process, ProcessTable};
 pub use recording::Recording;
@@ -84,6 +91,8 @@ pub struct Profile {
     processes: OnceLock<ProcessTable>,
     jit_versions: naming::JitVersions,
     waits: waits::Waits,
+    /// By `StackId`. Empty if the heap was not recorded.
+    allocation_sites: Vec<StackId>,
     closures: closures::Closures,
 }
 

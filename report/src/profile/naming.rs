@@ -126,6 +126,10 @@ impl Profile {
         let branches: u64 = self.nodes.iter().map(|node| self[node.address].locations.len() as u64).sum();
         check_memory(BRANCH_BYTES * branches, self.recordings.iter().map(|recording| recording.bytes).sum())?;
         self.split_stacks_by_time()?;
+        for recording in &mut self.recordings {
+            recording.heap.finalize();
+        }
+        self.find_allocation_sites();
         self.classify_waits();
         Ok(())
     }

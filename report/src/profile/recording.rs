@@ -8,6 +8,8 @@ use precord_format::{
     Run, Timestamp, Totals,
 };
 
+use super::heap::HeapLog;
+
 pub struct Recording {
     /// As the user named it.
     pub name: String,
@@ -26,6 +28,7 @@ pub struct Recording {
     /// Their times are raw timestamps. `since_start` converts them to the profile's time.
     pub markers: Vec<Marker>,
     pub(super) process_facts: Vec<ProcessFacts>,
+    pub heap: HeapLog,
     /// Whether the file has its `End` chunk.
     pub is_finished: bool,
     /// `--keep-last` has dropped the oldest segments, so the totals cover a longer time than the samples.
@@ -60,6 +63,7 @@ impl Recording {
             remarks: Vec::new(),
             markers: Vec::new(),
             process_facts: Vec::new(),
+            heap: HeapLog::default(),
             is_finished: false,
             is_trimmed: false,
             damaged_bytes: 0,

@@ -31,6 +31,13 @@ impl Profile {
         self.blocks.len()
     }
 
+    pub(super) fn blocks_of(&self, recording: usize) -> Range<usize> {
+        let first_of = |recording| {
+            self.blocks.partition_point(|block| self.segments[block.segment].recording < recording)
+        };
+        first_of(recording)..first_of(recording + 1)
+    }
+
     /// Calls `visit` with the samples of each block. Within a block they are in no particular order. Their ids are
     /// translated to the profile's, and their times count from the start of the recording.
     pub fn scan(

@@ -134,6 +134,7 @@ impl Profile {
             blocks: Vec::new(),
             segments: Vec::new(),
             waits: Default::default(),
+            allocation_sites: Vec::new(),
             processes: Default::default(),
             jit_versions: Default::default(),
             closures: Default::default(),
@@ -200,6 +201,7 @@ impl Profile {
                 thread.names.push((since, name));
                 if change.kind == TaskChangeKind::Exec {
                     thread.last_exec = Some(time);
+                    self.recordings[thread.recording].heap.execs.push((thread.pid, time));
                 }
             }
             TaskChangeKind::Other => {}

@@ -129,7 +129,7 @@ impl Profile {
     }
 
     /// The stack `node`, with only the outermost `count` of the functions at its address.
-    fn shortened(&mut self, node: Node, count: u32) -> StackId {
+    pub(super) fn shortened(&mut self, node: Node, count: u32) -> StackId {
         let start = self[node.address].locations.start;
         *self.waits.shortened.entry((node, start, count)).or_insert_with(|| {
             let address =

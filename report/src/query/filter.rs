@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::Corrections;
+use super::{Corrections, Moment};
 use crate::text::quote_for_shell;
 use crate::text::units::seconds;
 
@@ -19,6 +19,8 @@ pub struct Filter {
     pub cpus: Vec<u32>,
     /// In nanoseconds since the start of the recording.
     pub time: Option<Range<u64>>,
+    /// When the blocks of the event `in-use` were in use.
+    pub at: Moment,
     /// The binaries that the innermost frame may be in.
     pub dsos: Vec<String>,
     /// The functions that the innermost frame may be in.
@@ -81,6 +83,7 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
         ("--comm", list(&filter.comms)),
         ("--cpu", list(&filter.cpus)),
         ("--time", filter.time.as_ref().map(time_range)),
+        ("--at", filter.at.as_option()),
         ("--dso", list(&filter.dsos)),
         ("--symbols", list(&filter.symbols)),
         ("--focus", filter.focus.as_ref().map(Regex::to_string)),

@@ -156,6 +156,12 @@ keys! {
         pick: OfSample(|_, sample| data_address(sample, CACHE_LINE_BYTES)), show: address,
         needs: DATA_ADDRESSES, in_diff: InDiff::Refused,
     }
+    SIZE {
+        name: "size", title: "Size up to",
+        pick: OfSample(|_, sample| sample.fields.get(Field::Size).and_then(u64::checked_next_power_of_two).unwrap_or(NONE)),
+        show: |_, size| if size == NONE { Value::Empty } else { Value::Count(size) },
+        needs: Some(Need { field: Field::Size, name: "allocations", option: "--heap" }),
+    }
     STATE {
         name: "state", title: "State",
         pick: OfSample(|_, sample| State::of(sample) as u64), show: |_, state| State::picked(state).name().into(),

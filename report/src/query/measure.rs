@@ -9,11 +9,14 @@ use crate::text::Suggestion;
 /// What the user types for blocked time, and for CPU time and blocked time together.
 const OFF_CPU: &str = "off-cpu";
 const WALL: &str = "wall";
+const OF_HEAP: [&str; 2] = ["allocated", "in-use"];
 
 /// One event or, for `wall`, CPU time and blocked time together.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Measure {
     pub name: String,
+    /// For `wall`, that of blocked time.
+    pub kind: EventKind,
     pub unit: Unit,
     pub rate: Rate,
     /// The measured event. For `wall`, it is the event of CPU time.
@@ -28,6 +31,7 @@ impl Measure {
         let blocked_time = (event.kind == EventKind::BlockedTime).then_some(id);
         Self {
             name: event.name.clone(),
+            kind: event.kind,
             unit: event.unit,
             rate: event.rate,
             event: id,
@@ -45,8 +49,16 @@ impl Measure {
         names.iter().map(|name| find(profile, &all, name)).collect()
     }
 
+    /// The heap's events come first, because whoever records the heap wants to see it. The others keep their order.
     pub(crate) fn all(profile: &Profile) -> Vec<Self> {
-        (0..).map(EventId).zip(&profile.events).map(|(id, event)| Self::of(id, event)).collect()
+        let mut all: Vec<_> =
+            (0..).map(EventId).zip(&profile.events).map(|(id, event)| Self::of(id, event)).collect();
+        all.sort_by_key(|measure| match measure.kind {
+            EventKind::InUse => 0,
+            EventKind::Allocated => 1,
+            _ => 2,
+        });
+        all
     }
 
     /// CPU time and blocked time together, if the profile has both.
@@ -100,6 +112,8 @@ fn find(profile: &Profile, all: &[Measure], name: &str) -> Result<Measure, NotFo
         wall(profile, all)
     } else if name.eq_ignore_ascii_case(OFF_CPU) {
         Err(NotFound::BlockedTime)
+    } else if OF_HEAP.iter().any(|event| name.eq_ignore_ascii_case(event)) {
+        Err(NotFound::Heap)
     } else {
         Err(NotFound::Event(name.into(), Suggestion::new(name, all.iter().map(|measure| &measure.name[..]))))
     }
@@ -109,7 +123,7 @@ fn wall(profile: &Profile, all: &[Measure]) -> Result<Measure, NotFound> {
     let blocked =
         all.iter().find(|measure| measure.has_blocked_time()).ok_or(NotFound::BlockedTimeForWall)?;
     let Some(running) = all.iter().find(|measure| profile[measure.event].kind == EventKind::CpuTime) else {
-        return Err(NotFound::CpuTimeForWall { event: all[0].name.clone() });
+        return Err(NotFound::CpuTimeForWall { event: profile.events[0].name.clone() });
     };
     Ok(Measure { name: WALL.into(), rate: Rate::Measured, event: running.event, ..blocked.clone() })
 }

@@ -5,6 +5,7 @@
 //!
 //! - `measure` resolves event names, and `lookup` resolves other names.
 //! - `wakers` implements the two keys that say who ended a wait.
+//! - `heap` derives the samples of `in-use`.
 //! - `frames` gives the stacks as they are shown.
 //! - `ownership` decides which code is the user's, and `my_code` cuts stacks down to that code.
 //! - `sharing` hides what an export must not reveal.
@@ -17,6 +18,7 @@
 mod filter;
 mod frames;
 mod group;
+mod heap;
 pub(crate) mod keys;
 pub(crate) mod lookup;
 mod measure;
@@ -36,6 +38,7 @@ use crate::profile::Profile;
 pub use filter::{Filter, Split, Transforms, as_options};
 pub use frames::{Frame, ShownNode, ShownStack};
 pub use group::Group;
+pub use heap::{HeapSums, Moment};
 pub use keys::{Key, NO_STACK, State, UnknownKey};
 pub use measure::Measure;
 pub use ownership::{Corrections, Ownership};

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use precord_format::{Field, ModuleKind, Sample, StackId, TaskId, Timestamp};
+use precord_format::{EventKind, Field, ModuleKind, Sample, StackId, TaskId, Timestamp};
 use regex::Regex;
 
 use super::lookup::{
@@ -27,7 +27,9 @@ pub struct Selection<'a> {
     pub interval: u64,
     /// The blocks of samples to look at.
     pub blocks: Range<usize>,
-    threads: Kept,
+    /// See `choose_times_in_use`.
+    pub(super) times_in_use: Vec<u64>,
+    pub(super) threads: Kept,
     /// Indexed by the `TextId` of a thread's name.
     comms: Kept,
     /// The stacks that pass `--focus` and `--ignore`.
@@ -76,6 +78,7 @@ impl<'a> Selection<'a> {
             measures: Measure::named(profile, &filter.events)?,
             interval: query.interval.or(default_interval).unwrap_or(FALLBACK_INTERVAL_NS),
             blocks: 0..profile.block_count(),
+            times_in_use: Vec::new(),
             threads: choose_threads(profile, filter)?,
             comms: choose_comms(profile, &filter.comms)?,
             stacks: Kept::All,
@@ -88,6 +91,7 @@ impl<'a> Selection<'a> {
         selection.hidden_functions = selection.choose_hidden_functions()?;
         selection.stacks = selection.choose_stacks()?;
         selection.leaves = selection.choose_leaves()?;
+        selection.times_in_use = selection.choose_times_in_use()?;
         Ok(selection)
     }
 
@@ -100,7 +104,9 @@ impl<'a> Selection<'a> {
     pub(crate) fn tally(&self, keys: &[Key]) -> Result<Tally, Error> {
         self.check_ownership()?;
         let tally = Tally::of(self, keys)?;
-        if self.has_sample_filter() && tally.entries.is_empty() {
+        // That nothing is in use is a real result.
+        let is_only_in_use = matches!(&self.measures[..], [only] if only.kind == EventKind::InUse);
+        if self.has_sample_filter() && tally.entries.is_empty() && !is_only_in_use {
             let last_sample = self.filter.time.is_some().then_some(tally.end);
             return Err(Error::NoSampleLeft { filters: self.as_options().join(" "), last_sample });
         }
@@ -215,7 +221,7 @@ impl<'a> Selection<'a> {
     /// Calls `each` with every sample that passes the filters, clipped to `--time`. Within a block, the samples are in
     /// time order.
     pub fn for_each_kept_sample(&self, mut each: impl FnMut(&Sample) -> io::Result<()>) -> io::Result<()> {
-        let scanned = self.profile.scan(self.blocks.clone(), |samples| {
+        let scanned = self.scan(self.blocks.clone(), |samples| {
             samples.sort_by_key(|sample| sample.time);
             for sample in &*samples {
                 if self.measures.iter().any(|measure| measure.includes(sample.event))

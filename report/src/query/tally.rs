@@ -8,7 +8,7 @@ use precord_format::{EventId, Sample, StackId};
 use super::group::Grouper;
 use super::keys::Pick;
 use super::unsampled::{UnsampledRow, unsampled_rows};
-use super::{Group, Key, Measure, Selection, State, Weight};
+use super::{Group, HeapSums, Key, Measure, Selection, State, Weight};
 use crate::{Error, parallel};
 
 const SAMPLES_PER_PREFETCH: usize = 64;
@@ -84,6 +84,8 @@ pub struct Tally {
     pub entries: Vec<Entry>,
     /// The weight of all samples before any filter, indexed by `EventId`.
     unfiltered: Vec<Weight>,
+    /// Like `unfiltered`.
+    heap_sums: Vec<HeapSums>,
     /// The time of the last sample, kept or not.
     pub end: u64,
     /// Rows for the CPU time without samples, set by `with_unsampled`. They count in the total that shares are based
@@ -112,6 +114,8 @@ impl Tally {
         }
         let is_by_time = keys.contains(&Key::TIME);
         let mut unfiltered = vec![Weight::default(); events];
+        let has_heap = selection.profile.has_heap();
+        let mut heap_sums = vec![HeapSums::default(); events];
         let mut end = 0;
         let mut grouper = Grouper::new(selection, keys);
         let mut sums = Sums::default();
@@ -124,7 +128,12 @@ impl Tally {
                 weight: Weight { period, samples: 1 },
             });
         };
-        selection.profile.scan(blocks, |samples| {
+        selection.scan(blocks, |samples| {
+            if has_heap {
+                for sample in &*samples {
+                    heap_sums[sample.event.0 as usize] += HeapSums::of(sample);
+                }
+            }
             for (index, sample) in samples.iter().enumerate() {
                 if index % SAMPLES_PER_PREFETCH == 0 {
                     sums.prefetch(&samples[index..samples.len().min(index + SAMPLES_PER_PREFETCH)]);
@@ -156,6 +165,7 @@ impl Tally {
             groups: grouper.into_groups(),
             entries: sums.entries,
             unfiltered,
+            heap_sums,
             end,
             unsampled: Vec::new(),
         })
@@ -184,6 +194,10 @@ impl Tally {
             all.unfiltered.resize(part.unfiltered.len().max(all.unfiltered.len()), Weight::default());
             for (sum, weight) in all.unfiltered.iter_mut().zip(part.unfiltered) {
                 *sum += weight;
+            }
+            all.heap_sums.resize(all.unfiltered.len(), HeapSums::default());
+            for (sum, of_part) in all.heap_sums.iter_mut().zip(part.heap_sums) {
+                *sum += of_part;
             }
             all.end = all.end.max(part.end);
         }
@@ -227,13 +241,30 @@ impl Tally {
         self.groups.iter().map(|picked| Group { keys: &self.keys, picked })
     }
 
-    /// The index of the entry that a sample went into. `picked` is only a buffer, so that no call allocates.
-    pub(crate) fn entry_of(
+    /// For each entry, the sum of `value` over its samples, which are read again. `value` is given each sample and its
+    /// kept period. The tally must have been made from `selection`.
+    pub(crate) fn sum_by_entry(
         &self,
         selection: &Selection,
-        sample: &Sample,
-        picked: &mut Vec<u64>,
-    ) -> Option<usize> {
+        value: impl Fn(&Sample, u64) -> f64,
+    ) -> Result<Vec<f64>, Error> {
+        let mut buffer = Vec::new();
+        let mut sums = vec![0.0; self.entries.len()];
+        selection.scan(selection.blocks.clone(), |samples| {
+            for sample in &*samples {
+                if let Some(period) = selection.kept_period(sample)
+                    && let Some(index) = self.entry_of(selection, sample, &mut buffer)
+                {
+                    sums[index] += value(sample, period);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(sums)
+    }
+
+    /// The index of the entry that a sample went into. `picked` is only a buffer, so that no call allocates.
+    fn entry_of(&self, selection: &Selection, sample: &Sample, picked: &mut Vec<u64>) -> Option<usize> {
         picked.clear();
         for key in &self.keys {
             if let Pick::OfSample(pick) = key.pick {
@@ -261,7 +292,12 @@ impl Tally {
 
     /// A copy without entries, as if no sample had passed the filters.
     pub fn emptied(&self) -> Self {
-        Self { unfiltered: self.unfiltered.clone(), end: self.end, ..Self::default() }
+        Self {
+            unfiltered: self.unfiltered.clone(),
+            heap_sums: self.heap_sums.clone(),
+            end: self.end,
+            ..Self::default()
+        }
     }
 
     pub fn entries_of<'a>(&'a self, measure: &'a Measure) -> impl Iterator<Item = &'a Entry> {
@@ -276,6 +312,10 @@ impl Tally {
     /// The weight of all the measure's samples, before any filter.
     pub fn unfiltered_weight(&self, measure: &Measure) -> Weight {
         measure.events().map(|event| self.unfiltered_event_weight(event)).sum()
+    }
+
+    pub fn unfiltered_heap_sums(&self, measure: &Measure) -> HeapSums {
+        self.heap_sums.get(measure.event.0 as usize).copied().unwrap_or_default()
     }
 
     /// The index of the first measure that has samples. perf lists an event for each type of core, whether or not the

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
-use precord_format::{ModuleKind, Unit};
+use precord_format::{EventKind, ModuleKind, Unit};
 use prost::Message;
 
 use super::sheets::shown_command;
@@ -17,6 +17,7 @@ use crate::profile::{TextId, Texts};
 use crate::query::{self, Entry, Group, Measure, Selection, State, Tally};
 use crate::text::escape_for_terminal;
 use crate::view::Answer;
+use crate::view::heap::AllocationCounts;
 use crate::view::stacks::missing_frames_label;
 
 macro_rules! messages {
@@ -92,6 +93,7 @@ enum Frame {
 
 struct Builder<'a> {
     selection: &'a Selection<'a>,
+    columns: &'a [Column<'a>],
     out: Profile,
     strings: Texts,
     /// Function ids, keyed by the string indexes of (name, file).
@@ -163,7 +165,7 @@ impl Builder<'_> {
         Label { key: self.string(key), text: self.string(text) }
     }
 
-    fn sample(&mut self, group: Group, entry: &Entry) -> Sample {
+    fn sample(&mut self, group: Group, entry: &Entry, allocations: u64) -> Sample {
         let (selection, profile) = (self.selection, self.selection.profile);
         let thread = &profile[group.thread()];
         let mut labels = vec![
@@ -177,25 +179,31 @@ impl Builder<'_> {
         let code = selection.frames(selection.shown(entry.stack)).map(Frame::Code);
         let frames = code.chain(missing_frames_label(profile, entry.stack).map(Frame::Remark));
         let locations = frames.map(|frame| self.location(frame)).filter(|id| *id != 0).collect();
-        let period = entry.weight.period.min(i64::MAX as u64);
-        let values =
-            selection.measures.iter().map(|measure| if measure.includes(entry.event) { period } else { 0 });
+        let value = |column: &Column| match column.measure.includes(entry.event) {
+            true if column.counts_allocations => allocations,
+            true => entry.weight.period,
+            false => 0,
+        };
+        let values = self.columns.iter().map(|column| value(column).min(i64::MAX as u64));
         Sample { locations, values: values.collect(), labels }
     }
 
     fn add_types(&mut self, tally: &Tally) {
         let measures = &self.selection.measures;
-        for (measure, name) in measures.iter().zip(type_names(measures)) {
-            let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" };
-            let value_type = ValueType { name: self.string(&name), unit: self.string(unit) };
+        let first = measures.get(tally.index_of_first_sampled(measures));
+        for Column { measure, name, unit, counts_allocations } in self.columns {
+            let value_type = ValueType { name: self.string(name), unit: self.string(unit) };
+            if first == Some(measure) && !counts_allocations {
+                let whole = tally.unfiltered_weight(measure);
+                self.out.default_sample_type = value_type.name;
+                self.out.period_type = Some(if measure.kind.is_heap() {
+                    ValueType { name: self.string("space"), ..value_type.clone() }
+                } else {
+                    value_type.clone()
+                });
+                self.out.period = (whole.period / whole.samples.max(1)).min(i64::MAX as u64);
+            }
             self.out.sample_types.push(value_type);
-        }
-        let first = tally.index_of_first_sampled(measures);
-        if let Some(value_type) = self.out.sample_types.get(first) {
-            let whole = tally.unfiltered_weight(&measures[first]);
-            self.out.default_sample_type = value_type.name;
-            self.out.period_type = Some(value_type.clone());
-            self.out.period = (whole.period / whole.samples.max(1)).min(i64::MAX as u64);
         }
     }
 
@@ -228,11 +236,32 @@ impl Builder<'_> {
     }
 }
 
-/// The sample type's name for each measure, in a form that Pyroscope accepts. Pyroscope refuses a name with `-`, splits
-/// its selectors at `:`, and expects CPU time to be called `cpu`.
-fn type_names(measures: &[Measure]) -> Vec<String> {
-    let mut names = Vec::new();
+/// One of the values that each sample has. pprof calls it a sample type.
+struct Column<'a> {
+    measure: &'a Measure,
+    name: String,
+    unit: &'static str,
+    /// The value is the number of allocations, and not the period.
+    counts_allocations: bool,
+}
+
+/// The heap's events get the names that Go's heap profiles have. The other names are in a form that Pyroscope accepts.
+/// Pyroscope refuses a name with `-`, splits its selectors at `:`, and expects CPU time to be called `cpu`.
+fn columns(measures: &[Measure]) -> Vec<Column<'_>> {
+    let mut columns = Vec::<Column>::new();
     for (index, measure) in measures.iter().enumerate() {
+        let mut add = |mut name: String, unit, counts_allocations| {
+            while columns.iter().any(|column| column.name == name) {
+                name = format!("{name}_{}", index + 1);
+            }
+            columns.push(Column { measure, name, unit, counts_allocations });
+        };
+        if measure.kind.is_heap() {
+            let prefix = if measure.kind == EventKind::InUse { "inuse" } else { "alloc" };
+            add(format!("{prefix}_objects"), "count", true);
+            add(format!("{prefix}_space"), "bytes", false);
+            continue;
+        }
         let words = measure.name.split(|character: char| !character.is_ascii_alphanumeric());
         let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
         if measure.unit == Unit::Nanoseconds && !measure.has_blocked_time() {
@@ -240,20 +269,18 @@ fn type_names(measures: &[Measure]) -> Vec<String> {
         } else if !name.starts_with(char::is_alphabetic) {
             name.insert_str(0, "event_");
         }
-        while names.contains(&name) {
-            name = format!("{name}_{}", index + 1);
-        }
-        names.push(name);
+        add(name, if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "count" }, false);
     }
-    names
+    columns
 }
 
 /// `answer` must come from `Query::stacks_by_thread`.
-pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
-    let Answer { selection, tally, notes, .. } = answer;
+pub fn write(out: &mut dyn Write, answer: &Answer<Option<AllocationCounts>>) -> io::Result<()> {
+    let Answer { selection, tally, notes, view: counts } = answer;
     let profile = selection.profile;
     let mut builder = Builder {
         selection,
+        columns: &columns(&selection.measures),
         out: Profile::default(),
         strings: Texts::default(),
         functions: HashMap::default(),
@@ -264,8 +291,9 @@ pub fn write(out: &mut dyn Write, answer: &Answer<()>) -> io::Result<()> {
     builder.string("");
     builder.add_types(tally);
     let mut gzip = BufWriter::with_capacity(64 << 10, GzEncoder::new(out, Compression::default()));
+    let mut allocations = counts.iter().flat_map(AllocationCounts::rounded);
     for entry in &tally.entries {
-        let samples = vec![builder.sample(tally.group(entry.group), entry)];
+        let samples = vec![builder.sample(tally.group(entry.group), entry, allocations.next().unwrap_or(0))];
         gzip.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
     }
     builder.add_mappings();

@@ -1,5 +1,6 @@
 //! A timeline as a picture: the tree of processes if there is one, then a lane of bars for each thread.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use precord_format::Unit;
@@ -7,7 +8,7 @@ use precord_format::Unit;
 use super::sheets::caption;
 use super::sheets::processes::exit_text;
 use crate::query::{Weight, round_interval};
-use crate::text::units::{amount, percent, seconds};
+use crate::text::units::{amount, bytes, percent, seconds};
 use crate::text::{escape_for_xml, truncate_keeping_start, width};
 use crate::view::Answer;
 use crate::view::processes::ProcessRow;
@@ -30,19 +31,35 @@ struct Row<'a> {
     label: String,
     /// The step of the first cell.
     first: usize,
-    cells: &'a [Weight],
+    cells: Cow<'a, [Weight]>,
+    unit: Unit,
     /// The period of a bar of full height.
     full: u64,
     colour: &'static str,
 }
 
-/// One row for the sum of all threads, then one for each of the `max_threads` busiest threads.
+/// The rows of memory if there are any, one for the sum of all threads, then one for each of the `max_threads` busiest threads.
 fn rows<'a>(answer: &'a Answer<Timeline>, max_threads: usize) -> Vec<Row<'a>> {
     let Answer { selection, view: timeline, .. } = answer;
     let all: Weight = timeline.all.iter().copied().sum();
     let label = format!("all {} threads", timeline.lanes.len());
-    let mut rows =
-        vec![Row { label, first: 0, cells: &timeline.all, full: timeline.peak(), colour: "#5b7db1" }];
+    let mut rows = Vec::new();
+    if let Some(memory) = &timeline.memory {
+        for ((name, curve), colour) in memory.curves().into_iter().zip(["#4c9a72", "#8a8f98"]) {
+            let label = format!("{name}, up to {}", bytes(curve.iter().copied().max().unwrap_or(0)));
+            let cells = curve.iter().map(|&period| Weight { period, samples: 0 }).collect();
+            rows.push(Row { label, first: 0, cells, unit: Unit::Bytes, full: memory.highest(), colour });
+        }
+    }
+    let unit = answer.measure().unit;
+    rows.push(Row {
+        label,
+        first: 0,
+        cells: Cow::from(&timeline.all),
+        unit,
+        full: timeline.peak(),
+        colour: "#5b7db1",
+    });
     for lane in timeline.lanes.iter().take(max_threads) {
         let thread = &selection.profile[lane.thread];
         let name = selection.thread_name(thread.last_name());
@@ -50,7 +67,8 @@ fn rows<'a>(answer: &'a Answer<Timeline>, max_threads: usize) -> Vec<Row<'a>> {
         rows.push(Row {
             label,
             first: lane.first,
-            cells: &lane.cells,
+            cells: Cow::from(&lane.cells),
+            unit,
             full: timeline.full,
             colour: "#e8833a",
         });
@@ -194,7 +212,7 @@ fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f
         r##"<rect x="{x:.2}" y="{}" width="{life:.2}" height="{MAX_BAR_HEIGHT}" fill="#000" opacity="0.05"/>"##,
         floor - MAX_BAR_HEIGHT
     )?;
-    for (index, cell) in (row.first..).zip(row.cells).filter(|(_, cell)| cell.period > 0) {
+    for (index, cell) in (row.first..).zip(row.cells.iter()).filter(|(_, cell)| cell.period > 0) {
         let x = LEFT + index as f64 * step;
         let height = (MAX_BAR_HEIGHT * cell.period as f64 / row.full as f64).clamp(1.0, MAX_BAR_HEIGHT);
         write!(
@@ -204,11 +222,7 @@ fn write_row(out: &mut dyn Write, answer: &Answer<Timeline>, row: &Row, floor: f
             row.colour
         )?;
         let (from, to) = (seconds(timeline.time_of(index)), seconds(timeline.time_of(index + 1)));
-        writeln!(
-            out,
-            "<title>--time {from}..{to}: {}</title></rect>",
-            amount(cell.period, answer.measure().unit)
-        )?;
+        writeln!(out, "<title>--time {from}..{to}: {}</title></rect>", amount(cell.period, row.unit))?;
     }
     Ok(())
 }

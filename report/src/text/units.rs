@@ -35,13 +35,28 @@ pub fn amount(value: u64, unit: Unit) -> String {
     match unit {
         Unit::Nanoseconds if value == 0 => "0".into(),
         Unit::Nanoseconds => scaled(value as f64, 1000.0, &[" ns", " µs", " ms", " s"]),
+        Unit::Bytes => bytes(value),
         _ if value < 1_000_000 => count(value),
         _ => scaled(value as f64, 1000.0, &["", " k", " M", " G", " T", " P"]),
     }
 }
 
 pub fn bytes(value: u64) -> String {
-    scaled(value as f64, 1000.0, &[" B", " kB", " MB", " GB"])
+    scaled(value as f64, 1000.0, &[" B", " kB", " MB", " GB", " TB"])
+}
+
+/// An `error` of 0 is left out.
+pub fn bytes_with_error(value: u64, error: u64) -> String {
+    if error == 0 { bytes(value) } else { format!("{} ± {}", bytes(value), bytes(error)) }
+}
+
+/// The heading of a column of amounts.
+pub fn amount_title(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Nanoseconds => "Time",
+        Unit::Bytes => "Bytes",
+        Unit::Events | Unit::Other => "Events",
+    }
 }
 
 /// The exact time in seconds, without trailing zeros. `--time` accepts this form.

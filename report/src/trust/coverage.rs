@@ -121,6 +121,10 @@ fn was_mostly_idle(recording: &Recording) -> bool {
 }
 
 pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+    // Reports give the heap's sampling error itself.
+    if measure.kind.is_heap() {
+        return None;
+    }
     let samples = tally.kept(measure).samples;
     // An event that never got a hardware counter already has a note, from the recorder.
     let had_no_counter =

@@ -1,13 +1,14 @@
 //! Notes: warnings about the quality of the data, each with the share that it affects and a remedy.
 //!
 //! This file has the notes on the file and on lost records. `counters` has those on multiplexing, `coverage` those
-//! on time without samples, and `frames` those on stacks, names and lines. `advice` has the text of causes and
+//! on time without samples, `heap` those on the heap, and `frames` those on stacks, names and lines. `advice` has the text of causes and
 //! remedies. It uses `origin` to find out whether a binary is the user's, a package's or a language runtime's.
 
 pub mod advice;
 mod counters;
 mod coverage;
 mod frames;
+mod heap;
 mod origin;
 
 use precord_format::{LossKind, Rate};
@@ -40,10 +41,15 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
     if selection.measures.iter().any(|measure| measure.is_simulated) {
         notes.push(Note::new(NoteKind::Simulated, None, ON_SIMULATION, ""));
     }
-    for recording in &profile.recordings {
+    let is_only_heap =
+        !selection.measures.is_empty() && selection.measures.iter().all(|measure| measure.kind.is_heap());
+    for (index, recording) in profile.recordings.iter().enumerate() {
         let mut own = of_recording(recording);
-        own.extend(kernel_left_out(profile, recording, tally));
-        own.extend(unwatched(recording));
+        own.extend(heap::of_recording(selection, index));
+        if !is_only_heap {
+            own.extend(kernel_left_out(profile, recording, tally));
+            own.extend(unwatched(recording));
+        }
         if profile.recordings.len() > 1 {
             prefix(&mut own, &recording.name);
         }
@@ -143,6 +149,9 @@ fn of_recording(recording: &Recording) -> Vec<Note> {
 }
 
 fn losses(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Note> {
+    if measure.kind.is_heap() {
+        return Vec::new();
+    }
     let of_kind = |kind| {
         let is_of_measure = |loss: &precord_format::Loss| {
             loss.kind == kind && loss.event.is_none_or(|event| measure.includes(event))

@@ -163,7 +163,7 @@ impl App {
             Pane::Source => ("Line".into(), "Source".into()),
             _ => (marked("Binary", SortBy::Binary), marked("Function", SortBy::Name)),
         };
-        let amount = if unit == Unit::Nanoseconds { "Time" } else { "Events" };
+        let amount = crate::text::units::amount_title(unit);
         let titles = Cells {
             own: &marked("Self", SortBy::Own),
             total: &marked("Total", SortBy::Total),

@@ -140,6 +140,10 @@ impl Explorer {
     }
 
     pub fn add_new_samples(&mut self) -> Result<(), Error> {
+        if self.profile().has_heap() {
+            // Blocks that earlier parts show as in use may have been freed since.
+            (self.blocks, self.parts, self.views) = Default::default();
+        }
         let mut selection = self.select()?;
         selection.blocks.start = self.blocks;
         let part = Part { first_block: self.blocks, tally: Tally::of(&selection, &KEYS)? };

@@ -1,5 +1,6 @@
 //! Answers for the formats of other tools. Their writers go through the tally or the samples themselves.
 
+use super::heap::AllocationCounts;
 use super::{Answer, size};
 use crate::Error;
 use crate::note::Note;
@@ -7,11 +8,15 @@ use crate::profile::Profile;
 use crate::query::{Key, Query, Tally};
 
 impl Query {
-    /// A tally of every measure by stack, thread, thread name and state.
-    pub fn stacks_by_thread<'a>(&self, profile: &'a Profile) -> Result<Answer<'a, ()>, Error> {
+    /// A tally of every measure by stack, thread, thread name and state. The view is set if the heap was recorded.
+    pub fn stacks_by_thread<'a>(
+        &self,
+        profile: &'a Profile,
+    ) -> Result<Answer<'a, Option<AllocationCounts>>, Error> {
         let selection = self.select_for_sharing(profile)?;
         let tally = selection.tally(&[Key::TID, Key::COMM, Key::STATE])?;
-        Ok(Answer::new(selection, tally, ()))
+        let counts = profile.has_heap().then(|| AllocationCounts::of(&selection, &tally)).transpose()?;
+        Ok(Answer::new(selection, tally, counts))
     }
 
     /// The samples of every measure, to be streamed.

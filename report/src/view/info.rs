@@ -124,7 +124,7 @@ impl<'a> Info<'a> {
         let profile = selection.profile;
         let mut ends = BTreeMap::new();
         for entry in &tally.entries {
-            if profile[entry.event].kind != EventKind::BlockedTime {
+            if counts_as_samples(profile, entry.event) {
                 *ends.entry(profile.end_of(entry.stack)).or_default() += entry.weight.samples;
             }
         }
@@ -160,7 +160,7 @@ impl<'a> Info<'a> {
             ends,
             unconfirmed_stacks: with_unconfirmed_callers(profile, tally.entries.iter())
                 .into_iter()
-                .filter(|entry| profile[entry.event].kind != EventKind::BlockedTime)
+                .filter(|entry| counts_as_samples(profile, entry.event))
                 .map(|entry| entry.weight.samples)
                 .sum(),
             events: events.collect(),
@@ -174,12 +174,16 @@ impl<'a> Info<'a> {
     }
 }
 
+/// Blocked time is not sampled at a rate, and the samples of `in-use` repeat those of `allocated`.
+fn counts_as_samples(profile: &Profile, event: EventId) -> bool {
+    !matches!(profile[event].kind, EventKind::BlockedTime | EventKind::InUse)
+}
+
 fn count_by_binary(profile: &Profile, tally: &Tally) -> BTreeMap<BinaryId, Counts> {
     let mut counts = BTreeMap::<BinaryId, Counts>::new();
     let mut counted = vec![LastCounted::default(); profile.binaries.len()];
     for (index, entry) in tally.entries.iter().enumerate() {
-        let samples =
-            if profile[entry.event].kind == EventKind::BlockedTime { 0 } else { entry.weight.samples };
+        let samples = if counts_as_samples(profile, entry.event) { entry.weight.samples } else { 0 };
         for (depth, node) in profile.frames(entry.stack).enumerate() {
             let address = &profile[node.address];
             let (counts, counted) =

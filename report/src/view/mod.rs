@@ -8,6 +8,7 @@
 //! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and
 //!   `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
+//! - `heap` adds numbers of allocations and sampling errors, and `memory` the live heap over time.
 //! - `page` is the data from which the HTML page's script adds up samples.
 //! - Two views keep state between calls: `intervals` for `--follow`, and `explorer` for the terminal UI.
 
@@ -16,9 +17,11 @@ pub mod call_tree;
 pub mod diff;
 pub mod explorer;
 mod exports;
+pub mod heap;
 pub mod info;
 pub mod intervals;
 pub mod library_runs;
+pub mod memory;
 pub mod neighbours;
 pub mod page;
 pub mod processes;

@@ -74,10 +74,12 @@ impl Answer<'_, Tables> {
     /// Whether one joined table reads better than one for each event.
     pub fn suits_side_by_side(&self) -> bool {
         let Tables { keys, by_measure, .. } = &self.view;
-        // Blocked time is spent in other functions than the other events, so it gets a separate table.
+        // Blocked time is spent in other functions than the other events, so it gets a separate table. So does the heap, whose
+        // rows need their bytes.
         by_measure.len() > 1
             && keys.first() != Some(&Key::TIME)
             && by_measure.iter().all(|table| table.heading_keys == 0 && !table.measure.has_blocked_time())
+            && by_measure.iter().all(|table| !table.measure.kind.is_heap())
     }
 
     pub fn side_by_side(&self) -> SideBySide {

@@ -1,6 +1,6 @@
 //! The figures of the summary that is printed when recording ends.
 
-use precord_format::{StackEnd, WaitReason};
+use precord_format::{EventKind, StackEnd, WaitReason};
 
 use super::Answer;
 use super::table::{Row, Table};
@@ -10,7 +10,7 @@ use crate::query::{Key, Measure, Order, Query, Selection, Tally, Value};
 use crate::trust::lost_samples;
 
 pub struct Summary {
-    /// Excludes samples of blocked time, which are not taken at a rate.
+    /// Excludes samples of blocked time, which are not taken at a rate, and those of `in-use`, which are repeats.
     pub samples: u64,
     pub lost_samples: u64,
     /// For the first measure that has samples: the percentage of them that were unwound to the root.
@@ -40,10 +40,16 @@ impl Query {
     ) -> Result<Option<Answer<'a, Summary>>, Error> {
         let selection = self.select(profile)?;
         let tally = selection.tally(&[])?.with_unsampled(&selection);
-        let Some(first) = selection.measures.get(tally.index_of_first_sampled(&selection.measures)) else {
+        // The heap has a summary of its own.
+        let measures: Vec<_> =
+            selection.measures.iter().filter(|measure| !measure.kind.is_heap()).cloned().collect();
+        let Some(first) = measures.get(tally.index_of_first_sampled(&measures)) else {
             return Ok(None);
         };
-        let sampled = selection.measures.iter().filter(|measure| !measure.has_blocked_time());
+        let sampled = selection
+            .measures
+            .iter()
+            .filter(|measure| !measure.has_blocked_time() && measure.kind != EventKind::InUse);
         let summary = Summary {
             samples: sampled.map(|measure| tally.unfiltered_weight(measure).samples).sum(),
             lost_samples: lost_samples(profile),

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
+use super::heap::RowOfHeap;
 use super::tree::{TreeBuilder, Visit};
 use super::{Answer, Tree};
 use crate::Error;
@@ -22,6 +23,8 @@ pub struct Row {
     pub total: Weight,
     /// The part of `own` that idle threads spent waiting, in nanoseconds.
     pub idle: u64,
+    /// Only `Query::tables` sets it, and only for the heap's events.
+    pub heap: Option<RowOfHeap>,
 }
 
 /// The rows that share their first key, or all rows if the table is not grouped.
@@ -56,7 +59,8 @@ impl Query {
         if !keys.contains(&Key::TIME) {
             tally = tally.with_unsampled(&selection);
         }
-        let tables = Tables::new(&selection, &tally, keys, self.order);
+        let mut tables = Tables::new(&selection, &tally, keys, self.order);
+        tables.add_heap_sums(&selection, &tally)?;
         Ok(Answer::new(selection, tally, tables))
     }
 }
@@ -312,7 +316,7 @@ fn row(profile: &Profile, keys: &[Key], group: Group, of_frame: &[u64], sum: Lab
     };
     let identity: Vec<_> = keys.iter().map(picked).collect();
     let values = keys.iter().zip(&identity).map(|(key, picked)| (key.show)(profile, *picked)).collect();
-    Row { values, identity, own: sum.own, total: sum.total, idle: 0 }
+    Row { values, identity, own: sum.own, total: sum.total, idle: 0, heap: None }
 }
 
 /// A row for CPU time without samples. `name` goes in the function column, or in the last column if there is none.
@@ -325,7 +329,7 @@ fn unsampled_row(keys: &[Key], name: &str, weight: Weight, number: u64) -> Row {
     // The identity must differ from every other row's, and no key picks the numbers just below `NONE`.
     let mut identity = vec![NONE - 1; keys.len()];
     identity[named] -= number;
-    Row { values, identity, own: weight, total: weight, idle: 0 }
+    Row { values, identity, own: weight, total: weight, idle: 0, heap: None }
 }
 
 /// How many leading keys go in the section headings: the first key if it has a `section`, and its `label` key if that

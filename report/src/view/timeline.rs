@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use precord_format::{Sample, TaskId, Unit};
+use precord_format::{EventKind, Sample, TaskId, Unit};
 
 use super::Answer;
+use super::memory::{Memory, Steps};
 use super::processes::Processes;
 use crate::Error;
 use crate::profile::Profile;
@@ -34,6 +35,8 @@ pub struct Timeline {
     pub full: u64,
     /// The tree of processes. Only `Query::timeline` fills it in.
     pub processes: Processes,
+    /// Set by `Query::timeline` if the heap was recorded.
+    pub memory: Option<Memory>,
 }
 
 impl Query {
@@ -43,12 +46,18 @@ impl Query {
             return Err(Error::NoTime);
         }
         let mut selection = self.select(profile)?;
+        if self.filter.events.is_empty() {
+            // `memory` shows what was in use, so the threads' lanes show something else.
+            selection.measures.retain(|measure| measure.kind != EventKind::InUse);
+        }
         let measure = selection.keep_one_measure()?;
         let tally = selection.tally(&[])?;
         let span = span(&selection, tally.end);
         let interval = self.interval.unwrap_or(round_interval(span.end - span.start, steps));
         let mut timeline = Timeline::of_samples(&selection, &measure, span, interval)?;
         timeline.processes = self.process_tree(profile)?;
+        timeline.memory =
+            Memory::of(&selection, Steps { start: timeline.start, interval, count: timeline.all.len() })?;
         Ok(Answer::new(selection, tally, timeline))
     }
 
@@ -112,7 +121,7 @@ impl Timeline {
         interval: u64,
     ) -> Result<Self, Error> {
         Self::of(selection, measure, span, interval, |add| {
-            Ok(selection.profile.scan(selection.blocks.clone(), |samples| {
+            Ok(selection.scan(selection.blocks.clone(), |samples| {
                 for sample in samples.iter().filter(|sample| measure.includes(sample.event)) {
                     let Some(period) = selection.kept_period(sample) else { continue };
                     let sample = selection.clip_to_time_filter(sample, period);
@@ -216,7 +225,7 @@ impl Timeline {
         }
         let most = lanes.iter().flat_map(|lane| &lane.cells).map(|cell| cell.period).max().unwrap_or(0);
         let full = if measure.unit == Unit::Nanoseconds { interval } else { most.max(1) };
-        Self { start, interval, all, lanes, full, processes: Processes::default() }
+        Self { start, interval, all, lanes, full, processes: Processes::default(), memory: None }
     }
 
     /// The time at which a step starts, in nanoseconds since the start of the recording.

@@ -160,7 +160,12 @@ fn write_samples(
     let cpu_use = |sample: &Sample| {
         json!(if is_time && sample.is_running { sample.period / 1000 } else { u64::from(sample.is_running) })
     };
-    write!(out, "\"samples\":{{\"weightType\":\"{}\",", if is_time { "tracing-ms" } else { "samples" })?;
+    let weight_type = match measure.unit {
+        Unit::Nanoseconds => "tracing-ms",
+        Unit::Bytes => "bytes",
+        Unit::Events | Unit::Other => "samples",
+    };
+    write!(out, "\"samples\":{{\"weightType\":\"{weight_type}\",")?;
     write_columns(
         out,
         samples,

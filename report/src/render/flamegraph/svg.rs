@@ -114,7 +114,7 @@ struct Scale {
 }
 
 impl Scale {
-    /// Times get the largest unit in which the thinnest frame is still at least 1.
+    /// Times and bytes get the largest unit in which the thinnest frame is still at least 1.
     fn new(measure: &Measure, layout: &Layout) -> Self {
         let thinnest = layout.frames.iter().map(|frame| frame.period).min().unwrap_or(0);
         let (unit, periods_per_unit) = match measure.unit {
@@ -123,6 +123,8 @@ impl Scale {
             }
             Unit::Nanoseconds if thinnest >= 1000 => ("µs", 1000),
             Unit::Nanoseconds => ("ns", 1),
+            Unit::Bytes if thinnest >= 1000 && layout.whole() >= 10_000_000 => ("kB", 1000),
+            Unit::Bytes => ("bytes", 1),
             _ => (&measure.name[..], 1),
         };
         Self { unit: unit.into(), periods_per_unit }

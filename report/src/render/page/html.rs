@@ -19,8 +19,8 @@ const STYLE: &str = page_files!("page.css" "timeline.css" "views.css");
 /// main.js starts the page, so it comes last.
 const MODULES: &str = page_files!(
     "dom.js" "units.js" "paint.js" "remember.js" "row-list.js" "load.js" "state.js" "tree.js" "answer.js" "costs.js"
-    "boxes.js" "frame.js" "activity.js" "marker-lanes.js" "lanes.js" "timeline.js" "flame.js" "table.js" "sheets.js"
-    "source.js" "sidebar.js" "keys.js" "main.js"
+    "boxes.js" "frame.js" "activity.js" "marker-lanes.js" "lanes.js" "memory.js" "timeline.js" "flame.js" "table.js"
+    "sheets.js" "source.js" "sidebar.js" "keys.js" "main.js"
 );
 
 /// The modules as one. They then share a scope, so they need no imports.

@@ -13,6 +13,7 @@ use crate::render::sheets;
 use crate::render::sheets::processes::exit_text;
 use crate::text::lowercase_words;
 use crate::view::Answer;
+use crate::view::memory::Memory;
 use crate::view::page::{Form, Page, PageFunction, PageStacks, Series, SeriesKey, SourceLine};
 use crate::view::processes::ProcessRow;
 use crate::view::stacks::Kind;
@@ -30,6 +31,8 @@ pub fn write(out: &mut dyn Write, page: &Page, excerpts: &[Excerpt]) -> io::Resu
     data["processes"] = processes(page);
     data["series"] = page.series.iter().map(|own| series(page, own)).collect();
     data["markers"] = markers(page);
+    let memory = |Memory { steps, heap, resident }: &Memory| json!({ "start": steps.start, "interval": steps.interval, "heap": heap, "resident": resident });
+    data["memory"] = page.memory.as_ref().map(memory).into();
     data["sources"] = files.sources(selection.profile, excerpts);
     html::write(out, &data)
 }

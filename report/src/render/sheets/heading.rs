@@ -1,13 +1,13 @@
 //! The heading of every report: the target, the events, the filters and the notes on the data's reliability.
 
-use precord_format::{Rate, Run, Unit};
+use precord_format::{EventKind, Rate, Run, Unit};
 use serde_json::{Value as Json, json};
 
 use crate::note::Note;
 use crate::profile::Recording;
 use crate::query::{Measure, Selection, Tally, Weight};
 use crate::render::{Document, Sheet};
-use crate::text::units::{amount, count, percent};
+use crate::text::units::{amount, bytes_with_error, count, percent};
 use crate::text::{quote_for_shell, truncate_keeping_start};
 use crate::view::Answer;
 
@@ -69,8 +69,13 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
     let events = if measure.unit == Unit::Nanoseconds { "" } else { " events" };
     let samples = format!("{} sample{}, ", count(whole.samples), if whole.samples == 1 { "" } else { "s" });
     let samples = if measure.is_sampled() { &samples } else { "" };
-    let mut summary =
-        format!("{}{rate}: {samples}{}{events}", measure.title(), amount(whole.period, measure.unit));
+    let mut summary = if measure.kind.is_heap() {
+        let when =
+            if measure.kind == EventKind::InUse { format!(" {}", selection.describe_moment()) } else { rate };
+        format!("{}{when}: {samples}{}", measure.title(), bytes_and_allocations(tally, measure))
+    } else {
+        format!("{}{rate}: {samples}{}{events}", measure.title(), amount(whole.period, measure.unit))
+    };
     if let unsampled @ 1.. = tally.unsampled_weight(measure).period {
         summary += &format!(", and {} without samples", amount(unsampled, measure.unit));
     }
@@ -82,6 +87,14 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
         );
     }
     summary
+}
+
+fn bytes_and_allocations(tally: &Tally, measure: &Measure) -> String {
+    let sums = tally.unfiltered_heap_sums(measure);
+    let bytes = bytes_with_error(tally.unfiltered_weight(measure).period, sums.error());
+    let allocations = sums.allocations.round() as u64;
+    let about = if sums.error() == 0 { "" } else { "about " };
+    format!("{bytes} in {about}{} allocation{}", count(allocations), if allocations == 1 { "" } else { "s" })
 }
 
 /// With `--my-code`: the heading line that lists which code counts as the user's. It also gives the share of the first
@@ -109,12 +122,22 @@ pub fn document<View>(answer: &Answer<View>) -> Document {
     heading.extend(my_code_line(selection, tally));
     let event = |measure: &Measure| {
         let (whole, kept) = (tally.unfiltered_weight(measure), tally.kept(measure));
-        let unit = if measure.unit == Unit::Nanoseconds { "nanoseconds" } else { "events" };
-        json!({
+        let unit = match measure.unit {
+            Unit::Nanoseconds => "nanoseconds",
+            Unit::Bytes => "bytes",
+            Unit::Events | Unit::Other => "events",
+        };
+        let mut event = json!({
             "name": measure.name, "unit": unit, "simulated": measure.is_simulated, "samples": whole.samples, "period": whole.period,
             "kept_samples": kept.samples, "kept_period": kept.period,
             "unsampled_period": tally.unsampled_weight(measure).period,
-        })
+        });
+        if measure.kind.is_heap() {
+            let sums = tally.unfiltered_heap_sums(measure);
+            event["allocations"] = json!(sums.allocations.round() as u64);
+            event["period_error"] = json!(sums.error());
+        }
+        event
     };
     let facts = [
         ("target", json!(heading[0])),

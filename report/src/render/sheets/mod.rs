@@ -13,9 +13,8 @@ pub mod timeline;
 
 pub use heading::{Caption, caption, command_of, document, my_code_line, rate_of, shown_command, title};
 
-use precord_format::Unit;
-
 use crate::query::{Measure, Tally, Weight};
+use crate::text::units;
 
 /// Which rows to show.
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,5 +57,5 @@ impl Layout {
 
 /// The heading of a column of periods.
 fn amount_title(measure: &Measure) -> &'static str {
-    if measure.unit == Unit::Nanoseconds { "Time" } else { "Events" }
+    units::amount_title(measure.unit)
 }

@@ -26,8 +26,16 @@ pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
         }
         let layout = Layout { room: layout.room.map(|room| room / by_measure.len()), ..layout };
         let whole = layout.whole(tally, &table.measure);
-        TableLines { table, order: *order, whole, has_totals, has_idle: has_idle_time(tables), layout }
-            .add_to(&mut lines);
+        TableLines {
+            table,
+            order: *order,
+            whole,
+            has_totals,
+            has_idle: has_idle_time(tables),
+            has_heap: has_heap(tables),
+            layout,
+        }
+        .add_to(&mut lines);
     }
     Sheet { columns: columns(tables, has_totals, layout), lines }
 }
@@ -37,6 +45,10 @@ fn has_idle_time(tables: &Tables) -> bool {
     of_waits.flat_map(Table::rows).any(|row| row.idle > 0)
 }
 
+fn has_heap(tables: &Tables) -> bool {
+    tables.by_measure.iter().any(|table| table.measure.kind.is_heap())
+}
+
 /// The text table has the costs before the keys. CSV and JSON have them after the keys.
 fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     let first = tables.by_measure.first();
@@ -44,7 +56,14 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     if has_totals {
         columns.push(Column::for_people("Total"));
     }
-    columns.push(Column::for_people(first.map_or("", |table| amount_title(&table.measure))));
+    if has_heap(tables) {
+        let is_all_heap = tables.by_measure.iter().all(|table| table.measure.kind.is_heap());
+        columns.extend(
+            [if is_all_heap { "Bytes" } else { "Amount" }, "±", "Allocations"].map(Column::for_people),
+        );
+    } else {
+        columns.push(Column::for_people(first.map_or("", |table| amount_title(&table.measure))));
+    }
     if layout.shows_samples {
         columns.push(Column::for_people("Samples"));
     }
@@ -57,6 +76,9 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
         columns.push(Column::for_people("Idle"));
     }
     columns.extend(["samples", "period", "self_percent", "total_percent"].map(Column::for_programs));
+    if has_heap(tables) {
+        columns.extend(["period_error", "allocations"].map(Column::for_programs));
+    }
     columns
 }
 
@@ -69,6 +91,8 @@ struct TableLines<'a> {
     has_totals: bool,
     /// Whether there is an Idle column.
     has_idle: bool,
+    /// Whether there are columns for the sampling error and the number of allocations.
+    has_heap: bool,
     layout: Layout,
 }
 
@@ -123,6 +147,11 @@ impl TableLines<'_> {
             values.push(total.clone());
         }
         values.push(Value::Amount(cost.period, measure.unit));
+        if self.has_heap {
+            let sums = row.heap.map(|heap| if self.order == Order::Total { heap.total } else { heap.own });
+            values.push(sums.map(|sums| Value::Amount(sums.error(), measure.unit)).into());
+            values.push(sums.map(|sums| Value::Count(sums.allocations.round() as u64)).into());
+        }
         if self.layout.shows_samples {
             values.push(if measure.is_sampled() { Value::Count(cost.samples) } else { Value::Empty });
         }
@@ -133,6 +162,10 @@ impl TableLines<'_> {
             values.push(if share == 0.0 { Value::Empty } else { format!("{share}%").into() });
         }
         values.extend([Value::Count(row.own.samples), Value::Count(row.own.period), own, total]);
+        if self.has_heap {
+            values.push(row.heap.map(|heap| Value::Count(heap.own.error())).into());
+            values.push(row.heap.map(|heap| Value::Count(heap.own.allocations.round() as u64)).into());
+        }
         Line::Row(values)
     }
 }

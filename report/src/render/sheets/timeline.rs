@@ -5,8 +5,9 @@ use super::{Layout, processes};
 use crate::query::{Value, Weight};
 use crate::render::{Column, Line, Sheet};
 use crate::text::Fit;
-use crate::text::units::{amount, seconds};
+use crate::text::units::{amount, bytes, seconds};
 use crate::view::Answer;
+use crate::view::memory::Memory;
 use crate::view::timeline::Timeline;
 
 /// The width in characters of everything to the left of the sparkline.
@@ -40,7 +41,8 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     let whole = layout.whole(&answer.tally, measure);
     /// The lines besides the threads' lanes: the lane for the sum of all threads, and two remarks.
     const OTHER_LINES: usize = 3;
-    let room = layout.room.map(|room| room.saturating_sub(OTHER_LINES));
+    let memory_lines = timeline.memory.as_ref().map(lines_of_memory).unwrap_or_default();
+    let room = layout.room.map(|room| room.saturating_sub(OTHER_LINES + memory_lines.len()));
     // The processes may take two thirds of the screen.
     let for_processes = Layout { room: room.map(|room| room * 2 / 3), ..layout };
     let process_lines = processes::under_timeline(&answer.selection, timeline, for_processes);
@@ -83,11 +85,32 @@ pub fn for_people(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
         "A step is {step}. A full bar is {full} for a thread, and {peak} for all."
     )));
     lines.push(Line::Remark(format!("Busiest: --time {}..{}", seconds(busiest.start), seconds(busiest.end))));
+    lines.extend(memory_lines);
     lines.extend(process_lines);
     Sheet { columns, lines }
 }
 
+fn lines_of_memory(memory: &Memory) -> Vec<Line> {
+    let mut lines = vec![Line::Remark(String::new())];
+    for (name, curve) in memory.curves() {
+        let most = Value::Amount(curve.iter().copied().max().unwrap_or(0), precord_format::Unit::Bytes);
+        let cells: Vec<_> = curve.iter().map(|&period| Weight { period, samples: 0 }).collect();
+        lines.push(Line::Row(vec![
+            Value::Empty,
+            name.into(),
+            most,
+            sparkline(0, &cells, memory.highest()).into(),
+        ]));
+    }
+    let full = bytes(memory.highest());
+    lines.push(Line::Remark(format!(
+        "A full bar is {full}. `preport --at SECONDS` or `--at peak` shows what held it."
+    )));
+    lines
+}
+
 /// One row for each step and thread, in order of time. Within a step, the threads with the largest totals come first.
+/// The rows of the live heap and the resident memory follow, with no thread.
 pub fn for_programs(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
     let profile = answer.selection.profile;
     let (timeline, measure) = (&answer.view, answer.measure());
@@ -116,5 +139,13 @@ pub fn for_programs(answer: &Answer<Timeline>, layout: Layout) -> Sheet {
             Value::Count(cell.period),
         ])
     });
-    Sheet { columns, lines: lines.collect() }
+    let mut lines: Vec<_> = lines.collect();
+    for (name, curve) in timeline.memory.iter().flat_map(Memory::curves) {
+        for (step, bytes) in curve.iter().enumerate() {
+            let (start, end) = (Value::Time(timeline.time_of(step)), Value::Time(timeline.time_of(step + 1)));
+            let (tid, comm, samples) = (Value::Empty, Value::Empty, Value::Empty);
+            lines.push(Line::Row(vec![name.into(), start, end, tid, comm, samples, Value::Count(*bytes)]));
+        }
+    }
+    Sheet { columns, lines }
 }

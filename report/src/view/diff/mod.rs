@@ -10,7 +10,9 @@ mod totals;
 
 use std::collections::BTreeMap;
 
-use self::squares::Squares;
+use precord_format::EventKind;
+
+pub(super) use self::squares::Squares;
 use self::totals::Totals;
 use super::Answer;
 use super::statistics::{Cost, Difference, Observation, compare};
@@ -167,8 +169,9 @@ impl Sides {
         let sums: Vec<_> = totals.sampled(measure).iter().map(|cost| cost.sum).collect();
         // A filter may leave a recording without samples, which is a valid difference. An empty recording is an error
         // if there is no filter, or when normalizing, which divides by the recording's total.
+        // That nothing is in use is a valid result too.
         if let Some(empty) = sums.iter().position(|sum| *sum == 0.0)
-            && (is_normalized || !selection.has_sample_filter())
+            && (is_normalized || !selection.has_sample_filter() && measure.kind != EventKind::InUse)
         {
             return Err(Error::NothingToCompare {
                 recording: selection.profile.recordings[empty].name.clone(),

@@ -3,11 +3,11 @@
 //! Samples are modelled as a Poisson process, so the variance of the sum is the sum of the squared periods.
 //! The number of samples is not enough to compute that, because periods vary within one recording.
 
-use precord_format::{EventId, EventKind};
+use precord_format::{EventKind, Sample};
 
 use crate::Error;
 use crate::profile::Profile;
-use crate::query::{Selection, Tally, Weight};
+use crate::query::{HeapSums, Selection, Tally, Weight};
 use crate::view::statistics::Cost;
 
 /// The sampling period that is assumed for the variance of blocked time: about that of the default sampling rate.
@@ -15,18 +15,16 @@ use crate::view::statistics::Cost;
 /// it is given the variance that the same amount of CPU time would have if sampled with this period.
 const BLOCKED_PERIOD_NS: f64 = 1e6;
 
-fn is_blocked_time(profile: &Profile, event: EventId) -> bool {
-    profile[event].kind == EventKind::BlockedTime
-}
-
-/// What one sample adds to the variance of a cost: its period squared, except for blocked time.
-/// A simulated count is exact, and adds nothing.
-pub fn variance_of_sample(profile: &Profile, event: EventId, period: u64) -> f64 {
-    if profile[event].is_simulated() {
-        return 0.0;
+/// What one sample adds to the variance of a cost, if this `period` of it is kept. For most events that is the period
+/// squared. A simulated count is exact, and adds nothing.
+pub fn variance_of_sample(profile: &Profile, sample: &Sample, period: u64) -> f64 {
+    let (event, period) = (&profile[sample.event], period as f64);
+    match event.kind {
+        _ if event.is_simulated() => 0.0,
+        EventKind::BlockedTime => period * BLOCKED_PERIOD_NS,
+        EventKind::Allocated | EventKind::InUse => HeapSums::of(sample).variance,
+        _ => period * period,
     }
-    let period = period as f64;
-    period * if is_blocked_time(profile, event) { BLOCKED_PERIOD_NS } else { period }
 }
 
 /// A copy of a tally in which each entry's `period` holds the entry's variance. Variances add up as periods do, so a
@@ -42,23 +40,13 @@ impl Squares {
     /// `tally` must have been made from `selection`. This reads the samples again.
     pub fn of(selection: &Selection, tally: &Tally) -> Result<Self, Error> {
         let profile = selection.profile;
-        let mut buffer = Vec::new();
-        let mut variances = vec![0.0; tally.entries.len()];
-        profile.scan(selection.blocks.clone(), |samples| {
-            for sample in &*samples {
-                if let Some(period) = selection.kept_period(sample)
-                    && let Some(index) = tally.entry_of(selection, sample, &mut buffer)
-                {
-                    variances[index] += variance_of_sample(profile, sample.event, period);
-                }
-            }
-            Ok(())
-        })?;
-        // A tally by time splits one sample of blocked time over several entries, and `entry_of` finds only one.
+        let mut variances =
+            tally.sum_by_entry(selection, |sample, period| variance_of_sample(profile, sample, period))?;
+        // A tally by time splits one sample of blocked time over several entries, and `sum_by_entry` finds only one.
         // The variance of blocked time is proportional to the period, so compute it from each entry's period instead.
         for (variance, entry) in variances.iter_mut().zip(&tally.entries) {
-            if is_blocked_time(profile, entry.event) {
-                *variance = variance_of_sample(profile, entry.event, entry.weight.period);
+            if profile[entry.event].kind == EventKind::BlockedTime {
+                *variance = entry.weight.period as f64 * BLOCKED_PERIOD_NS;
             }
         }
         let variance_per_unit = variances.iter().sum::<f64>().max(1.0) / (1u64 << 60) as f64;
@@ -72,6 +60,10 @@ impl Squares {
     /// Pairs a sum with its variance. `weight` is a row's or branch's weight in a view of the original tally.
     /// `squared` is the weight of the same row or branch in a view of `self.tally`.
     pub fn cost(&self, weight: Weight, squared: Weight) -> Cost {
-        Cost { sum: weight.period as f64, variance: squared.period as f64 * self.variance_per_unit }
+        Cost { sum: weight.period as f64, variance: self.variance(squared) }
+    }
+
+    pub fn variance(&self, squared: Weight) -> f64 {
+        squared.period as f64 * self.variance_per_unit
     }
 }

@@ -53,14 +53,12 @@ impl<'a> Totals<'a> {
     pub fn new(selection: &Selection<'a>, old: usize) -> Result<Self, Error> {
         let profile = selection.profile;
         let mut kept = vec![vec![Cost::default(); profile.events.len()]; profile.recordings.len()];
-        profile.scan(selection.blocks.clone(), |samples| {
+        selection.scan(selection.blocks.clone(), |samples| {
             for sample in &*samples {
                 if let Some(period) = selection.kept_period(sample) {
                     let cost = &mut kept[profile[sample.task].recording][sample.event.0 as usize];
-                    *cost += Cost {
-                        sum: period as f64,
-                        variance: variance_of_sample(profile, sample.event, period),
-                    };
+                    *cost +=
+                        Cost { sum: period as f64, variance: variance_of_sample(profile, sample, period) };
                 }
             }
             Ok(())
@@ -90,6 +88,14 @@ impl<'a> Totals<'a> {
     pub(super) fn usual_periods(&self, measure: &Measure) -> Vec<f64> {
         if measure.is_simulated {
             return vec![0.0; self.recordings.len()];
+        }
+        if measure.kind.is_heap() {
+            // A small block has this period. With an interval of 1, every block is there.
+            return self
+                .recordings
+                .iter()
+                .map(|recording| recording.heap.interval.saturating_sub(1) as f64)
+                .collect();
         }
         let periods: Vec<_> = self.sampled(measure).iter().map(Cost::usual_period).collect();
         let coarsest = periods.iter().flatten().fold(1.0, |most, period| period.max(most));

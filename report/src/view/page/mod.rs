@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use precord_format::{Excerpt, TaskId};
 
+use super::memory::{Memory, Steps};
 use super::processes::Processes;
 use super::{Answer, timeline};
 use crate::Error;
@@ -31,6 +32,7 @@ const MOST_ENTRIES: usize = 500_000;
 const MOST_STEPS: usize = 100_000;
 const USUAL_STEPS: usize = 2500;
 const FEWEST_STEPS: usize = 100;
+const MEMORY_STEPS: usize = 5000;
 
 /// The samples as one query shows them: with `my_code`, or without it.
 pub struct Form<'a> {
@@ -57,6 +59,7 @@ pub struct Page<'a> {
     pub processes: Processes,
     pub series: Vec<Series>,
     pub markers: Markers,
+    pub memory: Option<Memory>,
 }
 
 impl Query {
@@ -99,6 +102,8 @@ impl Query {
         threads.sort_unstable();
         threads.dedup();
         let processes = if profile.has_time() { self.process_tree(profile)? } else { Processes::default() };
+        let interval = (span.end - span.start).div_ceil(MEMORY_STEPS as u64).max(1);
+        let memory = Memory::of(&selection, Steps { start: span.start, interval, count: MEMORY_STEPS })?;
         Ok(Page {
             query: self.clone(),
             selection,
@@ -109,6 +114,7 @@ impl Query {
             processes,
             series,
             markers,
+            memory,
         })
     }
 

@@ -1,0 +1,141 @@
+//! What views show of the heap besides bytes: numbers of allocations, sampling errors, and the closing summary.
+
+use foldhash::HashMap;
+use precord_format::EventKind;
+
+use super::diff::Squares;
+use super::table::{Table, Tables};
+use crate::Error;
+use crate::profile::Profile;
+use crate::query::{Filter, HeapSums, Key, Moment, Order, Query, Selection, Tally, Value};
+
+/// A sample can stand for a fraction of an allocation more than one. `AllocationCounts` keeps so many parts of each.
+const PARTS_PER_ALLOCATION: f64 = 1024.0;
+
+/// A copy of a tally in which each entry's `period` holds its number of allocations, in parts.
+pub struct AllocationCounts(Tally);
+
+impl AllocationCounts {
+    /// `tally` must have been made from `selection`. This reads the samples again.
+    pub fn of(selection: &Selection, tally: &Tally) -> Result<Self, Error> {
+        let counts = tally.sum_by_entry(selection, |sample, _| HeapSums::of(sample).allocations)?;
+        let mut tally = tally.clone();
+        for (entry, count) in tally.entries.iter_mut().zip(counts) {
+            entry.weight.period = (count * PARTS_PER_ALLOCATION).round() as u64;
+        }
+        Ok(Self(tally))
+    }
+
+    /// By entry of the tally.
+    pub fn rounded(&self) -> impl Iterator<Item = u64> {
+        self.0.entries.iter().map(|entry| (entry.weight.period as f64 / PARTS_PER_ALLOCATION).round() as u64)
+    }
+}
+
+/// A row's `HeapSums`, for its own cost and for its total.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowOfHeap {
+    pub own: HeapSums,
+    pub total: HeapSums,
+}
+
+impl Tables {
+    /// Fills in `Row::heap` in the tables of the heap's events.
+    pub(super) fn add_heap_sums(&mut self, selection: &Selection, tally: &Tally) -> Result<(), Error> {
+        if !self.by_measure.iter().any(|table| table.measure.kind.is_heap()) {
+            return Ok(());
+        }
+        let (counts, squares) = (AllocationCounts::of(selection, tally)?, Squares::of(selection, tally)?);
+        for table in self.by_measure.iter_mut().filter(|table| table.measure.kind.is_heap()) {
+            let table_of = |tally| Table::new(selection, tally, &table.measure, &self.keys, self.order);
+            let mut by_identity = HashMap::<_, RowOfHeap>::default();
+            for row in table_of(&counts.0).rows() {
+                let sums = by_identity.entry(row.identity.clone()).or_default();
+                sums.own.allocations = row.own.period as f64 / PARTS_PER_ALLOCATION;
+                sums.total.allocations = row.total.period as f64 / PARTS_PER_ALLOCATION;
+            }
+            for row in table_of(&squares.tally).rows() {
+                let sums = by_identity.entry(row.identity.clone()).or_default();
+                sums.own.variance = squares.variance(row.own);
+                sums.total.variance = squares.variance(row.total);
+            }
+            for row in table.sections.iter_mut().flat_map(|section| &mut section.rows) {
+                row.heap = by_identity.get(&row.identity).copied();
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Estimate {
+    pub bytes: u64,
+    /// See `HeapSums::error`.
+    pub error: u64,
+    pub allocations: u64,
+}
+
+pub struct Holder {
+    pub function: Value,
+    pub bytes: u64,
+}
+
+/// What was in use at one moment.
+pub struct InUse {
+    pub moment: Moment,
+    /// The moment in words.
+    pub when: String,
+    pub total: Estimate,
+    pub holders: Vec<Holder>,
+}
+
+pub struct HeapSummary {
+    pub allocated: Estimate,
+    /// The peak, if it is well above the end. Then the end.
+    pub moments: Vec<InUse>,
+}
+
+impl Query {
+    /// `None` if the heap was not recorded.
+    pub fn heap_summary(&self, profile: &Profile, max_holders: usize) -> Result<Option<HeapSummary>, Error> {
+        if !profile.has_heap() {
+            return Ok(None);
+        }
+        let Some((allocated, end)) = self.allocated_and_in_use(profile, Moment::End, max_holders)? else {
+            return Ok(None);
+        };
+        let peak = self.allocated_and_in_use(profile, Moment::Peak, max_holders)?.map(|(_, peak)| peak);
+        let peak = peak.filter(|peak| peak.total.bytes > end.total.bytes + end.total.bytes / 10);
+        Ok(Some(HeapSummary { allocated, moments: peak.into_iter().chain([end]).collect() }))
+    }
+
+    /// `None` if one of the two events is missing.
+    fn allocated_and_in_use(
+        &self,
+        profile: &Profile,
+        moment: Moment,
+        max_holders: usize,
+    ) -> Result<Option<(Estimate, InUse)>, Error> {
+        /// Functions that hold less than this are not listed.
+        const LEAST_PERCENT: f64 = 1.0;
+        let selection =
+            Self { filter: Filter { at: moment, ..self.filter.clone() }, ..self.clone() }.select(profile)?;
+        let of_kind = |kind| selection.measures.iter().find(|measure| measure.kind == kind);
+        let Some((allocated, in_use)) = of_kind(EventKind::Allocated).zip(of_kind(EventKind::InUse)) else {
+            return Ok(None);
+        };
+        let tally = selection.tally(&[])?;
+        let estimate = |measure| {
+            let sums = tally.unfiltered_heap_sums(measure);
+            let bytes = tally.unfiltered_weight(measure).period;
+            Estimate { bytes, error: sums.error(), allocations: sums.allocations.round() as u64 }
+        };
+        let table = Table::new(&selection, &tally, in_use, &[Key::SYM], Order::OwnAlone);
+        let whole = tally.unfiltered_weight(in_use);
+        let rows = table.rows().filter(|row| row.own.percent_of(whole) >= LEAST_PERCENT).take(max_holders);
+        let holders =
+            rows.map(|row| Holder { function: row.values[0].clone(), bytes: row.own.period }).collect();
+        let in_use = InUse { moment, when: selection.describe_moment(), total: estimate(in_use), holders };
+        Ok(Some((estimate(allocated), in_use)))
+    }
+}

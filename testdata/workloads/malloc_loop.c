@@ -1,0 +1,16 @@
+// Does nothing but replace blocks of 16 to 512 bytes, of which 1,024 are live.
+// usage: malloc_loop MILLIONS
+#include <stdlib.h>
+
+int main(int argc, char **argv) {
+  static char *volatile live[1024];
+  long count = 1000000 * (argc > 1 ? atol(argv[1]) : 1);
+  unsigned random = 1;
+  for (long done = 0; done < count; done++) {
+    random = random * 1664525 + 1013904223;
+    char *volatile *slot = &live[random >> 22];
+    free(*slot);
+    *slot = malloc(16 + (random >> 8) % 497);
+    **slot = 1;
+  }
+}
