@@ -84,6 +84,12 @@ pub struct Module {
 }
 
 impl Module {
+    /// Whether it is the library that `precord --heap` preloads.
+    pub fn is_heap_shim(&self) -> bool {
+        let file_name = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        file_name.starts_with(crate::HEAP_SHIM_PREFIX.as_bytes())
+    }
+
     pub fn new(kind: ModuleKind, path: impl Into<Vec<u8>>) -> Self {
         Self {
             kind,

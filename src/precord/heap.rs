@@ -7,7 +7,7 @@ use precord_record::heap::HeapProfiler;
 use precord_report::query::Moment;
 use precord_report::render::table::cell;
 use precord_report::text::shorten;
-use precord_report::text::units::{bytes, bytes_with_error, count};
+use precord_report::text::units::{allocations, bytes, bytes_with_error};
 use precord_report::view::heap::{HeapSummary, Holder};
 
 use super::Options;
@@ -56,9 +56,8 @@ pub fn write_summary(out: &mut impl Write, heap: &HeapSummary, max_name_width: u
     if heap.allocated.bytes == 0 {
         return writeln!(out, "No allocation was sampled.");
     }
-    let about = if heap.allocated.error == 0 { "" } else { "about " };
-    let (allocated, allocations) = (bytes(heap.allocated.bytes), count(heap.allocated.allocations));
-    writeln!(out, "It allocated {allocated} in {about}{allocations} allocations.")?;
+    let number = allocations(heap.allocated.allocations, heap.allocated.error == 0);
+    writeln!(out, "It allocated {} in {number}.", bytes(heap.allocated.bytes))?;
     for moment in &heap.moments {
         let total = bytes_with_error(moment.total.bytes, moment.total.error);
         let ending = if moment.holders.is_empty() { "." } else { ":" };
@@ -70,8 +69,9 @@ pub fn write_summary(out: &mut impl Write, heap: &HeapSummary, max_name_width: u
     Ok(())
 }
 
-/// `preport` is the start of each command. They are for the peak, unless the end is nearly as high.
-pub fn next_steps(heap: &HeapSummary, preport: &str) -> String {
+/// `file` is the option that names the recording, if one is needed.
+pub fn next_steps(heap: &HeapSummary, file: &str) -> String {
+    let preport = format!("preport{file}{}", if heap.is_my_code { " --my-code" } else { "" });
     let has_peak = heap.moments.iter().any(|in_use| in_use.moment == Moment::Peak);
     let at = if has_peak { " --at peak" } else { "" };
     format!(

@@ -48,7 +48,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
     match query.heap_summary(&profile, most_functions)? {
         Some(of_heap) => {
             heap::write_summary(&mut out, &of_heap, max_name_width)?;
-            writeln!(out, "{}", heap::next_steps(&of_heap, &start_of_command(&answer.selection, &name)))?;
+            writeln!(out, "{}", heap::next_steps(&of_heap, &input_option(&name)))?;
         }
         None => writeln!(out, "{}", next_steps(&answer.selection, &answer.view, &name))?,
     }
@@ -140,21 +140,20 @@ fn write_waits(
     Ok(())
 }
 
-/// `preport`, with the options that every suggested command has.
-fn start_of_command(selection: &Selection, name: &str) -> String {
-    let file = if name == super::DEFAULT_FILE {
-        String::new()
-    } else {
-        format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
-    };
-    format!("preport{file}{}", if selection.transforms.my_code { " --my-code" } else { "" })
+/// The option with which preport reads the recording. The default file needs none.
+fn input_option(name: &str) -> String {
+    if name == super::DEFAULT_FILE {
+        return String::new();
+    }
+    format!(" -i {}", quote_for_shell(&escape_for_terminal(name)))
 }
 
 fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
-    let preport = start_of_command(selection, name);
+    let file = input_option(name);
+    let my_code = if selection.transforms.my_code { " --my-code" } else { "" };
     let view = if summary.blocked.is_some() {
         " --event off-cpu"
-    } else if !selection.transforms.my_code && selection.profile.thread_ids().count() > 1 {
+    } else if my_code.is_empty() && selection.profile.thread_ids().count() > 1 {
         " --sort tid,sym"
     } else {
         ""
@@ -169,8 +168,8 @@ fn next_steps(selection: &Selection, summary: &Summary, name: &str) -> String {
         blocked.idle > blocked.waiting / 2 && blocked.waits.first().is_some_and(|first| first.idle == 0)
     };
     let no_idle = if summary.blocked.as_ref().is_some_and(is_mostly_idle) { " --no-idle" } else { "" };
-    let with_pictures = format!("{preport}{event}{no_idle}");
+    let with_pictures = format!("preport{file}{my_code}{event}{no_idle}");
     format!(
-        "Next: {preport}{view}\n  or: {with_pictures} --open\n  or: {with_pictures} --flamegraph flame.svg"
+        "Next: preport{file}{my_code}{view}\n  or: {with_pictures} --open\n  or: {with_pictures} --flamegraph flame.svg"
     )
 }

@@ -61,6 +61,14 @@ fn the_page_has_the_numbers_and_the_markers_of_a_real_recording() {
 }
 
 #[test]
+fn the_page_draws_the_live_heap_and_names_its_holders() {
+    let sandbox = sandbox!(user).with_private_cache();
+    sandbox.build("heap.c");
+    sandbox.ok("precord -q --heap ./heap phases");
+    run_in_browser(&sandbox, "heap");
+}
+
+#[test]
 fn the_page_draws_the_tree_of_processes_and_says_why_they_waited() {
     let sandbox = sandbox!();
     sandbox.write("job.sh", "sleep 0.01 &\nwait\n(sleep 0.5; true) &\nsleep 0.02\nwait\n");

@@ -112,6 +112,8 @@ pub struct Sandbox {
     /// Tests that run as one user share that user's allowance of locked memory.
     /// Each sandbox holds a shared lock on this file. A test that needs the whole allowance locks it exclusively.
     allowance: File,
+    /// Replaces the cache folder in `directory`.
+    private_cache: Option<tempfile::TempDir>,
 }
 
 impl Sandbox {
@@ -132,7 +134,7 @@ impl Sandbox {
         }
         let allowance = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("allowance")).unwrap();
         allowance.lock_shared().unwrap();
-        Self { directory, user: None, _programs: programs, allowance }
+        Self { directory, user: None, _programs: programs, allowance, private_cache: None }
     }
 
     /// Waits until no other test uses this user's allowance of locked memory.
@@ -158,6 +160,17 @@ impl Sandbox {
             Command::new("cp").arg("--remove-destination").args(programs).arg(self.path(".bin")).status();
         assert!(copied.unwrap().success());
         self
+    }
+
+    /// Gives its user a cache folder that nobody else can write to, as `precord --heap` demands.
+    pub fn with_private_cache(self) -> Self {
+        let parent = if is_root() { "/var/cache".into() } else { std::env::var_os("HOME").unwrap() };
+        let cache = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(parent)
+            .unwrap();
+        std::os::unix::fs::chown(&cache, self.user, self.user).unwrap();
+        Self { private_cache: Some(cache), ..self }
     }
 
     /// Whether its commands run as root.
@@ -222,7 +235,10 @@ impl Sandbox {
             command.env_remove(variable);
         }
         command
-            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env(
+                "XDG_CACHE_HOME",
+                self.private_cache.as_ref().map_or(self.path("cache"), |cache| cache.path().into()),
+            )
             .env("PERF_BUILDID_DIR", self.path("perf-cache"))
             .env("TERM", "xterm");
         if let Some(user) = self.user {

@@ -43,8 +43,10 @@ fn obstacle_in_binary<'a>(binary: &ElfFile64<'a, Endianness, &'a ReadCache<File>
     // The dynamic loader has no interpreter either, but it can be told to run a program.
     let is_loader = || binary.dynamic_symbols().any(|symbol| symbol.name() == Ok("__tls_get_addr"));
     let dynamic_symbol = |name| binary.dynamic_symbols().find(|symbol| symbol.name() == Ok(name));
-    let has_symbol =
-        |names: &[&str]| binary.symbols().any(|symbol| symbol.name().is_ok_and(|name| names.contains(&name)));
+    let defines = |names: &[&str]| {
+        let mut defined = binary.symbols().filter(|symbol| !symbol.is_undefined());
+        defined.any(|symbol| symbol.name().is_ok_and(|name| names.contains(&name)))
+    };
 
     if binary.architecture() != OWN_PROCESSOR {
         Some(HeapObstacle::OtherProcessor)
@@ -53,10 +55,11 @@ fn obstacle_in_binary<'a>(binary: &ElfFile64<'a, Endianness, &'a ReadCache<File>
     } else if !is_dynamic {
         (!is_loader()).then_some(HeapObstacle::Static)
     } else if SANITIZERS.into_iter().any(|name| dynamic_symbol(name).is_some_and(|symbol| !symbol.is_weak()))
+        || defines(&SANITIZERS)
     {
         Some(HeapObstacle::Sanitized)
     } else if dynamic_symbol("malloc").is_some_and(|symbol| !symbol.is_undefined())
-        || has_symbol(&RUST_ALLOCATORS) && has_symbol(&["rust_eh_personality"])
+        || defines(&RUST_ALLOCATORS) && defines(&["rust_eh_personality"])
     {
         Some(HeapObstacle::OwnAllocator)
     } else {

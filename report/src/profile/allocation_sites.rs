@@ -1,8 +1,8 @@
 //! Finds the allocator's caller in each stack, which is where an allocation is charged.
 
-use precord_format::{HEAP_SHIM_PREFIX, StackId};
+use precord_format::StackId;
 
-use super::{Binary, Profile};
+use super::Profile;
 
 /// How the names begin of the functions that only pass an allocation on to malloc.
 const ALLOCATOR_PREFIXES: [&str; 16] = [
@@ -30,11 +30,6 @@ fn is_allocator(name: &str) -> bool {
     ALLOCATOR_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn is_shim(binary: &Binary) -> bool {
-    let file_name = binary.module.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    file_name.starts_with(HEAP_SHIM_PREFIX.as_bytes())
-}
-
 impl Profile {
     /// An allocation's stack without the shim and the allocator.
     pub fn allocation_site(&self, stack: StackId) -> StackId {
@@ -45,7 +40,7 @@ impl Profile {
         if !self.has_heap() {
             return;
         }
-        let is_shim: Vec<_> = self.binaries.iter().map(is_shim).collect();
+        let is_shim: Vec<_> = self.binaries.iter().map(|binary| binary.module.is_heap_shim()).collect();
         let is_allocator: Vec<_> =
             self.functions.iter().map(|function| is_allocator(&self[function.name])).collect();
         let mut sites: Vec<_> = (0..StackId::FIRST_NODE.0).map(StackId).collect();

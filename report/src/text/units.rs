@@ -50,6 +50,16 @@ pub fn bytes_with_error(value: u64, error: u64) -> String {
     if error == 0 { bytes(value) } else { format!("{} ± {}", bytes(value), bytes(error)) }
 }
 
+/// An estimate is given with fewer digits.
+pub fn allocations(number: u64, is_exact: bool) -> String {
+    let noun = if number == 1 { "allocation" } else { "allocations" };
+    if is_exact {
+        format!("{} {noun}", count(number))
+    } else {
+        format!("about {} {noun}", amount(number, Unit::Events))
+    }
+}
+
 /// The heading of a column of amounts.
 pub fn amount_title(unit: Unit) -> &'static str {
     match unit {

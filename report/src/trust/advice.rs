@@ -34,6 +34,7 @@ pub fn lacks_lines(profile: &Profile, address: &Address) -> bool {
     let has_incomplete_dwarf = !binary.detail.is_empty() && address.locations().len() == 1;
     binary.module.kind == ModuleKind::File
         && address.is_named()
+        && !binary.module.is_heap_shim()
         && (has_incomplete_dwarf || address.locations().all(|at| profile[at].file.is_none()))
 }
 

@@ -93,20 +93,45 @@ pub struct HeapSummary {
     pub allocated: Estimate,
     /// The peak, if it is well above the end. Then the end.
     pub moments: Vec<InUse>,
+    /// The holders are the user's functions, as with `--my-code`.
+    pub is_my_code: bool,
 }
 
 impl Query {
-    /// `None` if the heap was not recorded.
+    /// `None` if the heap was not recorded. Most memory is allocated by containers such as `Vec`, whose names say little.
+    /// So the holders are the user's own functions, if that changes which comes first.
     pub fn heap_summary(&self, profile: &Profile, max_holders: usize) -> Result<Option<HeapSummary>, Error> {
         if !profile.has_heap() {
             return Ok(None);
         }
+        let plain = self.heap_summary_as_queried(profile, max_holders)?;
+        if self.transforms.my_code || self.select(profile)?.ownership().has_no_own_code() {
+            return Ok(plain);
+        }
+        let mut with_my_code = self.clone();
+        with_my_code.transforms.my_code = true;
+        let mine = with_my_code.heap_summary_as_queried(profile, max_holders)?;
+        let first_holder = |summary: &Option<HeapSummary>| {
+            Some(summary.as_ref()?.moments.first()?.holders.first()?.function.clone())
+        };
+        Ok(if first_holder(&mine) == first_holder(&plain) { plain } else { mine })
+    }
+
+    fn heap_summary_as_queried(
+        &self,
+        profile: &Profile,
+        max_holders: usize,
+    ) -> Result<Option<HeapSummary>, Error> {
         let Some((allocated, end)) = self.allocated_and_in_use(profile, Moment::End, max_holders)? else {
             return Ok(None);
         };
         let peak = self.allocated_and_in_use(profile, Moment::Peak, max_holders)?.map(|(_, peak)| peak);
         let peak = peak.filter(|peak| peak.total.bytes > end.total.bytes + end.total.bytes / 10);
-        Ok(Some(HeapSummary { allocated, moments: peak.into_iter().chain([end]).collect() }))
+        Ok(Some(HeapSummary {
+            allocated,
+            moments: peak.into_iter().chain([end]).collect(),
+            is_my_code: self.transforms.my_code,
+        }))
     }
 
     /// `None` if one of the two events is missing.

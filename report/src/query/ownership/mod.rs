@@ -105,6 +105,7 @@ impl Ownership {
 
 fn may_hold_own_code(binary: &Binary) -> bool {
     match binary.module.kind {
+        ModuleKind::File if binary.module.is_heap_shim() => false,
         ModuleKind::File => !paths::is_installed_binary(&String::from_utf8_lossy(&binary.module.path)),
         ModuleKind::Jit | ModuleKind::Interpreted => true,
         _ => false,

@@ -7,7 +7,7 @@ use crate::note::Note;
 use crate::profile::Recording;
 use crate::query::{Measure, Selection, Tally, Weight};
 use crate::render::{Document, Sheet};
-use crate::text::units::{amount, bytes_with_error, count, percent};
+use crate::text::units::{allocations, amount, bytes_with_error, count, percent};
 use crate::text::{quote_for_shell, truncate_keeping_start};
 use crate::view::Answer;
 
@@ -92,9 +92,7 @@ fn summary(selection: &Selection, tally: &Tally, measure: &Measure) -> String {
 fn bytes_and_allocations(tally: &Tally, measure: &Measure) -> String {
     let sums = tally.unfiltered_heap_sums(measure);
     let bytes = bytes_with_error(tally.unfiltered_weight(measure).period, sums.error());
-    let allocations = sums.allocations.round() as u64;
-    let about = if sums.error() == 0 { "" } else { "about " };
-    format!("{bytes} in {about}{} allocation{}", count(allocations), if allocations == 1 { "" } else { "s" })
+    format!("{bytes} in {}", allocations(sums.allocations.round() as u64, sums.error() == 0))
 }
 
 /// With `--my-code`: the heading line that lists which code counts as the user's. It also gives the share of the first

@@ -1,5 +1,7 @@
 //! The table of `--sort`.
 
+use precord_format::Unit;
+
 use super::{Layout, amount_title};
 use crate::query::{Key, Order, Tally, Value, Weight};
 use crate::render::table::cell;
@@ -150,7 +152,7 @@ impl TableLines<'_> {
         if self.has_heap {
             let sums = row.heap.map(|heap| if self.order == Order::Total { heap.total } else { heap.own });
             values.push(sums.map(|sums| Value::Amount(sums.error(), measure.unit)).into());
-            values.push(sums.map(|sums| Value::Count(sums.allocations.round() as u64)).into());
+            values.push(sums.map(|sums| Value::Amount(sums.allocations.round() as u64, Unit::Events)).into());
         }
         if self.layout.shows_samples {
             values.push(if measure.is_sampled() { Value::Count(cost.samples) } else { Value::Empty });
