@@ -2,8 +2,8 @@
 
 usage: python3 benches/peers [--rounds N] [--keep FOLDER] [PART...]    (as root, with the programs on the PATH)
 
-The parts are in `recording`, `modes` and `reporting`. They take their command lines from `tools`, run them with
-`measure`, and print with `results`.
+The parts are in `recording`, `modes`, `heap` and `reporting`. They take their command lines from `tools`, run them
+with `measure`, and print with `results`.
 """
 import argparse
 import os
@@ -11,6 +11,7 @@ import platform
 import tempfile
 from collections.abc import Callable
 
+import heap
 import modes
 import recording
 import reporting
@@ -28,6 +29,8 @@ PARTS: dict[str, Callable[[int], None]] = {
     "memory": recording.memory,
     "simulation": modes.simulation,
     "waits": modes.waits,
+    "heap": heap.malloc_loop,
+    "heap_callers": heap.callers,
     "exit_to_picture": reporting.exit_to_picture,
     "million": reporting.million,
     "scaling": reporting.scaling,
@@ -48,7 +51,9 @@ def main() -> None:
         folder = options.keep or scratch
         os.makedirs(folder, exist_ok=True)
         os.chdir(folder)
-        tools.check_programs()
+        tools.check_programs(["precord", "preport", "perf", "/usr/bin/time"])
+        for part in options.parts or PARTS:
+            tools.check_programs(["heaptrack", "zstd"] if part.startswith("heap") else ["inferno-flamegraph"])
         tools.build_workloads()
         perf_version = output("perf --version").strip()
         print(f"{os.cpu_count()} CPUs, {platform.machine()}, Linux {platform.release()}, {perf_version}")

@@ -18,8 +18,8 @@ COMPILE = f"g++ -O2 -g -c {WORKLOADS}/templates.cpp"
 PERF_RECORD = "perf record -q --no-bpf-event -N"
 
 
-def check_programs() -> None:
-    for program in ["precord", "preport", "perf", "inferno-flamegraph", "/usr/bin/time"]:
+def check_programs(programs: list[str]) -> None:
+    for program in programs:
         if not shutil.which(program):
             raise SystemExit(f"{program} is not installed, or not on the PATH")
 
@@ -27,6 +27,7 @@ def check_programs() -> None:
 def build_workloads() -> None:
     compilers = {
         "deep": "cc deep.c",
+        "malloc_loop": "cc malloc_loop.c",
         "maze": "cc maze.c",
         "pingpong": "cc pingpong.c",
         "swarm": "cc swarm.c",

@@ -13,12 +13,13 @@ trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/fs/{bin,proc,sys,dev,tmp}
 cp "$RIG/busybox/bin/busybox" "$work/fs/bin/"
 cp -r "$RIG/bin" "$work/fs/programs"
+cp -r "$RIG/lib" "$work/fs/lib"
 printf '%s\n' "$1" >"$work/fs/job"
 cat >"$work/fs/init" <<'INIT'
 #!/bin/busybox sh
 /bin/busybox --install -s /bin; export PATH=/programs:/bin:/usr/bin
 mount -t proc p /proc; mount -t sysfs s /sys; mount -t devtmpfs d /dev
-chmod 1777 /tmp; mkdir /etc; echo user:x:1000:1000::/tmp:/bin/sh > /etc/passwd
+chmod 755 /; chmod 1777 /tmp; mkdir /etc; echo user:x:1000:1000::/tmp:/bin/sh > /etc/passwd
 cd /tmp; sh /job 2>&1 </dev/null; echo "GUEST_EXIT=$?"; poweroff -f
 INIT
 chmod +x "$work/fs/init"

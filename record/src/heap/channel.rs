@@ -199,7 +199,8 @@ impl Channel {
             thread: Thread { pid: Pid(low_half(1)), tid: Tid(high_half(1)) },
             cpu: low_half(2),
             detail: high_half(2),
-            time: system::timestamp_of_monotonic(word(3)),
+            // A process in another time namespace can be ahead of us.
+            time: system::timestamp_of_monotonic(word(3)).min(system::now()),
             block: BlockId(word(4)),
             address: word(5),
             size: word(6),

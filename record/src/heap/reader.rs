@@ -31,7 +31,13 @@ impl HeapReader {
     }
 
     /// Adds the new records to the `round`, which has `begun` at that time, and their sizes to `queued_bytes`.
-    pub fn read_round(&mut self, begun: Timestamp, round: &mut Vec<Record>, queued_bytes: &AtomicUsize) {
+    /// Returns true if the shims will soon be waiting for the next round.
+    pub fn read_round(
+        &mut self,
+        begun: Timestamp,
+        round: &mut Vec<Record>,
+        queued_bytes: &AtomicUsize,
+    ) -> bool {
         let first = round.len();
         let mut update = HeapUpdate { complete_until: begun, ..HeapUpdate::default() };
         let mut is_intact = true;
@@ -65,6 +71,7 @@ impl HeapReader {
         if backlog < MOST_QUEUED_BYTES {
             self.channel.grant(MOST_QUEUED_BYTES - backlog);
         }
+        backlog + added > MOST_QUEUED_BYTES / 4
     }
 }
 

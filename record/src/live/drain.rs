@@ -23,7 +23,7 @@ use crate::sys::system;
 const BUSY_INTERVAL: Duration = Duration::from_millis(12);
 /// The wait between rounds while a worker is confirming callers that lie beyond a sample's stack copy (see
 /// `recorder::far_callers`). The worker reads them from the running thread once a round. The wait is random, so that
-/// the reads cannot fall into step with the program.
+/// the reads cannot fall into step with the program. Rounds also come this often while the heap shim writes fast.
 const FREQUENT_INTERVAL_US: std::ops::Range<u64> = 500..2500;
 /// The longest wait after a round with no records. An exited process's files are closed within four such waits.
 const IDLE_INTERVAL: Duration = Duration::from_millis(25);
@@ -115,11 +115,13 @@ impl Drain {
             let drained = ring.ring.drain(&self.events.parser, begun, |record| queue.offer(record));
             queue.mark_gaps(contents, drained);
         }
-        if let Some(heap) = &mut self.heap {
-            heap.read_round(begun, &mut round, &self.shared.queued_bytes);
-        }
+        let is_heap_busy = self
+            .heap
+            .as_mut()
+            .is_some_and(|heap| heap.read_round(begun, &mut round, &self.shared.queued_bytes));
         self.processes.note_round(&round);
-        let interval = if begun.0 < self.shared.frequent_rounds_until.load(Ordering::Relaxed) {
+        let interval = if is_heap_busy || begun.0 < self.shared.frequent_rounds_until.load(Ordering::Relaxed)
+        {
             Duration::from_micros(fastrand::u64(FREQUENT_INTERVAL_US))
         } else if round.len() > 1 {
             BUSY_INTERVAL
