@@ -220,13 +220,16 @@ fn decode_stacks(input: &mut Input) -> Result<Table<StackNode>, Error> {
 }
 
 fn encode_samples(samples: &[Sample], out: &mut Output) -> Result<(), Error> {
+    // In a simulation nearly every sample has a new stack, so the ids count upward.
+    let successive = samples.windows(2).filter(|pair| pair[1].stack.0.wrapping_sub(pair[0].stack.0) == 1);
+    let stack_transform = if successive.count() > samples.len() / 2 { Delta } else { Plain };
     let mut columns = ColumnWriter::new(samples)
         .column(1, Plain, |sample| sample.event.0.into())
         .column(2, Delta, |sample| sample.task.0.into())
         .column(3, Plain, |sample| sample.cpu.map_or(0, |cpu| u64::from(cpu) + 1))
         .column(4, Delta, |sample| sample.time.0)
         .column(5, Delta, |sample| sample.period)
-        .column(6, Plain, |sample| sample.stack.0.into())
+        .column(6, stack_transform, |sample| sample.stack.0.into())
         .mostly_zero_column(7, Plain, |sample| sample.flags.0.into());
     // Most samples have no fields. One pass finds that out, instead of one for each field.
     if samples.iter().all(|sample| sample.fields == Fields::default()) {

@@ -10,9 +10,12 @@ pub fn callgrind(bytes: &[u8]) {
     let events = [SimulatedEvent::of(&groups[0].members[0]).expect("an event that can be simulated")];
     let mut reader = DumpReader::new(bytes, &events);
     while let Ok(Some(dump)) = reader.next_dump() {
-        let mut router = Router::new(&dump, 0, 2);
+        let mut router = Router::new(&dump, 2);
         for context in 0..dump.contexts.len().min(20) {
-            assert_eq!(router.routes_to(context, COST).iter().map(|route| route.amount).sum::<u64>(), COST);
+            assert_eq!(
+                router.routes_to(context, 0, COST).iter().map(|route| route.amount).sum::<u64>(),
+                COST
+            );
         }
     }
 }

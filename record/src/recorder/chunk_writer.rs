@@ -116,7 +116,7 @@ impl ChunkWriter {
         Ok(Self { writer_thread: Some(WriterThread { jobs, thread }), ..self })
     }
 
-    /// For a file that is read once and thrown away.
+    /// For a source that gives millions of samples at once, while the user waits.
     pub fn compressing_lightly(self) -> Self {
         if let Some(writer) = &mut *lock(&self.writer) {
             writer.compress_lightly();

@@ -10,7 +10,7 @@
 //!   `precise` checks those of a precise sample. `far_callers` finds those beyond the copy of the stack.
 //!   `mapped_code` gives the unwinder its rules, and `jvm` has those for a JVM's generated code.
 //!   `interpreted` numbers the frames that have no address.
-//! - `samples` has the recorder's methods for samples.
+//! - `samples` has the recorder's methods for samples, and `leaves` one for many samples with the same callers.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `heap` has the recorder's methods for allocations and frees.
 //! - `markers` reads the ranges of time that the program has named.
@@ -27,6 +27,7 @@ mod heap;
 mod interpreted;
 mod jit;
 mod jvm;
+mod leaves;
 mod locator;
 mod mapped_code;
 mod markers;
@@ -68,6 +69,7 @@ pub use self::chains::CHAINS_PER_PREFETCH;
 pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
 pub use self::interpreted::SourceLine;
 pub use self::jit::PerfMapPath;
+pub(crate) use self::leaves::Leaf;
 pub use self::locator::Locator;
 pub use self::observation::{
     FinishedFrame, Interrupt, KernelStack, Observation, StackInput, UserStack, Value,

@@ -31,7 +31,7 @@ pub struct Resolver {
     /// The region for kernel addresses outside the kernel's modules.
     rest_of_kernel: Region,
     /// The region for user addresses outside all mappings.
-    unmapped: Region,
+    pub unmapped: Region,
     /// The region for `KernelStack::Skidded` samples.
     skid: Region,
     interpreted_region: Region,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use precord_elf::{Contents, NameRequest};
 use precord_format::{
     Chunk, FileOffset, Frame, FrameId, FrameKind, Image, Loss, ModuleId, ModuleKind, Remark, Sample,
@@ -85,6 +85,9 @@ pub struct Segment {
     frame_ids: HashMap<Frame, FrameId>,
     /// The ids of the nodes that are not stored right after their parent. Most nodes are, and need no entry here.
     branches: HashMap<StackNode, StackId>,
+    /// The nodes that `intern_leaves` has added, by parent. A simulation has millions, and nearly each would miss the
+    /// processor's cache in a table as large as `branches`. A node that is in both tables has two ids.
+    leaves: HashMap<StackId, HashMap<FrameId, StackId>>,
     /// By module: the addresses that have not been handed over to be named.
     unnamed: Vec<Vec<FileOffset>>,
     changes: Vec<TaskChange>,
@@ -164,12 +167,23 @@ impl Segment {
         id
     }
 
-    /// The id of the stack in which `parent` calls `frame`.
-    fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
-        let frame = *self.frame_ids.entry(frame).or_insert_with(|| {
+    #[inline]
+    fn frame_id(&mut self, frame: Frame) -> FrameId {
+        *self.frame_ids.entry(frame).or_insert_with(|| {
             self.unnamed[frame.module.0 as usize].push(frame.lookup_offset());
             FrameId(self.frames.add(frame))
-        });
+        })
+    }
+
+    /// The frame for `runtime`, whose address is in `region`.
+    #[inline]
+    fn frame_in(&mut self, region: &Region, RuntimeFrame { address, kind, method }: RuntimeFrame) -> Frame {
+        Frame { module: self.module_id(&region.binary), offset: region.offset_of(address), kind, method }
+    }
+
+    /// The id of the stack in which `parent` calls `frame`.
+    fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
+        let frame = self.frame_id(frame);
         let node = StackNode { parent, frame };
         let add = |nodes: &mut Rows<_>| StackId(StackId::FIRST_NODE.0 + nodes.add(node));
         match parent.0.checked_sub(StackId::FIRST_NODE.0).map(|index| self.nodes.all.get(index as usize + 1))
@@ -198,18 +212,28 @@ impl Segment {
         recent.frames.truncate(shared);
         let mut stack = recent.frames.last().map_or(StackId::empty(end), |(_, stack)| *stack);
         for (index, &runtime) in frames[..frames.len() - shared].iter().enumerate().rev() {
-            let region = region_of(index);
-            let module = self.module_id(&region.binary);
-            let frame = Frame {
-                module,
-                offset: region.offset_of(runtime.address),
-                kind: runtime.kind,
-                method: runtime.method,
-            };
+            let frame = self.frame_in(region_of(index), runtime);
             stack = self.extend(stack, frame);
             recent.frames.push((runtime, stack));
         }
         stack
+    }
+
+    /// For each of `frames`, the id of the stack in which `parent` calls it.
+    pub fn intern_leaves<'a>(
+        &mut self,
+        parent: StackId,
+        frames: impl Iterator<Item = (&'a Region, RuntimeFrame)>,
+    ) -> Vec<StackId> {
+        let frames: Vec<_> = frames
+            .map(|(region, runtime)| {
+                let frame = self.frame_in(region, runtime);
+                self.frame_id(frame)
+            })
+            .collect();
+        let known = self.leaves.entry(parent).or_insert_with(|| HashMap::with_capacity(frames.len()));
+        let mut add = |frame| StackId(StackId::FIRST_NODE.0 + self.nodes.add(StackNode { parent, frame }));
+        frames.into_iter().map(|frame| *known.entry(frame).or_insert_with(|| add(frame))).collect()
     }
 
     /// The stack's root in the prefix tree, which encodes its `StackEnd`, and its frames, outermost first.

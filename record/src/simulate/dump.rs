@@ -79,6 +79,8 @@ struct Parser {
     object: usize,
     context: usize,
     callee: usize,
+    /// The costs since the latest `fn=` line. Collecting them here saves each context's vector from growing.
+    new_costs: Vec<Cost>,
     /// The previous line was `calls=`, so the next cost is that of calls to `callee`.
     is_call: bool,
     /// The previous cost line's address. Most addresses are given relative to it.
@@ -93,19 +95,37 @@ impl<'a, Input: BufRead> DumpReader<'a, Input> {
     /// `None` at the end of the output. A dump that is cut short is left out.
     pub fn next_dump(&mut self) -> io::Result<Option<Dump>> {
         let mut parser = Parser { object_paths: std::mem::take(&mut self.object_paths), ..Parser::default() };
-        let mut buffer = Vec::new();
+        // The start of a line that the input's buffer has cut. Other lines are parsed in place.
+        let mut cut_line = Vec::new();
         loop {
-            buffer.clear();
-            self.input.read_until(b'\n', &mut buffer)?;
-            let Some(line) = buffer.strip_suffix(b"\n") else { return Ok(None) };
-            if parser.read_line(line, self.events).is_none() {
-                let problem = format!("a line is not understood: {}", String::from_utf8_lossy(line));
-                return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+            let buffer = self.input.fill_buf()?;
+            if buffer.is_empty() {
+                return Ok(None);
             }
-            if line.starts_with(b"totals:") {
-                self.object_paths = parser.object_paths;
-                return Ok(Some(parser.dump));
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', buffer) {
+                let mut line = &buffer[start..end];
+                if start == 0 {
+                    cut_line.extend_from_slice(line);
+                    line = &cut_line;
+                }
+                start = end + 1;
+                if parser.read_line(line, self.events).is_none() {
+                    let problem = format!("a line is not understood: {}", String::from_utf8_lossy(line));
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+                }
+                if line.starts_with(b"totals:") {
+                    self.input.consume(start);
+                    self.object_paths = parser.object_paths;
+                    return Ok(Some(parser.dump));
+                }
             }
+            if start > 0 {
+                cut_line.clear();
+            }
+            cut_line.extend_from_slice(&buffer[start..]);
+            let length = buffer.len();
+            self.input.consume(length);
         }
     }
 }
@@ -120,7 +140,10 @@ impl Parser {
         };
         let value = line[separator + 1..].trim_ascii_start();
         match &line[..separator] {
-            b"fn" => self.context = self.read_context(value)?,
+            b"fn" => {
+                self.store_new_costs();
+                self.context = self.read_context(value)?;
+            }
             b"cfn" => self.callee = self.read_context(value)?,
             b"calls" => self.is_call = true,
             b"ob" => self.object = self.read_object(value)?,
@@ -134,6 +157,7 @@ impl Parser {
                 }
             }
             b"totals" => {
+                self.store_new_costs();
                 let first = self.read_counts(words(value), events.len())?;
                 self.dump.totals = self.dump.counts.split_off(first);
             }
@@ -155,10 +179,9 @@ impl Parser {
 
     fn read_context(&mut self, text: &[u8]) -> Option<usize> {
         let (id, name) = id_and_name(text)?;
-        let without_version = name.split(|byte| *byte == b'@').next()?;
-        self.dump
-            .fork_functions
-            .extend(FORK_FUNCTIONS.iter().find(|fork| fork.as_bytes() == without_version));
+        let is_named =
+            |function: &&str| matches!(name.strip_prefix(function.as_bytes()), Some([] | [b'@', ..]));
+        self.dump.fork_functions.extend(FORK_FUNCTIONS.into_iter().find(is_named));
         Some(*self.contexts.entry(id).or_insert_with(|| {
             self.dump.contexts.push(Context::default());
             self.dump.contexts.len() - 1
@@ -187,11 +210,17 @@ impl Parser {
         let context = self.dump.contexts.get_mut(self.context)?;
         context.object = self.object;
         if !std::mem::take(&mut self.is_call) {
-            context.costs.push(cost);
+            self.new_costs.push(cost);
         } else if self.callee != self.context {
             self.dump.contexts.get_mut(self.callee)?.callers.push(Call { caller: self.context, cost });
         }
         Some(())
+    }
+
+    fn store_new_costs(&mut self) {
+        if let Some(context) = self.dump.contexts.get_mut(self.context) {
+            context.costs.append(&mut self.new_costs);
+        }
     }
 
     /// Appends each event's count to `Dump::counts`, and returns the index of the first. Callgrind omits a line's
@@ -214,11 +243,20 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn number(word: &[u8]) -> Option<u64> {
-    let text = str::from_utf8(word).ok()?;
-    match text.strip_prefix("0x") {
-        Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16).ok(),
-        None => text.parse().ok(),
+    match word.strip_prefix(b"0x") {
+        Some(digits) => from_digits::<16>(digits),
+        None => from_digits::<10>(word),
     }
+}
+
+/// The standard library parses only `str`, and checking millions of words for UTF-8 costs more than parsing them.
+fn from_digits<const RADIX: u32>(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() {
+        return None;
+    }
+    digits.iter().try_fold(0u64, |value, digit| {
+        value.checked_mul(RADIX.into())?.checked_add(char::from(*digit).to_digit(RADIX)?.into())
+    })
 }
 
 /// A name is written as `(ID) NAME` the first time, and as `(ID)` after that.
@@ -226,4 +264,28 @@ fn id_and_name(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.strip_prefix(b"(")?;
     let end = text.iter().position(|byte| *byte == b')')?;
     Some((number(&text[..end])?, text.get(end + 2..).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_read_wherever_the_buffer_cuts_them() {
+        let events =
+            [SimulatedEvent { name: String::new(), generic_name: "instructions", counters: &["Ir"] }];
+        let whole = "events: Ir Dr\nob=(1) app\n\nfn=(1) fork@@GLIBC\n0x1f 300 2\n+16 45\ntotals: 345 2\n";
+        let text = [whole, whole, &whole[..whole.len() - 1]].concat();
+        for capacity in 1..=text.len() {
+            let mut reader =
+                DumpReader::new(io::BufReader::with_capacity(capacity, text.as_bytes()), &events);
+            for _ in 0..2 {
+                let dump = reader.next_dump().unwrap().unwrap();
+                let costs = dump.contexts[0].costs.iter().map(|cost| (cost.address, dump.count(*cost, 0)));
+                assert_eq!(costs.collect::<Vec<_>>(), [(0x1f, 300), (0x2f, 45)]);
+                assert_eq!((dump.totals, dump.fork_functions), (vec![345], vec!["fork"]));
+            }
+            assert!(reader.next_dump().unwrap().is_none());
+        }
+    }
 }

@@ -4,18 +4,18 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use precord_format::{
-    CallGraph, Event, EventId, EventKind, EventTotal, Exit, Fields, FrameKind, Pid, Rate, Remark, StackEnd,
-    Tid, Timestamp, Totals, UnwindMethod,
+    CallGraph, Event, EventId, EventKind, EventTotal, Exit, FrameKind, Pid, Rate, Remark, StackEnd, Tid,
+    Timestamp, Totals, UnwindMethod,
 };
 
 use super::binaries::{Binaries, Placement};
 use super::dump::{Context, Dump};
 use super::folder::Exec;
-use super::stacks::{Instruction, Route, Router, divide};
+use super::stacks::{Route, Router, divide};
 use super::{Consumer, Error, Options};
 use crate::kernel::Thread;
 use crate::live::machine;
-use crate::recorder::{ChunkWriter, FinishedFrame, Observation, Recorder, Settings, StackInput, Value};
+use crate::recorder::{ChunkWriter, FinishedFrame, Leaf, Recorder, Settings, StackInput};
 use crate::sys::system;
 use crate::unwind::RuntimeFrame;
 
@@ -59,7 +59,7 @@ impl SimulatedRecording {
         }
         let (time, totals, binaries) = (run.start, vec![0; events.len()], Binaries::new());
         let settings = Settings::new(run, events);
-        let recorder = Recorder::new(settings, Box::new(binaries.clone()), writer)?;
+        let recorder = Recorder::new(settings, Box::new(binaries.clone()), writer.compressing_lightly())?;
         Ok(Self { recorder, binaries, callers: options.callers, processes: HashMap::default(), totals, time })
     }
 
@@ -110,86 +110,110 @@ impl SimulatedRecording {
         places
     }
 
-    fn add_event(
+    /// Adds the samples of one of the dump's contexts, for one event. `code` has a row for each context.
+    fn add_context(
         &mut self,
         thread: Thread,
         dump: &Dump,
-        places: &[Placement],
+        code: &[Code],
+        router: &mut Router,
+        context: usize,
         event: usize,
     ) -> Result<(), Error> {
-        let mut router = Router::new(dump, event, self.callers);
-        for (index, context) in dump.contexts.iter().enumerate() {
-            let costs = own_costs(dump, context, event);
-            let amount = costs.iter().map(|cost| cost.amount).sum();
-            if amount == 0 {
-                continue;
+        let costs = own_costs(dump, &dump.contexts[context], event, code[context]);
+        let amount = costs.iter().map(|cost| cost.amount).sum();
+        if amount == 0 {
+            return Ok(());
+        }
+        let routes = if self.callers == 0 {
+            vec![Route { calls: Vec::new(), end: StackEnd::NotRecorded, amount }]
+        } else {
+            router.routes_to(context, event, amount)
+        };
+        let by_route = divide_among(&routes, costs, router.smallest_piece(event));
+        for (route, mut leaves) in routes.iter().zip(by_route).filter(|(_, leaves)| !leaves.is_empty()) {
+            let calls = route.calls.iter().filter(|call| !code[call.context].is_stub);
+            let mut addresses = calls.map(|call| code[call.context].address_of(call.address));
+            if code[context].is_stub
+                && let Some(address) = addresses.next()
+            {
+                leaves = vec![Leaf { address, amount: leaves.iter().map(|leaf| leaf.amount).sum() }];
             }
-            let routes = if self.callers == 0 {
-                vec![Route { calls: Vec::new(), end: StackEnd::NotRecorded, amount }]
-            } else {
-                router.routes_to(index, amount)
-            };
-            let mut shares: Vec<_> = routes.iter().map(|route| route.amount).collect();
-            let mut by_route = vec![Vec::new(); routes.len()];
-            for cost in costs {
-                for piece in divide(cost.amount, &mut shares, router.smallest_piece) {
-                    by_route[piece.index].push(OwnCost { amount: piece.amount, ..cost });
-                }
-            }
-            for (route, costs) in routes.iter().zip(by_route) {
-                let leaf = |address| frame(dump, places, Instruction { context: index, address });
-                let mut frames = vec![leaf(0)];
-                let calls = route.calls.iter().filter(|call| !is_stub(dump, places, call.context));
-                frames.extend(calls.map(|call| frame(dump, places, *call)));
-                let skipped_stub_frames = usize::from(is_stub(dump, places, index) && frames.len() > 1);
-                for OwnCost { address, amount } in costs {
-                    frames[0] = leaf(address);
-                    let frames = &frames[skipped_stub_frames..];
-                    self.recorder.observe(&Observation {
-                        thread,
-                        time: self.time,
-                        cpu: None,
-                        values: &[Value { event: EventId(event as u32), amount }],
-                        fields: Fields::default(),
-                        stack: StackInput::Finished { frames, end: route.end },
-                    });
-                    self.recorder.write_if_due()?;
-                }
-            }
+            let mut frames = Vec::with_capacity(route.calls.len());
+            frames.extend(addresses.map(frame));
+            let callers = StackInput::Finished { frames: &frames, end: route.end };
+            self.recorder.observe_leaves(thread, self.time, EventId(event as u32), &callers, &leaves);
+            self.recorder.write_if_due()?;
         }
         Ok(())
     }
 }
 
-/// One instruction's count of one event, without the functions that it calls.
+/// Where a context's code is.
 #[derive(Clone, Copy)]
-struct OwnCost {
-    address: u64,
-    amount: u64,
+struct Code {
+    /// See `Placement::base`.
+    base: u64,
+    /// Whether it is one of the linker's stubs, whose costs are charged to the call instruction.
+    is_stub: bool,
 }
 
-/// One for each instruction that counted the event. Callgrind lists an instruction once for each basic block that it is
-/// in.
-fn own_costs(dump: &Dump, context: &Context, event: usize) -> Vec<OwnCost> {
-    let all =
-        context.costs.iter().map(|cost| OwnCost { address: cost.address, amount: dump.count(*cost, event) });
-    let mut costs: Vec<_> = all.filter(|cost| cost.amount > 0).collect();
+impl Code {
+    /// Callgrind itself charges a stub in `.plt` to the call instruction. But it reports code in `.plt.got`,
+    /// `.plt.sec`, `.init` and `.fini` as outside all binaries. So a short context outside all binaries is taken for a
+    /// stub.
+    fn of(context: &Context, places: &[Placement]) -> Self {
+        const MOST_STUB_INSTRUCTIONS: usize = 8;
+        let place = &places[context.object];
+        let is_stub = place.is_outside_binaries() && context.costs.len() <= MOST_STUB_INSTRUCTIONS;
+        Self { base: place.base, is_stub }
+    }
+
+    /// Turns an address of callgrind's into one of the recorder's.
+    fn address_of(self, address: u64) -> u64 {
+        self.base.wrapping_add(address)
+    }
+}
+
+/// Each instruction's count of the event, without the functions that it calls. Callgrind lists an instruction once for
+/// each basic block that it is in.
+fn own_costs(dump: &Dump, context: &Context, event: usize, code: Code) -> Vec<Leaf> {
+    let mut costs = Vec::with_capacity(context.costs.len());
+    for cost in &context.costs {
+        let amount = dump.count(*cost, event);
+        if amount > 0 {
+            costs.push(Leaf { address: code.address_of(cost.address), amount });
+        }
+    }
     costs.sort_by_key(|cost| cost.address);
-    let merged = |same: &[OwnCost]| OwnCost { amount: same.iter().map(|cost| cost.amount).sum(), ..same[0] };
-    costs.chunk_by(|a, b| a.address == b.address).map(merged).collect()
+    costs.dedup_by(|later, earlier| {
+        let is_same = later.address == earlier.address;
+        if is_same {
+            earlier.amount += later.amount;
+        }
+        is_same
+    });
+    costs
 }
 
-/// Whether the context is one of the linker's stubs. Callgrind charges a stub in `.plt` to the call instruction.
-/// But it reports code in `.plt.got`, `.plt.sec`, `.init` and `.fini` as outside all binaries. So a short context
-/// outside all binaries is taken for a stub, and we charge it to the call instruction too.
-fn is_stub(dump: &Dump, places: &[Placement], context: usize) -> bool {
-    const MOST_INSTRUCTIONS: usize = 8;
-    let context = &dump.contexts[context];
-    places[context.object].is_outside_binaries() && context.costs.len() <= MOST_INSTRUCTIONS
+/// For each route, its part of each of a context's costs.
+fn divide_among(routes: &[Route], costs: Vec<Leaf>, smallest_piece: u64) -> Vec<Vec<Leaf>> {
+    if routes.len() == 1 {
+        return vec![costs];
+    }
+    let mut shares: Vec<_> = routes.iter().map(|route| route.amount).collect();
+    let mut by_route = vec![Vec::new(); routes.len()];
+    let mut pieces = Vec::new();
+    for cost in costs {
+        divide(cost.amount, &mut shares, smallest_piece, &mut pieces);
+        for piece in &pieces {
+            by_route[piece.index].push(Leaf { amount: piece.amount, ..cost });
+        }
+    }
+    by_route
 }
 
-fn frame(dump: &Dump, places: &[Placement], instruction: Instruction) -> FinishedFrame<'static> {
-    let address = places[dump.contexts[instruction.context].object].base.wrapping_add(instruction.address);
+fn frame(address: u64) -> FinishedFrame<'static> {
     FinishedFrame::Native(RuntimeFrame { address, kind: FrameKind::Exact, method: UnwindMethod::Given })
 }
 
@@ -202,7 +226,14 @@ impl Consumer for SimulatedRecording {
         let places = self.register_thread_and_binaries(exec, thread, name, dump);
         for (event, total) in dump.totals.iter().enumerate() {
             self.totals[event] = self.totals[event].saturating_add(*total);
-            self.add_event(thread, dump, &places, event)?;
+        }
+        let code: Vec<_> = dump.contexts.iter().map(|context| Code::of(context, &places)).collect();
+        let mut router = Router::new(dump, self.callers);
+        // A context's events go together, so that they share their stacks within one segment.
+        for context in 0..dump.contexts.len() {
+            for event in 0..dump.totals.len() {
+                self.add_context(thread, dump, &code, &mut router, context, event)?;
+            }
         }
         Ok(())
     }

@@ -4,9 +4,10 @@
 //! were inlined into them. Callgrind does give the exact cost of each call instruction. So where several
 //! instructions call a context, the context's cost is divided among them in proportion to their costs.
 
+use foldhash::HashMap;
 use precord_format::{StackEnd, limits};
 
-use super::dump::Dump;
+use super::dump::{Call, Context, Dump};
 
 /// A dump's cost is divided into about this many pieces at most. That limits the number of stacks.
 const MOST_PIECES: u64 = 20_000;
@@ -16,6 +17,12 @@ const MOST_PIECES: u64 = 20_000;
 pub struct Instruction {
     pub context: usize,
     pub address: u64,
+}
+
+impl Instruction {
+    fn of(call: Call) -> Self {
+        Self { context: call.caller, address: call.cost.address }
+    }
 }
 
 /// One way in which a context was reached, and the part of the context's cost that came that way.
@@ -36,38 +43,43 @@ struct PartialRoute {
     most_calls: usize,
 }
 
-/// Divides one event's costs among routes.
+/// Divides a dump's costs among routes.
 pub struct Router<'a> {
     dump: &'a Dump,
     /// How many levels of callers callgrind uses to tell contexts apart (`--separate-callers`).
     callers: usize,
-    /// By context, then by call: the part of the call's cost that has not been given to a route yet.
-    unassigned: Vec<Vec<u64>>,
-    /// Costs are not divided into smaller pieces than this.
-    pub smallest_piece: u64,
+    /// By context: the call that leads to it, if there is exactly one. Most steps of a route read only this small table.
+    only_calls: Vec<Option<Instruction>>,
+    /// By context and event, then by call: the part of the call's cost that has not been given to a route yet.
+    unassigned: HashMap<(usize, usize), Vec<u64>>,
 }
 
 impl<'a> Router<'a> {
-    pub fn new(dump: &'a Dump, event: usize, callers: u32) -> Self {
-        let mut unassigned = Vec::new();
-        for context in &dump.contexts {
-            unassigned.push(context.callers.iter().map(|call| dump.count(call.cost, event)).collect());
-        }
-        Self {
-            dump,
-            callers: callers as usize,
-            unassigned,
-            smallest_piece: (dump.totals[event] / MOST_PIECES).max(1),
-        }
+    pub fn new(dump: &'a Dump, callers: u32) -> Self {
+        let only_call = |context: &Context| match context.callers[..] {
+            [call] => Some(Instruction::of(call)),
+            _ => None,
+        };
+        let only_calls = dump.contexts.iter().map(only_call).collect();
+        Self { dump, callers: callers as usize, only_calls, unassigned: HashMap::default() }
     }
 
-    /// Divides `amount`, which is a context's own cost, among the routes to that context.
-    pub fn routes_to(&mut self, context: usize, amount: u64) -> Vec<Route> {
-        let route = Route { calls: Vec::new(), end: StackEnd::Root, amount };
+    /// The event's costs are not divided into smaller pieces than this.
+    pub fn smallest_piece(&self, event: usize) -> u64 {
+        (self.dump.totals[event] / MOST_PIECES).max(1)
+    }
+
+    /// Divides `amount`, which is a context's own count of the event, among the routes to that context.
+    pub fn routes_to(&mut self, context: usize, event: usize, amount: u64) -> Vec<Route> {
+        /// Room for this many calls saves most routes from growing.
+        const USUAL_CALLS: usize = 60;
+        let route = Route { calls: Vec::with_capacity(USUAL_CALLS), end: StackEnd::Root, amount };
         let mut unfinished = vec![PartialRoute { route, context, most_calls: limits::STACK_DEPTH - 1 }];
         let mut finished = Vec::new();
-        let smallest_piece = self.smallest_piece.max(amount / MOST_PIECES);
+        let mut pieces = Vec::new();
+        let smallest_piece = self.smallest_piece(event).max(amount / MOST_PIECES);
         while let Some(mut current) = unfinished.pop() {
+            self.follow_single_calls(&mut current);
             let calls = &self.dump.contexts[current.context].callers;
             let depth = current.route.calls.len();
             // If several contexts call this one, they differ only in their outermost function, which this context
@@ -80,8 +92,11 @@ impl<'a> Router<'a> {
                 finished.push(Route { end, ..current.route });
                 continue;
             }
-            let mut pieces =
-                divide(current.route.amount, &mut self.unassigned[current.context], smallest_piece);
+            let unassigned = self
+                .unassigned
+                .entry((current.context, event))
+                .or_insert_with(|| calls.iter().map(|call| self.dump.count(call.cost, event)).collect());
+            divide(current.route.amount, unassigned, smallest_piece, &mut pieces);
             while let Some(Piece { index, amount }) = pieces.pop() {
                 let call = calls[index];
                 let mut calls = if pieces.is_empty() {
@@ -89,12 +104,22 @@ impl<'a> Router<'a> {
                 } else {
                     current.route.calls.clone()
                 };
-                calls.push(Instruction { context: call.caller, address: call.cost.address });
+                calls.push(Instruction::of(call));
                 let route = Route { calls, amount, end: StackEnd::Root };
                 unfinished.push(PartialRoute { route, context: call.caller, most_calls: current.most_calls });
             }
         }
         finished
+    }
+
+    /// Follows the route outward for as long as there is nothing to divide.
+    fn follow_single_calls(&self, partial: &mut PartialRoute) {
+        while let Some(call) = self.only_calls[partial.context]
+            && partial.route.calls.len() < partial.most_calls
+        {
+            partial.route.calls.push(call);
+            partial.context = call.context;
+        }
     }
 }
 
@@ -107,12 +132,14 @@ pub struct Piece {
 
 /// Divides `amount` in proportion to `shares`, and subtracts each piece from its share. A piece under `smallest` is
 /// added to the piece of the largest share. That share then shrinks faster, so later calls give more to the others.
-pub fn divide(amount: u64, shares: &mut [u64], smallest: u64) -> Vec<Piece> {
+///
+/// The result replaces the contents of `pieces`, so that no call allocates.
+pub fn divide(amount: u64, shares: &mut [u64], smallest: u64, pieces: &mut Vec<Piece>) {
     let largest = (0..shares.len()).max_by_key(|index| shares[*index]).unwrap_or(0);
-    let total: u128 = shares.iter().map(|share| u128::from(*share)).sum();
-    let mut pieces = Vec::new();
     let mut rest = amount;
-    if amount > smallest && total > 0 {
+    pieces.clear();
+    if amount > smallest && shares[largest] > 0 {
+        let total: u128 = shares.iter().map(|share| u128::from(*share)).sum();
         for (index, share) in shares.iter().enumerate() {
             let amount = (u128::from(amount) * u128::from(*share) / total) as u64;
             if index != largest && amount >= smallest {
@@ -122,10 +149,9 @@ pub fn divide(amount: u64, shares: &mut [u64], smallest: u64) -> Vec<Piece> {
         }
     }
     pieces.push(Piece { index: largest, amount: rest });
-    for piece in &pieces {
+    for piece in pieces {
         shares[piece.index] = shares[piece.index].saturating_sub(piece.amount);
     }
-    pieces
 }
 
 #[cfg(test)]
@@ -141,7 +167,7 @@ mod tests {
         let text =
             format!("thread: 1\nevents: Ir\nob=(1) app\n{}\ntotals: {amount}\n", body.replace("; ", "\n"));
         let dump = DumpReader::new(text.as_bytes(), &events).next_dump().unwrap().unwrap();
-        let routes = Router::new(&dump, 0, callers).routes_to(dump.contexts.len() - 1, amount);
+        let routes = Router::new(&dump, callers).routes_to(dump.contexts.len() - 1, 0, amount);
         let plain =
             |route: Route| (route.calls.iter().map(|call| call.address).collect(), route.end, route.amount);
         let mut routes: Vec<(Vec<u64>, _, _)> = routes.into_iter().map(plain).collect();
@@ -179,8 +205,12 @@ mod tests {
     fn small_costs_that_are_not_divided_still_add_up_to_each_share() {
         let mut shares = [300, 700];
         let mut sums = [0, 0];
-        for piece in (0..100).flat_map(|_| divide(10, &mut shares, 50)) {
-            sums[piece.index] += piece.amount;
+        let mut pieces = Vec::new();
+        for _ in 0..100 {
+            divide(10, &mut shares, 50, &mut pieces);
+            for piece in &pieces {
+                sums[piece.index] += piece.amount;
+            }
         }
         assert_eq!(sums, [300, 700]);
     }

@@ -48,6 +48,8 @@ impl Profile {
             binary.problem = names.problem;
         }
         let texts: Vec<_> = names.strings.iter().map(|text| self.texts.intern(text)).collect();
+        // By string. Most functions are at many addresses.
+        let mut functions = vec![None; texts.len()];
         for named in &names.addresses {
             let address = self.address_for(id, named);
             let Address { source, is_named, .. } = self[address];
@@ -57,7 +59,9 @@ impl Profile {
             }
             let start = self.locations.len() as u32;
             for (depth, link) in chain.iter().enumerate() {
-                let function = self.function_id(id, texts[link.function.0 as usize], true);
+                let string = link.function.0 as usize;
+                let function =
+                    *functions[string].get_or_insert_with(|| self.function_id(id, texts[string], true));
                 let file = link.file.map(|file| texts[file.0 as usize]);
                 self.locations.push(Location { function, file, line: link.line, is_inlined: depth > 0 });
             }

@@ -27,6 +27,11 @@ impl Entry {
     fn identity(&self) -> (u32, EventId, StackId) {
         (self.group, self.event, self.stack)
     }
+
+    /// In the order of `identity`, but compared without branches.
+    fn sort_key(&self) -> u128 {
+        u128::from(self.group) << 64 | u128::from(self.event.0) << 32 | u128::from(self.stack.0)
+    }
 }
 
 /// Adds up entries with the same identity.
@@ -179,7 +184,7 @@ impl Tally {
         };
         all.groups.sort_unstable();
         all.groups.dedup();
-        for part in parts {
+        for mut part in parts {
             if !part.groups.is_empty() {
                 all.keys = part.keys;
             }
@@ -188,9 +193,15 @@ impl Tally {
                 .iter()
                 .map(|values| all.groups.partition_point(|other| other < values) as u32)
                 .collect();
-            all.entries.extend(
-                part.entries.iter().map(|entry| Entry { group: groups[entry.group as usize], ..*entry }),
-            );
+            for entry in &mut part.entries {
+                entry.group = groups[entry.group as usize];
+            }
+            // There can be millions of entries, so the first part's are not copied.
+            if all.entries.is_empty() {
+                all.entries = part.entries;
+            } else {
+                all.entries.extend(part.entries);
+            }
             all.unfiltered.resize(part.unfiltered.len().max(all.unfiltered.len()), Weight::default());
             for (sum, weight) in all.unfiltered.iter_mut().zip(part.unfiltered) {
                 *sum += weight;
@@ -201,7 +212,7 @@ impl Tally {
             }
             all.end = all.end.max(part.end);
         }
-        all.entries.sort_unstable_by_key(Entry::identity);
+        all.entries.sort_unstable_by_key(Entry::sort_key);
         all.entries.dedup_by(|later, earlier| {
             let is_same = later.identity() == earlier.identity();
             if is_same {
@@ -229,7 +240,7 @@ impl Tally {
             }
         }
         let mut entries = sums.entries;
-        entries.sort_unstable_by_key(Entry::identity);
+        entries.sort_unstable_by_key(Entry::sort_key);
         Self { keys, groups, entries, ..self.emptied() }
     }
 

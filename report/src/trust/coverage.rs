@@ -122,14 +122,14 @@ fn was_mostly_idle(recording: &Recording) -> bool {
 
 pub fn few_samples(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
     // Reports give the heap's sampling error itself.
-    if measure.kind.is_heap() {
+    if measure.kind.is_heap() || !measure.is_sampled() {
         return None;
     }
     let samples = tally.kept(measure).samples;
     // An event that never got a hardware counter already has a note, from the recorder.
     let had_no_counter =
         profile.recordings.iter().any(|one| one.share_on_counter(measure.event) == Some(0.0));
-    if samples >= FEW_SAMPLES || !measure.is_sampled() || measure.rate == Rate::Period(1) || had_no_counter {
+    if samples >= FEW_SAMPLES || measure.rate == Rate::Period(1) || had_no_counter {
         return None;
     }
     let text = match samples {

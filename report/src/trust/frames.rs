@@ -14,21 +14,25 @@ use crate::text::units::percent;
 const HOT_PERCENT: f64 = 10.0;
 
 pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
-    let mut notes = cut_stacks(adviser, tally, measure);
-    notes.extend(sampled_waits(adviser.profile, tally, measure));
-    notes.extend(unconfirmed_callers(adviser.profile, tally, measure));
-    notes.extend(unnamed(adviser, tally, measure));
-    notes.extend(no_lines(adviser, tally, measure));
+    let (profile, kept) = (adviser.profile, tally.kept(measure));
+    let by_address = weights_by_address(profile, tally, measure);
+    let mut notes = cut_stacks(adviser, tally, measure, kept);
+    notes.extend(sampled_waits(profile, tally, measure, kept));
+    notes.extend(unconfirmed_callers(profile, tally, measure, kept));
+    notes.extend(unnamed(adviser, &by_address, kept));
+    notes.extend(no_lines(adviser, &by_address, kept));
     notes
 }
 
-fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
-    let (profile, kept) = (adviser.profile, tally.kept(measure));
+fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure, kept: Weight) -> Vec<Note> {
+    let profile = adviser.profile;
     let mut by_end = BTreeMap::<StackEnd, Weight>::new();
     for entry in tally.entries_of(measure) {
-        *by_end.entry(profile.end_of(entry.stack)).or_default() += entry.weight;
+        let end = profile.end_of(entry.stack);
+        if end != StackEnd::Root {
+            *by_end.entry(end).or_default() += entry.weight;
+        }
     }
-    by_end.remove(&StackEnd::Root);
 
     let mut notes = Vec::new();
     for end in [StackEnd::Dropped, StackEnd::Forbidden, StackEnd::NotCaught] {
@@ -70,12 +74,12 @@ fn cut_stacks(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> 
     notes
 }
 
-fn sampled_waits(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+fn sampled_waits(profile: &Profile, tally: &Tally, measure: &Measure, kept: Weight) -> Option<Note> {
     measure.blocked_time?;
     let is_estimated =
         |entry: &&Entry| profile.node(entry.stack).is_some_and(|node| node.method == UnwindMethod::Estimated);
     let weight: Weight = tally.entries_of(measure).filter(is_estimated).map(|entry| entry.weight).sum();
-    let share = Some(weight.percent_of(tally.kept(measure))).filter(|share| *share > 0.0)?;
+    let share = Some(weight.percent_of(kept)).filter(|share| *share > 0.0)?;
     let text =
         format!("{} of the time is in short waits or preemptions, whose stacks are sampled", percent(share));
     Some(Note::new(NoteKind::SampledWaits, Some(share), text, "to have each one, record with sudo"))
@@ -97,10 +101,10 @@ pub fn with_unconfirmed_callers<'a>(
     entries.filter(|entry| is_marked[entry.stack.0 as usize]).collect()
 }
 
-fn unconfirmed_callers(profile: &Profile, tally: &Tally, measure: &Measure) -> Option<Note> {
+fn unconfirmed_callers(profile: &Profile, tally: &Tally, measure: &Measure, kept: Weight) -> Option<Note> {
     let marked = with_unconfirmed_callers(profile, tally.entries_of(measure));
     let weight: Weight = marked.into_iter().map(|entry| entry.weight).sum();
-    let share = Some(weight.percent_of(tally.kept(measure))).filter(|share| *share > 0.0)?;
+    let share = Some(weight.percent_of(kept)).filter(|share| *share > 0.0)?;
     let text = format!(
         "{} of stacks have [unconfirmed callers]: the callers of that mark were read at another moment, and may \
          belong to another call",
@@ -118,27 +122,35 @@ fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
     binaries
 }
 
-/// For each binary, the weight of the samples whose innermost address is in that binary and passes `matches`.
+/// For each `AddressId`, the weight of the samples whose innermost address it is.
+fn weights_by_address(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Weight> {
+    let mut by_address = vec![Weight::default(); profile.addresses.len()];
+    for entry in tally.entries_of(measure) {
+        if let Some(node) = profile.node(entry.stack) {
+            by_address[node.address.0 as usize] += entry.weight;
+        }
+    }
+    by_address
+}
+
+/// For each binary, the weight of its addresses that pass `matches`.
 fn weights_by_binary(
     profile: &Profile,
-    tally: &Tally,
-    measure: &Measure,
+    by_address: &[Weight],
     matches: impl Fn(&Address) -> bool,
 ) -> BTreeMap<BinaryId, Weight> {
     let mut by_binary = BTreeMap::<BinaryId, Weight>::new();
-    for entry in tally.entries_of(measure) {
-        if let Some(node) = profile.node(entry.stack)
-            && matches(&profile[node.address])
-        {
-            *by_binary.entry(profile[node.address].binary).or_default() += entry.weight;
+    for (address, weight) in profile.addresses.iter().zip(by_address) {
+        if weight.samples > 0 && matches(address) {
+            *by_binary.entry(address.binary).or_default() += *weight;
         }
     }
     by_binary
 }
 
-fn unnamed(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Option<Note> {
-    let (profile, kept) = (adviser.profile, tally.kept(measure));
-    let by_binary = weights_by_binary(profile, tally, measure, |address| !address.is_named());
+fn unnamed(adviser: &Adviser, by_address: &[Weight], kept: Weight) -> Option<Note> {
+    let profile = adviser.profile;
+    let by_binary = weights_by_binary(profile, by_address, |address| !address.is_named());
     let (&most, weight) = by_binary.iter().max_by_key(|(_, weight)| **weight)?;
     let share = by_binary.values().copied().sum::<Weight>().percent_of(kept);
     let (Advice { cause, remedy }, name) = (adviser.on_unnamed(most), &profile[profile[most].name]);
@@ -147,13 +159,11 @@ fn unnamed(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Option<Note> 
     Some(Note::new(NoteKind::Unnamed, Some(share), text, remedy))
 }
 
-fn no_lines(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
-    let (profile, kept) = (adviser.profile, tally.kept(measure));
-    let unnamed = weights_by_binary(profile, tally, measure, |address| !address.is_named());
+fn no_lines(adviser: &Adviser, by_address: &[Weight], kept: Weight) -> Vec<Note> {
+    let profile = adviser.profile;
+    let unnamed = weights_by_binary(profile, by_address, |address| !address.is_named());
     let mut notes = Vec::new();
-    for (binary, weight) in
-        weights_by_binary(profile, tally, measure, |address| lacks_lines(profile, address))
-    {
+    for (binary, weight) in weights_by_binary(profile, by_address, |address| lacks_lines(profile, address)) {
         let share = weight.percent_of(kept);
         // If much of the binary is unnamed, the note from `unnamed` already asks for its debug information.
         let is_stripped = unnamed.get(&binary).is_some_and(|weight| weight.percent_of(kept) >= HOT_PERCENT);
