@@ -1,6 +1,7 @@
 """What `--simulate` and `--off-cpu` cost."""
 import os
 import resource
+import statistics
 import subprocess
 
 import tools
@@ -8,6 +9,9 @@ from measure import Cost, in_turn, last_span, run, timed
 from results import show
 
 AS_USER = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+# The caches that `precord --simulate` has by default, and none of its other options.
+BARE_CALLGRIND = ("valgrind --tool=callgrind --callgrind-out-file=callgrind.out --cache-sim=yes "
+                  "--I1=32768,8,64 --D1=32768,8,64 --LL=8388608,16,64")
 IDLE_THREADS = """
 import threading, time
 for _ in range(1000):
@@ -29,8 +33,8 @@ def run_with_total_cpu(command: str) -> tuple[Cost, float]:
     return cost, cpu_seconds_of_children() - before
 
 
-def simulation(_rounds: int) -> None:
-    """One round is enough: the ratios are large, and a run takes up to two minutes."""
+def simulation(rounds: int) -> None:
+    """Each program is simulated only once: the ratios are large, and a run takes up to two minutes."""
     programs = {
         "C": "./two_chasers",
         "C++": "./templates 20",
@@ -40,11 +44,14 @@ def simulation(_rounds: int) -> None:
     run("precord -F 10000 -o sample.data ./templates 1000")
     print("\nSimulating instructions and cache misses")
     for name, work in programs.items():
-        _, native = run_with_total_cpu(work)
+        native = statistics.median(run_with_total_cpu(work)[1] for _ in range(rounds))
+        _, bare = run_with_total_cpu(f"{BARE_CALLGRIND} {work}")
         cost, total = run_with_total_cpu(f"precord --simulate {work}")
         share = 100 * cost.own_cpu_seconds / (total - cost.own_cpu_seconds)
-        print(f"  {name:8} {native:.2f} s of CPU alone, {total / native:.0f} times that simulated; "
-              f"precord adds {share:.1f}% to valgrind's time")
+        print(f"  {name:8} {native:.3f} s of CPU alone, {bare / native:.0f} times that under bare callgrind, "
+              f"{total / native:.0f} times simulated; precord adds {share:.1f}% to valgrind's time")
+    _, fixed = run_with_total_cpu("precord --simulate true")
+    print(f"  A program that does nothing takes {fixed:.2f} s of CPU simulated")
 
 
 def waits(rounds: int) -> None:
