@@ -25,7 +25,7 @@ const TICK: Duration = Duration::from_millis(200);
 #[command(next_help_heading = "Simulation")]
 pub struct SimulationOptions {
     /// Count instructions, cache misses and branches by running the command under valgrind. It needs no hardware
-    /// counters, and is often 100 to 300 times slower
+    /// counters, and is often 100 to 250 times slower
     #[arg(long, conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup", "duration"])]
     pub simulate: bool,
 

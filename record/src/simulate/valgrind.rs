@@ -9,7 +9,7 @@ use super::{Error, SimulatedEvent};
 use crate::sys::child::find_program;
 
 /// The default for `Options::callers`. For a program such as CPython, callgrind's output grows with each further level.
-/// This depth adds about a fifth to valgrind's run time.
+/// Half this depth would cut most of its stacks.
 pub const DEFAULT_CALLERS: u32 = 16;
 
 /// Valgrind's first argument. The launcher recognizes its own command line by it.
