@@ -22,6 +22,7 @@ from measure import output
 PARTS: dict[str, Callable[[int], None]] = {
     "slowdown": recording.slowdown,
     "fast_sampling": recording.fast_sampling,
+    "python_frames": recording.python_frames,
     "stack_copy": recording.stack_copy,
     "own_cpu": recording.own_cpu,
     "start_up": recording.start_up,

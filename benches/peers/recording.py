@@ -1,5 +1,6 @@
 """What recording costs."""
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +77,14 @@ def slowdown(rounds: int) -> None:
 def fast_sampling(rounds: int) -> None:
     for title in SHORT_WORKS:
         slowdown_of(title, 10000, some_recorders(10000, ["precord", "perf dwarf", "samply"]), rounds)
+
+
+def python_frames(rounds: int) -> None:
+    """What reading Python frames adds. py-spy is left out if it is not installed."""
+    commands = {"precord": recorders(999)["precord"], "precord --native": "precord --native -F 999 --"}
+    if shutil.which("py-spy"):
+        commands["py-spy --native"] = "py-spy record --native --subprocesses --rate 999 --format raw -o py-spy.txt --"
+    slowdown_of("CPython", 999, commands, rounds)
 
 
 def stack_copy(rounds: int) -> None:

@@ -62,6 +62,16 @@ impl Contents {
             _ => Vec::new(),
         }
     }
+
+    pub fn read_exactly(&self, offset: FileOffset, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        match self {
+            Self::File(file) => file.reader_at(offset.0).ok()?.read_exact(&mut bytes).ok()?,
+            Self::Image(image) => image.get(offset.0 as usize..)?.read_exact(&mut bytes).ok()?,
+            _ => return None,
+        }
+        Some(bytes)
+    }
 }
 
 /// What is known of code that no ELF file describes.

@@ -28,19 +28,26 @@ codes! {
         /// A placeholder for the kernel in an event that excludes it. A sample's interrupt can be delayed (skid) until
         /// the thread has entered the kernel.
         Skid = 7,
-        /// An interpreter's functions. They have no addresses, so each offset only numbers a function and line.
+        /// A source file of an interpreted language. Its functions have no addresses, so an offset only stands for a
+        /// function and a line.
         Interpreted = 8,
         /// A mark between frames that were read at different times. Its callers may not be those of its callee.
         Join = 9,
         /// A mark in place of the frames that a very deep stack has no room for.
         Omission = 10,
+        /// A mark for time in a kernel that could not be sampled. The scheduler measured the time, but not the callers.
+        KernelTime = 11,
     }
 }
 
 impl ModuleKind {
     /// Whether its frames are no code, but a remark on the stack. The module's path is the remark's text.
     pub fn is_mark(self) -> bool {
-        matches!(self, Self::Join | Self::Omission)
+        matches!(self, Self::Join | Self::Omission | Self::KernelTime)
+    }
+
+    pub fn has_addresses(self) -> bool {
+        self != Self::Interpreted
     }
 
     pub fn is_kernel(self) -> bool {
@@ -101,6 +108,15 @@ impl Module {
             owner: None,
         }
     }
+
+    /// Whether the file is named like a Python interpreter or its library, as `python3.12` or `libpython3.12.so.1.0` is.
+    pub fn is_named_like_python(&self) -> bool {
+        let name = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let name = name.strip_prefix(b"lib").unwrap_or(name);
+        let version = name.strip_prefix(b"python").or(name.strip_prefix(b"pypy"));
+        self.kind == ModuleKind::File
+            && version.is_some_and(|version| version.first().is_none_or(u8::is_ascii_digit))
+    }
 }
 
 /// The bytes of a module that has no file, such as the vdso.
@@ -143,7 +159,7 @@ codes! {
         /// The sample's source supplied the frame, so no unwinding was needed.
         Given = 7,
         /// The innermost frame of a wait that was not read itself. The whole stack is that of a similar wait, or of the
-        /// thread's last sample.
+        /// thread's last sample. Or an interpreted frame that was read at another moment, and is not confirmed.
         Estimated = 8,
     }
 }

@@ -37,6 +37,8 @@ codes! {
         PageFault = 8,
         /// It was ready to run. Files say this with a flag instead.
         Preempted = 9,
+        /// Python's global interpreter lock. Files say `Lock` instead, and the stack tells the two apart.
+        Gil = 10,
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The inputs of `files` are whole recordings. Those of `names` are the symbol files of JIT runtimes. Those of `syntax`
 //! are event lists and metric formulas. Those of `unwinder` are stacks with unwind tables. Those of `callgrind` are
-//! valgrind's output. Those of `binaries` are ELF files and symbol names.
+//! valgrind's output. Those of `binaries` are ELF files and symbol names. Those of `python` are an interpreter's memory.
 //!
 //! `inputs/NAME` holds a target's seeds, and every input that has ever made it fail.
 
@@ -10,6 +10,7 @@ mod binaries;
 mod callgrind;
 mod files;
 mod names;
+mod python;
 mod syntax;
 mod unwinder;
 
@@ -17,6 +18,7 @@ pub use binaries::{mangled_name, program_headers};
 pub use callgrind::callgrind;
 pub use files::{perf_data, recording};
 pub use names::{jitdump, perf_map};
+pub use python::python;
 pub use syntax::{events, formula};
 pub use unwinder::unwinder;
 

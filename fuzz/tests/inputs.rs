@@ -54,4 +54,5 @@ targets! {
     callgrind: 2000,
     program_headers: 5000,
     mangled_name: 5000,
+    python: 5000,
 }

@@ -101,6 +101,10 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64), conflicts_with = "keep_last")]
     unwind_threads: Option<u32>,
 
+    /// Record no Python frames, only the interpreter's C functions
+    #[arg(long)]
+    pub native: bool,
+
     /// Embed no function names in the recording; preport then needs the binaries
     #[arg(long)]
     pub no_symbols: bool,
@@ -196,6 +200,7 @@ impl Options {
             wakers: self.wakers,
             start_paused: self.delay.is_some_and(|delay| !delay.is_zero()),
             keep_last: self.keep_last,
+            reads_interpreters: !self.native,
             names_at_each_flush: is_streamed,
             command: self.target.command.iter().map(|word| word.as_bytes().to_vec()).collect(),
         })

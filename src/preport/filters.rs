@@ -83,6 +83,10 @@ pub struct FilterOptions {
     #[arg(long, global = true)]
     no_inline: bool,
 
+    /// Show the Python interpreter's own C functions between the Python functions
+    #[arg(long, global = true)]
+    native: bool,
+
     /// Show inlined functions, which is the default
     #[arg(long = "inline", overrides_with = "no_inline", hide = true, global = true)]
     _inline: bool,
@@ -192,6 +196,7 @@ impl FilterOptions {
             my_code: self.my_code || !self.mine.is_empty() || !self.not_mine.is_empty(),
             corrections: Corrections { mine: any_of(&self.mine)?, not_mine: any_of(&self.not_mine)? },
             no_inline: self.no_inline,
+            native: self.native,
             ..Transforms::default()
         })
     }

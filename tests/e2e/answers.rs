@@ -76,6 +76,12 @@ impl Folded {
     }
 }
 
+pub const MARK: &str = "[unconfirmed callers]";
+
+pub fn without_marks(folded: &Folded) -> Folded {
+    Folded(folded.0.iter().map(|(stack, period)| (stack.replace(&format!("{MARK};"), ""), *period)).collect())
+}
+
 /// Most of these methods run `preport` with the given arguments, and parse its output.
 impl Sandbox {
     #[track_caller]

@@ -1,19 +1,14 @@
 //! Stacks that the kernel's copy does not hold, and stacks that begin somewhere else than at a thread's start.
 
-use crate::answers::{Folded, assert_share, find};
+use crate::answers::{Folded, MARK, assert_share, find, without_marks};
 use crate::machine::{can_run, has, is_root, paranoid, perf_can_sample};
 use crate::sandbox::Sandbox;
 
-const MARK: &str = "[unconfirmed callers]";
 const SHAPES: [&str; 4] = ["deep", "large", "untouched", "signal"];
 
 fn with_far_callers(sandbox: Sandbox) -> Sandbox {
     sandbox.build("far_callers.c");
     sandbox
-}
-
-fn without_marks(folded: &Folded) -> Folded {
-    Folded(folded.0.iter().map(|(stack, period)| (stack.replace(&format!("{MARK};"), ""), *period)).collect())
 }
 
 /// The percentage of the work whose stacks match.
@@ -42,7 +37,7 @@ fn a_recursion_through_pythons_lru_cache_reaches_its_root() {
     let sandbox = sandbox!();
     sandbox.copy("workloads/recursion.py");
     sandbox.ok("precord $(python3 -c 'import sys; print(sys.executable)') recursion.py");
-    sandbox.folded("").assert_chain(";_PyEval_EvalFrameDefault;", ";Py_BytesMain;", 99.0);
+    sandbox.folded("--native").assert_chain(";_PyEval_EvalFrameDefault;", ";Py_BytesMain;", 99.0);
 }
 
 #[test]

@@ -90,3 +90,12 @@ pub fn can_build(compiler: &str) -> bool {
 pub fn perf_can_sample(event: &str) -> bool {
     can_run(&format!("perf record -q --no-bpf-event -N -e {event} true"))
 }
+
+/// The Python interpreters to test: the system's, and those that `PYTHONS` lists. An ordinary user must be able to run them.
+pub fn pythons() -> Vec<String> {
+    let listed = std::env::var("PYTHONS").unwrap_or_default();
+    let system = Some(SYSTEM_PYTHON).filter(|python| has(python));
+    system.into_iter().chain(listed.split_whitespace()).map(String::from).collect()
+}
+
+pub const SYSTEM_PYTHON: &str = "/usr/bin/python3";

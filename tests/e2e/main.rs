@@ -48,6 +48,8 @@ mod perf_data;
 mod perf_habits;
 mod process_tree;
 mod processors;
+mod python;
+mod python_builds;
 mod recordings;
 mod shares;
 mod simulation;

@@ -9,8 +9,8 @@ use precord_format::{
 };
 use precord_record::kernel::{Map, Thread};
 use precord_record::recorder::{
-    ChunkWriter, FinishedFrame, Located, Locator, Observation, PerfMapPath, Recorder, Settings, SourceLine,
-    StackInput, Value,
+    ChunkWriter, FinishedFrame, Function, Line, Located, Locator, Observation, PerfMapPath, Recorder,
+    Settings, StackInput, Value,
 };
 use precord_record::unwind::RuntimeFrame;
 
@@ -63,7 +63,7 @@ fn interpreted_frames_are_reported_with_their_functions_and_lines() {
     let thread = Thread { pid: Pid(7), tid: Tid(7) };
     recorder.rename(thread, b"job".into(), true, Timestamp(0));
 
-    let line = |function: &str, line| SourceLine { function: function.into(), file: "job.py".into(), line };
+    let line = |name: &str, number| Line { function: Function::new(name.into(), "job.py".into()), number };
     let (main, first, second) = (line("main", 3), line("parse", 10), line("parse", 11));
     let native = RuntimeFrame { address: 1, kind: FrameKind::Exact, method: UnwindMethod::Given };
     for (amount, innermost) in [(50, Interpreted(&first)), (30, Interpreted(&second)), (20, Native(native))] {

@@ -50,7 +50,7 @@ fn python_stacks_are_complete() {
     let sandbox = sandbox!();
     sandbox.copy("workloads/stdlib_job.py");
     sandbox.ok("precord $(python3 -c 'import sys; print(sys.executable)') stdlib_job.py");
-    sandbox.folded("").assert_chain("", ";Py_RunMain;", 95.0);
+    sandbox.folded("--native").assert_chain("", ";Py_RunMain;", 95.0);
 }
 
 #[test]

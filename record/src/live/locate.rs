@@ -10,9 +10,10 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use precord_elf::{BinaryFile, Contents, ElfIdentity, FileVersion, open_regular};
-use precord_format::{Module, ModuleKind, NameProblem, Timestamp};
+use precord_format::{Module, ModuleKind, NameProblem, Tid, Timestamp};
 
 use super::deleted;
+use super::waits::why_forbidden;
 use crate::kernel::{FileIdentity, Map, Thread};
 use crate::recorder::{Located, Locator, PerfMapPath};
 use crate::sys::{memory, system};
@@ -207,6 +208,10 @@ impl Locator for ProcLocator {
         procfs::state(thread.tid) == Some('R')
     }
 
+    fn kernel_time(&self, thread: Thread) -> Option<u64> {
+        Some(procfs::thread_cpu_time(thread.tid)?.kernel_ns)
+    }
+
     fn is_asleep(&self, thread: Thread) -> bool {
         matches!(procfs::state(thread.tid), Some('S' | 'D' | 'I' | 'T' | 't'))
     }
@@ -225,6 +230,22 @@ impl Locator for ProcLocator {
 
     fn read_memory(&self, thread: Thread, address: u64, buffer: &mut [u8]) -> Option<()> {
         (memory::read(thread.tid, address, buffer).ok()? == buffer.len()).then_some(())
+    }
+
+    fn why_unreadable(&self, thread: Thread) -> Option<&'static str> {
+        let error = memory::read(thread.tid, 0, &mut [0]).err()?;
+        (error.kind() == std::io::ErrorKind::PermissionDenied).then(|| why_forbidden(thread))?
+    }
+
+    fn source_text(&self, thread: Thread, path: &str) -> Option<String> {
+        const MOST_BYTES: u64 = 2 << 20;
+        let start = if path.starts_with('/') { "root" } else { "cwd" };
+        let file = open_regular(Path::new(&format!("/proc/{}/{start}/{path}", thread.tid.0))).ok()?;
+        std::io::read_to_string(std::io::Read::take(file, MOST_BYTES)).ok()
+    }
+
+    fn inner_tid(&self, thread: Thread) -> Option<Tid> {
+        procfs::status_field(thread.tid.0, "NSpid")?.split_whitespace().next_back()?.parse().ok().map(Tid)
     }
 
     fn current_memory(&self, thread: Thread) -> Option<File> {

@@ -31,6 +31,8 @@ pub struct Options {
     pub wakers: bool,
     /// Set to record the heap too. The command must have been given its environment.
     pub heap: Option<HeapProfiler>,
+    /// Whether the frames of interpreters are read.
+    pub reads_interpreters: bool,
     pub start_paused: bool,
     /// If set, samples older than this are dropped from the recording as it grows.
     pub keep_last: Option<Duration>,

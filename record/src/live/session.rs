@@ -81,6 +81,7 @@ impl Prepared {
                 blocked_time,
                 names_at_each_flush: options.names_at_each_flush,
                 keep_last: options.keep_last,
+                reads_interpreters: options.reads_interpreters,
                 ..Settings::new(run, attrs.events)
             },
             sources: events.sources.clone(),

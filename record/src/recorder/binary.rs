@@ -14,6 +14,7 @@ use precord_format::{
 
 use super::elf;
 use super::jit::JitFinder;
+use super::python::KnownBuild;
 use crate::unwind::{Architecture, Callees, Calls, FrameSize, Functions, Rule, Tables};
 
 /// What a `Locator` found for a mapping.
@@ -44,6 +45,8 @@ pub struct Binary {
     pub id: Cell<Option<(SegmentId, ModuleId)>>,
     /// Set for code that no ELF file describes. Its runtime may list names for it.
     pub jit: Option<RefCell<JitFinder>>,
+    /// Set once it is known whether the binary holds a Python interpreter.
+    pub python: OnceCell<Option<KnownBuild>>,
     /// Cached answers of `follows_a_call`.
     after_calls: RefCell<HashMap<FileOffset, bool>>,
     /// Cached answers of `callees` and `frame_size`, which most recordings never need.
@@ -84,6 +87,7 @@ impl Binary {
             usage: Usage::default(),
             id: Cell::new(None),
             jit: jit.map(RefCell::new),
+            python: OnceCell::new(),
             after_calls: RefCell::default(),
             calls: RefCell::default(),
             tables: OnceCell::new(),

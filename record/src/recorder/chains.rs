@@ -77,7 +77,8 @@ impl KnownChains {
         thread: &ThreadState,
         process: &Process,
     ) -> Option<Fingerprint> {
-        if process.is_starting || thread.has_exited {
+        // The same native frames can run different interpreted ones.
+        if process.is_starting || thread.has_exited || process.runtime.is_some() {
             return None;
         }
         let pid = u64::from(thread.task.pid.0);

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use precord_format::{Module, Timestamp};
+use precord_format::{Module, Tid, Timestamp};
 
 use super::binary::Located;
 use super::jit::PerfMapPath;
@@ -41,6 +41,11 @@ pub trait Locator {
         false
     }
 
+    /// The nanoseconds that the thread has spent in the kernel, by the scheduler's account.
+    fn kernel_time(&self, _thread: Thread) -> Option<u64> {
+        None
+    }
+
     fn is_asleep(&self, _thread: Thread) -> bool {
         false
     }
@@ -56,6 +61,21 @@ pub trait Locator {
 
     /// Fills the whole buffer from the thread's memory, or fails.
     fn read_memory(&self, _thread: Thread, _address: u64, _buffer: &mut [u8]) -> Option<()> {
+        None
+    }
+
+    /// Which rule forbids reading the thread's memory, if one does, and what to do about it.
+    fn why_unreadable(&self, _thread: Thread) -> Option<&'static str> {
+        None
+    }
+
+    /// The text of a source file that the thread names. Of a very large file, only the start.
+    fn source_text(&self, _thread: Thread, _path: &str) -> Option<String> {
+        None
+    }
+
+    /// The thread's id in its own PID namespace.
+    fn inner_tid(&self, _thread: Thread) -> Option<Tid> {
         None
     }
 

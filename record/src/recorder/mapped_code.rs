@@ -5,8 +5,10 @@ use std::rc::Rc;
 use precord_format::FrameKind;
 
 use super::address_space::AddressSpace;
-use super::jvm::{Jvm, JvmMemory};
+use super::interpreted::Interpreter;
+use super::jvm::Jvm;
 use super::locator::Locator;
+use super::memory::ProcessMemory;
 use super::precise::Check;
 use super::tasks::Process;
 use crate::kernel::Thread;
@@ -16,7 +18,8 @@ pub struct MappedCode<'a> {
     architecture: &'static Architecture,
     space: &'a AddressSpace,
     jvm: Option<&'a Jvm>,
-    memory: JvmMemory<'a>,
+    interpreter: Option<&'a dyn Interpreter>,
+    memory: ProcessMemory<'a>,
 }
 
 impl<'a> MappedCode<'a> {
@@ -26,8 +29,14 @@ impl<'a> MappedCode<'a> {
         process: &'a Process,
         locator: &'a dyn Locator,
     ) -> Self {
-        let memory = JvmMemory { thread, locator };
-        Self { architecture, space: &process.space, jvm: process.jvm.as_deref(), memory }
+        let memory = ProcessMemory { thread, locator };
+        Self {
+            architecture,
+            space: &process.space,
+            jvm: process.jvm.as_deref(),
+            interpreter: process.interpreter(),
+            memory,
+        }
     }
 }
 
@@ -36,6 +45,11 @@ impl Code for MappedCode<'_> {
         let region = self.space.find(kind.lookup_address(address))?;
         if let Some(jvm) = self.jvm.filter(|_| region.binary.jit.is_some())
             && let Some(rule) = jvm.rule(self.architecture, address, kind, self.space, self.memory)
+        {
+            return Some(rule);
+        }
+        if let Some(interpreter) = self.interpreter.filter(|_| region.binary.jit.is_some())
+            && let Some(rule) = interpreter.trampoline_rule(address, kind, self.memory)
         {
             return Some(rule);
         }

@@ -9,7 +9,8 @@
 //! - The `resolver` gives a stack its id, unless `chains` knows it already. `stack` assembles the frames.
 //!   `precise` checks those of a precise sample. `far_callers` finds those beyond the copy of the stack.
 //!   `mapped_code` gives the unwinder its rules, and `jvm` has those for a JVM's generated code.
-//!   `interpreted` numbers the frames that have no address.
+//!   `interpreted` adds the frames of an interpreter, which `python` reads from the process's `memory`.
+//!   Such reads have a `budget`, and a `mark` shows where their frames are unconfirmed.
 //! - `samples` has the recorder's methods for samples, and `leaves` one for many samples with the same callers.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `heap` has the recorder's methods for allocations and frees.
@@ -19,6 +20,7 @@
 mod address_space;
 mod binaries;
 mod binary;
+mod budget;
 mod chains;
 mod chunk_writer;
 mod elf;
@@ -30,11 +32,14 @@ mod jvm;
 mod leaves;
 mod locator;
 mod mapped_code;
+mod mark;
 mod markers;
+mod memory;
 mod observation;
 mod off_cpu;
 mod open_files;
 mod precise;
+pub mod python;
 mod resolver;
 mod samples;
 mod segment;
@@ -47,6 +52,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use precord_elf::NameRequest;
 use precord_format::{
     Chunk, Error, EventId, Loss, LossKind, ModuleKind, Pid, ProcessFacts, Remark, Run, SegmentId, Table,
@@ -54,12 +60,12 @@ use precord_format::{
 };
 
 use self::binaries::Binaries;
-use self::far_callers::Join;
 use self::heap::Heap;
+use self::interpreted::KernelTime;
 use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
 use self::off_cpu::{Flush, OffCpu};
-use self::resolver::Resolver;
+use self::resolver::{Resolved, Resolver};
 use self::segment::Segment;
 use self::tasks::Tasks;
 use crate::kernel::{Map, Thread};
@@ -67,10 +73,11 @@ use crate::kernel::{Map, Thread};
 pub use self::binary::Located;
 pub use self::chains::CHAINS_PER_PREFETCH;
 pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
-pub use self::interpreted::SourceLine;
+pub use self::interpreted::{Function, Interpreter, Line};
 pub use self::jit::PerfMapPath;
 pub(crate) use self::leaves::Leaf;
 pub use self::locator::Locator;
+pub use self::memory::ProcessMemory;
 pub use self::observation::{
     FinishedFrame, Interrupt, KernelStack, Observation, StackInput, UserStack, Value,
 };
@@ -82,6 +89,8 @@ pub use self::waits::Wakeup;
 const KEPT_SEGMENTS: u32 = 4;
 /// This many samples fit in a core's cache while they are sorted and encoded, and while they are decoded.
 const SAMPLES_PER_CHUNK: usize = 8192;
+/// Samples that wait for their interpreted frames take about 15 MB with this many native ones.
+const MOST_WAITING_FRAMES: usize = 250_000;
 
 /// A source calls `advance_to`, then one method for what has happened, then `write_if_due`.
 pub struct Recorder {
@@ -89,6 +98,7 @@ pub struct Recorder {
     tasks: Tasks,
     resolver: Resolver,
     off_cpu: Option<OffCpu>,
+    kernel_time: Option<KernelTime>,
     heap: Option<Heap>,
     last_unreadable_reason: Option<&'static str>,
     marker_files: MarkerFiles,
@@ -98,8 +108,13 @@ pub struct Recorder {
     writer: ChunkWriter,
     /// The latest time that was passed to `advance_to`.
     now: Timestamp,
-    /// The indexes of unwritten samples that lack far callers. `flush` joins those, when there is most evidence.
-    joins: Vec<(Range<usize>, Join)>,
+    /// The indexes of unwritten samples that lack far callers or interpreted frames. `flush` joins those, when there
+    /// is most evidence.
+    joins: Vec<(Range<usize>, Resolved)>,
+    /// The number of native frames that `joins` holds.
+    waiting_frames: usize,
+    /// Why interpreted frames are missing, as the user has been told.
+    reasons_for_native_stacks: HashSet<String>,
     /// The JVMs whose generated code has been sampled since this was last emptied.
     pub new_jvms: Vec<Pid>,
     /// The number of samples. Samples of blocked time are left out, because their number depends on how waits were
@@ -111,8 +126,9 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(settings: Settings, locator: Box<dyn Locator>, writer: ChunkWriter) -> Result<Self, Error> {
         let mut recorder = Self {
-            tasks: Tasks::new(Binaries::new(locator, settings.share), settings.share),
+            tasks: Tasks::new(Binaries::new(locator, settings.share), &settings),
             resolver: Resolver::new(settings.run.arch),
+            kernel_time: KernelTime::new(&settings.events),
             heap: Heap::new(&settings),
             off_cpu: settings.blocked_time.map(OffCpu::new),
             segment: Segment::new(SegmentId(settings.share.index), settings.run.start),
@@ -122,6 +138,8 @@ impl Recorder {
             writer,
             now: settings.run.start,
             joins: Vec::new(),
+            waiting_frames: 0,
+            reasons_for_native_stacks: HashSet::default(),
             new_jvms: Vec::new(),
             samples: 0,
             lost_samples: 0,
@@ -200,6 +218,7 @@ impl Recorder {
     /// Call this some dozens of times a second while the target runs.
     pub fn tick(&mut self) -> Result<(), Error> {
         self.tasks.tick(self.now, &mut self.segment);
+        self.read_interpreters();
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.tick(self.now, &self.tasks);
         }
@@ -207,6 +226,9 @@ impl Recorder {
     }
 
     pub fn write_if_due(&mut self) -> Result<(), Error> {
+        if self.waiting_frames >= MOST_WAITING_FRAMES {
+            self.join_waiting_samples();
+        }
         let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
         if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
             self.start_next_segment()
@@ -275,7 +297,7 @@ impl Recorder {
     /// The recorder knows the names of interpreted code itself. The rest go to the naming thread.
     fn name(&self, mut requests: Vec<NameRequest>) -> Result<(), Error> {
         for request in requests.extract_if(.., |request| request.module.kind == ModuleKind::Interpreted) {
-            self.write(Chunk::Names(self.resolver.interpreted.names(&request)))?;
+            self.write(Chunk::Names(self.resolver.joiner.files.names(&request)))?;
         }
         self.writer.name(self.segment.id, requests);
         Ok(())
@@ -293,10 +315,7 @@ impl Recorder {
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {
-        for (samples, join) in self.joins.drain(..) {
-            let stack = self.resolver.far_callers.stack_of_sample(&join, &mut self.segment);
-            self.segment.replace_stack(samples, stack);
-        }
+        self.join_waiting_samples();
         self.flush_off_cpu(Flush::Routine);
         self.write_markers()?;
         self.flush_heap()?;
@@ -336,6 +355,9 @@ impl Recorder {
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.copy_wait_stacks_to(&mut next, &self.segment);
         }
+        if let Some(kernel_time) = &mut self.kernel_time {
+            kernel_time.forget_threads();
+        }
         self.tasks.repeat_processes_in(&mut next);
         self.segment = next;
         self.write_heading()
@@ -370,6 +392,7 @@ impl Recorder {
 
     pub fn close(&mut self, end: Timestamp) -> Result<(), Error> {
         self.now = self.now.max(end);
+        self.segment.remarks.extend(self.resolver.reads.summary());
         self.close_segment()
     }
 

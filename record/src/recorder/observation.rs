@@ -2,7 +2,7 @@
 
 use precord_format::{EventId, Fields, StackEnd, Timestamp};
 
-use super::interpreted::SourceLine;
+use super::interpreted::Line;
 use crate::kernel::{Thread, UserState};
 use crate::unwind::RuntimeFrame;
 
@@ -37,7 +37,7 @@ pub enum StackInput<'a> {
 pub enum FinishedFrame<'a> {
     /// An address in the thread's process.
     Native(RuntimeFrame),
-    Interpreted(&'a SourceLine),
+    Interpreted(&'a Line),
 }
 
 /// What the kernel saw of a thread when it interrupted it.

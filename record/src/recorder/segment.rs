@@ -14,6 +14,7 @@ use precord_format::{
 use super::address_space::Region;
 use super::binary::Binary;
 use super::chains::KnownChains;
+use super::mark::Mark;
 use crate::kernel::Thread;
 use crate::unwind::RuntimeFrame;
 
@@ -94,6 +95,7 @@ pub struct Segment {
     /// The indexes in `changes` of the names that no sample has been taken under yet.
     unused_names: HashMap<TaskId, usize>,
     samples: Vec<Sample>,
+    marks: HashMap<Mark, Rc<Binary>>,
     pub chains: KnownChains,
     /// The threads outside the target that have woken one of its threads.
     pub outsiders: HashMap<Thread, TaskId>,
@@ -157,7 +159,7 @@ impl Segment {
         self.samples.push(Sample { time: rounded(sample.time), ..sample });
     }
 
-    fn module_id(&mut self, binary: &Rc<Binary>) -> ModuleId {
+    pub fn module_id(&mut self, binary: &Rc<Binary>) -> ModuleId {
         if let Some((_, id)) = binary.id.get().filter(|(within, _)| *within == self.id) {
             return id;
         }
@@ -168,7 +170,7 @@ impl Segment {
     }
 
     #[inline]
-    fn frame_id(&mut self, frame: Frame) -> FrameId {
+    pub fn frame_id(&mut self, frame: Frame) -> FrameId {
         *self.frame_ids.entry(frame).or_insert_with(|| {
             self.unnamed[frame.module.0 as usize].push(frame.lookup_offset());
             FrameId(self.frames.add(frame))
@@ -181,9 +183,19 @@ impl Segment {
         Frame { module: self.module_id(&region.binary), offset: region.offset_of(address), kind, method }
     }
 
-    /// The id of the stack in which `parent` calls `frame`.
+    pub fn native_frame_id(&mut self, runtime: RuntimeFrame, region: &Region) -> FrameId {
+        let frame = self.frame_in(region, runtime);
+        self.frame_id(frame)
+    }
+
     fn extend(&mut self, parent: StackId, frame: Frame) -> StackId {
         let frame = self.frame_id(frame);
+        self.extend_with(parent, frame)
+    }
+
+    /// The id of the stack in which `parent` calls `frame`.
+    #[inline]
+    pub fn extend_with(&mut self, parent: StackId, frame: FrameId) -> StackId {
         let node = StackNode { parent, frame };
         let add = |nodes: &mut Rows<_>| StackId(StackId::FIRST_NODE.0 + nodes.add(node));
         match parent.0.checked_sub(StackId::FIRST_NODE.0).map(|index| self.nodes.all.get(index as usize + 1))
@@ -253,8 +265,9 @@ impl Segment {
     }
 
     /// `callers`, followed by the one frame of a module that is a mark.
-    pub fn add_mark(&mut self, callers: StackId, mark: &Rc<Binary>) -> StackId {
-        let module = self.module_id(mark);
+    pub fn add_mark(&mut self, callers: StackId, mark: Mark) -> StackId {
+        let binary = self.marks.entry(mark).or_insert_with(|| mark.binary()).clone();
+        let module = self.module_id(&binary);
         let frame =
             Frame { module, offset: FileOffset(0), kind: FrameKind::Exact, method: UnwindMethod::Given };
         self.extend(callers, frame)

@@ -13,6 +13,8 @@ pub struct Settings {
     pub names_at_each_flush: bool,
     /// `--keep-last`: segments that ended at least this long ago are dropped.
     pub keep_last: Option<Duration>,
+    /// Whether interpreted frames are read. That needs a process that is running.
+    pub reads_interpreters: bool,
     pub share: Share,
 }
 
@@ -25,6 +27,7 @@ impl Settings {
             blocked_time: None,
             names_at_each_flush: false,
             keep_last: None,
+            reads_interpreters: false,
             share: Share::ALL,
         }
     }

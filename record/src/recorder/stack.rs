@@ -1,9 +1,11 @@
 //! A sample's whole stack: the kernel's frames on top of the program's.
 
-use precord_format::{Arch, FrameKind, StackEnd, UnwindMethod};
+use precord_format::{Arch, FrameKind, StackEnd, Timestamp, UnwindMethod};
 
 use super::address_space::AddressSpace;
+use super::interpreted::{Site, Sites};
 use super::mapped_code::MappedCode;
+use super::memory::ProcessMemory;
 use super::observation::{Interrupt, KernelStack, UserStack};
 use super::precise::{self, Check};
 use super::tasks::ThreadContext;
@@ -17,6 +19,8 @@ pub struct Stack {
     pub in_kernel: usize,
     /// Set if the stack goes on beyond the copy.
     pub boundary: Option<Boundary>,
+    /// In a process with an interpreter, one for each of the program's frames. Empty if those were not unwound here.
+    pub sites: Vec<Site>,
     shortcuts: Shortcuts,
     /// Whether a precise sample's address can be older than its stack. That happens on x86, and not on Arm.
     address_can_predate_stack: bool,
@@ -39,6 +43,7 @@ impl Stack {
             frames: Vec::new(),
             in_kernel: 0,
             boundary: None,
+            sites: Vec::new(),
             shortcuts: Shortcuts::default(),
             address_can_predate_stack: matches!(arch, Arch::X86_64 | Arch::X86),
         }
@@ -49,10 +54,12 @@ impl Stack {
         &mut self,
         architecture: Option<&'static Architecture>,
         sample: &Interrupt,
+        time: Timestamp,
         ThreadContext { thread, state, process, locator }: &mut ThreadContext,
     ) -> StackEnd {
         let has_exited = state.has_exited;
         self.frames.clear();
+        self.sites.clear();
         self.boundary = None;
         if let KernelStack::Chain(chain) = sample.kernel {
             self.frames.extend(chain_frames(chain));
@@ -70,12 +77,21 @@ impl Stack {
                 let code = &mut code_for(architecture);
                 match Walk::new(architecture, snapshot, code) {
                     Some(walk) => {
-                        let (end, boundary) = walk.unwind_quickly(
-                            code,
-                            &mut self.shortcuts,
-                            &mut state.trail,
-                            &mut self.frames,
-                        );
+                        let memory = ProcessMemory { thread: *thread, locator: *locator };
+                        let (end, boundary) = match Sites::of(process, memory, time) {
+                            None => walk.unwind_quickly(
+                                code,
+                                &mut self.shortcuts,
+                                &mut state.trail,
+                                &mut self.frames,
+                            ),
+                            Some(mut sites) => {
+                                let walked =
+                                    walk.unwind_and_watch(code, &mut self.frames, |frame| sites.add(frame));
+                                self.sites = sites.all;
+                                walked
+                            }
+                        };
                         self.boundary = boundary;
                         end
                     }
@@ -96,6 +112,9 @@ impl Stack {
             sample.is_precise && self.address_can_predate_stack && end != StackEnd::NotRecorded;
         let end =
             if needs_precise_check { self.check_precise(architecture, sample, space, end) } else { end };
+        if self.in_kernel + self.sites.len() != self.frames.len() {
+            self.sites.clear();
+        }
         // The innermost frame gets the sample's address, which for a precise event is earlier than the registers.
         let innermost = sampled(if sample.kernel == KernelStack::Skidded { 0 } else { sample.address });
         match self.frames.first_mut() {

@@ -34,8 +34,11 @@ impl Recorder {
         }
     }
 
-    /// No blocked time is charged during a pause.
+    /// No blocked time is charged during a pause, and no time in the kernel.
     pub fn set_paused(&mut self, is_paused: bool) {
+        if let Some(kernel_time) = &mut self.kernel_time {
+            kernel_time.forget_threads();
+        }
         self.flush_off_cpu(Flush::Everything);
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.set_paused(is_paused);
@@ -66,9 +69,8 @@ impl Recorder {
     }
 
     fn unwind_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> SwitchStack {
-        let Resolved { stack, join, .. } = self.resolve_wait(thread, time, interrupt);
-        let unproven =
-            join.and_then(|join| self.resolver.far_callers.unproven_stack(&join, &mut self.segment));
+        let resolved = self.resolve_wait(thread, time, interrupt);
+        let (stack, unproven) = (resolved.stack, self.resolver.unproven_stack(resolved, &mut self.segment));
         let architecture = Architecture::of(self.settings.run.arch);
         let position = architecture.zip(interrupt.snapshot());
         SwitchStack {

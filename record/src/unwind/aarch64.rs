@@ -27,6 +27,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     stack_pointer: SP,
     frame_pointer: FP,
     program_counter: PC,
+    callee_saved: &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28],
     link_register: Some(LR),
     first_argument: None,
     vendor: gimli::Vendor::AArch64,

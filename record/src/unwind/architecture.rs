@@ -17,6 +17,7 @@ pub struct Architecture {
     pub(super) stack_pointer: Register,
     pub(super) frame_pointer: Register,
     pub(super) program_counter: Register,
+    pub(super) callee_saved: &'static [Register],
     /// Where a call leaves its return address, if not on the stack.
     pub(super) link_register: Option<Register>,
     /// The register of a system call's first argument, if the call preserves it.
@@ -66,6 +67,11 @@ impl Architecture {
             }
         }
         user
+    }
+
+    /// The rule for the code at offset 0 of `code`, from following its instructions to a return.
+    pub fn infer_rule(&self, kind: FrameKind, code: ReadCode) -> Option<Rule> {
+        (self.infer)(FileOffset(0), kind, code)
     }
 
     /// The `sample_regs_user` that gives the unwinder what it needs.

@@ -12,13 +12,9 @@ use precord_format::{FileOffset, FrameKind};
 
 use super::architecture::Register;
 use super::rule::{Cfa, Restore, Rule, Step};
-use super::x86_64::{RBP, RIP, RSP};
+use super::x86_64::{CALLEE_SAVED, RBP, RIP, RSP, dwarf_number, dwarf_number_of_64_bit};
 
 const MAX_INSTRUCTIONS: usize = 2000;
-/// rbx, rbp and r12 to r15.
-const CALLEE_SAVED: [Register; 6] = [3, RBP, 12, 13, 14, 15];
-/// The DWARF number of each register, indexed by its number in the instruction encoding.
-const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, RSP, RBP, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 /// A register as it was at the sampled address, plus an offset.
 type Address = (Register, i64);
@@ -105,20 +101,6 @@ pub fn infer(offset: FileOffset, kind: FrameKind, code: &dyn Fn(FileOffset) -> V
         }
     }
     (!may_return || doubtful.is_some()).then_some(Rule::MayNeverReturn(doubtful))
-}
-
-/// The DWARF number of a general register, given in its 64-, 32- or 16-bit form.
-fn dwarf_number(register: X86) -> Option<usize> {
-    // The narrower parts of a register are in runs of sixteen, in the same order.
-    let first = [X86::RAX, X86::EAX, X86::AX]
-        .into_iter()
-        .find(|first| (*first as usize..*first as usize + 16).contains(&(register as usize)))?;
-    Some(DWARF_NUMBERS[register as usize - first as usize].into())
-}
-
-/// The DWARF number of a general register, only if it is given in its 64-bit form.
-fn dwarf_number_of_64_bit(register: X86) -> Option<usize> {
-    dwarf_number(register).filter(|_| register >= X86::RAX)
 }
 
 fn moved(value: Value, by: i64) -> Value {

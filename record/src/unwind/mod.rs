@@ -6,6 +6,7 @@
 //! the usual stacks. `architecture` has what differs between `x86_64` and `aarch64`. `calls` finds the functions that a
 //! call can reach, and `prologue` the size of a frame whose frame pointer is unknown. `hotspot` has the rules
 //! for the code that a JVM generates. `without_tables` has the walk's steps by frame pointer, link register and search.
+//! `frame_state` shows each frame's registers and slots to whoever watches a walk.
 
 mod aarch64;
 mod architecture;
@@ -13,6 +14,7 @@ mod calls;
 mod cfi;
 mod epilogue;
 mod expression;
+mod frame_state;
 mod hotspot;
 mod memory;
 mod prologue;
@@ -24,11 +26,12 @@ mod tables;
 mod tests;
 mod walk;
 mod without_tables;
-mod x86_64;
+pub(crate) mod x86_64;
 
 pub use architecture::Architecture;
 pub use calls::{Callees, Calls, Functions};
 pub use cfi::{Section, Segment, UnwindSections};
+pub use frame_state::FrameState;
 pub use hotspot::{Blob, BlobKind};
 pub use prologue::FrameSize;
 pub use quick::{Shortcuts, Trail};

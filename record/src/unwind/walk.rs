@@ -6,6 +6,7 @@ use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
 
 use super::Architecture;
 use super::expression::evaluate;
+use super::frame_state::FrameState;
 use super::memory::{Peek, StackCopy};
 use super::prologue::FrameSize;
 use super::quick::{self, Shortcuts, Trail};
@@ -131,16 +132,30 @@ impl<'a> Walk<'a> {
 
     /// Appends the frames, innermost first, and says why there are no more.
     pub fn unwind(
+        self,
+        code: &mut impl Code,
+        frames: &mut Vec<RuntimeFrame>,
+    ) -> (StackEnd, Option<Boundary>) {
+        self.unwind_and_watch(code, frames, |_| ())
+    }
+
+    /// Like `unwind`, but also shows each frame to `watch`.
+    pub fn unwind_and_watch(
         mut self,
         code: &mut impl Code,
         frames: &mut Vec<RuntimeFrame>,
+        mut watch: impl FnMut(&FrameState),
     ) -> (StackEnd, Option<Boundary>) {
         let first = frames.len();
         frames.push(self.sampled);
         if self.is_32_bit {
             return (StackEnd::ForeignAbi, None);
         }
-        let end = self.run(code, MAX_FRAMES, |frame, _| frames.push(frame));
+        watch(&FrameState { walk: &self, frame: self.sampled });
+        let end = self.run(code, MAX_FRAMES, |state| {
+            frames.push(state.frame);
+            watch(state);
+        });
         let last = frames.len() - 1;
         let boundary = Boundary {
             frame: frames[last],
@@ -152,13 +167,20 @@ impl<'a> Walk<'a> {
         (end, has_more.then_some(boundary))
     }
 
-    /// Like `unwind`, but `peek` supplies the words that the copy lacks.
-    pub fn unwind_beyond_the_copy(mut self, peek: Peek<'a>, code: &mut impl Code) -> FarWalk {
+    /// Like `unwind_and_watch`, but `peek` supplies the words that the copy lacks.
+    pub fn unwind_beyond_the_copy(
+        mut self,
+        peek: Peek<'a>,
+        code: &mut impl Code,
+        mut watch: impl FnMut(&FrameState),
+    ) -> FarWalk {
         self.stack.beyond = Some(peek);
         let (mut frames, mut tops) = (vec![self.sampled], Vec::new());
-        let end = self.run(code, MAX_FAR_FRAMES, |frame, top_of_callee| {
-            frames.push(frame);
-            tops.push(top_of_callee);
+        watch(&FrameState { walk: &self, frame: self.sampled });
+        let end = self.run(code, MAX_FAR_FRAMES, |state| {
+            frames.push(state.frame);
+            tops.push(state.walk.ceiling);
+            watch(state);
         });
         tops.push(self.ceiling);
         FarWalk { frames, tops, end }
@@ -188,12 +210,12 @@ impl<'a> Walk<'a> {
         (StackEnd::Root, None)
     }
 
-    /// `found` is given each caller, and the CFA of its callee.
+    /// `found` is given each caller. `ceiling` is then the CFA of its callee.
     fn run(
         &mut self,
         code: &mut impl Code,
         most_frames: usize,
-        mut found: impl FnMut(RuntimeFrame, u64),
+        mut found: impl FnMut(&FrameState),
     ) -> StackEnd {
         let mut frame = self.sampled;
         let mut rule = code.rule(frame.address, frame.kind);
@@ -231,10 +253,8 @@ impl<'a> Walk<'a> {
             // A planted address follows no call. It is its function's first byte, so it must not be looked up one byte
             // earlier.
             let is_planted = rule.as_deref().is_some_and(Rule::is_planted);
-            found(
-                if is_planted { RuntimeFrame { kind: FrameKind::Exact, ..frame } } else { frame },
-                self.ceiling,
-            );
+            let kind = if is_planted { FrameKind::Exact } else { frame.kind };
+            found(&FrameState { walk: self, frame: RuntimeFrame { kind, ..frame } });
         }
         StackEnd::DepthLimit
     }

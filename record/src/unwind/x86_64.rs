@@ -1,5 +1,6 @@
 //! Unwinding on x86-64. Registers have their DWARF numbers: 0 to 7 are rax, rdx, rcx, rbx, rsi, rdi, rbp and rsp.
 
+use iced_x86::Register as X86;
 use precord_format::{FrameKind, StackEnd};
 
 use super::architecture::{Architecture, Register};
@@ -9,6 +10,10 @@ const RDI: Register = 5;
 pub const RBP: Register = 6;
 pub const RSP: Register = 7;
 pub const RIP: Register = 16;
+/// rbx, rbp and r12 to r15.
+pub const CALLEE_SAVED: [Register; 6] = [3, RBP, 12, 13, 14, 15];
+/// The DWARF number of each register, indexed by its number in the instruction encoding.
+const DWARF_NUMBERS: [Register; 16] = [0, 2, 1, 3, RSP, RBP, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 pub static ARCHITECTURE: Architecture = Architecture {
     #[rustfmt::skip]
@@ -19,6 +24,7 @@ pub static ARCHITECTURE: Architecture = Architecture {
     stack_pointer: RSP,
     frame_pointer: RBP,
     program_counter: RIP,
+    callee_saved: &CALLEE_SAVED,
     link_register: None,
     first_argument: Some(RDI),
     vendor: gimli::Vendor::Default,
@@ -31,6 +37,24 @@ pub static ARCHITECTURE: Architecture = Architecture {
     infer: super::epilogue::infer,
     in_plt,
 };
+
+/// The DWARF number of a general register, given in any width.
+pub fn dwarf_number(register: X86) -> Option<usize> {
+    // The 8-bit registers are al, cl, dl and bl, then ah, ch, dh and bh, then the low bytes of the other twelve.
+    if let Some(index @ 0..20) = (register as usize).checked_sub(X86::AL as usize) {
+        return Some(DWARF_NUMBERS[if index < 4 { index } else { index - 4 }].into());
+    }
+    // The wider ones are in runs of sixteen, in the same order.
+    let first = [X86::RAX, X86::EAX, X86::AX]
+        .into_iter()
+        .find(|first| (*first as usize..*first as usize + 16).contains(&(register as usize)))?;
+    Some(DWARF_NUMBERS[register as usize - first as usize].into())
+}
+
+/// The DWARF number of a general register, only if it is given in its 64-bit form.
+pub fn dwarf_number_of_64_bit(register: X86) -> Option<usize> {
+    dwarf_number(register).filter(|_| register >= X86::RAX)
+}
 
 /// The rule for code that has pushed `pushed` words since it was called.
 fn frameless(pushed: i64) -> Rule {

@@ -68,6 +68,7 @@ fn contents_of(profile: &Profile, binary: &Binary) -> Contents {
         | ModuleKind::Skid
         | ModuleKind::Interpreted
         | ModuleKind::Join
+        | ModuleKind::KernelTime
         | ModuleKind::Omission
         | ModuleKind::Other => Contents::Unavailable(NameProblem::Unmapped),
     }

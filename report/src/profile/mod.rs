@@ -5,6 +5,7 @@
 //! `texts` holds each string once, and `recording` holds what is known of each file.
 //! `local_names` asks this machine for the names that a recording lacks, and `naming` gives every address its
 //! functions. `closures` finds the function around each closure, and `processes` groups the threads.
+//! `interpreters` tells an interpreter's own functions from the C code that a program calls.
 //! `waits` works out what each stack means for blocked time, from the names that `wait_functions` knows.
 //! `heap` joins allocations to their frees, `levels` adds those up over time, and `allocation_sites` finds the
 //! allocator's caller in each stack.
@@ -17,6 +18,7 @@ mod assembler;
 mod closures;
 mod feed;
 mod heap;
+mod interpreters;
 mod levels;
 mod loader;
 mod local_names;
@@ -39,6 +41,7 @@ use precord_format::{
 
 pub use feed::{Feed, LiveInput};
 pub use heap::Lifetime;
+pub use interpreters::Role;
 pub use levels::Level;
 pub use loader::{Input, Loaded, Loader};
 pub use processes::{Process, ProcessTable};
@@ -94,6 +97,8 @@ pub struct Profile {
     /// By `StackId`. Empty if the heap was not recorded.
     allocation_sites: Vec<StackId>,
     closures: closures::Closures,
+    /// Indexed by `FunctionId`. Empty if there are no interpreted frames.
+    roles: Vec<Role>,
 }
 
 pub struct Thread {

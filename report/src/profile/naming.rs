@@ -5,6 +5,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use precord_format::{AddressName, Decoder, Error, ModuleKind, Names, StackId};
 
+use super::interpreters::name_in_library;
 use super::tables::check_memory;
 use super::{Address, AddressId, BinaryId, Function, FunctionId, Location, Node, Profile, TextId};
 
@@ -134,6 +135,7 @@ impl Profile {
             recording.heap.finalize();
         }
         self.find_allocation_sites();
+        self.assign_roles();
         self.classify_waits();
         Ok(())
     }
@@ -150,9 +152,10 @@ impl Profile {
                 .and_modify(|only| *only = only.filter(|only| *only == path))
                 .or_insert(Some(path));
         }
-        let name = |binary: &super::Binary| match paths[&(binary.recording, file_name(&binary.module.path))] {
-            Some(path) => file_name(path),
-            None => String::from_utf8_lossy(&binary.module.path).into_owned(),
+        let name = |binary: &super::Binary| {
+            let only_path = paths[&(binary.recording, file_name(&binary.module.path))];
+            let whole_path = || String::from_utf8_lossy(&binary.module.path).into_owned();
+            name_in_library(&binary.module).or(only_path.map(file_name)).unwrap_or_else(whole_path)
         };
         let names: Vec<_> = self.binaries.iter().map(name).collect();
         for (binary, name) in self.binaries.iter_mut().zip(names) {

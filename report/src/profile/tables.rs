@@ -138,6 +138,7 @@ impl Profile {
             processes: Default::default(),
             jit_versions: Default::default(),
             closures: Default::default(),
+            roles: Vec::new(),
         }
     }
 

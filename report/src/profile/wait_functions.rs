@@ -62,6 +62,37 @@ pub struct Meaning {
     pub is_idle: bool,
     /// The function matches `LOCKING`.
     pub takes_lock: bool,
+    /// The function waits for a condition variable.
+    pub is_condition: bool,
+}
+
+impl Meaning {
+    /// For a function of the C library. The Python function that called it says more. Python builds its own locks on
+    /// semaphores, and uses a condition variable only for the GIL.
+    pub fn called_by_interpreter(self) -> Self {
+        Self {
+            is_plumbing: true,
+            reason: if self.is_condition { Some(Gil) } else { self.reason },
+            is_idle: self.is_idle && self.reason != Some(Lock),
+            takes_lock: false,
+            ..self
+        }
+    }
+}
+
+pub fn is_c_library(binary_name: &str) -> bool {
+    ["libc.so", "libc-2.", "libpthread", "ld-musl"].iter().any(|start| binary_name.starts_with(start))
+}
+
+/// Python 3.10 gives a method's name without its class, so the file and the last part of the name decide.
+pub fn in_python(file: &[u8], name: &str) -> Meaning {
+    let name = name.rsplit('.').next().unwrap_or(name);
+    let is_in = |end: &str| file.ends_with(end.as_bytes());
+    let is_idle = is_in("/threading.py") && matches!(name, "wait" | "join" | "_shutdown")
+        || is_in("/concurrent/futures/thread.py") && name == "_worker"
+        || is_in("/multiprocessing/queues.py") && name == "get";
+    let takes_lock = is_in("/threading.py") && name == "acquire" || is_in("/queue.py") && name == "put";
+    Meaning { is_idle, takes_lock, ..Meaning::default() }
 }
 
 /// The patterns are constants, so they are known to be valid.
@@ -87,6 +118,7 @@ pub fn in_program(name: &str) -> Meaning {
         reason: REASONS.matches(&name).iter().next().map(|index| LIBRARY_REASONS[index].1),
         is_idle: kinds.matched(1),
         takes_lock: kinds.matched(2),
+        is_condition: name.contains("pthread_cond_") && name.contains("wait"),
     }
 }
 

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use precord_format::{EventKind, Field, Sample, SampleFlags, StackId, WaitReason};
 
 use super::wait_functions::{self, Meaning};
-use super::{Address, AddressId, FunctionId, Node, Profile};
+use super::{Address, AddressId, FunctionId, Node, Profile, Role};
 
 #[derive(Default)]
 pub(super) struct Waits {
@@ -28,16 +28,23 @@ struct Wait {
     has_idle_function: bool,
     /// The stack up to the innermost function that is named after a lock.
     lock_site: Option<StackId>,
+    /// The innermost frames are an interpreter's, or the C library's below those.
+    is_below_interpreter: bool,
 }
 
 impl Wait {
+    fn is_for_gil(&self) -> bool {
+        self.library_reason == Some(WaitReason::Gil)
+    }
+
     fn reason(&self) -> WaitReason {
         self.kernel_reason.or(self.library_reason).unwrap_or(WaitReason::Other)
     }
 
     /// Whether the wait uses a mechanism that idle threads use, such as a condition variable or `epoll`.
     fn looks_idle(&self) -> bool {
-        self.has_idle_function || matches!(self.reason(), WaitReason::Poll | WaitReason::Child)
+        !self.is_for_gil()
+            && (self.has_idle_function || matches!(self.reason(), WaitReason::Poll | WaitReason::Child))
     }
 }
 
@@ -61,10 +68,10 @@ impl Profile {
             return Some(WaitReason::Preempted);
         }
         let recorded = sample.fields.get(Field::Reason).map(WaitReason::from_code);
-        sample
-            .flags
-            .contains(SampleFlags::WAITING)
-            .then(|| recorded.unwrap_or(self.wait_in(sample.stack).reason()))
+        let wait = self.wait_in(sample.stack);
+        // To the kernel, the GIL is a lock like any other.
+        let reason = if wait.is_for_gil() { WaitReason::Gil } else { recorded.unwrap_or(wait.reason()) };
+        sample.flags.contains(SampleFlags::WAITING).then_some(reason)
     }
 
     /// Whether a thread that waits in this stack has nothing to do, as in a pool or an event loop.
@@ -79,21 +86,32 @@ impl Profile {
         }
         let meanings: Vec<_> =
             (0..self.functions.len() as u32).map(|id| self.meaning_of(FunctionId(id))).collect();
+        let is_c_library: Vec<_> =
+            self.binaries.iter().map(|binary| wait_functions::is_c_library(&self[binary.name])).collect();
         self.waits.by_stack = vec![Wait::default(); StackId::FIRST_NODE.0 as usize];
         // The loop also reaches the nodes that `shortened` adds on the way.
         while let Some(&node) = self.nodes.get(self.waits.by_stack.len()) {
             let stack = StackId(self.waits.by_stack.len() as u32);
-            let is_kernel = self.module_at(node.address).kind.is_kernel();
+            let module = self.module_at(node.address);
+            let is_kernel = module.kind.is_kernel();
+            let is_c_library = is_c_library[self[node.address].binary.0 as usize];
             let mut wait = self.waits.by_stack[node.parent.0 as usize];
             // How many of the address's locations remain when the plumbing at the inner end is dropped.
             let mut meaningful_locations = 0;
             let mut takes_lock = false;
             for (count, at) in (1..).zip(self[node.address].locations()) {
-                let meaning = meanings[self[at].function.0 as usize];
+                let mut meaning = meanings[self[at].function.0 as usize];
+                if wait.is_below_interpreter && is_c_library {
+                    meaning = meaning.called_by_interpreter();
+                } else if !is_kernel && !module.kind.is_mark() {
+                    wait.is_below_interpreter =
+                        matches!(self.role_of(self[at].function), Role::Machinery | Role::BuiltIn);
+                }
                 if is_kernel {
                     wait.kernel_reason = wait.kernel_reason.or(meaning.reason);
                 } else if meaning.is_plumbing {
-                    wait.library_reason = meaning.reason.or(wait.library_reason);
+                    wait.library_reason =
+                        meaning.reason.filter(|_| !wait.is_for_gil()).or(wait.library_reason);
                 } else {
                     wait.library_reason = meaning.reason;
                     meaningful_locations = count;
@@ -121,10 +139,12 @@ impl Profile {
         }
         // A stripped C library names only the functions that it exports, so its unnamed functions are internal.
         let is_inside_libc = !function.is_named && name.starts_with("libc.so");
-        if is_inside_libc {
-            Meaning { is_plumbing: true, ..Meaning::default() }
-        } else {
-            wait_functions::in_program(name)
+        let plumbing = Meaning { is_plumbing: true, ..Meaning::default() };
+        match self.role_of(id) {
+            Role::Interpreted => wait_functions::in_python(&self[function.binary].module.path, name),
+            Role::Machinery | Role::BuiltIn => plumbing,
+            Role::Other if is_inside_libc || self[function.binary].module.kind.is_mark() => plumbing,
+            Role::Other => wait_functions::in_program(name),
         }
     }
 

@@ -45,6 +45,8 @@ pub struct Transforms {
     pub corrections: Corrections,
     /// Inlined functions count as the function that they were inlined into.
     pub no_inline: bool,
+    /// An interpreter's own frames are shown, and not folded into the functions that they run.
+    pub native: bool,
     pub split: Split,
     /// Flame graphs and folded stacks start at the innermost frame.
     pub is_reversed: bool,
@@ -107,6 +109,9 @@ pub fn as_options(filter: &Filter, transforms: &Transforms) -> Vec<String> {
     }
     if transforms.no_inline {
         options.push("--no-inline".into());
+    }
+    if transforms.native {
+        options.push("--native".into());
     }
     options
 }

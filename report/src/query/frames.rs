@@ -3,6 +3,7 @@
 
 use precord_format::{EventKind, StackId};
 
+use super::interpreted::FoldedStacks;
 use super::my_code::MyStacks;
 use super::{Entry, Ownership, Selection, State};
 use crate::profile::{AddressId, LocationId};
@@ -36,34 +37,62 @@ impl Selection<'_> {
         self.transforms.my_code.then(|| self.my_stacks.get_or_init(|| MyStacks::of(self)))
     }
 
+    fn folded_stacks(&self) -> Option<&FoldedStacks> {
+        let is_folded = self.profile.has_interpreted_frames() && !self.transforms.native;
+        is_folded.then(|| self.folded_stacks.get_or_init(|| FoldedStacks::of(self.profile)))
+    }
+
+    /// The stack as it is shown without `--my-code`. `uncut_node` and `uncut_count` are for such stacks.
+    fn uncut(&self, stack: StackId) -> ShownStack {
+        self.folded_stacks().map_or(ShownStack(stack.0), |folded| folded.shown(stack))
+    }
+
+    pub(super) fn uncut_node(&self, stack: ShownStack) -> Option<ShownNode> {
+        if let Some(node) = self.folded_stacks().and_then(|folded| folded.node(stack)) {
+            return Some(node);
+        }
+        let node = self.profile.node(StackId(stack.0))?;
+        Some(ShownNode {
+            callers: ShownStack(node.parent.0),
+            frame: Frame { address: node.address, only: None },
+        })
+    }
+
+    pub(super) fn uncut_count(&self) -> usize {
+        self.folded_stacks().map_or(self.profile.nodes.len(), FoldedStacks::count)
+    }
+
+    /// The innermost address that is left of a stack when an interpreter's frames have been folded.
+    pub(crate) fn innermost_address(&self, stack: StackId) -> Option<AddressId> {
+        self.uncut_node(self.uncut(stack)).map(|node| node.frame.address)
+    }
+
     pub fn shown(&self, stack: StackId) -> ShownStack {
-        self.my_stacks().map_or(ShownStack(stack.0), |mine| mine.cut(stack).with_library_call)
+        let uncut = self.uncut(stack);
+        self.my_stacks().map_or(uncut, |mine| mine.cut(uncut).with_library_call)
     }
 
     /// Like `shown`, but the stack ends at the frame that gets the self cost. With `--my-code`, that is the user's
     /// innermost function, and not the library function that it called.
     pub fn charged(&self, stack: StackId) -> ShownStack {
-        let own = self.my_stacks().and_then(|mine| mine.cut(stack).own);
+        let own = self.my_stacks().and_then(|mine| mine.cut(self.uncut(stack)).own);
         own.unwrap_or_else(|| self.shown(stack))
     }
 
     /// Whether `--my-code` is set and the stack has none of the user's functions.
     pub fn is_outside_my_code(&self, stack: StackId) -> bool {
-        self.my_stacks().is_some_and(|mine| mine.cut(stack).own.is_none())
+        self.my_stacks().is_some_and(|mine| mine.cut(self.uncut(stack)).own.is_none())
     }
 
     pub fn shown_stack_count(&self) -> usize {
-        self.my_stacks().map_or(self.profile.nodes.len(), MyStacks::count)
+        self.my_stacks().map_or_else(|| self.uncut_count(), MyStacks::count)
     }
 
     /// `None` if the stack is empty.
     pub fn node(&self, stack: ShownStack) -> Option<ShownNode> {
         match self.my_stacks() {
             Some(mine) => mine.node(stack),
-            None => self.profile.node(StackId(stack.0)).map(|node| ShownNode {
-                callers: ShownStack(node.parent.0),
-                frame: Frame { address: node.address, only: None },
-            }),
+            None => self.uncut_node(stack),
         }
     }
 
@@ -74,19 +103,19 @@ impl Selection<'_> {
 
     /// The functions that are shown for a frame, outermost first. There are none if all are hidden.
     pub fn locations(&self, frame: Frame) -> impl DoubleEndedIterator<Item = LocationId> {
+        self.locations_before_hiding(frame).filter(|at| !self.is_hidden(*at))
+    }
+
+    /// Like `locations`, but with the hidden functions.
+    pub(super) fn locations_before_hiding(
+        &self,
+        frame: Frame,
+    ) -> impl DoubleEndedIterator<Item = LocationId> + use<> {
         let ids = match frame.only {
             Some(LocationId(only)) => only..only + 1,
             None => self.location_ids(frame.address),
         };
-        ids.map(LocationId).filter(|at| !self.is_hidden(*at))
-    }
-
-    /// The functions at an address, outermost first, even the hidden ones.
-    pub(super) fn locations_before_hiding(
-        &self,
-        address: AddressId,
-    ) -> impl Iterator<Item = LocationId> + use<> {
-        self.location_ids(address).map(LocationId)
+        ids.map(LocationId)
     }
 
     fn location_ids(&self, address: AddressId) -> std::ops::Range<u32> {

@@ -6,7 +6,7 @@
 //! - `measure` resolves event names, and `lookup` resolves other names.
 //! - `wakers` implements the two keys that say who ended a wait.
 //! - `heap` derives the samples of `in-use`.
-//! - `frames` gives the stacks as they are shown.
+//! - `frames` gives the stacks as they are shown, and `interpreted` folds an interpreter's frames out of them.
 //! - `ownership` decides which code is the user's, and `my_code` cuts stacks down to that code.
 //! - `sharing` hides what an export must not reveal.
 //! - A `tally` adds up the `weight` of the selected samples by stack and `group`.
@@ -19,6 +19,7 @@ mod filter;
 mod frames;
 mod group;
 mod heap;
+mod interpreted;
 pub(crate) mod keys;
 pub(crate) mod lookup;
 mod measure;

@@ -5,7 +5,7 @@
 //! user's functions keeps its innermost function outside the kernel. The mark of an unconfirmed join stays too.
 
 use foldhash::HashMap;
-use precord_format::{ModuleKind, StackId};
+use precord_format::ModuleKind;
 
 use super::Selection;
 use super::frames::{Frame, ShownNode, ShownStack};
@@ -13,7 +13,7 @@ use crate::profile::{AddressId, LocationId, Profile};
 
 const EMPTY: ShownStack = ShownStack(0);
 
-/// What is left of one recorded stack.
+/// What is left of one stack.
 #[derive(Clone, Copy)]
 pub struct Cut {
     /// The user's functions, if it has any.
@@ -28,7 +28,7 @@ pub struct Cut {
 pub struct MyStacks {
     /// Indexed by `ShownStack`. Only `EMPTY` has no node.
     nodes: Vec<Option<ShownNode>>,
-    /// Indexed by `StackId`.
+    /// Indexed by the stack before it was cut.
     cuts: Vec<Cut>,
 }
 
@@ -36,20 +36,24 @@ impl MyStacks {
     pub fn of(selection: &Selection) -> Self {
         let (profile, ownership) = (selection.profile, selection.ownership());
         let mut builder = Builder { profile, nodes: vec![None], ids: HashMap::default() };
-        let mut cuts = vec![Cut { own: None, callers: EMPTY, with_library_call: EMPTY }; profile.nodes.len()];
-        for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
-            let mut cut = cuts[node.parent.0 as usize];
-            for recorded in selection.locations_before_hiding(node.address) {
+        let mut cuts =
+            vec![Cut { own: None, callers: EMPTY, with_library_call: EMPTY }; selection.uncut_count()];
+        for index in 0..cuts.len() {
+            let Some(ShownNode { callers, frame }) = selection.uncut_node(ShownStack(index as u32)) else {
+                continue;
+            };
+            let mut cut = cuts[callers.0 as usize];
+            for recorded in selection.locations_before_hiding(frame) {
                 let shown = profile.outside_closure(recorded);
                 if selection.is_hidden(shown) {
                     continue;
                 }
-                cut = if profile.module_at(node.address).kind == ModuleKind::Join {
-                    builder.mark_join(cut, node.address, shown)
+                cut = if profile.module_at(frame.address).kind == ModuleKind::Join {
+                    builder.mark_join(cut, frame.address, shown)
                 } else if ownership.is_mine(profile[recorded].function) {
-                    builder.call_own(cut, node.address, shown)
+                    builder.call_own(cut, frame.address, shown)
                 } else {
-                    builder.call_library(cut, node.address, shown)
+                    builder.call_library(cut, frame.address, shown)
                 };
             }
             cuts[index] = cut;
@@ -57,7 +61,7 @@ impl MyStacks {
         Self { nodes: builder.nodes, cuts }
     }
 
-    pub fn cut(&self, stack: StackId) -> Cut {
+    pub fn cut(&self, stack: ShownStack) -> Cut {
         self.cuts[stack.0 as usize]
     }
 

@@ -7,12 +7,15 @@ use std::sync::{Arc, OnceLock};
 use precord_format::{EventKind, Field, ModuleKind, Sample, StackId, TaskId, Timestamp};
 use regex::Regex;
 
+use super::interpreted::FoldedStacks;
 use super::lookup::{
     Kept, choose_binaries, choose_comms, choose_threads, functions_named, matching, similar_functions,
 };
 use super::my_code::MyStacks;
 use super::sharing::Titles;
-use super::{Filter, Key, Measure, Ownership, Query, State, Tally, Transforms, filter, round_interval};
+use super::{
+    Filter, Frame, Key, Measure, Ownership, Query, State, Tally, Transforms, filter, round_interval,
+};
 use crate::Error;
 use crate::error::NotFound;
 use crate::profile::{Function, LocationId, Profile, Recording};
@@ -38,8 +41,9 @@ pub struct Selection<'a> {
     leaves: Kept,
     /// Indexed by `FunctionId`. Empty if neither `--hide` nor `--show` is set.
     pub(super) hidden_functions: Vec<bool>,
-    /// `ownership` and `my_stacks` are computed on first use.
+    /// `ownership` and the two tables of stacks are computed on first use.
     pub(super) ownership: Arc<OnceLock<Ownership>>,
+    pub(super) folded_stacks: Arc<OnceLock<FoldedStacks>>,
     pub(super) my_stacks: Arc<OnceLock<MyStacks>>,
     /// The process titles to hide. Set only by `prepare_to_share`, for pictures and exports.
     pub(super) hidden_titles: Option<Titles>,
@@ -85,6 +89,7 @@ impl<'a> Selection<'a> {
             leaves: Kept::All,
             hidden_functions: Vec::new(),
             ownership: Arc::default(),
+            folded_stacks: Arc::default(),
             my_stacks: Arc::default(),
             hidden_titles: None,
         };
@@ -290,7 +295,7 @@ impl<'a> Selection<'a> {
         let mut passes = vec![false; profile.nodes.len()];
         for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
             let is_here = self
-                .locations_before_hiding(node.address)
+                .locations_before_hiding(Frame { address: node.address, only: None })
                 .any(|at| is_wanted(at) || self.transforms.my_code && is_wanted(profile.outside_closure(at)));
             passes[index] = is_here || passes[node.parent.0 as usize];
         }

@@ -144,6 +144,17 @@ pub fn facts(info: &Info) -> Vec<Fact> {
         text += &format!(", {} with unconfirmed callers", count(info.unconfirmed_stacks));
     }
     facts.push(fact("Samples", text));
+    if let Some(stacks) = &info.interpreted {
+        let share = |samples: u64| percent(100.0 * samples as f64 / info.samples.max(1) as f64);
+        let text = format!(
+            "{} of samples have Python frames that they confirm, {} a Python stack from another moment alone, and {} \
+             one joined through [unconfirmed callers]",
+            share(stacks.confirmed),
+            share(stacks.sampled_alone),
+            share(stacks.marked)
+        );
+        facts.push(fact("Python", text));
+    }
     facts.push(fact("Threads", count(info.profile.thread_ids().count() as u64)));
     facts
 }
@@ -304,6 +315,9 @@ pub fn write_json(out: &mut dyn Write, info: &Info, notes: &[Note]) -> io::Resul
         "lost_samples": info.lost_samples,
         "complete_stacks": info.complete_stacks(),
         "unconfirmed_stacks": info.unconfirmed_stacks,
+        "interpreted_stacks": info.interpreted.as_ref().map(|stacks| {
+            json!({ "confirmed": stacks.confirmed, "sampled_alone": stacks.sampled_alone, "marked": stacks.marked })
+        }),
         "finished": recordings.iter().all(|recording| recording.is_finished),
         "duration_ns": info.duration,
         "threads": info.profile.thread_ids().count(),

@@ -146,7 +146,9 @@ impl Builder<'_> {
             Frame::Code(code) => {
                 let address = code.address;
                 location.mapping = u64::from(profile[address].binary.0) + 1;
-                location.address = profile[address].offset.0;
+                if profile.module_at(address).kind.has_addresses() {
+                    location.address = profile[address].offset.0;
+                }
                 for at in selection.locations(code).rev() {
                     let name = self.text(profile.function_at(at).name);
                     let file = profile[at].file.map_or(0, |file| self.text(file));

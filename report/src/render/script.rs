@@ -19,7 +19,9 @@ fn frame_lines(selection: &Selection, frame: Frame) -> String {
     } else {
         String::from_utf8_lossy(&module.path)
     };
-    let (virtual_address, mut lines) = (address.offset.0.wrapping_add(module.base), String::new());
+    let virtual_address =
+        if module.kind.has_addresses() { address.offset.0.wrapping_add(module.base) } else { 0 };
+    let mut lines = String::new();
     for location in selection.locations(frame).rev() {
         let function = profile.function_at(location);
         // Tools that parse this text drop the last `+OFFSET`. An unnamed function's name ends in an offset that

@@ -75,6 +75,7 @@ fn with_brackets(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)
                 && ["<<=", ">>=", "<=>", "->*", ">="].iter().any(|operator| operator.starts_with(so_far))
         };
         let opens = match character {
+            '<' | '>' if is_in_python_scope(name, at) => None,
             '<' | '>' if is_operator() || character == '>' && before.ends_with('-') => None,
             '<' | '(' => Some(true),
             '>' | ')' => Some(false),
@@ -82,6 +83,15 @@ fn with_brackets(name: &str) -> impl Iterator<Item = (usize, char, Option<bool>)
         };
         (at, character, opens)
     })
+}
+
+/// Whether the position is in a part of a Python name such as `<locals>` or `<lambda>`, which is no template.
+fn is_in_python_scope(name: &str, at: usize) -> bool {
+    let is_word = |character: char| character.is_ascii_lowercase();
+    let before = name[..=at].trim_end_matches('>').trim_end_matches(is_word).strip_suffix('<');
+    let after = name[at..].trim_start_matches('<').trim_start_matches(is_word).strip_prefix('>');
+    before.is_some_and(|before| before.is_empty() || before.ends_with('.'))
+        && after.is_some_and(|after| after.is_empty() || after.starts_with('.'))
 }
 
 /// Replaces with `…` the text inside more than `depth` levels of template brackets. Does the same to the parameters

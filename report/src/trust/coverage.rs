@@ -1,12 +1,12 @@
 //! Notes on what the samples do not cover: the kernel, time in which the events were not counting, and runs that were
 //! too short.
 
-use precord_format::{EventKind, LossKind, Rate, Unit};
+use precord_format::{EventKind, LossKind, ModuleKind, Rate, Unit};
 
 use crate::note::{Note, NoteKind};
-use crate::profile::{Profile, Recording};
+use crate::profile::{Node, Profile, Recording};
 use crate::query::unsampled::{Gap, MIN_GAP_PERIODS, matching_cpu_time};
-use crate::query::{Measure, Tally};
+use crate::query::{Measure, Tally, Weight};
 use crate::text::units::{amount, percent};
 
 /// With fewer samples, the 95% confidence interval of a function at 50% is wider than 40% to 60%.
@@ -38,18 +38,22 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
     // The tally's totals are not split by recording, so the gap is usable only if there is a single recording.
     let clock = recording.cpu_time_event().filter(|_| profile.recordings.len() == 1);
     let gap = clock.and_then(|(event, _)| Gap::of(profile, tally, event));
+    let estimated = estimated_kernel_time(profile, tally) as f64;
     let whose = if recording.is_trimmed { "whole run's " } else { "" };
     let measured = |part: f64, whole: f64, qualifier: &str| {
         let share = Some(100.0 * part / whole).filter(|share| *share >= 0.1)?;
         let text = format!(
-            "{qualifier}{} of the {whose}CPU time ({}) was in {THE_KERNEL}",
+            "{qualifier}{} of the {whose}CPU time ({}) was in {THE_KERNEL}{}",
             percent(share),
-            nanoseconds(part)
+            nanoseconds(part),
+            if estimated > 0.0 { ", so its callers under [kernel, estimated] are approximate" } else { "" }
         );
         Some((Some(share), text))
     };
     let (share, text) = match (gap, matching_cpu_time(recording)) {
-        (Some(Gap { in_kernel: Some(in_kernel), counted, .. }), _) => measured(in_kernel, counted, "")?,
+        (Some(Gap { in_kernel: Some(in_kernel), counted, .. }), _) => {
+            measured(in_kernel + estimated, counted, "")?
+        }
         (Some(gap), _) if gap.other > MIN_GAP_PERIODS * MILLISECOND => {
             measured(gap.other, gap.counted, "Up to ")?
         }
@@ -63,6 +67,13 @@ pub fn kernel_left_out(profile: &Profile, recording: &Recording, tally: &Tally) 
         text,
         "record with sudo, or set kernel.perf_event_paranoid=1",
     ))
+}
+
+/// The part of the kernel's time that the recorder has charged to interpreted functions.
+fn estimated_kernel_time(profile: &Profile, tally: &Tally) -> u64 {
+    let is_estimate = |node: &Node| profile.module_at(node.address).kind == ModuleKind::KernelTime;
+    let entries = tally.entries.iter().filter(|entry| profile.node(entry.stack).is_some_and(is_estimate));
+    entries.map(|entry| entry.weight).sum::<Weight>().period
 }
 
 fn how_to_sample_faster(rate: Rate) -> &'static str {

@@ -7,18 +7,18 @@ use precord_format::{CallGraph, ModuleKind, StackEnd, StackId, UnwindMethod};
 use super::advice::{Advice, Adviser, lacks_lines};
 use crate::note::{Note, NoteKind};
 use crate::profile::{Address, BinaryId, Profile};
-use crate::query::{Entry, Measure, Tally, Weight};
+use crate::query::{Entry, Measure, Selection, ShownStack, Tally, Weight};
 use crate::text::units::percent;
 
 /// Missing line information gets a note only if it affects at least this percentage of the weight in one binary.
 const HOT_PERCENT: f64 = 10.0;
 
-pub fn all(adviser: &Adviser, tally: &Tally, measure: &Measure) -> Vec<Note> {
+pub fn all(adviser: &Adviser, selection: &Selection, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let (profile, kept) = (adviser.profile, tally.kept(measure));
-    let by_address = weights_by_address(profile, tally, measure);
+    let by_address = weights_by_address(selection, tally, measure);
     let mut notes = cut_stacks(adviser, tally, measure, kept);
     notes.extend(sampled_waits(profile, tally, measure, kept));
-    notes.extend(unconfirmed_callers(profile, tally, measure, kept));
+    notes.extend(unconfirmed_callers(selection, tally, measure, kept));
     notes.extend(unnamed(adviser, &by_address, kept));
     notes.extend(no_lines(adviser, &by_address, kept));
     notes
@@ -85,24 +85,32 @@ fn sampled_waits(profile: &Profile, tally: &Tally, measure: &Measure, kept: Weig
     Some(Note::new(NoteKind::SampledWaits, Some(share), text, "to have each one, record with sudo"))
 }
 
-/// The entries whose stacks have the mark of an unconfirmed join.
+/// The entries whose stacks, as they are shown, have the mark of an unconfirmed join.
 pub fn with_unconfirmed_callers<'a>(
-    profile: &Profile,
+    selection: &Selection,
     entries: impl Iterator<Item = &'a Entry>,
 ) -> Vec<&'a Entry> {
+    let profile = selection.profile;
     if !profile.binaries.iter().any(|binary| binary.module.kind == ModuleKind::Join) {
         return Vec::new();
     }
-    let mut is_marked = vec![false; profile.nodes.len()];
-    for (index, node) in profile.nodes.iter().enumerate().skip(StackId::FIRST_NODE.0 as usize) {
-        is_marked[index] =
-            is_marked[node.parent.0 as usize] || profile.module_at(node.address).kind == ModuleKind::Join;
+    let mut is_marked = vec![false; selection.shown_stack_count()];
+    for index in 0..is_marked.len() {
+        if let Some(node) = selection.node(ShownStack(index as u32)) {
+            is_marked[index] = is_marked[node.callers.0 as usize]
+                || profile.module_at(node.frame.address).kind == ModuleKind::Join;
+        }
     }
-    entries.filter(|entry| is_marked[entry.stack.0 as usize]).collect()
+    entries.filter(|entry| is_marked[selection.shown(entry.stack).0 as usize]).collect()
 }
 
-fn unconfirmed_callers(profile: &Profile, tally: &Tally, measure: &Measure, kept: Weight) -> Option<Note> {
-    let marked = with_unconfirmed_callers(profile, tally.entries_of(measure));
+fn unconfirmed_callers(
+    selection: &Selection,
+    tally: &Tally,
+    measure: &Measure,
+    kept: Weight,
+) -> Option<Note> {
+    let marked = with_unconfirmed_callers(selection, tally.entries_of(measure));
     let weight: Weight = marked.into_iter().map(|entry| entry.weight).sum();
     let share = Some(weight.percent_of(kept)).filter(|share| *share > 0.0)?;
     let text = format!(
@@ -123,11 +131,11 @@ fn outermost_binaries(profile: &Profile) -> Vec<Option<BinaryId>> {
 }
 
 /// For each `AddressId`, the weight of the samples whose innermost address it is.
-fn weights_by_address(profile: &Profile, tally: &Tally, measure: &Measure) -> Vec<Weight> {
-    let mut by_address = vec![Weight::default(); profile.addresses.len()];
+fn weights_by_address(selection: &Selection, tally: &Tally, measure: &Measure) -> Vec<Weight> {
+    let mut by_address = vec![Weight::default(); selection.profile.addresses.len()];
     for entry in tally.entries_of(measure) {
-        if let Some(node) = profile.node(entry.stack) {
-            by_address[node.address.0 as usize] += entry.weight;
+        if let Some(address) = selection.innermost_address(entry.stack) {
+            by_address[address.0 as usize] += entry.weight;
         }
     }
     by_address

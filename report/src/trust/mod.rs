@@ -61,7 +61,7 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         own.extend(missing_blocked_time(selection, measure));
         own.extend(unsampled(profile, tally, measure));
         own.extend(few_samples(profile, tally, measure));
-        own.extend(frames::all(&adviser, tally, measure));
+        own.extend(frames::all(&adviser, selection, tally, measure));
         if selection.measures.len() > 1 {
             prefix(&mut own, &measure.name);
         }

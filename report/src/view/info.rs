@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use precord_format::{Event, EventId, EventKind, ModuleKind, StackEnd, StackId, UnwindMethod};
 
 use super::Answer;
+use super::interpreted::InterpretedStacks;
 use crate::Error;
 use crate::profile::{Binary, BinaryId, Profile};
 use crate::query::{Query, Selection, Tally, Weight};
@@ -69,6 +70,8 @@ pub struct Info<'a> {
     pub lost_samples: u64,
     /// The number of samples whose stacks have the mark of an unconfirmed join.
     pub unconfirmed_stacks: u64,
+    /// `None` if the profile has no interpreted frames.
+    pub interpreted: Option<InterpretedStacks>,
     /// The number of samples for each reason why unwinding ended.
     pub ends: BTreeMap<StackEnd, u64>,
     pub events: Vec<EventInfo<'a>>,
@@ -149,20 +152,22 @@ impl<'a> Info<'a> {
         let adviser = Adviser::new(profile);
         let mut binaries: Vec<_> = count_by_binary(profile, tally)
             .into_iter()
-            .filter(|(id, _)| !profile[*id].module.kind.is_mark())
+            // A program can have thousands of source files, and they have no problems to report.
+            .filter(|(id, _)| {
+                !profile[*id].module.kind.is_mark() && profile[*id].module.kind != ModuleKind::Interpreted
+            })
             .map(|(id, counts)| describe(&adviser, id, counts))
             .collect();
         binaries.sort_by_key(|info| (std::cmp::Reverse(info.samples), &info.binary.module.path));
+        let sampled = || tally.entries.iter().filter(|entry| counts_as_samples(profile, entry.event));
+        let marked = with_unconfirmed_callers(selection, sampled());
         Self {
             profile,
             samples: ends.values().sum(),
             lost_samples: lost_samples(profile),
             ends,
-            unconfirmed_stacks: with_unconfirmed_callers(profile, tally.entries.iter())
-                .into_iter()
-                .filter(|entry| counts_as_samples(profile, entry.event))
-                .map(|entry| entry.weight.samples)
-                .sum(),
+            unconfirmed_stacks: marked.iter().map(|entry| entry.weight.samples).sum(),
+            interpreted: InterpretedStacks::count(profile, sampled(), &marked),
             events: events.collect(),
             binaries,
             duration: profile.duration().unwrap_or(tally.end),

@@ -3,8 +3,8 @@
 //! Each view adds a method to `Query`. The method selects and tallies the samples, and checks the limits in `size`.
 //! It returns an `Answer`, which includes the notes (warnings about the data's quality) from `trust`.
 //!
-//! - Rows: `table` (and `side_by_side` for several events), `threads`, `processes`, `timeline`, `annotate`, `info` and
-//!   `summary`.
+//! - Rows: `table` (and `side_by_side` for several events), `threads`, `processes`, `timeline`, `annotate`, `info` (with
+//!   `interpreted`) and `summary`.
 //! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and
 //!   `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
@@ -19,6 +19,7 @@ pub mod explorer;
 mod exports;
 pub mod heap;
 pub mod info;
+pub mod interpreted;
 pub mod intervals;
 pub mod library_runs;
 pub mod memory;

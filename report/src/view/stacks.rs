@@ -88,7 +88,7 @@ pub struct Stacks {
 
 pub(super) fn kind_of(profile: &Profile, location: LocationId, shape: Shape) -> Kind {
     match profile[profile.function_at(location).binary].module.kind {
-        ModuleKind::Kernel | ModuleKind::KernelModule => Kind::Kernel,
+        ModuleKind::Kernel | ModuleKind::KernelModule | ModuleKind::KernelTime => Kind::Kernel,
         ModuleKind::Jit => Kind::Jit,
         ModuleKind::Skid | ModuleKind::Join | ModuleKind::Omission => Kind::Remark,
         _ if profile[location].is_inlined && shape.tells_inlined_apart => Kind::Inlined,

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use precord_format::Timestamp;
 
 use self::read::read_blocked_thread;
+pub use self::read::why_forbidden;
 use crate::kernel::{Record, Thread};
 use crate::recorder::WantedReadings;
 

@@ -68,7 +68,7 @@ fn parse(line: &str) -> Option<(Option<SystemCall>, UserPosition)> {
 }
 
 /// Which of ptrace's rules forbids the reading, and what to do about it. `None` if the thread is only exiting.
-fn why_forbidden(thread: Thread) -> Option<&'static str> {
+pub fn why_forbidden(thread: Thread) -> Option<&'static str> {
     procfs::executable_maps(thread.tid).or(procfs::is_alive(thread.tid).then(Vec::new))?;
     Some(match procfs::kernel_setting("yama/ptrace_scope") {
         _ if !procfs::may_inspect(thread.tid) => {

@@ -13,13 +13,15 @@ mod streak;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use precord_format::{Module, ModuleKind, NameProblem, SegmentId, StackId, TaskId, Timestamp, limits};
+use precord_format::{SegmentId, StackId, TaskId, Timestamp, limits};
 
 pub use self::read::CutStack;
 use self::read::{Activation, Callers, Functions};
 pub use self::streak::UncountedRead;
 use self::streak::{Streak, Witnessed};
-use super::binary::{Binary, Located};
+use super::budget::Budget;
+use super::interpreted::Joiner;
+use super::mark::Mark;
 use super::segment::{RecentStack, Segment, StackToIntern};
 use super::tasks::ThreadContext;
 use crate::unwind::RuntimeFrame;
@@ -59,24 +61,6 @@ pub struct UnprovenStack {
     pub read_ended: Timestamp,
 }
 
-/// Keeps reading from taking more than a quarter of the recorder's time, apart from short bursts.
-#[derive(Default)]
-struct Budget {
-    spent_until: Timestamp,
-}
-
-impl Budget {
-    const BURST_NS: u64 = 1_000_000_000;
-
-    fn allows(&self, now: Timestamp) -> bool {
-        self.spent_until.0 <= now.0 + Self::BURST_NS
-    }
-
-    fn spend(&mut self, began: Timestamp, ended: Timestamp) {
-        self.spent_until = Timestamp(self.spent_until.max(began).0 + 4 * ended.0.saturating_sub(began.0));
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackUse {
     Sample,
@@ -90,6 +74,7 @@ struct Parts {
     cut_stack: StackId,
 }
 
+#[derive(Default)]
 pub struct FarCallers {
     /// The segment whose ids the three tables below hold.
     segment: SegmentId,
@@ -104,38 +89,18 @@ pub struct FarCallers {
     last_read_ended: Timestamp,
     /// Set when a stack's far callers were unconfirmed, so that more frequent reads would help.
     pub wants_frequent_reads: bool,
-    join_mark: Rc<Binary>,
-    omission_mark: Rc<Binary>,
 }
 
 impl FarCallers {
-    pub fn new() -> Self {
-        let mark =
-            |kind, name| Binary::new(Located::unavailable(Module::new(kind, name), NameProblem::Unmapped));
-        Self {
-            segment: SegmentId::default(),
-            streaks: HashMap::default(),
-            witnessed: Witnessed::default(),
-            joined: HashMap::default(),
-            functions: Functions::default(),
-            recent: RecentStack::default(),
-            budget_for_samples: Budget::default(),
-            budget_for_waits: Budget::default(),
-            last_read_ended: Timestamp(0),
-            wants_frequent_reads: false,
-            join_mark: mark(ModuleKind::Join, "[unconfirmed callers]"),
-            omission_mark: mark(ModuleKind::Omission, "[frames left out]"),
-        }
-    }
-
     /// Reads the stack's far callers, unless they have been read since it was copied. `None` if none can be joined.
     pub fn seek(
         &mut self,
         cut: &CutStack,
-        usage: StackUse,
         context: &mut ThreadContext,
+        joiner: &mut Joiner,
         segment: &mut Segment,
     ) -> Option<Join> {
+        let usage = cut.usage;
         let now = context.locator.current_time().filter(|_| cut.depth <= MOST_COPIED_FRAMES)?;
         if self.segment != segment.id {
             self.segment = segment.id;
@@ -154,7 +119,7 @@ impl FarCallers {
         }
         let is_due = self.streaks.get(&junction).is_none_or(|streak| streak.last_read() < cut.time);
         if is_due && self.budget(usage).allows(now) {
-            self.read(cut, junction, now, context, segment);
+            self.read(cut, junction, now, context, joiner, segment);
             self.last_read_ended = context.locator.current_time()?;
             let ended = self.last_read_ended;
             self.budget(usage).spend(now, ended);
@@ -187,9 +152,10 @@ impl FarCallers {
         junction: Junction,
         now: Timestamp,
         context: &mut ThreadContext,
+        joiner: &mut Joiner,
         segment: &mut Segment,
     ) {
-        let Some(callers) = self.functions.read_callers(cut, context) else { return };
+        let Some(callers) = self.functions.read_callers(cut, now, context) else { return };
         let junctions = std::iter::once(&junction.activation).chain(&callers.activations);
         let junctions = junctions.map(|&activation| Junction { activation, ..junction });
         if callers.has_gone_astray() {
@@ -206,7 +172,19 @@ impl FarCallers {
         // A copy up to the top is of no use if it holds more frames than a stack can have.
         let outermost = callers.activations.last().filter(|_| callers.frames.len() < MOST_CALLERS / 2);
         context.state.stack_top = outermost.map(|outermost| outermost.top);
-        let stacks = self.intern(&callers, context, segment);
+        let left_out = callers.frames.len().saturating_sub(MOST_CALLERS);
+        let mut stacks = if callers.sites.is_empty() {
+            self.intern(&callers, left_out, context, segment)
+        } else {
+            let unjoined = callers.unjoined(cut, left_out, now, context, segment);
+            let mut stacks = joiner.callers_of_each_frame(&unjoined, segment);
+            // The outermost frame has no callers.
+            stacks.pop();
+            stacks
+        };
+        if let Some(&kept) = stacks.first().filter(|_| left_out > 0) {
+            stacks.splice(..0, vec![segment.add_mark(kept, Mark::Omission); left_out]);
+        }
         if self.streaks.len() >= MOST_STREAKS {
             self.streaks.clear();
         }
@@ -224,23 +202,23 @@ impl FarCallers {
             is_busy.then_some(UncountedRead { time: now, sample_before: cut.time, streaks });
     }
 
-    /// For each of the callers, innermost first, the stack that ends in it.
-    fn intern(&mut self, callers: &Callers, context: &ThreadContext, segment: &mut Segment) -> Vec<StackId> {
+    /// For each of the callers, innermost first, the stack that ends in it. The first `left_out` are skipped.
+    fn intern(
+        &mut self,
+        callers: &Callers,
+        left_out: usize,
+        context: &ThreadContext,
+        segment: &mut Segment,
+    ) -> Vec<StackId> {
         let space = &context.process.space;
-        let left_out = callers.frames.len().saturating_sub(MOST_CALLERS);
         let frames = &callers.frames[left_out..];
         let region_of = |index: usize| {
             let RuntimeFrame { address, kind, .. } = frames[index];
             space.find(kind.lookup_address(address)).expect("a walk has only frames in mapped code")
         };
         let kept = StackToIntern { frames, end: callers.end, space_version: space.version() };
-        let kept = segment.intern_stack(kept, &mut self.recent, region_of);
-        let mut stacks = Vec::new();
-        if left_out > 0 {
-            stacks.resize(left_out, segment.add_mark(kept, &self.omission_mark));
-        }
-        stacks.extend(self.recent.stacks_from_innermost());
-        stacks
+        segment.intern_stack(kept, &mut self.recent, region_of);
+        self.recent.stacks_from_innermost().collect()
     }
 
     /// A sample's stack, by the evidence so far.
@@ -271,7 +249,7 @@ impl FarCallers {
         }
         *self.joined.entry(parts).or_insert_with(|| {
             let Parts { callers, is_confirmed, cut_stack } = parts;
-            let callers = if is_confirmed { callers } else { segment.add_mark(callers, &self.join_mark) };
+            let callers = if is_confirmed { callers } else { segment.add_mark(callers, Mark::Unconfirmed) };
             segment.append_stack(callers, cut_stack)
         })
     }

@@ -5,10 +5,13 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use precord_format::{FrameKind, StackEnd, StackId, Timestamp, UnwindMethod};
 
+use super::StackUse;
 use crate::kernel::{Thread, UserState};
 use crate::recorder::address_space::AddressSpace;
+use crate::recorder::interpreted::{Site, Sites, Unjoined};
 use crate::recorder::locator::Locator;
 use crate::recorder::mapped_code::MappedCode;
+use crate::recorder::segment::Segment;
 use crate::recorder::tasks::ThreadContext;
 use crate::unwind::{Architecture, Boundary, CallMatch, Code, RuntimeFrame, Walk};
 
@@ -17,9 +20,10 @@ const MOST_FUNCTIONS: usize = 100_000;
 /// A stack whose walk ended at the boundary of the copy.
 pub struct CutStack<'a> {
     pub id: StackId,
-    /// The number of frames, including the kernel's.
+    /// The number of frames, including the kernel's, and room for interpreted ones.
     pub depth: usize,
     pub time: Timestamp,
+    pub usage: StackUse,
     pub architecture: &'static Architecture,
     pub user: &'a UserState,
     pub boundary: Boundary,
@@ -39,10 +43,40 @@ pub struct Callers {
     pub frames: Vec<RuntimeFrame>,
     /// One for each frame.
     pub activations: Vec<Activation>,
+    /// In a process with an interpreter: one for the boundary, and one for each frame.
+    pub sites: Vec<Site>,
     pub end: StackEnd,
 }
 
 impl Callers {
+    /// The boundary and its callers, without the innermost `left_out` of them.
+    pub fn unjoined(
+        &self,
+        cut: &CutStack,
+        left_out: usize,
+        now: Timestamp,
+        context: &mut ThreadContext,
+        segment: &mut Segment,
+    ) -> Unjoined {
+        let id_of = |frame: &RuntimeFrame| {
+            let region = context.process.space.find(frame.kind.lookup_address(frame.address));
+            segment.native_frame_id(*frame, region.expect("a walk has only frames in mapped code"))
+        };
+        Unjoined {
+            frames: std::iter::once(&cut.boundary.frame)
+                .chain(&self.frames)
+                .skip(left_out)
+                .map(id_of)
+                .collect(),
+            first_site: 0,
+            sites: self.sites[left_out..].to_vec(),
+            end: self.end,
+            has_far_callers: false,
+            time: now,
+            history: context.state.histories.get_or_insert_default().of(cut.usage).clone(),
+        }
+    }
+
     /// Whether the walk ended at a word that made no sense, as it does where a frame has been overwritten.
     pub fn has_gone_astray(&self) -> bool {
         !matches!(
@@ -83,7 +117,12 @@ impl Functions {
     }
 
     /// `None` if the memory cannot be read, or shows that the outermost copied frame is gone.
-    pub fn read_callers(&mut self, cut: &CutStack, context: &ThreadContext) -> Option<Callers> {
+    pub fn read_callers(
+        &mut self,
+        cut: &CutStack,
+        now: Timestamp,
+        context: &ThreadContext,
+    ) -> Option<Callers> {
         let CutStack { architecture, boundary, .. } = *cut;
         let space = &context.process.space;
         let code = &mut MappedCode::new(architecture, context.thread, context.process, context.locator);
@@ -99,7 +138,12 @@ impl Functions {
                 return None;
             }
         }
-        let mut walked = walk.unwind_beyond_the_copy(&peek, code);
+        let mut sites = Sites::of(context.process, context.memory(), now);
+        let mut walked = walk.unwind_beyond_the_copy(&peek, code, |frame| {
+            if let Some(sites) = &mut sites {
+                sites.add(frame);
+            }
+        });
         // A runtime may have planted the root's address without a call.
         let called = &walked.frames[..walked.frames.len() - usize::from(walked.end == StackEnd::Root)];
         if walked.frames.get(boundary.depth) != Some(&boundary.frame)
@@ -119,7 +163,8 @@ impl Functions {
         for frame in &mut frames {
             frame.method = UnwindMethod::ReadLater;
         }
-        Some(Callers { frames, activations, end: walked.end })
+        let sites = sites.map_or(Vec::new(), |mut sites| sites.all.split_off(boundary.depth));
+        Some(Callers { frames, activations, sites, end: walked.end })
     }
 }
 

@@ -169,7 +169,8 @@ impl Recorder {
             user: UserStack::Snapshot(&caller.user),
         });
         // Like a wait, an allocation does not come at a random time. So it is no evidence for a sample's far callers.
-        let Resolved { task, stack, join } = self.resolve(record.thread, record.time, &input, StackUse::Wait);
+        let Resolved { task, stack, join, .. } =
+            self.resolve(record.thread, record.time, &input, StackUse::Wait);
         let stack =
             join.map_or(stack, |join| self.resolver.far_callers.marked_stack(&join, &mut self.segment));
         let Some(heap) = &mut self.heap else { return };

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::JvmMemory;
 use super::structs::Structs;
+use crate::recorder::memory::ProcessMemory;
 use crate::unwind::{Blob, BlobKind};
 
 const MOST_HEAPS: u32 = 8;
@@ -42,7 +42,7 @@ pub struct CodeCache {
 }
 
 impl Heap {
-    fn read(heap: u64, structs: &Structs, memory: JvmMemory) -> Option<Self> {
+    fn read(heap: u64, structs: &Structs, memory: ProcessMemory) -> Option<Self> {
         let field = |name| Some(heap.wrapping_add(structs.field(name)?));
         let bound = |space, name| memory.word(field(space)?.wrapping_add(structs.field(name)?));
         Some(Self {
@@ -54,7 +54,7 @@ impl Heap {
     }
 
     /// The addresses of the JVM's `CodeHeap`s. Java 8 has only one.
-    fn find_all(structs: &Structs, memory: JvmMemory) -> Option<Vec<u64>> {
+    fn find_all(structs: &Structs, memory: ProcessMemory) -> Option<Vec<u64>> {
         if let Some(only) = structs.field("CodeCache::_heap") {
             return Some(vec![memory.word(only)?]);
         }
@@ -68,7 +68,7 @@ impl Heap {
             .collect()
     }
 
-    fn block_around(&self, address: u64, memory: JvmMemory) -> Option<u64> {
+    fn block_around(&self, address: u64, memory: ProcessMemory) -> Option<u64> {
         let mut segment = (address - self.addresses.start).checked_shr(self.log2_segment_bytes)?;
         for _ in 0..MOST_HOPS {
             match memory.bytes(self.segment_map.wrapping_add(segment))? {
@@ -82,7 +82,7 @@ impl Heap {
 }
 
 impl CodeCache {
-    pub fn read(structs: &Structs, memory: JvmMemory) -> Option<Self> {
+    pub fn read(structs: &Structs, memory: ProcessMemory) -> Option<Self> {
         let heaps =
             Heap::find_all(structs, memory)?.into_iter().map(|heap| Heap::read(heap, structs, memory));
         let as_address = structs.field("CodeBlob::_code_begin").map(CodeStart::Address);
@@ -96,7 +96,7 @@ impl CodeCache {
         })
     }
 
-    pub fn blob_around(&self, address: u64, memory: JvmMemory) -> Option<Blob> {
+    pub fn blob_around(&self, address: u64, memory: ProcessMemory) -> Option<Blob> {
         let heap = self.heaps.iter().find(|heap| heap.addresses.contains(&address))?;
         let blob = heap.block_around(address, memory)?.wrapping_add(self.block_header_bytes);
         let field = |at| blob.wrapping_add(at);

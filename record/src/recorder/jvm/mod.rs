@@ -16,43 +16,13 @@ use precord_format::{FrameKind, Timestamp};
 use self::code_cache::CodeCache;
 use self::structs::Structs;
 use super::address_space::AddressSpace;
-use super::locator::Locator;
-use crate::kernel::{Map, Thread};
+use super::memory::ProcessMemory;
+use crate::kernel::Map;
 use crate::unwind::{Architecture, Blob, Rule};
 
 /// The JVM reuses the memory of methods that it has discarded. So a rule is worked out again after this long.
 const RULE_LIFETIME_NS: u64 = 200_000_000;
 const MOST_RULES: usize = 50_000;
-
-/// The memory of a running JVM. Nothing in it is trusted.
-#[derive(Clone, Copy)]
-pub struct JvmMemory<'a> {
-    pub thread: Thread,
-    pub locator: &'a dyn Locator,
-}
-
-impl JvmMemory<'_> {
-    fn fill(self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        // The sampled thread may have exited by now.
-        let main_thread = Thread { tid: precord_format::Tid(self.thread.pid.0), ..self.thread };
-        let mut read_through = |thread| self.locator.read_memory(thread, address, buffer);
-        read_through(self.thread).or_else(|| read_through(main_thread))
-    }
-
-    fn bytes<const N: usize>(self, address: u64) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        self.fill(address, &mut bytes).map(|()| bytes)
-    }
-
-    fn word(self, address: u64) -> Option<u64> {
-        self.bytes(address).map(u64::from_le_bytes)
-    }
-
-    /// The first 64 bytes at most of a C string.
-    fn text(self, address: u64) -> Option<Vec<u8>> {
-        Some(self.bytes::<64>(address)?.into_iter().take_while(|byte| *byte != 0).collect())
-    }
-}
 
 struct KnownRule {
     rule: Rc<Rule>,
@@ -97,7 +67,7 @@ impl Jvm {
         address: u64,
         kind: FrameKind,
         space: &AddressSpace,
-        memory: JvmMemory,
+        memory: ProcessMemory,
     ) -> Option<Rc<Rule>> {
         let read_layout = || CodeCache::read(&Structs::read(space, self.library_address, memory)?, memory);
         let code_cache = self.code_cache.get_or_init(read_layout).as_ref()?;

@@ -4,9 +4,9 @@
 use foldhash::HashMap;
 use precord_format::CodeRange;
 
-use super::JvmMemory;
 use crate::recorder::address_space::AddressSpace;
 use crate::recorder::elf;
+use crate::recorder::memory::ProcessMemory;
 
 /// The tables have about a thousand rows each.
 const MOST_ROWS: u64 = 10_000;
@@ -19,7 +19,7 @@ pub struct Structs {
 }
 
 impl Structs {
-    pub fn read(space: &AddressSpace, library_address: u64, memory: JvmMemory) -> Option<Self> {
+    pub fn read(space: &AddressSpace, library_address: u64, memory: ProcessMemory) -> Option<Self> {
         let region = space.find(library_address)?;
         let offset = region.offset_of(library_address);
         let linked_address = offset.0.wrapping_add(CodeRange::bias_at(&region.binary.module().code, offset)?);

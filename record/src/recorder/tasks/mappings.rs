@@ -11,6 +11,7 @@ use crate::recorder::address_space::Region;
 use crate::recorder::binaries::Backing;
 use crate::recorder::binary::Binary;
 use crate::recorder::jvm::Jvm;
+use crate::recorder::python::Python;
 
 /// When a process has this many mappings that are not executable, the older half is forgotten.
 const MOST_DATA_MAPS: usize = 4096;
@@ -44,7 +45,14 @@ impl Tasks {
         };
         let moved = if binary.jit.is_some() { self.moved_code(thread, map) } else { Vec::new() };
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
-        for region in [Region::new(map.start, map.length, map.offset, binary, now)].into_iter().chain(moved) {
+        let mapped = Region::new(map.start, map.length, map.offset, binary, now);
+        if let Some(architecture) =
+            self.architecture_of_interpreters.filter(|_| process.interpreter().is_none())
+            && let Some(runtime) = Python::in_region(&mapped, architecture)
+        {
+            process.runtime = Some(Box::new(runtime));
+        }
+        for region in [mapped].into_iter().chain(moved) {
             process.space.insert(region);
             self.steps += process.space.len() as u64;
         }
@@ -69,6 +77,11 @@ impl Tasks {
         let own = self.jit_of(child);
         own.inherit_names_from(&of_parent, now);
         self.get(child, now).process.space.replace_binary(&of_parent, &own);
+    }
+
+    pub(super) fn inherit_runtime(&mut self, child: Thread, parent: Pid, now: Timestamp) {
+        let runtime = self.processes.get(&parent).and_then(|parent| parent.runtime.as_ref());
+        self.get(child, now).process.runtime = runtime.map(|runtime| Box::new(runtime.in_child()));
     }
 
     /// The parts of a mapping without a binary that hold a binary's code, at the address where that code already was.

@@ -18,12 +18,14 @@ use super::address_space::{AddressSpace, Region};
 use super::binaries::Binaries;
 use super::binary::{Binary, Usage};
 use super::far_callers::UncountedRead;
+use super::interpreted::{Histories, Interpreter, Runtime};
 use super::jvm::Jvm;
 use super::locator::Locator;
+use super::memory::ProcessMemory;
 use super::segment::{RecentStack, Segment};
-use super::settings::Share;
+use super::settings::{Settings, Share};
 use crate::kernel::{Map, Thread};
-use crate::unwind::Trail;
+use crate::unwind::{Architecture, Trail};
 
 /// How soon /proc is asked again about a process whose samples lie outside its mappings.
 const RETRY_NS: u64 = 1_000_000_000;
@@ -43,6 +45,8 @@ pub struct ThreadState {
     pub uncounted_read: Option<UncountedRead>,
     /// The address above its outermost frame, if a read of far callers has found that.
     pub stack_top: Option<u64>,
+    /// Set once the thread has been seen in an interpreter.
+    pub histories: Option<Box<Histories>>,
 }
 
 impl ThreadState {
@@ -76,6 +80,7 @@ pub struct Process {
     /// The one binary that stands for all of the process's generated code.
     jit: Option<(Rc<Binary>, Usage)>,
     pub jvm: Option<Box<Jvm>>,
+    pub runtime: Option<Box<Runtime>>,
     /// The number of threads, including exited threads that are not forgotten yet.
     threads: usize,
     living_threads: usize,
@@ -83,6 +88,12 @@ pub struct Process {
     gaps_seen: u32,
     /// When its mappings were last read from /proc.
     maps_last_read: Option<Timestamp>,
+}
+
+impl Process {
+    pub fn interpreter(&self) -> Option<&dyn Interpreter> {
+        self.runtime.as_ref()?.interpreter()
+    }
 }
 
 /// A thread, its process, and the locator through which its memory can be read.
@@ -93,7 +104,11 @@ pub struct ThreadContext<'a> {
     pub locator: &'a dyn Locator,
 }
 
-impl ThreadContext<'_> {
+impl<'a> ThreadContext<'a> {
+    pub fn memory(&self) -> ProcessMemory<'a> {
+        ProcessMemory { thread: self.thread, locator: self.locator }
+    }
+
     /// A quick check that spares nearly every sample the look-ups in `Tasks::repair_from_proc`.
     /// `gaps` and `is_live` are those of `Tasks`.
     pub fn may_need_repair(&self, gaps: u32, is_live: bool, address: Option<u64>) -> bool {
@@ -115,12 +130,14 @@ pub struct Tasks {
     /// Whether the target is running, so that /proc can be asked about it.
     pub is_live: bool,
     share: Share,
+    /// `None` if interpreted frames are not read.
+    architecture_of_interpreters: Option<&'static Architecture>,
     /// An upper bound on the regions and threads that have been copied, moved or searched. An import limits this work.
     pub steps: u64,
 }
 
 impl Tasks {
-    pub fn new(binaries: Binaries, share: Share) -> Self {
+    pub fn new(binaries: Binaries, settings: &Settings) -> Self {
         Self {
             threads: HashMap::default(),
             processes: HashMap::default(),
@@ -130,7 +147,9 @@ impl Tasks {
             expiry: Expiry::default(),
             gaps: 0,
             steps: 0,
-            share,
+            architecture_of_interpreters: Architecture::of(settings.run.arch)
+                .filter(|_| settings.reads_interpreters),
+            share: settings.share,
         }
     }
 
@@ -161,6 +180,7 @@ impl Tasks {
             trail: Trail::default(),
             uncounted_read: None,
             stack_top: None,
+            histories: None,
         };
         let new_process = || Process { since: now, gaps_seen: self.gaps, ..Process::default() };
         let process = self.processes.entry(thread.pid).or_insert_with(new_process);
@@ -211,6 +231,7 @@ impl Tasks {
             let process = self.reset_process(child.pid, now);
             (process.space, process.gaps_seen, process.data_maps) = (space, gaps_seen, data_maps);
             self.inherit_generated_code(child, parent.pid, now);
+            self.inherit_runtime(child, parent.pid, now);
         }
     }
 
@@ -266,6 +287,7 @@ impl Tasks {
             self.reset_process(thread.pid, now).is_starting = true;
         }
         let state = self.get(thread, now).state;
+        state.histories.take_if(|_| exec);
         if let Some(id) = state.id_if_in_share(segment).filter(|_| exec || state.name.as_ref() != Some(&name))
         {
             if exec {
@@ -283,7 +305,7 @@ impl Tasks {
                 segment.add_change(id, now, TaskChangeKind::Exited, Vec::new());
             }
             state.has_exited = true;
-            (state.recent, state.trail, state.uncounted_read) = Default::default();
+            (state.recent, state.trail, state.uncounted_read, state.histories) = Default::default();
             self.expiry.exited_threads.push_back((now, state.task));
             if let Some(process) = self.processes.get_mut(&state.task.pid) {
                 process.living_threads = process.living_threads.saturating_sub(1);

@@ -136,7 +136,19 @@ impl<'a> Annotator<'a> {
     }
 
     pub fn assembly_sheet(&mut self) -> Sheet {
-        let mut bodies: Vec<_> = self.annotation.bodies.iter().collect();
+        let (interpreted, mut bodies): (Vec<_>, Vec<_>) = self
+            .annotation
+            .bodies
+            .iter()
+            .partition(|((id, _), _)| self.profile[*id].module.kind == ModuleKind::Interpreted);
+        if !interpreted.is_empty() {
+            self.notes.push(Note::new(
+                NoteKind::NoCode,
+                None,
+                "A Python function has no machine code",
+                "leave out --asm",
+            ));
+        }
         bodies.sort_by_key(|(_, body)| {
             std::cmp::Reverse(body.addresses.values().map(|(cost, _)| cost.total).sum::<Weight>())
         });
