@@ -113,9 +113,10 @@ def compare_callers(title: str, work: str, mappers: list[str]) -> None:
 
 def callers(_rounds: int) -> None:
     # heaptrack does not follow children, so the compiler proper is run without its driver.
+    # With -O2 -g, the run under heaptrack 1.4 uses up all memory.
     run(f"g++ -E {tools.WORKLOADS}/templates.cpp -o templates.ii")
     compiler = output("g++ -print-prog-name=cc1plus").strip()
-    compare_callers("g++", f"{compiler} -quiet -O2 -g -fpreprocessed templates.ii -o -", mappers=["alloc_page"])
+    compare_callers("g++", f"{compiler} -quiet -O0 -fpreprocessed templates.ii -o -", mappers=["ggc_internal_alloc"])
     compare_callers("CPython", f"{tools.PYTHON} 60", mappers=["_PyObject_ArenaMmap"])
     run("precord -F 10000 -o sample.data ./templates 300")
     compare_callers("Rust", f"{shutil.which('preport')} --format script sample.data", mappers=[])

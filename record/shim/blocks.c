@@ -22,13 +22,14 @@ struct bucket {
   uint64_t blocks[SLOTS_PER_BUCKET];
 };
 
-_Atomic uint16_t filter[1 << FILTER_BITS];
+_Atomic uint32_t filter[FILTER_COUNTS];
 static _Atomic(struct bucket *) tables[TABLE_COUNT];
 
 static int bits_of_table(int level) { return FIRST_TABLE_BITS + 2 * level; }
 
 static struct bucket *bucket_of(const void *address, struct bucket *table, int level) {
-  return &table[hash_of(address) >> (64 - bits_of_table(level))];
+  uint64_t hash = (uintptr_t)address * 0x9e3779b97f4a7c15U;
+  return &table[hash >> (64 - bits_of_table(level))];
 }
 
 // NULL if there is no memory for it.

@@ -18,9 +18,9 @@ struct control {
   // Tells this recording from a later segment with the same id.
   uint64_t token;
   _Atomic uint64_t state;
-  // The mean bytes between samples double from the first interval to the last. See `sampler.c`.
+  // The mean bytes between samples double from the first interval to the last, which the recorder may change.
   uint64_t first_interval;
-  uint64_t last_interval;
+  _Atomic uint64_t last_interval;
   uint64_t recorder_pid;
   // The inode of the recorder's pid namespace.
   uint64_t pid_namespace;

@@ -104,19 +104,19 @@ static inline void *count_allocation(void *address, size_t size, struct progress
 
 // blocks.c
 
-enum { FILTER_BITS = 16 };
-// For each hash, how many sampled blocks have it. It answers nearly every free with one load.
-extern _Atomic uint16_t filter[1 << FILTER_BITS];
+// Addresses are mapped to the filter as to a cache: neighbours share a count, which keeps the counts of a busy heap in
+// the processor's cache.
+enum { FILTER_COUNTS = 1 << 16, BYTES_PER_COUNT = 64 };
+// How many sampled blocks map to each count. It answers nearly every free with one load.
+extern _Atomic uint32_t filter[FILTER_COUNTS];
 
 // Returns false if there is no memory for it.
 bool remember_block(const void *address, uint64_t block);
 // Forgets the sampled block at this address, and returns its number. Returns 0 if there is none.
 uint64_t take_block(const void *address);
 
-static inline uint64_t hash_of(const void *address) { return (uintptr_t)address * 0x9e3779b97f4a7c15U; }
-
-static inline _Atomic uint16_t *filter_count_of(const void *address) {
-  return &filter[hash_of(address) >> (64 - FILTER_BITS)];
+static inline _Atomic uint32_t *filter_count_of(const void *address) {
+  return &filter[(uintptr_t)address / BYTES_PER_COUNT % FILTER_COUNTS];
 }
 
 static inline bool may_be_sampled(const void *address) {

@@ -22,7 +22,7 @@ pub struct HeapOptions {
     heap: bool,
 
     /// As --heap, with one sample for every BYTES that are allocated, on average; 1 records every allocation [default:
-    /// 4K at first, growing to 512K]
+    /// 4K at first, growing to 512K or more]
     #[arg(long, value_name = "BYTES", value_parser = interval)]
     heap_interval: Option<u64>,
 }

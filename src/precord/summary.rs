@@ -29,6 +29,13 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
     if !has_names {
         answer.notes.retain(|note| note.kind != NoteKind::Unnamed);
     }
+    if profile.has_heap() {
+        // Each of the three events would repeat the advice on debug information.
+        for kind in [NoteKind::Unnamed, NoteKind::NoLines] {
+            let mut is_first = true;
+            answer.notes.retain(|note| note.kind != kind || std::mem::take(&mut is_first));
+        }
+    }
     let name = name.to_string_lossy();
     let style = terminal::style(io::stderr());
 

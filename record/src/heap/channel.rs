@@ -132,6 +132,10 @@ impl Channel {
         self.control(Control::State).store(state as u64, Ordering::Release);
     }
 
+    pub fn set_last_interval(&self, bytes: u64) {
+        self.control(Control::LastInterval).store(bytes, Ordering::Relaxed);
+    }
+
     /// Lets the shims write about this many bytes of stacks. They wait when those are used up, but not for long after
     /// the last call.
     pub fn grant(&self, bytes: usize) {

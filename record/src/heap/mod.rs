@@ -3,12 +3,14 @@
 //! - `program` refuses a command whose heap cannot be followed.
 //! - `install` puts the shim where the command and its descendants can load it.
 //! - `channel` is the shared memory that the shim writes to.
-//! - The `reader` turns the shim's messages into records, on the drain thread. It adds readings of `resident` memory.
+//! - The `reader` turns the shim's messages into records, on the drain thread. It adds readings of `resident` memory,
+//!   and sets the `pace` of sampling.
 //!
 //! `recorder::heap` then writes those records to the file.
 
 mod channel;
 mod install;
+mod pace;
 mod program;
 mod reader;
 mod resident;
@@ -25,9 +27,7 @@ use self::channel::{Channel, Intervals, State};
 pub(crate) use self::reader::HeapReader;
 use crate::kernel::HeapObstacle;
 
-/// Unless the user chooses an interval, it starts short so that a small program gets enough samples. It grows so that a
-/// busy program is not slowed much.
-const DEFAULT_INTERVALS: Intervals = Intervals { first: 4 << 10, last: 512 << 10 };
+const DEFAULT_INTERVALS: Intervals = Intervals { first: pace::FIRST_INTERVAL, last: pace::USUAL_CEILING };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -108,6 +108,6 @@ impl HeapProfiler {
     }
 
     pub(crate) fn reader(&self) -> HeapReader {
-        HeapReader::new(self.channel.clone())
+        HeapReader::new(self.channel.clone(), self.interval.is_none())
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use precord_format::{Free, HeapUpdate, Pid, Timestamp};
 
 use super::channel::{Channel, LANE_COUNT, Message, State, kind};
+use super::pace::Pace;
 use super::resident::ResidentWatcher;
 use crate::kernel::{Body, HeapObstacle, HeapRecord, Record, Thread};
 use crate::sys::system;
@@ -22,12 +23,18 @@ const MOST_QUEUED_BYTES: usize = 8 << 20;
 pub struct HeapReader {
     channel: Arc<Channel>,
     resident: ResidentWatcher,
+    /// `None` if the user has chosen the interval.
+    pace: Option<Pace>,
 }
 
 impl HeapReader {
-    pub(super) fn new(channel: Arc<Channel>) -> Self {
+    pub(super) fn new(channel: Arc<Channel>, sets_pace: bool) -> Self {
         channel.grant(MOST_QUEUED_BYTES);
-        Self { channel, resident: ResidentWatcher::default() }
+        Self {
+            channel,
+            resident: ResidentWatcher::default(),
+            pace: sets_pace.then(|| Pace::new(system::now())),
+        }
     }
 
     /// Adds the new records to the `round`, which has `begun` at that time, and their sizes to `queued_bytes`.
@@ -43,9 +50,10 @@ impl HeapReader {
         let mut is_intact = true;
         for lane in 0..LANE_COUNT {
             is_intact &= self.channel.read_lane(lane, |message| {
-                match message.kind {
-                    kind::STARTED => self.resident.watch(message.thread.pid),
-                    kind::FORKED => self.resident.watch_child(message.thread.pid, Pid(message.detail)),
+                match (message.kind, &mut self.pace) {
+                    (kind::ALLOCATION, Some(pace)) => pace.note_sample(message.interval),
+                    (kind::STARTED, _) => self.resident.watch(message.thread.pid),
+                    (kind::FORKED, _) => self.resident.watch_child(message.thread.pid, Pid(message.detail)),
                     _ => {}
                 }
                 round.extend(translate(message, &mut update));
@@ -53,6 +61,9 @@ impl HeapReader {
             if let Some(dead) = self.channel.writer_of(lane).filter(|tid| !procfs::is_alive(*tid)) {
                 self.channel.take_lane_from(lane, dead);
             }
+        }
+        if let Some(pace) = &mut self.pace {
+            self.channel.set_last_interval(pace.ceiling(begun));
         }
         let losses = self.channel.take_losses();
         update.frees_lost_at = (losses.frees > 0 || !is_intact).then(system::now);
