@@ -141,7 +141,9 @@ fn a_wait_has_its_python_stack_and_the_gil_is_no_ordinary_lock() {
             };
             assert!(waited("--symbols take", "lock") > 0.3 && waited("--focus '^take$'", "gil") < 0.2);
             for caller in ["short_nap", "other_nap"] {
-                assert!(waited(&format!("--symbols nap --focus {caller}"), "sleep") > 0.25, "{caller}");
+                // Python 3.10 sleeps in `select`, which the kernel's frames do not tell from a poll.
+                let options = format!("--symbols nap --focus {caller}");
+                assert!(waited(&options, "sleep") + waited(&options, "poll") > 0.25, "{caller}");
             }
             let has_gil = can_run(&format!("{python} -c 'import sys; sys.exit(\"t\" in sys.abiflags)'"));
             assert_eq!(waited("--focus compete", "gil") > 0.1, has_gil);
