@@ -101,7 +101,7 @@ static void processes(char *program) {
   wait(NULL);
   if (fork() == 0) {
     before_exec();
-    execl(program, program, "family", NULL);
+    execlp(program, program, "family", NULL);
   }
   wait(NULL);
 }
