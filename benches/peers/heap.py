@@ -49,7 +49,8 @@ def plain_name(function: str, binary: str) -> str:
     before = None
     while before != function:
         before, function = function, re.sub(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]|::h[0-9a-f]{16}", "", function)
-    return str(re.findall(r"\w+", function.split(".")[0].removesuffix(" const"))[-1])
+    function = re.sub(r" const$|\.(cold|constprop|isra|llvm|lto_priv|part)\b.*", "", function)
+    return str(re.findall(r"\w+", function)[-1])
 
 
 def bytes_by_caller_in_heaptrack() -> Counter[str]:
@@ -97,8 +98,8 @@ def bytes_by_caller_in_precord() -> Counter[str]:
 
 
 def compare_callers(title: str, work: str, mappers: list[str]) -> None:
-    """`mappers` are the functions that call mmap themselves, which heaptrack does not follow."""
-    is_unchanged = output(f"{PRECORD} {work}") == output(work)
+    """`mappers` are the functions that call mmap themselves, which heaptrack does not follow. Nor does it show Python."""
+    is_unchanged = output(f"precord --heap --native -- {work}") == output(work)
     ours = bytes_by_caller_in_precord()
     for mapper in mappers:
         del ours[mapper]

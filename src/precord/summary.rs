@@ -30,8 +30,8 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
         answer.notes.retain(|note| note.kind != NoteKind::Unnamed);
     }
     if profile.has_heap() {
-        // Each of the three events would repeat the advice on debug information.
-        for kind in [NoteKind::Unnamed, NoteKind::NoLines] {
+        // Each of the three events would repeat these.
+        for kind in [NoteKind::Unnamed, NoteKind::NoLines, NoteKind::UnconfirmedCallers] {
             let mut is_first = true;
             answer.notes.retain(|note| note.kind != kind || std::mem::take(&mut is_first));
         }

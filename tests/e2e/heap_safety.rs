@@ -47,6 +47,15 @@ fn static_programs_and_linked_allocators_get_a_message() {
 }
 
 #[test]
+fn a_32_bit_program_is_refused() {
+    needs!(cfg!(target_arch = "x86_64"), "x86-64");
+    needs!(can_build("cc -m32"), "cc -m32");
+    let sandbox = sandbox!(user).with_private_cache();
+    sandbox.ok("echo 'int main(void) {}' | cc -m32 -x c -o small -");
+    sandbox.fails("precord --heap ./small", 1, &["32-bit"]);
+}
+
+#[test]
 fn go_gets_a_message() {
     needs!(has("go"), "go");
     let sandbox = sandbox!().with_private_cache();

@@ -45,6 +45,7 @@ impl Tables {
         if !self.by_measure.iter().any(|table| table.measure.kind.is_heap()) {
             return Ok(());
         }
+        self.has_heap_sums = true;
         let (counts, squares) = (AllocationCounts::of(selection, tally)?, Squares::of(selection, tally)?);
         for table in self.by_measure.iter_mut().filter(|table| table.measure.kind.is_heap()) {
             let table_of = |tally| Table::new(selection, tally, &table.measure, &self.keys, self.order);

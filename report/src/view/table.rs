@@ -23,7 +23,6 @@ pub struct Row {
     pub total: Weight,
     /// The part of `own` that idle threads spent waiting, in nanoseconds.
     pub idle: u64,
-    /// Only `Query::tables` sets it, and only for the heap's events.
     pub heap: Option<RowOfHeap>,
 }
 
@@ -48,6 +47,8 @@ pub struct Tables {
     pub keys: Vec<Key>,
     pub order: Order,
     pub by_measure: Vec<Table>,
+    /// Whether the rows of the heap's events have their `Row::heap`.
+    pub has_heap_sums: bool,
 }
 
 impl Query {
@@ -72,7 +73,7 @@ impl Tables {
             .iter()
             .map(|measure| Table::new(selection, tally, measure, &keys, order))
             .collect();
-        Self { keys, order, by_measure }
+        Self { keys, order, by_measure, has_heap_sums: false }
     }
 }
 

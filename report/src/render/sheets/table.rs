@@ -19,7 +19,7 @@ pub fn key_column(key: &Key) -> Column {
 }
 
 pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
-    let Tables { keys, order, by_measure } = tables;
+    let Tables { keys, order, by_measure, .. } = tables;
     let has_totals = !layout.hides_totals && keys.iter().any(Key::has_totals);
     let mut lines = Vec::new();
     for table in by_measure {
@@ -34,7 +34,7 @@ pub fn sheet(tables: &Tables, tally: &Tally, layout: Layout) -> Sheet {
             whole,
             has_totals,
             has_idle: has_idle_time(tables),
-            has_heap: has_heap(tables),
+            has_heap: tables.has_heap_sums,
             layout,
         }
         .add_to(&mut lines);
@@ -47,10 +47,6 @@ fn has_idle_time(tables: &Tables) -> bool {
     of_waits.flat_map(Table::rows).any(|row| row.idle > 0)
 }
 
-fn has_heap(tables: &Tables) -> bool {
-    tables.by_measure.iter().any(|table| table.measure.kind.is_heap())
-}
-
 /// The text table has the costs before the keys. CSV and JSON have them after the keys.
 fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     let first = tables.by_measure.first();
@@ -58,7 +54,7 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
     if has_totals {
         columns.push(Column::for_people("Total"));
     }
-    if has_heap(tables) {
+    if tables.has_heap_sums {
         let is_all_heap = tables.by_measure.iter().all(|table| table.measure.kind.is_heap());
         columns.extend(
             [if is_all_heap { "Bytes" } else { "Amount" }, "±", "Allocations"].map(Column::for_people),
@@ -78,7 +74,7 @@ fn columns(tables: &Tables, has_totals: bool, layout: Layout) -> Vec<Column> {
         columns.push(Column::for_people("Idle"));
     }
     columns.extend(["samples", "period", "self_percent", "total_percent"].map(Column::for_programs));
-    if has_heap(tables) {
+    if tables.has_heap_sums {
         columns.extend(["period_error", "allocations"].map(Column::for_programs));
     }
     columns
