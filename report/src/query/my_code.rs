@@ -104,7 +104,8 @@ impl Builder<'_> {
     }
 
     fn mark_join(&mut self, cut: Cut, address: AddressId, location: LocationId) -> Cut {
-        if cut.own.is_none() {
+        let is_marked_already = cut.own != Some(cut.callers);
+        if cut.own.is_none() || is_marked_already {
             return cut;
         }
         let callers = self.push(cut.callers, address, location);
