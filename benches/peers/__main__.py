@@ -2,8 +2,8 @@
 
 usage: python3 benches/peers [--rounds N] [--keep FOLDER] [PART...]    (as root, with the programs on the PATH)
 
-The parts are in `recording`, `modes`, `heap` and `reporting`. They take their command lines from `tools`, run them
-with `measure`, and print with `results`.
+The parts are in `recording`, `bpf`, `modes`, `heap` and `reporting`. They take their command lines from `tools`, run
+them with `measure`, and print with `results`.
 """
 import argparse
 import os
@@ -11,6 +11,7 @@ import platform
 import tempfile
 from collections.abc import Callable
 
+import bpf
 import heap
 import modes
 import recording
@@ -28,6 +29,8 @@ PARTS: dict[str, Callable[[int], None]] = {
     "start_up": recording.start_up,
     "sizes": recording.sizes,
     "memory": recording.memory,
+    "bpf": bpf.everything_short,
+    "bpf_compiler": bpf.compiler,
     "simulation": modes.simulation,
     "waits": modes.waits,
     "heap": heap.malloc_loop,
@@ -54,7 +57,10 @@ def main() -> None:
         os.chdir(folder)
         tools.check_programs(["precord", "preport", "perf", "/usr/bin/time"])
         for part in options.parts or PARTS:
-            tools.check_programs(["heaptrack", "zstd"] if part.startswith("heap") else ["inferno-flamegraph"])
+            if part.startswith("heap"):
+                tools.check_programs(["heaptrack", "zstd"])
+            elif not part.startswith("bpf"):
+                tools.check_programs(["inferno-flamegraph"])
         tools.build_workloads()
         perf_version = output("perf --version").strip()
         print(f"{os.cpu_count()} CPUs, {platform.machine()}, Linux {platform.release()}, {perf_version}")

@@ -47,20 +47,20 @@ class SampleCounts:
         )
 
 
-def slowdown_of(title: str, hz: int, commands: dict[str, str], rounds: int) -> None:
+def slowdown_of(title: str, work: str, hz: int, commands: dict[str, str], rounds: int) -> None:
     """A virtual machine's speed drifts by more than the slowdown. So each of many short runs is compared with
     the run without a recorder in the same round."""
     counts = SampleCounts()
 
     def seconds(name: str, recorder: str) -> float:
         delete_recordings()
-        run(f"{recorder} {timed(SHORT_WORKS[title])}")
+        run(f"{recorder} {timed(work)}")
         if name == "precord":
             counts.add_last_recording()
         span = last_span()
         return span.end - span.start
 
-    results = in_turn(8 * rounds, commands | {"alone": ""}, seconds)
+    results = in_turn(rounds, commands | {"alone": ""}, seconds)
     alone = results.pop("alone")
     percents: Results = {}
     for name, times in results.items():
@@ -70,13 +70,13 @@ def slowdown_of(title: str, hz: int, commands: dict[str, str], rounds: int) -> N
 
 
 def slowdown(rounds: int) -> None:
-    for title in SHORT_WORKS:
-        slowdown_of(title, 999, some_recorders(999, ["precord", "perf -g"]), rounds)
+    for title, work in SHORT_WORKS.items():
+        slowdown_of(title, work, 999, some_recorders(999, ["precord", "perf -g"]), 8 * rounds)
 
 
 def fast_sampling(rounds: int) -> None:
-    for title in SHORT_WORKS:
-        slowdown_of(title, 10000, some_recorders(10000, ["precord", "perf dwarf", "samply"]), rounds)
+    for title, work in SHORT_WORKS.items():
+        slowdown_of(title, work, 10000, some_recorders(10000, ["precord", "perf dwarf", "samply"]), 8 * rounds)
 
 
 def python_frames(rounds: int) -> None:
@@ -92,11 +92,11 @@ def stack_copy(rounds: int) -> None:
     usual = recorders(10000)
     commands = {
         "precord": usual["precord"],
-        "precord, dwarf,8192": "precord -F 10000 --call-graph dwarf,8192 --",
+        "precord, dwarf,8192": "precord --no-bpf -F 10000 --call-graph dwarf,8192 --",
         "precord, fp": "precord -F 10000 --call-graph fp --",
         "perf -g": usual["perf -g"],
     }
-    slowdown_of("deep 40", 10000, commands, rounds)
+    slowdown_of("deep 40", SHORT_WORKS["deep 40"], 10000, commands, 8 * rounds)
 
 
 def own_cpu(rounds: int) -> None:

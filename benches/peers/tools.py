@@ -51,9 +51,12 @@ def samply_record() -> str:
 
 
 def recorders(hz: int) -> dict[str, str]:
-    """By name, the command line that goes before the work. samply is left out if it is not installed."""
+    """By name, the command line that goes before the work. samply is left out if it is not installed.
+
+    precord runs as it does for an ordinary user, without BPF. `bpf` measures the difference.
+    """
     commands = {
-        "precord": f"precord -F {hz} --",
+        "precord": f"precord --no-bpf -F {hz} --",
         "perf -g": f"{PERF_RECORD} -F {hz} -g -o fp.perf --",
         "perf dwarf": f"{PERF_RECORD} -F {hz} --call-graph dwarf -o dwarf.perf --",
     }

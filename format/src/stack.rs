@@ -42,6 +42,8 @@ codes! {
         UnknownRegister = 19,
         /// The next frame is on another stack, as when a signal handler has a stack of its own.
         OtherStack = 20,
+        /// The stack was unwound in the kernel, with a rule for code that had been replaced.
+        CodeChanged = 21,
     }
 }
 

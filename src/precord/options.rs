@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use precord_format::{CallGraph, Rate};
 use precord_record::event::Catalog;
-use precord_record::live::{self, MAX_STACK_BYTES};
+use precord_record::live::{self, BpfUse, MAX_STACK_BYTES};
 use precord_record::target::procfs;
 
 use super::heap::{self, HeapOptions};
@@ -71,6 +71,14 @@ pub struct Options {
     /// none
     #[arg(long, value_name = "HOW", default_value = "dwarf", value_parser = call_graph)]
     pub call_graph: (CallGraph, u32),
+
+    /// Copy every stack, even where BPF could unwind it in the kernel
+    #[arg(long)]
+    no_bpf: bool,
+
+    /// Copy the stacks that BPF unwinds too, and count those on which the two ways differ
+    #[arg(long, conflicts_with = "no_bpf", hide_short_help = true)]
+    check_bpf: bool,
 
     /// Record the data address of each sample
     #[arg(short, long)]
@@ -185,6 +193,16 @@ fn ring_bytes(text: &str) -> Result<usize, String> {
 }
 
 impl Options {
+    fn bpf_use(&self) -> BpfUse {
+        if self.no_bpf {
+            BpfUse::Never
+        } else if self.check_bpf {
+            BpfUse::Checked
+        } else {
+            BpfUse::WherePossible
+        }
+    }
+
     pub fn for_recorder(&self, catalog: &Catalog, is_streamed: bool) -> Result<live::Options> {
         let (call_graph, stack_bytes) = self.call_graph;
         Ok(live::Options {
@@ -193,6 +211,7 @@ impl Options {
             rate: self.frequency.map(Rate::Frequency).or(self.period.map(Rate::Period)),
             call_graph,
             stack_bytes,
+            bpf: self.bpf_use(),
             ring_bytes: self.ring_bytes,
             unwind_threads: self.unwind_threads,
             data_addresses: self.data,

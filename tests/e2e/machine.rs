@@ -63,6 +63,11 @@ pub fn has_linux(major: u32, minor: u32) -> bool {
     (next_number(), next_number()) >= (major, minor)
 }
 
+/// Whether root can unwind stacks in the kernel.
+pub fn has_bpf() -> bool {
+    has_linux(6, 4) && Path::new("/sys/kernel/btf/vmlinux").exists()
+}
+
 pub fn has_cpus_0_and_1() -> bool {
     can_run("taskset -c 0 true && taskset -c 1 true")
 }

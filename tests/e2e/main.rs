@@ -23,6 +23,7 @@ mod terminal;
 mod advice;
 mod binaries;
 mod blocked_time;
+mod bpf;
 mod cargo_precord;
 mod compressed;
 mod counting;

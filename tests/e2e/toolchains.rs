@@ -1,6 +1,7 @@
 //! One workload, built with many compilers, linkers and options, gives the same call chains.
 
 use crate::answers::find;
+use crate::bpf::assert_no_difference;
 use crate::machine::{can_build, can_run, has, has_breakpoints};
 use crate::sandbox::Sandbox;
 
@@ -21,11 +22,16 @@ pub fn assert_chains(sandbox: &Sandbox, arguments: &str, has_inlines: bool) {
     folded.assert_chain(";unlikely", &format!("{start}unlikely;"), 99.0);
 }
 
+fn record_chains(sandbox: &Sandbox) {
+    sandbox.ok("precord -F 2000 --check-bpf ./chains");
+    assert_no_difference(sandbox);
+}
+
 fn check(compiler: &str) {
     let sandbox = sandbox!();
     needs!(can_build(compiler), "`{compiler}` to work");
     sandbox.build_with("chains.c", "chains", &format!("{compiler} -O2 -fomit-frame-pointer"));
-    sandbox.ok("precord -F 2000 ./chains");
+    record_chains(&sandbox);
     assert_chains(&sandbox, "", compiler.contains(" -g"));
 }
 
@@ -62,7 +68,7 @@ fn without_tables_or_frame_pointers_a_stack_is_right_or_says_that_it_is_cut() {
         "chains",
         "cc -O2 -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables",
     );
-    sandbox.ok("precord -F 2000 ./chains");
+    record_chains(&sandbox);
     let folded = sandbox.folded("");
     folded.assert_chain(";plain;", ";main;outer;middle;plain;spin;", 97.0);
     folded.assert_chain(";compare;", ";main;outer;middle;sorter;", 97.0);
@@ -80,7 +86,7 @@ fn rust_in_both_manglings_with_lto_and_async() {
             "chains",
             &format!("rustc --edition 2024 --crate-name chains -O {options}"),
         );
-        sandbox.ok("precord ./chains");
+        record_chains(&sandbox);
         let folded = sandbox.folded("");
         let chains = if options.contains("line-tables") {
             [";chains::main;chains::outer;chains.rs::{async", ";chains.rs::inlined;chains::spin;"]
@@ -108,7 +114,7 @@ fn go_with_its_scheduler_and_garbage_collector_stripped_or_not() {
         "-ldflags=-linkmode=external -buildmode=pie",
     ] {
         sandbox.build_with("chains.go", "chains", &format!("go build {options}"));
-        sandbox.ok("precord -F 2000 ./chains");
+        record_chains(&sandbox);
         let folded = sandbox.folded("");
         folded.assert_chain(";main.spin;", ";main.outer;main.middle;main.spin;", 99.0);
         folded.assert_chain("", "", 95.0);

@@ -86,6 +86,7 @@ impl Header {
             period: word(16),
             is_precise: Layout::has_skid(word(0) as u32) && word(40) & PRECISION != 0,
             excludes_kernel: Layout::has_skid(word(0) as u32) && word(40) & EXCLUDE_KERNEL != 0,
+            stands_for: None,
         };
         let ids = Bytes(ids)
             .words(ids.len() as u64 / 8)

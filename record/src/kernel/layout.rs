@@ -2,6 +2,8 @@
 
 use perf_event_open_sys::bindings as abi;
 
+use super::SourceId;
+
 /// The parts of a `perf_event_attr` that decide what its records look like.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
@@ -17,6 +19,8 @@ pub struct Layout {
     /// This and `excludes_kernel` are set only for events that have skid.
     pub is_precise: bool,
     pub excludes_kernel: bool,
+    /// Set for the output of our BPF program, whose records take the place of this source's samples.
+    pub stands_for: Option<SourceId>,
 }
 
 impl Layout {
@@ -30,6 +34,7 @@ impl Layout {
             period: attr.sample_period,
             is_precise: Self::has_skid(attr.type_) && attr.precise_ip() > 0,
             excludes_kernel: Self::has_skid(attr.type_) && attr.exclude_kernel() != 0,
+            stands_for: None,
         }
     }
 

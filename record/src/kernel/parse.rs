@@ -7,7 +7,7 @@ use precord_format::{BuildId, LossKind, Pid, Tid, Timestamp};
 use super::reading::take_readings;
 use super::{
     Body, Bytes, FileIdentity, Layout, Map, RawSample, Record, SourceId, StackBytes, Switch, Thread,
-    UserState,
+    UserState, walked,
 };
 
 const PROT_EXEC: u32 = 4;
@@ -99,6 +99,7 @@ impl Parser {
         let (kind, misc, _size) = (bytes.u32()?, u32::from(bytes.u16()?), bytes.u16()?);
         let source = self.source_in(kind, bytes.0)?;
         let layout = &self.layouts[source.0];
+        let source = layout.stands_for.unwrap_or(source);
         let mut record =
             Record { source, ..Record::synthetic(Timestamp(0), Thread::default(), Body::Other(kind)) };
         if kind == abi::PERF_RECORD_SAMPLE {
@@ -164,7 +165,12 @@ fn parse_sample(
     }
     if layout.has(abi::PERF_SAMPLE_RAW) {
         let size = bytes.u32()?;
-        sample.tracepoint_data = bytes.take(size.into())?.into();
+        let raw = bytes.take(size.into())?;
+        if layout.stands_for.is_some() {
+            walked::parse(Bytes(raw), &mut sample)?;
+        } else {
+            sample.tracepoint_data = raw.into();
+        }
     }
     if layout.has(abi::PERF_SAMPLE_REGS_USER) {
         skip_branches(layout, &mut bytes)?;

@@ -2,7 +2,7 @@
 
 use precord_format::{BuildId, LossKind, Pid, ProcessFacts, Tid, Timestamp, WaitReason};
 
-use super::{HeapRecord, Reading};
+use super::{HeapRecord, Reading, WalkedStack};
 
 /// Which `perf_event_attr` a record was made under, as an index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -43,7 +43,8 @@ impl Record {
             Body::Sample(sample) => {
                 let user =
                     sample.user.as_ref().map_or(0, |user| 8 * user.registers.len() + user.stack.size());
-                size_of::<RawSample>() + 8 * sample.call_chain.len() + user
+                let walked = sample.walked.as_ref().map_or(0, |walked| size_of_val(&walked.frames[..]));
+                size_of::<RawSample>() + 8 * sample.call_chain.len() + user + walked
             }
             Body::Map(map) => size_of::<Map>() + map.path.len(),
             Body::Heap(record) => record.size_in_memory(),
@@ -128,6 +129,8 @@ pub struct RawSample {
     /// A tracepoint's own fields.
     pub tracepoint_data: Box<[u8]>,
     pub user: Option<UserState>,
+    /// The user stack, if it was unwound in the kernel.
+    pub walked: Option<Box<WalkedStack>>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Sampling a running target.
 //!
 //! - `options` become `attrs`. `open` opens them on each task and CPU, with rings of the
-//!   `ring_sizes` that are allowed.
+//!   `ring_sizes` that are allowed. Where it may, it attaches the program of `bpf`, which unwinds in the kernel.
 //! - `machine` and `snapshot` describe what was there before the recording.
 //! - A `session` runs the threads, or fails with an `error`.
 //! - `drain` empties the rings, lets the `clock` drop or reweight samples to remove bias, and hands the records to the
@@ -14,6 +14,7 @@
 //! swapping a parent's events with those of its short-lived children, which would lose the parent's samples.
 
 mod attrs;
+mod bpf;
 mod clock;
 mod cpu_avoidance;
 mod deleted;
@@ -34,6 +35,6 @@ mod worker;
 mod worker_pool;
 
 pub use error::Error;
-pub use options::{MAX_STACK_BYTES, Options};
+pub use options::{BpfUse, MAX_STACK_BYTES, Options};
 pub use output::Output;
 pub use session::{Prepared, Progress, Session};

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::{HashMap, HashSet};
 use precord_format::{EventId, EventTotal, Tid};
 
-use super::Error;
 use super::attrs::{Attrs, Member};
+use super::bpf::{KernelUnwinder, Unused};
 use super::clock::{Clock, ClockRole};
+use super::{Error, Options};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
 use crate::kernel::{Layout, Parser, SourceId, read_event};
 use crate::perf::AttrPurpose;
@@ -61,6 +62,7 @@ pub struct Events {
     pub by_id: HashMap<u64, EventId>,
     /// Whether some thread may have both an inherited copy of an event, and one that was opened on the thread directly.
     pub may_sample_twice: bool,
+    pub kernel_unwinder: Option<KernelUnwinder>,
 }
 
 /// What is the same for each of the target's threads.
@@ -230,6 +232,31 @@ impl Events {
         Ok(())
     }
 
+    /// Attaches a BPF program to each event whose stacks can be unwound in the kernel.
+    pub fn unwind_in_kernel(
+        &mut self,
+        options: &Options,
+        attrs: &Attrs,
+        target: &Target,
+        rings: &[CpuRing],
+    ) -> Result<(), Unused> {
+        let unwinder = KernelUnwinder::open(options, attrs, &target.cpus, rings, &mut self.parser)?;
+        if self.may_sample_twice {
+            return Err(Unused::MaySampleTwice);
+        }
+        for opened in &self.opened {
+            if let Some(program) = unwinder.entry_for(opened.source) {
+                // An event that refuses the program takes its samples as usual.
+                let _ = opened.fd.attach(&program);
+            }
+        }
+        if let Some(mut clock) = self.clock() {
+            clock.fast_program = unwinder.entry_for(attrs.source_of_fast_clocks());
+        }
+        self.kernel_unwinder = Some(unwinder);
+        Ok(())
+    }
+
     pub fn clock(&self) -> Option<MutexGuard<'_, Clock>> {
         self.clock.as_ref().map(|clock| clock.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -305,6 +332,7 @@ impl Events {
                 None => sum.total.enabled_ns += reading.enabled,
             }
         }
+        sum.lost_records += self.kernel_unwinder.as_ref().map_or(0, |unwinder| unwinder.lost_records(source));
         let mut enabled = sum.total.enabled_ns + enabled_by_thread.values().sum::<u64>();
         if !run_time_by_cpu.is_empty() {
             enabled = run_time_by_cpu

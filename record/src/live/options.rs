@@ -10,6 +10,15 @@ use crate::heap::HeapProfiler;
 /// The largest stack copy that the kernel allows, because a record's size has 16 bits.
 pub const MAX_STACK_BYTES: u32 = 65528;
 
+/// Whether stacks are unwound in the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BpfUse {
+    Never,
+    WherePossible,
+    /// As `WherePossible`, but each such stack is copied too, and checked against the full walk.
+    Checked,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The events to sample. Empty for the default event.
@@ -19,6 +28,7 @@ pub struct Options {
     pub call_graph: CallGraph,
     /// How much of the user stack each sample copies, with `CallGraph::Dwarf`.
     pub stack_bytes: u32,
+    pub bpf: BpfUse,
     /// The size of each CPU's ring of samples, if the user chose it.
     pub ring_bytes: Option<usize>,
     /// The number of threads that unwind stacks, if the user chose it.

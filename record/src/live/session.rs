@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use precord_format::{CpuTime, Exit, Totals};
+use precord_format::{CallGraph, CpuTime, Exit, Totals};
 
 use super::drain::{self, Shared};
 use super::open::Events;
@@ -51,7 +51,7 @@ impl Prepared {
                 .remarks
                 .push(format!("each ring has only {} KiB, as much as ulimit -l allows", ring_bytes >> 10));
         }
-        let events = Events::open(&attrs, target, &rings).map_err(|error| match error {
+        let mut events = Events::open(&attrs, target, &rings).map_err(|error| match error {
             // Name what the user asked for, not our helper event, which happens to be opened first.
             Error::Refused(refusal) if refusal.event == attrs.groups[0][0].spec.name => {
                 Refusal::new(&attrs.events[0].name, refusal.cause).into()
@@ -69,6 +69,11 @@ impl Prepared {
         }
         attrs.doubts.extend(target.warning_about_forbidden_descendants());
         let mut run = machine::describe_sampling(options, target, ring_bytes);
+        if options.call_graph == CallGraph::Dwarf {
+            let outcome = events.unwind_in_kernel(options, &attrs, target, &rings);
+            let text = outcome.map_or_else(|why| format!("off, because {why}"), |()| "on".into());
+            run.properties.push(("BPF".into(), text));
+        }
         run.properties.extend(attrs.event_descriptions);
         let blocked_time = attrs.off_cpu.map(|event| BlockedTime {
             event,

@@ -128,6 +128,9 @@ impl Worker {
     fn new(mut setup: Setup, share: Share, writer: ChunkWriter) -> Result<Self, Error> {
         let settings = Settings { share, ..setup.plan.settings.clone() };
         let mut recorder = Recorder::new(settings, Box::<ProcLocator>::default(), writer)?;
+        if let Some(unwinder) = &setup.events.kernel_unwinder {
+            recorder.share_rules_through(unwinder.walks.clone());
+        }
         let mut decoder = Decoder::new(setup.plan.clone());
         for record in std::mem::take(&mut setup.existing).iter() {
             decoder.decode(record, &mut recorder)?;
@@ -192,6 +195,9 @@ impl Worker {
                     if self.recorder.take_wish_for_frequent_reads() {
                         let until = system::now().0 + FREQUENT_ROUNDS_NS;
                         self.setup.shared.frequent_rounds_until.store(until, Ordering::Relaxed);
+                    }
+                    if let Some(unwinder) = &self.setup.events.kernel_unwinder {
+                        unwinder.load_walker_if_wanted();
                     }
                     self.publish_new_jvms();
                     if let Some(reader) = &mut self.wait_reader {
@@ -349,6 +355,9 @@ impl Worker {
         let events = self.read_events(Some(if was_full { LossKind::RingFull } else { LossKind::Skipped }));
         self.write_counter_times(&events)?;
         self.remark_on_missing_counters(&events);
+        for remark in self.setup.events.kernel_unwinder.iter().flat_map(|unwinder| unwinder.remarks()) {
+            self.recorder.remark(remark);
+        }
         if let Some(sums) = self.period_sums.take() {
             self.recorder.write(Chunk::SampledTotals(sums))?;
         }

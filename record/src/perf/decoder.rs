@@ -173,10 +173,11 @@ fn interrupt_of(sample: &RawSample) -> Interrupt<'_> {
     } else {
         KernelStack::NotInKernel
     };
-    let user = match (part_of(&sample.call_chain, abi::PERF_CONTEXT_USER), &sample.user) {
-        ([], Some(snapshot)) => UserStack::Snapshot(snapshot),
-        ([], None) => UserStack::Missing,
-        (chain, _) => UserStack::Chain(chain),
+    let user = match (part_of(&sample.call_chain, abi::PERF_CONTEXT_USER), &sample.user, &sample.walked) {
+        (_, copy, Some(walked)) => UserStack::Walked { walked, copy: copy.as_ref() },
+        ([], Some(snapshot), None) => UserStack::Snapshot(snapshot),
+        ([], None, None) => UserStack::Missing,
+        (chain, ..) => UserStack::Chain(chain),
     };
     Interrupt { address: sample.ip, is_precise: sample.is_precise, kernel, user }
 }

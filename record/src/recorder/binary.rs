@@ -213,6 +213,11 @@ impl Binary {
         self.tables(architecture)?.borrow().function_around(offset, &read)
     }
 
+    /// See `Tables::row_around`.
+    pub fn row_around(&self, offset: FileOffset) -> Option<Range<u64>> {
+        self.tables.get()?.borrow().row_around(offset)
+    }
+
     /// Where the call before a return address can lead. `None` if the code cannot be read.
     pub fn callees(
         &self,

@@ -46,11 +46,11 @@ pub struct KnownChains {
     tag_hasher: RandomState,
 }
 
-/// Hashes the sample's chain, and `context` with it. `None` if the sample has a copy of the stack instead.
+/// Hashes the sample's chain, and `context` with it. `None` if the sample's stack comes in another form.
 #[inline]
 fn hash(hasher: &RandomState, interrupt: &Interrupt, context: u64) -> Option<u64> {
     let user_chain = match interrupt.user {
-        UserStack::Snapshot(_) => return None,
+        UserStack::Snapshot(_) | UserStack::Walked { .. } => return None,
         UserStack::Chain(chain) => chain,
         UserStack::Missing => &[],
     };

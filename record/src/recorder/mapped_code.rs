@@ -1,5 +1,6 @@
 //! A process's code, as the unwinder sees it.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use precord_format::FrameKind;
@@ -67,6 +68,15 @@ impl Code for MappedCode<'_> {
 
     fn version(&self) -> u32 {
         self.space.version()
+    }
+
+    fn addresses_with_same_rule(&self, frame: RuntimeFrame) -> Option<Range<u64>> {
+        let address = frame.kind.lookup_address(frame.address);
+        let region = self.space.find(address)?;
+        let offset = region.offset_of(address);
+        let row = region.binary.row_around(offset)?;
+        let (before, after) = (offset.0 - row.start, row.end - offset.0);
+        Some(address.saturating_sub(before).max(region.start)..address.saturating_add(after).min(region.end))
     }
 
     fn frame_size(&self, frame: RuntimeFrame) -> Option<FrameSize> {

@@ -11,6 +11,7 @@
 //!   `mapped_code` gives the unwinder its rules, and `jvm` has those for a JVM's generated code.
 //!   `interpreted` adds the frames of an interpreter, which `python` reads from the process's `memory`.
 //!   Such reads have a `budget`, and a `mark` shows where their frames are unconfirmed.
+//!   `kernel_walks` teaches rules to the BPF program, and confirms its stacks.
 //! - `samples` has the recorder's methods for samples, and `leaves` one for many samples with the same callers.
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `heap` has the recorder's methods for allocations and frees.
@@ -29,6 +30,7 @@ mod heap;
 mod interpreted;
 mod jit;
 mod jvm;
+mod kernel_walks;
 mod leaves;
 mod locator;
 mod mapped_code;
@@ -75,6 +77,7 @@ pub use self::chains::CHAINS_PER_PREFETCH;
 pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
 pub use self::interpreted::{Function, Interpreter, Line};
 pub use self::jit::PerfMapPath;
+pub use self::kernel_walks::KernelWalks;
 pub(crate) use self::leaves::Leaf;
 pub use self::locator::Locator;
 pub use self::memory::ProcessMemory;

@@ -3,8 +3,8 @@
 use precord_format::{EventId, Fields, StackEnd, Timestamp};
 
 use super::interpreted::Line;
-use crate::kernel::{Thread, UserState};
-use crate::unwind::RuntimeFrame;
+use crate::kernel::{Thread, UserState, WalkedStack};
+use crate::unwind::{Architecture, RuntimeFrame, UserPosition};
 
 /// One measurement of a thread at one moment, with the thread's stack.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +67,11 @@ pub enum UserStack<'a> {
     Snapshot(&'a UserState),
     /// The addresses that the kernel found by following frame pointers, innermost first.
     Chain(&'a [u64]),
+    /// Our BPF program has unwound it. There is a `copy` only if the program is being checked.
+    Walked {
+        walked: &'a WalkedStack,
+        copy: Option<&'a UserState>,
+    },
     Missing,
 }
 
@@ -75,10 +80,20 @@ impl<'a> Interrupt<'a> {
         self.kernel != KernelStack::NotInKernel
     }
 
+    pub fn user_position(&self, architecture: &Architecture) -> Option<UserPosition> {
+        let UserStack::Walked { walked, .. } = self.user else {
+            return UserPosition::sampled(architecture, self.snapshot()?);
+        };
+        Some(UserPosition {
+            program_counter: walked.frames.first()?.address,
+            stack_pointer: walked.stack_pointer,
+        })
+    }
+
     pub fn snapshot(&self) -> Option<&'a UserState> {
         match self.user {
             UserStack::Snapshot(snapshot) => Some(snapshot),
-            UserStack::Chain(_) | UserStack::Missing => None,
+            UserStack::Chain(_) | UserStack::Walked { .. } | UserStack::Missing => None,
         }
     }
 }

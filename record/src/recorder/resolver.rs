@@ -37,7 +37,7 @@ pub struct Resolver {
     skid: Region,
     pub joiner: Joiner,
     pub reads: Reads,
-    stack: Stack,
+    pub(super) stack: Stack,
     pub far_callers: FarCallers,
 }
 

@@ -1,9 +1,12 @@
 //! A sample's whole stack: the kernel's frames on top of the program's.
 
+use std::sync::Arc;
+
 use precord_format::{Arch, FrameKind, StackEnd, Timestamp, UnwindMethod};
 
 use super::address_space::AddressSpace;
 use super::interpreted::{Site, Sites};
+use super::kernel_walks::KernelWalks;
 use super::mapped_code::MappedCode;
 use super::memory::ProcessMemory;
 use super::observation::{Interrupt, KernelStack, UserStack};
@@ -21,7 +24,9 @@ pub struct Stack {
     pub boundary: Option<Boundary>,
     /// In a process with an interpreter, one for each of the program's frames. Empty if those were not unwound here.
     pub sites: Vec<Site>,
-    shortcuts: Shortcuts,
+    pub(super) shortcuts: Shortcuts,
+    /// Set if stacks are unwound in the kernel too.
+    pub kernel_walks: Option<Arc<KernelWalks>>,
     /// Whether a precise sample's address can be older than its stack. That happens on x86, and not on Arm.
     address_can_predate_stack: bool,
 }
@@ -45,6 +50,7 @@ impl Stack {
             boundary: None,
             sites: Vec::new(),
             shortcuts: Shortcuts::default(),
+            kernel_walks: None,
             address_can_predate_stack: matches!(arch, Arch::X86_64 | Arch::X86),
         }
     }
@@ -93,10 +99,14 @@ impl Stack {
                             }
                         };
                         self.boundary = boundary;
+                        self.teach_kernel(architecture, thread.tid, process, code, end);
                         end
                     }
                     None => StackEnd::NotRecorded,
                 }
+            }
+            (UserStack::Walked { walked, copy }, Some(architecture)) => {
+                self.take_walked(architecture, thread.tid, process, &mut code_for(architecture), walked, copy)
             }
             (UserStack::Snapshot(_), None) => StackEnd::ForeignAbi,
             (UserStack::Chain(chain), _) => self.follow_chain(architecture.map(code_for), chain, space),
@@ -108,6 +118,7 @@ impl Stack {
             _ => StackEnd::NotRecorded,
         };
 
+        process.has_outrun_rules |= end == StackEnd::CodeChanged;
         let needs_precise_check =
             sample.is_precise && self.address_can_predate_stack && end != StackEnd::NotRecorded;
         let end =

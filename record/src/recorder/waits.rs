@@ -7,7 +7,7 @@ use super::off_cpu::{Flush, SwitchStack, Waker};
 use super::resolver::Resolved;
 use super::{Interrupt, KernelStack, Recorder, StackInput, UserStack, WantedReadings};
 use crate::kernel::{BlockedThread, Switch, Thread};
-use crate::unwind::{Architecture, UserPosition};
+use crate::unwind::Architecture;
 
 /// A thread has made another thread runnable, or an interrupt has.
 pub struct Wakeup<'a> {
@@ -72,12 +72,8 @@ impl Recorder {
         let resolved = self.resolve_wait(thread, time, interrupt);
         let (stack, unproven) = (resolved.stack, self.resolver.unproven_stack(resolved, &mut self.segment));
         let architecture = Architecture::of(self.settings.run.arch);
-        let position = architecture.zip(interrupt.snapshot());
-        SwitchStack {
-            stack,
-            unproven,
-            position: position.and_then(|(architecture, user)| UserPosition::sampled(architecture, user)),
-        }
+        let position = architecture.and_then(|architecture| interrupt.user_position(architecture));
+        SwitchStack { stack, unproven, position }
     }
 
     pub fn wanted_readings(&mut self) -> WantedReadings {

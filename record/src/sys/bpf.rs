@@ -1,4 +1,4 @@
-//! Where the loaded BPF programs are. kallsyms has their names and starts, but not their ends.
+//! Which BPF programs are loaded, and where.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -26,24 +26,37 @@ unsafe fn bpf(command: i32, attr: &mut [u64; 2]) -> Option<i32> {
     (result >= 0).then_some(result as i32)
 }
 
-/// (start, length) of each compiled function. Empty without CAP_SYS_ADMIN.
-pub fn code_ranges() -> Vec<(u64, u64)> {
-    let mut ranges = Vec::new();
-    let mut id = 0;
-    loop {
+/// The programs that are loaded. There are none without CAP_SYS_ADMIN.
+fn loaded_programs() -> impl Iterator<Item = OwnedFd> {
+    let next_id = |id: &u64| {
         // The low half of the first word is the id to start after, and the kernel puts the next in the high half.
-        let mut attr = [id, 0];
+        let mut attr = [*id, 0];
         // SAFETY: this command takes no pointers.
-        if unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.is_none() {
-            return ranges;
-        }
-        id = attr[0] >> 32;
-        // SAFETY: this command takes no pointers, and returns a new descriptor.
-        let program = unsafe { bpf(PROG_GET_FD_BY_ID, &mut [id, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) };
-        if let Some(program) = program {
-            ranges.extend(functions_of(&program));
-        }
-    }
+        unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }.map(|_| attr[0] >> 32)
+    };
+    // SAFETY: this command takes no pointers, and returns a new descriptor.
+    let open = |id| unsafe { bpf(PROG_GET_FD_BY_ID, &mut [id, 0]).map(|fd| OwnedFd::from_raw_fd(fd)) };
+    std::iter::successors(next_id(&0), next_id).filter_map(open)
+}
+
+/// Whether a program for a kprobe or a tracepoint is loaded.
+pub fn is_kernel_traced() -> bool {
+    // From `enum bpf_prog_type`.
+    const KPROBE: u32 = 2;
+    const TRACEPOINT: u32 = 5;
+    loaded_programs().any(|program| {
+        // A `bpf_prog_info` begins with the type.
+        let mut kind = 0_u32;
+        let fd_and_size = program.as_raw_fd() as u64 | 4 << 32;
+        // SAFETY: `kind` has the stated size.
+        unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_size, &raw mut kind as u64]) };
+        [KPROBE, TRACEPOINT].contains(&kind)
+    })
+}
+
+/// (start, length) of each compiled function. kallsyms has their names and starts, but not their ends.
+pub fn code_ranges() -> Vec<(u64, u64)> {
+    loaded_programs().flat_map(|program| functions_of(&program)).collect()
 }
 
 fn functions_of(program: &OwnedFd) -> Vec<(u64, u64)> {

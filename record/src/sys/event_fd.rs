@@ -11,6 +11,7 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use perf_event_open_sys::ioctls;
 use precord_format::Tid;
 
+use super::bpf_objects::Program;
 use super::check;
 
 /// Whose activity an event measures.
@@ -78,6 +79,12 @@ impl EventFd {
     pub fn send_records_to(&self, ring_owner: &Self) -> io::Result<()> {
         // SAFETY: this ioctl takes a descriptor, and `ring_owner` keeps it open.
         check(unsafe { ioctls::SET_OUTPUT(self.file.as_raw_fd(), ring_owner.file.as_raw_fd()) }).map(drop)
+    }
+
+    /// The program runs at each sample. Only the copies that are inherited later get it too.
+    pub fn attach(&self, program: &Program) -> io::Result<()> {
+        // SAFETY: this ioctl takes a descriptor, and `program` keeps it open.
+        check(unsafe { ioctls::SET_BPF(self.file.as_raw_fd(), program.as_fd().as_raw_fd() as u32) }).map(drop)
     }
 
     /// The `PERF_FORMAT_*` flags that it was opened with.

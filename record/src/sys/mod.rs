@@ -2,6 +2,7 @@
 //!
 //! - `startup`, `signals` and `child` launch a command in the state in which this process was started.
 //! - `event_fd` opens a perf event. `poll` waits for its `ring`, in which a `borrowed_stack` can stay while it is read.
+//! - `bpf_objects` loads a BPF program, and creates its maps.
 //! - `memory` reads another process's memory. `shared_memory` is what the heap shim writes to.
 //! - `system`, `bpf` and `terminal` answer questions about the machine and this process.
 //! - A `pidfd` gives the exit status of a process that is not our child.
@@ -11,6 +12,7 @@
 
 pub mod borrowed_stack;
 pub mod bpf;
+pub mod bpf_objects;
 pub mod child;
 pub mod event_fd;
 pub mod libpfm;

@@ -1,7 +1,7 @@
 use precord_format::{Arch, FileOffset, FrameKind};
 
 use super::rule::Rule;
-use super::{UserPosition, aarch64, hotspot, x86_64};
+use super::{Code, UserPosition, aarch64, hotspot, x86_64};
 use crate::kernel::UserState;
 
 /// A register's number in DWARF.
@@ -72,6 +72,15 @@ impl Architecture {
     /// The rule for the code at offset 0 of `code`, from following its instructions to a return.
     pub fn infer_rule(&self, kind: FrameKind, code: ReadCode) -> Option<Rule> {
         (self.infer)(FileOffset(0), kind, code)
+    }
+
+    /// Strips Arm's pointer-authentication bits from a return address.
+    pub fn address_mask(&self, code: &impl Code) -> u64 {
+        if self.signs_return_addresses {
+            u64::MAX >> (code.highest_address() | 1).leading_zeros()
+        } else {
+            u64::MAX
+        }
     }
 
     /// The `sample_regs_user` that gives the unwinder what it needs.

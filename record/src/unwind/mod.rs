@@ -7,6 +7,7 @@
 //! call can reach, and `prologue` the size of a frame whose frame pointer is unknown. `hotspot` has the rules
 //! for the code that a JVM generates. `without_tables` has the walk's steps by frame pointer, link register and search.
 //! `frame_state` shows each frame's registers and slots to whoever watches a walk.
+//! `in_kernel` fills the `rule_table` of the BPF program, and confirms that program's stacks.
 
 mod aarch64;
 mod architecture;
@@ -16,11 +17,13 @@ mod epilogue;
 mod expression;
 mod frame_state;
 mod hotspot;
+mod in_kernel;
 mod memory;
 mod prologue;
 mod quick;
 mod registers;
 mod rule;
+pub mod rule_table;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -33,6 +36,7 @@ pub use calls::{Callees, Calls, Functions};
 pub use cfi::{Section, Segment, UnwindSections};
 pub use frame_state::FrameState;
 pub use hotspot::{Blob, BlobKind};
+pub use in_kernel::KnownRules;
 pub use prologue::FrameSize;
 pub use quick::{Shortcuts, Trail};
 pub use registers::UserPosition;

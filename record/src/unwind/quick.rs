@@ -11,7 +11,7 @@ use super::walk::{Code, MAX_FRAMES, RuntimeFrame, Walk};
 /// A rule, cut down to what the fast walk needs. Slots are offsets from the top of the frame (the CFA). A slot of 0
 /// means that the register is not saved.
 #[derive(Clone, Copy, Default)]
-enum Shortcut {
+pub(super) enum Shortcut {
     /// The rule needs the full walk.
     #[default]
     None,
@@ -74,7 +74,12 @@ impl Shortcuts {
     const BITS: u32 = 14;
 
     #[inline]
-    fn get(&mut self, architecture: &Architecture, code: &mut impl Code, frame: RuntimeFrame) -> Shortcut {
+    pub(super) fn get(
+        &mut self,
+        architecture: &Architecture,
+        code: &mut impl Code,
+        frame: RuntimeFrame,
+    ) -> Shortcut {
         let Some(doubled) = frame.address.checked_mul(2) else { return Shortcut::None };
         let (key, version) = (doubled | u64::from(frame.kind == FrameKind::Exact), code.version());
         // Fibonacci hashing: the product's top bits are the index.

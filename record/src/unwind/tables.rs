@@ -50,6 +50,21 @@ impl Tables {
         rule
     }
 
+    /// The file offsets around `offset` that have its rule, as lookup addresses of any kind of frame. `None` unless
+    /// `rule` has found a row there.
+    pub fn row_around(&self, offset: FileOffset) -> Option<Range<u64>> {
+        let address = self.linked_address(offset.0)?;
+        let (&start, (end, _)) = self.rows.range(..=address).next_back()?;
+        // As in `work_out`, a row's last byte may come before a planted return address.
+        let row = start..end.saturating_sub(1);
+        let has_root =
+            self.cfi.sections.roots.iter().any(|root| root.start < row.end && row.start < root.end);
+        if has_root || !row.contains(&address) {
+            return None;
+        }
+        Some(offset.0.checked_sub(address - row.start)?..offset.0.checked_add(row.end - address)?)
+    }
+
     /// The file offsets of the function around `offset`, as its unwind entry gives them.
     pub fn function_around(&self, offset: FileOffset, read: Read) -> Option<Range<u64>> {
         let address = self.linked_address(offset.0)?;

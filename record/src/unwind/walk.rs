@@ -1,5 +1,6 @@
 //! The walk from the sampled frame to the thread's outermost frame.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use precord_format::{FrameKind, StackEnd, UnwindMethod, limits};
@@ -29,6 +30,11 @@ pub trait Code {
     fn highest_address(&self) -> u64;
     /// Two address spaces with the same version, other than 0, have the same rules.
     fn version(&self) -> u32;
+
+    /// Lookup addresses that are known to have the rule that `rule` has given for the frame.
+    fn addresses_with_same_rule(&self, _frame: RuntimeFrame) -> Option<Range<u64>> {
+        None
+    }
 
     /// Only for stacks that come without a frame pointer. `None` if the function's instructions cannot tell.
     fn frame_size(&self, _frame: RuntimeFrame) -> Option<FrameSize> {
@@ -101,11 +107,6 @@ impl<'a> Walk<'a> {
         let registers = Registers::sampled(architecture, user);
         let (address, start) =
             (registers.get(architecture.program_counter)?, registers.get(architecture.stack_pointer)?);
-        let address_mask = if architecture.signs_return_addresses {
-            u64::MAX >> (code.highest_address() | 1).leading_zeros()
-        } else {
-            u64::MAX
-        };
         Some(Self {
             lacks_registers: registers.get(architecture.frame_pointer).is_none(),
             architecture,
@@ -117,7 +118,7 @@ impl<'a> Walk<'a> {
                 other_start: None,
                 beyond: None,
             },
-            address_mask,
+            address_mask: architecture.address_mask(code),
             floor: start,
             ceiling: start,
             return_slot: None,

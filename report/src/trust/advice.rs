@@ -247,6 +247,9 @@ fn on_end(end: StackEnd, stack_bytes: u32) -> Advice {
         StackEnd::OtherStack => {
             ("they go on in another stack, as a signal handler's can, and that could not be read", "")
         }
+        StackEnd::CodeChanged => {
+            ("their code had just been replaced when BPF unwound them", "record with --no-bpf")
+        }
         StackEnd::NoUnwindInfo => ("they end in code with neither unwind tables nor a frame pointer", ""),
         StackEnd::BadUnwindInfo => ("some code switches stacks or has wrong unwind tables", ""),
         StackEnd::Unmapped => ("they lead outside all known code", ""),

@@ -15,6 +15,7 @@ use super::{Error, Options};
 use crate::event::{
     Catalog, EventSpec, Probed, Processor, Refusal, Request, SwapGuardPlan, dummy_attr, probe_group,
 };
+use crate::kernel::SourceId;
 use crate::perf::AttrPurpose;
 use crate::rings::{RingKind, ask_for_thread_cpu_and_time};
 use crate::target::Target;
@@ -66,6 +67,11 @@ pub struct Attrs {
 impl Attrs {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.groups.iter().flatten()
+    }
+
+    /// Each member is a source, and the fast clocks share one more.
+    pub fn source_of_fast_clocks(&self) -> SourceId {
+        SourceId(self.members().count())
     }
 
     pub fn swap_guard_plan(&self) -> SwapGuardPlan {

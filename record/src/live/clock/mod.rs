@@ -28,6 +28,7 @@ use self::young::{FastClockId, YoungThreads};
 use crate::event::{SwapGuard, SwapGuardPlan};
 use crate::kernel::{Body, Record};
 use crate::rings::{self, CpuRing, RingKind};
+use crate::sys::bpf_objects::Program;
 use crate::sys::event_fd::{EventFd, Scope};
 use crate::sys::system;
 
@@ -63,6 +64,8 @@ pub struct Clock {
     threads: YoungThreads,
     fast_clocks: BTreeMap<FastClockId, FastClock>,
     fast_period: FastPeriod,
+    /// The BPF program that unwinds the fast clocks' stacks.
+    pub fast_program: Option<Arc<Program>>,
     is_paused: bool,
     random: fastrand::Rng,
 }
@@ -72,6 +75,7 @@ impl Clock {
         Self {
             threads: YoungThreads::new(plan.fast.is_some()),
             fast_period: FastPeriod::new(plan.fast.map_or(0, |attr| attr.sample_period)),
+            fast_program: None,
             plan,
             roles,
             by_cpu: BTreeMap::new(),
@@ -204,6 +208,10 @@ impl Clock {
         let open = |&cpu: &u32| {
             let event = EventFd::open(attr, Scope::Task(parent), Some(cpu), None).ok()?;
             rings::find_ring(rings, cpu, RingKind::Samples)?.collect_from(&event).ok()?;
+            if let Some(program) = &self.fast_program {
+                // An event that refuses the program takes its samples as usual.
+                let _ = event.attach(program);
+            }
             Some(event)
         };
         Some(FastClock { events: self.by_cpu.keys().map(open).collect::<Option<_>>()?, _guard: guard })

@@ -81,6 +81,8 @@ pub struct Process {
     jit: Option<(Rc<Binary>, Usage)>,
     pub jvm: Option<Box<Jvm>>,
     pub runtime: Option<Box<Runtime>>,
+    /// The BPF program has unwound one of its stacks with a rule for code that had been replaced.
+    pub has_outrun_rules: bool,
     /// The number of threads, including exited threads that are not forgotten yet.
     threads: usize,
     living_threads: usize,

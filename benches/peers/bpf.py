@@ -1,0 +1,72 @@
+"""What unwinding in the kernel saves."""
+from measure import in_turn, last_span, output, run, timed
+from recording import slowdown_of
+from results import Results, show, show_paired
+from tools import COMPILE, DEEP, delete_recordings, info, recorders, samples
+
+
+def contenders(peers: list[str]) -> dict[str, str]:
+    """At 10 kHz: precord with and without BPF, and those of the peers that are installed."""
+    usual = recorders(10000)
+    commands = {"precord": "precord -F 10000 --", "precord --no-bpf": usual["precord"]}
+    return commands | {name: usual[name] for name in peers if name in usual}
+
+
+def show_ways(work: str) -> None:
+    output(f"precord -F 10000 {work}")
+    remarks = [remark for remark in info()["recordings"][0]["remarks"] if remark.startswith("BPF")]
+    if not remarks:
+        raise SystemExit("BPF is off; `preport info` says why")
+    print(f"  In one more run, {remarks[0]}.")
+
+
+def slowdown(rounds: int) -> None:
+    for title, work in {"deep 40": "./deep 40 300", "templates": "./templates 80"}.items():
+        slowdown_of(title, work, 10000, contenders(["perf -g", "perf dwarf", "samply"]), 3 * rounds)
+        show_ways(work)
+
+
+def ping_pong(rounds: int) -> None:
+    def seconds(_name: str, recorder: str) -> float:
+        run(f"{recorder} {timed('./pingpong 100000')}")
+        span = last_span()
+        return span.end - span.start
+
+    record = "precord --off-cpu --no-symbols -o /dev/null"
+    commands = {"BPF": record, "--no-bpf": f"{record} --no-bpf", "no stacks": f"{record} --call-graph none"}
+    results = in_turn(rounds, commands | {"alone": ""}, seconds)
+    alone = results.pop("alone")
+    factors: Results = {}
+    for name, times in results.items():
+        factors[name] = [recorded / bare for recorded, bare in zip(times, alone)]
+    show_paired(f"A ping-pong under --off-cpu against none, over {rounds} rounds", "times", factors)
+
+
+def own_cpu(rounds: int) -> None:
+    def microseconds_a_sample(name: str, recorder: str) -> float:
+        delete_recordings()
+        return 1e6 * run(f"{recorder} {DEEP}").own_cpu_seconds / samples(name)
+
+    results = in_turn(rounds, contenders(["samply"]), microseconds_a_sample)
+    show("The recorder's own CPU for each sample of deep 40 at 10 kHz", "µs", results)
+
+
+def start_up(rounds: int) -> None:
+    def milliseconds(_name: str, recorder: str) -> float:
+        return 1e3 * run(f"{recorder} true").wall_seconds
+
+    commands = {"precord": "precord", "precord --no-bpf": "precord --no-bpf"}
+    show_paired("Recording `true`", "ms", in_turn(8 * rounds, commands, milliseconds))
+
+
+def everything_short(rounds: int) -> None:
+    slowdown(rounds)
+    ping_pong(rounds)
+    own_cpu(min(rounds, 3))
+    start_up(rounds)
+
+
+def compiler(rounds: int) -> None:
+    """A large program, whose rules take long to learn. Each run takes about ten seconds."""
+    slowdown_of("g++", COMPILE, 10000, contenders(["perf -g"]), rounds)
+    show_ways(COMPILE)
