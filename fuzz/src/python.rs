@@ -1,13 +1,11 @@
 //! Reads Python frames from a process whose memory, registers and machine code are all arbitrary.
 
-use std::fs::File;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use precord_format::{Arch, FrameKind, Module, NameProblem, Pid, Tid, Timestamp, limits};
 use precord_record::kernel::{Map, StackBytes, Thread, UserState};
 use precord_record::recorder::python::{Build, Dispatch, Layout, MachineCode, Python, Version};
-use precord_record::recorder::{Interpreter, Line, Located, Locator, PerfMapPath, ProcessMemory};
+use precord_record::recorder::{Interpreter, Line, Located, Locator, ProcessMemory};
 use precord_record::unwind::{Architecture, Code, Rule, Walk};
 
 use crate::take_part;
@@ -23,14 +21,6 @@ struct Process<'a>(&'a [u8], &'a [u8]);
 impl Locator for Process<'_> {
     fn locate(&mut self, _: Thread, _: &Map, _: Timestamp, module: Module) -> Located {
         Located::unavailable(module, NameProblem::Missing)
-    }
-
-    fn perf_map(&mut self, _: Thread) -> Option<PerfMapPath> {
-        None
-    }
-
-    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
-        None
     }
 
     fn read_memory(&self, _: Thread, address: u64, buffer: &mut [u8]) -> Option<()> {

@@ -1,7 +1,6 @@
 //! A source other than perf gives the recorder stacks that are already unwound, and reports work on the result.
 
 use std::fs::File;
-use std::sync::Arc;
 
 use precord_format::{
     Arch, CallGraph, Event, EventId, EventKind, Fields, FrameKind, Module, NameProblem, Pid, Rate, Run,
@@ -9,8 +8,8 @@ use precord_format::{
 };
 use precord_record::kernel::{Map, Thread};
 use precord_record::recorder::{
-    ChunkWriter, FinishedFrame, Function, Line, Located, Locator, Observation, PerfMapPath, Recorder,
-    Settings, StackInput, Value,
+    ChunkWriter, FinishedFrame, Function, Line, Located, Locator, Observation, Recorder, Settings,
+    StackInput, Value,
 };
 use precord_record::unwind::RuntimeFrame;
 
@@ -22,14 +21,6 @@ struct NoFiles;
 impl Locator for NoFiles {
     fn locate(&mut self, _: Thread, _: &Map, _: Timestamp, module: Module) -> Located {
         Located::unavailable(module, NameProblem::Missing)
-    }
-
-    fn perf_map(&mut self, _: Thread) -> Option<PerfMapPath> {
-        None
-    }
-
-    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
-        None
     }
 }
 

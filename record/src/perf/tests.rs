@@ -1,6 +1,5 @@
 //! Made-up records go through a decoder and a recorder, and the chunks are read back.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +12,7 @@ use precord_format::{
 
 use super::{AttrPurpose, Decoder, Plan};
 use crate::kernel::{Body, FileIdentity, Map, RawSample, Reading, Record, SourceId, Switch, Thread};
-use crate::recorder::{BlockedTime, ChunkWriter, Located, Locator, PerfMapPath, Recorder, Settings, Sink};
+use crate::recorder::{BlockedTime, ChunkWriter, Located, Locator, Recorder, Settings, Sink};
 
 const MS: u64 = 1_000_000;
 const CYCLES: EventId = EventId(0);
@@ -30,14 +29,6 @@ struct NoFiles;
 impl Locator for NoFiles {
     fn locate(&mut self, _: Thread, _: &Map, _: Timestamp, module: Module) -> Located {
         Located::unavailable(module, NameProblem::Missing)
-    }
-
-    fn perf_map(&mut self, _: Thread) -> Option<PerfMapPath> {
-        None
-    }
-
-    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
-        None
     }
 }
 

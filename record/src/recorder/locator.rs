@@ -10,16 +10,21 @@ use super::jit::PerfMapPath;
 use crate::kernel::{Map, Thread};
 use crate::unwind::UserPosition;
 
-/// The methods with defaults query the target's current state. The defaults are for a target that is no longer running.
+/// The defaults find nothing. From `current_time` on, the methods ask about the target's current state, so their
+/// defaults suit a target that is no longer running.
 pub trait Locator {
     /// Finds a file, the vdso, the kernel or a kernel module that was mapped at `time`. `module` holds what the
     /// record said. A file that is not an ELF file is found too, and its module has no code ranges.
     fn locate(&mut self, thread: Thread, map: &Map, time: Timestamp, module: Module) -> Located;
 
-    fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath>;
+    fn perf_map(&mut self, _thread: Thread) -> Option<PerfMapPath> {
+        None
+    }
 
     /// Opens a file that a program has announced by mapping it: a jitdump, or a file of markers.
-    fn announced_file(&mut self, thread: Thread, map: &Map) -> Option<Arc<File>>;
+    fn announced_file(&mut self, _thread: Thread, _map: &Map) -> Option<Arc<File>> {
+        None
+    }
 
     /// The current time on the records' clock. It is later than the record being handled. The methods below also answer
     /// for the current time.

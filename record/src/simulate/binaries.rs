@@ -5,11 +5,9 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
@@ -135,9 +133,5 @@ impl Locator for Binaries {
     fn perf_map(&mut self, thread: Thread) -> Option<PerfMapPath> {
         let path = format!("/tmp/perf-{}.map", thread.pid.0).into();
         Some(PerfMapPath { path, _root: None, owner: system::effective_user(), not_before: self.started })
-    }
-
-    fn announced_file(&mut self, _: Thread, _: &Map) -> Option<Arc<File>> {
-        None
     }
 }
