@@ -1,7 +1,6 @@
 //! The tracepoint that fires when a thread is woken, and the layout of its data.
 
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -10,6 +9,7 @@ use precord_format::Tid;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::{Catalog, Encoding, EventSpec};
+use crate::target::PidNamespace;
 
 /// `sched_waking` is used because it fires in the waking thread. `sched_wakeup` may fire on the woken thread's CPU.
 const FORMAT_FILE: &str = "events/sched/sched_waking/format";
@@ -45,10 +45,8 @@ impl WakeupLayout {
 
 impl Catalog {
     pub fn wakeups(&self) -> Result<(EventSpec, WakeupLayout), NoWakeups> {
-        /// The inode of the outermost pid namespace. The tracepoint's tids are those of that namespace, so they would
-        /// match no thread in any other.
-        const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
-        if fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != PROC_PID_INIT_INO) {
+        // The tracepoint's tids are those of the outermost pid namespace, so they would match no thread in any other.
+        if PidNamespace::own().is_some_and(PidNamespace::is_nested) {
             return Err(NoWakeups::PidNamespace);
         }
         let format = read_format(&self.tracefs_mounts).map_err(|error| match error.kind() {

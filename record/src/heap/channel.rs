@@ -4,15 +4,14 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use precord_format::{BlockId, Pid, Tid, Timestamp};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::kernel::{CallerStack, StackBytes, Thread, UserState};
 use crate::sys::shared_memory::SharedMemory;
 use crate::sys::system;
+use crate::target::PidNamespace;
 
 pub const VARIABLE: &str = "PRECORD_HEAP";
 pub const LANE_COUNT: usize = 32;
@@ -107,7 +106,7 @@ impl Channel {
             (Control::FirstInterval, intervals.first),
             (Control::LastInterval, intervals.last),
             (Control::RecorderPid, std::process::id().into()),
-            (Control::PidNamespace, std::fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino())),
+            (Control::PidNamespace, PidNamespace::own().map_or(0, |own| own.inode)),
             (Control::Random, fastrand::u64(..)),
         ] {
             channel.control(word).store(value, Ordering::Relaxed);
@@ -139,9 +138,7 @@ impl Channel {
     /// Lets the shims write about this many bytes of stacks. They wait when those are used up, but not for long after
     /// the last call.
     pub fn grant(&self, bytes: usize) {
-        let now = clock_gettime(ClockId::Monotonic);
-        let heartbeat = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
-        self.control(Control::Heartbeat).store(heartbeat, Ordering::Relaxed);
+        self.control(Control::Heartbeat).store(system::monotonic_nanoseconds(), Ordering::Relaxed);
         self.control(Control::Allowance).store(bytes as u64, Ordering::Release);
     }
 

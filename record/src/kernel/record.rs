@@ -15,6 +15,10 @@ pub struct Thread {
 }
 
 impl Thread {
+    pub fn main_of(pid: Pid) -> Self {
+        Self { pid, tid: Tid(pid.0) }
+    }
+
     /// Whether it is the thread that its process is named and numbered after.
     pub fn is_main(self) -> bool {
         self.tid.0 == self.pid.0

@@ -1,7 +1,5 @@
 //! The memory of a running process. Nothing in it is trusted.
 
-use precord_format::Tid;
-
 use super::locator::Locator;
 use crate::kernel::Thread;
 
@@ -14,7 +12,7 @@ pub struct ProcessMemory<'a> {
 impl ProcessMemory<'_> {
     pub fn fill(self, address: u64, buffer: &mut [u8]) -> Option<()> {
         // The sampled thread may have exited by now.
-        let main_thread = Thread { tid: Tid(self.thread.pid.0), ..self.thread };
+        let main_thread = Thread::main_of(self.thread.pid);
         let mut read_through = |thread| self.locator.read_memory(thread, address, buffer);
         read_through(self.thread).or_else(|| read_through(main_thread))
     }

@@ -60,7 +60,7 @@ impl Recorder {
     }
 
     /// The stack has its far callers, through a mark.
-    fn resolve_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> Resolved {
+    pub(super) fn resolve_wait(&mut self, thread: Thread, time: Timestamp, interrupt: Interrupt) -> Resolved {
         let mut resolved = self.resolve(thread, time, &StackInput::Interrupt(interrupt), StackUse::Wait);
         if let Some(join) = &resolved.join {
             resolved.stack = self.resolver.far_callers.marked_stack(join, &mut self.segment);

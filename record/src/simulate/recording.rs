@@ -93,7 +93,7 @@ impl SimulatedRecording {
         const MICROSECOND: u64 = 1000;
         self.time.0 += MICROSECOND;
         self.recorder.advance_to(self.time);
-        let main = Thread { tid: Tid(thread.pid.0), ..thread };
+        let main = Thread::main_of(thread.pid);
         let process = self.processes.entry(thread.pid).or_default();
         if process.threads.insert(main.tid) {
             self.recorder.rename(main, name.into(), true, self.time);

@@ -15,8 +15,17 @@ pub fn nanoseconds_per_tick() -> u64 {
 
 /// The clock that records are stamped with.
 pub fn now() -> Timestamp {
-    let time = clock_gettime(ClockId::Monotonic);
-    timestamp_of_monotonic(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    timestamp_of_monotonic(monotonic_nanoseconds())
+}
+
+/// `CLOCK_MONOTONIC` as this process and its children read it.
+pub fn monotonic_nanoseconds() -> u64 {
+    read_clock(ClockId::Monotonic)
+}
+
+fn read_clock(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// From a reading of `CLOCK_MONOTONIC` by this process or a child.
@@ -34,8 +43,7 @@ static CLOCK_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
 });
 
 pub fn nanoseconds_since_boot() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    read_clock(ClockId::Boottime)
 }
 
 pub fn effective_user() -> u32 {

@@ -3,6 +3,7 @@
 //! - `resolve` turns what the user named into tasks and CPUs.
 //! - `descendants` finds a process's descendants.
 //! - `procfs` reads /proc, which has each task's `account` of CPU time, memory and I/O.
+//! - `pid_namespace` identifies the namespace in which we see the tasks' ids.
 //! - `error` says why a target cannot be used.
 
 #[cfg(target_os = "linux")]
@@ -10,6 +11,7 @@ mod account;
 #[cfg(target_os = "linux")]
 mod descendants;
 mod error;
+mod pid_namespace;
 #[cfg(target_os = "linux")]
 pub mod procfs;
 #[cfg(target_os = "linux")]
@@ -18,6 +20,7 @@ mod resolve;
 #[cfg(target_os = "linux")]
 pub use account::Account;
 pub use error::TargetError;
+pub use pid_namespace::PidNamespace;
 #[cfg(target_os = "linux")]
 pub use resolve::{Target, Who, online_cpus};
 

@@ -202,7 +202,7 @@ impl Target {
     /// The target's current threads.
     pub(crate) fn threads(&self) -> Vec<Thread> {
         match &self.who {
-            Who::Command(pid) => vec![Thread { pid: *pid, tid: Tid(pid.0) }],
+            Who::Command(pid) => vec![Thread::main_of(*pid)],
             Who::Threads(threads) => threads.clone(),
             Who::Processes { .. } | Who::Everyone | Who::Cgroup(..) => self.threads_of_its_processes(),
         }

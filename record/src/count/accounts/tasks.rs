@@ -5,7 +5,7 @@
 //! has been counted already. That part is subtracted from the parent's growth, so that it is not counted twice.
 
 use foldhash::{HashMap, HashSet};
-use precord_format::{Pid, Tid};
+use precord_format::Pid;
 
 use crate::kernel::Thread;
 use crate::sys::child::Ended;
@@ -60,7 +60,7 @@ impl TaskAccounts {
     }
 
     pub fn of_processes(pids: &[Pid], with_descendants: bool) -> Self {
-        let mut accounts = Self::new(pids.iter().copied().map(main_thread), false);
+        let mut accounts = Self::new(pids.iter().copied().map(Thread::main_of), false);
         let named_count = accounts.tasks.len();
         accounts.add_new_descendants();
         for task in &mut accounts.tasks[named_count..] {
@@ -121,7 +121,7 @@ impl TaskAccounts {
                 let last = TaskState { account: Account::ZERO, childrens_faults: 0, ..state };
                 // In `pstat -p $$`, we are one of the shell's children.
                 let is_counted = is_parent_counted && pid.0 != std::process::id();
-                self.tasks.push(Task { thread: main_thread(pid), last, is_counted });
+                self.tasks.push(Task { thread: Thread::main_of(pid), last, is_counted });
             }
             index += 1;
         }
@@ -175,8 +175,4 @@ impl TaskAccounts {
         self.tasks.reverse();
         self.has_missed_exits |= !already_counted.is_empty();
     }
-}
-
-fn main_thread(pid: Pid) -> Thread {
-    Thread { pid, tid: Tid(pid.0) }
 }

@@ -1,7 +1,5 @@
 //! Whether BPF can be used without harm, and without changing what the samples hold.
 
-use std::os::unix::fs::MetadataExt;
-
 use object::LittleEndian;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
@@ -78,13 +76,6 @@ fn kernel_version() -> Option<[u8; 3]> {
             return Some([major, minor, patch]);
         }
     }
-}
-
-/// The (device, inode) of our pid namespace, as the kernel encodes them. `None` for the machine's first namespace.
-pub fn pid_namespace() -> Option<(u64, u64)> {
-    const INODE_OF_THE_FIRST: u64 = 0xefff_fffc;
-    let file = std::fs::metadata("/proc/self/ns/pid").ok().filter(|file| file.ino() != INODE_OF_THE_FIRST)?;
-    Some((u64::from(libc::major(file.dev()) << 20 | libc::minor(file.dev())), file.ino()))
 }
 
 #[cfg(test)]

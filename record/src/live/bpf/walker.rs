@@ -8,8 +8,9 @@ use super::assembler::Register::*;
 use super::assembler::{Assembler, Helper, Label, Width};
 use super::buffer::{self, *};
 use super::context::{DROP_THE_SAMPLE, IS_X86_64, REGISTERS, SAMPLE, TAKE_THE_SAMPLE};
-use super::{Maps, step, support};
+use super::{Maps, step};
 use crate::sys::bpf_objects::Map;
+use crate::target::PidNamespace;
 use crate::unwind::rule_table::{self as table, MOST_FRAMES};
 
 struct Writer<'a> {
@@ -47,7 +48,9 @@ impl Writer<'_> {
     fn find_thread(&mut self) {
         let code = &mut self.code;
         let tid = R0;
-        if let Some((device, inode)) = support::pid_namespace() {
+        if let Some(PidNamespace { device, inode }) = PidNamespace::own().filter(|own| own.is_nested()) {
+            // The kernel encodes a device otherwise than `stat` does.
+            let device = u64::from(libc::major(device) << 20 | libc::minor(device));
             // This fails for a thread in any other namespace, even one below ours.
             code.set_wide(R1, device);
             code.set_wide(R2, inode);

@@ -20,11 +20,10 @@ use precord_format::{
 
 use self::coverage::Coverage;
 use self::mappings::Mappings;
-use super::far_callers::StackUse;
 use super::resolver::Resolved;
 use super::segment::rounded;
 use super::tasks::Tasks;
-use super::{Interrupt, KernelStack, Recorder, Settings, StackInput, UserStack};
+use super::{Interrupt, KernelStack, Recorder, Settings, UserStack};
 use crate::kernel::{Body, CallerStack, HeapRecord, Record, Thread};
 
 pub struct Heap {
@@ -162,17 +161,14 @@ impl Recorder {
     }
 
     fn observe_allocation(&mut self, record: &Record, block: Block, caller: &CallerStack) {
-        let input = StackInput::Interrupt(Interrupt {
+        let interrupt = Interrupt {
             address: caller.address,
             is_precise: false,
             kernel: KernelStack::NotInKernel,
             user: UserStack::Snapshot(&caller.user),
-        });
+        };
         // Like a wait, an allocation does not come at a random time. So it is no evidence for a sample's far callers.
-        let Resolved { task, stack, join, .. } =
-            self.resolve(record.thread, record.time, &input, StackUse::Wait);
-        let stack =
-            join.map_or(stack, |join| self.resolver.far_callers.marked_stack(&join, &mut self.segment));
+        let Resolved { task, stack, .. } = self.resolve_wait(record.thread, record.time, interrupt);
         let Some(heap) = &mut self.heap else { return };
         heap.unwritten_samples.push(Sample {
             event: heap.allocated,

@@ -118,7 +118,7 @@ impl Tasks {
             let user = running.find_map(|(pid, process)| Some((*pid, process.space.region_of(&binary)?)));
             if let Some((pid, region)) = user {
                 let map = Map { start: region.start, length: region.end - region.start, ..map };
-                self.binaries.reopen_through(&binary, Thread { pid, tid: Tid(pid.0) }, &map, now);
+                self.binaries.reopen_through(&binary, Thread::main_of(pid), &map, now);
             }
         }
     }
