@@ -16,6 +16,7 @@
 //! - `waits` has the recorder's methods for blocked time, which `off_cpu` adds up.
 //! - `heap` has the recorder's methods for allocations and frees.
 //! - `markers` reads the ranges of time that the program has named.
+//! - `flush` has the recorder's methods that decide when to write, and when a segment ends.
 //! - `segment` holds the tables of ids, and `chunk_writer` writes them and has their addresses named.
 
 mod address_space;
@@ -26,6 +27,7 @@ mod chains;
 mod chunk_writer;
 mod elf;
 mod far_callers;
+mod flush;
 mod heap;
 mod interpreted;
 mod jit;
@@ -52,21 +54,17 @@ mod waits;
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::Duration;
 
 use foldhash::HashSet;
-use precord_elf::NameRequest;
 use precord_format::{
-    Chunk, Error, EventId, Loss, LossKind, ModuleKind, Pid, ProcessFacts, Remark, Run, SegmentId, Table,
-    Task, Tid, Timestamp, Totals, limits,
+    Chunk, Error, EventId, Loss, LossKind, Pid, ProcessFacts, Remark, SegmentId, Task, Tid, Timestamp, Totals,
 };
 
 use self::binaries::Binaries;
 use self::heap::Heap;
 use self::interpreted::KernelTime;
-use self::jit::JitFinder;
 use self::markers::{MarkerFiles, is_marker_file};
-use self::off_cpu::{Flush, OffCpu};
+use self::off_cpu::OffCpu;
 use self::resolver::{Resolved, Resolver};
 use self::segment::Segment;
 use self::tasks::Tasks;
@@ -87,13 +85,6 @@ pub use self::observation::{
 pub use self::off_cpu::WantedReadings;
 pub use self::settings::{BlockedTime, Settings, Share};
 pub use self::waits::Wakeup;
-
-/// `--keep-last` keeps this many whole segments, and the one being written.
-const KEPT_SEGMENTS: u32 = 4;
-/// This many samples fit in a core's cache while they are sorted and encoded, and while they are decoded.
-const SAMPLES_PER_CHUNK: usize = 8192;
-/// Samples that wait for their interpreted frames take about 15 MB with this many native ones.
-const MOST_WAITING_FRAMES: usize = 250_000;
 
 /// A source calls `advance_to`, then one method for what has happened, then `write_if_due`.
 pub struct Recorder {
@@ -155,21 +146,6 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// Writes the run and the events. Each segment begins with them, so that it can be read alone.
-    fn write_heading(&self) -> Result<(), Error> {
-        let Settings { run, events, .. } = &self.settings;
-        let (start, elapsed) = (self.segment.start, self.segment.start.0.saturating_sub(run.start.0));
-        let run = Run {
-            start,
-            start_unix: if run.start_unix == 0 { 0 } else { run.start_unix.saturating_add(elapsed) },
-            ..run.clone()
-        };
-        self.writer.write(
-            self.segment.id,
-            [Chunk::Run(run), Chunk::Events(Table { first: 0, rows: events.clone() })],
-        )
-    }
-
     pub fn advance_to(&mut self, time: Timestamp) {
         self.now = self.now.max(time);
     }
@@ -228,56 +204,6 @@ impl Recorder {
         self.close_unused_binaries()
     }
 
-    pub fn write_if_due(&mut self) -> Result<(), Error> {
-        if self.waiting_frames >= MOST_WAITING_FRAMES {
-            self.join_waiting_samples();
-        }
-        let age = Duration::from_nanos(self.now.0.saturating_sub(self.segment.start.0));
-        if self.segment.is_full() || self.settings.keep_last.is_some_and(|kept| age >= kept / KEPT_SEGMENTS) {
-            self.start_next_segment()
-        } else if self.unwritten_rows() >= self.flush_threshold() {
-            self.flush()
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Closes the binaries that no process maps. Their addresses are named now, because the files may be gone by the
-    /// end.
-    fn close_unused_binaries(&mut self) -> Result<(), Error> {
-        let open = &mut self.tasks.binaries.open;
-        open.copy_small_files();
-        let unused = open.take_unused(self.now);
-        if unused.is_empty() {
-            return Ok(());
-        }
-        for jit in unused.iter().filter_map(|binary| binary.jit.as_ref()) {
-            jit.borrow_mut().look_for_map();
-        }
-        let requests = self.segment.take_name_requests_of(&unused);
-        if !requests.is_empty() {
-            self.writer.write(self.segment.id, self.segment.take_modules())?;
-            self.name(requests)?;
-        }
-        for binary in unused {
-            binary.close();
-        }
-        Ok(())
-    }
-
-    fn unwritten_rows(&self) -> usize {
-        let of_heap = self.heap.as_ref().map_or(0, Heap::unwritten_rows);
-        self.segment.unwritten_rows().max(self.tasks.process_log.unwritten_rows()).max(of_heap)
-    }
-
-    /// How many buffered rows trigger a flush.
-    fn flush_threshold(&self) -> usize {
-        // A flush would judge far callers on less evidence, add a sample for every blocked thread, or start naming.
-        let is_flush_costly =
-            !self.joins.is_empty() || self.off_cpu.is_some() || self.settings.names_at_each_flush;
-        if is_flush_costly { limits::CHUNK_ROWS } else { SAMPLES_PER_CHUNK }
-    }
-
     /// Counts a loss. `event` is `None` if the lost records were of threads and mappings.
     pub fn note_loss(&mut self, event: Option<EventId>, kind: LossKind, count: u64) {
         self.lost_samples = self.lost_samples.saturating_add(if kind.counts_samples() { count } else { 0 });
@@ -297,15 +223,6 @@ impl Recorder {
         self.segment.remarks.push(remark);
     }
 
-    /// The recorder knows the names of interpreted code itself. The rest go to the naming thread.
-    fn name(&self, mut requests: Vec<NameRequest>) -> Result<(), Error> {
-        for request in requests.extract_if(.., |request| request.module.kind == ModuleKind::Interpreted) {
-            self.write(Chunk::Names(self.resolver.joiner.files.names(&request)))?;
-        }
-        self.writer.name(self.segment.id, requests);
-        Ok(())
-    }
-
     /// Sets the current time, which is later than the record being handled. What is read from a running target's files
     /// is dated with it.
     pub fn set_present(&mut self, present: Timestamp) {
@@ -315,55 +232,6 @@ impl Recorder {
             }
             jit.note_growth(present);
         });
-    }
-
-    pub fn flush(&mut self) -> Result<(), Error> {
-        self.join_waiting_samples();
-        self.flush_off_cpu(Flush::Routine);
-        self.write_markers()?;
-        self.flush_heap()?;
-        self.tasks.binaries.open.for_each_jit_finder(JitFinder::look_for_map);
-        self.writer.write(self.segment.id, self.segment.take_chunks())?;
-        self.writer.write(self.segment.id, self.tasks.process_log.take_chunks())?;
-        if self.settings.names_at_each_flush {
-            let requests = self.segment.take_name_requests();
-            self.name(requests)?;
-        }
-        Ok(())
-    }
-
-    /// Writes everything that is buffered, and has its addresses named.
-    pub fn flush_and_name(&mut self) -> Result<(), Error> {
-        self.flush()?;
-        let requests = self.segment.take_name_requests();
-        self.name(requests)
-    }
-
-    fn close_segment(&mut self) -> Result<(), Error> {
-        self.flush_off_cpu(Flush::Everything);
-        self.flush_and_name()?;
-        let Some(kept) = self.settings.keep_last else { return Ok(()) };
-        self.closed.push_back((self.segment.id, self.now));
-        let is_expired = |end: Timestamp| Duration::from_nanos(self.now.0 - end.0) >= kept;
-        let expired = self.closed.iter().take_while(|(_, end)| is_expired(*end)).count();
-        match self.closed.drain(..expired).next_back() {
-            Some((last, _)) => Ok(self.writer.drop_segments_before(SegmentId(last.0 + 1))?),
-            None => Ok(()),
-        }
-    }
-
-    fn start_next_segment(&mut self) -> Result<(), Error> {
-        self.close_segment()?;
-        let mut next = Segment::new(SegmentId(self.segment.id.0 + self.settings.share.count), self.now);
-        if let Some(off_cpu) = &mut self.off_cpu {
-            off_cpu.copy_wait_stacks_to(&mut next, &self.segment);
-        }
-        if let Some(kernel_time) = &mut self.kernel_time {
-            kernel_time.forget_threads();
-        }
-        self.tasks.repeat_processes_in(&mut next);
-        self.segment = next;
-        self.write_heading()
     }
 
     /// The thread that has these ids at this time.

@@ -6,6 +6,7 @@
 //! function, its line and the address of its frame. Reads at other moments supply the callers of that frame.
 //!
 //! - This file has the interface that a language implements. `recorder::python` is an example.
+//! - `runtime` holds a process's interpreter, and says why if its stacks get no interpreted frames.
 //! - `sample` collects the clues while a stack is unwound.
 //! - `reads` decides when to read a thread, and `history` keeps what the reads found.
 //! - `evidence` chooses each run's callers from the history, and says whether they are confirmed.
@@ -18,9 +19,9 @@ mod join;
 mod kernel_time;
 mod names;
 mod reads;
+mod runtime;
 mod sample;
 
-use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -29,6 +30,7 @@ use precord_format::{FrameKind, Timestamp};
 pub use self::join::{Joiner, MOST_COPIED_LINES, MOST_FAR_LINES, Unjoined};
 pub use self::kernel_time::KernelTime;
 pub use self::reads::{Histories, Reads};
+pub use self::runtime::Runtime;
 pub use self::sample::{Site, Sites};
 use super::memory::ProcessMemory;
 use crate::unwind::{FrameState, Rule};
@@ -103,64 +105,4 @@ pub trait Interpreter {
 
     /// `None` unless the address is in a *trampoline*: generated code that only calls the evaluator for one frame.
     fn trampoline_rule(&self, address: u64, kind: FrameKind, memory: ProcessMemory) -> Option<Rc<Rule>>;
-}
-
-/// After this many samples that got no interpreted frames, and none that got some, the user is told why.
-const FAILURES_UNTIL_REMARK: u32 = 30;
-
-/// The runtime of an interpreted language in one process.
-pub struct Runtime {
-    pub language: &'static str,
-    /// The error says why this version or build is not understood.
-    interpreter: Result<Box<dyn Interpreter>, String>,
-    /// `None` once a sample has got an interpreted frame, or the user has been told.
-    failures: Cell<Option<u32>>,
-}
-
-impl Runtime {
-    pub fn new(language: &'static str, interpreter: Box<dyn Interpreter>) -> Self {
-        Self { language, interpreter: Ok(interpreter), failures: Cell::new(Some(0)) }
-    }
-
-    pub fn unknown(language: &'static str, why: String) -> Self {
-        Self { language, interpreter: Err(why), failures: Cell::new(Some(0)) }
-    }
-
-    pub fn in_child(&self) -> Self {
-        match &self.interpreter {
-            Ok(interpreter) => Self::new(self.language, interpreter.in_child()),
-            Err(why) => Self::unknown(self.language, why.clone()),
-        }
-    }
-
-    pub fn interpreter(&self) -> Option<&dyn Interpreter> {
-        self.interpreter.as_deref().ok()
-    }
-
-    fn note_success(&self) {
-        self.failures.set(None);
-    }
-
-    /// If stacks keep getting no interpreted frames although they should, this returns the reason, once.
-    pub fn note_stack(&self, stack: Option<&Unjoined>, memory: ProcessMemory) -> Option<&str> {
-        let failures = self.failures.get()? + 1;
-        if self.interpreter.is_ok() {
-            let mut clues = stack?.clues().peekable();
-            clues.peek()?;
-            if clues.any(|clue| clue.line.is_some()) {
-                self.note_success();
-                return None;
-            }
-        }
-        self.failures.set(Some(failures).filter(|failures| *failures < FAILURES_UNTIL_REMARK));
-        if failures < FAILURES_UNTIL_REMARK || memory.locator.has_exited(memory.thread) {
-            return None;
-        }
-        Some(match &self.interpreter {
-            Err(why) => why,
-            Ok(_) => {
-                memory.locator.why_unreadable(memory.thread).unwrap_or("this build of it is not understood")
-            }
-        })
-    }
 }
