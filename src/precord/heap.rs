@@ -8,7 +8,7 @@ use precord_report::query::Moment;
 use precord_report::render::table::cell;
 use precord_report::text::shorten;
 use precord_report::text::units::{allocations, bytes, bytes_with_error};
-use precord_report::view::heap::{HeapSummary, Holder};
+use precord_report::view::heap_summary::{HeapSummary, Holder};
 
 use super::Options;
 use crate::cli::{quantity, usage_error};

@@ -4,7 +4,7 @@
 //! It returns an `Answer`, which includes the notes (warnings about the data's quality) from `trust`.
 //!
 //! - Rows: `table` (and `side_by_side` for several events), `threads`, `processes`, `timeline`, `annotate`, `info` (with
-//!   `interpreted`) and `summary`.
+//!   `interpreted`) and `summary` (with `heap_summary`).
 //! - Stacks, merged in a `tree`: `stacks` (with `reversed` and `library_runs`), `neighbours`, `call_tree` and
 //!   `unfolding`.
 //! - `exports` is for the formats that list samples, and `diff` (with `statistics`) compares recordings.
@@ -18,6 +18,7 @@ pub mod diff;
 pub mod explorer;
 mod exports;
 pub mod heap;
+pub mod heap_summary;
 pub mod info;
 pub mod interpreted;
 pub mod intervals;

@@ -2,6 +2,10 @@
 //!
 //! Concatenated protocol buffer messages are parsed as one merged message. Each sample is therefore written
 //! immediately, as a `Profile` of its own. The tables that the samples refer to come last.
+//!
+//! `messages` has the format's types.
+
+mod messages;
 
 use std::io::{self, BufWriter, Write};
 
@@ -11,6 +15,7 @@ use foldhash::HashMap;
 use precord_format::{EventKind, ModuleKind, Unit};
 use prost::Message;
 
+use self::messages::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 use super::sheets::shown_command;
 use crate::note::Note;
 use crate::profile::{TextId, Texts};
@@ -19,70 +24,6 @@ use crate::text::escape_for_terminal;
 use crate::view::Answer;
 use crate::view::heap::AllocationCounts;
 use crate::view::stacks::missing_frames_label;
-
-macro_rules! messages {
-    ($($name:ident { $($tag:literal $field:ident: $type:ty as ($($kind:tt)+),)* })*) => {$(
-        #[derive(Clone, PartialEq, Message)]
-        struct $name {
-            $(#[prost($($kind)+, tag = $tag)] $field: $type,)*
-        }
-    )*};
-}
-
-messages! {
-    Profile {
-        "1" sample_types: Vec<ValueType> as (message, repeated),
-        "2" samples: Vec<Sample> as (message, repeated),
-        "3" mappings: Vec<Mapping> as (message, repeated),
-        "4" locations: Vec<Location> as (message, repeated),
-        "5" functions: Vec<Function> as (message, repeated),
-        "6" strings: Vec<String> as (string, repeated),
-        "9" time_nanos: u64 as (uint64),
-        "10" duration_nanos: u64 as (uint64),
-        "11" period_type: Option<ValueType> as (message, optional),
-        "12" period: u64 as (uint64),
-        "13" comments: Vec<u64> as (uint64, repeated),
-        "14" default_sample_type: u64 as (uint64),
-    }
-    ValueType {
-        "1" name: u64 as (uint64),
-        "2" unit: u64 as (uint64),
-    }
-    Sample {
-        "1" locations: Vec<u64> as (uint64, repeated),
-        "2" values: Vec<u64> as (uint64, repeated),
-        "3" labels: Vec<Label> as (message, repeated),
-    }
-    Label {
-        "1" key: u64 as (uint64),
-        "2" text: u64 as (uint64),
-    }
-    Mapping {
-        "1" id: u64 as (uint64),
-        "3" memory_limit: u64 as (uint64),
-        "5" path: u64 as (uint64),
-        "6" build_id: u64 as (uint64),
-        "7" has_functions: bool as (bool),
-        "8" has_files: bool as (bool),
-        "9" has_lines: bool as (bool),
-        "10" has_inline_frames: bool as (bool),
-    }
-    Location {
-        "1" id: u64 as (uint64),
-        "2" mapping: u64 as (uint64),
-        "3" address: u64 as (uint64),
-        "4" lines: Vec<Line> as (message, repeated),
-    }
-    Line {
-        "1" function: u64 as (uint64),
-        "2" line: u64 as (uint64),
-    }
-    Function {
-        "1" id: u64 as (uint64),
-        "2" name: u64 as (uint64),
-        "4" file: u64 as (uint64),
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Frame {
