@@ -33,6 +33,7 @@ enum Control {
     RecorderPid,
     PidNamespace,
     Random,
+    /// Only the shims use it. It is listed to keep the later words in their places.
     _LastBlock,
     Heartbeat,
     Allowance,
@@ -187,7 +188,7 @@ impl Channel {
         self.memory.words()[index].load(Ordering::Relaxed)
     }
 
-    /// `None` for padding.
+    /// The words are those of `struct message`. `None` for padding.
     fn parse(&self, words: Range<usize>) -> Option<Message> {
         let word = |index| self.word(words.start + index);
         let low_half = |index| word(index) as u32;
@@ -212,6 +213,7 @@ impl Channel {
         })
     }
 
+    /// The words are those of `struct snapshot`, and then the stack's.
     fn parse_snapshot(&self, words: Range<usize>) -> Option<CallerStack> {
         if words.len() < SNAPSHOT_WORDS {
             return None;

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use precord_format::{EventId, EventTotal, Tid};
 
 use super::attrs::{Attrs, Member};
-use super::bpf::{KernelUnwinder, Unused};
+use super::bpf::{KernelUnwinder, NoBpf};
 use super::clock::{Clock, ClockRole};
 use super::{Error, Options};
 use crate::event::{Cause, Refusal, SwapGuardPlan, Variant};
@@ -239,10 +239,10 @@ impl Events {
         attrs: &Attrs,
         target: &Target,
         rings: &[CpuRing],
-    ) -> Result<(), Unused> {
+    ) -> Result<(), NoBpf> {
         let unwinder = KernelUnwinder::open(options, attrs, &target.cpus, rings, &mut self.parser)?;
         if self.may_sample_twice {
-            return Err(Unused::MaySampleTwice);
+            return Err(NoBpf::MaySampleTwice);
         }
         for opened in &self.opened {
             if let Some(program) = unwinder.entry_for(opened.source) {

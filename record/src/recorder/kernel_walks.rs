@@ -16,6 +16,9 @@ use crate::kernel::{UserState, WalkedStack};
 use crate::unwind::rule_table::{MOST_FRAMES, RuleTable};
 use crate::unwind::{Architecture, Code, KnownRules, RuntimeFrame, Walk};
 
+/// The verifier takes milliseconds over the program, which a recording with fewer stacks would not win back.
+const COPIES_BEFORE_LOADING: u64 = 20;
+
 /// All recorders of one recording share this.
 #[derive(Default)]
 pub struct KernelWalks {
@@ -111,9 +114,8 @@ impl KernelWalks {
         Self { is_checking, ..Self::default() }
     }
 
-    /// Whether the recording is long enough for the program to be worth its loading.
     pub fn is_walker_wanted(&self) -> bool {
-        self.untaught.load(Relaxed) >= 20
+        self.untaught.load(Relaxed) >= COPIES_BEFORE_LOADING
     }
 
     pub fn set_table(&self, table: RuleTable) {

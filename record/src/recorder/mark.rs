@@ -10,7 +10,9 @@ use super::binary::{Binary, Located};
 pub enum Mark {
     /// The frames before it were read at another moment than those after it.
     Unconfirmed,
+    /// The stack was too deep, so frames are missing here.
     Omission,
+    /// The sample is an estimate by `interpreted::kernel_time`.
     KernelTime,
 }
 

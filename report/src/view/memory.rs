@@ -7,8 +7,8 @@ use crate::profile::Level;
 use crate::query::Selection;
 
 /// The names of the two curves in CSV and JSON, and for people.
-pub const LIVE_HEAP: &str = "live-heap";
-pub const RESIDENT: &str = "resident";
+const LIVE_HEAP: &str = "live-heap";
+const RESIDENT: &str = "resident";
 
 /// Time, divided into steps. The times are in nanoseconds.
 #[derive(Clone, Copy)]

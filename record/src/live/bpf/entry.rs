@@ -19,6 +19,7 @@ pub fn assemble(maps: &Maps, attr: &perf_event_attr, first_output: u32) -> Vec<u
     if attr.sample_type & u64::from(abi::PERF_SAMPLE_PERIOD) == 0 {
         code.set_wide(R1, attr.sample_period);
     } else {
+        // The period follows the registers.
         code.load(R1, SAMPLE, REGISTERS.size);
     }
     code.store(BUFFER, buffer::PERIOD, R1);

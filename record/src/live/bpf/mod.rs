@@ -40,7 +40,7 @@ const MOST_REACH_BYTES: u32 = 59_000;
 
 /// Why BPF is not used. The messages follow "because".
 #[derive(Debug, thiserror::Error)]
-pub enum Unused {
+pub enum NoBpf {
     #[error("--no-bpf was given")]
     Unwanted,
     #[error("it needs root")]
@@ -59,7 +59,7 @@ pub enum Unused {
     Refused(io::Error),
 }
 
-impl From<io::Error> for Unused {
+impl From<io::Error> for NoBpf {
     fn from(error: io::Error) -> Self {
         if error.raw_os_error() == Some(libc::EPERM) { Self::Forbidden } else { Self::Refused(error) }
     }
@@ -86,7 +86,7 @@ pub struct KernelUnwinder {
     sources: Vec<Source>,
     reach_bytes: u32,
     /// The outcome of loading the walker.
-    loading: OnceLock<Result<(), Unused>>,
+    loading: OnceLock<Result<(), NoBpf>>,
 }
 
 impl KernelUnwinder {
@@ -97,14 +97,14 @@ impl KernelUnwinder {
         cpus: &[u32],
         rings: &[CpuRing],
         parser: &mut Parser,
-    ) -> Result<Self, Unused> {
+    ) -> Result<Self, NoBpf> {
         if options.bpf == BpfUse::Never {
-            return Err(Unused::Unwanted);
+            return Err(NoBpf::Unwanted);
         }
         let suitable = support::suitable_sources(attrs);
         let outputs_per_source = cpus.iter().max().map_or(0, |last| last + 1);
         if suitable.is_empty() {
-            return Err(Unused::NoSuitableEvent);
+            return Err(NoBpf::NoSuitableEvent);
         }
         let maps = Maps {
             buffer: Map::per_cpu_buffer(buffer::SIZE)?,
@@ -112,10 +112,10 @@ impl KernelUnwinder {
             walker: Map::for_program()?,
         };
         if !support::is_kernel_safe() {
-            return Err(Unused::OldKernel);
+            return Err(NoBpf::OldKernel);
         }
         if is_kernel_traced() {
-            return Err(Unused::KernelIsTraced);
+            return Err(NoBpf::KernelIsTraced);
         }
         let is_checking = options.bpf == BpfUse::Checked;
         let mut sources = Vec::new();
@@ -161,10 +161,10 @@ impl KernelUnwinder {
         }
     }
 
-    fn load_walker(&self) -> Result<(), Unused> {
+    fn load_walker(&self) -> Result<(), NoBpf> {
         let (rule_table, words) = Map::shared_words(rule_table::WORDS)?;
-        let (instructions, functions) = walker::assemble(&self.maps, &rule_table, self.reach_bytes);
-        self.maps.walker.insert(0, Program::load(&instructions, &functions)?)?;
+        let walker = walker::assemble(&self.maps, &rule_table, self.reach_bytes);
+        self.maps.walker.insert(0, Program::load(&walker.instructions, &walker.functions)?)?;
         self.walks.set_table(RuleTable::new(Box::new(words)));
         Ok(())
     }

@@ -20,15 +20,20 @@ struct Writer<'a> {
     give_up: Label,
 }
 
-/// The instructions, and the index at which each function starts. `reach_bytes` is how far above the stack pointer a
-/// read may begin.
-pub fn assemble(maps: &Maps, rule_table: &Map, reach_bytes: u32) -> (Vec<u64>, [u32; 2]) {
+pub struct Assembled {
+    pub instructions: Vec<u64>,
+    /// The index of each function's first instruction.
+    pub functions: [u32; 2],
+}
+
+/// `reach_bytes` is how far above the stack pointer a read may begin.
+pub fn assemble(maps: &Maps, rule_table: &Map, reach_bytes: u32) -> Assembled {
     let mut code = Assembler::default();
     let (step, give_up) = (code.new_label(), code.new_label());
     Writer { code: &mut code, maps, rule_table, give_up }.write(step);
     let start_of_step = code.place(step);
     step::write(&mut code, rule_table, reach_bytes);
-    (code.finish(), [0, start_of_step])
+    Assembled { instructions: code.finish(), functions: [0, start_of_step] }
 }
 
 impl Writer<'_> {

@@ -64,6 +64,7 @@ pub struct UnprovenStack {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackUse {
     Sample,
+    /// A stack that was not taken at a random time: that of a wait, a wake-up or an allocation.
     Wait,
 }
 

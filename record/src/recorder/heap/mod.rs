@@ -151,7 +151,9 @@ impl Recorder {
                 let size = range.end - range.start;
                 self.observe_allocation(record, Block { id: *block, size, weight: size }, stack);
             }
-            HeapRecord::Unmapping(range) => _ = heap.unmap(pid, range, time),
+            HeapRecord::Unmapping(range) => {
+                heap.unmap(pid, range, time);
+            }
             HeapRecord::Round { update, lost_allocations } => {
                 heap.add_update(update);
                 let event = heap.allocated;

@@ -78,7 +78,7 @@ impl ClueFinder<'_> {
                 let (code, offset) = self.code_objects.known_around(instruction, self.objects, self.now)?;
                 Some((code, offset + 2))
             })?;
-        (!code.is_shim()).then(|| self.line_at(&code, offset.saturating_sub(2)))
+        (!code.is_internal()).then(|| self.line_at(&code, offset.saturating_sub(2)))
     }
 
     /// Some jumps count from the start of the bytecode. The registers may then still show where the jump is.
@@ -88,7 +88,10 @@ impl ClueFinder<'_> {
         }
         let inside = code.bytecode.start + 2..=code.bytecode.end;
         let next = self.frame.callee_saved_values().find(|value| inside.contains(value));
-        code.line_at(next.map_or(u64::MAX, |next| next - 2 - code.bytecode.start))
+        match next {
+            Some(next) => code.line_at(next - 2 - code.bytecode.start),
+            None => code.unknown_line(),
+        }
     }
 
     /// The line that the registers point into, unless they point into several functions.
@@ -101,7 +104,9 @@ impl ClueFinder<'_> {
                 _ => {}
             }
         }
-        guess.filter(|(code, _)| !code.is_shim()).map(|(code, offset)| code.line_at(offset.saturating_sub(2)))
+        guess
+            .filter(|(code, _)| !code.is_internal())
+            .map(|(code, offset)| code.line_at(offset.saturating_sub(2)))
     }
 
     /// In 3.10, where each Python frame has an evaluator of its own.
@@ -128,7 +133,10 @@ impl ClueFinder<'_> {
         let offset = code.as_deref().and_then(offset_in);
         // Until the evaluator has stored its code object, the slot has an earlier call's. It calls nothing before that.
         let is_certain = offset.is_some() || code.is_some() && self.frame.kind() == FrameKind::Return;
-        let line = code.map(|code| self.line_at(&code, offset.unwrap_or(u64::MAX)));
+        let line = code.map(|code| match offset {
+            Some(offset) => self.line_at(&code, offset),
+            None => code.unknown_line(),
+        });
         Clue { line, is_certain, addresses: Vec::new(), is_whole_run: true }
     }
 

@@ -34,12 +34,17 @@ impl Code {
         Line { function: self.function.clone(), number: self.lines.at(offset) }
     }
 
+    /// For a frame whose function is known, but not its position there.
+    pub fn unknown_line(&self) -> Line {
+        Line { function: self.function.clone(), number: 0 }
+    }
+
     pub fn returns_at(&self, offset: u64) -> bool {
         self.returns.binary_search(&(offset as u32)).is_ok()
     }
 
     /// The interpreter pushes frames of its own, which run no source code.
-    pub fn is_shim(&self) -> bool {
+    pub fn is_internal(&self) -> bool {
         matches!(&*self.function.file, "<shim>" | "__init__")
     }
 }
@@ -70,12 +75,19 @@ struct Cached {
     checked: Timestamp,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Bytecode {
+    end: u64,
+    /// The address of its code object.
+    object: u64,
+}
+
 pub struct CodeObjects {
     /// The address of `PyCode_Type`.
     code_type: u64,
     by_object: HashMap<u64, Cached>,
-    /// From the start of some bytecode to its end and its code object. The ranges do not overlap.
-    by_bytecode: BTreeMap<u64, (u64, u64)>,
+    /// By start address. The ranges do not overlap.
+    by_bytecode: BTreeMap<u64, Bytecode>,
     cached_bytes: usize,
     /// The last address whose code object was sought in vain.
     last_miss: u64,
@@ -144,6 +156,7 @@ impl CodeObjects {
             return Found::OtherData;
         };
         // A program that embeds the interpreter can have a copy of the type, which then replaces the library's.
+        // That is looked for only until the first code object has been found.
         if self.cached_bytes == 0 && its_type != self.code_type && objects.is_type(its_type, b"code\0") {
             self.code_type = its_type;
         }
@@ -175,16 +188,17 @@ impl CodeObjects {
 
     /// Notes the bytecode of a code object, or a thread's copy of it.
     pub fn note_bytecode(&mut self, bytecode: Range<u64>, object: u64) {
-        if self.by_bytecode.get(&bytecode.start) == Some(&(bytecode.end, object)) {
+        let new = Bytecode { end: bytecode.end, object };
+        if self.by_bytecode.get(&bytecode.start) == Some(&new) {
             return;
         }
         while let Some((&start, _)) =
-            self.by_bytecode.range(..bytecode.end).next_back().filter(|(_, (end, _))| *end > bytecode.start)
+            self.by_bytecode.range(..bytecode.end).next_back().filter(|(_, old)| old.end > bytecode.start)
         {
             self.by_bytecode.remove(&start);
         }
         self.cached_bytes += size_of::<[u64; 3]>();
-        self.by_bytecode.insert(bytecode.start, (bytecode.end, object));
+        self.by_bytecode.insert(bytecode.start, new);
     }
 
     /// The code object whose bytecode is known to hold the address, and the offset in that bytecode.
@@ -194,8 +208,8 @@ impl CodeObjects {
         objects: &Objects,
         now: Timestamp,
     ) -> Option<(Rc<Code>, u64)> {
-        let (&start, &(_, object)) =
-            self.by_bytecode.range(..=address).next_back().filter(|(_, (end, _))| address < *end)?;
+        let (&start, &Bytecode { object, .. }) =
+            self.by_bytecode.range(..=address).next_back().filter(|(_, known)| address < known.end)?;
         let earlier = self.by_object.get(&object).map(|cached| cached.code.clone());
         match self.at(object, objects, now) {
             Some(code) if earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, &code)) => {
@@ -205,7 +219,7 @@ impl CodeObjects {
                 Some((code.clone(), address - code.bytecode.start))
             }
             _ => {
-                if self.by_bytecode.get(&start).is_some_and(|(end, _)| address < *end) {
+                if self.by_bytecode.get(&start).is_some_and(|known| address < known.end) {
                     self.by_bytecode.remove(&start);
                 }
                 None

@@ -123,7 +123,7 @@ impl StackReader<'_> {
                 match position.filter(|(code, offset)| !code.returns_at(*offset)) {
                     // The frame has finished, so the frames that seemed to be its callees are left over too.
                     None => (runs, run) = Default::default(),
-                    Some((code, _)) if code.is_shim() => {}
+                    Some((code, _)) if code.is_internal() => {}
                     Some((code, offset)) => {
                         let address = (owner != OWNED_BY_GENERATOR).then_some(address);
                         run.push(ReadFrame { line: code.line_at(offset), address });
