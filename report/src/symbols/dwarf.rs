@@ -1,26 +1,22 @@
 //! Looks up inlined calls and source lines in DWARF, including split DWARF and dwz supplementary files.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{DwarfFileType, DwarfPackage, EndianSlice, LittleEndian, SectionId};
-use object::{Object, ObjectSection};
 
 use super::ElfAddress;
 use super::demangle::is_mangled;
 use super::file::ElfFile;
 use super::locate::path_of;
 use super::scopes::Scopes;
+use super::sections::{LazySection, whole_section};
 use super::storage::Storage;
 use super::units::Units;
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
-
-/// Debug information compresses about fivefold. A header that claims much more is an attack or damage.
-const MAX_COMPRESSION_RATIO: u64 = 200;
 
 /// Why a binary's DWARF cannot be used at all.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +50,6 @@ pub struct SourceFrame<'a, 'c> {
 pub type SplitFinder = Box<dyn Fn(&[PathBuf]) -> Vec<PathBuf> + Send>;
 
 pub struct DebugInfo<'a> {
-    dwarf: Arc<Dwarf<'a>>,
     units: Units<'a>,
     /// The `.dwp` file, which bundles the binary's split units.
     package: Option<DwarfPackage<Slice<'a>>>,
@@ -73,36 +68,20 @@ pub struct LookupState<'a> {
     pub problem: Option<String>,
 }
 
-fn section<'a>(
-    elf: &object::File<'a>,
-    name: Option<&str>,
-    storage: &'a Storage,
-) -> Result<Slice<'a>, DwarfError> {
-    let Some(section) = name.and_then(|name| elf.section_by_name(name)) else { return Ok(Slice::default()) };
-    let data = section.compressed_data()?;
-    if data.uncompressed_size > (1 << 20) + MAX_COMPRESSION_RATIO * data.data.len() as u64 {
-        return Err(DwarfError::ExpandsTooFar {
-            section: name.unwrap_or_default().into(),
-            bytes: data.uncompressed_size,
-        });
-    }
-    let bytes = match data.decompress()? {
-        Cow::Borrowed(bytes) => bytes,
-        Cow::Owned(bytes) => storage.buffers.alloc(bytes),
-    };
-    Ok(Slice::new(bytes, LittleEndian))
+/// Whether lookups use the section. The others are about variables and types, and would only cost their decompression.
+fn is_needed(id: SectionId) -> bool {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
 }
 
-fn load<'a>(file: &'a ElfFile, is_split: bool, storage: &'a Storage) -> Result<Dwarf<'a>, DwarfError> {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+/// A section is left empty if `name_of` gives it no name.
+fn load<'a>(
+    file: &'a ElfFile,
+    name_of: fn(SectionId) -> Option<&'static str>,
+    storage: &'a Storage,
+) -> Result<Dwarf<'a>, DwarfError> {
     let elf = file.parse()?;
-    Dwarf::load(|id| {
-        // These are about variables and types, and would only cost their decompression.
-        let is_needed =
-            !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-        let name = if is_split { id.dwo_name() } else { Some(id.name()) };
-        section(&elf, name.filter(|_| is_needed), storage)
-    })
+    Dwarf::load(|id| whole_section(&elf, name_of(id).filter(|_| is_needed(id)), storage))
 }
 
 impl<'a> DebugInfo<'a> {
@@ -113,22 +92,23 @@ impl<'a> DebugInfo<'a> {
         find_split: SplitFinder,
         storage: &'a Storage,
     ) -> Result<Self, DwarfError> {
-        let mut dwarf = load(file, false, storage)?;
+        let debug_info = LazySection::new(&file.parse()?, SectionId::DebugInfo.name(), storage)?;
+        let mut other_sections = load(file, |id| (id != SectionId::DebugInfo).then(|| id.name()), storage)?;
         if let Some(supplement) = supplement {
-            dwarf.set_sup(load(supplement, false, storage)?);
+            other_sections.set_sup(load(supplement, |id| Some(id.name()), storage)?);
         }
-        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let packages: Vec<_> = binary_paths
             .iter()
             .flat_map(|own| [own.with_added_extension("dwp"), own.with_extension("dwp")])
             .collect();
         let package = find_split(&packages).iter().find_map(|path| {
             let elf = storage.keep(ElfFile::open(path).ok()?).parse().ok()?;
-            let load = |id: SectionId| section(&elf, id.dwo_name(), storage).map_err(|_| gimli::Error::Io);
+            let load =
+                |id: SectionId| whole_section(&elf, id.dwo_name(), storage).map_err(|_| gimli::Error::Io);
             DwarfPackage::load(load, Slice::default()).ok()
         });
-        let dwarf = Arc::new(dwarf);
-        Ok(Self { units: Units::new(dwarf.clone())?, dwarf, package, find_split, binary_paths })
+        let units = Units::new(debug_info, other_sections, storage)?;
+        Ok(Self { units, package, find_split, binary_paths })
     }
 
     /// Outermost first. Empty if DWARF knows nothing of the address.
@@ -139,7 +119,7 @@ impl<'a> DebugInfo<'a> {
         storage: &'a Storage,
     ) -> Vec<SourceFrame<'a, '_>> {
         let mut source_frames = Vec::new();
-        let read = self.units.context_for(address).and_then(|context| {
+        let read = self.units.context_for(address, storage).and_then(|context| {
             let Some(context) = context else { return Ok(()) };
             let mut frames = self.with_split_units(context.find_frames(address), lookups, storage)?;
             while let Some(frame) = frames.next()? {
@@ -182,10 +162,10 @@ impl<'a> DebugInfo<'a> {
     }
 
     /// Describes the first unit that cannot be parsed, if any. addr2line skips such units without an error.
-    pub fn find_damage(&self) -> Option<String> {
-        let mut headers = self.dwarf.units();
-        let mut units =
-            std::iter::from_fn(|| headers.next().transpose()).map(|header| self.dwarf.unit(header?));
+    pub fn find_damage(&self, storage: &'a Storage) -> Option<String> {
+        let dwarf = self.units.whole_dwarf(storage);
+        let mut headers = dwarf.units();
+        let mut units = std::iter::from_fn(|| headers.next().transpose()).map(|header| dwarf.unit(header?));
         units.find_map(Result::err).map(|error| format!("some of its DWARF is damaged ({error})"))
     }
 
@@ -226,7 +206,8 @@ impl<'a> DebugInfo<'a> {
         let beside = self.binary_paths.iter().filter_map(|own| Some(own.with_file_name(name.file_name()?)));
         (self.find_split)(&[build_time_path].into_iter().chain(beside).collect::<Vec<_>>()).iter().find_map(
             |path| {
-                let mut dwarf = load(storage.keep(ElfFile::open(path).ok()?), true, storage).ok()?;
+                let mut dwarf =
+                    load(storage.keep(ElfFile::open(path).ok()?), SectionId::dwo_name, storage).ok()?;
                 dwarf.file_type = DwarfFileType::Dwo;
                 // Check the id, because a rebuild may have replaced the file.
                 let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;

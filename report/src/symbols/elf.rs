@@ -85,7 +85,7 @@ impl Binary {
             if parsed.lookups.problem.is_none()
                 && std::mem::take(&mut parsed.lookups.uncovered_addresses) > 1 + request.offsets.len() / 10
             {
-                parsed.lookups.problem = parsed.dwarf.as_ref().and_then(DebugInfo::find_damage);
+                parsed.lookups.problem = parsed.dwarf.as_ref().and_then(|dwarf| dwarf.find_damage(storage));
             }
             let problem = if parsed.code.is_empty() { NameProblem::Missing } else { NameProblem::Stripped };
             embedder.finish(

@@ -105,6 +105,20 @@ impl Embedder {
     }
 }
 
+/// Gives all addresses the same name.
+pub fn chunks_with_one_name(
+    module: ModuleId,
+    offsets: &[FileOffset],
+    name: &str,
+    source: NameSource,
+) -> Vec<Names> {
+    let mut embedder = Embedder::new(module);
+    for offset in offsets {
+        embedder.add(*offset, None, &[Link::without_line(name)]);
+    }
+    embedder.finish(source, "", NameProblem::Stripped, "")
+}
+
 /// Records that names were looked for, and why there are none.
 pub fn chunks_without_names(
     module: ModuleId,

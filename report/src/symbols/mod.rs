@@ -3,7 +3,7 @@
 //! The `symbolizer` takes requests, and `embed` packs the answers for the recording. Names come from three sources:
 //!
 //! - A binary. `locate` finds its ELF files (`file`), if need be through `debuginfod` and `download`.
-//!   `elf` then looks each address up in `dwarf` (with `units` and `scopes`), `symtab`, `plt` and `bounds`,
+//!   `elf` then looks each address up in `dwarf` (with `sections`, `units` and `scopes`), `symtab`, `plt` and `bounds`,
 //!   and passes the names through `demangle`.
 //!   The binary's `storage` owns the files, and the `cache` keeps the loaded binary for later requests.
 //! - The `kernel`'s kallsyms. `running_kernel` says whether the running kernel is the recorded one.
@@ -25,6 +25,7 @@ mod locate;
 mod plt;
 pub(crate) mod running_kernel;
 mod scopes;
+mod sections;
 mod storage;
 mod symbolizer;
 mod symtab;

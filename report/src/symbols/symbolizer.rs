@@ -4,14 +4,14 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use precord_elf::{BinaryFile, Contents, FileVersion, NameRequest, open_regular};
 use precord_format::{Module, ModuleKind, NameProblem, NameSource, Names};
 
 use super::cache::Cache;
 use super::elf::{Binary, Files};
-use super::embed::chunks_without_names;
+use super::embed::{chunks_with_one_name, chunks_without_names};
 use super::file::ElfFile;
 use super::kernel::{BPF_PROGRAM, KernelSymbols, name_bpf_program};
 use super::locate::{Search, path_of};
@@ -32,12 +32,12 @@ impl Progress for () {}
 pub struct Symbolizer {
     search: Arc<Search>,
     cache: Cache,
-    kernel: OnceLock<KernelSymbols>,
+    kernel: Mutex<Option<KernelSymbols>>,
 }
 
 impl Symbolizer {
     pub fn new(search: Arc<Search>) -> Self {
-        Self { search, cache: Cache::default(), kernel: OnceLock::new() }
+        Self { search, cache: Cache::default(), kernel: Mutex::default() }
     }
 
     /// Caches each binary from its first request on, instead of its second. This suits a recording that is still
@@ -72,9 +72,18 @@ impl Symbolizer {
             progress.working_on(&request.module);
             match &request.contents {
                 _ if request.module.path.starts_with(BPF_PROGRAM) => name_bpf_program(&request),
+                // The shim's own functions would look like the program's.
+                _ if request.module.is_heap_shim() && existing_source.is_some() => Vec::new(),
+                _ if request.module.is_heap_shim() => chunks_with_one_name(
+                    request.id,
+                    &request.offsets,
+                    "[heap sampling]",
+                    NameSource::SymbolTable,
+                ),
                 Contents::Jit(code) => super::jit::name(&request, code),
                 Contents::RunningKernel => {
-                    kernel.get_or_init(KernelSymbols::of_running_kernel).name(&request)
+                    let mut kernel = kernel.lock().unwrap_or_else(PoisonError::into_inner);
+                    kernel.get_or_insert_with(KernelSymbols::of_running_kernel).name(&request)
                 }
                 _ => {
                     // Bypass the cache if names exist already: only a freshly loaded binary is compared with

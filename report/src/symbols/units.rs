@@ -5,71 +5,113 @@
 //! addr2line is given that unit alone.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use addr2line::Context;
-use gimli::{DebugInfo, LittleEndian, Reader, Section, UnitHeader};
+use gimli::{AbbreviationsCacheStrategy, DebugInfo, Reader, Section, UnitHeader};
 
 use super::dwarf::{Dwarf, Slice};
+use super::sections::LazySection;
+use super::storage::Storage;
 
 pub struct Units<'a> {
-    dwarf: Arc<Dwarf<'a>>,
+    debug_info: LazySection<'a>,
+    other_sections: Dwarf<'a>,
     index: Index<'a>,
+    /// All sections, once all of `.debug_info` has been needed.
+    whole: OnceCell<Arc<Dwarf<'a>>>,
+    /// Whether `.debug_aranges` lists every unit. If so, an address that the index lacks has no DWARF.
+    is_index_complete: OnceCell<bool>,
     /// addr2line's context for all units together, as the fallback.
     all: OnceCell<gimli::Result<Context<Slice<'a>>>>,
 }
 
-/// A unit, and addr2line's context for it alone. The context is `None` if the unit cannot be read without others.
-type Unit<'a> = (UnitHeader<Slice<'a>>, OnceCell<Option<Context<Slice<'a>>>>);
-
+/// What `.debug_aranges` says. A unit is known by its offset in `.debug_info`.
 #[derive(Default)]
 struct Index<'a> {
-    /// Sorted by offset in `.debug_info`.
-    units: Vec<Unit<'a>>,
-    /// Sorted by address, without overlaps. Each range has the index of its unit in `units`.
+    /// addr2line's context for each unit alone. It is `None` if the unit cannot be read without others.
+    units: BTreeMap<usize, OnceCell<Option<Box<Context<Slice<'a>>>>>>,
+    /// Sorted by address, without overlaps. Each range has its unit.
     ranges: Vec<(Range<u64>, usize)>,
-    /// Whether `.debug_aranges` lists every unit. If so, an address outside `ranges` has no DWARF.
-    lists_every_unit: bool,
 }
 
 impl<'a> Units<'a> {
-    pub fn new(dwarf: Arc<Dwarf<'a>>) -> gimli::Result<Self> {
-        let units = Self { index: Index::of(&dwarf).unwrap_or_default(), dwarf, all: OnceCell::new() };
+    pub fn new(
+        debug_info: LazySection<'a>,
+        other_sections: Dwarf<'a>,
+        storage: &'a Storage,
+    ) -> gimli::Result<Self> {
+        let units = Self {
+            index: Index::of(&other_sections).unwrap_or_default(),
+            debug_info,
+            other_sections,
+            whole: OnceCell::new(),
+            is_index_complete: OnceCell::new(),
+            all: OnceCell::new(),
+        };
         if units.index.ranges.is_empty() {
-            units.all()?;
+            units.all(storage)?;
         }
         Ok(units)
     }
 
     /// `None` if no unit covers the address.
-    pub fn context_for(&self, address: u64) -> gimli::Result<Option<&Context<Slice<'a>>>> {
-        let Index { units, ranges, lists_every_unit } = &self.index;
+    pub fn context_for(
+        &self,
+        address: u64,
+        storage: &'a Storage,
+    ) -> gimli::Result<Option<&Context<Slice<'a>>>> {
+        let Index { units, ranges } = &self.index;
         let nearest = ranges[..ranges.partition_point(|(range, _)| range.start <= address)].last();
-        let single_unit_context =
-            match nearest.filter(|(range, _)| range.contains(&address)).map(|(_, unit)| &units[*unit]) {
-                Some((header, context)) => context.get_or_init(|| self.context_of_one(header)).as_ref(),
-                None if *lists_every_unit => return Ok(None),
-                None => None,
-            };
-        single_unit_context.map_or_else(|| self.all(), Ok).map(Some)
+        let single_unit_context = match nearest.filter(|(range, _)| range.contains(&address)) {
+            Some((_, unit)) => {
+                units[unit].get_or_init(|| self.context_of_one(*unit, storage).map(Box::new)).as_deref()
+            }
+            None if self.is_index_complete(storage) => return Ok(None),
+            None => None,
+        };
+        single_unit_context.map_or_else(|| self.all(storage), Ok).map(Some)
     }
 
-    fn all(&self) -> gimli::Result<&Context<Slice<'a>>> {
-        self.all.get_or_init(|| Context::from_arc_dwarf(self.dwarf.clone())).as_ref().map_err(|error| *error)
+    pub fn whole_dwarf(&self, storage: &'a Storage) -> &Arc<Dwarf<'a>> {
+        self.whole.get_or_init(|| {
+            let mut dwarf = self.dwarf_with(self.debug_info.whole(storage));
+            dwarf.debug_aranges = self.other_sections.debug_aranges;
+            dwarf.sup = self.other_sections.sup.clone();
+            dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+            dwarf.into()
+        })
     }
 
-    fn context_of_one(&self, header: &UnitHeader<Slice<'a>>) -> Option<Context<Slice<'a>>> {
-        let whole = &*self.dwarf;
-        if refers_to_others(whole, header).unwrap_or(true) {
+    fn is_index_complete(&self, storage: &'a Storage) -> bool {
+        *self.is_index_complete.get_or_init(|| {
+            let mut headers = DebugInfo::from(self.debug_info.whole(storage)).units();
+            let offsets =
+                std::iter::from_fn(|| headers.next().transpose()).map(|unit| Some(unit.ok()?.offset().0));
+            offsets.eq(self.index.units.keys().copied().map(Some))
+        })
+    }
+
+    fn all(&self, storage: &'a Storage) -> gimli::Result<&Context<Slice<'a>>> {
+        let context = self.all.get_or_init(|| Context::from_arc_dwarf(self.whole_dwarf(storage).clone()));
+        context.as_ref().map_err(|error| *error)
+    }
+
+    fn context_of_one(&self, offset: usize, storage: &'a Storage) -> Option<Context<Slice<'a>>> {
+        const MOST_BYTES_OF_LENGTH: usize = 12;
+        let (length, format) =
+            self.debug_info.part(offset, MOST_BYTES_OF_LENGTH, storage)?.read_initial_length().ok()?;
+        let length = length.checked_add(format.initial_length_size().into())?;
+        let dwarf = self.dwarf_with(self.debug_info.part(offset, length, storage)?);
+        if refers_to_others(&dwarf, &dwarf.units().next().ok()??).unwrap_or(true) {
             return None;
         }
-        let bytes = whole
-            .debug_info
-            .reader()
-            .slice()
-            .get(header.offset().0..)?
-            .get(..header.length_including_self())?;
+        Context::from_dwarf(dwarf).ok()
+    }
+
+    fn dwarf_with(&self, debug_info: Slice<'a>) -> Dwarf<'a> {
         let Dwarf {
             debug_abbrev,
             debug_addr,
@@ -79,10 +121,9 @@ impl<'a> Units<'a> {
             debug_str_offsets,
             ranges,
             ..
-        } = *whole;
-        let debug_info = DebugInfo::new(bytes, LittleEndian);
-        let mut part = Dwarf {
-            debug_info,
+        } = self.other_sections;
+        Dwarf {
+            debug_info: debug_info.into(),
             debug_abbrev,
             debug_addr,
             debug_line,
@@ -91,10 +132,7 @@ impl<'a> Units<'a> {
             debug_str_offsets,
             ranges,
             ..Dwarf::default()
-        };
-        part.abbreviations_cache
-            .set::<Slice>(header.debug_abbrev_offset(), whole.abbreviations(header).ok()?);
-        Context::from_dwarf(part).ok()
+        }
     }
 }
 
@@ -104,18 +142,11 @@ impl<'a> Index<'a> {
         if dwarf.sup.is_some() {
             return None;
         }
-        let (mut headers, mut units) = (dwarf.units(), Vec::new());
-        while let Some(header) = headers.next().ok()? {
-            units.push((header, OnceCell::new()));
-        }
+        let Self { mut units, mut ranges } = Self::default();
         let mut sets = dwarf.debug_aranges.headers();
-        let mut ranges = Vec::new();
-        let mut is_listed = vec![false; units.len()];
         while let Some(set) = sets.next().ok()? {
-            let unit = units
-                .binary_search_by_key(&set.debug_info_offset().0, |(header, _)| header.offset().0)
-                .ok()?;
-            is_listed[unit] = true;
+            let unit = set.debug_info_offset().0;
+            units.insert(unit, OnceCell::new());
             let mut entries = set.entries();
             while let Some(gimli::Range { begin, end }) = entries.next().ok()?.map(|entry| entry.range()) {
                 // Functions that the linker dropped are left at 0.
@@ -128,7 +159,7 @@ impl<'a> Index<'a> {
         ranges.sort_by_key(|(range, unit)| (range.start, *unit));
         ranges.dedup_by(|later, first| later.0 == first.0);
         let has_no_overlap = ranges.is_sorted_by(|a, b| a.0.end <= b.0.start);
-        has_no_overlap.then(|| Self { lists_every_unit: !is_listed.contains(&false), units, ranges })
+        has_no_overlap.then_some(Self { units, ranges })
     }
 }
 
