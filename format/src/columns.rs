@@ -2,7 +2,9 @@
 
 use bincode::{Decode, Encode};
 
+use self::Transform::{Delta, Fresh, Plain};
 use crate::payload::{Input, Output};
+use crate::varints::{read_varints, write_varints};
 use crate::{Error, limits};
 
 /// How a column's values are made small before they are stored.
@@ -41,17 +43,14 @@ impl<'a, T> ColumnWriter<'a, T> {
 
     pub fn column(mut self, id: u8, transform: Transform, value: impl FnMut(&T) -> u64) -> Self {
         let values: Vec<u64> = self.rows.iter().map(value).collect();
-        let base = values.iter().copied().min().unwrap_or(0);
-        let step = values.iter().fold(0, |step, value| if step == 1 { 1 } else { gcd(value - base, step) });
+        let is_constant = values.iter().fold(0, |differences, value| differences | (value ^ values[0])) == 0;
+        let (base, step, body) = if is_constant {
+            (values.first().copied().unwrap_or(0), 0, Vec::new())
+        } else {
+            encode_body(values, transform)
+        };
         if base == 0 && step == 0 {
             return self;
-        }
-        let mut body = Vec::new();
-        let mut state = 0;
-        // Division is slow, and most columns have a step of 1.
-        let units = |value| if step == 1 { Some(value - base) } else { u64::checked_div(value - base, step) };
-        for units in values.iter().copied().filter_map(units) {
-            push_varint(&mut body, transform.apply(units, &mut state));
         }
         self.heads.push(Head { id, transform, base, step, bytes: body.len() as u32 });
         self.bodies.push(body);
@@ -69,6 +68,20 @@ impl<'a, T> ColumnWriter<'a, T> {
         self.bodies.iter().for_each(|body| out.section(body));
         Ok(())
     }
+}
+
+/// Returns the column's base, step and body. The values must not all be equal.
+fn encode_body(mut values: Vec<u64>, transform: Transform) -> (u64, u64, Vec<u8>) {
+    let base = values.iter().copied().min().unwrap_or(0);
+    values.iter_mut().for_each(|value| *value -= base);
+    // Division is slow, and most columns have a step of 1.
+    let step = values.iter().try_fold(0, |step, value| Some(gcd(*value, step)).filter(|step| *step != 1));
+    if let Some(step) = step {
+        values.iter_mut().for_each(|value| *value /= step);
+    }
+    let mut state = 0;
+    values.iter_mut().for_each(|value| *value = transform.apply(*value, &mut state));
+    (base, step.unwrap_or(1), write_varints(&values))
 }
 
 pub struct ColumnReader<'a> {
@@ -93,16 +106,19 @@ impl<'a> ColumnReader<'a> {
         let Some((head, body)) = self.columns.iter().find(|(head, _)| head.id == id) else {
             return Ok(vec![0; self.rows]);
         };
-        let mut values = vec![head.base; self.rows];
-        if head.step != 0 {
-            let (mut body, mut state) = (*body, 0);
-            for value in &mut values {
-                let stored =
-                    take_varint(&mut body).ok_or_else(|| Error::malformed("a column is too short"))?;
-                *value = value.wrapping_add(head.transform.undo(stored, &mut state).wrapping_mul(head.step));
-            }
+        let Head { transform, base, step, .. } = *head;
+        if step == 0 {
+            return Ok(vec![base; self.rows]);
         }
-        Ok(values)
+        let scaled = move |units: u64| base.wrapping_add(units.wrapping_mul(step));
+        let mut state = 0;
+        // Each transform gets a loop of its own, without a `match` in it.
+        let values = match transform {
+            Plain => read_varints(body, self.rows, scaled),
+            Delta => read_varints(body, self.rows, move |stored| scaled(Delta.undo(stored, &mut state))),
+            Fresh => read_varints(body, self.rows, move |stored| scaled(Fresh.undo(stored, &mut state))),
+        };
+        values.ok_or_else(|| Error::malformed("a column is too short"))
     }
 
     /// Like `column`, but an absent column gives an empty vector, which avoids allocating zeros.
@@ -157,24 +173,4 @@ impl Transform {
 
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
-}
-
-fn push_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
 }

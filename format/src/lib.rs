@@ -3,9 +3,9 @@
 //! What it holds: `ids`, `run` (command and machine), `event`, `task`, `process`, `code` (modules and frames), `stack`,
 //! `sample` with its optional `field`s, `names`, `marker`, `heap`, and `outcome` (losses and totals).
 //!
-//! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload` and `columns`
-//! encode one chunk, and `envelope` adds its header. `writer` and `reader` handle the sequence of chunks. `version1`
-//! reads what the first format version laid out differently.
+//! Writing goes through these modules, and reading in reverse: `chunk` groups those values, `payload`, `columns`
+//! and `varints` encode one chunk, and `envelope` adds its header. `writer` and `reader` handle the sequence of chunks.
+//! `version1` reads what the first format version laid out differently.
 
 #![forbid(unsafe_code)]
 
@@ -32,6 +32,7 @@ mod run;
 mod sample;
 mod stack;
 mod task;
+mod varints;
 mod version1;
 mod writer;
 

@@ -119,8 +119,14 @@ pub struct Thread {
 
 impl Thread {
     pub fn name_at(&self, time: u64) -> TextId {
-        let later = self.names.partition_point(|(since, _)| *since <= time);
-        self.names.get(later.saturating_sub(1)).map_or(self.fallback, |(_, name)| *name)
+        match self.names.last() {
+            None => self.fallback,
+            // This is asked for each sample, and most come after the last rename.
+            Some((since, name)) if *since <= time => *name,
+            Some(_) => {
+                self.names[self.names.partition_point(|(since, _)| *since <= time).saturating_sub(1)].1
+            }
+        }
     }
 
     pub fn last_name(&self) -> TextId {

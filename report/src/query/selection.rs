@@ -147,6 +147,7 @@ impl<'a> Selection<'a> {
     }
 
     /// How much of the sample's period counts. `None` if the filters leave the sample out.
+    #[inline]
     pub fn kept_period(&self, sample: &Sample) -> Option<u64> {
         let is_kept = self.threads.has(sample.task.0)
             && self.stacks.has(sample.stack.0)

@@ -35,7 +35,7 @@ pub fn needs_escaping(character: char) -> bool {
 
 /// Replaces each character that `needs_escaping` with an escape sequence, such as `\n` or `\x1b`.
 pub fn escape_for_terminal(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escaping) {
+    if is_printable_ascii(text) || !text.contains(needs_escaping) {
         return text.into();
     }
     let spelled = |character: char| match character {
@@ -57,7 +57,12 @@ pub fn escape_for_xml(text: &str) -> String {
 }
 
 pub fn width(text: &str) -> usize {
-    text.width()
+    if is_printable_ascii(text) { text.len() } else { text.width() }
+}
+
+/// Nearly all names are, and C++'s are long. Without an early exit, the check is vectorized.
+fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
 }
 
 /// The length in bytes of the longest prefix of `characters` that fits in `columns`.

@@ -145,6 +145,7 @@ impl Tasks {
     }
 
     /// Looks up a thread. A thread that no record has announced is added, with `now` as its start.
+    #[inline]
     pub fn get(&mut self, thread: Thread, now: Timestamp) -> ThreadContext<'_> {
         if self.threads.get(&thread.tid).is_none_or(|known| known.task.pid != thread.pid) {
             let name = if thread.tid == Tid(0) {
