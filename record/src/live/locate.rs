@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -241,7 +242,9 @@ impl Locator for ProcLocator {
         const MOST_BYTES: u64 = 2 << 20;
         let start = if path.starts_with('/') { "root" } else { "cwd" };
         let file = open_regular(Path::new(&format!("/proc/{}/{start}/{path}", thread.tid.0))).ok()?;
-        std::io::read_to_string(std::io::Read::take(file, MOST_BYTES)).ok()
+        let mut bytes = Vec::new();
+        file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into())
     }
 
     fn inner_tid(&self, thread: Thread) -> Option<Tid> {

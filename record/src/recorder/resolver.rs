@@ -194,6 +194,8 @@ impl Resolver {
         }
         if needs_reads {
             self.reads.note_stack(time, usage, context);
+        } else if usage == StackUse::Sample {
+            self.reads.wish_for_prompt_samples();
         }
         let space = &context.process.space;
         let id_of = |(index, frame)| segment.native_frame_id(frame, self.region_of(index, interrupt, space));

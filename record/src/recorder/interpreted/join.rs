@@ -85,7 +85,7 @@ impl Joiner {
     pub fn join(&mut self, stack: &Unjoined, segment: &mut Segment) -> StackId {
         let history = stack.history.borrow();
         let parts = parts(stack, stack.lines_beyond_the_cut(&history), stack.choose_runs(&history));
-        self.intern(stack, limited(parts, MOST_COPIED_LINES), StackId::empty(stack.end), segment, |_| ())
+        self.intern(stack, limited(parts, MOST_COPIED_LINES), segment, |_| ())
     }
 
     /// The stack with the runs of the thread's last read. It is right if the thread has not run between the two.
@@ -98,7 +98,7 @@ impl Joiner {
         }
         let runs = inner.iter().map(|run| ChosenRun { lines: history.lines(Some(*run)), doubt: Doubt::None });
         let parts = limited(parts(stack, Vec::new(), runs.collect()), MOST_COPIED_LINES);
-        Some(self.intern(stack, parts, StackId::empty(stack.end), segment, |_| ()))
+        Some(self.intern(stack, parts, segment, |_| ()))
     }
 
     /// A stack for time in the kernel. It has the frames of `runs`, or else the interpreted frames of `sample`. They
@@ -121,13 +121,7 @@ impl Joiner {
         let mut parts: Vec<_> = (evaluator + 1..sample.frames.len()).rev().map(Part::Native).collect();
         parts.extend(lines.into_iter().map(|line| Part::Interpreted(line, UnwindMethod::Estimated)));
         parts.extend([Part::Native(evaluator), Part::Mark(Mark::KernelTime)]);
-        Some(self.intern(
-            sample,
-            limited(parts, MOST_COPIED_LINES),
-            StackId::empty(sample.end),
-            segment,
-            |_| (),
-        ))
+        Some(self.intern(sample, limited(parts, MOST_COPIED_LINES), segment, |_| ()))
     }
 
     /// For each native frame, innermost first, the stack of its callers. That includes the run that the frame evaluates.
@@ -135,7 +129,7 @@ impl Joiner {
         let runs = stack.choose_runs(&stack.history.borrow());
         let mut callers = Vec::new();
         let parts = limited(parts(stack, Vec::new(), runs), MOST_FAR_LINES);
-        self.intern(stack, parts, StackId::empty(stack.end), segment, |stack| callers.push(stack));
+        self.intern(stack, parts, segment, |stack| callers.push(stack));
         callers.reverse();
         callers
     }
@@ -145,11 +139,10 @@ impl Joiner {
         &mut self,
         unjoined: &Unjoined,
         parts: Vec<Part>,
-        root: StackId,
         segment: &mut Segment,
         mut before_native_frame: impl FnMut(StackId),
     ) -> StackId {
-        parts.into_iter().fold(root, |stack, part| match part {
+        parts.into_iter().fold(StackId::empty(unjoined.end), |stack, part| match part {
             Part::Native(index) => {
                 before_native_frame(stack);
                 match unjoined.site_of(index) {

@@ -48,7 +48,7 @@ pub struct Reads {
     language: &'static str,
     whole: u64,
     torn: u64,
-    has_read_since_asked: bool,
+    wants_frequent_calls: bool,
 }
 
 impl Reads {
@@ -92,9 +92,14 @@ impl Reads {
         }
     }
 
+    /// Even without reads, a sample's function must be looked up before the program frees it.
+    pub fn wish_for_prompt_samples(&mut self) {
+        self.wants_frequent_calls = true;
+    }
+
     /// Whether `read_due_threads` should be called more often than usual.
     pub fn take_wish_for_frequent_reads(&mut self) -> bool {
-        std::mem::take(&mut self.has_read_since_asked) || !self.due.is_empty()
+        std::mem::take(&mut self.wants_frequent_calls) || !self.due.is_empty()
     }
 
     fn read(&mut self, usage: StackUse, context: &mut ThreadContext) -> Option<()> {
@@ -114,7 +119,7 @@ impl Reads {
                         runtime.note_success();
                     }
                     self.whole += 1;
-                    self.has_read_since_asked = true;
+                    self.wants_frequent_calls = true;
                     break;
                 }
                 Err(ReadFailure::Torn) => self.torn += 1,

@@ -78,7 +78,11 @@ impl ClueFinder<'_> {
                 let (code, offset) = self.code_objects.known_around(instruction, self.objects, self.now)?;
                 Some((code, offset + 2))
             })?;
-        (!code.is_internal()).then(|| self.line_at(&code, offset.saturating_sub(2)))
+        self.is_believable(&code).then(|| self.line_at(&code, offset.saturating_sub(2)))
+    }
+
+    fn is_believable(&self, code: &Code) -> bool {
+        !code.is_internal() && code.known_since <= self.now
     }
 
     /// Some jumps count from the start of the bytecode. The registers may then still show where the jump is.
@@ -105,7 +109,7 @@ impl ClueFinder<'_> {
             }
         }
         guess
-            .filter(|(code, _)| !code.is_internal())
+            .filter(|(code, _)| self.is_believable(code))
             .map(|(code, offset)| code.line_at(offset.saturating_sub(2)))
     }
 
@@ -131,6 +135,7 @@ impl ClueFinder<'_> {
         }
         let code = code_slot.leader.and_then(|(slot, _)| self.code_in_slot(slot));
         let offset = code.as_deref().and_then(offset_in);
+        let code = code.filter(|code| offset.is_some() || self.is_believable(code));
         // Until the evaluator has stored its code object, the slot has an earlier call's. It calls nothing before that.
         let is_certain = offset.is_some() || code.is_some() && self.frame.kind() == FrameKind::Return;
         let line = code.map(|code| match offset {

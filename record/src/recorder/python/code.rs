@@ -7,6 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use precord_format::{Timestamp, limits};
 
+use super::imports::Imports;
 use super::layout::Offset;
 use super::lines::Lines;
 use super::naming::{qualified_by_source, with_module_name};
@@ -24,6 +25,8 @@ const MOST_PAGES_SEARCHED: u64 = 32;
 pub struct Code {
     pub function: Rc<Function>,
     pub bytecode: Range<u64>,
+    /// An earlier sample may point into another code object that had the same memory.
+    pub known_since: Timestamp,
     lines: Lines,
     /// The offsets of the instructions that return, ascending.
     returns: Vec<u32>,
@@ -89,6 +92,7 @@ pub struct CodeObjects {
     /// By start address. The ranges do not overlap.
     by_bytecode: BTreeMap<u64, Bytecode>,
     cached_bytes: usize,
+    imports: Imports,
     /// The last address whose code object was sought in vain.
     last_miss: u64,
 }
@@ -100,12 +104,19 @@ impl CodeObjects {
             by_object: HashMap::default(),
             by_bytecode: BTreeMap::new(),
             cached_bytes: 0,
+            imports: Imports::default(),
             last_miss: 0,
         }
     }
 
     /// `None` unless there is a code object at the address.
     pub fn at(&mut self, object: u64, objects: &Objects, now: Timestamp) -> Option<Rc<Code>> {
+        let code = self.cached_or_read(object, objects, now)?;
+        self.imports.note_running(&code.function, now);
+        Some(code)
+    }
+
+    fn cached_or_read(&mut self, object: u64, objects: &Objects, now: Timestamp) -> Option<Rc<Code>> {
         if let Some(cached) = self.by_object.get(&object) {
             let age = cached.checked.0.saturating_sub(cached.loaded.0);
             if now.0 < cached.checked.0 + (age / 8).clamp(CHECK_INTERVAL_NS.start, CHECK_INTERVAL_NS.end) {
@@ -127,11 +138,13 @@ impl CodeObjects {
             self.by_object.remove(&object);
         }
         let Found::Living(header) = found else { return None };
-        let code = Rc::new(load(object, header, objects)?);
+        let code = load(object, header, objects)?;
         // If the object was freed meanwhile, what was taken for its name may be any string of the program's.
         if !matches!(self.read_header(object, objects), Found::Living(again) if again == header) {
             return None;
         }
+        let known_since = self.imports.known_since(&code.function, now, objects.time_of_reading());
+        let code = Rc::new(Code { known_since, ..code });
         self.remember(object, Cached { code: code.clone(), header, loaded: now, checked: now });
         Some(code)
     }
@@ -176,7 +189,7 @@ impl CodeObjects {
         if self.cached_bytes > MOST_CACHED_BYTES {
             *self = Self::new(self.code_type);
         }
-        let Code { function, lines, returns, bytecode } = &*cached.code;
+        let Code { function, lines, returns, bytecode, .. } = &*cached.code;
         self.cached_bytes += OVERHEAD_BYTES
             + function.name.len()
             + function.file.len()
@@ -286,5 +299,11 @@ fn load(object: u64, header: Header, objects: &Objects) -> Option<Code> {
         name = qualified.filter(|qualified| qualified.len() <= limits::NAME_BYTES).unwrap_or(name);
     }
     let function = Function::new(with_module_name(name, &file), file);
-    Some(Code { function, bytecode: start..start.checked_add(length)?, lines, returns })
+    Some(Code {
+        function,
+        bytecode: start..start.checked_add(length)?,
+        known_since: Timestamp(0),
+        lines,
+        returns,
+    })
 }

@@ -4,12 +4,14 @@
 //! - `dispatch` finds where the binary's evaluator keeps its `variables`, and `clues` reads them from a sample.
 //! - `stack` reads a running thread's frames.
 //! - `code` has the code objects that both need, with their `lines` and `naming`. `objects` reads them from the process.
+//!   `imports` says which of them may be younger than a sample.
 //! - `trampolines` lets the unwinder cross the stubs of `-X perf`.
 
 mod build;
 mod clues;
 mod code;
 mod dispatch;
+mod imports;
 mod layout;
 mod lines;
 mod naming;

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use precord_format::Timestamp;
+
 use super::layout::{Layout, Offset};
 use crate::recorder::memory::ProcessMemory;
 
@@ -52,6 +54,11 @@ impl<'a> Objects<'a> {
         self.bytes_left.set(self.bytes_left.get().checked_sub(length.max(PAGE_BYTES as usize))?);
         let mut bytes = vec![0; length];
         self.memory.fill(address, &mut bytes).map(|()| bytes)
+    }
+
+    /// The present time, which is later than that of the sample in hand.
+    pub fn time_of_reading(&self) -> Timestamp {
+        self.memory.locator.current_time().unwrap_or_default()
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
