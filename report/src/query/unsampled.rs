@@ -49,6 +49,7 @@ impl Gap {
         let mut sampled = kept.period as f64;
         let mut lost = 0.0;
         let mut kernel_time = Some(0.0);
+        let mut beyond_cpu_time = 0.0;
         for recording in profile.recordings.iter().filter(|recording| recording.event_as_opened(id).is_some())
         {
             // Only a recording of tasks, and not of whole CPUs, has the scheduler's CPU time.
@@ -66,6 +67,9 @@ impl Gap {
                 losses.filter(|loss| loss.kind.counts_samples()).map(|loss| loss.count as f64).sum::<f64>();
             // A clock keeps counting in the kernel or in user space even if it takes no samples there.
             let opened = recording.event_as_opened(id)?;
+            if let Some(cpu) = recording.cpu_time().filter(|_| event.kind == EventKind::CpuTime) {
+                beyond_cpu_time += (own - cpu.user_plus_kernel_ns() as f64).max(0.0);
+            }
             if event.kind == EventKind::CpuTime && !opened.user {
                 return None;
             } else if event.kind == EventKind::CpuTime && !opened.kernel {
@@ -92,7 +96,14 @@ impl Gap {
             gap.in_kernel = Some(in_kernel);
             gap.other = missing - in_kernel;
         }
-        Some(gap)
+        Some(gap.without_steal_time(beyond_cpu_time))
+    }
+
+    /// A clock keeps counting while the host runs another virtual machine, but the scheduler's CPU time does not. That is
+    /// not the program's time.
+    fn without_steal_time(self, beyond_cpu_time: f64) -> Self {
+        let stolen = beyond_cpu_time.min(self.other - self.lost).max(0.0);
+        Self { counted: self.counted - stolen, other: self.other - stolen, ..self }
     }
 
     pub fn is_more_than_noise(&self, part: f64) -> bool {
@@ -130,4 +141,22 @@ pub fn unsampled_rows(selection: &Selection, tally: &Tally) -> Vec<UnsampledRow>
         }
     }
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steal_time_leaves_the_gap_but_lost_samples_stay() {
+        let other_and_counted = |beyond_cpu_time| {
+            let gap = Gap { counted: 1200.0, period: 1.0, in_kernel: Some(0.0), other: 230.0, lost: 30.0 };
+            let gap = gap.without_steal_time(beyond_cpu_time);
+            (gap.other, gap.counted)
+        };
+        assert_eq!(
+            [0.0, 150.0, 500.0].map(other_and_counted),
+            [(230.0, 1200.0), (80.0, 1050.0), (30.0, 1000.0)]
+        );
+    }
 }
