@@ -12,9 +12,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
+use precord_format::Pid;
+
 use super::folder::{Folder, LOG_PREFIX, OUTPUT_PREFIX};
 use super::valgrind::TOOL_OPTION;
 use crate::sys::startup::exec_as_started;
+use crate::target::procfs;
 
 /// This option of valgrind's carries the folder's path to the launcher. Valgrind itself ignores it, because vgdb is
 /// off.
@@ -31,10 +34,25 @@ pub(super) fn command_line(
 ) -> io::Result<Vec<OsString>> {
     let mut words = vec![std::env::current_exe()?.into_os_string()];
     words.extend(options.into_iter().map(OsString::from));
-    words.push([FOLDER_OPTION.as_ref(), folder.path().as_os_str()].join(OsStr::new("")));
+    words.push(folder_option(folder));
     words.push("--".into());
     words.extend_from_slice(command);
     Ok(words)
+}
+
+fn folder_option(folder: &Folder) -> OsString {
+    [FOLDER_OPTION.as_ref(), folder.path().as_os_str()].join(OsStr::new(""))
+}
+
+/// Whether the process is alive and is one of this simulation's. A log's pid may have been reused since, or be of another
+/// pid namespace.
+pub(super) fn is_simulating(pid: Pid, folder: &Folder) -> bool {
+    let option = folder_option(folder);
+    // A thread that has exited has no command line, even if it is the main one.
+    procfs::threads(pid).into_iter().any(|tid| {
+        let words = std::fs::read(format!("/proc/{}/cmdline", tid.0)).unwrap_or_default();
+        words.split(|byte| *byte == 0).any(|word| word == option.as_bytes())
+    })
 }
 
 /// Starts a process that removes the folder once its standard input is closed and no simulated process is left.

@@ -90,7 +90,7 @@ impl Simulation {
 
     /// The simulated processes that are alive.
     fn running(&self) -> impl Iterator<Item = Pid> {
-        self.logs.keys().map(|(_, pid)| *pid).filter(|pid| procfs::has_living_thread(*pid))
+        self.logs.keys().map(|(_, pid)| *pid).filter(|pid| launcher::is_simulating(*pid, &self.folder))
     }
 
     /// Sends SIGTERM to the simulated processes. Valgrind gives a process's counts only when it ends.
