@@ -25,7 +25,7 @@ static void report_unmapping(const void *address, size_t size) {
 static bool report_mapping(struct message *message) {
   if (state_of_channel() != SAMPLING) return false;
   has_reported_mapping = true;
-  message->block = new_block_number();
+  if (!message->block) message->block = new_block_number();
   return send_with_stack(message);
 }
 
@@ -62,11 +62,14 @@ STAND_IN void *mremap(void *old, size_t old_size, size_t size, int flags, ...) {
     va_end(arguments);
   }
   ensure_started();
+  // Another thread may map the old addresses before this one has reported. Its mapping then has a higher number.
+  uint64_t block = has_reported_mapping && state_of_channel() == SAMPLING ? new_block_number() : 0;
   void *address = next.mremap(old, old_size, size, flags, wanted);
   if (address == MAP_FAILED || !has_reported_mapping) return address;
   if (flags & MREMAP_FIXED) report_unmapping(address, size);
   struct message message = {
       .kind = REMAPPING,
+      .block = block,
       .address = (uintptr_t)address,
       .size = size,
       .old_address = (uintptr_t)old,

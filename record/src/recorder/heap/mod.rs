@@ -92,6 +92,17 @@ impl Heap {
         !parts.is_empty()
     }
 
+    /// Like `unmap`, for the old range of a remapping. Another thread may have mapped some of it again, and reported first.
+    fn move_away(&mut self, pid: Pid, range: &Range<u64>, block: BlockId, time: Timestamp) -> bool {
+        let Some(mappings) = self.mappings.get(&pid) else { return false };
+        // A newer mapping has replaced whatever was recorded in its place.
+        let (parts, mut was_recorded) = mappings.without_newer(range, block);
+        for part in parts {
+            was_recorded |= self.unmap(pid, &part, time);
+        }
+        was_recorded
+    }
+
     /// The samples to write. The frees of their blocks become their lifetimes.
     fn take_samples(&mut self) -> Vec<Sample> {
         let mut samples = std::mem::take(&mut self.unwritten_samples);
@@ -142,7 +153,9 @@ impl Recorder {
                 self.observe_allocation(record, Block { id: block, size, weight }, stack);
             }
             HeapRecord::Mapping { block, range, moved_from, stack } => {
-                if moved_from.as_ref().is_some_and(|old| !heap.unmap(pid, old, time)) || range.is_empty() {
+                if moved_from.as_ref().is_some_and(|old| !heap.move_away(pid, old, *block, time))
+                    || range.is_empty()
+                {
                     return;
                 }
                 // A mapping that is still recorded here has been unmapped by a system call that the shim did not see.
