@@ -1,7 +1,9 @@
 //! Source text and machine code: from the recording if it was packed with them, or else from this machine.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,6 +27,15 @@ pub struct Source {
     pub lines: BTreeMap<u32, String>,
     /// In seconds since 1970.
     pub modified: Option<u64>,
+}
+
+impl Source {
+    fn excerpts(self, path: &str, wanted: &HashSet<u32>) -> Vec<Chunk> {
+        let lines: Vec<_> = self.lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
+        let excerpt =
+            |lines: &[_]| Excerpt { path: path.into(), modified: self.modified, lines: lines.to_vec() };
+        lines.chunks(LINES_PER_CHUNK).map(excerpt).map(Chunk::Excerpt).collect()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -51,29 +62,25 @@ impl CodeFinder {
         Some(packed).filter(|packed| !packed.lines.is_empty()).or_else(|| self.local_source(path))
     }
 
-    /// Looks in the user's source directories for each suffix of the path, longest first. Then tries the path itself.
     fn local_source(&self, path: &str) -> Option<Source> {
+        read_source(self.in_source_directories(path).or_else(|| open_regular(path.as_ref()).ok())?)
+    }
+
+    /// Looks in the user's source directories for each suffix of the path, longest first.
+    fn in_source_directories(&self, path: &str) -> Option<File> {
         let suffixes = || {
-            path.match_indices('/')
-                .map(|(at, _)| &path[at + 1..])
-                .chain([path])
-                .filter(|end| !end.starts_with('/'))
+            let after_slashes = path.match_indices('/').map(|(at, _)| &path[at + 1..]);
+            after_slashes.chain([path]).filter(|end| !end.starts_with('/'))
         };
-        let relocated =
+        let mut relocated =
             self.source_directories.iter().flat_map(|directory| suffixes().map(|end| directory.join(end)));
-        let file = relocated.chain([path.into()]).find_map(|path: PathBuf| open_regular(&path).ok())?;
-        // Skip files of size 0. Files in /proc are reported as regular files of that size, and reading some never ends.
-        let (metadata, mut text) = (file.metadata().ok().filter(|metadata| metadata.len() > 0)?, Vec::new());
-        file.take(metadata.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut text).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let lines = (1..).zip(
-            text.trim_start_matches('\u{feff}')
-                .lines()
-                .map(|line| line.chars().take(MAX_LINE_CHARS).collect()),
-        );
-        let modified =
-            metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        Some(Source { lines: lines.collect(), modified: modified.map(|since| since.as_secs()) })
+        relocated.find_map(|path| open_regular(&path).ok())
+    }
+
+    /// What to tell a user who has asked for the code of a Python program, and will not get it.
+    pub fn advice_on_scripts(&self, profile: &Profile) -> Option<&'static str> {
+        (profile.has_interpreted_frames() && self.source_directories.is_empty())
+            .then_some("Python source is stored only from a folder that you name; add --source-dir FOLDER")
     }
 
     pub fn machine_code(&self, profile: &Profile, id: BinaryId, symbol: Symbol) -> Option<Vec<u8>> {
@@ -89,26 +96,21 @@ impl CodeFinder {
     /// The chunks that `pack --with-code` adds for a binary. `None` if the binary is not on this machine.
     ///
     /// An untrusted recording could name any local file as source code, to get it copied into the output. So the paths
-    /// come not from the recording, but from
-    /// the debug information of the binary that is on this machine.
+    /// come not from the recording, but from the debug information of the binary that is on this machine.
     pub fn chunks(&self, profile: &Profile, id: BinaryId, module: ModuleId) -> Option<Vec<Chunk>> {
         let binary = &profile[id];
-        if binary.module.kind != ModuleKind::File {
-            return None;
+        match binary.module.kind {
+            ModuleKind::File => {}
+            ModuleKind::Interpreted => return Some(self.excerpts_of_script(profile, id).unwrap_or_default()),
+            _ => return Some(Vec::new()),
         }
         let file = self.search.open_binary(&binary.module).ok()?;
         let SampledCode { functions, lines } = self.sampled_code(profile, id, module);
         let mut chunks = Vec::new();
-        for (source_path, wanted) in lines {
-            let Some(Source { lines, modified }) = self.local_source(&source_path) else { continue };
-            let lines: Vec<_> = lines.into_iter().filter(|(number, _)| wanted.contains(number)).collect();
-            for lines in lines.chunks(LINES_PER_CHUNK) {
-                chunks.push(Chunk::Excerpt(Excerpt {
-                    path: source_path.clone(),
-                    modified,
-                    lines: lines.to_vec(),
-                }));
-            }
+        for (path, wanted) in lines {
+            chunks.extend(
+                self.local_source(&path).into_iter().flat_map(|source| source.excerpts(&path, &wanted)),
+            );
         }
         for symbol in functions.into_values() {
             if let Some(bytes) = read_at(&file, symbol) {
@@ -116,6 +118,17 @@ impl CodeFinder {
             }
         }
         Some(chunks)
+    }
+
+    /// Only the recording vouches for a script's path. So the script must be a Python file in a directory that the user
+    /// has named.
+    fn excerpts_of_script(&self, profile: &Profile, id: BinaryId) -> Option<Vec<Chunk>> {
+        let path = String::from_utf8_lossy(&profile[id].module.path);
+        let after_last_parent = path.rsplit("../").next().filter(|path| path.ends_with(".py"))?;
+        let source = read_source(self.in_source_directories(after_last_parent)?)?;
+        let addresses = profile.addresses.iter().filter(|address| address.binary == id);
+        let sampled = addresses.flat_map(|address| address.locations()).map(|at| profile[at].line);
+        Some(source.excerpts(&path, &sampled.flat_map(lines_around).collect()))
     }
 
     /// Names the binary's sampled addresses afresh, from this machine's copy.
@@ -136,13 +149,30 @@ impl CodeFinder {
             }
             for location in &names.locations {
                 let Some(file) = location.file else { continue };
-                let around =
-                    location.line.saturating_sub(CONTEXT_LINES)..=location.line.saturating_add(CONTEXT_LINES);
-                sampled.lines.entry(names.string(file).into()).or_default().extend(around);
+                sampled
+                    .lines
+                    .entry(names.string(file).into())
+                    .or_default()
+                    .extend(lines_around(location.line));
             }
         }
         sampled
     }
+}
+
+fn lines_around(line: u32) -> RangeInclusive<u32> {
+    line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES)
+}
+
+fn read_source(file: File) -> Option<Source> {
+    // Skip files of size 0. Files in /proc are reported as regular files of that size, and reading some never ends.
+    let (metadata, mut text) = (file.metadata().ok().filter(|metadata| metadata.len() > 0)?, Vec::new());
+    file.take(metadata.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut text).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().map(|line| line.chars().take(MAX_LINE_CHARS).collect());
+    let modified = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Some(Source { lines: (1..).zip(lines).collect(), modified: modified.map(|since| since.as_secs()) })
 }
 
 fn read_at(file: &BinaryFile, symbol: Symbol) -> Option<Vec<u8>> {

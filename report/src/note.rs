@@ -25,6 +25,8 @@ pub enum NoteKind {
     LostFrees,
     /// Much of the program's memory is not in the heap profile.
     UnseenMemory,
+    /// `in-use` is of a moment that the user may not have meant.
+    MomentInUse,
     UnreadableRecords,
     LostSamples,
     Throttled,

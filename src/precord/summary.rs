@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use precord_format::{Event, EventId, EventKind, Field, Unit};
-use precord_report::note::NoteKind;
+use precord_report::note::{Note, NoteKind};
 use precord_report::profile::{Input, Loader, Recording};
 use precord_report::query::{Query, Selection};
 use precord_report::render::table::{Ink, cell, write_notes};
@@ -30,11 +30,7 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
         answer.notes.retain(|note| note.kind != NoteKind::Unnamed);
     }
     if profile.has_heap() {
-        // Each of the three events would repeat these.
-        for kind in [NoteKind::Unnamed, NoteKind::NoLines, NoteKind::UnconfirmedCallers] {
-            let mut is_first = true;
-            answer.notes.retain(|note| note.kind != kind || std::mem::take(&mut is_first));
-        }
+        drop_notes_that_the_heap_repeats(&mut answer.notes);
     }
     let name = name.to_string_lossy();
     let style = terminal::style(io::stderr());
@@ -61,6 +57,17 @@ pub fn print(path: &Path, name: &Path, has_names: bool, wants_my_code: bool) -> 
     }
     let _ = io::stderr().write_all(&out);
     Ok(())
+}
+
+fn drop_notes_that_the_heap_repeats(notes: &mut Vec<Note>) {
+    // The summary shows the peak itself.
+    notes.retain(|note| note.kind != NoteKind::MomentInUse);
+    // Each of the three events has these. Their text begins with the event's name.
+    for kind in [NoteKind::Unnamed, NoteKind::NoLines, NoteKind::UnconfirmedCallers] {
+        let event_of = |note: &Note| note.text.split(": ").next().map(String::from);
+        let first_event = notes.iter().find(|note| note.kind == kind).and_then(event_of);
+        notes.retain(|note| note.kind != kind || event_of(note) == first_event);
+    }
 }
 
 fn first_line(summary: &Summary, recording: &Recording, name: &str) -> String {
@@ -125,9 +132,10 @@ fn write_waits(
     let idle = if blocked.idle > 0 { format!(" ({} idle)", time(blocked.idle)) } else { String::new() };
     writeln!(
         out,
-        "Its threads {ran}waited for {}{idle}, and were preempted for {}:",
+        "Its threads {ran}waited for {}{idle}, and were preempted for {}{}",
         time(blocked.waiting),
-        time(blocked.preempted)
+        time(blocked.preempted),
+        if blocked.waits.is_empty() { '.' } else { ':' }
     )?;
     for wait in &blocked.waits {
         let [function, reason] = &wait.values[..] else { continue };

@@ -66,12 +66,7 @@ pub fn run(options: &Options, pack_options: &PackOptions) -> Result<()> {
 fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>>) -> Result<()> {
     let finder = input::code_finder(options)?;
     let (mut sources, mut functions) = (std::collections::BTreeSet::new(), 0);
-    for (binary, id) in profile
-        .binaries
-        .iter()
-        .zip(0..)
-        .filter(|(binary, _)| binary.module.kind == precord_format::ModuleKind::File)
-    {
+    for (binary, id) in profile.binaries.iter().zip(0..) {
         let (segment, module) = binary.home;
         let find = || finder.chunks(profile, BinaryId(id), module);
         let Some(chunks) = with_progress(options, &finder.search, &NamingBar::new(), find) else {
@@ -89,6 +84,9 @@ fn add_code(options: &Options, profile: &Profile, additions: &mut Writer<Vec<u8>
             }
             additions.write(segment, &chunk)?;
         }
+    }
+    if let Some(advice) = finder.advice_on_scripts(profile) {
+        options.say(advice.into());
     }
     options.say(format!(
         "embedded the code of {functions} functions, and lines from {} source files",

@@ -72,7 +72,9 @@ fn local_excerpts(options: &Options, profile: &Profile) -> Result<Vec<Excerpt>> 
             }
         }
     }
-    if excerpts.is_empty() {
+    if let Some(advice) = finder.advice_on_scripts(profile) {
+        options.say(advice.into());
+    } else if excerpts.is_empty() {
         options.say("found no source file of the sampled code; build with -g, or pass --source-dir".into());
     }
     Ok(excerpts)

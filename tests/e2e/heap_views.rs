@@ -4,7 +4,7 @@ use precord_format::{ChunkKind, Item, Reader};
 
 use crate::answers::find;
 use crate::heap::EVERY_ALLOCATION;
-use crate::machine::has;
+use crate::machine::{SYSTEM_PYTHON, has};
 use crate::sandbox::Sandbox;
 
 const LOAD: u64 = 60 << 20;
@@ -39,12 +39,27 @@ fn in_use_is_of_the_end_the_peak_or_a_time() {
     assert!(sandbox.ok("preport timeline").contains("live-heap  62.9 MB"));
     assert!(sandbox.ok("preport timeline --format svg").contains("live-heap, up to 62.9 MB"));
 
+    assert!(sandbox.note("--event allocated --at peak", "moment_in_use").unwrap().contains("no effect"));
+    assert_eq!(sandbox.note("--event in-use", "moment_in_use"), None);
     sandbox.fails("preport --at 1h", 1, &["--at 3600 is after the end"]);
     sandbox.fails("preport --at top", 2, &["end, peak, or a time"]);
     sandbox.ok("precord -q true");
     for option in ["--at peak", "--event in-use", "--sort size"] {
         sandbox.fails(&format!("preport {option}"), 1, &["record with --heap"]);
     }
+}
+
+#[test]
+fn a_heap_that_is_freed_at_exit_points_to_its_peak_and_the_shim_has_one_name() {
+    needs!(has(SYSTEM_PYTHON), "python3");
+    let sandbox = sandbox!(user).with_private_cache();
+    let script = "held = [bytes(1000) for _ in range(50_000)]";
+    sandbox.ok(&format!("{EVERY_ALLOCATION} -F 4000 {SYSTEM_PYTHON} -c '{script}'"));
+    assert!(sandbox.note("--event in-use", "moment_in_use").unwrap().contains("hides its leaks"));
+    assert_eq!(sandbox.note("--event in-use --at peak", "moment_in_use"), None);
+    let rows = sandbox.csv("--sort dso,sym");
+    let of_shim: Vec<_> = rows.iter().filter(|row| row["dso"].starts_with("libprecord-heap")).collect();
+    assert!(matches!(&of_shim[..], [row] if &row["sym"] == "[heap sampling]"), "{of_shim:?}");
 }
 
 #[test]

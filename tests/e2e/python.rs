@@ -65,6 +65,17 @@ fn time_in_the_kernel_is_charged_to_python_functions_for_an_ordinary_user() {
 }
 
 #[test]
+fn source_is_packed_only_from_a_folder_that_the_user_names() {
+    needs!(has(SYSTEM_PYTHON), "python3");
+    let sandbox = with_scenes(sandbox!());
+    sandbox.ok(&format!("precord {SYSTEM_PYTHON} scenes.py phases"));
+    assert!(sandbox.stderr("preport pack --with-code -o bare.data").contains("add --source-dir"));
+    sandbox.ok("preport pack --with-code --source-dir . -o packed.data; rm scenes.py");
+    assert!(sandbox.ok("preport annotate add_up -i packed.data").contains("def add_up"));
+    assert!(!sandbox.ok("preport annotate add_up -i bare.data").contains("def add_up"));
+}
+
+#[test]
 fn a_running_program_in_a_pid_namespace_gets_python_frames() {
     needs!(has(SYSTEM_PYTHON), "python3");
     let sandbox = with_scenes(sandbox!(root));

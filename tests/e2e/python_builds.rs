@@ -94,6 +94,27 @@ fn functions_that_take_turns_keep_their_own_c_calls() {
 }
 
 #[test]
+fn a_function_that_took_the_memory_of_a_freed_body_gets_no_time() {
+    for_each_python(sandbox!().for_ordinary_user(), |sandbox, python| {
+        sandbox.copy("workloads/imports.py");
+        sandbox.ok(&format!("{python} imports.py write && precord -F 4000 {python} imports.py"));
+        let folded = sandbox.folded("");
+        let importing = folded.sum(|stack| stack.contains(";import_module;"));
+        assert!(folded.sum(|stack| stack.contains(";never_called")) < 0.01 * importing, "{:?}", folded.0);
+    });
+}
+
+#[test]
+fn libraries_that_came_with_the_interpreter_are_not_the_users() {
+    for_each_python(sandbox!().for_ordinary_user(), |sandbox, python| {
+        let script = "import zlib\ndef squeeze(): zlib.compress(bytes(range(256)) * 200_000)\nsqueeze()";
+        sandbox.ok(&format!("precord {python} -c '{script}'"));
+        let share = find(&sandbox.csv("--my-code --sort sym"), &[("sym", "squeeze")]).number("self_percent");
+        assert!(share > 40.0, "{share}");
+    });
+}
+
+#[test]
 fn a_recursion_of_900_levels_is_whole() {
     for_each_python(sandbox!().for_ordinary_user(), |sandbox, python| {
         sandbox.ok(&format!("precord {python} scenes.py recurse"));

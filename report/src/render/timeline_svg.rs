@@ -42,7 +42,10 @@ struct Row<'a> {
 fn rows<'a>(answer: &'a Answer<Timeline>, max_threads: usize) -> Vec<Row<'a>> {
     let Answer { selection, view: timeline, .. } = answer;
     let all: Weight = timeline.all.iter().copied().sum();
-    let label = format!("all {} threads", timeline.lanes.len());
+    let label = match timeline.lanes.len() {
+        1 => "all threads".into(),
+        threads => format!("all {threads} threads"),
+    };
     let mut rows = Vec::new();
     if let Some(memory) = &timeline.memory {
         for ((name, curve), colour) in memory.curves().into_iter().zip(["#4c9a72", "#8a8f98"]) {

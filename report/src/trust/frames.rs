@@ -16,11 +16,12 @@ const HOT_PERCENT: f64 = 10.0;
 pub fn all(adviser: &Adviser, selection: &Selection, tally: &Tally, measure: &Measure) -> Vec<Note> {
     let (profile, kept) = (adviser.profile, tally.kept(measure));
     let by_address = weights_by_address(selection, tally, measure);
+    let what = if measure.kind.is_heap() { "the bytes" } else { "samples" };
     let mut notes = cut_stacks(adviser, tally, measure, kept);
     notes.extend(sampled_waits(profile, tally, measure, kept));
     notes.extend(unconfirmed_callers(selection, tally, measure, kept));
-    notes.extend(unnamed(adviser, &by_address, kept));
-    notes.extend(no_lines(adviser, &by_address, kept));
+    notes.extend(unnamed(adviser, &by_address, kept, what));
+    notes.extend(no_lines(adviser, &by_address, kept, what));
     notes
 }
 
@@ -156,18 +157,18 @@ fn weights_by_binary(
     by_binary
 }
 
-fn unnamed(adviser: &Adviser, by_address: &[Weight], kept: Weight) -> Option<Note> {
+fn unnamed(adviser: &Adviser, by_address: &[Weight], kept: Weight, what: &str) -> Option<Note> {
     let profile = adviser.profile;
     let by_binary = weights_by_binary(profile, by_address, |address| !address.is_named());
     let (&most, weight) = by_binary.iter().max_by_key(|(_, weight)| **weight)?;
     let share = by_binary.values().copied().sum::<Weight>().percent_of(kept);
     let (Advice { cause, remedy }, name) = (adviser.on_unnamed(most), &profile[profile[most].name]);
     let part = if by_binary.len() > 1 { percent(weight.percent_of(kept)) + " " } else { String::new() };
-    let text = format!("{} of samples are unnamed, {part}because {name} {cause}", percent(share));
+    let text = format!("{} of {what} are unnamed, {part}because {name} {cause}", percent(share));
     Some(Note::new(NoteKind::Unnamed, Some(share), text, remedy))
 }
 
-fn no_lines(adviser: &Adviser, by_address: &[Weight], kept: Weight) -> Vec<Note> {
+fn no_lines(adviser: &Adviser, by_address: &[Weight], kept: Weight, what: &str) -> Vec<Note> {
     let profile = adviser.profile;
     let unnamed = weights_by_binary(profile, by_address, |address| !address.is_named());
     let mut notes = Vec::new();
@@ -178,7 +179,7 @@ fn no_lines(adviser: &Adviser, by_address: &[Weight], kept: Weight) -> Vec<Note>
         if share >= HOT_PERCENT && !is_stripped {
             let (Advice { cause, remedy }, name) =
                 (adviser.on_missing_lines(binary), &profile[profile[binary].name]);
-            let text = format!("{} of samples are in {name}, and {cause}", percent(share));
+            let text = format!("{} of {what} are in {name}, and {cause}", percent(share));
             notes.push(Note::new(NoteKind::NoLines, Some(share), text, remedy));
         }
     }

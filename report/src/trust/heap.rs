@@ -4,11 +4,12 @@ use precord_format::{EventId, EventKind};
 
 use crate::note::{Note, NoteKind};
 use crate::profile::{Level, Profile};
-use crate::query::{Measure, Selection};
+use crate::query::{Measure, Moment, Selection, Tally};
 use crate::text::units::{bytes, count};
 
 /// Even a small program has some megabytes of stacks, globals and relocated data.
 const LEAST_UNSEEN_BYTES: u64 = 20_000_000;
+const LEAST_NOTABLE_PEAK_BYTES: u64 = 1_000_000;
 
 /// The notes on one recording. There are none unless the selection has one of the heap's events.
 pub fn of_recording(selection: &Selection, index: usize) -> Vec<Note> {
@@ -42,6 +43,27 @@ pub fn of_recording(selection: &Selection, index: usize) -> Vec<Note> {
         notes.push(Note::new(NoteKind::UnseenMemory, None, text, ""));
     }
     notes
+}
+
+pub fn on_moment(selection: &Selection, tally: &Tally) -> Option<Note> {
+    let note = |text: String, remedy| Note::new(NoteKind::MomentInUse, None, text, remedy);
+    let in_use = selection.measures.iter().find(|measure| measure.kind == EventKind::InUse);
+    if selection.filter.at != Moment::End {
+        return in_use
+            .is_none()
+            .then(|| note("--at has no effect on this event".into(), "add --event in-use"));
+    }
+    let at_end = tally.unfiltered_weight(in_use.filter(|_| selection.profile.recordings.len() == 1)?).period;
+    let peak = selection.profile.peak_of_whole_heap(0).ok()?.bytes;
+    (peak >= LEAST_NOTABLE_PEAK_BYTES && at_end < peak / 4).then(|| {
+        let text = format!(
+            "in-use is of the end, when only {} of the peak's {} were left. A program that frees everything as it \
+             exits hides its leaks",
+            bytes(at_end),
+            bytes(peak)
+        );
+        note(text, "add --at peak")
+    })
 }
 
 /// Peaks are compared, because an allocator keeps much of what has been freed.

@@ -55,6 +55,7 @@ pub fn all_notes(selection: &Selection, tally: &Tally) -> Vec<Note> {
         }
         notes.extend(own);
     }
+    notes.extend(heap::on_moment(selection, tally));
     for measure in &selection.measures {
         let mut own = losses(profile, tally, measure);
         own.extend(multiplexed(profile, measure));

@@ -7,7 +7,7 @@
 mod names;
 mod paths;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use precord_format::ModuleKind;
 use regex::Regex;
 
@@ -58,16 +58,21 @@ impl Ownership {
             by_binary[binary.0 as usize].push(Candidate { id, name: &profile[name], file });
         }
 
+        let all_paths: Vec<_> =
+            profile.binaries.iter().map(|binary| String::from_utf8_lossy(&binary.module.path)).collect();
+        let python_libraries: HashSet<_> =
+            all_paths.iter().filter_map(|path| paths::library_directory_of_python(path)).collect();
         let mut is_mine = vec![false; profile.functions.len()];
         let mut functions_by_place = HashMap::<String, usize>::default();
-        for (binary, functions) in profile.binaries.iter().zip(&by_binary) {
-            let path = String::from_utf8_lossy(&binary.module.path);
-            if is_match(&corrections.not_mine, &path) {
+        for ((binary, functions), path) in profile.binaries.iter().zip(&by_binary).zip(&all_paths) {
+            if is_match(&corrections.not_mine, path) {
                 continue;
             }
-            let may_hold_mine = may_hold_own_code(binary) || is_match(&corrections.mine, &path);
+            let came_with_python = python_libraries.iter().any(|directory| path.starts_with(directory));
+            let may_hold_mine =
+                may_hold_own_code(binary) && !came_with_python || is_match(&corrections.mine, path);
             let rules =
-                may_hold_mine.then(|| BinaryRules::new(binary, &path, &profile[binary.name], functions));
+                may_hold_mine.then(|| BinaryRules::new(binary, path, &profile[binary.name], functions));
             for function in functions.iter().filter(|function| !function.matches(&corrections.not_mine)) {
                 let corrected = || function.matches(&corrections.mine).then(|| "what --mine matches".into());
                 if let Some(place) =
