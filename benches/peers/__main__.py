@@ -22,14 +22,16 @@ from measure import output
 # Each takes the number of rounds.
 PARTS: dict[str, Callable[[int], None]] = {
     "slowdown": recording.slowdown,
-    "fast_sampling": recording.fast_sampling,
     "python_frames": recording.python_frames,
     "stack_copy": recording.stack_copy,
-    "own_cpu": recording.own_cpu,
+    "own_cpu": bpf.own_cpu,
+    "own_cpu_without_names": recording.own_cpu_without_names,
     "start_up": recording.start_up,
     "sizes": recording.sizes,
     "memory": recording.memory,
-    "bpf": bpf.everything_short,
+    "fast_sampling": bpf.slowdown,
+    "bpf_waits": bpf.ping_pong,
+    "bpf_start_up": bpf.start_up,
     "bpf_compiler": bpf.compiler,
     "simulation": modes.simulation,
     "waits": modes.waits,
@@ -59,7 +61,7 @@ def main() -> None:
         for part in options.parts or PARTS:
             if part.startswith("heap"):
                 tools.check_programs(["heaptrack", "zstd"])
-            elif not part.startswith("bpf"):
+            elif part in ["exit_to_picture", "million"]:
                 tools.check_programs(["inferno-flamegraph"])
         tools.build_workloads()
         perf_version = output("perf --version").strip()

@@ -2,18 +2,18 @@
 from measure import in_turn, last_span, output, run, timed
 from recording import slowdown_of
 from results import Results, show, show_paired
-from tools import COMPILE, DEEP, delete_recordings, info, recorders, samples
+from tools import COMPILE, DEEP, PYTHON, delete_recordings, info, recorders, samples
 
 
 def contenders(peers: list[str]) -> dict[str, str]:
     """At 10 kHz: precord with and without BPF, and those of the peers that are installed."""
     usual = recorders(10000)
-    commands = {"precord": "precord -F 10000 --", "precord --no-bpf": usual["precord"]}
+    commands = {"precord": "precord --native -F 10000 --", "precord --no-bpf": usual["precord"]}
     return commands | {name: usual[name] for name in peers if name in usual}
 
 
 def show_ways(work: str) -> None:
-    output(f"precord -F 10000 {work}")
+    output(f"precord --native -F 10000 {work}")
     remarks = [remark for remark in info()["recordings"][0]["remarks"] if remark.startswith("BPF")]
     if not remarks:
         raise SystemExit("BPF is off; `preport info` says why")
@@ -21,8 +21,11 @@ def show_ways(work: str) -> None:
 
 
 def slowdown(rounds: int) -> None:
-    for title, work in {"deep 40": "./deep 40 300", "templates": "./templates 80"}.items():
-        slowdown_of(title, work, 10000, contenders(["perf -g", "perf dwarf", "samply"]), 3 * rounds)
+    for title, work in {"deep 40": "./deep 40 300", "CPython": f"{PYTHON} 20"}.items():
+        commands = contenders(["perf -g", "perf dwarf", "samply"])
+        if title == "CPython":
+            commands["precord, Python frames"] = "precord -F 10000 --"
+        slowdown_of(title, work, 10000, commands, 6 * rounds)
         show_ways(work)
 
 
@@ -43,12 +46,16 @@ def ping_pong(rounds: int) -> None:
 
 
 def own_cpu(rounds: int) -> None:
-    def microseconds_a_sample(name: str, recorder: str) -> float:
+    def microseconds_a_sample(name: str, command: str) -> float:
         delete_recordings()
-        return 1e6 * run(f"{recorder} {DEEP}").own_cpu_seconds / samples(name)
+        return 1e6 * run(command).own_cpu_seconds / samples(name)
 
-    results = in_turn(rounds, contenders(["samply"]), microseconds_a_sample)
-    show("The recorder's own CPU for each sample of deep 40 at 10 kHz", "µs", results)
+    for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
+        commands = {name: f"{recorder} {work}" for name, recorder in contenders(["samply"]).items()}
+        if title == "CPython":
+            commands["precord, Python frames"] = f"precord -F 10000 -- {work}"
+        results = in_turn(rounds, commands, microseconds_a_sample)
+        show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
 
 
 def start_up(rounds: int) -> None:
@@ -57,13 +64,6 @@ def start_up(rounds: int) -> None:
 
     commands = {"precord": "precord", "precord --no-bpf": "precord --no-bpf"}
     show_paired("Recording `true`", "ms", in_turn(8 * rounds, commands, milliseconds))
-
-
-def everything_short(rounds: int) -> None:
-    slowdown(rounds)
-    ping_pong(rounds)
-    own_cpu(min(rounds, 3))
-    start_up(rounds)
 
 
 def compiler(rounds: int) -> None:

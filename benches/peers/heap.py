@@ -98,7 +98,8 @@ def bytes_by_caller_in_precord() -> Counter[str]:
 
 
 def compare_callers(title: str, work: str, mappers: list[str]) -> None:
-    """`mappers` are the functions that call mmap themselves, which heaptrack does not follow. Nor does it show Python."""
+    """`mappers` are the functions that call mmap themselves, which heaptrack does not follow."""
+    # heaptrack shows no Python functions.
     is_unchanged = output(f"precord --heap --native -- {work}") == output(work)
     ours = bytes_by_caller_in_precord()
     for mapper in mappers:

@@ -74,17 +74,12 @@ def slowdown(rounds: int) -> None:
         slowdown_of(title, work, 999, some_recorders(999, ["precord", "perf -g"]), 8 * rounds)
 
 
-def fast_sampling(rounds: int) -> None:
-    for title, work in SHORT_WORKS.items():
-        slowdown_of(title, work, 10000, some_recorders(10000, ["precord", "perf dwarf", "samply"]), 8 * rounds)
-
-
 def python_frames(rounds: int) -> None:
     """What reading Python frames adds. py-spy is left out if it is not installed."""
-    commands = {"precord": recorders(999)["precord"], "precord --native": "precord --native -F 999 --"}
+    commands = {"precord": "precord --no-bpf -F 999 --", "precord --native": recorders(999)["precord"]}
     if shutil.which("py-spy"):
         commands["py-spy --native"] = "py-spy record --native --subprocesses --rate 999 --format raw -o py-spy.txt --"
-    slowdown_of("CPython", 999, commands, rounds)
+    slowdown_of("CPython", SHORT_WORKS["CPython"], 999, commands, 6 * rounds)
 
 
 def stack_copy(rounds: int) -> None:
@@ -99,20 +94,18 @@ def stack_copy(rounds: int) -> None:
     slowdown_of("deep 40", SHORT_WORKS["deep 40"], 10000, commands, 8 * rounds)
 
 
-def own_cpu(rounds: int) -> None:
+def own_cpu_without_names(rounds: int) -> None:
     def microseconds_a_sample(name: str, command: str) -> float:
         delete_recordings()
         return 1e6 * run(command).own_cpu_seconds / samples(name)
 
-    named = some_recorders(10000, ["precord", "perf dwarf", "samply"])
     unnamed = {}
     for name, recorder in some_recorders(10000, ["precord", "samply"]).items():
         unnamed[f"{name}, no names"] = without_names(recorder)
     for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
-        for contenders in [named, unnamed]:
-            commands = {name: f"{recorder} {work}" for name, recorder in contenders.items()}
-            results = in_turn(rounds, commands, microseconds_a_sample)
-            show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
+        commands = {name: f"{recorder} {work}" for name, recorder in unnamed.items()}
+        results = in_turn(rounds, commands, microseconds_a_sample)
+        show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
 
 
 def start_up(rounds: int) -> None:

@@ -50,6 +50,9 @@ def million(rounds: int) -> None:
         "perf report": f"perf report -i {files.perfs} --stdio --no-children --no-inline -g none",
     }
     race(rounds, "A flat table", tables, shows_memory=True)
+    half = many_samples("half", 400_000)
+    tables = {"preport": f"preport {half.ours}", "perf report": tables["perf report"].replace(files.perfs, half.perfs)}
+    race(rounds, f"A flat table of {info(half.ours)['samples']:,} samples", tables)
     flame_graphs = {
         "preport": f"preport {files.ours} --flamegraph ours.svg",
         "preport, of the perf.data": f"preport {files.perfs} --flamegraph ours.svg",

@@ -53,10 +53,11 @@ def samply_record() -> str:
 def recorders(hz: int) -> dict[str, str]:
     """By name, the command line that goes before the work. samply is left out if it is not installed.
 
-    precord runs as it does for an ordinary user, without BPF. `bpf` measures the difference.
+    precord runs as it does for an ordinary user, without BPF. `bpf` measures the difference. Like its peers, it
+    records no Python frames.
     """
     commands = {
-        "precord": f"precord --no-bpf -F {hz} --",
+        "precord": f"precord --no-bpf --native -F {hz} --",
         "perf -g": f"{PERF_RECORD} -F {hz} -g -o fp.perf --",
         "perf dwarf": f"{PERF_RECORD} -F {hz} --call-graph dwarf -o dwarf.perf --",
     }
