@@ -1,6 +1,6 @@
 """What unwinding in the kernel saves."""
 from measure import in_turn, last_span, output, run, timed
-from recording import slowdown_of
+from recording import SHORT_WORKS, slowdown_of
 from results import Results, show, show_paired
 from tools import COMPILE, DEEP, PYTHON, delete_recordings, info, recorders, samples
 
@@ -21,7 +21,7 @@ def show_ways(work: str) -> None:
 
 
 def slowdown(rounds: int) -> None:
-    for title, work in {"deep 40": "./deep 40 300", "CPython": f"{PYTHON} 20"}.items():
+    for title, work in SHORT_WORKS.items():
         commands = contenders(["perf -g", "perf dwarf", "samply"])
         if title == "CPython":
             commands["precord, Python frames"] = "precord -F 10000 --"

@@ -27,6 +27,7 @@ mod tests;
 mod tracepoint;
 mod usage;
 mod vendor;
+#[cfg(target_os = "linux")]
 mod wakeups;
 
 pub use catalog::{Catalog, CorePmu};
@@ -43,4 +44,5 @@ pub use spec::{Encoding, EventSpec, Group};
 pub(crate) use swap_guard::{SwapGuard, SwapGuardPlan, dummy_attr};
 pub use usage::Usage;
 pub use vendor::{NoVendorNames, VendorEvent, VendorEvents};
-pub use wakeups::{NoWakeups, WakeupLayout};
+#[cfg(target_os = "linux")]
+pub use wakeups::NoWakeups;

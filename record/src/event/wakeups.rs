@@ -1,14 +1,14 @@
-//! The tracepoint that fires when a thread is woken, and the layout of its data.
+//! The tracepoint that fires when a thread is woken.
 
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
-use precord_format::Tid;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::{Catalog, Encoding, EventSpec};
+use crate::kernel::WakeupLayout;
 use crate::target::PidNamespace;
 
 /// `sched_waking` is used because it fires in the waking thread. `sched_wakeup` may fire on the woken thread's CPU.
@@ -22,25 +22,6 @@ pub enum NoWakeups {
     PidNamespace,
     #[error("--wakers needs the tracepoint sched:sched_waking, which this kernel does not have")]
     Missing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WakeupLayout {
-    /// The byte offset of the woken thread's tid in the tracepoint's data.
-    woken_offset: usize,
-}
-
-impl WakeupLayout {
-    pub fn woken(self, data: &[u8]) -> Option<Tid> {
-        Some(Tid(u32::from_ne_bytes(*data.get(self.woken_offset..)?.first_chunk()?)))
-    }
-
-    /// Whether the tracepoint fired in the handler of a hardware interrupt.
-    pub fn is_in_interrupt(self, data: &[u8]) -> bool {
-        const FLAGS_OFFSET: usize = 2;
-        const TRACE_FLAG_HARDIRQ: u8 = 0x08;
-        data.get(FLAGS_OFFSET).is_some_and(|flags| flags & TRACE_FLAG_HARDIRQ != 0)
-    }
 }
 
 impl Catalog {

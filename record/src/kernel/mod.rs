@@ -1,7 +1,7 @@
 //! The kernel's records, as values. They are the same in a ring and in a perf.data.
 //!
 //! - `parse` turns `bytes` into a `record`, using the `layout` of its event. A counter's value is a `reading`.
-//!   `walked` reads the samples that our BPF program writes.
+//!   `walked` reads the samples that our BPF program writes, and `wakeup` the data of a wake-up.
 //! - A `heap_record` comes from the heap shim, and travels with the kernel's records.
 //! - `order` sorts the records of all CPUs by time.
 //! - `thread_tree` follows which thread started which. `detach` notices when the kernel detaches the events from a
@@ -20,6 +20,7 @@ mod reading;
 mod record;
 pub mod running;
 mod thread_tree;
+mod wakeup;
 mod walked;
 
 pub(crate) use bytes::Bytes;
@@ -36,4 +37,5 @@ pub use record::{
     UserState,
 };
 pub use thread_tree::{Serial, ThreadNode, ThreadTree};
+pub use wakeup::WakeupLayout;
 pub use walked::{WalkedFrame, WalkedStack};

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use precord_format::EventId;
 
-use crate::event::WakeupLayout;
+use crate::kernel::WakeupLayout;
 use crate::recorder::Settings;
 
 /// What one attr was opened for.

@@ -76,6 +76,7 @@ pub use self::chunk_writer::{ChunkWriter, Namer, Sink};
 pub use self::interpreted::{Function, Interpreter, Line};
 pub use self::jit::PerfMapPath;
 pub use self::kernel_walks::KernelWalks;
+#[cfg(target_os = "linux")]
 pub(crate) use self::leaves::Leaf;
 pub use self::locator::Locator;
 pub use self::memory::ProcessMemory;
