@@ -54,7 +54,8 @@ impl Copies<'_> {
         let index = match self.copies.iter().rev().take(COPIES_SEARCHED).position(holds_frame) {
             Some(from_end) => self.copies.len() - 1 - from_end,
             None => {
-                let (start, end) = if address.wrapping_sub(self.chunk) < CHUNK_BYTES {
+                let (start, end) = if (self.chunk..self.chunk.saturating_add(CHUNK_BYTES)).contains(&address)
+                {
                     (self.chunk, end)
                 } else {
                     (address - address % PAGE_BYTES, end.checked_next_multiple_of(PAGE_BYTES)?)
