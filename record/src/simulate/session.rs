@@ -90,12 +90,13 @@ impl Simulation {
 
     /// The simulated processes that are alive.
     fn running(&self) -> impl Iterator<Item = Pid> {
-        self.logs.keys().map(|(_, pid)| *pid).filter(|pid| launcher::is_simulating(*pid, &self.folder))
+        self.logs.keys().map(|(_, pid)| *pid).filter(|pid| procfs::has_living_thread(*pid))
     }
 
     /// Sends SIGTERM to the simulated processes. Valgrind gives a process's counts only when it ends.
     pub fn terminate(&self) {
-        for pid in self.running().filter_map(|pid| rustix::process::Pid::from_raw(pid.0 as i32)) {
+        let own = self.running().filter(|pid| launcher::is_simulating(*pid, &self.folder));
+        for pid in own.filter_map(|pid| rustix::process::Pid::from_raw(pid.0 as i32)) {
             // It may have exited meanwhile.
             let _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM);
         }
