@@ -88,7 +88,7 @@ fn the_mark_is_in_every_view_and_export_and_is_counted() {
         "--show left --format folded",
         "--format svg",
         "--format firefox | gzip -dcf",
-        "--format pprof | gzip -dcf | tr -cd '[:print:]'",
+        "--format pprof | gzip -dcf | tr -c '[:print:]' '\\n' | grep -o '.unconfirmed.*'",
     ] {
         // Standard error has a note that names the mark too.
         let output = sandbox.ok(&format!("(preport {view}) 2>/dev/null | grep -v '^!'"));
