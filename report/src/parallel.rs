@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 /// Demangling and DWARF recurse as deeply as a C++ type nests, so the workers need large stacks.
-const STACK_BYTES: usize = 32 << 20;
+pub const STACK_BYTES: usize = 32 << 20;
 const MAX_THREADS: usize = 16;
 
 pub fn thread_count() -> usize {

@@ -196,3 +196,12 @@ fn root_does_not_write_through_another_users_link() {
         "61999 600\n"
     );
 }
+
+#[test]
+fn a_name_that_would_take_forever_to_demangle_stays_mangled() {
+    let sandbox = sandbox!();
+    let name = format!("_Z1f{}", "IzIL1aInILVN1b".repeat(20));
+    sandbox.build_with("deep.c", "deep", &format!("cc -O2 -Dleaf={name}"));
+    sandbox.ok("precord ./deep 1 100");
+    sandbox.folded("").assert_chain(&format!(";{name};"), ";main;descend;", 99.0);
+}

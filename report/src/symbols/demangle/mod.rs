@@ -1,17 +1,18 @@
 //! Demangles symbol names. Crates do that for C++ and Rust, and `d` and `ocaml` for those languages.
+//! `cpp` limits the time that a C++ name can take.
 
+mod cpp;
 mod d;
 mod ocaml;
 
 use std::fmt;
 
-use cpp_demangle::{DemangleOptions, ParseOptions};
+use cpp_demangle::DemangleOptions;
 use precord_format::limits::NAME_BYTES;
 
 /// What compilers append to the names of a function's pieces and specialized copies. All count as the function itself.
 const CLONE_SUFFIXES: [&str; 9] =
     ["cold", "part", "isra", "constprop", "lto_priv", "llvm", "localalias", "specialized", "__uniq"];
-const MAX_NESTING: u32 = 512;
 
 pub fn is_mangled(name: &[u8]) -> bool {
     name.starts_with(b"_Z") || name.starts_with(b"_R")
@@ -38,11 +39,9 @@ pub fn demangle(name: &[u8]) -> String {
 }
 
 fn write_cpp(name: &str, out: &mut Bounded) -> Option<()> {
-    let options = ParseOptions::default().recursion_limit(MAX_NESTING);
-    let (symbol, unparsed) =
-        cpp_demangle::BorrowedSymbol::with_tail_and_options(name.as_bytes(), &options).ok()?;
+    let (symbol, unparsed) = cpp::parse(name)?;
     symbol
-        .structured_demangle(out, &DemangleOptions::new().no_return_type().recursion_limit(MAX_NESTING))
+        .structured_demangle(out, &DemangleOptions::new().no_return_type().recursion_limit(cpp::MAX_NESTING))
         .ok()?;
     // cpp_demangle leaves a comma before an empty parameter pack.
     out.0 = out.0.replace(", >", ">");
