@@ -93,7 +93,11 @@ pub struct Module {
 impl Module {
     /// Whether it is the library that `precord --heap` preloads.
     pub fn is_heap_shim(&self) -> bool {
-        let file_name = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        Self::is_path_of_heap_shim(&self.path)
+    }
+
+    pub fn is_path_of_heap_shim(path: &[u8]) -> bool {
+        let file_name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         file_name.starts_with(crate::HEAP_SHIM_PREFIX.as_bytes())
     }
 

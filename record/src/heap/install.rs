@@ -21,10 +21,6 @@ static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 /// Root's children may become other users, who could not read a file in root's home.
 const FOLDER_OF_ROOT: &str = "/var/cache/precord";
 
-pub fn is_shim(library: &Path) -> bool {
-    library.file_name().is_some_and(|name| name.as_bytes().starts_with(HEAP_SHIM_PREFIX.as_bytes()))
-}
-
 /// Returns the shim's path.
 pub fn install_shim() -> Result<PathBuf, Error> {
     if SHIM.is_empty() {

@@ -18,10 +18,10 @@ mod resident;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use precord_format::{Event, EventKind, Field, Rate};
+use precord_format::{Event, EventKind, Field, Module, Rate};
 
 use self::channel::{Channel, Intervals, State};
 pub(crate) use self::reader::HeapReader;
@@ -78,7 +78,7 @@ impl HeapProfiler {
         let mut preload = self.shim.clone().into_os_string();
         let of_user = std::env::var_os("LD_PRELOAD").unwrap_or_default();
         for library in of_user.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes) {
-            if !library.is_empty() && !install::is_shim(Path::new(library)) {
+            if !library.is_empty() && !Module::is_path_of_heap_shim(library.as_bytes()) {
                 preload.extend([OsStr::new(":"), library]);
             }
         }
