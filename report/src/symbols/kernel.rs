@@ -87,15 +87,19 @@ impl KernelSymbols {
         true
     }
 
+    fn last_address(&self) -> Option<u64> {
+        self.lines.last().map(|line| self.address_in(line))
+    }
+
     /// The address of the last line that was read, if that line has this ending.
     fn last_address_if(&self, ending: &str) -> Option<u64> {
-        self.lines.last().filter(|_| self.text.ends_with(ending)).map(|line| self.address_in(line))
+        self.text.ends_with(ending).then(|| self.last_address())?
     }
 
     /// Reads the kernel's own symbols until one lies beyond the address, or its code ends.
     fn read_core_past(&mut self, address: u64) {
         const LINES_BETWEEN_CHECKS: usize = 256;
-        while self.last_address_if("") <= Some(address) {
+        while self.last_address() <= Some(address) {
             for _ in 0..LINES_BETWEEN_CHECKS {
                 if self.end_of_core.is_some() || !self.read_line() {
                     return;
