@@ -1,8 +1,8 @@
 """What unwinding in the kernel saves."""
 from measure import in_turn, last_span, output, run, timed
-from recording import SHORT_WORKS, slowdown_of
+from recording import SHORT_WORKS, microseconds_a_sample, milliseconds_for_true, slowdown_of
 from results import Results, show, show_paired
-from tools import COMPILE, DEEP, PYTHON, delete_recordings, info, recorders, samples
+from tools import COMPILE, DEEP, PYTHON, info, recorders
 
 
 def contenders(peers: list[str]) -> dict[str, str]:
@@ -46,10 +46,6 @@ def ping_pong(rounds: int) -> None:
 
 
 def own_cpu(rounds: int) -> None:
-    def microseconds_a_sample(name: str, command: str) -> float:
-        delete_recordings()
-        return 1e6 * run(command).own_cpu_seconds / samples(name)
-
     for title, work in {"deep 40": DEEP, "CPython": PYTHON}.items():
         commands = {name: f"{recorder} {work}" for name, recorder in contenders(["samply"]).items()}
         if title == "CPython":
@@ -59,11 +55,8 @@ def own_cpu(rounds: int) -> None:
 
 
 def start_up(rounds: int) -> None:
-    def milliseconds(_name: str, recorder: str) -> float:
-        return 1e3 * run(f"{recorder} true").wall_seconds
-
     commands = {"precord": "precord", "precord --no-bpf": "precord --no-bpf"}
-    show_paired("Recording `true`", "ms", in_turn(8 * rounds, commands, milliseconds))
+    show_paired("Recording `true`", "ms", in_turn(8 * rounds, commands, milliseconds_for_true))
 
 
 def compiler(rounds: int) -> None:

@@ -94,11 +94,12 @@ def stack_copy(rounds: int) -> None:
     slowdown_of("deep 40", SHORT_WORKS["deep 40"], 10000, commands, 8 * rounds)
 
 
-def own_cpu_without_names(rounds: int) -> None:
-    def microseconds_a_sample(name: str, command: str) -> float:
-        delete_recordings()
-        return 1e6 * run(command).own_cpu_seconds / samples(name)
+def microseconds_a_sample(name: str, command: str) -> float:
+    delete_recordings()
+    return 1e6 * run(command).own_cpu_seconds / samples(name)
 
+
+def own_cpu_without_names(rounds: int) -> None:
     unnamed = {}
     for name, recorder in some_recorders(10000, ["precord", "samply"]).items():
         unnamed[f"{name}, no names"] = without_names(recorder)
@@ -108,11 +109,12 @@ def own_cpu_without_names(rounds: int) -> None:
         show(f"The recorder's own CPU for each sample of {title} at 10 kHz", "µs", results)
 
 
-def start_up(rounds: int) -> None:
-    def milliseconds(_name: str, recorder: str) -> float:
-        return 1e3 * run(f"{recorder} true").wall_seconds
+def milliseconds_for_true(_name: str, recorder: str) -> float:
+    return 1e3 * run(f"{recorder} true").wall_seconds
 
-    show("Recording `true`", "ms", in_turn(3 * rounds, recorders(999), milliseconds))
+
+def start_up(rounds: int) -> None:
+    show("Recording `true`", "ms", in_turn(3 * rounds, recorders(999), milliseconds_for_true))
 
 
 def bytes_a_sample(files: dict[str, str]) -> Results:
